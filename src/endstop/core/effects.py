@@ -1,0 +1,82 @@
+"""Everything that a pattern can ask the world for. An effect is a request; a handler carries it out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from endstop.core.codec import Json
+from endstop.core.model import Options
+from endstop.core.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """Gives a `Reply`. `tools` names those on offer; `None` is all in scope."""
+
+    messages: Transcript
+    tools: tuple[str, ...] | None
+    options: Options
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """Gives a `ToolResult`. `call_id` is the id under which a model proposed it, if one did."""
+
+    tool: str
+    args: dict[str, Json]
+    call_id: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """Gives what `work` returns, as JSON. It is journalled but not gated, and runs again if a crash cuts it short."""
+
+    name: str
+    args: tuple[Json, ...]
+    work: Callable[[], Any] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Gives the time, in microseconds from 1970."""
+
+
+@dataclass(frozen=True)
+class Random:
+    """Gives a float in [0, 1)."""
+
+
+@dataclass(frozen=True)
+class Sleep:
+    """Gives nothing, once the clock has passed `until`."""
+
+    until: int
+
+
+@dataclass(frozen=True)
+class Question:
+    """Gives a person's `Decision`: an answer to `text` or, if `approval` is set, a yes or a no."""
+
+    text: str
+    role: str
+    approval: bool = False
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Gives a `Checked`: whether the output type, the guards and the policy's `finish` rules accept this answer."""
+
+    answer: Json
+
+
+Effect = ModelCall | ToolCall | Step | Clock | Random | Sleep | Question | Finish
+
+
+@dataclass(frozen=True)
+class Checked:
+    """An answer, as guards left it. It stands unless there is an `objection`; `misshapen` blames the output type."""
+
+    value: Json = None
+    objection: str = ""
+    misshapen: bool = False
+    review: tuple[Question, ...] = ()

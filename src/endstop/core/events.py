@@ -1,0 +1,267 @@
+"""The journal's events. With their fields' names and defaults, they are the stored format: add, but never alter.
+
+`id` is an effect's identity: its branch's path and a counter. `scopes` names the enclosing scopes that have a budget.
+
+    a model call   Prompted Retried* Replied
+    a tool call    Proposed (Judged | Bound | Awaiting | Decided)* [Admitted (Retried | Doubted | Decided)*] Returned
+    anything else  Requested [Awaiting Decided] Completed
+
+Any of them may end in `Refused` or `Abandoned` instead.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from endstop.core.budget import Budget
+from endstop.core.codec import Json
+from endstop.core.decisions import Decision
+from endstop.core.effects import Question
+from endstop.core.guard import Action, Stage
+from endstop.core.messages import Message
+from endstop.core.model import Options, Reply
+from endstop.core.outcome import Why
+from endstop.core.results import ToolEffect, ToolResult
+
+ROOT_ACTOR = "agent"
+
+
+@dataclass(frozen=True)
+class Versions:
+    """What a run was working with: names, or fingerprints of content. They hold until a `Resumed` changes them."""
+
+    model: str = ""
+    policy: str = ""
+    instructions: str = ""
+    tools: dict[str, str] | None = None
+    budget: Budget | None = None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run."""
+
+    agent: str
+    nonce: str
+    versions: Versions
+    context: dict[str, Json]
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """Work goes on after a wait. `versions` is set if any changed, and `budget` if the run was given another."""
+
+    versions: Versions | None = None
+    budget: Budget | None = None
+    owner: str = ""
+
+
+@dataclass(frozen=True)
+class Said:
+    """A turn begins. `blocked` is a guard's reason for refusing the input, and `review` what a person must approve."""
+
+    message: Message
+    blocked: str = ""
+    review: tuple[Question, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prompted:
+    """The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored."""
+
+    id: str
+    added: tuple[int | Message, ...]
+    base: str = ""
+    tools: tuple[str, ...] | None = None
+    options: Options = Options()  # noqa: RUF009 - immutable, and a plain default is left out of the journal
+    trimmed: int = 0
+    actor: str = ROOT_ACTOR
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Replied:
+    id: str
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Proposed:
+    id: str
+    tool: str
+    args: dict[str, Json]
+    call_id: str = ""
+    actor: str = ROOT_ACTOR
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The arguments that the gate judges and the tool gets, where they differ from those proposed."""
+
+    id: str
+    args: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class Judged:
+    """A guard did not pass."""
+
+    id: str
+    guard: str
+    stage: Stage
+    action: Action
+    reason: str
+    role: str = ""
+    why: Why | None = None
+
+
+@dataclass(frozen=True)
+class Awaiting:
+    """A person is asked."""
+
+    id: str
+    pending: str
+    role: str
+    text: str = ""
+    question: bool = False
+    expires: int | None = None
+
+
+@dataclass(frozen=True)
+class Decided:
+    pending: str
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """The intent to run a call. `typed` if the policy needs its result; `shared` names the stream that it holds.
+
+    `inline` marks a tool that runs as a branch of the pattern.
+    """
+
+    id: str
+    effect: ToolEffect
+    typed: bool = False
+    shared: str = ""
+    inline: bool = False
+
+
+@dataclass(frozen=True)
+class Retried:
+    id: str
+    error: str
+    wait: float
+
+
+@dataclass(frozen=True)
+class Doubted:
+    """Nobody knows whether the call happened or, if `halted`, it did and the policy cannot accept `value`."""
+
+    id: str
+    reason: str
+    halted: bool = False
+    value: Json = None
+
+
+@dataclass(frozen=True)
+class Released:
+    """The call in doubt did not happen. It blocks nothing now, and faces the rules again."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Returned:
+    """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's."""
+
+    id: str
+    result: ToolResult
+    hidden: Json = None
+    by_policy: bool = False
+
+
+@dataclass(frozen=True)
+class Requested:
+    id: str
+    effect: str
+    detail: Json = None
+    actor: str = ROOT_ACTOR
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Completed:
+    id: str
+    value: Json = None
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """An inner scope's budget did not cover the effect."""
+
+    id: str
+    why: Why
+    detail: str
+
+
+@dataclass(frozen=True)
+class Abandoned:
+    """Nothing waits for the effect any more."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Synced:
+    """The shared variables, as other runs left them."""
+
+    state: dict[str, Json]
+
+
+@dataclass(frozen=True)
+class Published:
+    """The only event of a shared stream. While `held`, a write of run `run` has no known outcome."""
+
+    run: str
+    state: dict[str, Json]
+    held: bool = False
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    turn: int
+    by: str = ""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    why: Why
+    detail: str = ""
+
+
+Event = (
+    Opened | Resumed | Said | Prompted | Replied | Proposed | Bound | Judged | Awaiting | Decided | Admitted | Retried
+    | Doubted | Released | Returned | Requested | Completed | Refused | Abandoned | Synced | Published | Cancelled
+    | Stopped
+)  # fmt: skip
+
+KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
+
+
+class Entry(NamedTuple):
+    """An event in its stream. `seq` counts from 1; `at` is microseconds from 1970 and never runs backwards."""
+
+    seq: int
+    at: int
+    event: Event
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back."""
+
+    id: str
+    text: str

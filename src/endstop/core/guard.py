@@ -1,0 +1,59 @@
+"""The one protocol for every check that is not the policy. A guard can tighten what the policy allows, never loosen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from endstop.core.codec import Json
+from endstop.core.effects import ToolCall
+from endstop.core.outcome import Why
+from endstop.core.results import ToolResult
+
+if TYPE_CHECKING:
+    from endstop.kernel.run import Run
+
+Stage = Literal["input", "call", "result", "output"]
+Action = Literal["warn", "redact", "ask", "deny", "stop"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a guard says when it does not pass.
+
+    - `warn`: go on, and tell the model `reason`.
+    - `redact`: go on with `value` in place of the input, arguments, result or answer.
+    - `ask`: go on only if `role` approves.
+    - `deny`: refuse this one thing.
+    - `stop`: refuse it and end the turn with `why`.
+    """
+
+    action: Action
+    reason: str
+    value: Json = None
+    role: str = "operator"
+    why: Why = Why.BLOCKED
+
+
+class Guard:
+    """Override any of the four methods; returning `None` passes, and raising denies.
+
+    A guard is not replayed, since its verdicts are journalled. So it keeps no state of its own: it reads the past
+    from `run.calls`. It may await `run.ask` and `run.step`, at the run's expense, but can call no tool.
+    """
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    async def on_input(self, run: Run, text: str) -> Verdict | None:
+        return None
+
+    async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
+        return None
+
+    async def on_result(self, run: Run, call: ToolCall, result: ToolResult) -> Verdict | None:
+        return None
+
+    async def on_output(self, run: Run, answer: Json) -> Verdict | None:
+        return None

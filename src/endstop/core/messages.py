@@ -1,0 +1,100 @@
+"""Messages and their typed parts."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from endstop.core.codec import Json, digest, dumps
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+CHARS_PER_TOKEN = 3  # low on purpose: an estimate that is used to reserve a budget should err upward
+_IMAGE_TOKENS = 1600
+_FRAMING_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Text:
+    """`source` is where the text came from, if not from the message's role. `trusted` is false for tool output."""
+
+    tag: ClassVar[str] = "text"
+    text: str
+    source: str = ""
+    trusted: bool = True
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture, at an `https:` or `data:` URL."""
+
+    tag: ClassVar[str] = "image"
+    url: str
+    source: str = ""
+    trusted: bool = True
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other."""
+
+    tag: ClassVar[str] = "reasoning"
+    text: str = ""
+    source: str = ""
+    data: Json = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call that a model proposes. The runtime makes `id` unique within the run."""
+
+    tag: ClassVar[str] = "call"
+    tool: str
+    args: dict[str, Json]
+    id: str = ""
+
+
+Part = Text | Image | Reasoning | Call
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message. A `tool` message answers the call `call_id`, and `error` marks a denial or a failure."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    call_id: str = ""
+    error: bool = False
+    text: str = field(init=False, repr=False, compare=False)
+    calls: tuple[Call, ...] = field(init=False, repr=False, compare=False)
+    tokens: int = field(init=False, repr=False, compare=False)
+    digest: str = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        text, calls, size = "", [], 0
+        for part in self.parts:
+            if isinstance(part, Text):
+                text += part.text
+            elif isinstance(part, Call):
+                calls.append(part)
+                size += len(part.tool) + len(dumps(part.args))
+            else:
+                size += _IMAGE_TOKENS * CHARS_PER_TOKEN if isinstance(part, Image) else len(part.text)
+        size += len(text) if text.isascii() else len(text.encode(errors="replace"))
+        tokens = size // CHARS_PER_TOKEN + _FRAMING_TOKENS
+        self.__dict__.update(text=text, calls=tuple(calls), tokens=tokens, digest=digest(self))
+
+
+def system(text: str) -> Message:
+    return Message("system", (Text(text),))
+
+
+def user(text: str) -> Message:
+    return Message("user", (Text(text),))
+
+
+def assistant(text: str) -> Message:
+    return Message("assistant", (Text(text),))
+
+
+def correction(text: str) -> Message:
+    """The runtime's word to the model, in the user's role because some providers allow one system message."""
+    return Message("user", (Text(text, source="endstop"),))

@@ -1,0 +1,102 @@
+"""What the runtime asks of a model, and what it gets back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from endstop.core.codec import Json, dumps
+from endstop.core.errors import EndstopError
+from endstop.core.messages import CHARS_PER_TOKEN, Call, Message
+from endstop.core.outcome import Usage, Why
+from endstop.core.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON Schema for an object."""
+
+    name: str
+    description: str
+    parameters: dict[str, Json]
+
+    @cached_property
+    def tokens(self) -> int:
+        return len(dumps(self)) // CHARS_PER_TOKEN
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to sample. `schema` asks for a reply that is JSON of that shape. `None` leaves a choice to the model."""
+
+    schema: dict[str, Json] | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    logprobs: bool = False
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """`on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text."""
+
+    messages: Transcript
+    tools: tuple[ToolSpec, ...] = ()
+    options: Options = field(default_factory=Options)
+    on_text: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A model's reply. If `problem` is set, it was cut, malformed or empty, it holds no calls, and it is no answer."""
+
+    message: Message
+    usage: Usage = Usage()  # noqa: RUF009 - immutable, and a plain default is left out of the journal
+    problem: str = ""
+    model: str = ""
+    logprobs: tuple[float, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return self.message.calls
+
+
+class ModelError(EndstopError):
+    """A model gave no reply. The runtime tries again if `retry` is set, after `wait` seconds if those are given."""
+
+    def __init__(self, text: str, *, retry: bool = False, wait: float | None = None, why: Why = Why.MODEL_ERROR):
+        super().__init__(text)
+        self.retry, self.wait, self.why = retry, wait, why
+
+
+@dataclass(frozen=True)
+class Price:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+
+
+class Model(ABC):
+    """A model. `complete` makes one attempt and never retries: the runtime does, and records it."""
+
+    name: str
+    price: Price | None = None
+    context_tokens: int | None = None  # if known, older messages are trimmed to fit
+    max_tokens: int = 4096  # the longest reply under a token or cost budget, unless the request says otherwise
+    guided: bool = False  # whether policy-guided decoding is on when the agent does not say
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest) -> Reply:
+        """One reply, or a `ModelError`."""
+
+    def cost(self, usage: Usage) -> float | None:
+        """US dollars, or `None` if the price is unknown."""
+        if self.price is None:
+            return None
+        return (usage.input_tokens * self.price.input + usage.output_tokens * self.price.output) / 1e6

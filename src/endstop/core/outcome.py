@@ -1,0 +1,100 @@
+"""How a run ends or pauses, what it spent, and what it waits for."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
+
+from endstop.core.codec import Json
+
+T = TypeVar("T", default=Any)
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(micros: int) -> datetime:
+    """A journal's time, which counts microseconds from 1970."""
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+class Why(StrEnum):
+    """Why a run stopped. Where several hold at once, the first in this list is reported."""
+
+    HALTED = "halted"
+    IN_DOUBT = "in_doubt"
+    CANCELLED = "cancelled"
+    BLOCKED = "blocked"
+    NO_PROGRESS = "no_progress"
+    AWAITING_APPROVAL = "awaiting_approval"
+    AWAITING_ANSWER = "awaiting_answer"
+    MODEL_ERROR = "model_error"
+    CONTEXT_TOO_LONG = "context_too_long"
+    MODEL_REFUSED = "model_refused"
+    BUDGET_STEPS = "budget_steps"
+    BUDGET_TOKENS = "budget_tokens"
+    BUDGET_COST = "budget_cost"
+    BUDGET_SECONDS = "budget_seconds"
+    BUDGET_CALLS = "budget_calls"
+    SLEEPING = "sleeping"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+    HANDED_OFF = "handed_off"
+    ANSWER_REJECTED = "answer_rejected"
+    DONE = "done"
+
+
+class Stop(Exception):
+    """Raised by a pattern to end its turn with a reason other than `done`."""
+
+    def __init__(self, why: Why, detail: str = "") -> None:
+        super().__init__(detail or why)
+        self.why, self.detail = why, detail
+
+
+class BudgetExceeded(Stop):
+    """A scope's budget has ended. Catching this buys no further effect in that scope."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
+
+    steps: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Something that only a person can settle. `text` is the question, or the reason for asking."""
+
+    run_id: str
+    id: str
+    kind: Literal["approval", "question", "doubt"]
+    role: str
+    text: str = ""
+    tool: str = ""
+    args: dict[str, Json] = field(default_factory=dict)
+    expires: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """`value` is the answer if `why` is `done`, and otherwise the best so far, if the pattern offered one."""
+
+    run_id: str
+    why: Why
+    value: T | None = None
+    detail: str = ""
+    usage: Usage = field(default_factory=Usage)
+    pending: tuple[Pending, ...] = ()

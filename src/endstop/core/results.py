@@ -1,0 +1,64 @@
+"""What came of a tool call."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from endstop.core.codec import Json, as_text
+from endstop.core.effects import Question
+from endstop.core.messages import Message, Text
+
+Status = Literal["ok", "failed", "denied", "withheld"]
+ToolEffect = Literal["read", "idempotent", "write"]
+TOOL_EFFECTS: tuple[ToolEffect, ...] = ("read", "idempotent", "write")
+
+MAX_SHOWN_CHARS = 100_000
+
+_LEAD = {"failed": "Error: ", "denied": "Denied: ", "withheld": "The call succeeded, but its result is withheld: "}
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """`failed` and `denied` mean that nothing happened. `withheld` means that it did, and the result may not be seen.
+
+    `rules` names what denied the call, `notes` are warnings for the model, and `review` is what a person must
+    approve before the result is seen.
+    """
+
+    tool: str
+    status: Status = "ok"
+    value: Json = None
+    reason: str = ""
+    rules: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    review: tuple[Question, ...] = ()
+    call_id: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def happened(self) -> bool:
+        return self.status in ("ok", "withheld")
+
+    @property
+    def text(self) -> str:
+        """What a model reads."""
+        if self.ok:
+            text = as_text(self.value)
+        else:
+            text = self.reason if self.reason.startswith(_LEAD[self.status]) else _LEAD[self.status] + self.reason
+        if len(text) > MAX_SHOWN_CHARS:
+            text = f"{text[:MAX_SHOWN_CHARS]}\n[Cut: these are the first {MAX_SHOWN_CHARS} of {len(text)} characters.]"
+        return "\n".join((text, *(f"[Note: {note}]" for note in self.notes))) if self.notes else text
+
+    def withheld(self, reason: str) -> "ToolResult":
+        """The same outcome, with nothing of what the tool said."""
+        status: Status = "withheld" if self.happened else self.status
+        return replace(self, status=status, value=None, reason=reason, review=())
+
+    @cached_property
+    def message(self) -> Message:
+        part = Text(self.text, source=self.tool, trusted=False)
+        return Message("tool", (part,), self.call_id, error=not self.happened)

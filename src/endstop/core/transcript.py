@@ -1,0 +1,95 @@
+"""An immutable list of messages that is extended, sized and compared in constant time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+from itertools import islice
+from typing import overload
+
+from endstop.core.messages import Message, Text
+
+
+class Transcript(Sequence[Message]):
+    """`transcript + [message]` shares storage with `transcript`; only a second extension of one prefix copies."""
+
+    __slots__ = ("_digests", "_length", "_messages", "_tokens")
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self._messages: list[Message] = []
+        self._digests = [b""]
+        self._tokens = [0]
+        self._extend(messages)
+
+    def _extend(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self._digests.append(blake2b(self._digests[-1] + message.digest.encode(), digest_size=16).digest())
+            self._tokens.append(self._tokens[-1] + message.tokens)
+            self._messages.append(message)
+        self._length = len(self._messages)
+
+    def __add__(self, messages: Iterable[Message]) -> "Transcript":
+        longer, size = Transcript.__new__(Transcript), self._length
+        if size == len(self._messages):
+            longer._messages, longer._digests, longer._tokens = self._messages, self._digests, self._tokens
+        else:
+            longer._messages = self._messages[:size]
+            longer._digests, longer._tokens = self._digests[: size + 1], self._tokens[: size + 1]
+        longer._extend(messages)
+        return longer
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return islice(self._messages, self._length)
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return [self._messages[at] for at in range(self._length)[index]]
+        return self._messages[range(self._length)[index]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Transcript) and self.digest() == other.digest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest())
+
+    def __repr__(self) -> str:
+        return f"Transcript({list(self)!r})"
+
+    def digest(self, length: int | None = None) -> bytes:
+        """The fingerprint of the first `length` messages, or of all."""
+        return self._digests[self._length if length is None else length]
+
+    @property
+    def tokens(self) -> int:
+        """An estimate that needs no tokenizer."""
+        return self._tokens[self._length]
+
+    def trimmed(self, tokens: int) -> "Transcript":
+        """The system messages, the user's latest request, and as many of the newest messages as fit in `tokens`.
+
+        A call and its results are kept or dropped together. The newest exchange is kept even if it does not fit.
+        """
+        if self.tokens <= tokens:
+            return self
+        head = next((at for at, message in enumerate(self) if message.role != "system"), self._length)
+        request = next((at for at in range(self._length - 1, head - 1, -1) if _is_request(self[at])), head - 1)
+        room = tokens - self._tokens[head]
+        start = self._length
+        for at in range(self._length - 1, head - 1, -1):
+            # Before the latest request, only a whole turn is a safe place to begin.
+            if self[at].role == "tool" or (at < request and not _is_request(self[at])):
+                continue
+            pinned = self[request].tokens if head <= request < at else 0
+            if self.tokens - self._tokens[at] + pinned > room and start < self._length:
+                break
+            start = at
+        return Transcript([*self[:head], *([self[request]] if head <= request < start else []), *self[start:]])
+
+
+def _is_request(message: Message) -> bool:
+    return message.role == "user" and not any(isinstance(p, Text) and p.source == "endstop" for p in message.parts)
