@@ -1,0 +1,138 @@
+"""A YAML file as source text with line numbers. No scalar is converted and no tag is obeyed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from endstop.core.errors import PolicyError, suggestion
+from endstop.policy.syntax import Invalid
+
+MAX_BYTES = 1_000_000
+MAX_ENTRIES = 50_000
+
+_YAML_HINT = (
+    "YAML trips over brackets inside {...}, a leading quote, `: ` and ` #`. "
+    "Write the entry in block style, one key to a line, or put the text on its own lines after `>-`."
+)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise PolicyError(f"{path}: the file is larger than {MAX_BYTES} bytes. Is it the right one?")
+        # YAML and JSON tell UTF-8, UTF-16 and UTF-32 apart by the same rule.
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise PolicyError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise PolicyError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+
+
+class Document:
+    def __init__(self, source: str, path: str) -> None:
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
+
+        self.path, self.lines, self.entries_read = path, source.split("\n"), 0
+        if len(source) > MAX_BYTES:
+            raise PolicyError(f"{path}: the text is longer than {MAX_BYTES} characters.")
+        reader = YAML(typ="base", pure=True)
+        reader.max_depth = 30
+        try:
+            top = reader.compose(source)
+        except YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            line = mark.line + 1 if mark else source[: getattr(error, "position", 0)].count("\n") + 1
+            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+            hint = "Indent with spaces, not tabs." if "\\t" in problem else _YAML_HINT
+            raise self.error(line, f"not valid YAML: {problem}. {hint}") from None
+        except (RecursionError, AssertionError, ValueError):
+            raise self.error(1, "not valid YAML 1.2, or nested too deeply.") from None
+        if top is None:
+            raise self.error(1, "the file is empty. Begin it with `endstop: 1` and `name: ...`.")
+        self.root = Node(self, top, "the file", 1)
+
+    def error(self, line: int, text: str) -> PolicyError:
+        line = max(1, min(line, len(self.lines)))
+        quoted = self.lines[line - 1].strip()[:200]
+        text = text.strip() if text.strip().endswith((".", "?")) else f"{text.strip()}."
+        return PolicyError(f"{self.path}:{line}: {text}" + (f"\n    {line} | {quoted}" if quoted else ""))
+
+
+@dataclass(frozen=True)
+class Node:
+    """A value in the document, with the key that it stands under and that key's line."""
+
+    document: Document
+    raw: Any
+    key: str
+    line: int
+
+    def error(self, text: str) -> PolicyError:
+        return self.document.error(self.line, text)
+
+    @property
+    def is_mapping(self) -> bool:
+        return bool(self.raw.id == "mapping")
+
+    def text(self) -> str:
+        if self.raw.id != "scalar":
+            raise self.error(f"{self.key} must be text, but YAML reads it as a {self.raw.id}. {_YAML_HINT}")
+        if not str(self.raw.tag).startswith("tag:yaml.org,2002:") or "python/" in str(self.raw.tag):
+            raise self.error(f"YAML reads the start of {self.key} as a tag. For negation, write `not`")
+        return str(self.raw.value)
+
+    def choice(self, options: Collection[str]) -> Any:
+        if (text := self.text()) not in options:
+            raise self.error(f"{self.key} cannot be {text!r}. {suggestion(text, options)}")
+        return text
+
+    def entries(self, allowed: Collection[str] | None = None) -> dict[str, Node]:
+        """A mapping's entries. Nothing at all counts as an empty mapping."""
+        found = self._merged(())
+        for key, node in found.items():
+            if allowed is not None and key not in allowed:
+                raise node.error(f"unknown key {key!r} in {self.key}. {suggestion(key, allowed)}")
+        return found
+
+    def _merged(self, merging: tuple[Any, ...]) -> dict[str, Node]:
+        if self.raw.id == "scalar" and self.raw.value in ("", "~", "null"):
+            return {}
+        if not self.is_mapping or self.raw in merging or len(merging) > 30:
+            raise self.error(f"{self.key} must be a mapping, with one `name: value` to a line")
+        inherited: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for raw_key, raw in self.raw.value:
+            self.document.entries_read += 1
+            if self.document.entries_read > MAX_ENTRIES:
+                raise self.error(f"with its anchors expanded, the file has more than {MAX_ENTRIES} entries")
+            line = raw_key.start_mark.line + 1
+            key = Node(self.document, raw_key, "a key", line).text()
+            if key in own:
+                raise self.document.error(line, f"{key!r} is already on line {own[key].line}. Rename or remove one")
+            if key != "<<":
+                own[key] = Node(self.document, raw, key, line)
+                continue
+            for base in raw.value if raw.id == "sequence" else [raw]:
+                inherited = Node(self.document, base, key, line)._merged((*merging, self.raw)) | inherited
+        return inherited | own
+
+    @contextmanager
+    def reading(self) -> Iterator[str]:
+        """Gives the text, and turns what is `Invalid` in it into an error with file and line."""
+        try:
+            yield self.text()
+        except Invalid as error:
+            first = self.raw.start_mark.line + (2 if self.raw.style in ("|", ">") else 1)
+            rest = self.document.lines[self.raw.end_mark.line :][:1]
+            cut = not self.raw.style and rest and rest[0][self.raw.end_mark.column :].lstrip().startswith("#")
+            hint = ". YAML drops everything after ` #`; to keep it, put the text after `>-`" if cut else ""
+            raise self.document.error(first + error.line - 1, f"{str(error).strip().rstrip('.')}{hint}") from None
