@@ -1,0 +1,36 @@
+"""Endstop runs LLM agents behind rules they cannot break."""
+
+from endstop.core import events
+from endstop.core.budget import Budget
+from endstop.core.decisions import Answer, Approve, Reject, Resolve
+from endstop.core.effects import ToolCall
+from endstop.core.errors import (
+    Diverged,
+    EndstopError,
+    JournalError,
+    PolicyError,
+    RunBusy,
+    StepError,
+    ToolError,
+    UsageError,
+)
+from endstop.core.guard import Guard, Verdict
+from endstop.core.messages import Message
+from endstop.core.model import Model, Options, Price
+from endstop.core.outcome import BudgetExceeded, Outcome, Pending, Stop, Usage, Why
+from endstop.core.results import ToolResult
+from endstop.kernel.run import Run
+from endstop.policy import load_policy, parse_policy
+from endstop.runtime.agent import Agent
+from endstop.runtime.gate import Gate, Waiting
+from endstop.runtime.runs import Runs
+from endstop.runtime.streaming import stream
+from endstop.tools import Retry, Tool, ToolContext, tool
+
+__all__ = [
+    "Agent", "Answer", "Approve", "Budget", "BudgetExceeded", "Diverged", "EndstopError", "Gate", "Guard",
+    "JournalError", "Message", "Model", "Options", "Outcome", "Pending", "PolicyError", "Price", "Reject", "Resolve",
+    "Retry", "Run", "RunBusy", "Runs", "StepError", "Stop", "Tool", "ToolCall", "ToolContext", "ToolError",
+    "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events", "load_policy", "parse_policy",
+    "stream", "tool",
+]  # fmt: skip

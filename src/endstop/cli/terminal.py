@@ -1,0 +1,25 @@
+"""Printing. Text from users, models, tools and files stays text: it is never markup or a control sequence."""
+
+import json
+import re
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from endstop.core.codec import dumps, jsonable
+
+out = Console(markup=False, highlight=False, emoji=False)
+errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+# Controls but for tab and newline, marks that reorder a line, and surrogates, which no encoding can write.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NOT_ASCII = re.compile("[^\x00-\x7e]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+def print_json(value: object) -> None:
+    sys.stdout.write(_NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], dumps(jsonable(value))) + "\n")

@@ -1,0 +1,5 @@
+"""Ready-made guards."""
+
+from endstop.guards.progress import NoProgress
+
+__all__ = ["NoProgress"]

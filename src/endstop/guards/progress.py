@@ -1,0 +1,41 @@
+"""Stops an agent that goes round in circles."""
+
+from dataclasses import dataclass
+
+from endstop.core.effects import ToolCall
+from endstop.core.guard import Guard, Verdict
+from endstop.core.outcome import Why
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.run import Run
+
+_WINDOW = 24
+
+
+@dataclass(frozen=True)
+class NoProgress(Guard):
+    """Stops a call that has had the same result in `repeats` model steps, with nothing new seen since the second.
+
+    Every agent has one, unless it is given its own. `repeats=None` turns it off.
+    """
+
+    repeats: int | None = 4
+
+    async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
+        if self.repeats is None:
+            return None
+        window = run.calls[-_WINDOW * self.repeats // 4 :]
+        if len([None for past in window if past.args == call.args]) < self.repeats:
+            return None
+        recent = [past for past in window if past.turn == run.turn]
+        seen = [(past.tool, past.args, _result(past)) for past in recent]
+        same = [at for at, past in enumerate(recent) if past.tool == call.tool and past.args == call.args]
+        # The first lap of a cycle is all new, so novelty only counts from this call's second lap on.
+        laps = sorted({recent[at].step: at for at in same if seen[at] == seen[same[-1]]}.values())[-self.repeats :]
+        if len(laps) < self.repeats or any(seen[at] not in seen[:at] for at in range(laps[:2][-1] + 1, len(seen))):
+            return None
+        reason = f"{call.tool} was called {self.repeats} times with the same arguments and the same result."
+        return Verdict("stop", reason, why=Why.NO_PROGRESS)
+
+
+def _result(call: CallRecord) -> object:
+    return call.result and (call.result.status, call.result.value, call.result.reason)

@@ -1,0 +1,115 @@
+"""What each scope has spent, what calls in flight have reserved, and whether one more effect fits."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from endstop.core.budget import Budget
+from endstop.core.outcome import Usage, Why
+
+ROOT = ""
+SHORTEST_REPLY = 16  # tokens; with room for fewer, a call would only be cut
+
+
+@dataclass
+class Meter:
+    """`began` is the run's working time when the scope did its first work."""
+
+    began: float = 0.0
+    steps: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float = 0.0
+    calls: Counter[str] = field(default_factory=Counter)
+
+    def charge(self, usage: Usage) -> None:
+        self.input_tokens += usage.input_tokens
+        self.output_tokens += usage.output_tokens
+        self.cache_read_tokens += usage.cache_read_tokens
+        self.cache_write_tokens += usage.cache_write_tokens
+        self.cost += usage.cost
+
+
+class Exhausted(Exception):
+    """The budget of `scope` does not cover an effect. If `transient`, it may once the calls in flight have settled."""
+
+    def __init__(self, scope: str, why: Why, detail: str, *, transient: bool = False) -> None:
+        super().__init__(detail)
+        self.scope, self.why, self.detail, self.transient = scope, why, detail, transient
+
+
+class _Hold(NamedTuple):
+    scopes: list[str]
+    tokens: int
+    cost: float
+
+
+Limits = Sequence[tuple[str, Budget]]
+_UNUSED = Meter()
+
+
+class Accounts:
+    """Checks effects against `limits`, the run's own first. Steps and calls are spent when their intent is recorded."""
+
+    def __init__(self, meters: Mapping[str, Meter]) -> None:
+        self._meters = meters
+        self._holds: dict[str, _Hold] = {}
+
+    def seconds_left(self, limits: Limits, worked: float) -> float | None:
+        least = None
+        for scope, budget in limits:
+            if budget.seconds is not None:
+                left = budget.seconds - (worked - self._meters[scope].began if scope in self._meters else 0)
+                if left <= 0:
+                    raise Exhausted(scope, Why.BUDGET_SECONDS, f"The budget of {budget.seconds:g} seconds is spent.")
+                least = left if least is None else min(least, left)
+        return least
+
+    def check_step(self, limits: Limits) -> None:
+        for scope, budget in limits:
+            if budget.steps is not None and self._meters.get(scope, _UNUSED).steps + 1 > budget.steps:
+                raise Exhausted(scope, Why.BUDGET_STEPS, f"The budget of {budget.steps} steps is spent.")
+
+    def check_call(self, limits: Limits, tool: str) -> None:
+        for scope, budget in limits:
+            limit = budget.calls.get(tool) if budget.calls else None
+            if limit is not None and self._meters.get(scope, _UNUSED).calls[tool] + 1 > limit:
+                raise Exhausted(scope, Why.BUDGET_CALLS, f"The budget of {limit} calls of {tool} is spent.")
+
+    def reserve(
+        self, id: str, limits: Limits, prompt: int, reply: int, price: Callable[[int, int], float]
+    ) -> int | None:
+        """Hold `prompt` tokens and up to `reply` more. Gives the cap on the reply, or `None` if no budget needs one."""
+        counted = [(scope, budget) for scope, budget in limits if budget.tokens is not None or budget.cost is not None]
+        if not counted:
+            return None
+        priced = any(budget.cost is not None for _, budget in counted)
+        base = price(prompt, 0) if priced else 0.0
+        each = (price(prompt, reply) - base) / reply if priced else 0.0
+        granted = reply
+        for scope, budget in counted:
+            meter = self._meters.get(scope, _UNUSED)
+            others = [hold for hold in self._holds.values() if scope in hold.scopes]
+            room: dict[Why, float] = {}
+            if budget.tokens is not None:
+                taken = meter.input_tokens + meter.output_tokens + sum(hold.tokens for hold in others)
+                room[Why.BUDGET_TOKENS] = budget.tokens - taken - prompt
+            if budget.cost is not None:
+                left = budget.cost - meter.cost - sum(hold.cost for hold in others) - base
+                room[Why.BUDGET_COST] = left / each if each else math.copysign(math.inf, left)
+            for why, tokens in room.items():
+                # Beside other calls, waiting for them beats a reply that is cut short for no good reason.
+                if tokens < (reply if others else min(reply, SHORTEST_REPLY)):
+                    limit = f"{budget.tokens} tokens" if why is Why.BUDGET_TOKENS else f"${budget.cost:g}"
+                    detail = f"What is left of the budget of {limit} does not cover a prompt of about {prompt} tokens."
+                    raise Exhausted(scope, why, detail, transient=bool(others))
+                granted = int(min(granted, tokens))
+        self._holds[id] = _Hold([scope for scope, _ in counted], prompt + granted, base + each * granted)
+        return granted
+
+    def release(self, id: str) -> bool:
+        return self._holds.pop(id, None) is not None

@@ -1,0 +1,279 @@
+"""All that is known about a run, as a fold over its events. It needs neither the agent nor the policy."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.budget import Budget
+from endstop.core.codec import Json, frozen
+from endstop.core.decisions import FITTING, Decision, Resolve
+from endstop.core.messages import Message
+from endstop.core.outcome import Pending, Usage, Why, moment
+from endstop.core.results import ToolResult
+from endstop.core.transcript import Transcript
+from endstop.kernel.budgets import ROOT, Meter
+
+
+@dataclass
+class Ask:
+    """A request to a person, and their decision once there is one."""
+
+    event: ev.Awaiting
+    decision: Decision | None = None
+
+
+@dataclass(eq=False)
+class CallRecord:
+    """One tool call. `step` is the number of model calls before it, and `owner` the `Gate` that admitted it, if any."""
+
+    proposed: ev.Proposed
+    args: dict[str, Json]
+    turn: int
+    step: int
+    verdicts: list[ev.Judged] = field(default_factory=list)
+    admitted: ev.Admitted | None = None
+    admitted_at: int = 0
+    owner: str = ""
+    result: ToolResult | None = None
+    by_policy: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.proposed.id
+
+    @property
+    def tool(self) -> str:
+        return self.proposed.tool
+
+    @property
+    def actor(self) -> str:
+        return self.proposed.actor
+
+
+@dataclass
+class OpenWrite:
+    """The one call that is no read and has no result. `pending` is the id under which a person can resolve it."""
+
+    call: CallRecord
+    pending: str
+    doubt: ev.Doubted | None = None
+    resolution: Resolve | None = None
+
+    @property
+    def why(self) -> Why:
+        return Why.HALTED if self.doubt and self.doubt.halted else Why.IN_DOUBT
+
+    @property
+    def reason(self) -> str:
+        return self.doubt.reason if self.doubt else f"The run was cut off while {self.call.tool} was running."
+
+
+class Ledger:
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.seq = self.at = self.created = self.turn = 0
+        self.agent = self.nonce = self.owner = ""
+        self.versions = ev.Versions()
+        self.context: dict[str, Json] = {}
+        self.granted: Budget | None = None  # a budget given at a resume, in place of the agent's
+        self.worked = 0.0
+        self.meters: dict[str, Meter] = {ROOT: Meter()}
+        self.stopped: ev.Stopped | None = None  # while the run rests
+        self.stop: ev.Stopped | None = None  # a guard or a person ended this turn
+        self.open: dict[str, tuple[str, ...]] = {}  # effects with no result, and their scopes
+        self.asks: dict[str, dict[str, Ask]] = {}  # by open effect, then by role
+        self.calls: dict[str, CallRecord] = {}
+        self.finished: list[CallRecord] = []
+        self.write: OpenWrite | None = None
+        self.call_ids: set[str] = set()
+        self.prompts: dict[str, Transcript] = {}
+        self._writes: dict[Hashable, CallRecord] = {}
+        self._prompt_ids: dict[bytes, str] = {}
+        self._messages: list[Message] = []
+        self._positions: dict[str, int] = {}
+
+    def apply(self, entry: ev.Entry) -> None:
+        seq, at, event = entry
+        if self.seq and not self.stopped and type(event) is not ev.Resumed:
+            self.worked += (at - self.at) / 1e6
+        self.seq, self.at = seq, at
+        if fold := _FOLDS.get(type(event)):
+            fold(self, event)
+
+    @property
+    def usage(self) -> Usage:
+        spent = self.meters[ROOT]
+        tokens = spent.input_tokens, spent.output_tokens, spent.cache_read_tokens, spent.cache_write_tokens
+        return Usage(spent.steps, *tokens, spent.cost, self.worked)
+
+    def pending(self, *, live: bool = False) -> tuple[Pending, ...]:
+        """What waits for a person. While the run is `live`, an open write is just running, unless it is marked."""
+        found = []
+        if (write := self.write) and not write.resolution and (write.doubt or not live):
+            call = write.call
+            found.append(Pending(self.run_id, write.pending, "doubt", "operator", write.reason, call.tool, call.args))
+        for id, asks in self.asks.items() if not self.stop else ():
+            tool, args = (self.calls[id].tool, self.calls[id].args) if id in self.calls else ("", {})
+            for asked in (ask.event for ask in asks.values() if not ask.decision):
+                kind: Any = "question" if asked.question else "approval"
+                expires = None if asked.expires is None else moment(asked.expires)
+                found.append(Pending(self.run_id, asked.pending, kind, asked.role, asked.text, tool, args, expires))
+        return tuple(found)
+
+    def accepts(self, note: ev.Event, *, live: bool = False) -> bool:
+        """Whether a note from the inbox still applies."""
+        if isinstance(note, ev.Cancelled):
+            return note.turn == self.turn and not self.stop and not (self.stopped and self.stopped.why is Why.DONE)
+        return isinstance(note, ev.Decided) and any(
+            each.id == note.pending and isinstance(note.decision, FITTING[each.kind])
+            for each in self.pending(live=live)
+        )
+
+    def last_write(self, tool: str, args: dict[str, Json]) -> CallRecord | None:
+        """In a run that a `Gate` keeps, the latest such call that changed the world."""
+        return self._writes.get((tool, frozen(args)))
+
+    def refer(self, messages: Transcript) -> tuple[str, tuple[int | Message, ...]]:
+        """A prompt as `Prompted` stores it: the longest earlier prompt that it extends, and what it adds."""
+        length = len(messages)
+        while length and messages.digest(length) not in self._prompt_ids:
+            length -= 1
+        added = tuple([self._positions.get(message.digest, message) for message in messages[length:]])
+        return self._prompt_ids.get(messages.digest(length), ""), added
+
+    def _store(self, message: Message) -> Message:
+        self._positions.setdefault(message.digest, len(self._messages))
+        self._messages.append(message)
+        return message
+
+    def _begin(self, id: str, scopes: tuple[str, ...]) -> None:
+        self.open[id] = scopes
+        for scope in scopes:
+            self.meters.setdefault(scope, Meter(began=self.worked))
+
+    def _meters_of(self, id: str) -> list[Meter]:
+        return [self.meters[scope] for scope in (ROOT, *self.open.get(id, ()))]
+
+    def _end(self, event: ev.Replied | ev.Returned | ev.Completed | ev.Refused | ev.Abandoned) -> None:
+        self.open.pop(event.id, None)
+        self.asks.pop(event.id, None)
+
+    def _opened(self, event: ev.Opened) -> None:
+        self.agent, self.nonce, self.owner = event.agent, event.nonce, event.owner
+        self.versions, self.context, self.created = event.versions, event.context, self.at
+
+    def _resumed(self, event: ev.Resumed) -> None:
+        if event.versions and event.versions.budget != self.versions.budget:
+            self.granted = None
+        self.versions, self.granted = event.versions or self.versions, event.budget or self.granted
+        self.stopped, self.owner = None, event.owner
+
+    def _said(self, event: ev.Said) -> None:
+        self.turn += 1
+        self.stop = ev.Stopped(Why.BLOCKED, event.blocked) if event.blocked else None
+        self.open, self.asks = {}, {}
+        self._store(event.message)
+
+    def _prompted(self, event: ev.Prompted) -> None:
+        if event.id not in self.open:  # asking again after a crash or an error is the same step
+            self._begin(event.id, event.scopes)
+            for meter in self._meters_of(event.id):
+                meter.steps += 1
+        added = [self._messages[each] if isinstance(each, int) else self._store(each) for each in event.added]
+        prompt = self.prompts[event.base] + added if event.base else Transcript(added)
+        if (earlier := self.prompts.get(event.id)) and self._prompt_ids.get(earlier.digest()) == event.id:
+            del self._prompt_ids[earlier.digest()]
+        self.prompts[event.id], self._prompt_ids[prompt.digest()] = prompt, event.id
+
+    def _replied(self, event: ev.Replied) -> None:
+        for meter in self._meters_of(event.id):
+            meter.charge(event.reply.usage)
+        self.call_ids.update([call.id for call in self._store(event.reply.message).calls])
+        self._end(event)
+
+    def _proposed(self, event: ev.Proposed) -> None:
+        self._begin(event.id, event.scopes)
+        self.calls[event.id] = CallRecord(event, event.args, self.turn, self.meters[ROOT].steps)
+
+    def _bound(self, event: ev.Bound) -> None:
+        self.calls[event.id].args = event.args
+        self.asks.pop(event.id, None)  # an approval is for exact arguments
+
+    def _judged(self, event: ev.Judged) -> None:
+        if event.stage == "call":
+            self.calls[event.id].verdicts.append(event)
+        if event.why and event.stage != "input":
+            self.stop = self.stop or ev.Stopped(event.why, event.reason)
+
+    def _awaiting(self, event: ev.Awaiting) -> None:
+        self.asks.setdefault(event.id, {})[event.role] = Ask(event)
+
+    def _decided(self, event: ev.Decided) -> None:
+        if self.write and self.write.pending == event.pending and isinstance(event.decision, Resolve):
+            self.write.resolution = event.decision
+        for asks in self.asks.values():
+            for ask in asks.values():
+                if ask.event.pending == event.pending:
+                    ask.decision = event.decision
+
+    def _admitted(self, event: ev.Admitted) -> None:
+        call = self.calls[event.id]
+        for meter in self._meters_of(event.id) if not call.admitted else ():
+            meter.calls[call.tool] += 1
+        call.admitted, call.admitted_at, call.owner = event, self.at, self.owner
+        if event.effect != "read":
+            self.write = OpenWrite(call, f"d{self.seq}")
+
+    def _doubted(self, event: ev.Doubted) -> None:
+        assert self.write
+        pending = f"d{self.seq}" if self.write.resolution else self.write.pending
+        self.write = OpenWrite(self.write.call, pending, event)
+
+    def _released(self, event: ev.Released) -> None:
+        self.write = None
+
+    def _returned(self, event: ev.Returned) -> None:
+        call = self.calls[event.id]
+        call.result, call.by_policy = event.result, event.by_policy
+        self.finished.append(call)
+        if self.write and self.write.call is call:
+            self.write = None
+            if self.owner and event.result.happened:
+                self._writes[call.tool, frozen(call.args)] = call
+        if event.result.call_id:
+            self._store(event.result.message)
+        self._end(event)
+
+    def _requested(self, event: ev.Requested) -> None:
+        self._begin(event.id, event.scopes)
+
+    def _cancelled(self, event: ev.Cancelled) -> None:
+        self.stop = ev.Stopped(Why.CANCELLED, f"Cancelled by {event.by}." if event.by else "Cancelled.")
+
+    def _stopped(self, event: ev.Stopped) -> None:
+        self.stopped = event
+
+
+_FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
+    ev.Opened: Ledger._opened,
+    ev.Resumed: Ledger._resumed,
+    ev.Said: Ledger._said,
+    ev.Prompted: Ledger._prompted,
+    ev.Replied: Ledger._replied,
+    ev.Proposed: Ledger._proposed,
+    ev.Bound: Ledger._bound,
+    ev.Judged: Ledger._judged,
+    ev.Awaiting: Ledger._awaiting,
+    ev.Decided: Ledger._decided,
+    ev.Admitted: Ledger._admitted,
+    ev.Doubted: Ledger._doubted,
+    ev.Released: Ledger._released,
+    ev.Returned: Ledger._returned,
+    ev.Requested: Ledger._requested,
+    ev.Completed: Ledger._end,
+    ev.Refused: Ledger._end,
+    ev.Abandoned: Ledger._end,
+    ev.Cancelled: Ledger._cancelled,
+    ev.Stopped: Ledger._stopped,
+}

@@ -1,0 +1,205 @@
+"""The handle that a pattern receives. Whatever a pattern does through it is gated, budgeted and journalled."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from endstop.core.budget import Budget
+from endstop.core.codec import Json, jsonable
+from endstop.core.decisions import Answer, Approve, Reject
+from endstop.core.effects import Checked, Clock, Effect, Finish, ModelCall, Question, Random, Sleep, Step, ToolCall
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.messages import Call, Message, system, user
+from endstop.core.model import Model, Options, Reply, ToolSpec
+from endstop.core.outcome import Usage, moment
+from endstop.core.results import ToolResult
+from endstop.core.transcript import Transcript
+from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.kernel.scheduler import Fork, Request, as_work
+from endstop.kernel.scope import Limit, Scope
+
+T = TypeVar("T")
+Pattern = Callable[["Run", str], Awaitable[Any]]
+
+_DEFAULT_OPTIONS = Options()
+
+
+@dataclass
+class Turn:
+    """One task and its answer. `opening` is the conversation up to and including the task."""
+
+    opening: Transcript
+    output: dict[str, Json] | None = None
+    is_inner: bool = False
+    kept: Transcript | None = None
+    best: Any = None
+    accepted: tuple[Checked, int] | None = None  # with the number of calls that had finished by then
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A pattern is `async def pattern(run, task)`. It is run again on every resume, with the recorded results.
+
+    So it must be deterministic: take the time, random numbers and all I/O from here.
+    """
+
+    _ledger: Ledger
+    _specs: Mapping[str, ToolSpec]
+    _turn: Turn
+    _scope: Scope = field(default_factory=Scope)
+
+    @property
+    def id(self) -> str:
+        return self._ledger.run_id
+
+    @property
+    def context(self) -> Mapping[str, Json]:
+        return self._ledger.context
+
+    @property
+    def actor(self) -> str:
+        return self._scope.actor
+
+    @property
+    def tools(self) -> list[ToolSpec]:
+        return [spec for name, spec in self._specs.items() if self._scope.allows(name)]
+
+    @property
+    def output(self) -> dict[str, Json] | None:
+        """The JSON Schema that the answer must fit, if the agent has an output type."""
+        return self._turn.output
+
+    @property
+    def usage(self) -> Usage:
+        """What the whole run has spent."""
+        return self._ledger.usage
+
+    @property
+    def turn(self) -> int:
+        """The number of this turn of the conversation, from 1."""
+        return self._ledger.turn
+
+    @property
+    def calls(self) -> Sequence[CallRecord]:
+        """The whole run's finished tool calls, oldest first."""
+        return self._ledger.finished
+
+    async def perform(self, effect: Effect) -> Any:
+        return await Request(effect, self._scope)
+
+    async def gather(self, *branches: Awaitable[T]) -> list[T]:
+        """Run the branches at once. If any raise, the others still finish, and then the first error is raised."""
+        values: list[T] = await Fork(list(map(as_work, branches)), race=False) if branches else []
+        return values
+
+    async def race(self, *branches: Awaitable[T]) -> T:
+        """The value of the first branch to give one. The others are dropped, but a write that began is seen through."""
+        if not branches:
+            raise UsageError("run.race needs at least one branch.")
+        value: T = await Fork(list(map(as_work, branches)), race=True)
+        return value
+
+    def scope(
+        self,
+        *,
+        budget: Budget | None = None,
+        tools: Iterable[str] | None = None,
+        actor: str | None = None,
+        model: Model | str | None = None,
+        instructions: str | None = None,
+    ) -> Run:
+        """A handle with less: `budget` applies beside the enclosing ones, and `tools` can only drop tools.
+
+        With `instructions`, it begins a conversation of its own, and its answer is not the run's.
+        """
+        outer, turn = self._scope, self._turn
+        kept = outer.tools if tools is None else frozenset(filter(outer.allows, self._known(tools)))
+        limits = (*outer.limits, Limit(budget)) if budget else outer.limits
+        if instructions is not None:
+            turn = Turn(Transcript([*([system(instructions)] if instructions else []), user("")]), is_inner=True)
+        return replace(self, _turn=turn, _scope=Scope(limits, kept, actor or outer.actor, model or outer.model))
+
+    def _known(self, tools: Iterable[str]) -> tuple[str, ...]:
+        names = (tools,) if isinstance(tools, str) else tuple(tools)
+        for name in names:
+            if name not in self._specs:
+                raise UsageError(f"The agent has no tool {name!r}. {suggestion(name, self._specs)}")
+        return names
+
+    def prompt(self, task: str) -> Transcript:
+        """The instructions, the earlier turns, and `task` as the user's message."""
+        opening = self._turn.opening
+        return opening if opening[-1].text == task else Transcript([*opening[:-1], user(task)])
+
+    def keep(self, messages: Transcript) -> None:
+        """Show the next turn these messages, which extend `prompt(task)`. Otherwise it sees the task and the answer."""
+        opening = self._turn.opening
+        if len(messages) >= len(opening) and messages.digest(len(opening)) == opening.digest():
+            self._turn.kept = messages
+
+    def offer(self, best: object) -> None:
+        """Set the outcome's value in case the run stops before the pattern returns."""
+        self._turn.best = best
+
+    async def ask(
+        self, prompt: str | Iterable[Message], *, tools: Iterable[str] | None = (), options: Options = _DEFAULT_OPTIONS
+    ) -> Reply:
+        """One model call. `tools` names those to offer, and `None` is all in scope. Proposed calls are not run."""
+        if not isinstance(prompt, Transcript):
+            prompt = self.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
+        if tools is not None or self._scope.tools is not None:
+            tools = tuple(filter(self._scope.allows, self._known(self._specs if tools is None else tools)))
+        reply: Reply = await Request(ModelCall(prompt, tools, options), self._scope)
+        return reply
+
+    async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
+        """One tool call, by name or as a model proposed it. A denial or a failure is a result, not an exception."""
+        call = tool if isinstance(tool, Call) else Call(tool, args)
+        result: ToolResult = await Request(ToolCall(call.tool, jsonable(call.args), call.id), self._scope)
+        if result.review and (refusal := await self.review(result.review)):
+            return result.withheld(refusal)
+        return result
+
+    async def finish(self, answer: object) -> Checked:
+        """Try an answer against the output type, the guards and the `finish` rules, so as to mend it if they object.
+
+        Whatever the pattern returns is checked in any case.
+        """
+        if self._turn.is_inner:
+            return Checked(jsonable(answer))
+        checked: Checked = await Request(Finish(jsonable(answer)), self._scope)
+        if checked.review and (refusal := await self.review(checked.review)):
+            return Checked(objection=refusal)
+        self._turn.accepted = None if checked.objection else (checked, len(self.calls))
+        return checked
+
+    async def question(self, text: str, *, role: str = "user") -> str | None:
+        """A person's answer, or `None` if they declined or it expired. The run stops until then."""
+        decision = await self.perform(Question(text, role))
+        return decision.text if isinstance(decision, Answer) else None
+
+    async def review(self, questions: Iterable[Question]) -> str:
+        """Put each to a person for approval. Gives the reason for the first refusal, or "" if there is none."""
+        for question in questions:
+            decision: Approve | Reject = await self.perform(replace(question, approval=True))
+            if isinstance(decision, Reject):
+                return decision.describe(question.role)
+        return ""
+
+    async def step(self, name: str, function: Callable[..., Any], /, *args: Any) -> Json:
+        """Run any function, sync or async, and journal its result as JSON. The policy does not see it."""
+        return await self.perform(Step(name, tuple(jsonable(args)), partial(function, *args)))
+
+    async def now(self) -> datetime:
+        return moment(await self.perform(Clock()))
+
+    async def random(self) -> float:
+        return float(await self.perform(Random()))
+
+    async def sleep(self, seconds: float) -> None:
+        """Past a minute, the run stops as `sleeping`, and a resume after that time carries on."""
+        await self.perform(Sleep(await self.perform(Clock()) + int(seconds * 1e6)))

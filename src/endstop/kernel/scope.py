@@ -1,0 +1,34 @@
+"""Scopes, which narrow what part of a pattern may spend and call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from endstop.core.budget import Budget
+from endstop.core.events import ROOT_ACTOR
+from endstop.core.model import Model
+
+
+@dataclass(eq=False)
+class Limit:
+    """A scope's budget. The scheduler names it after the first effect that it covers."""
+
+    budget: Budget
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`limits` holds the budgets of this scope and of those around it, less the run's own. `tools=None` is all."""
+
+    limits: tuple[Limit, ...] = ()
+    tools: frozenset[str] | None = None
+    actor: str = ROOT_ACTOR
+    model: Model | str | None = field(default=None, compare=False)
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple([limit.id for limit in self.limits])
+
+    def allows(self, tool: str) -> bool:
+        return self.tools is None or tool in self.tools

@@ -1,0 +1,1 @@
+"""The asyncio driver, and the ways in: `Agent`, `Gate` and `Runs`."""

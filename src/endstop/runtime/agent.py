@@ -1,0 +1,190 @@
+"""An agent: a model, tools, a policy, guards, a budget, a pattern and a journal, bundled."""
+
+from __future__ import annotations
+
+import secrets as random_tokens
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic
+
+from endstop.core import events as ev
+from endstop.core.budget import Budget
+from endstop.core.codec import digest
+from endstop.core.errors import RunBusy, UsageError, suggestion
+from endstop.core.guard import Guard
+from endstop.core.model import Model
+from endstop.core.outcome import Outcome, T
+from endstop.guards import NoProgress
+from endstop.journal import Journal, open_store
+from endstop.kernel.run import Pattern
+from endstop.models import resolve_model
+from endstop.patterns import react
+from endstop.runtime.driver import Driver, OnPending, Script
+from endstop.runtime.log import check_run_id, no_such_run
+from endstop.runtime.output import Output
+from endstop.runtime.prompting import price_of
+from endstop.runtime.runs import Runs
+from endstop.runtime.session import Observer
+from endstop.runtime.setup import PolicySource, Setup, as_policy
+from endstop.runtime.waits import blocking
+
+MAX_TASK_CHARS = 10_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Agent(Generic[T]):
+    """It holds no state of any run, so one agent serves many runs at once. `dataclasses.replace` gives a variant.
+
+    - `output`: a type that the final answer must have.
+    - `on_pending`: called, sync or async, with each thing that waits for a person. It may return their decision.
+    - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
+    - `approval_seconds`: how long after it is asked for an approval can be given and used.
+    - `guided`: offer only what the policy may admit. By default the model says, and only `local` says yes.
+    - `window`: trim prompts to about this many tokens.
+    """
+
+    model: Model | str
+    _: KW_ONLY
+    tools: Iterable[Callable[..., Any]] = ()
+    policy: PolicySource | None = None
+    instructions: str = ""
+    output: type[T] | None = None
+    pattern: Pattern = react
+    guards: Iterable[Guard] = ()
+    budget: Budget = field(default_factory=Budget)
+    journal: Journal | None = None
+    on_pending: OnPending | None = None
+    deps: Any = field(default=None, repr=False)
+    secrets: Mapping[str, str] | None = field(default=None, repr=False)
+    approval_seconds: float | None = None
+    guided: bool | None = None
+    window: int | None = None
+    name: str = "agent"
+    _setup: Setup = field(init=False, repr=False)
+    _script: Script = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        tools, guards = tuple(self.tools), tuple(self.guards)
+        model, policy = resolve_model(self.model), as_policy(self.policy)
+        output = None if self.output in (None, str) else Output(self.output)
+        setup = Setup(
+            self.name,
+            open_store(self.journal),
+            policy,
+            guards if any(isinstance(guard, NoProgress) for guard in guards) else (NoProgress(), *guards),
+            self.budget or Budget(),
+            self.deps,
+            dict(self.secrets or {}),
+            self.approval_seconds,
+            model,
+            output,
+            self.guided,
+            self.window,
+        )
+        setup.add_tools(tools)
+        _check_budget(setup, setup.budget)
+        text = setup.scrub("\n\n".join(filter(None, [self.instructions, output.instructions if output else ""])))
+        specs = {name: digest(spec) for name, spec in setup.specs.items()}
+        versions = ev.Versions(model.name, policy.digest if policy else "", digest(text), specs, setup.budget)
+        script = Script(self.pattern, text, versions, self.on_pending)
+        self.__dict__.update(
+            tools=tools, guards=guards, policy=policy, journal=setup.store, _setup=setup, _script=script
+        )
+
+    @property
+    def runs(self) -> Runs:
+        """This agent's journal, for listing, deciding and cancelling."""
+        return Runs(self._setup.store)
+
+    async def run(
+        self,
+        task: str,
+        *,
+        run_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        on_event: Observer | None = None,
+    ) -> Outcome[T]:
+        """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens."""
+        _check_task(task)
+        checked = self._setup.checked_context(context)
+        run_id = random_tokens.token_hex(6) if run_id is None else check_run_id(run_id)
+        with self._owning(run_id, on_event, new=True) as driver:
+            driver.start(checked)
+            await driver.say(task)
+            return await driver.work()
+
+    async def send(
+        self, run_id: str, text: str, *, budget: Budget | None = None, on_event: Observer | None = None
+    ) -> Outcome[T]:
+        """The conversation's next turn. A turn that stopped short is left behind, unless it involves a person."""
+        _check_task(text)
+        _check_budget(self._setup, budget)
+        with self._owning(run_id, on_event) as driver:
+            driver.replay()
+            driver.check_free()
+            driver.resume(budget)
+            await driver.say(text)
+            return await driver.work()
+
+    async def resume(
+        self, run_id: str, *, budget: Budget | None = None, on_event: Observer | None = None
+    ) -> Outcome[T]:
+        """Carry on from where the run stopped. `budget` replaces the agent's for this run, from now on."""
+        _check_budget(self._setup, budget)
+        with self._owning(run_id, on_event) as driver:
+            driver.replay()
+            if driver.is_over:
+                return driver.outcome()
+            driver.resume(budget)
+            return await driver.work()
+
+    async def replay(self, run_id: str, *, on_event: Observer | None = None) -> Outcome[T]:
+        """Run again from the journal alone. Raises `Diverged` if the agent now asks for, or decides, something else."""
+        with closing(Driver(self._setup, self._script, run_id, on_event, strict=True)) as driver:
+            driver.replay()
+            return driver.outcome()
+
+    run_sync = blocking(run)
+    send_sync = blocking(send)
+    resume_sync = blocking(resume)
+    replay_sync = blocking(replay)
+
+    @contextmanager
+    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False) -> Iterator[Driver]:
+        store, driver = self._setup.store, Driver(self._setup, self._script, run_id, on_event)
+        if not new and not store.last(run_id):
+            raise no_such_run(store, run_id)
+        if (release := store.try_lock(run_id)) is None:
+            raise RunBusy(f"Run {run_id!r} is at work in another process or task. Resume it once that has stopped.")
+        try:
+            if new and store.last(run_id):
+                raise UsageError(
+                    f"Run {run_id!r} already exists in {store.location}. "
+                    f"Carry on with resume({run_id!r}), add a turn with send({run_id!r}, ...), or choose another id."
+                )
+            with closing(driver):
+                yield driver
+        finally:
+            release()
+
+
+def _check_task(task: object) -> None:
+    if not isinstance(task, str):
+        raise UsageError(
+            f"A task is text, not a {type(task).__name__}. Put data in `context`, or write it out as JSON."
+        )
+    if len(task) > MAX_TASK_CHARS:
+        raise UsageError(
+            f"The task has {len(task)} characters, and the limit is {MAX_TASK_CHARS}. Offer it through a tool."
+        )
+
+
+def _check_budget(setup: Setup, budget: Budget | None) -> None:
+    if not isinstance(budget, Budget | None):
+        raise UsageError(f"Expected a Budget, such as Budget(steps=30), found {budget!r}.")
+    if budget and budget.cost is not None and setup.model:
+        price_of(setup.model, 1, 1)
+    for name in (budget and budget.calls) or ():
+        if name not in setup.tools:
+            raise UsageError(f"The budget limits calls of {name!r}, which is no tool. {suggestion(name, setup.tools)}")

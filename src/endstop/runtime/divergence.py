@@ -1,0 +1,122 @@
+"""Compares what an agent asks for now with what its journal recorded, and says what differs.
+
+A resume needs the same effects in the same order, and the same tool calls. A replay also needs the same prompts,
+tools, answers and policy decisions.
+"""
+
+from itertools import zip_longest
+
+from endstop.core import events as ev
+from endstop.core.codec import digest, dumps
+from endstop.core.effects import Finish, ModelCall, Step, ToolCall
+from endstop.core.errors import Diverged
+from endstop.core.messages import Message
+from endstop.core.outcome import moment
+from endstop.kernel.scheduler import Request
+from endstop.policy.machine import explain
+from endstop.runtime.handlers import detail_of
+from endstop.runtime.session import Session
+
+Asked = ev.Prompted | ev.Proposed | ev.Requested
+_SHOWN = 400
+
+
+def diverged(session: Session, what: str, recorded: str, now: str) -> Diverged:
+    same = next(
+        (at for at, (a, b) in enumerate(zip(recorded, now, strict=False)) if a != b), min(len(recorded), len(now))
+    )
+    start = max(0, same - _SHOWN // 4)
+    recorded, now = (("..." if start else "") + text[start : start + _SHOWN] for text in (recorded, now))
+    return Diverged(
+        f"Run {session.ledger.run_id!r} diverged at event {session.ledger.seq}: {what}.\n"
+        f"  recorded: {recorded}\n  now:      {now}\n"
+        "The journal is unchanged. Use the code that made the run, or start a new run."
+    )
+
+
+def describe(request: Request | None) -> str:
+    if request is None:
+        return "nothing"
+    effect = request.effect
+    if isinstance(effect, ToolCall):
+        return f"{effect.tool}({dumps(effect.args)}) as {request.scope.actor}"
+    if isinstance(effect, Step):
+        return f"Step {effect.name}"
+    return "a model call" if isinstance(effect, ModelCall) else type(effect).__name__
+
+
+def check_request(session: Session, event: Asked, request: Request | None, *, strict: bool) -> None:
+    if isinstance(event, ev.Proposed):
+        effect = request.effect if request else None
+        if isinstance(effect, ToolCall) and request and (effect.tool, request.scope.actor) == (event.tool, event.actor):
+            args = session.setup.scrub(effect.args)
+            if args == event.args:
+                return
+        recorded = f"{event.tool}({dumps(event.args)}) as {event.actor}"
+    elif isinstance(event, ev.Prompted):
+        recorded = "a model call"
+    else:
+        recorded = f"Step {event.detail[0]}" if event.effect == "Step" else event.effect
+    if recorded != (now := session.setup.scrub(describe(request))):
+        raise diverged(session, "the agent asks for something else", recorded, now)
+    assert request
+    if strict and isinstance(event, ev.Prompted) and isinstance(request.effect, ModelCall):
+        _check_prompt(session, event, request.effect)
+    elif strict and isinstance(event, ev.Requested) and event.detail != detail_of(request.effect):
+        raise diverged(session, f"its {recorded} differs", f"(fingerprint) {event.detail}", repr(request.effect))
+
+
+def _check_prompt(session: Session, event: ev.Prompted, effect: ModelCall) -> None:
+    if (prompt := session.ledger.prompts[event.id]) != effect.messages:
+        at, old, new = next((at, a, b) for at, (a, b) in enumerate(zip_longest(prompt, effect.messages)) if a != b)
+        raise diverged(session, f"message {at} of a prompt differs", _show(old), _show(new))
+    if event.options != effect.options:
+        raise diverged(session, "a prompt's options differ", dumps(event.options), dumps(effect.options))
+    known, specs = session.ledger.versions.tools or {}, session.setup.specs
+    then, now = (
+        list(known if event.tools is None else event.tools),
+        list(specs if effect.tools is None else effect.tools),
+    )
+    if sorted(then) != sorted(now):
+        raise diverged(session, "the tools on offer differ", ", ".join(then), ", ".join(now))
+
+
+def check_tools(session: Session) -> None:
+    for name, fingerprint in (session.ledger.versions.tools or {}).items():
+        if (spec := session.setup.specs.get(name)) and digest(spec) != fingerprint:
+            what = f"the description or parameters of {name} differ"
+            raise diverged(session, what, f"(fingerprint) {fingerprint}", dumps(spec))
+
+
+def _show(message: Message | None) -> str:
+    if message is None:
+        return "no message"
+    return f"{message.role}: {message.text}" + "".join(f" {call.tool}({dumps(call.args)})" for call in message.calls)
+
+
+def check_verdict(session: Session, entry: ev.Entry, request: Request | None) -> None:
+    """Whether the agent's policy, which is not the recorded one, decides a recorded call the same way."""
+    event, machine, ledger = entry.event, session.log.machine, session.ledger
+    if isinstance(event, ev.Completed) and request and isinstance(request.effect, Finish):
+        breaches = machine.finish(moment(entry.at), request.scope.actor) if machine else ()
+        if breaches and "objection" not in event.value:
+            raise diverged(session, "the policy decides otherwise", "the answer was accepted", explain(breaches))
+    elif isinstance(event, ev.Admitted) or (isinstance(event, ev.Returned) and event.by_policy):
+        call = ledger.calls[event.id]
+        attempt = session.log.attempt(call, entry.at)
+        ruling = machine.check(attempt) if machine else None
+        breaches = ruling.breaches if ruling else ()
+        if isinstance(event, ev.Admitted):
+            asked = set(ledger.asks.get(call.id, ())) - {verdict.role for verdict in call.verdicts}
+            roles = {role for role, _ in ruling.asks} - {verdict.role for verdict in call.verdicts} if ruling else set()
+            recorded, now = _allowed(asked), f"denied: {explain(breaches)}" if breaches else _allowed(roles)
+        else:
+            if machine and not breaches and call.admitted:
+                breaches = machine.succeed(attempt, event.hidden, keep=False)
+            recorded, now = "denied", "denied" if breaches else "not denied"
+        if recorded != now:
+            raise diverged(session, f"the policy decides {call.tool}({dumps(call.args)}) otherwise", recorded, now)
+
+
+def _allowed(roles: set[str]) -> str:
+    return f"allowed with the approval of {', '.join(sorted(roles))}" if roles else "allowed"

@@ -1,0 +1,261 @@
+"""The one loop. Replay is this loop with the handlers off, and resume is replay followed by live work."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.budget import Budget
+from endstop.core.codec import Json, jsonable
+from endstop.core.decisions import Decision
+from endstop.core.errors import Diverged, JournalError, UsageError
+from endstop.core.messages import Message, Part, Text
+from endstop.core.outcome import Outcome, Pending, Stop, Why
+from endstop.kernel.run import Pattern
+from endstop.kernel.scope import Scope
+from endstop.policy.machine import explain
+from endstop.runtime import divergence
+from endstop.runtime.conversation import Conversation
+from endstop.runtime.guarding import judge
+from endstop.runtime.handlers import perform
+from endstop.runtime.log import WAITS, Log, no_such_run
+from endstop.runtime.pump import Pump
+from endstop.runtime.runs import decide
+from endstop.runtime.session import Observer, Session
+from endstop.runtime.setup import Setup
+from endstop.runtime.waits import Parked, invoke, see_through
+from endstop.runtime.writes import recover
+
+OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
+
+POLL_SECONDS = 0.25
+_RANK = {why: rank for rank, why in enumerate(Why)}
+
+
+@dataclass(frozen=True)
+class Script:
+    """The parts of an agent that a `Gate` lacks."""
+
+    pattern: Pattern
+    instructions: str
+    versions: ev.Versions
+    on_pending: OnPending | None
+
+
+class Driver:
+    def __init__(self, setup: Setup, script: Script, run_id: str, observer: Observer | None, *, strict: bool = False):
+        self.log = Log(setup.store, run_id, setup.policy, strict=strict)
+        self.ledger, self._script, self._strict = self.log.ledger, script, strict
+        self._session = Session(setup, self.log, perform, observer)
+        self._conversation = Conversation(self._session, script.pattern, script.instructions)
+        self._pump: Pump | None = None
+        self._changed_prompt: Exception | None = None
+        self._elsewhere: Parked | None = None
+        self._session.on_notes = lambda: self._pump.wake() if self._pump else None
+        self.log.listener = self._on_live
+
+    def close(self) -> None:
+        self.log.flush()
+        if self._pump:
+            self._pump.close()
+
+    def start(self, context: dict[str, Json]) -> None:
+        name = self._session.setup.name
+        self.log.append(ev.Opened(name, secrets.token_hex(12), self._script.versions, context))
+
+    def replay(self) -> None:
+        self.log.listener = self._on_recorded
+        self.log.load()
+        self.log.listener = self._on_live
+        if not self.ledger.seq:
+            raise no_such_run(self.log.store, self.ledger.run_id)
+        if self._changed_prompt:
+            raise self._changed_prompt
+        if self._strict:
+            divergence.check_tools(self._session)
+            if self.ledger.stopped and self.ledger.stopped.why is Why.DONE and self._stop().why is not Why.DONE:
+                waiting = next(iter(self._pump.scheduler.waiting.values()), None) if self._pump else None
+                raise divergence.diverged(self._session, "the agent goes on", "the end", divergence.describe(waiting))
+
+    def _on_recorded(self, entry: ev.Entry) -> None:
+        event, session, pump = entry.event, self._session, self._pump
+        if isinstance(event, ev.Opened) and event.owner:
+            raise UsageError(
+                f"Run {self.ledger.run_id!r} is kept by a Gate, for a loop that is not Endstop's. Use the Gate."
+            )
+        if isinstance(event, ev.Resumed) and event.versions:
+            self._changed_prompt = None  # that change was journalled, so only what follows it must match
+        if pump and getattr(event, "id", "g")[:1] != "g":
+            request = pump.scheduler.waiting.get(getattr(event, "id", ""))
+            if isinstance(event, divergence.Asked):
+                self._compare(event, request)
+            elif self._strict and self.ledger.versions.policy != self._script.versions.policy:
+                divergence.check_verdict(session, entry, request)
+        if self._strict:
+            session.notify(event)
+        self._deliver(entry)
+
+    def _compare(self, event: divergence.Asked, request: Any) -> None:
+        assert self._pump
+        if (ending := self._pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
+            raise ending.error
+        divergence.check_request(self._session, event, request, strict=False)
+        if self._strict and not self._changed_prompt:
+            try:
+                divergence.check_request(self._session, event, request, strict=True)
+            except Diverged as error:
+                self._changed_prompt = error
+
+    def _on_live(self, entry: ev.Entry) -> None:
+        if self._session.observer:
+            self._session.notify(entry.event)
+        self._deliver(entry)
+
+    def _deliver(self, entry: ev.Entry) -> None:
+        if type(entry.event) is ev.Said:
+            if self._pump:
+                self._pump.close()
+            self._pump = Pump(self._session, str(self.ledger.turn), self._conversation.play(entry.event))
+        else:
+            self._session.route(entry)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the turn has ended and that is journalled, so that a resume has nothing to do."""
+        ending = self._pump.scheduler.ending if self._pump else None
+        stopped = self.ledger.stopped
+        return bool(
+            stopped and not self.ledger.write and (ending or self.ledger.stop) and stopped.why is self._stop().why
+        )
+
+    def check_free(self) -> None:
+        """A new turn must not silently drop a write in doubt, or what a person was asked or has approved."""
+        ledger = self.ledger
+        cancelled = any(isinstance(note, ev.Cancelled) and ledger.accepts(note) for note in self.log.notes(keep=True))
+        if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
+            what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
+            raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
+
+    def resume(self, budget: Budget | None = None) -> None:
+        versions = self._script.versions
+        notes = [note for note in self.log.notes() if self.ledger.accepts(note)]
+        self.log.append(ev.Resumed(versions if versions != self.ledger.versions else None, budget))
+        for note in notes:
+            if self.ledger.accepts(note):
+                self.log.append(note)
+
+    async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
+        session = self._session
+        self.ledger.stop = None  # the last turn's; it must not stop the guards of this one
+        judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
+        if judgement.refusal:
+            self.log.append(ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal])))
+            return
+        notes = (Text(f"\n[Note: {note}]", source="guard") for note in judgement.notes)
+        self.log.append(
+            ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
+        )
+
+    async def work(self) -> Outcome[Any]:
+        """Go on until the turn ends or nothing can move, and for as long as `on_pending` settles what is waited for."""
+        offered: set[str] = set()
+        while True:
+            await self._segment()
+            outcome = self.outcome()
+            fresh = [each for each in outcome.pending if each.run_id == outcome.run_id and each.id not in offered]
+            offered.update(each.id for each in fresh)
+            if not await self._offer(fresh):
+                return outcome
+            self.resume()
+
+    async def _offer(self, pending: list[Pending]) -> bool:
+        decided, on_pending = False, self._script.on_pending
+        for each in pending if on_pending else ():
+            assert on_pending
+            if (decision := await invoke(partial(on_pending, each))) is not None:
+                decide(self.log.store, self.ledger, each.id, decision, racing=True)
+                decided = True
+        return decided
+
+    async def _segment(self) -> None:
+        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, lambda: poll())
+
+        def poll() -> None:
+            nonlocal timer
+            timer = asyncio.get_running_loop().call_later(POLL_SECONDS, poll)
+            with suppress(JournalError):  # the next append reports it
+                self._session.read_inbox()
+
+        try:
+            await self._move()
+            stopped = self._stop()
+        except (Exception, asyncio.CancelledError) as error:
+            cut = isinstance(error, asyncio.CancelledError)
+            with suppress(JournalError):
+                self.log.append(
+                    ev.Stopped(Why.INTERRUPTED) if cut else ev.Stopped(Why.ERROR, self._session.setup.describe(error))
+                )
+            raise
+        finally:
+            timer.cancel()
+        self.log.append(stopped, durable=True)
+        await self.log.commit()
+
+    async def _move(self) -> None:
+        session, ledger = self._session, self.ledger
+        while True:
+            self._elsewhere = None
+            if ledger.write:
+                try:
+                    await see_through(recover(session))
+                except Parked as parked:
+                    self._elsewhere = parked
+            if self._pump:
+                await self._pump.settle()
+            waiting = self._pump.scheduler.waiting if self._pump and not ledger.stop else {}
+            for id in [
+                id for id in ledger.open if id not in waiting and not (ledger.write and ledger.write.call.id == id)
+            ]:
+                self.log.append(ev.Abandoned(id))
+            if self._pump and self._pump.scheduler.ending and not ledger.write:
+                return
+            if not (session.read_inbox() or (ledger.write and ledger.write.resolution and not self._elsewhere)):
+                return
+
+    def _stop(self) -> ev.Stopped:
+        """Why the run cannot move. Raises what the pattern raised."""
+        ledger, pump = self.ledger, self._pump
+        if ledger.write and (ledger.write.doubt or not self._strict):
+            return ev.Stopped(ledger.write.why, ledger.write.reason)
+        if pump and (ending := pump.scheduler.ending):
+            if isinstance(ending.error, Stop):
+                return ev.Stopped(ending.error.why, self._session.setup.scrub(ending.error.detail))
+            if ending.error:
+                raise ending.error
+            return ev.Stopped(Why.DONE)
+        reasons = [ev.Stopped(each.why, each.detail) for each in (pump.parked.values() if pump else ())]
+        reasons += (
+            [ledger.stop] if ledger.stop else [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
+        )
+        unheard = "" if pump else "The task was not recorded. Send it again."
+        return min(reasons, key=lambda each: _RANK[each.why], default=ev.Stopped(Why.INTERRUPTED, unheard))
+
+    def outcome(self) -> Outcome[Any]:
+        ledger, pump, output = self.ledger, self._pump, self._session.setup.output
+        stopped = ledger.stopped or self._stop()
+        value = self._conversation.turn.best
+        if stopped.why is Why.DONE and pump and pump.scheduler.ending:
+            returned, accepted = pump.scheduler.ending.value
+            value = output.parse(accepted) if output else returned if jsonable(returned) == accepted else accepted
+        others = {
+            each.id + each.run_id: each
+            for parked in (pump.parked.values() if pump else ())
+            for each in parked.elsewhere
+        }
+        return Outcome(
+            ledger.run_id, stopped.why, value, stopped.detail, ledger.usage, (*ledger.pending(), *others.values())
+        )

@@ -1,0 +1,246 @@
+"""The gate, the journal and approvals, for a loop that is not Endstop's."""
+
+import asyncio
+import secrets as random_tokens
+import threading
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.budget import Budget
+from endstop.core.codec import digest, dumps, jsonable, restore
+from endstop.core.decisions import Decision, Reject
+from endstop.core.effects import Checked, Effect, Finish, Question, ToolCall
+from endstop.core.errors import EndstopError, RunBusy, UsageError
+from endstop.core.guard import Guard, Verdict
+from endstop.core.outcome import Pending, Why
+from endstop.core.results import ToolResult
+from endstop.journal import Journal, open_store
+from endstop.journal.store import Release
+from endstop.kernel.run import Run
+from endstop.kernel.scheduler import Request
+from endstop.kernel.scope import Scope
+from endstop.runtime.handlers import perform
+from endstop.runtime.log import Log
+from endstop.runtime.runs import Runs
+from endstop.runtime.session import Session
+from endstop.runtime.setup import PolicySource, Setup, as_policy
+from endstop.runtime.waits import Parked, acquire, blocking, see_through
+from endstop.runtime.writes import recover
+
+BUSY_SECONDS = 300.0
+_REMEMBERED_RUNS = 256
+
+
+class Waiting(EndstopError):
+    """The call cannot go on for now. Once `pending` is decided, make it again with the same key."""
+
+    def __init__(self, why: Why, detail: str, pending: tuple[Pending, ...]) -> None:
+        super().__init__(f"{why}: {detail}")
+        self.why, self.detail, self.pending = why, detail, pending
+
+
+class RepeatAfterRestart(Guard):
+    """A loop that crashed may have lost a result that the gate kept, and ask again under a new key."""
+
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+
+    async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
+        earlier = run._ledger.last_write(call.tool, call.args)
+        if earlier and earlier.owner != self._owner:
+            return Verdict("ask", "An identical call already happened before a restart. Approve only to do it again.")
+        return None
+
+
+@dataclass(eq=False)
+class _Lease:
+    """One event loop's hold on a run, shared by its calls in flight."""
+
+    users: int = 0
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    keys: dict[str, asyncio.Lock] = field(default_factory=dict)
+    session: Session | None = None
+    release: Release | None = None
+
+
+class Gate:
+    """Each call names its run, and has a key that is unique in that run, such as the model's id for the call.
+
+    The same key gives the recorded result, and never runs the tool again. Any task, thread or process may call.
+    """
+
+    def __init__(
+        self,
+        policy: PolicySource | None,
+        *,
+        tools: Iterable[Callable[..., Any]] = (),
+        journal: Journal | None = None,
+        guards: Iterable[Guard] = (),
+        deps: Any = None,
+        secrets: Mapping[str, str] | None = None,
+        approval_seconds: float | None = None,
+        name: str = "gate",
+    ) -> None:
+        self._owner = random_tokens.token_hex(6)
+        checks, unlimited = (*guards, RepeatAfterRestart(self._owner)), Budget(steps=None)
+        self._setup = Setup(
+            name, open_store(journal), as_policy(policy), checks, unlimited, deps, dict(secrets or {}), approval_seconds
+        )
+        self._setup.add_tools(tools)
+        self._mutex = threading.Lock()
+        self._resting: OrderedDict[str, tuple[Log, dict[str, ev.Completed]]] = OrderedDict()
+        self._leases: dict[tuple[str, asyncio.AbstractEventLoop], _Lease] = {}
+        self._completed: dict[Session, dict[str, ev.Completed]] = {}
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self._setup.store)
+
+    async def call(
+        self,
+        run_id: str,
+        key: str,
+        tool: str,
+        args: Mapping[str, Any],
+        *,
+        context: Mapping[str, Any] | None = None,
+        actor: str = ev.ROOT_ACTOR,
+    ) -> ToolResult:
+        """Check the call, run it if it may, and give its result. Raises `Waiting` if a person is needed first.
+
+        A run's `context` is fixed by its first call.
+        """
+        if not isinstance(key, str) or not key or not isinstance(args, Mapping):
+            raise UsageError("A call needs a key, which is text, and its arguments as a mapping.")
+        id, effect = f"k:{key}", ToolCall(tool, jsonable(args))
+        async with self._holding(run_id, id, context) as session:
+            if (call := session.ledger.calls.get(id)) and (
+                (call.tool, call.proposed.args, call.actor) != (tool, self._setup.scrub(effect.args), actor)
+            ):
+                raise UsageError(
+                    f"The key {key!r} was used for {call.tool}({dumps(call.proposed.args)}). Give each call its own."
+                )
+            await self._perform(session, id, effect, actor)
+            result = session.ledger.calls[id].result
+            assert result
+            if refusal := await self._review(session, id, result.review, actor):
+                return result.withheld(refusal)
+            return replace(result, value=jsonable(result.value), review=())
+
+    async def finish(self, run_id: str, answer: object = None, *, context: Mapping[str, Any] | None = None) -> Checked:
+        """Put a final answer to the guards and the `finish` rules. It stands unless there is an `objection`."""
+        effect = Finish(jsonable(answer))
+        async with self._holding(run_id, "finish", context) as session:
+            await self._perform(
+                session, id := f"f:{session.ledger.seq}-{random_tokens.token_hex(3)}", effect, ev.ROOT_ACTOR
+            )
+            checked = restore(Checked, self._completed[session].pop(id).value)
+            if refusal := await self._review(session, f"f:{digest(effect.answer)}", checked.review, ev.ROOT_ACTOR):
+                return Checked(objection=refusal)
+            return replace(checked, review=())
+
+    call_sync = blocking(call)
+    finish_sync = blocking(finish)
+
+    async def _review(self, session: Session, about: str, questions: tuple[Question, ...], actor: str) -> str:
+        for at, question in enumerate(questions):
+            await self._perform(session, id := f"r{at}:{about}", question, actor)
+            decision: Decision = restore(Decision, self._completed[session][id].value)  # type: ignore[arg-type]
+            if isinstance(decision, Reject):
+                return decision.describe(question.role)
+        return ""
+
+    async def _perform(self, session: Session, id: str, effect: Effect, actor: str) -> None:
+        ledger = session.ledger
+
+        def is_done() -> bool:
+            return id in self._completed[session] or (id in ledger.calls and ledger.calls[id].result is not None)
+
+        async def work() -> None:
+            session.read_inbox()
+            if ledger.write and not session.writing:
+                await recover(session)
+            if not is_done():
+                await perform(session, Request(effect, Scope(actor=actor), id))
+
+        if is_done():
+            return
+        try:
+            await see_through(work())
+        except Parked as parked:
+            await session.log.commit()
+            mine = {ask.event.pending for ask in ledger.asks.get(id, {}).values()}
+            pending = [each for each in ledger.pending(live=True) if each.kind == "doubt" or each.id in mine]
+            raise Waiting(parked.why, parked.detail, (*pending, *parked.elsewhere)) from None
+        await session.log.commit()
+
+    @asynccontextmanager
+    async def _holding(self, run_id: str, id: str, context: Mapping[str, Any] | None) -> AsyncIterator[Session]:
+        place = run_id, asyncio.get_running_loop()
+        lease = self._leases.setdefault(place, _Lease())
+        lease.users += 1
+        try:
+            async with lease.opening:
+                session = lease.session or await self._open(lease, run_id, context)
+            if context is not None and self._setup.scrub(jsonable(context)) != session.ledger.context:
+                raise UsageError(f"Run {run_id!r} began with another context, which cannot change. Use a new run.")
+            async with lease.keys.setdefault(id, asyncio.Lock()):
+                yield session
+        finally:
+            lease.users -= 1
+            if not lease.users:
+                del self._leases[place]
+                self._close(lease)
+
+    async def _open(self, lease: _Lease, run_id: str, context: Mapping[str, Any] | None) -> Session:
+        setup = self._setup
+        fresh = Log(setup.store, run_id, setup.policy)
+        lease.release = lease.release or await acquire(setup.store, run_id, seconds=BUSY_SECONDS)
+        if lease.release is None:
+            raise RunBusy(
+                f"Run {run_id!r} has been busy elsewhere for {BUSY_SECONDS:g} seconds. Try the call again later."
+            )
+        with self._mutex:
+            log, completed = self._resting.pop(run_id, (fresh, {}))
+        session = Session(setup, log, perform)
+
+        def listen(entry: ev.Entry) -> None:
+            if type(entry.event) is ev.Completed:
+                completed[entry.event.id] = entry.event
+            session.route(entry)
+
+        log.listener = listen
+        log.load()
+        ledger, versions = log.ledger, ev.Versions(policy=setup.policy.digest if setup.policy else "")
+        if not ledger.seq:
+            log.append(
+                ev.Opened(
+                    setup.name, random_tokens.token_hex(12), versions, setup.checked_context(context), self._owner
+                )
+            )
+        elif not ledger.owner:
+            raise UsageError(
+                f"Run {run_id!r} belongs to the agent {ledger.agent!r}. Give the Gate a run id of its own."
+            )
+        elif ledger.owner != self._owner:
+            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=self._owner))
+        lease.session, self._completed[session] = session, completed
+        return session
+
+    def _close(self, lease: _Lease) -> None:
+        try:
+            if session := lease.session:
+                session.log.flush()
+                completed = self._completed.pop(session)
+                with self._mutex:
+                    if not session.log.failure:  # otherwise its folds are ahead of the store
+                        self._resting[session.ledger.run_id] = session.log, completed
+                    if len(self._resting) > _REMEMBERED_RUNS:
+                        self._resting.popitem(last=False)
+        finally:
+            if lease.release:
+                lease.release()

@@ -1,0 +1,101 @@
+"""Runs the guards of one stage, journals what they say, and sums it up."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.codec import Json, as_text, jsonable
+from endstop.core.effects import Question, ToolCall
+from endstop.core.guard import Guard, Stage, Verdict
+from endstop.core.results import ToolResult
+from endstop.kernel.run import Run
+from endstop.kernel.scheduler import Work
+from endstop.kernel.scope import Scope
+from endstop.policy import Breach
+from endstop.runtime.pump import Pump
+from endstop.runtime.session import Session
+from endstop.runtime.waits import Parked
+
+_NO_TOOLS: frozenset[str] = frozenset()
+_ACTIONS = ("warn", "redact", "ask", "deny", "stop")
+
+
+@dataclass
+class Judgement:
+    """`subject` is the thing judged, as redacted. `refusal` names the guard that denied or stopped it, if one did."""
+
+    subject: Any
+    refusal: Breach | None = None
+    notes: tuple[str, ...] = ()
+    review: tuple[Question, ...] = ()
+
+
+async def judge(
+    session: Session, stage: Stage, id: str, scope: Scope, subject: Any, call: ToolCall | None = None
+) -> Judgement:
+    """`subject` is the input's text, the `ToolCall`, the `ToolResult` of `call`, or the answer."""
+    judgement = Judgement(subject)
+    guards = session.setup.guards_at[stage]
+    run = session.inner_run(Scope(scope.limits, _NO_TOOLS, scope.actor, scope.model)) if guards else None
+    verdicts: list[ev.Judged] = []
+    for guard in guards:
+        assert run
+        try:
+            if (verdict := await _consult(session, _asking(guard, stage, run, call, judgement.subject))) is None:
+                continue
+            if not isinstance(verdict, Verdict) or verdict.action not in _ACTIONS:
+                raise TypeError(f"it returned {verdict!r}, and not a Verdict or None")
+            if verdict.action == "redact":
+                judgement.subject = _redacted(judgement.subject, stage, jsonable(verdict.value))
+        except Parked as parked:
+            if stage in ("call", "output"):
+                raise
+            # A result or an input cannot wait unjournalled for the guard's budget or model to come back.
+            verdict = Verdict("deny", f"The guard could not finish: {parked.detail or parked.why}")
+        except Exception as error:
+            if error is session.log.failure:
+                raise
+            verdict = Verdict("deny", f"The guard failed: {session.setup.describe(error)}")
+        reason = session.setup.scrub(verdict.reason)
+        role, why = verdict.role if verdict.action == "ask" else "", verdict.why if verdict.action == "stop" else None
+        verdicts.append(ev.Judged(id, guard.name, stage, verdict.action, reason, role, why))
+        if verdict.action == "warn":
+            judgement.notes += (reason,)
+        elif verdict.action == "ask":
+            judgement.review += (Question(reason, role, approval=True),)
+        elif verdict.action != "redact":
+            judgement.refusal = Breach(guard.name, reason)
+            break
+    for event in verdicts:  # together, so that a crash leaves all of a stage's verdicts or none
+        session.append(event)
+    return judgement
+
+
+def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject: Any) -> Work:
+    work: Work = getattr(guard, f"on_{stage}")(run, *([call] if call else []), subject)
+    return work
+
+
+async def _consult(session: Session, work: Work) -> Any:
+    pump = Pump(session, session.side_path(), work)
+    try:
+        if pump.scheduler.ending is None:
+            await pump.settle()
+        if (ending := pump.scheduler.ending) is None:
+            session.check_going()
+            raise next(iter(pump.parked.values()))
+    finally:
+        pump.close()
+    if ending.error:
+        raise ending.error
+    return ending.value
+
+
+def _redacted(subject: Any, stage: Stage, value: Json) -> Any:
+    if isinstance(subject, ToolCall):
+        if not isinstance(value, dict):
+            raise TypeError("redacted arguments must be a dict")
+        return replace(subject, args=value)
+    if isinstance(subject, ToolResult):
+        return replace(subject, value=value) if subject.ok else replace(subject, reason=as_text(value))
+    return as_text(value) if stage == "input" else value

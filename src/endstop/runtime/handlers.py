@@ -1,0 +1,127 @@
+"""Carries out one effect. A handler ends by journalling the effect's result, or by raising `Parked`."""
+
+import asyncio
+import random
+
+from endstop.core import events as ev
+from endstop.core.codec import Json, digest, dumps, loads
+from endstop.core.effects import Checked, Clock, Effect, Finish, ModelCall, Question, Random, Sleep, Step, ToolCall
+from endstop.core.errors import UsageError
+from endstop.core.outcome import Why, moment
+from endstop.kernel.budgets import ROOT, Exhausted
+from endstop.kernel.scheduler import Request
+from endstop.policy.machine import explain
+from endstop.runtime.calls import perform_call
+from endstop.runtime.execution import storable
+from endstop.runtime.guarding import judge
+from endstop.runtime.prompting import perform_prompt
+from endstop.runtime.session import Session
+from endstop.runtime.waits import Parked, invoke
+
+LONGEST_SLEEP = 60.0  # seconds that a run waits in its process
+
+
+async def perform(session: Session, request: Request) -> None:
+    effect = request.effect
+    try:
+        if isinstance(effect, ToolCall):
+            await perform_call(session, request, effect)
+        elif isinstance(effect, ModelCall):
+            await perform_prompt(session, request, effect)
+        else:
+            await _perform_other(session, request)
+    except Exhausted as exhausted:
+        # The run's own budget parks it, keeping the work for a larger one. An inner scope's is for the pattern.
+        if exhausted.scope == ROOT:
+            raise Parked(exhausted.why, f"{exhausted.detail} Resume with a larger one to go on.") from None
+        session.append(ev.Refused(request.id, exhausted.why, exhausted.detail))
+
+
+def detail_of(effect: Effect) -> Json:
+    """What `Requested` records of an effect, and what a replay compares."""
+    match effect:
+        case Step():
+            return [effect.name, digest(effect.args)]
+        case Finish():
+            return digest(effect.answer)
+        case Question():
+            return [effect.role, digest(effect.text)]
+        case Sleep():
+            return effect.until
+    return None
+
+
+async def _perform_other(session: Session, request: Request) -> None:
+    id, effect, scope = request.id, request.effect, request.scope
+    session.check_going()
+    if not isinstance(effect, Finish):  # an answer that is ready is not lost for want of time
+        session.accounts.seconds_left(session.limits(scope), session.worked())
+    if id not in session.ledger.open:
+        session.append(ev.Requested(id, type(effect).__name__, detail_of(effect), scope.actor, scope.ids))
+    match effect:
+        case Clock():
+            session.append(ev.Completed(id, session.log.now()))
+        case Random():
+            session.append(ev.Completed(id, random.SystemRandom().random()))
+        case Step():
+            await session.log.commit()
+            session.append(await session.in_time(session.limits(scope), lambda: _step(session, id, effect)))
+        case Sleep():
+            if (left := (effect.until - session.log.now()) / 1e6) > LONGEST_SLEEP:
+                raise Parked(Why.SLEEPING, f"Resume the run at {moment(effect.until):%Y-%m-%d %H:%M:%S} UTC or later.")
+            await session.in_time(session.limits(scope), lambda: asyncio.sleep(left))
+            session.append(ev.Completed(id))
+        case Question():
+            _question(session, id, effect)
+        case Finish():
+            await _finish(session, request, session.setup.scrub(effect.answer))
+        case _:
+            raise UsageError(f"{effect!r} is not an effect.")
+
+
+async def _step(session: Session, id: str, step: Step) -> ev.Completed:
+    try:
+        return ev.Completed(id, storable(session, await invoke(step.work)))
+    except Exception as error:
+        return ev.Completed(id, error=f"The step {step.name!r} raised {session.setup.describe(error)}")
+
+
+def _question(session: Session, id: str, question: Question) -> None:
+    if id.startswith("g"):
+        raise UsageError("A guard asks a person by returning Verdict('ask', ...).")
+    text = session.setup.scrub(question.text)
+    if (decision := session.consult(id, question.role, text, question=not question.approval)) is None:
+        raise Parked(Why.AWAITING_APPROVAL if question.approval else Why.AWAITING_ANSWER, text)
+    session.append(ev.Completed(id, session.setup.scrub(loads(dumps(decision)))))
+
+
+async def _finish(session: Session, request: Request, answer: Json) -> None:
+    await session.turns.take(write=False)  # waits for a write that a lost race left running
+    try:
+        session.check_going(for_call=True)
+        checked = await _screen_answer(session, request, answer)
+        session.check_going()
+        machine = session.log.machine
+        if checked.objection or not (machine and machine.policy.finish):
+            session.append(ev.Completed(request.id, loads(dumps(checked))))
+            return
+        async with session.shared_turn(write=False):
+            now = session.check_time()
+            if breaches := machine.finish(moment(now), request.scope.actor):
+                checked = Checked(objection=explain(breaches))
+            session.append(ev.Completed(request.id, loads(dumps(checked))), at=now)
+    finally:
+        session.turns.give_back(write=False)
+
+
+async def _screen_answer(session: Session, request: Request, answer: Json) -> Checked:
+    output = session.setup.output
+    judgement = await judge(session, "output", request.id, request.scope, output.read(answer) if output else answer)
+    if judgement.refusal:
+        return Checked(objection=explain([judgement.refusal]))
+    try:
+        if output:
+            output.parse(judgement.subject)
+    except UsageError as error:
+        return Checked(objection=str(error), misshapen=True)
+    return Checked(judgement.subject, review=judgement.review)

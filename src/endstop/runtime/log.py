@@ -1,0 +1,151 @@
+"""One run's stream, with its two folds: the ledger and the policy's state.
+
+An event takes one path, whether it was just appended or is read back: it is folded, then shown to `listener`.
+After a commit has failed, nothing more can be appended, so nothing more can run.
+"""
+
+import time
+from collections.abc import Callable
+
+from endstop.core import events as ev
+from endstop.core.codec import dumps, loads, restore, to_bytes
+from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
+from endstop.core.outcome import Why, moment
+from endstop.journal.chain import seal, unseal, verified
+from endstop.journal.store import SHARED_PREFIX, Store, Summary
+from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.policy import Attempt, Machine, Policy
+from endstop.policy.machine import explain
+from endstop.runtime.commits import Batch
+
+RUNNING, GATED = "running", "gated"
+WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
+
+_INDEXED = (ev.Opened, ev.Resumed, ev.Stopped)
+_INDEXED_FOR_GATES = (*_INDEXED, ev.Awaiting, ev.Doubted, ev.Decided, ev.Cancelled)
+
+
+def check_run_id(run_id: object) -> str:
+    if not isinstance(run_id, str) or not 0 < len(run_id) <= 200 or not run_id.isprintable():
+        raise UsageError(f"A run's id is 1 to 200 printable characters, not {run_id!r}.")
+    if run_id.startswith(SHARED_PREFIX):
+        raise UsageError(f"Ids that begin with {SHARED_PREFIX!r} are kept for shared state. Choose another.")
+    return run_id
+
+
+def no_such_run(store: Store, run_id: str) -> UsageError:
+    return UsageError(f"There is no run {run_id!r} in {store.location}. `endstop runs list` shows those there are.")
+
+
+def post(store: Store, run_id: str, note: ev.Decided | ev.Cancelled) -> bool:
+    """Leave a note for the run's owner. False if the matter was settled first by someone else."""
+    key = note.pending if isinstance(note, ev.Decided) else f"cancel-{note.turn}"
+    return store.post(run_id, key, to_bytes(dumps([type(note).__name__, note])))
+
+
+def read_note(body: bytes) -> ev.Event:
+    kind, fields = loads(body.decode("utf-8", "surrogatepass"))
+    return restore(ev.KINDS[kind], fields)
+
+
+class Log:
+    def __init__(self, store: Store, run_id: str, policy: Policy | None = None, *, strict: bool = False) -> None:
+        self.store, self.policy, self._strict = store, policy, strict
+        self.ledger = Ledger(check_run_id(run_id))
+        self.machine: Machine | None = None
+        self.listener: Callable[[ev.Entry], None] = lambda entry: None
+        self.failure: JournalError | None = None
+        self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
+        self._head = b""
+        self._notes_read = 0
+        self._batch: Batch | None = None
+
+    def load(self) -> None:
+        """Fold what the store holds past what is folded already."""
+        for row in verified(self.store.read(self.ledger.run_id, self.ledger.seq), self.ledger.seq, self._head):
+            self._head = row.hash
+            self._fold(unseal(row))
+
+    def now(self) -> int:
+        return max(time.time_ns() // 1000, self.ledger.at, self.earliest)
+
+    def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
+        ledger = self.ledger
+        entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
+        row = seal(ledger.run_id, entry, self._head)
+        batch = self.batch()
+        batch.rows.append(row)
+        batch.durable |= durable
+        self._head = row.hash
+        try:
+            self._fold(entry)
+            if type(event) in (_INDEXED_FOR_GATES if ledger.owner else _INDEXED):
+                batch.summaries.append(Summary(ledger.run_id, ledger.agent, self.status(), ledger.created, entry.at))
+        finally:
+            batch.schedule()  # only now, so that the intents which this event leads to share its commit
+
+    def batch(self) -> Batch:
+        if self.failure:
+            raise self.failure
+        if self._batch is None or self._batch.closed:
+            self._batch = Batch.current(self.store)
+            self._batch.writers.add(self)
+        return self._batch
+
+    async def commit(self) -> None:
+        """Wait until all that was appended is in the store."""
+        if self._batch and not self._batch.closed:
+            await self._batch.flushed()
+        if self.failure:
+            raise self.failure
+
+    def flush(self) -> None:
+        """Commit now. For when a lock is about to be released, and there may be no chance to wait."""
+        if self._batch:
+            self._batch.flush()
+
+    def status(self) -> str:
+        ledger = self.ledger
+        if ledger.stopped or not ledger.owner:
+            return ledger.stopped.why if ledger.stopped else RUNNING
+        waits = [WAITS[each.kind] for each in ledger.pending(live=True)]
+        return waits[0] if waits else ledger.stop.why if ledger.stop else GATED
+
+    def notes(self, *, keep: bool = False) -> list[ev.Event]:
+        """What has come to the inbox since the last look that did not `keep` it there."""
+        found = self.store.inbox(self.ledger.run_id, self._notes_read)
+        if found and not keep:
+            self._notes_read = found[-1][0]
+        return [read_note(body) for _, body in found]
+
+    def attempt(self, call: CallRecord, at: int) -> Attempt:
+        return Attempt(call.tool, call.args, moment(at), call.actor)
+
+    def _fold(self, entry: ev.Entry) -> None:
+        self.ledger.apply(entry)
+        event = entry.event
+        if self.machine:
+            if type(event) is ev.Returned:
+                self._move(self.machine, event, entry.at)
+            elif type(event) is ev.Synced:
+                self.machine.load_shared(event.state)
+        elif self.policy:
+            self.machine = Machine(self.policy, self.ledger.context)
+        self.listener(entry)
+
+    def _move(self, machine: Machine, event: ev.Returned, at: int) -> None:
+        call, result = self.ledger.calls[event.id], event.result
+        if not call.admitted or result.status == "denied":
+            return
+        # A write is one moment: its `after` sees the time that its rules saw.
+        attempt = self.attempt(call, at if call.admitted.effect == "read" else call.admitted_at)
+        if result.happened:
+            breaches = machine.succeed(attempt, result.value if result.ok else event.hidden, ensure=self._strict)
+        else:
+            breaches = machine.fail(attempt)
+        if breaches:
+            raise (Diverged if self._strict else PolicyError)(
+                f"The policy {machine.policy.path} cannot account for the call of {call.tool} that run "
+                f"{self.ledger.run_id!r} already made: {explain(breaches)} The run is unchanged. "
+                "Resume it under its old policy, or make the new one fit that call."
+            )

@@ -1,0 +1,127 @@
+"""Joins a scheduler to the event loop: one task for each effect, and each result delivered as it is journalled."""
+
+import asyncio
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.codec import restore
+from endstop.core.decisions import Decision
+from endstop.core.effects import Checked, Finish, Question
+from endstop.core.errors import Diverged, StepError
+from endstop.core.outcome import BudgetExceeded
+from endstop.kernel.scheduler import Request, Scheduler, Work
+from endstop.runtime.session import Session
+from endstop.runtime.waits import Parked
+
+_RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision}
+
+
+class Pump:
+    """It only starts effects inside `settle`. Outside it, results are still delivered: that is replay."""
+
+    def __init__(self, session: Session, path: str, work: Work) -> None:
+        self._session, self.path = session, path
+        self.scheduler = Scheduler(path, work)
+        self.parked: dict[str, Parked] = {}
+        self._tasks: dict[asyncio.Task[None], str] = {}
+        self._cancelled: set[asyncio.Task[None]] = set()
+        self._failure: BaseException | None = None
+        self._idle: asyncio.Future[None] | None = None
+        self._live = False
+        session.pumps[path] = self
+
+    def close(self) -> None:
+        self.scheduler.close()
+        self._session.pumps.pop(self.path, None)
+
+    def observe(self, event: ev.Event) -> None:
+        scheduler = self.scheduler
+        if type(event) is ev.Replied:
+            scheduler.deliver(event.id, event.reply)
+        elif type(event) is ev.Returned:
+            scheduler.deliver(event.id, event.result)
+        elif type(event) is ev.Completed and (request := scheduler.waiting.get(event.id)):
+            kind = _RESULT_TYPES.get(type(request.effect))
+            value = restore(kind, event.value) if kind else event.value
+            scheduler.deliver(event.id, value, StepError(event.error) if event.error else None)
+        elif type(event) is ev.Refused:
+            scheduler.deliver(event.id, error=BudgetExceeded(event.why, event.detail))
+        elif type(event) is ev.Admitted and event.inline and (request := scheduler.waiting.get(event.id)):
+            scheduler.descend(event.id, self._inline(request))
+        else:
+            return
+        self._advance()
+
+    def _inline(self, request: Request) -> Work:
+        session = self._session
+        call = session.ledger.calls[request.id]
+        if (tool := session.setup.tools.get(call.tool)) is None or not tool.inline:
+            raise Diverged(
+                f"Run {session.ledger.run_id!r} entered the tool {call.tool}, which the agent no longer has."
+            )
+        work: Work = tool.handler.bound(tool.bind(call.args).python, session.given(call, request.scope))()
+        return work
+
+    async def settle(self) -> None:
+        """Work until every effect has a result or is parked. If cancelled, it first sees a write through."""
+        scheduler, self._live = self.scheduler, True
+        scheduler.fresh[:] = [each for id, each in scheduler.waiting.items() if not scheduler.is_descended(id)]
+        self.parked.clear()
+        self._advance()
+        while self._tasks:
+            self._idle = asyncio.get_running_loop().create_future()
+            try:
+                await self._idle
+            except asyncio.CancelledError as error:
+                self.fail(error)
+        self._live = False
+        if self._failure:
+            raise self._failure
+
+    def wake(self) -> None:
+        """Somebody has decided something: try the parked effects again or, if the run must stop, drop what can be."""
+        if self._session.ledger.stop:
+            self._cancel(set(self._tasks.values()))
+        elif self._live:
+            self.scheduler.fresh.extend(
+                each for id, each in self.scheduler.waiting.items() if self.parked.pop(id, None)
+            )
+            self._advance()
+
+    def fail(self, error: BaseException) -> None:
+        self._failure, self._live = self._failure or error, False
+        self._cancel(set(self._tasks.values()))
+
+    def _advance(self) -> None:
+        scheduler = self.scheduler
+        if scheduler.dropped:
+            self._cancel(set(scheduler.dropped))
+            for id in scheduler.dropped:
+                self.parked.pop(id, None)
+            scheduler.dropped.clear()
+        for request in scheduler.fresh if self._live else ():
+            if request.id in scheduler.waiting:
+                task = asyncio.ensure_future(self._session.perform(self._session, request))
+                self._tasks[task] = request.id
+                task.add_done_callback(self._ended)
+        scheduler.fresh.clear()
+
+    def _cancel(self, ids: set[str]) -> None:
+        for task, id in self._tasks.items():
+            if id in ids and id != self._session.writing and task not in self._cancelled:
+                self._cancelled.add(task)
+                task.cancel()
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        id = self._tasks.pop(task)
+        if task.cancelled():
+            if task not in self._cancelled:
+                self.fail(asyncio.CancelledError())
+        elif isinstance(error := task.exception(), Parked):
+            if id in self.scheduler.waiting:
+                self.parked[id] = error
+        elif error:
+            self.fail(error)
+        self._cancelled.discard(task)
+        if not self._tasks and self._idle and not self._idle.done():
+            self._idle.set_result(None)

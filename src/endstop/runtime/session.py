@@ -1,0 +1,148 @@
+"""A run while this process owns it: its log, its locks and its reservations, which all handlers share."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from endstop.core import events as ev
+from endstop.core.codec import digest
+from endstop.core.decisions import Approve, Decision, Reject
+from endstop.core.messages import user
+from endstop.core.transcript import Transcript
+from endstop.kernel.budgets import ROOT, Accounts, Limits
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.run import Run, Turn
+from endstop.kernel.scheduler import Request
+from endstop.kernel.scope import Scope
+from endstop.runtime.log import Log
+from endstop.runtime.setup import Setup
+from endstop.runtime.shared import Shared
+from endstop.runtime.waits import Parked, Turns
+from endstop.tools.tool import ToolContext
+
+if TYPE_CHECKING:
+    from endstop.runtime.pump import Pump
+
+T = TypeVar("T")
+Observer = Callable[[ev.Event | ev.TextDelta], object]
+Handler = Callable[["Session", Request], Awaitable[None]]
+
+_NO_LOCK = nullcontext()
+_NO_TURN = Transcript([user("")])
+
+
+class Session:
+    def __init__(self, setup: Setup, log: Log, perform: Handler, observer: Observer | None = None) -> None:
+        self.setup, self.log, self.ledger, self.perform, self.observer = setup, log, log.ledger, perform, observer
+        self.append = log.append
+        self.accounts = Accounts(log.ledger.meters)
+        self.turns = Turns()
+        self.pumps: dict[str, Pump] = {}  # by the first part of their effects' ids
+        self.writing = ""  # the effect that must not be cancelled
+        self.reconciled: set[str] = set()
+        self.settled = asyncio.Event()  # pulsed whenever a reservation ends
+        self.on_notes: Callable[[], None] = lambda: None
+        self._side_branches = 0
+
+    def route(self, entry: ev.Entry) -> None:
+        """Hand an event to the branch that waits for it."""
+        id: str = getattr(entry.event, "id", "")
+        if pump := self.pumps.get(id.partition(".")[0]):
+            pump.observe(entry.event)
+
+    def notify(self, event: ev.Event | ev.TextDelta) -> None:
+        try:
+            if self.observer:
+                self.observer(event)
+        except Exception:
+            logging.getLogger("endstop").exception("on_event raised; the run goes on")
+
+    def side_path(self) -> str:
+        """A path for work that is journalled but not replayed."""
+        self._side_branches += 1
+        return f"g{self.ledger.seq}-{self._side_branches}"
+
+    def inner_run(self, scope: Scope) -> Run:
+        return Run(self.ledger, self.setup.specs, Turn(_NO_TURN, is_inner=True), scope)
+
+    def given(self, call: CallRecord, scope: Scope) -> Callable[[type], object]:
+        """What a tool's parameters of the types `ToolContext` and `Run` receive."""
+        setup, ledger = self.setup, self.ledger
+        return lambda kind: (
+            self.inner_run(scope)
+            if kind is Run
+            else ToolContext(ledger.run_id, self.key(call), call.actor, dict(ledger.context), setup.deps, setup.secrets)
+        )
+
+    def key(self, call: CallRecord) -> str:
+        return digest([self.ledger.nonce, call.id, call.args])
+
+    @cached_property
+    def shared(self) -> Shared | None:
+        machine = self.log.machine
+        key = machine.shared_key() if machine else None
+        return Shared(self.log, machine, key) if machine and key is not None else None
+
+    def shared_turn(self, write: bool) -> AbstractAsyncContextManager[None]:
+        return self.shared.turn(write) if self.shared else _NO_LOCK
+
+    def shared_update(self) -> AbstractAsyncContextManager[None]:
+        return self.shared.update() if self.shared else _NO_LOCK
+
+    def check_time(self) -> int:
+        """The time for a check of the policy, whose shared state is brought up to date first."""
+        if self.shared:
+            self.shared.sync()
+        return self.log.now()
+
+    def read_inbox(self) -> bool:
+        """Journal the decisions and cancellations that have come. Whether there were any."""
+        before = self.ledger.seq
+        for note in self.log.notes():
+            if self.ledger.accepts(note, live=bool(self.writing)):
+                self.append(note)
+        if news := self.ledger.seq != before:
+            self.on_notes()
+        return news
+
+    def check_going(self, *, for_call: bool = False) -> None:
+        if for_call and (write := self.ledger.write):
+            raise Parked(write.why, write.reason)
+        if stop := self.ledger.stop:
+            raise Parked(stop.why, stop.detail)
+
+    def consult(self, id: str, role: str, text: str, *, question: bool = False) -> Decision | None:
+        """What `role` has decided about an effect, if anything. They are asked once."""
+        now, lasts = self.log.now(), self.setup.approval_seconds
+        if (ask := self.ledger.asks.get(id, {}).get(role)) is None:
+            expires = now + int(lasts * 1e6) if lasts and not question else None
+            pending = f"{'q' if question else 'a'}{self.ledger.seq + 1}"
+            self.append(ev.Awaiting(id, pending, role, text, question, expires))
+            return None
+        if ask.event.expires and now > ask.event.expires and isinstance(ask.decision, Approve | None):
+            self.append(ev.Decided(ask.event.pending, Reject(by="")))
+        return ask.decision
+
+    def limits(self, scope: Scope) -> Limits:
+        return [(ROOT, self.ledger.granted or self.setup.budget), *[(each.id, each.budget) for each in scope.limits]]
+
+    def worked(self) -> float:
+        return self.ledger.worked + (self.log.now() - self.ledger.at) / 1e6
+
+    async def in_time(self, limits: Limits, work: Callable[[], Awaitable[Any]]) -> Any:
+        """Do work that is safe to drop, for as long as the budgets of seconds allow."""
+        worked = self.worked()
+        if (left := self.accounts.seconds_left(limits, worked)) is None:
+            return await work()
+        try:
+            async with asyncio.timeout(left) as deadline:
+                return await work()
+        except TimeoutError:
+            if deadline.expired():
+                self.accounts.seconds_left(limits, worked + left + 1e-6)
+            raise

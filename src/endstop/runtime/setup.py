@@ -1,0 +1,114 @@
+"""What an `Agent` and a `Gate` have in common: a policy, tools, guards, and what tools are given."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+from endstop.core.budget import Budget
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.errors import UsageError
+from endstop.core.guard import Guard, Stage
+from endstop.core.model import Model, ToolSpec
+from endstop.core.results import TOOL_EFFECTS, ToolEffect
+from endstop.journal import Store
+from endstop.policy import Machine, Policy, load_policy
+from endstop.policy.machine import warn_of_typos
+from endstop.runtime.output import Output
+from endstop.tools.tool import AnyTool, as_tool
+
+PolicySource = Policy | str | os.PathLike[str]
+
+
+def as_policy(policy: PolicySource | None) -> Policy | None:
+    return policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+
+
+@dataclass(eq=False)
+class Setup:
+    name: str
+    store: Store
+    policy: Policy | None
+    guards: tuple[Guard, ...]
+    budget: Budget
+    deps: Any = None
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    approval_seconds: float | None = None
+    model: Model | None = None
+    output: Output | None = None
+    guided: bool | None = None
+    window: int | None = None
+    tools: dict[str, AnyTool] = field(default_factory=dict)
+    specs: dict[str, ToolSpec] = field(default_factory=dict)
+    effects: dict[str, ToolEffect] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for guard in self.guards:
+            if not isinstance(guard, Guard):
+                raise UsageError(f"A guard is an instance of a subclass of Guard, not {guard!r}.")
+        for name, secret in self.secrets.items():
+            if not isinstance(secret, str) or len(secret) < 4:
+                raise UsageError(f"The secret {name!r} must be text of at least 4 characters. Is it set?")
+        if self.approval_seconds is not None and not self.approval_seconds > 0:
+            raise UsageError("approval_seconds must be above 0, or None for approvals that do not expire.")
+
+    def add_tools(self, tools: Iterable[Callable[..., Any]]) -> None:
+        for tool in map(as_tool, tools):
+            if tool.name in self.tools:
+                raise UsageError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
+            self.put_tool(tool)
+
+    def put_tool(self, tool: AnyTool) -> None:
+        rules, effect = self.policy and self.policy.tools.get(tool.name), tool.effect
+        if rules and rules.effect != effect and not tool.inline:
+            effect = max(effect, rules.effect, key=TOOL_EFFECTS.index)
+            text = f"{tool.name}: the code says {tool.effect!r}, the policy says {rules.effect!r}, and {effect!r} wins."
+            warnings.warn(text, stacklevel=5)
+        self.tools[tool.name], self.specs[tool.name], self.effects[tool.name] = tool, tool.spec, effect
+
+    @cached_property
+    def guards_at(self) -> dict[Stage, list[Guard]]:
+        stages: tuple[Stage, ...] = ("input", "call", "result", "output")
+        return {
+            stage: [g for g in self.guards if getattr(type(g), f"on_{stage}") is not getattr(Guard, f"on_{stage}")]
+            for stage in stages
+        }
+
+    def checked_context(self, context: Mapping[str, Any] | None) -> dict[str, Json]:
+        """A run's context as JSON. It is refused here, before anything is journalled, if the policy cannot take it."""
+        if not isinstance(context, Mapping | None):
+            raise UsageError(f"The context maps names to values, and cannot be {context!r}.")
+        plain: dict[str, Json] = self.scrub(jsonable(context or {}))
+        if self.policy:
+            Machine(self.policy, plain).shared_key()
+            warn_of_typos(self.policy, plain)
+        return plain
+
+    @cached_property
+    def _spellings(self) -> list[tuple[str, str]]:
+        forms = {
+            form: f"[secret {name}]"
+            for name, secret in self.secrets.items()
+            for form in (secret, dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
+        }
+        return sorted(forms.items(), key=lambda pair: -len(pair[0]))
+
+    def scrub(self, value: Json) -> Json:
+        """`value` with each secret replaced by its name, wherever it stands as it is, escaped, or URL-encoded."""
+        if not self.secrets:
+            return value
+        if isinstance(value, str):
+            for form, name in self._spellings:
+                value = value.replace(form, name)
+        elif isinstance(value, list):
+            return [self.scrub(item) for item in value]
+        elif isinstance(value, dict):
+            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+        return value
+
+    def describe(self, error: BaseException) -> str:
+        """An exception as text that is safe to journal."""
+        return str(self.scrub(f"{type(error).__name__}: {error}".removesuffix(": ")))[:2000]

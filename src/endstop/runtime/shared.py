@@ -1,0 +1,95 @@
+"""State that runs share. It is a stream of its own, changed under a lock and in the same commit as the run's events.
+
+A write marks the stream as held before it runs. If its process dies the lock goes but the mark stays, so no other
+run with that key is admitted until somebody says what became of the write.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from endstop.core import events as ev
+from endstop.core.codec import Json
+from endstop.core.outcome import Why
+from endstop.journal.chain import seal, unseal, verified
+from endstop.journal.store import SHARED_PREFIX
+from endstop.policy import Machine
+from endstop.runtime.log import Log
+from endstop.runtime.waits import Parked, acquire
+
+
+class Shared:
+    def __init__(self, log: Log, machine: Machine, key: str) -> None:
+        self._log, self._machine = log, machine
+        name = f"{SHARED_PREFIX}{machine.policy.name}:{key}"
+        self.stream = name.encode(errors="backslashreplace").decode()
+        self._seq, self._head = 0, b""
+        self._last = ev.Published("", {})
+
+    @asynccontextmanager
+    async def turn(self, write: bool) -> AsyncIterator[None]:
+        """Reads overlap each other and a write is alone, across processes."""
+        # A writer keeps the door while it waits for readers to leave, so that new ones cannot starve it.
+        async with self._locked("door"):
+            release = await acquire(self._log.store, f"{self.stream} turn", shared=not write)
+        assert release
+        try:
+            yield
+        finally:
+            try:
+                self._log.flush()
+            finally:
+                release()
+
+    @asynccontextmanager
+    async def _locked(self, purpose: str) -> AsyncIterator[None]:
+        release = await acquire(self._log.store, f"{self.stream} {purpose}")
+        assert release
+        try:
+            yield
+        finally:
+            release()
+
+    @asynccontextmanager
+    async def update(self) -> AsyncIterator[None]:
+        """For a read whose result has arrived: other reads may be under way, but one changes the state at a time."""
+        async with self._locked("update"):
+            try:
+                yield
+            finally:
+                self._log.flush()
+
+    def sync(self) -> None:
+        """Take in what other runs have done."""
+        log, declared = self._log, self._machine.policy.shared
+        if rows := log.store.last(self.stream):
+            before = (rows[0].seq, rows[0].hash) if len(rows) > 1 else (0, b"")
+            (row,) = verified(rows[-1:], *before)
+            last = unseal(row).event
+            assert isinstance(last, ev.Published)
+            self._seq, self._head, self._last, log.earliest = row.seq, row.hash, last, row.at
+        if self._last.held and self._last.run != log.ledger.run_id:
+            raise self._blocked(self._last.run)
+        known = self._machine.snapshot(declared)
+        self._machine.load_shared(self._last.state)
+        if (state := self._machine.snapshot(declared)) != known:
+            log.append(ev.Synced(state))
+
+    def publish(self, *, held: bool = False) -> None:
+        log = self._log
+        # Variables that this policy does not know are kept, for the sake of other versions of it.
+        state: dict[str, Json] = self._last.state | self._machine.snapshot(self._machine.policy.shared)
+        if (state, held) != (self._last.state, self._last.held):
+            self._last = ev.Published(log.ledger.run_id, state, held)
+            row = seal(self.stream, ev.Entry(self._seq + 1, log.ledger.at, self._last), self._head)
+            self._seq, self._head = row.seq, row.hash
+            (batch := log.batch()).rows.append(row)
+            batch.schedule()
+
+    def _blocked(self, run_id: str) -> Parked:
+        other = Log(self._log.store, run_id)
+        other.load()
+        doubts = tuple(each for each in other.ledger.pending() if each.kind == "doubt")
+        detail = (
+            f"Run {run_id!r} shares this run's state and has a write in doubt. Resolve and resume it, then this run."
+        )
+        return Parked(Why.IN_DOUBT, detail, doubts)
