@@ -1,0 +1,127 @@
+"""Looking into a journal. None of these needs the agent, and none changes a run."""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from endstop.cli.app import AsJson, app
+from endstop.cli.options import JournalPath, RunId, open_runs
+from endstop.cli.terminal import out, plain, print_json
+from endstop.cli.timeline import Timeline, one_line, print_status, status_style
+from endstop.core.codec import dumps, loads
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.outcome import Why, moment
+
+STATUSES = (*map(str, Why), "running", "gated")
+MAX_HEADS_BYTES = 200_000_000
+
+_HEAD = re.compile(r"(.+)=([0-9a-fA-F]{64})")
+
+runs_app = typer.Typer(help="List, show and verify the runs in a journal.", no_args_is_help=True)
+app.add_typer(runs_app, name="runs", rich_help_panel="Inspect")
+
+
+@runs_app.command("list")
+def list_runs(
+    status: Annotated[str | None, typer.Option(metavar="WHY", help="Only runs with this status.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 50,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """The newest runs first."""
+    if status is not None and status not in STATUSES:
+        raise UsageError(f"No run has the status {status!r}. {suggestion(status, STATUSES)}")
+    found = open_runs(journal).list(limit=limit + 1, status=status)
+    found, more = found[:limit], len(found) > limit
+    if as_json:
+        print_json({"runs": found, "more": more})
+        return
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for title in ("RUN", "STATUS", "AGENT", "STARTED (UTC)", "UPDATED"):
+        table.add_column(title, overflow="fold")
+    for run in found:
+        times = (f"{time:%Y-%m-%d %H:%M}" for time in (run.created, run.updated))
+        table.add_row(plain(run.run_id), plain(run.status, status_style(run.status)), one_line(run.agent), *times)
+    out.print(table if found else "No runs.")
+    if more:
+        out.print("There are older ones. Raise --limit to see them.", style="dim")
+
+
+@runs_app.command()
+def show(
+    run: RunId,
+    full: Annotated[bool, typer.Option("--full", help="Do not cut long values short.")] = False,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """What a run did, and what it waits for."""
+    runs = open_runs(journal)
+    detail = runs.get(run)
+    if as_json:
+        events = [
+            {"seq": seq, "at": moment(at), "kind": type(event).__name__, "event": loads(dumps(event))}
+            for seq, at, event in runs.events(run)
+        ]
+        print_json({**vars(detail), "events": events})
+        return
+    timeline = Timeline(full=full)
+    for entry in runs.events(run):
+        timeline(entry.event)
+    out.print()
+    print_status(detail, journal=journal or "")
+
+
+@runs_app.command()
+def verify(
+    head: Annotated[
+        list[str] | None, typer.Option(metavar="RUN=HASH", help="A head printed earlier. May be repeated.")
+    ] = None,
+    heads: Annotated[Path | None, typer.Option(metavar="FILE", help="What `verify --json` printed earlier.")] = None,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check every hash chain. A deleted tail shows only against a head that you kept elsewhere."""
+    known = _read_heads(heads) if heads else {}
+    for text in head or ():
+        if not (found := _HEAD.fullmatch(text.strip())):
+            raise UsageError(f"--head takes RUN=HASH, as `runs verify` printed it, not {text[:100]!r}.")
+        if known.setdefault(found[1], found[2].lower()) != found[2].lower():
+            raise UsageError(f"Two heads are given for {found[1]!r}. Give the later one: it covers the earlier.")
+    streams = open_runs(journal).verify(known)
+    broken = sum(bool(stream.problem) for stream in streams)
+    if as_json:
+        print_json({"ok": not broken, "streams": streams})
+    else:
+        for stream in streams:
+            mark = plain("broken ", "bold red") if stream.problem else plain("ok     ", "green")
+            out.print(Text.assemble(mark, one_line(stream.problem or f"{stream.stream}={stream.head}")), soft_wrap=True)
+        events = sum(stream.events for stream in streams)
+        out.print(f"\n{len(streams) - broken} of {len(streams)} chains intact, {events:,} events checked.")
+        if streams and not known and not broken:
+            out.print(
+                "To notice a deleted tail, keep these heads elsewhere and give them back with --head.", style="dim"
+            )
+    raise typer.Exit(1 if broken else 0)
+
+
+def _read_heads(path: Path) -> dict[str, str]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_HEADS_BYTES + 1)
+        if len(data) > MAX_HEADS_BYTES:
+            raise UsageError(f"{path} is larger than {MAX_HEADS_BYTES:,} bytes. Is it the right file?")
+        known = {each["stream"]: each["head"] for each in json.loads(data)["streams"]}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UsageError:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError):
+        known = {"": ""}
+    if not all(isinstance(stream, str) and _HEAD.fullmatch(f"{stream}={head}") for stream, head in known.items()):
+        raise UsageError(f"{path} does not hold heads. Expected what `endstop runs verify --json` prints.")
+    return {stream: head.lower() for stream, head in known.items()}

@@ -1,0 +1,37 @@
+"""Arguments and options that several commands take."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from endstop.core.codec import Json, jsonable, loads
+from endstop.core.errors import CodecError, UsageError
+from endstop.journal import DEFAULT_PATH
+from endstop.runtime.runs import Runs
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+JournalPath = Annotated[
+    str | None, typer.Option("--journal", metavar="PATH", help=f"The journal. By default, {DEFAULT_PATH}.")
+]
+
+
+def parse_json(text: str, option: str) -> Json:
+    try:
+        return jsonable(loads(text))
+    except CodecError as error:
+        raise UsageError(f"{option} takes JSON, and {text[:80]!r} is {error}. Text needs double quotes.") from None
+
+
+def parse_object(text: str, option: str) -> dict[str, Json]:
+    if not isinstance(value := parse_json(text, option), dict):
+        raise UsageError(f'{option} takes a JSON object, such as {{"name": "value"}}, not {text[:80]}.')
+    return value
+
+
+def open_runs(journal: str | None) -> Runs:
+    """A mistyped path is an error, so that it never passes for a journal with nothing wrong in it."""
+    path = DEFAULT_PATH if journal is None else journal
+    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
+        raise UsageError(f"There is no journal at {path}. Give its path with --journal, or start a run first.")
+    return Runs(path)
