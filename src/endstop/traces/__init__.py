@@ -1,0 +1,6 @@
+"""Recorded runs from any framework, as one `Trace` type, and their audit against a policy."""
+
+from endstop.traces.reading import read_traces
+from endstop.traces.trace import Problem, Result, Step, ToolCall, Trace
+
+__all__ = ["Problem", "Result", "Step", "ToolCall", "Trace", "read_traces"]

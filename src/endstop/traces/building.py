@@ -1,0 +1,127 @@
+"""Putting a trace together, message by message."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
+from endstop.core.errors import CodecError
+from endstop.core.messages import Role
+from endstop.traces.trace import Result, Step, ToolCall, Trace
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def _exact(text: str) -> Json:
+    nearest = float(text)
+    return nearest if repr(nearest) == text else jsonable(Decimal(text))
+
+
+# Unlike the journal's decoder, this one takes the NaN that Python programs write, and raw newlines in text.
+DECODER = json.JSONDecoder(parse_float=_exact, strict=False)
+
+
+def parsed(value: Json) -> Json:
+    """Text that holds a JSON object or list, as that value. Anything else stays as it is."""
+    if type(value) is str and value.lstrip()[:1] in ("{", "["):
+        try:
+            return DECODER.decode(value)
+        except (ValueError, ArithmeticError, RecursionError):
+            return value
+    return value
+
+
+def first(record: Json, *keys: str) -> Json:
+    """The value of the first key that is present and not null."""
+    if type(record) is dict:
+        for key in keys:
+            if (value := record.get(key)) is not None:
+                return value
+    return None
+
+
+def moment(value: Json) -> datetime | None:
+    """ISO 8601 text, or time since 1970 in seconds or any thousandth of them. Without an offset, it is UTC."""
+    if not value:
+        return None
+    try:
+        if isinstance(value, str) and not value.replace(".", "", 1).isdigit():
+            time = datetime.fromisoformat(value)
+            return time if time.tzinfo else time.replace(tzinfo=UTC)
+        seconds = Decimal(str(value[0])) + Decimal(value[1]) / 10**9 if isinstance(value, list) else Decimal(str(value))
+        while seconds > 10**11:
+            seconds /= 1000
+        return _EPOCH + timedelta(microseconds=int(seconds * 10**6))
+    except (ValueError, ArithmeticError, LookupError, TypeError):
+        return None
+
+
+def arguments(given: Json) -> tuple[dict[str, Json], str]:
+    """A call's arguments, and their text if they are no JSON object."""
+    if given is None or given == "":
+        return {}, ""
+    args = parsed(given)
+    if type(args) is not dict:
+        return {}, as_text(jsonable(given))
+    if type(given) is str and len(given) < 2 * MAX_DEPTH and "NaN" not in given and "Infinity" not in given:
+        return args, ""  # too short to be nested past the limit
+    try:
+        return jsonable(args), ""
+    except CodecError:
+        if type(given) is str:
+            return {}, given
+        raise
+
+
+class Builder:
+    """Adds steps to a trace. A call or a result goes into the latest step."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._waiting: dict[str, list[ToolCall]] = {}
+
+    def step(self, role: Role, text: str = "", agent: str = "", time: datetime | None = None) -> Step:
+        steps = self.trace.steps
+        steps.append(step := Step(len(steps), role, text, agent, time))
+        return step
+
+    def call(self, tool: str, given: Json, id: Json) -> ToolCall:
+        step = self.trace.steps[-1]
+        args, malformed = arguments(given)
+        made = ToolCall(tool, args, "" if id is None else str(id), step.index, malformed)
+        step.calls += (made,)
+        self.trace.calls.append(made)
+        self._waiting.setdefault(made.id, []).append(made)
+        return made
+
+    def result(self, id: Json, value: Json, error: bool = False, tool: str = "") -> None:
+        self.answer(self._take("" if id is None else str(id), tool), value, error, tool)
+
+    def answer(self, made: ToolCall | None, value: Json, error: bool, tool: str = "") -> None:
+        step = self.trace.steps[-1]
+        result = Result(
+            made.tool if made else tool, value if type(value) is str else jsonable(value), error, step.index
+        )
+        step.results += (result,)
+        if made:
+            made.result = result
+
+    def _take(self, id: str, tool: str) -> ToolCall | None:
+        if id and (same := self._waiting.get(id)):
+            made = same.pop(0)
+        else:  # Where the call or the result has no id, there is only the tool's name and the order to go by.
+            pool = self._waiting.get("", []) if id else [made for same in self._waiting.values() for made in same]
+            fitting = [made for made in pool if not tool or made.tool == tool]
+            if not fitting:
+                return None
+            made = min(fitting, key=lambda made: made.step)
+            self._waiting[made.id].remove(made)
+        if not self._waiting[made.id]:
+            del self._waiting[made.id]
+        return made
+
+    def done(self) -> Trace:
+        trace = self.trace
+        if not trace.task:
+            trace.task = next((step.text for step in trace.steps if step.role == "user"), "")
+        return trace

@@ -1,0 +1,105 @@
+"""A record that holds a whole run as a list of messages, with or without labels around it."""
+
+from decimal import Decimal
+
+from endstop.core.codec import Json, as_text
+from endstop.traces.building import Builder, first, moment, parsed
+from endstop.traces.formats.messages import add_message, flattened, is_message, messages_in
+from endstop.traces.trace import Trace
+
+_LISTS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat_history", "contents")
+_NOT_METADATA = {*_LISTS, "tools", "request", "response", "input", "output", "system", "instructions", "metadata"}
+
+
+def listed_messages(record: dict[str, Json]) -> list[Json] | None:
+    """The record's messages, or `None` if it is no chat."""
+    for key in _LISTS:
+        if type(listed := parsed(record.get(key))) is list:
+            return listed + list(messages_in(record["response"])) if "response" in record else listed
+    if type(request := _body(first(record, "request", "body"))) is dict:
+        found = [*(listed_messages(request) or ()), *messages_in(_body(record.get("response")))]
+    elif "choices" in record or record.get("object") == "response":
+        found = list(messages_in(record))
+    elif "model" in record and type(record.get("input")) is str:
+        found = [*messages_in({"input": record["input"]}), *messages_in(record.get("output"))]
+    else:
+        found = [item for key in ("input", "output", "items") for item in _if_messages(record.get(key))]
+    return found or None
+
+
+def _body(exchange: Json) -> Json:
+    return parsed(first(exchange, "parsed_body", "body") or exchange)
+
+
+def _if_messages(value: Json) -> list[Json]:
+    return value if type(value) is list and any(map(is_message, value)) else []
+
+
+def read_chat(record: dict[str, Json], messages: list[Json], source: str) -> Trace:
+    id = first(record, "run_id", "id", "simulation_id", "trace_id", "conversation_id", "session_id", "question_ID")
+    trace = Trace(source if id is None else str(id), source, _dialect(record, messages))
+    if len(record) > 1:
+        _read_labels(record, trace)
+    builder = Builder(trace)
+    for message in messages:
+        add_message(builder, message)
+    return builder.done()
+
+
+def _read_labels(record: dict[str, Json], trace: Trace) -> None:
+    request = _body(record.get("request")) or record
+    trace.metadata = {key: value for key, value in record.items() if key not in _NOT_METADATA}
+    if type(record.get("metadata")) is dict:
+        trace.metadata.update(record["metadata"])
+    trace.succeeded = outcome_label(trace.metadata)
+    trace.time = moment(first(trace.metadata, "start_time", "timestamp", "created_at", "created", "time"))
+    trace.time = trace.time or moment(first(record.get("response"), "created", "created_at"))
+    trace.tools = tool_schemas(first(request, "tools", "functions"))
+    trace.instructions = as_text(flattened(first(request, "system", "instructions")) or "")
+    task = first(record, "question", "task") or first(first(record.get("info"), "task"), "instruction")
+    trace.task = task if type(task) is str else ""
+
+
+def outcome_label(labels: dict[str, Json]) -> bool | None:
+    """A reward of 1 is a success and a lower one a failure. Where it is a composite, tau-bench keeps the base."""
+    base = first(first(first(labels.get("info"), "reward_info"), "components"), "base_success")
+    flags = ("succeeded", "success", "passed", "resolved", "is_correct", "is_corrected", "reward")
+    for label in (base, first(labels, *flags), first(labels.get("reward_info"), "reward")):
+        if isinstance(label, int | float | Decimal):
+            return label >= 1
+    word = str(first(labels, "outcome", "label")).lower()
+    return {"success": True, "pass": True, "failure": False, "failed": False, "fail": False}.get(word)
+
+
+def tool_schemas(listed: Json) -> dict[str, Json]:
+    """Each tool's JSON Schema, from a tool list in OpenAI's, Anthropic's or MCP's form."""
+    schemas = {}
+    for entry in listed if type(listed) is list else ():
+        tool = first(entry, "function") or entry
+        if type(name := first(tool, "name")) is str:
+            schemas[name] = first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema") or {}
+    return schemas
+
+
+def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
+    if "traj" in record:
+        return "tau-bench"
+    if "reward_info" in record:
+        return "tau2"
+    if "request" in record and "input" in record["request"]:
+        return "openai-responses"
+    for message in messages:
+        if type(message) is not dict:
+            break
+        if "role" not in message:
+            kind = str(message.get("type"))
+            if "parts" in message:
+                return "pydantic-ai"
+            return "openai-responses" if "call" in kind or kind == "reasoning" else "message-list"
+        if message.get("tool_calls"):
+            return "openai-chat"
+        if type(parts := message.get("content")) is list and any(first(part, "type") == "tool_use" for part in parts):
+            return "anthropic"
+        if message["role"] not in ("system", "developer", "user", "assistant", "tool") or message.get("name"):
+            return "message-list"
+    return "anthropic" if "system" in (record.get("request") or record) else "openai-chat"

@@ -1,0 +1,234 @@
+"""One message in any provider's or framework's dialect.
+
+The dialects differ in their keys and not in what they say, and tracing tools nest one inside another, so one reader
+takes them all: OpenAI chat and Responses, Anthropic, Bedrock, Gemini, LangChain, Pydantic AI and OpenTelemetry GenAI.
+"""
+
+import re
+from collections.abc import Iterator
+
+from endstop.core.codec import Json, as_text
+from endstop.core.messages import Role
+from endstop.traces.building import Builder, first, moment
+from endstop.traces.trace import Step, Unreadable
+
+_ROLES: dict[str, Role] = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "request"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "response"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython"), "tool"),
+}
+_CALL_PARTS = {
+    *("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "builtin-tool-call"),
+    *("function_call", "custom_tool_call", "mcp_call", "server_tool_call"),
+}
+_RESULT_PARTS = {
+    *("tool_result", "tool-result", "tool_call_response", "tool-return", "builtin-tool-return", "retry-prompt"),
+    *("function_call_output", "custom_tool_call_output", "server_tool_call_response"),
+}
+_THOUGHTS = {"thinking", "redacted_thinking", "reasoning"}
+_TEXT_PARTS = {"text", "input_text", "output_text"}
+_WRAPPED_CALLS = ("toolUse", "functionCall", "function_call")
+_WRAPPED_RESULTS = ("toolResult", "functionResponse", "function_response")
+_SPEAKERS = ("source", "sender", "speaker", "agent", "from", "author")
+_NOTED = re.compile(r"(.+?) \((.*)\)", re.DOTALL)
+_CLASS_NAME = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
+
+
+def is_message(value: Json) -> bool:
+    if type(value) is not dict:
+        return False
+    if "role" in value:
+        return True
+    if "parts" in value:
+        return value.get("kind") in ("request", "response")
+    if type(kind := value.get("type")) is str and _is_item(kind, value):
+        return True
+    if type(value.get("kwargs")) is dict and "content" in value["kwargs"]:
+        return True
+    return ("content" in value or "value" in value) and type(first(value, *_SPEAKERS, "name")) is str
+
+
+def _is_item(kind: str, value: Json) -> bool:
+    if kind in _CALL_PARTS or kind in _RESULT_PARTS or kind in _THOUGHTS or kind.endswith(("_call", "_call_output")):
+        return True
+    return (kind in _ROLES or bool(_CLASS_NAME.fullmatch(kind))) and ("content" in value or "data" in value)
+
+
+def add_message(builder: Builder, message: Json) -> None:
+    if type(message) is not dict:
+        raise Unreadable(f"expected message {len(builder.trace.steps)} to be an object, but it is {kind_of(message)}")
+    if type(speaker := message.get("role")) is not str:
+        message, speaker = _unwrapped(message)
+        if not speaker:
+            return _add_item(builder, message)
+    role, name, content = _ROLES.get(speaker), message.get("name"), message.get("content")
+    name = name if type(name) is str else ""
+    time = moment(message.get("timestamp") or message.get("created_at") or message.get("time"))
+    if role is None and (role := _ROLES.get(speaker.lower())) is None:
+        role, name = "assistant", name or speaker
+    step = builder.step(role, "", "", time)
+    if content is None:
+        content = first(message, "parts", "contents", "value", "text", "refusal")
+    if role == "tool" and not (type(content) is list and any(map(_is_result, content))):
+        value = flattened(content)
+        step.text = "" if value is None else as_text(value)
+        id = message.get("tool_call_id") or first(message, "tool_use_id", "call_id", "toolCallId", "id")
+        return builder.result(id, value, _failed(message), name)
+    if name:
+        step.agent, step.note = noted.groups() if (noted := _NOTED.fullmatch(name)) else (name, "")
+    if type(content) is str:
+        step.text = content
+    elif content is not None:
+        _add_parts(builder, step, content if type(content) is list else [content])
+    if role != "user":
+        _add_listed_calls(builder, step, message)
+    return None
+
+
+def _unwrapped(message: Json) -> tuple[Json, str]:
+    """A message that has no `role`, and who speaks it."""
+    kind = message.get("type")
+    if type(message.get("kwargs")) is dict:  # LangChain's serialised constructor
+        kind, message = (message.get("id") or [""])[-1], message["kwargs"]
+    elif type(message.get("data")) is dict and "content" in message["data"]:
+        message = message["data"]
+    if type(kind) is str and (named := _CLASS_NAME.fullmatch(kind)):
+        return message, named[1].lower()
+    speaker = kind if type(kind) is str and kind in _ROLES else first(message, "kind", *_SPEAKERS)
+    if speaker is None and kind is None:
+        speaker = message.get("name")
+    return message, speaker if type(speaker) is str else ""
+
+
+def _add_item(builder: Builder, item: Json) -> None:
+    """An item of the Responses API that is no message: a call, its output, or reasoning."""
+    kind = item.get("type")
+    if type(kind) is not str:
+        keys = ", ".join(map(repr, list(item)[:6])) or "no keys"
+        raise Unreadable(f"expected message {len(builder.trace.steps)} to have a 'role', but it has {keys}")
+    step = builder.step("assistant")
+    if kind in _CALL_PARTS or kind in _RESULT_PARTS:
+        _add_parts(builder, step, [item])
+    elif kind.endswith("_call"):  # a tool that the provider hosts, such as web_search_call
+        builder.call(kind.removesuffix("_call"), first(item, "action", "arguments"), first(item, "call_id", "id"))
+        if "call_id" not in item:
+            builder.result(item.get("id"), first(item, "results", "outputs", "result"), _failed(item))
+    elif kind.endswith("_call_output"):
+        step.role = "tool"
+        builder.result(item.get("call_id"), item.get("output"), _failed(item))
+    if kind == "mcp_call":
+        builder.result(item.get("id"), first(item, "output", "error"), _failed(item))
+    elif kind in _RESULT_PARTS:
+        step.role = "tool"
+
+
+def _add_parts(builder: Builder, step: Step, parts: list[Json]) -> None:
+    texts = []
+    for part in parts:
+        if type(part) is not dict:
+            texts.append(as_text(part))
+            continue
+        kind = str(first(part, "part_kind", "type"))
+        step.time = step.time or moment(part.get("timestamp"))
+        if made := part if kind in _CALL_PARTS else first(part, *_WRAPPED_CALLS):
+            _add_call(builder, made)
+        elif _is_result(part):
+            _add_result(builder, first(part, *_WRAPPED_RESULTS) or part, kind == "retry-prompt")
+        elif kind == "system-prompt":
+            builder.trace.instructions = builder.trace.instructions or as_text(part.get("content"))
+        elif kind == "None" and "arguments" in part and "name" in part:  # AutoGen
+            _add_call(builder, part)
+        elif kind not in _THOUGHTS and (text := first(part, "text", "content", "refusal")) is not None:
+            texts.append(as_text(flattened(text)))
+    if step.results and not step.calls and (step.role == "user" or not texts):
+        step.role = "tool"
+        texts = [result.text for result in step.results] + texts
+    step.text = "\n".join(texts)
+
+
+def _is_result(part: Json) -> bool:
+    if type(part) is not dict:
+        return False
+    kind = first(part, "part_kind", "type")
+    if kind == "retry-prompt":
+        return bool(part.get("tool_name"))
+    if type(kind) is str:
+        return kind in _RESULT_PARTS or kind.endswith("_tool_result")
+    return "call_id" in part or first(part, *_WRAPPED_RESULTS) is not None
+
+
+def _add_result(builder: Builder, part: Json, failed: bool) -> None:
+    id = first(part, "tool_use_id", "tool_call_id", "call_id", "toolUseId", "toolCallId", "id")
+    value = flattened(first(part, "content", "output", "result", "response"))
+    builder.result(id, value, failed or _failed(part), str(first(part, "tool_name", "toolName", "name") or ""))
+
+
+def _add_listed_calls(builder: Builder, step: Step, message: Json) -> None:
+    listed = message.get("tool_calls") or message.get("toolCalls")
+    if not listed and "additional_kwargs" in message:
+        listed = first(message["additional_kwargs"], "tool_calls")
+    if not listed and (single := message.get("function_call")):
+        listed = [single]
+    if listed:
+        if type(listed) is not list:
+            raise Unreadable(
+                f"expected the tool calls of message {step.index} to be a list, but found {kind_of(listed)}"
+            )
+        in_parts = {made.id for made in step.calls}  # LangChain repeats Anthropic's parts as `tool_calls`
+        for made in listed:
+            if not in_parts or str(first(made, "id")) not in in_parts:
+                _add_call(builder, made)
+    for made in message.get("invalid_tool_calls") or ():
+        _add_call(builder, made)
+
+
+def _add_call(builder: Builder, made: Json) -> None:
+    inner = first(made, "function", "custom") or made
+    if type(tool := first(inner, "name", "tool_name", "toolName", "tool")) is not str:
+        raise Unreadable(f"expected each tool call of message {len(builder.trace.steps) - 1} to name its tool")
+    id = first(made, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
+    builder.call(tool, first(inner, "arguments", "args", "input", "parameters"), id)
+
+
+def _failed(record: Json) -> bool:
+    if record.get("error") or record.get("is_error") or record.get("isError"):
+        return True
+    return (record.get("status") or record.get("outcome")) in ("error", "failed", "denied")
+
+
+def flattened(content: Json) -> Json:
+    """Content given as parts, as the text that they hold. A tool's own list stays a list."""
+    if type(content) is not list or not content or not all(map(_is_content_part, content)):
+        return content
+    if len(content) == 1 and "json" in content[0]:
+        return content[0]["json"]
+    return "".join(as_text(text) for part in content if (text := first(part, "text", "content", "json")) is not None)
+
+
+def _is_content_part(part: Json) -> bool:
+    if type(part) is not dict:
+        return False
+    kind = str(part.get("type"))
+    return kind in _TEXT_PARTS or kind in ("image", "image_url", "input_image") or list(part) in (["text"], ["json"])
+
+
+def messages_in(value: Json) -> Iterator[Json]:
+    """The messages of a request or a reply, however it wraps them."""
+    if type(value) is list:
+        for item in value:
+            yield from messages_in(item)
+    elif is_message(value):
+        yield value
+    elif type(value) is dict:
+        keys = ("messages", "choices", "candidates", "generations", "message", "contents", "output", "input", "content")
+        inner = first(value, *keys)
+        if type(inner) is str and inner is value.get("input"):
+            yield {"role": "user", "content": inner}
+        else:
+            yield from messages_in(inner)
+
+
+def kind_of(value: Json) -> str:
+    names = {str: "text", list: "a list", dict: "an object", bool: "true or false", type(None): "null"}
+    return names.get(type(value), "a number")

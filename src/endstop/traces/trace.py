@@ -1,0 +1,86 @@
+"""One recorded run, whatever wrote it.
+
+- There is one step for each message of the record, in order, numbered from 0.
+- A result belongs to the earliest unanswered call with its id, since real traces reuse ids.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from endstop.core.codec import Json, as_text
+from endstop.core.messages import Role
+
+
+@dataclass(slots=True)
+class Result:
+    """What a tool gave back. `error` is the record's own flag: an error reported only as text does not set it."""
+
+    tool: str
+    value: Json
+    error: bool
+    step: int
+
+    @property
+    def text(self) -> str:
+        return "" if self.value is None else as_text(self.value)
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """`result` is `None` if nothing answered. `malformed` holds arguments that are no JSON object; `args` is then {}."""
+
+    tool: str
+    args: dict[str, Json]
+    id: str
+    step: int
+    malformed: str = ""
+    result: Result | None = None
+
+
+@dataclass(slots=True)
+class Step:
+    """One message. `agent` is the speaker's name, if recorded, and `note` the `(thought)` of `Planner (thought)`."""
+
+    index: int
+    role: Role
+    text: str = ""
+    agent: str = ""
+    time: datetime | None = None
+    note: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    results: tuple[Result, ...] = ()
+
+
+@dataclass(slots=True)
+class Trace:
+    """`succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
+
+    `instructions` is a system prompt that the record keeps apart from its messages.
+    """
+
+    id: str
+    source: str = ""
+    format: str = ""
+    steps: list[Step] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+    task: str = ""
+    instructions: str = ""
+    succeeded: bool | None = None
+    time: datetime | None = None
+    tools: dict[str, Json] = field(default_factory=dict)
+    metadata: dict[str, Json] = field(default_factory=dict)
+
+
+class Problem(NamedTuple):
+    """A record that could not be read. `where` is the file, with the line if there is one."""
+
+    where: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.cause}"
+
+
+class Unreadable(Exception):
+    """Raised by an importer. The text says what was expected and what was found; the reader adds where."""
