@@ -1,0 +1,147 @@
+"""Finds a model's files, in a folder or on the Hugging Face Hub, and refuses what the engine would run wrongly."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from endstop.core.errors import UsageError
+from endstop.core.model import ModelError
+
+BLOCK = 32  # weights that share one scale
+
+# Settings that change the arithmetic, each with the one value that the graph implements.
+_SUPPORTED = {
+    "model_type": "llama",
+    "hidden_act": "silu",
+    "attention_bias": False,
+    "mlp_bias": False,
+    "rope_type": "default",
+    "rope_interleaved": False,
+    "partial_rotary_factor": 1,
+    "quantization_config": None,
+}
+_INSTEAD = "Use a SmolLM2 model, or serve this one with Ollama, vLLM or llama.cpp and name it as ollama: or openai:."
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    inner: int
+    heads: int
+    kv_heads: int
+    head_width: int
+    vocabulary: int
+    positions: int
+    epsilon: float
+    rope_base: float
+    tied: bool
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: str
+    shape: Shape
+    tokenizer: Path
+    weights: tuple[Path, ...]
+
+
+def find(source: str) -> Checkpoint:
+    """The small files come first, so that an unsupported model is refused before its weights are downloaded."""
+    file = _finder(source)
+
+    def needed(name: str) -> Path:
+        if (path := file(name)) is None:
+            raise UsageError(f"The model {source} has no {name}. It must be saved by transformers, as safetensors.")
+        return path
+
+    shape = _shape(source, read_json(needed("config.json")))
+    tokenizer, template = needed("tokenizer.json"), read_json(needed("tokenizer_config.json")).get("chat_template")
+    if not template and (separate := file("chat_template.jinja")):
+        template = separate.read_text("utf-8", errors="replace")
+    if "<|im_start|>" not in str(template):
+        raise UsageError(f"The embedded engine runs chat models that use ChatML, and {source} is not one. {_INSTEAD}")
+    names = ["model.safetensors"]
+    if not file(names[0]) and (index := file("model.safetensors.index.json")):
+        names = sorted({Path(name).name for name in read_json(index).get("weight_map", {}).values()})
+    return Checkpoint(source, shape, tokenizer, tuple(map(needed, names)))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"Cannot read {path} as JSON: {error}. Restore it, or download the model again.") from None
+    if not isinstance(found, dict):
+        raise UsageError(f"Expected a JSON object in {path}, found a {type(found).__name__}.")
+    return found
+
+
+def _finder(source: str) -> Callable[[str], Path | None]:
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return lambda name: folder / name if (folder / name).is_file() else None
+    if source.count("/") != 1 or source.startswith((".", "/", "~")) or folder.exists():
+        raise UsageError(f"Expected a model's folder or a Hugging Face name such as OWNER/NAME, found {source!r}.")
+    return partial(_from_hub, source)
+
+
+def _from_hub(repo: str, name: str) -> Path | None:
+    """A file that is already here costs no request, so a model that has run once runs offline."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        if cached := hub.try_to_load_from_cache(repo, name):
+            return Path(cached) if isinstance(cached, str) else None  # the Hub has said that there is no such file
+        # A later file must come from the same commit as the configuration, even if the repository has moved on.
+        config = hub.try_to_load_from_cache(repo, "config.json")
+        revision = Path(config).parent.name if isinstance(config, str) else None
+        return Path(hub.hf_hub_download(repo, name, revision=revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UsageError(
+            f"{repo} is no folder, and no model that Hugging Face lets you read. "
+            "Check the name or, for a private model, run: hf auth login"
+        ) from None
+    except Exception as error:  # the HTTP client's errors have no common base with the Hub's
+        raise ModelError(
+            f"Cannot download {name} of {repo} from Hugging Face ({type(error).__name__}: {error}) "
+            "The first run needs the network and free disk space. Offline, copy the model here and use local:FOLDER."
+        ) from error
+
+
+def _shape(source: str, config: dict[str, Any]) -> Shape:
+    try:
+        rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+        settings = {"model_type": None, **config, "rope_type": rope.get("type", "default"), **rope}
+        for key, wanted in _SUPPORTED.items():
+            if (found := settings.get(key, wanted)) != wanted:
+                raise UsageError(
+                    f"The embedded engine needs {key} to be {wanted!r}, and in {source} it is {found!r}. {_INSTEAD}"
+                )
+        width, heads = int(config["hidden_size"]), int(config["num_attention_heads"])
+        shape = Shape(
+            layers=int(config["num_hidden_layers"]),
+            width=width,
+            inner=int(config["intermediate_size"]),
+            heads=heads,
+            kv_heads=int(config.get("num_key_value_heads") or heads),
+            head_width=int(config.get("head_dim") or width // heads),
+            vocabulary=int(config["vocab_size"]),
+            positions=int(config["max_position_embeddings"]),
+            epsilon=float(config.get("rms_norm_eps", 1e-6)),
+            rope_base=float(settings.get("rope_theta", 10_000)),
+            tied=bool(config.get("tie_word_embeddings")),
+        )
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise UsageError(f"The config.json of {source} has a missing or wrong setting: {error!r}.") from None
+    if any(size <= 0 or size % BLOCK for size in (shape.width, shape.inner, shape.head_width)):
+        raise UsageError(f"The embedded engine needs layer widths that {BLOCK} divides, unlike {source}. {_INSTEAD}")
+    return shape
