@@ -1,0 +1,191 @@
+"""Running an agent: one task, a conversation, the rest of a stopped run, or a recorded run again."""
+
+import dataclasses
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from endstop.cli.app import AsJson, app
+from endstop.cli.asking import at_terminal
+from endstop.cli.driving import Sitting
+from endstop.cli.loading import AgentJournal, AgentName, ModelName, describe_crash, load_agent
+from endstop.cli.options import RunId, parse_object
+from endstop.cli.terminal import out, plain, print_json
+from endstop.cli.timeline import Timeline, command, one_line, print_outcome
+from endstop.core import events as ev
+from endstop.core.budget import Budget
+from endstop.core.errors import Diverged, EndstopError, UsageError
+from endstop.core.outcome import Outcome, Why
+from endstop.runtime.agent import MAX_TASK_CHARS, Agent
+from endstop.runtime.log import check_run_id
+from endstop.runtime.session import Observer
+
+PANEL = "Run"
+
+Context = Annotated[str | None, typer.Option(metavar="JSON", help="Values for the policy's `context`.")]
+NoInput = Annotated[bool, typer.Option("--no-input", help="Never ask, even on a terminal.")]
+
+
+def _limit(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=metavar, help=text, rich_help_panel="A new budget for the whole run, spent part included"
+    )
+
+
+@app.command(rich_help_panel=PANEL)
+def run(
+    agent: AgentName,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, or - to read it from standard input.")],
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="The new run's id. By default, random.")] = None,
+    context: Context = None,
+    model: ModelName = None,
+    journal: AgentJournal = None,
+    no_input: NoInput = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give an agent a task. Exits with 1 if the run stops short of done."""
+    given = None if context is None else parse_object(context, "--context")
+    text = sys.stdin.read(MAX_TASK_CHARS + 1) if task == "-" else task
+    if not text.strip():
+        raise UsageError("The task is empty. Say what the agent is to do.")
+    sitting = _sitting(agent, run_id, model, journal, no_input, as_json)
+    if sitting.agent.runs.store.last(sitting.run_id):
+        raise UsageError(
+            f"Run {sitting.run_id!r} already exists. Carry on with `endstop resume`, "
+            "add a turn with `endstop chat --run-id`, or choose another id."
+        )
+    start = partial(sitting.agent.run, text, run_id=sitting.run_id, context=given)
+    _conclude(sitting, sitting.work(lambda watch: start(on_event=watch)))
+
+
+@app.command(rich_help_panel=PANEL)
+def chat(
+    agent: AgentName,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="A conversation to begin or continue.")] = None,
+    context: Context = None,
+    model: ModelName = None,
+    journal: AgentJournal = None,
+    no_input: NoInput = False,
+    as_json: AsJson = False,
+) -> None:
+    """Talk to an agent, one line to a turn. Ctrl-D leaves."""
+    given = None if context is None else parse_object(context, "--context")
+    sitting = _sitting(agent, run_id, model, journal, no_input, as_json)
+    store, live = sitting.agent.runs.store, at_terminal() and not as_json
+    if given is not None and store.last(sitting.run_id):
+        raise UsageError(f"Run {sitting.run_id!r} keeps the context that it began with. Leave --context out.")
+    sitting.timeline = Timeline(tasks=not live)
+    if live:
+        out.print(one_line(f"Run {sitting.run_id}. Ctrl-D leaves.", "dim"))
+    for text in _typed_lines() if live else filter(None, map(str.strip, sys.stdin)):
+        outcome = sitting.work(partial(_say, sitting, text, given))
+        if outcome.pending or outcome.why.startswith("budget"):
+            _conclude(sitting, outcome)
+        if as_json or outcome.why is not Why.DONE or outcome.value != sitting.timeline.last_text:
+            sitting.report(outcome)
+    if not as_json and store.last(sitting.run_id):
+        again = command("chat", agent, "--run-id", sitting.run_id, *sitting.flags, journal=journal or "")
+        out.print()
+        out.print(one_line(f"To carry on: {again}", "dim"), soft_wrap=True)
+
+
+@app.command(rich_help_panel=PANEL)
+def resume(
+    agent: AgentName,
+    run: RunId,
+    steps: Annotated[int | None, _limit("N", "Model calls.")] = None,
+    tokens: Annotated[int | None, _limit("N", "Tokens, in and out.")] = None,
+    cost: Annotated[float | None, _limit("USD", "US dollars.")] = None,
+    seconds: Annotated[float | None, _limit("N", "Seconds of work.")] = None,
+    calls: Annotated[list[str] | None, _limit("TOOL=N", "Calls of one tool. May be repeated.")] = None,
+    model: ModelName = None,
+    journal: AgentJournal = None,
+    no_input: NoInput = False,
+    as_json: AsJson = False,
+) -> None:
+    """Carry a run on after a wait, a crash or a budget stop."""
+    sitting = _sitting(agent, run, model, journal, no_input, as_json)
+    limits = {"steps": steps, "tokens": tokens, "cost": cost, "seconds": seconds}
+    budget = _new_budget(sitting.agent, run, {name: n for name, n in limits.items() if n is not None}, calls or [])
+    _conclude(sitting, sitting.work(lambda watch: sitting.agent.resume(run, budget=budget, on_event=watch)))
+
+
+@app.command(rich_help_panel=PANEL)
+def replay(
+    agent: AgentName, run: RunId, model: ModelName = None, journal: AgentJournal = None, as_json: AsJson = False
+) -> None:
+    """Run again from the journal, with no model and no tool. Exits with 1 if the agent now differs."""
+    loaded, timeline = load_agent(agent, model=model, journal=journal), Timeline()
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            outcome = loaded.replay_sync(run, on_event=None if as_json else timeline)
+    except Diverged as error:
+        if as_json:
+            print_json({"run_id": run, "diverged": str(error)})
+        else:
+            out.print(plain(f"\n{error}", "red"), soft_wrap=True)
+        raise typer.Exit(1) from None
+    except (EndstopError, BrokenPipeError):
+        raise
+    except Exception as error:
+        raise UsageError(f"The agent raised {describe_crash(error)}") from error
+    if as_json:
+        print_json({**vars(outcome), "diverged": None})
+    else:
+        print_outcome(outcome, timeline, journal=journal or "")
+        out.print("The replay matches the journal. No model and no tool was called.", style="green")
+
+
+def _sitting(
+    name: str, run_id: str | None, model: str | None, journal: str | None, no_input: bool, as_json: bool
+) -> Sitting:
+    # The id is chosen here, so that it can be told to someone who interrupts the run.
+    run_id = secrets.token_hex(6) if run_id is None else check_run_id(run_id)
+    agent = load_agent(name, model=model, journal=journal)
+    return Sitting(agent, name, run_id, as_json, no_input, journal, ("--model", model) if model else ())
+
+
+async def _say(sitting: Sitting, text: str, context: dict[str, Any] | None, watch: Observer | None) -> Outcome[Any]:
+    if sitting.agent.runs.store.last(sitting.run_id):
+        return await sitting.agent.send(sitting.run_id, text, on_event=watch)
+    return await sitting.agent.run(text, run_id=sitting.run_id, context=context, on_event=watch)
+
+
+def _conclude(sitting: Sitting, outcome: Outcome[Any]) -> None:
+    sitting.report(outcome)
+    raise typer.Exit(0 if outcome.why is Why.DONE else 1)
+
+
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 - importing it gives `input` editing and history
+    while True:
+        out.print()
+        try:
+            text = input("› ").strip()
+        except (EOFError, KeyboardInterrupt):
+            return
+        if text:
+            yield text
+
+
+def _new_budget(agent: Agent[Any], run: str, limits: dict[str, Any], calls: list[str]) -> Budget | None:
+    """The budget in force with some limits changed. The others stay, so raising one never lifts another."""
+    if not limits and not calls:
+        return None
+    budget = agent.budget
+    for entry in agent.runs.events(run):
+        if isinstance(entry.event, ev.Resumed) and entry.event.budget:
+            budget = entry.event.budget
+    each = dict(budget.calls or {})
+    for text in calls:
+        tool, _, number = text.rpartition("=")
+        if not (tool and number.isdecimal() and len(number) < 20):
+            raise UsageError(f"--calls takes TOOL=N, as in --calls refund=5, not {text!r}.")
+        each[tool] = int(number)
+    return dataclasses.replace(budget, **limits, calls=each or None)
