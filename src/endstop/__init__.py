@@ -17,7 +17,7 @@ from endstop.core.errors import (
 from endstop.core.guard import Guard, Verdict
 from endstop.core.messages import Message
 from endstop.core.model import Model, Options, Price
-from endstop.core.outcome import BudgetExceeded, Outcome, Pending, Stop, Usage, Why
+from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
 from endstop.policy import load_policy, parse_policy
@@ -25,12 +25,12 @@ from endstop.runtime.agent import Agent
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.runs import Runs
 from endstop.runtime.streaming import stream
-from endstop.tools import Retry, Tool, ToolContext, tool
+from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
 
 __all__ = [
-    "Agent", "Answer", "Approve", "Budget", "BudgetExceeded", "Diverged", "EndstopError", "Gate", "Guard",
-    "JournalError", "Message", "Model", "Options", "Outcome", "Pending", "PolicyError", "Price", "Reject", "Resolve",
-    "Retry", "Run", "RunBusy", "Runs", "StepError", "Stop", "Tool", "ToolCall", "ToolContext", "ToolError",
-    "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events", "load_policy", "parse_policy",
-    "stream", "tool",
+    "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Diverged", "EndstopError", "Gate", "Guard",
+    "JournalError", "Message", "Model", "Options", "Outcome", "Pending", "PolicyError", "Price", "RateLimit",
+    "Reject", "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs", "StepError", "Stop", "Tool", "ToolCall",
+    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events",
+    "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip

@@ -70,7 +70,7 @@ def _unwrap(value: object) -> object:
     if isinstance(value, set | frozenset):
         return sorted(value, key=lambda item: dumps(jsonable(item)))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name[0] != "_"}
     from pydantic import BaseModel
     from pydantic_core import to_jsonable_python
 
@@ -111,10 +111,11 @@ def _defaults(cls: type) -> tuple[tuple[str, object], ...]:
 def _encode(value: Any) -> Json:
     if type(value) is Decimal:
         return f"{_MARK}{value}"
-    held = value.__dict__
-    fields = {name: held[name] for name, default in _defaults(value.__class__) if held[name] != default}
-    if tag := getattr(value, "tag", None):
-        fields["type"] = tag
+    cls = value.__class__
+    fields = {"type": cls.tag} if hasattr(cls, "tag") else {}
+    for name, default in _defaults(cls):
+        if (held := getattr(value, name)) is not default and (default is dataclasses.MISSING or held != default):
+            fields[name] = held
     return fields
 
 

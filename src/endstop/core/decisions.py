@@ -6,15 +6,16 @@ from typing import ClassVar
 from endstop.core.codec import Json
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Approve:
-    """Let one call run, once."""
+    """Let one call run, once. `args` replaces the arguments that it names, and the call then faces the rules again."""
 
     tag: ClassVar[str] = "approve"
     by: str
+    args: dict[str, Json] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reject:
     """Refuse a call, or decline a question. The model reads `reason`. An expiry is a rejection by nobody."""
 
@@ -28,7 +29,7 @@ class Reject:
         return f"The {role} rejected it" + (f": {self.reason}" if self.reason else ".")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Answer:
     """Reply to a question."""
 
@@ -37,7 +38,7 @@ class Answer:
     by: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Resolve:
     """Say whether a call in doubt happened, and with what result. One that did not happen is tried again."""
 

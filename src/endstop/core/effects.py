@@ -9,7 +9,7 @@ from endstop.core.model import Options
 from endstop.core.transcript import Transcript
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ModelCall:
     """Gives a `Reply`. `tools` names those on offer; `None` is all in scope."""
 
@@ -18,16 +18,20 @@ class ModelCall:
     options: Options
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ToolCall:
-    """Gives a `ToolResult`. `call_id` is the id under which a model proposed it, if one did."""
+    """Gives a `ToolResult`. `call_id` is the id under which a model proposed it, if one did.
+
+    `undoes` is the id of the call that this one compensates for.
+    """
 
     tool: str
     args: dict[str, Json]
     call_id: str = ""
+    undoes: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Step:
     """Gives what `work` returns, as JSON. It is journalled but not gated, and runs again if a crash cuts it short."""
 
@@ -36,24 +40,29 @@ class Step:
     work: Callable[[], Any] = field(compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Clock:
     """Gives the time, in microseconds from 1970."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Random:
     """Gives a float in [0, 1)."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sleep:
     """Gives nothing, once the clock has passed `until`."""
 
     until: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Gives nothing, once every call that has begun has a known outcome."""
+
+
+@dataclass(frozen=True, slots=True)
 class Question:
     """Gives a person's `Decision`: an answer to `text` or, if `approval` is set, a yes or a no."""
 
@@ -62,17 +71,17 @@ class Question:
     approval: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finish:
     """Gives a `Checked`: whether the output type, the guards and the policy's `finish` rules accept this answer."""
 
     answer: Json
 
 
-Effect = ModelCall | ToolCall | Step | Clock | Random | Sleep | Question | Finish
+Effect = ModelCall | ToolCall | Step | Clock | Random | Sleep | Barrier | Question | Finish
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Checked:
     """An answer, as guards left it. It stands unless there is an `objection`; `misshapen` blames the output type."""
 

@@ -37,7 +37,15 @@ class StepError(EndstopError):
 
 
 class ToolError(Exception):
-    """Raised by a tool to say that nothing happened. The model reads the message."""
+    """Raised by a tool to say that nothing happened. The model reads the message.
+
+    `retry` says that the cause may pass. The call is then tried again, if the tool has a `Retry`, and counts against
+    its `Breaker`.
+    """
+
+    def __init__(self, *args: object, retry: bool = False) -> None:
+        super().__init__(*args)
+        self.retry = retry
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

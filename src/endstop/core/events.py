@@ -10,7 +10,7 @@ Any of them may end in `Refused` or `Abandoned` instead.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from endstop.core.budget import Budget
 from endstop.core.codec import Json
@@ -18,14 +18,14 @@ from endstop.core.decisions import Decision
 from endstop.core.effects import Question
 from endstop.core.guard import Action, Stage
 from endstop.core.messages import Message
-from endstop.core.model import Options, Reply
-from endstop.core.outcome import Why
-from endstop.core.results import ToolEffect, ToolResult
+from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
+from endstop.core.outcome import Usage, Why
+from endstop.core.results import Mode, ToolEffect, ToolResult
 
 ROOT_ACTOR = "agent"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Versions:
     """What a run was working with: names, or fingerprints of content. They hold until a `Resumed` changes them."""
 
@@ -34,9 +34,10 @@ class Versions:
     instructions: str = ""
     tools: dict[str, str] | None = None
     budget: Budget | None = None
+    mode: Mode = "enforce"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Opened:
     """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run."""
 
@@ -47,7 +48,7 @@ class Opened:
     owner: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Resumed:
     """Work goes on after a wait. `versions` is set if any changed, and `budget` if the run was given another."""
 
@@ -56,7 +57,7 @@ class Resumed:
     owner: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Said:
     """A turn begins. `blocked` is a guard's reason for refusing the input, and `review` what a person must approve."""
 
@@ -65,7 +66,7 @@ class Said:
     review: tuple[Question, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Prompted:
     """The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored."""
 
@@ -73,19 +74,19 @@ class Prompted:
     added: tuple[int | Message, ...]
     base: str = ""
     tools: tuple[str, ...] | None = None
-    options: Options = Options()  # noqa: RUF009 - immutable, and a plain default is left out of the journal
+    options: Options = DEFAULT_OPTIONS
     trimmed: int = 0
     actor: str = ROOT_ACTOR
     scopes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Replied:
     id: str
     reply: Reply
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Proposed:
     id: str
     tool: str
@@ -93,17 +94,70 @@ class Proposed:
     call_id: str = ""
     actor: str = ROOT_ACTOR
     scopes: tuple[str, ...] = ()
+    undoes: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Bound:
-    """The arguments that the gate judges and the tool gets, where they differ from those proposed."""
+    """The arguments that the gate judges and the tool gets, where they differ from those proposed.
+
+    `editor` is the role that changed them in approving the call. Every other approval is void.
+    """
 
     id: str
     args: dict[str, Json]
+    editor: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
+class Predicted:
+    """What the tool's `simulate` hook expects. A new prediction voids the approvals given for the last."""
+
+    id: str
+    prediction: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Surprised:
+    """A call's result is not what was predicted."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Shadowed:
+    """What the policy would have done, in a mode that lets the effect go on. `rules` holds roles for an `ask`."""
+
+    id: str
+    decision: Literal["deny", "ask"]
+    rules: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Throttled:
+    """The call waits for its tool's rate limit."""
+
+    id: str
+    wait: float
+
+
+@dataclass(frozen=True, slots=True)
+class Tripped:
+    """A tool's circuit breaker is open. With `degrade`, the rest of this turn can only read, and undo."""
+
+    tool: str
+    degrade: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    """The events before this one are copies from the run `source`. No approval among them counts any more."""
+
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
 class Judged:
     """A guard did not pass."""
 
@@ -116,7 +170,7 @@ class Judged:
     why: Why | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Awaiting:
     """A person is asked."""
 
@@ -128,17 +182,17 @@ class Awaiting:
     expires: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Decided:
     pending: str
     decision: Decision
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Admitted:
     """The intent to run a call. `typed` if the policy needs its result; `shared` names the stream that it holds.
 
-    `inline` marks a tool that runs as a branch of the pattern.
+    `inline` marks a tool that runs as a branch of the pattern, and `dry` a write that a dry run leaves out.
     """
 
     id: str
@@ -146,16 +200,21 @@ class Admitted:
     typed: bool = False
     shared: str = ""
     inline: bool = False
+    dry: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Retried:
+    """An attempt failed. The next comes after `wait` seconds, on `model` if that is set. With no `wait`, none does."""
+
     id: str
     error: str
-    wait: float
+    wait: float | None = None
+    model: str = ""
+    usage: Usage | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Doubted:
     """Nobody knows whether the call happened or, if `halted`, it did and the policy cannot accept `value`."""
 
@@ -165,24 +224,28 @@ class Doubted:
     value: Json = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Released:
     """The call in doubt did not happen. It blocks nothing now, and faces the rules again."""
 
     id: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Returned:
-    """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's."""
+    """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's.
+
+    `unapplied` marks a call of a shadow or a dry run that left the policy's state as it was, since it did not fit.
+    """
 
     id: str
     result: ToolResult
     hidden: Json = None
     by_policy: bool = False
+    unapplied: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Requested:
     id: str
     effect: str
@@ -191,14 +254,14 @@ class Requested:
     scopes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Completed:
     id: str
     value: Json = None
     error: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Refused:
     """An inner scope's budget did not cover the effect."""
 
@@ -207,21 +270,21 @@ class Refused:
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Abandoned:
     """Nothing waits for the effect any more."""
 
     id: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Synced:
     """The shared variables, as other runs left them."""
 
     state: dict[str, Json]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Published:
     """The only event of a shared stream. While `held`, a write of run `run` has no known outcome."""
 
@@ -230,13 +293,13 @@ class Published:
     held: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cancelled:
     turn: int
     by: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Stopped:
     why: Why
     detail: str = ""
@@ -245,7 +308,7 @@ class Stopped:
 Event = (
     Opened | Resumed | Said | Prompted | Replied | Proposed | Bound | Judged | Awaiting | Decided | Admitted | Retried
     | Doubted | Released | Returned | Requested | Completed | Refused | Abandoned | Synced | Published | Cancelled
-    | Stopped
+    | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked
 )  # fmt: skip
 
 KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
@@ -259,7 +322,7 @@ class Entry(NamedTuple):
     event: Event
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TextDelta:
     """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back."""
 

@@ -1,9 +1,10 @@
 """Messages and their typed parts."""
 
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import ClassVar, Literal
 
-from endstop.core.codec import Json, digest, dumps
+from endstop.core.codec import Json, to_bytes
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -12,7 +13,7 @@ _IMAGE_TOKENS = 1600
 _FRAMING_TOKENS = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Text:
     """`source` is where the text came from, if not from the message's role. `trusted` is false for tool output."""
 
@@ -22,7 +23,7 @@ class Text:
     trusted: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Image:
     """A picture, at an `https:` or `data:` URL."""
 
@@ -32,7 +33,7 @@ class Image:
     trusted: bool = True
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reasoning:
     """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other."""
 
@@ -42,7 +43,7 @@ class Reasoning:
     data: Json = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Call:
     """A tool call that a model proposes. The runtime makes `id` unique within the run."""
 
@@ -55,7 +56,7 @@ class Call:
 Part = Text | Image | Reasoning | Call
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Message:
     """One message. A `tool` message answers the call `call_id`, and `error` marks a denial or a failure."""
 
@@ -69,18 +70,25 @@ class Message:
     digest: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        text, calls, size = "", [], 0
+        text, size, calls = "", 0, []
+        content = f"{self.role} {self.call_id!r} {self.error}"
         for part in self.parts:
-            if isinstance(part, Text):
+            if type(part) is Text:
                 text += part.text
-            elif isinstance(part, Call):
+                content += f" {part.source!r} {part.trusted} {len(part.text)} {part.text}"
+            elif type(part) is Call:
                 calls.append(part)
-                size += len(part.tool) + len(dumps(part.args))
+                content += (written := f" {part.tool!r}{part.args!r}{part.id!r}")
+                size += len(written)
             else:
-                size += _IMAGE_TOKENS * CHARS_PER_TOKEN if isinstance(part, Image) else len(part.text)
-        size += len(text) if text.isascii() else len(text.encode(errors="replace"))
-        tokens = size // CHARS_PER_TOKEN + _FRAMING_TOKENS
-        self.__dict__.update(text=text, calls=tuple(calls), tokens=tokens, digest=digest(self))
+                content += repr(part)
+                size += len(part.text) if isinstance(part, Reasoning) else _IMAGE_TOKENS * CHARS_PER_TOKEN
+        size += len(text) if text.isascii() else len(to_bytes(text))
+        derive = object.__setattr__
+        derive(self, "text", text)
+        derive(self, "calls", tuple(calls))
+        derive(self, "tokens", size // CHARS_PER_TOKEN + _FRAMING_TOKENS)
+        derive(self, "digest", blake2b(to_bytes(content), digest_size=16).hexdigest())  # never stored
 
 
 def system(text: str) -> Message:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from endstop.core.codec import Json, dumps
@@ -25,7 +25,7 @@ class ToolSpec:
         return len(dumps(self)) // CHARS_PER_TOKEN
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Options:
     """How to sample. `schema` asks for a reply that is JSON of that shape. `None` leaves a choice to the model."""
 
@@ -37,17 +37,20 @@ class Options:
     logprobs: bool = False
 
 
-@dataclass(frozen=True)
+DEFAULT_OPTIONS = Options()
+
+
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     """`on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text."""
 
     messages: Transcript
     tools: tuple[ToolSpec, ...] = ()
-    options: Options = field(default_factory=Options)
+    options: Options = DEFAULT_OPTIONS
     on_text: Callable[[str], None] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reply:
     """A model's reply. If `problem` is set, it was cut, malformed or empty, it holds no calls, and it is no answer."""
 
@@ -56,6 +59,7 @@ class Reply:
     problem: str = ""
     model: str = ""
     logprobs: tuple[float, ...] = ()
+    warnings: tuple[str, ...] = ()  # for the operator: journalled and logged, and not shown to the model
 
     @property
     def text(self) -> str:
@@ -69,12 +73,21 @@ class Reply:
 class ModelError(EndstopError):
     """A model gave no reply. The runtime tries again if `retry` is set, after `wait` seconds if those are given."""
 
-    def __init__(self, text: str, *, retry: bool = False, wait: float | None = None, why: Why = Why.MODEL_ERROR):
+    def __init__(
+        self,
+        text: str,
+        *,
+        retry: bool = False,
+        wait: float | None = None,
+        why: Why = Why.MODEL_ERROR,
+        usage: Usage | None = None,
+    ) -> None:
         super().__init__(text)
         self.retry, self.wait, self.why = retry, wait, why
+        self.usage = usage  # what the failed attempt was billed for, if anything
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Price:
     """US dollars for a million tokens."""
 

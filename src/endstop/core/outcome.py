@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal
 from typing_extensions import TypeVar
 
 from endstop.core.codec import Json
+from endstop.core.errors import ToolError
 
 T = TypeVar("T", default=Any)
 
@@ -40,9 +41,14 @@ class Why(StrEnum):
     SLEEPING = "sleeping"
     INTERRUPTED = "interrupted"
     ERROR = "error"
+    ROLLED_BACK = "rolled_back"
     HANDED_OFF = "handed_off"
     ANSWER_REJECTED = "answer_rejected"
+    DEGRADED = "degraded"
     DONE = "done"
+
+
+ANSWERED = (Why.DONE, Why.DEGRADED)
 
 
 class Stop(Exception):
@@ -57,7 +63,11 @@ class BudgetExceeded(Stop):
     """A scope's budget has ended. Catching this buys no further effect in that scope."""
 
 
-@dataclass(frozen=True)
+class RolledBack(Stop, ToolError):
+    """A saga failed and its writes were undone. Inside a tool, it is that tool's failure."""
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
 
@@ -86,11 +96,12 @@ class Pending:
     tool: str = ""
     args: dict[str, Json] = field(default_factory=dict)
     expires: datetime | None = None
+    prediction: Json = None  # what the tool's `simulate` hook expects the call to do
 
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """`value` is the answer if `why` is `done`, and otherwise the best so far, if the pattern offered one."""
+    """`value` is the answer if `why` is `done` or `degraded`, and otherwise the best that the pattern offered."""
 
     run_id: str
     why: Why

@@ -1,28 +1,31 @@
 """What came of a tool call."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from endstop.core.codec import Json, as_text
-from endstop.core.effects import Question
+from endstop.core.effects import Question, ToolCall
 from endstop.core.messages import Message, Text
 
 Status = Literal["ok", "failed", "denied", "withheld"]
 ToolEffect = Literal["read", "idempotent", "write"]
 TOOL_EFFECTS: tuple[ToolEffect, ...] = ("read", "idempotent", "write")
 
+Mode = Literal["enforce", "shadow", "dry_run"]
+MODES: tuple[Mode, ...] = ("enforce", "shadow", "dry_run")
+
 MAX_SHOWN_CHARS = 100_000
 
 _LEAD = {"failed": "Error: ", "denied": "Denied: ", "withheld": "The call succeeded, but its result is withheld: "}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ToolResult:
     """`failed` and `denied` mean that nothing happened. `withheld` means that it did, and the result may not be seen.
 
     `rules` names what denied the call, `notes` are warnings for the model, and `review` is what a person must
-    approve before the result is seen.
+    approve before the result is seen. `undo` is the call that the tool's `compensate` hook gave to reverse this one;
+    it names no tool if that hook failed.
     """
 
     tool: str
@@ -33,6 +36,8 @@ class ToolResult:
     notes: tuple[str, ...] = ()
     review: tuple[Question, ...] = ()
     call_id: str = ""
+    undo: ToolCall | None = None
+    _message: Message | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -58,7 +63,9 @@ class ToolResult:
         status: Status = "withheld" if self.happened else self.status
         return replace(self, status=status, value=None, reason=reason, review=())
 
-    @cached_property
+    @property
     def message(self) -> Message:
-        part = Text(self.text, source=self.tool, trusted=False)
-        return Message("tool", (part,), self.call_id, error=not self.happened)
+        if (message := self._message) is None:
+            message = Message("tool", (Text(self.text, self.tool, trusted=False),), self.call_id, not self.happened)
+            object.__setattr__(self, "_message", message)
+        return message

@@ -9,7 +9,7 @@ from endstop.core.messages import Message, Text
 
 
 class Transcript(Sequence[Message]):
-    """`transcript + [message]` shares storage with `transcript`; only a second extension of one prefix copies."""
+    """`transcript + [message]` shares storage with `transcript`; only a different extension of one prefix copies."""
 
     __slots__ = ("_digests", "_length", "_messages", "_tokens")
 
@@ -17,22 +17,26 @@ class Transcript(Sequence[Message]):
         self._messages: list[Message] = []
         self._digests = [b""]
         self._tokens = [0]
+        self._length = 0
         self._extend(messages)
 
     def _extend(self, messages: Iterable[Message]) -> None:
+        size = self._length
         for message in messages:
-            self._digests.append(blake2b(self._digests[-1] + message.digest.encode(), digest_size=16).digest())
-            self._tokens.append(self._tokens[-1] + message.tokens)
-            self._messages.append(message)
-        self._length = len(self._messages)
+            if size < len(self._messages) and self._messages[size] is not message:
+                self._messages = self._messages[:size]
+                self._digests, self._tokens = self._digests[: size + 1], self._tokens[: size + 1]
+            if size == len(self._messages):
+                self._digests.append(blake2b(self._digests[-1] + message.digest.encode(), digest_size=16).digest())
+                self._tokens.append(self._tokens[-1] + message.tokens)
+                self._messages.append(message)
+            size += 1
+        self._length = size
 
     def __add__(self, messages: Iterable[Message]) -> "Transcript":
-        longer, size = Transcript.__new__(Transcript), self._length
-        if size == len(self._messages):
-            longer._messages, longer._digests, longer._tokens = self._messages, self._digests, self._tokens
-        else:
-            longer._messages = self._messages[:size]
-            longer._digests, longer._tokens = self._digests[: size + 1], self._tokens[: size + 1]
+        longer = Transcript.__new__(Transcript)
+        longer._messages, longer._digests, longer._tokens = self._messages, self._digests, self._tokens
+        longer._length = self._length
         longer._extend(messages)
         return longer
 
@@ -48,7 +52,7 @@ class Transcript(Sequence[Message]):
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         if isinstance(index, slice):
-            return [self._messages[at] for at in range(self._length)[index]]
+            return list(map(self._messages.__getitem__, range(self._length)[index]))
         return self._messages[range(self._length)[index]]
 
     def __eq__(self, other: object) -> bool:

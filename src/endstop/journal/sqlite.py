@@ -21,7 +21,7 @@ _APPLICATION = int.from_bytes(b"Ends")
 _PAGE = 2000
 _SCHEMA = (
     """create table events(stream text not null, seq integer not null, at integer not null, kind text not null,
-       body blob, erased blob, hash blob not null, primary key(stream, seq)) without rowid""",
+       body blob, erased blob, hash blob not null, primary key(stream, seq))""",
     """create table runs(id text primary key, agent text not null, status text not null, created integer not null,
        updated integer not null) without rowid""",
     "create index runs_by_time on runs(created)",

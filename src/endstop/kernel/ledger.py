@@ -1,18 +1,25 @@
 """All that is known about a run, as a fold over its events. It needs neither the agent nor the policy."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.budget import Budget
-from endstop.core.codec import Json, frozen
-from endstop.core.decisions import FITTING, Decision, Resolve
+from endstop.core.codec import Json, frozen, jsonable
+from endstop.core.decisions import FITTING, Approve, Decision, Resolve
 from endstop.core.messages import Message
-from endstop.core.outcome import Pending, Usage, Why, moment
+from endstop.core.outcome import ANSWERED, Pending, Usage, Why, moment
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
 from endstop.kernel.budgets import ROOT, Meter
+
+ASIDE = "g"
+
+
+def is_aside(id: str) -> bool:
+    """Whether an effect is a guard's, and so journalled but not replayed."""
+    return id.startswith(ASIDE)
 
 
 @dataclass
@@ -23,7 +30,7 @@ class Ask:
     decision: Decision | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class CallRecord:
     """One tool call. `step` is the number of model calls before it, and `owner` the `Gate` that admitted it, if any."""
 
@@ -31,7 +38,10 @@ class CallRecord:
     args: dict[str, Json]
     turn: int
     step: int
-    verdicts: list[ev.Judged] = field(default_factory=list)
+    verdicts: tuple[ev.Judged, ...] = ()
+    screened: bool = False  # a person was asked about these very arguments, so the guards have seen them
+    edit: ev.Bound | None = None
+    predicted: ev.Predicted | None = None
     admitted: ev.Admitted | None = None
     admitted_at: int = 0
     owner: str = ""
@@ -81,6 +91,7 @@ class Ledger:
         self.meters: dict[str, Meter] = {ROOT: Meter()}
         self.stopped: ev.Stopped | None = None  # while the run rests
         self.stop: ev.Stopped | None = None  # a guard or a person ended this turn
+        self.degraded = ""  # the tool whose open breaker has made this turn read-only
         self.open: dict[str, tuple[str, ...]] = {}  # effects with no result, and their scopes
         self.asks: dict[str, dict[str, Ask]] = {}  # by open effect, then by role
         self.calls: dict[str, CallRecord] = {}
@@ -88,6 +99,7 @@ class Ledger:
         self.write: OpenWrite | None = None
         self.call_ids: set[str] = set()
         self.prompts: dict[str, Transcript] = {}
+        self._latest: tuple[Transcript, tuple[Message, ...]] = Transcript(), ()
         self._writes: dict[Hashable, CallRecord] = {}
         self._prompt_ids: dict[bytes, str] = {}
         self._messages: list[Message] = []
@@ -107,24 +119,33 @@ class Ledger:
         tokens = spent.input_tokens, spent.output_tokens, spent.cache_read_tokens, spent.cache_write_tokens
         return Usage(spent.steps, *tokens, spent.cost, self.worked)
 
+    @property
+    def messages(self) -> Transcript:
+        prompt, reply = self._latest
+        return prompt + reply
+
     def pending(self, *, live: bool = False) -> tuple[Pending, ...]:
         """What waits for a person. While the run is `live`, an open write is just running, unless it is marked."""
         found = []
         if (write := self.write) and not write.resolution and (write.doubt or not live):
-            call = write.call
-            found.append(Pending(self.run_id, write.pending, "doubt", "operator", write.reason, call.tool, call.args))
+            tool, args = write.call.tool, jsonable(write.call.args)
+            found.append(Pending(self.run_id, write.pending, "doubt", "operator", write.reason, tool, args))
         for id, asks in self.asks.items() if not self.stop else ():
-            tool, args = (self.calls[id].tool, self.calls[id].args) if id in self.calls else ("", {})
+            about = self.calls.get(id)
+            tool, args = (about.tool, jsonable(about.args)) if about else ("", {})
+            prediction = about.predicted.prediction if about and about.predicted else None
             for asked in (ask.event for ask in asks.values() if not ask.decision):
                 kind: Any = "question" if asked.question else "approval"
                 expires = None if asked.expires is None else moment(asked.expires)
-                found.append(Pending(self.run_id, asked.pending, kind, asked.role, asked.text, tool, args, expires))
+                found.append(
+                    Pending(self.run_id, asked.pending, kind, asked.role, asked.text, tool, args, expires, prediction)
+                )
         return tuple(found)
 
     def accepts(self, note: ev.Event, *, live: bool = False) -> bool:
         """Whether a note from the inbox still applies."""
         if isinstance(note, ev.Cancelled):
-            return note.turn == self.turn and not self.stop and not (self.stopped and self.stopped.why is Why.DONE)
+            return note.turn == self.turn and not self.stop and not (self.stopped and self.stopped.why in ANSWERED)
         return isinstance(note, ev.Decided) and any(
             each.id == note.pending and isinstance(note.decision, FITTING[each.kind])
             for each in self.pending(live=live)
@@ -153,7 +174,8 @@ class Ledger:
             self.meters.setdefault(scope, Meter(began=self.worked))
 
     def _meters_of(self, id: str) -> list[Meter]:
-        return [self.meters[scope] for scope in (ROOT, *self.open.get(id, ()))]
+        scopes = self.open.get(id)
+        return [self.meters[scope] for scope in (ROOT, *scopes)] if scopes else [self.meters[ROOT]]
 
     def _end(self, event: ev.Replied | ev.Returned | ev.Completed | ev.Refused | ev.Abandoned) -> None:
         self.open.pop(event.id, None)
@@ -172,7 +194,7 @@ class Ledger:
     def _said(self, event: ev.Said) -> None:
         self.turn += 1
         self.stop = ev.Stopped(Why.BLOCKED, event.blocked) if event.blocked else None
-        self.open, self.asks = {}, {}
+        self.open, self.asks, self.degraded = {}, {}, ""
         self._store(event.message)
 
     def _prompted(self, event: ev.Prompted) -> None:
@@ -189,6 +211,8 @@ class Ledger:
     def _replied(self, event: ev.Replied) -> None:
         for meter in self._meters_of(event.id):
             meter.charge(event.reply.usage)
+        if not is_aside(event.id):
+            self._latest = self.prompts[event.id], (event.reply.message,)
         self.call_ids.update([call.id for call in self._store(event.reply.message).calls])
         self._end(event)
 
@@ -197,17 +221,40 @@ class Ledger:
         self.calls[event.id] = CallRecord(event, event.args, self.turn, self.meters[ROOT].steps)
 
     def _bound(self, event: ev.Bound) -> None:
-        self.calls[event.id].args = event.args
-        self.asks.pop(event.id, None)  # an approval is for exact arguments
+        call, asks = self.calls[event.id], self.asks.pop(event.id, {})  # an approval is for exact arguments
+        call.args, call.screened = event.args, False
+        if event.editor:
+            call.edit, call.verdicts, call.predicted = event, (), None
+            decision = asks[event.editor].decision
+            assert isinstance(decision, Approve)
+            self.asks[event.id] = {event.editor: Ask(asks[event.editor].event, Approve(decision.by))}
+
+    def _predicted(self, event: ev.Predicted) -> None:
+        call = self.calls[event.id]
+        if call.predicted:
+            self.asks.pop(event.id, None)
+        call.predicted = event
+
+    def _retried(self, event: ev.Retried) -> None:
+        for meter in self._meters_of(event.id) if event.usage else ():
+            meter.charge(event.usage or Usage())
+
+    def _tripped(self, event: ev.Tripped) -> None:
+        self.degraded = self.degraded or (event.tool if event.degrade else "")
+
+    def _forked(self, event: ev.Forked) -> None:
+        self.asks, self.stop = {}, None
 
     def _judged(self, event: ev.Judged) -> None:
         if event.stage == "call":
-            self.calls[event.id].verdicts.append(event)
+            self.calls[event.id].verdicts += (event,)
         if event.why and event.stage != "input":
             self.stop = self.stop or ev.Stopped(event.why, event.reason)
 
     def _awaiting(self, event: ev.Awaiting) -> None:
         self.asks.setdefault(event.id, {})[event.role] = Ask(event)
+        if call := self.calls.get(event.id):
+            call.screened = True
 
     def _decided(self, event: ev.Decided) -> None:
         if self.write and self.write.pending == event.pending and isinstance(event.decision, Resolve):
@@ -222,7 +269,7 @@ class Ledger:
         for meter in self._meters_of(event.id) if not call.admitted else ():
             meter.calls[call.tool] += 1
         call.admitted, call.admitted_at, call.owner = event, self.at, self.owner
-        if event.effect != "read":
+        if event.effect != "read" and not event.dry:
             self.write = OpenWrite(call, f"d{self.seq}")
 
     def _doubted(self, event: ev.Doubted) -> None:
@@ -263,6 +310,10 @@ _FOLDS: dict[type, Callable[[Ledger, Any], None]] = {
     ev.Replied: Ledger._replied,
     ev.Proposed: Ledger._proposed,
     ev.Bound: Ledger._bound,
+    ev.Predicted: Ledger._predicted,
+    ev.Retried: Ledger._retried,
+    ev.Tripped: Ledger._tripped,
+    ev.Forked: Ledger._forked,
     ev.Judged: Ledger._judged,
     ev.Awaiting: Ledger._awaiting,
     ev.Decided: Ledger._decided,

@@ -14,18 +14,17 @@ from endstop.core.decisions import Answer, Approve, Reject
 from endstop.core.effects import Checked, Clock, Effect, Finish, ModelCall, Question, Random, Sleep, Step, ToolCall
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Call, Message, system, user
-from endstop.core.model import Model, Options, Reply, ToolSpec
-from endstop.core.outcome import Usage, moment
+from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
+from endstop.core.outcome import Usage, Why, moment
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
 from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.kernel.saga import Saga, StepFailed
 from endstop.kernel.scheduler import Fork, Request, as_work
 from endstop.kernel.scope import Limit, Scope
 
 T = TypeVar("T")
 Pattern = Callable[["Run", str], Awaitable[Any]]
-
-_DEFAULT_OPTIONS = Options()
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Turn:
 
     opening: Transcript
     output: dict[str, Json] | None = None
-    is_inner: bool = False
+    inner: Callable[[Json], Checked] | None = None  # checks an answer that is not the run's own
     kept: Transcript | None = None
     best: Any = None
     accepted: tuple[Checked, int] | None = None  # with the number of calls that had finished by then
@@ -88,11 +87,18 @@ class Run:
         """The whole run's finished tool calls, oldest first."""
         return self._ledger.finished
 
+    @property
+    def messages(self) -> Transcript:
+        """The prompt of the run's latest finished model call, and its reply."""
+        return self._ledger.messages
+
     async def perform(self, effect: Effect) -> Any:
         return await Request(effect, self._scope)
 
     async def gather(self, *branches: Awaitable[T]) -> list[T]:
         """Run the branches at once. If any raise, the others still finish, and then the first error is raised."""
+        if len(branches) == 1:
+            return [await branches[0]]
         values: list[T] = await Fork(list(map(as_work, branches)), race=False) if branches else []
         return values
 
@@ -120,8 +126,12 @@ class Run:
         kept = outer.tools if tools is None else frozenset(filter(outer.allows, self._known(tools)))
         limits = (*outer.limits, Limit(budget)) if budget else outer.limits
         if instructions is not None:
-            turn = Turn(Transcript([*([system(instructions)] if instructions else []), user("")]), is_inner=True)
-        return replace(self, _turn=turn, _scope=Scope(limits, kept, actor or outer.actor, model or outer.model))
+            turn = Turn(Transcript([*([system(instructions)] if instructions else []), user("")]), inner=Checked)
+        return replace(
+            self,
+            _turn=turn,
+            _scope=replace(outer, limits=limits, tools=kept, actor=actor or outer.actor, model=model or outer.model),
+        )
 
     def _known(self, tools: Iterable[str]) -> tuple[str, ...]:
         names = (tools,) if isinstance(tools, str) else tuple(tools)
@@ -146,7 +156,7 @@ class Run:
         self._turn.best = best
 
     async def ask(
-        self, prompt: str | Iterable[Message], *, tools: Iterable[str] | None = (), options: Options = _DEFAULT_OPTIONS
+        self, prompt: str | Iterable[Message], *, tools: Iterable[str] | None = (), options: Options = DEFAULT_OPTIONS
     ) -> Reply:
         """One model call. `tools` names those to offer, and `None` is all in scope. Proposed calls are not run."""
         if not isinstance(prompt, Transcript):
@@ -161,16 +171,34 @@ class Run:
         call = tool if isinstance(tool, Call) else Call(tool, args)
         result: ToolResult = await Request(ToolCall(call.tool, jsonable(call.args), call.id), self._scope)
         if result.review and (refusal := await self.review(result.review)):
-            return result.withheld(refusal)
+            result = result.withheld(refusal)
+        if result.status in self._scope.fatal and (result.status == "denied" or self._is_write(result)):
+            raise StepFailed(Why.ERROR, f"{result.tool} did not go through. {result.text}")
         return result
+
+    def _is_write(self, result: ToolResult) -> bool:
+        admitted = next(call.admitted for call in reversed(self.calls) if call.tool == result.tool)
+        return bool(admitted and (admitted.effect != "read" or admitted.inline))
+
+    def saga(self, *, on_denial: bool = True) -> Saga:
+        """`async with run.saga() as saga:` makes the writes in the block all or nothing.
+
+        If a write fails, a call is denied (unless `on_denial` is off) or the block raises, the writes that happened
+        are undone, last first, by the calls that their `compensate` hooks gave. Then `RolledBack` is raised, unless
+        the block raised something of its own.
+        """
+        fatal = ("failed", "denied") if on_denial else ("failed",)
+        marker = Limit(Budget(steps=None))
+        inside = replace(self, _scope=replace(self._scope, limits=(*self._scope.limits, marker), fatal=fatal))
+        return Saga(self, inside, marker)
 
     async def finish(self, answer: object) -> Checked:
         """Try an answer against the output type, the guards and the `finish` rules, so as to mend it if they object.
 
         Whatever the pattern returns is checked in any case.
         """
-        if self._turn.is_inner:
-            return Checked(jsonable(answer))
+        if self._turn.inner:
+            return self._turn.inner(jsonable(answer))
         checked: Checked = await Request(Finish(jsonable(answer)), self._scope)
         if checked.review and (refusal := await self.review(checked.review)):
             return Checked(objection=refusal)

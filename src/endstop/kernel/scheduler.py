@@ -29,11 +29,13 @@ class Ending(NamedTuple):
 class Command:
     """What a pattern awaits."""
 
+    __slots__ = ()
+
     def __await__(self) -> Generator[Command, Any, Any]:
         return (yield self)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Request(Command):
     """An effect that a branch waits for. For a tool that runs as a branch, `inner` is how that branch ended."""
 
@@ -43,13 +45,13 @@ class Request(Command):
     inner: Ending | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Fork(Command):
     works: list[Work]
     race: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Branch:
     path: str
     work: Work
@@ -68,16 +70,21 @@ class _Branch:
         yield self
 
 
+def _ignore(branch: _Branch) -> None:
+    pass
+
+
 class Scheduler:
     """The driver takes requests from `fresh`, stops work on those in `dropped`, and calls `deliver` with results."""
 
     def __init__(self, path: str, work: Work) -> None:
+        self.path = path
         self.waiting: dict[str, Request] = {}
         self.fresh: list[Request] = []
         self.dropped: list[str] = []
         self._waiters: dict[str, _Branch] = {}
         self._ready: deque[tuple[_Branch, Ending]] = deque()
-        self._root = _Branch(path, work, lambda _: None)
+        self._root = _Branch(path, work, _ignore)
         self._run(self._root, Ending())
 
     @property
@@ -88,7 +95,8 @@ class Scheduler:
         """A result that nothing waits for, such as a write's in a branch that lost a race, is ignored."""
         if self.waiting.pop(id, None):
             branch = self._waiters.pop(id)
-            self._close_children(branch)
+            if branch.children:
+                self._close_children(branch)
             self._run(branch, Ending(value, error))
 
     def descend(self, id: str, work: Work) -> None:

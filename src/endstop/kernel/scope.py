@@ -25,10 +25,12 @@ class Scope:
     tools: frozenset[str] | None = None
     actor: str = ROOT_ACTOR
     model: Model | str | None = field(default=None, compare=False)
+    reach: frozenset[str] = frozenset()  # every tool that this agent or its callers have, narrowed away or not
+    fatal: tuple[str, ...] = ()  # inside a saga, the statuses of a write that end it
 
     @property
     def ids(self) -> tuple[str, ...]:
-        return tuple([limit.id for limit in self.limits])
+        return tuple([limit.id for limit in self.limits]) if self.limits else ()
 
     def allows(self, tool: str) -> bool:
         return self.tools is None or tool in self.tools

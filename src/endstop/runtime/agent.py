@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets as random_tokens
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic
@@ -15,12 +15,16 @@ from endstop.core.errors import RunBusy, UsageError, suggestion
 from endstop.core.guard import Guard
 from endstop.core.model import Model
 from endstop.core.outcome import Outcome, T
+from endstop.core.results import Mode
 from endstop.guards import NoProgress
 from endstop.journal import Journal, open_store
 from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
+from endstop.runtime.delegation import AgentTool, check_delegates
 from endstop.runtime.driver import Driver, OnPending, Script
+from endstop.runtime.forking import is_dry, prefix
+from endstop.runtime.images import ImageSource, as_image
 from endstop.runtime.log import check_run_id, no_such_run
 from endstop.runtime.output import Output
 from endstop.runtime.prompting import price_of
@@ -28,6 +32,7 @@ from endstop.runtime.runs import Runs
 from endstop.runtime.session import Observer
 from endstop.runtime.setup import PolicySource, Setup, as_policy
 from endstop.runtime.waits import blocking
+from endstop.tools.tool import AnyTool
 
 MAX_TASK_CHARS = 10_000_000
 
@@ -41,6 +46,8 @@ class Agent(Generic[T]):
     - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
     - `approval_seconds`: how long after it is asked for an approval can be given and used.
     - `guided`: offer only what the policy may admit. By default the model says, and only `local` says yes.
+    - `fallback`: models to ask in turn when the one before has failed for good.
+    - `mode`: `shadow` records what the policy would do and enforces none of it. `dry_run` performs no write.
     - `window`: trim prompts to about this many tokens.
     """
 
@@ -60,6 +67,8 @@ class Agent(Generic[T]):
     approval_seconds: float | None = None
     guided: bool | None = None
     window: int | None = None
+    fallback: Model | str | Sequence[Model | str] = ()
+    mode: Mode = "enforce"
     name: str = "agent"
     _setup: Setup = field(init=False, repr=False)
     _script: Script = field(init=False, repr=False)
@@ -67,6 +76,7 @@ class Agent(Generic[T]):
     def __post_init__(self) -> None:
         tools, guards = tuple(self.tools), tuple(self.guards)
         model, policy = resolve_model(self.model), as_policy(self.policy)
+        fallback = [self.fallback] if isinstance(self.fallback, Model | str) else self.fallback
         output = None if self.output in (None, str) else Output(self.output)
         setup = Setup(
             self.name,
@@ -77,16 +87,20 @@ class Agent(Generic[T]):
             self.deps,
             dict(self.secrets or {}),
             self.approval_seconds,
-            model,
+            self.mode,
+            (model, *map(resolve_model, fallback)),
             output,
             self.guided,
             self.window,
         )
         setup.add_tools(tools)
+        check_delegates(setup)
         _check_budget(setup, setup.budget)
         text = setup.scrub("\n\n".join(filter(None, [self.instructions, output.instructions if output else ""])))
         specs = {name: digest(spec) for name, spec in setup.specs.items()}
-        versions = ev.Versions(model.name, policy.digest if policy else "", digest(text), specs, setup.budget)
+        versions = ev.Versions(
+            model.name, policy.digest if policy else "", digest(text), specs, setup.budget, self.mode
+        )
         script = Script(self.pattern, text, versions, self.on_pending)
         self.__dict__.update(
             tools=tools, guards=guards, policy=policy, journal=setup.store, _setup=setup, _script=script
@@ -103,28 +117,35 @@ class Agent(Generic[T]):
         *,
         run_id: str | None = None,
         context: Mapping[str, Any] | None = None,
+        images: Iterable[ImageSource] = (),
         on_event: Observer | None = None,
     ) -> Outcome[T]:
         """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens."""
         _check_task(task)
-        checked = self._setup.checked_context(context)
-        run_id = random_tokens.token_hex(6) if run_id is None else check_run_id(run_id)
-        with self._owning(run_id, on_event, new=True) as driver:
+        checked, attached = self._setup.checked_context(context), tuple(map(as_image, images))
+        with self._owning(_new_id(run_id), on_event, new=True) as driver:
             driver.start(checked)
-            await driver.say(task)
+            await driver.say(task, attached)
             return await driver.work()
 
     async def send(
-        self, run_id: str, text: str, *, budget: Budget | None = None, on_event: Observer | None = None
+        self,
+        run_id: str,
+        text: str,
+        *,
+        images: Iterable[ImageSource] = (),
+        budget: Budget | None = None,
+        on_event: Observer | None = None,
     ) -> Outcome[T]:
         """The conversation's next turn. A turn that stopped short is left behind, unless it involves a person."""
         _check_task(text)
+        attached = tuple(map(as_image, images))
         _check_budget(self._setup, budget)
         with self._owning(run_id, on_event) as driver:
             driver.replay()
             driver.check_free()
             driver.resume(budget)
-            await driver.say(text)
+            await driver.say(text, attached)
             return await driver.work()
 
     async def resume(
@@ -145,6 +166,43 @@ class Agent(Generic[T]):
             driver.replay()
             return driver.outcome()
 
+    async def fork(
+        self,
+        run_id: str,
+        *,
+        step: int | None = None,
+        text: str | None = None,
+        new_id: str | None = None,
+        writes: bool = False,
+        on_event: Observer | None = None,
+    ) -> Outcome[T]:
+        """A new run that copies the first `step` model calls of `run_id`, and goes on with this agent.
+
+        `text` is a new message from the user, in place of one that the model had not yet answered at that step.
+        The fork inherits no approval, and is a dry run unless `writes` is set.
+        """
+        if text is not None:
+            _check_task(text)
+        copied = prefix(run_id, list(self.runs.events(run_id)), step, new_task=text is not None)
+        if writes and is_dry(copied):
+            raise UsageError(f"Run {run_id!r} only pretended to write, so real writes cannot follow. Start a new run.")
+        with self._owning(_new_id(new_id), on_event, new=True) as driver:
+            driver.fork(run_id, copied, self.mode if writes else "dry_run")
+            if text is not None:
+                await driver.say(text)
+            return await driver.work()
+
+    def as_tool(self, description: str) -> AnyTool:
+        """This agent as a tool named `name`, which takes a `task`.
+
+        It keeps its model, instructions, tools, pattern, output type and budget. It acts as `name` under its caller's
+        policy and guards, in its caller's journal, and what it spends counts against its caller's budget too.
+        """
+        if self.name == ev.ROOT_ACTOR:
+            raise UsageError("An agent needs a name to be a tool, as in Agent(..., name='researcher').")
+        return AgentTool(self._setup, self._script, description)
+
+    fork_sync = blocking(fork)
     run_sync = blocking(run)
     send_sync = blocking(send)
     resume_sync = blocking(resume)
@@ -169,6 +227,10 @@ class Agent(Generic[T]):
             release()
 
 
+def _new_id(given: str | None) -> str:
+    return random_tokens.token_hex(6) if given is None else check_run_id(given)
+
+
 def _check_task(task: object) -> None:
     if not isinstance(task, str):
         raise UsageError(
@@ -183,8 +245,8 @@ def _check_task(task: object) -> None:
 def _check_budget(setup: Setup, budget: Budget | None) -> None:
     if not isinstance(budget, Budget | None):
         raise UsageError(f"Expected a Budget, such as Budget(steps=30), found {budget!r}.")
-    if budget and budget.cost is not None and setup.model:
-        price_of(setup.model, 1, 1)
+    for model in setup.models if budget and budget.cost is not None else ():
+        price_of(model, 1, 1)
     for name in (budget and budget.calls) or ():
         if name not in setup.tools:
             raise UsageError(f"The budget limits calls of {name!r}, which is no tool. {suggestion(name, setup.tools)}")

@@ -97,6 +97,8 @@ def _show(message: Message | None) -> str:
 def check_verdict(session: Session, entry: ev.Entry, request: Request | None) -> None:
     """Whether the agent's policy, which is not the recorded one, decides a recorded call the same way."""
     event, machine, ledger = entry.event, session.log.machine, session.ledger
+    if session.mode == "shadow":
+        return
     if isinstance(event, ev.Completed) and request and isinstance(request.effect, Finish):
         breaches = machine.finish(moment(entry.at), request.scope.actor) if machine else ()
         if breaches and "objection" not in event.value:
@@ -109,6 +111,7 @@ def check_verdict(session: Session, entry: ev.Entry, request: Request | None) ->
         if isinstance(event, ev.Admitted):
             asked = set(ledger.asks.get(call.id, ())) - {verdict.role for verdict in call.verdicts}
             roles = {role for role, _ in ruling.asks} - {verdict.role for verdict in call.verdicts} if ruling else set()
+            roles = roles if session.mode == "enforce" else asked
             recorded, now = _allowed(asked), f"denied: {explain(breaches)}" if breaches else _allowed(roles)
         else:
             if machine and not breaches and call.admitted:

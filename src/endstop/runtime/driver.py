@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +14,11 @@ from endstop.core.codec import Json, jsonable
 from endstop.core.decisions import Decision
 from endstop.core.errors import Diverged, JournalError, UsageError
 from endstop.core.messages import Message, Part, Text
-from endstop.core.outcome import Outcome, Pending, Stop, Why
+from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
+from endstop.core.results import Mode
+from endstop.kernel.ledger import ASIDE, is_aside
 from endstop.kernel.run import Pattern
+from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
 from endstop.runtime import divergence
@@ -26,13 +29,13 @@ from endstop.runtime.log import WAITS, Log, no_such_run
 from endstop.runtime.pump import Pump
 from endstop.runtime.runs import decide
 from endstop.runtime.session import Observer, Session
-from endstop.runtime.setup import Setup
+from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.waits import Parked, invoke, see_through
 from endstop.runtime.writes import recover
 
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 1.0
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -44,6 +47,10 @@ class Script:
     instructions: str
     versions: ev.Versions
     on_pending: OnPending | None
+
+
+def _unheard(*_: object) -> None:
+    pass
 
 
 class Driver:
@@ -62,6 +69,8 @@ class Driver:
         self.log.flush()
         if self._pump:
             self._pump.close()
+        # Without these two references back to the driver, a finished run is freed at once, and not by the collector.
+        self.log.listener, self._session.on_notes = _unheard, _unheard
 
     def start(self, context: dict[str, Json]) -> None:
         name = self._session.setup.name
@@ -77,7 +86,7 @@ class Driver:
             raise self._changed_prompt
         if self._strict:
             divergence.check_tools(self._session)
-            if self.ledger.stopped and self.ledger.stopped.why is Why.DONE and self._stop().why is not Why.DONE:
+            if self.ledger.stopped and self.ledger.stopped.why in ANSWERED and self._stop().why not in ANSWERED:
                 waiting = next(iter(self._pump.scheduler.waiting.values()), None) if self._pump else None
                 raise divergence.diverged(self._session, "the agent goes on", "the end", divergence.describe(waiting))
 
@@ -89,8 +98,8 @@ class Driver:
             )
         if isinstance(event, ev.Resumed) and event.versions:
             self._changed_prompt = None  # that change was journalled, so only what follows it must match
-        if pump and getattr(event, "id", "g")[:1] != "g":
-            request = pump.scheduler.waiting.get(getattr(event, "id", ""))
+        if pump and not is_aside(id := getattr(event, "id", ASIDE)):
+            request = pump.scheduler.waiting.get(id)
             if isinstance(event, divergence.Asked):
                 self._compare(event, request)
             elif self._strict and self.ledger.versions.policy != self._script.versions.policy:
@@ -99,7 +108,7 @@ class Driver:
             session.notify(event)
         self._deliver(entry)
 
-    def _compare(self, event: divergence.Asked, request: Any) -> None:
+    def _compare(self, event: divergence.Asked, request: Request | None) -> None:
         assert self._pump
         if (ending := self._pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
             raise ending.error
@@ -119,7 +128,7 @@ class Driver:
         if type(entry.event) is ev.Said:
             if self._pump:
                 self._pump.close()
-            self._pump = Pump(self._session, str(self.ledger.turn), self._conversation.play(entry.event))
+            self._pump = Pump(self._session, Scheduler(str(self.ledger.turn), self._conversation.play(entry.event)))
         else:
             self._session.route(entry)
 
@@ -140,13 +149,21 @@ class Driver:
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
 
+    def fork(self, source: str, prefix: list[ev.Entry], mode: Mode) -> None:
+        """Begin as a copy of `prefix`."""
+        self.log.listener = self._on_recorded
+        self.log.adopt(prefix)
+        self.log.listener = self._on_live
+        self.log.append(ev.Forked(source))
+        self.log.append(ev.Resumed(replace(self._script.versions, mode=mode)))
+
     def resume(self, budget: Budget | None = None) -> None:
-        versions = self._script.versions
+        versions = resumed_versions(self.ledger.run_id, self.ledger.versions, self._script.versions)
         notes = [note for note in self.log.notes() if self.ledger.accepts(note)]
         self.log.append(ev.Resumed(versions if versions != self.ledger.versions else None, budget))
         for note in notes:
             if self.ledger.accepts(note):
-                self.log.append(note)
+                self._session.take_note(note)
 
     async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
         session = self._session
@@ -236,7 +253,11 @@ class Driver:
                 return ev.Stopped(ending.error.why, self._session.setup.scrub(ending.error.detail))
             if ending.error:
                 raise ending.error
-            return ev.Stopped(Why.DONE)
+            return (
+                ev.Stopped(Why.DEGRADED, f"{ledger.degraded} is unavailable.")
+                if ledger.degraded
+                else ev.Stopped(Why.DONE)
+            )
         reasons = [ev.Stopped(each.why, each.detail) for each in (pump.parked.values() if pump else ())]
         reasons += (
             [ledger.stop] if ledger.stop else [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
@@ -248,7 +269,7 @@ class Driver:
         ledger, pump, output = self.ledger, self._pump, self._session.setup.output
         stopped = ledger.stopped or self._stop()
         value = self._conversation.turn.best
-        if stopped.why is Why.DONE and pump and pump.scheduler.ending:
+        if stopped.why in ANSWERED and pump and pump.scheduler.ending:
             returned, accepted = pump.scheduler.ending.value
             value = output.parse(accepted) if output else returned if jsonable(returned) == accepted else accepted
         others = {

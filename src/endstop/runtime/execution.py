@@ -1,16 +1,16 @@
 """Runs an admitted call's function, with its time-out and retries, and turns what comes out into a result."""
 
 import asyncio
-import random
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, as_text, jsonable
+from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.effects import ToolCall
-from endstop.core.errors import CodecError, ToolError
-from endstop.core.results import ToolResult
+from endstop.core.errors import CodecError, ToolError, UsageError
+from endstop.core.results import Status, ToolResult
 from endstop.kernel.ledger import CallRecord
 from endstop.kernel.scheduler import Ending
 from endstop.kernel.scope import Scope
@@ -32,20 +32,36 @@ class Unusable(Exception):
     """The call happened, but its result cannot be stored."""
 
 
-async def run_hook(
-    session: Session, scope: Scope, call: CallRecord, tool: AnyTool, hook: Hook, args: dict[str, Any]
-) -> Any:
-    work = hook.bound(args, session.given(call, scope))
-    key = f"{session.ledger.nonce} {call.id}" if hook is tool.handler else ""
-    if tool.timeout is None:
+def thread_key(session: Session, call: CallRecord) -> str:
+    return f"{session.ledger.nonce} {call.id}"
+
+
+async def _timed(work: Callable[[], Any], seconds: float | None, key: str = "") -> Any:
+    if seconds is None:
         return await invoke(work, key)
     try:
-        async with asyncio.timeout(tool.timeout) as deadline:
+        async with asyncio.timeout(seconds) as deadline:
             return await invoke(work, key)
     except TimeoutError:
         if deadline.expired():
-            raise TimeoutError(f"no result after {tool.timeout:g} seconds") from None
+            raise TimeoutError(f"no result after {seconds:g} seconds") from None
         raise
+
+
+async def run_hook(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, hook: Hook, *first: Json) -> Any:
+    """A hook gets copies, so that nothing it does to them reaches the tool or the journal."""
+    if (args := rebind(tool, call)) is None:
+        raise UsageError(f"{tool.name} no longer takes the arguments {dumps(call.args)}")
+    return await _timed(hook.bound(args, session.given(call, scope), *jsonable(first)), tool.timeout)
+
+
+def rebind(tool: AnyTool, call: CallRecord) -> dict[str, Any] | None:
+    """Fresh Python values for the very arguments that the gate judged, if the tool still takes them."""
+    for args in (call.args, call.proposed.args):
+        with suppress(BadArguments):
+            if (binding := tool.bind(args)).json == call.args:
+                return binding.python
+    return None
 
 
 async def execute(
@@ -56,46 +72,71 @@ async def execute(
     while True:
         attempt += 1
         try:
-            value = await run_hook(session, scope, call, tool, tool.handler, args)
-        except ToolError as error:
-            result = failure(session, call, str(error))
+            work = tool.handler.bound(args, session.given(call, scope))
+            value = await _timed(work, tool.timeout, thread_key(session, call))
         except Exception as error:
-            text, tried = session.setup.describe(error), effect != "read"
-            if effect != "write" and attempt < tool.retry.attempts:
-                wait = random.uniform(0, tool.retry.ceiling(attempt))
-                session.append(ev.Retried(call.id, text, round(wait, 3)))
-                await asyncio.sleep(wait)
-                await session.log.commit()
-                args = rebind(tool, call) or args  # the last attempt may have changed them in place
-                continue
-            if tried:
-                raise Unknown(f"{call.tool} raised {text}") from error
-            result = failure(session, call, text)
+            declared = isinstance(error, ToolError)
+            fault = error.retry if isinstance(error, ToolError) else True
+            text = session.setup.scrub(str(error)) if declared else session.setup.describe(error)
+            tried = tried or not (declared or effect == "read")
         else:
+            if tool.breaker:
+                tool.breaker.record(fault=False)
             result = _from_value(session, call, value, read=effect == "read")
-        if tried and not result.ok:  # "nothing happened" speaks for this attempt only
-            raise Unknown(f"An attempt at {call.tool} had no known outcome, and the next one failed: {result.reason}")
-        return result
+            if result.ok or not tried:
+                return result
+            text, fault, declared = result.reason, False, True
+        if tool.breaker:
+            tool.breaker.record(fault=fault)
+        if tool.breaker and tool.breaker.is_open:
+            trip(session, tool)
+        elif fault and (declared or effect != "write") and attempt < tool.retry.attempts:
+            await _pause(session, call, tool, text, attempt)
+            if declared and not tried and session.ledger.stop:
+                return failure(session, call, text)
+            args = rebind(tool, call) or args  # the last attempt may have changed them in place
+            continue
+        if not tried:
+            return failure(session, call, text)
+        # "Nothing happened" speaks for one attempt only.
+        earlier = f"An attempt at {call.tool} had no known outcome, and a later one failed:"
+        raise Unknown(f"{earlier} {text}" if declared else f"{call.tool} raised {text}")
 
 
-def rebind(tool: AnyTool, call: CallRecord) -> dict[str, Any] | None:
-    """Python values for the very arguments that were admitted, if the tool still takes them."""
-    for args in (call.args, call.proposed.args):
-        with suppress(BadArguments):
-            if (binding := tool.bind(args)).json == call.args:
-                return binding.python
-    return None
+async def _pause(session: Session, call: CallRecord, tool: AnyTool, error: str, failures: int) -> None:
+    session.append(ev.Retried(call.id, error, wait := tool.retry.wait(failures)))
+    await asyncio.sleep(wait)
+    while tool.rate and (wait := tool.rate.take()):
+        session.append(ev.Throttled(call.id, round(wait, 3)))
+        await asyncio.sleep(wait)
+    await session.log.commit()
+
+
+def trip(session: Session, tool: AnyTool) -> None:
+    session.append(ev.Tripped(tool.name, bool(tool.breaker and tool.breaker.degrade)))
+
+
+def result_of(
+    session: Session,
+    call: CallRecord,
+    status: Status,
+    value: Json = None,
+    *,
+    reason: str = "",
+    rules: tuple[str, ...] = (),
+) -> ToolResult:
+    notes = (f"The {call.edit.editor} changed the arguments to {dumps(call.args)}.",) if call.edit else ()
+    return ToolResult(call.tool, status, value, reason, rules, notes, call_id=call.proposed.call_id)
+
+
+def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:
+    return result_of(session, call, "failed", reason=session.setup.scrub(reason)[:MAX_RESULT_CHARS])
 
 
 def inline_result(session: Session, call: CallRecord, ending: Ending) -> ToolResult:
     if ending.error:
         return failure(session, call, str(ending.error))
     return _from_value(session, call, ending.value, read=True)
-
-
-def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:
-    reason = session.setup.scrub(reason)[:MAX_RESULT_CHARS]
-    return ToolResult(call.tool, "failed", reason=reason, call_id=call.proposed.call_id)
 
 
 def storable(session: Session, value: object) -> Json:
@@ -115,17 +156,30 @@ def _from_value(session: Session, call: CallRecord, value: object, *, read: bool
         raise Unusable(text) from error
     if session.log.machine and session.log.machine.is_failure(plain):
         return failure(session, call, plain)
-    return ToolResult(call.tool, "ok", plain, call_id=call.proposed.call_id)
+    return result_of(session, call, "ok", plain)
 
 
 async def screen_result(
     session: Session, scope: Scope, call: CallRecord, result: ToolResult
 ) -> tuple[ToolResult, Breach | None]:
-    """The result as the guards leave it, with their warnings, and their refusal if there is one."""
-    if not (call.verdicts or session.setup.guards_at["result"]):
+    """The result as the guards leave it, with every warning for the model, and their refusal if there is one."""
+    if not (call.verdicts or call.predicted or session.setup.guards_at["result"]):
         return result, None
-    asked = ToolCall(call.tool, call.args, call.proposed.call_id)
+    notes = [*result.notes, *(verdict.reason for verdict in call.verdicts if verdict.action == "warn")]
+    if result.ok and _is_surprise(session, call, result):
+        session.append(ev.Surprised(call.id))
+        notes.append("This is not the result that was predicted. Check before you go on.")
+    asked = ToolCall(call.tool, call.args, call.proposed.call_id, call.proposed.undoes)
     judgement = await judge(session, "result", call.id, scope, result, asked)
-    earlier = [verdict.reason for verdict in call.verdicts if verdict.action == "warn"]
-    notes = tuple(dict.fromkeys((*result.notes, *earlier, *judgement.notes)))
-    return replace(judgement.subject, notes=notes, review=judgement.review), judgement.refusal
+    merged = tuple(dict.fromkeys((*notes, *judgement.notes)))
+    return replace(judgement.subject, notes=merged, review=judgement.review), judgement.refusal
+
+
+def _is_surprise(session: Session, call: CallRecord, result: ToolResult) -> bool:
+    tool = session.setup.tools.get(call.tool)
+    if not (tool and call.predicted) or (call.admitted and call.admitted.dry):
+        return False
+    try:
+        return not tool.compare(jsonable(call.predicted.prediction), jsonable(result.value))
+    except Exception:
+        return True

@@ -17,7 +17,7 @@ from endstop.core.effects import Checked, Effect, Finish, Question, ToolCall
 from endstop.core.errors import EndstopError, RunBusy, UsageError
 from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Pending, Why
-from endstop.core.results import ToolResult
+from endstop.core.results import Mode, ToolResult
 from endstop.journal import Journal, open_store
 from endstop.journal.store import Release
 from endstop.kernel.run import Run
@@ -27,7 +27,7 @@ from endstop.runtime.handlers import perform
 from endstop.runtime.log import Log
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Session
-from endstop.runtime.setup import PolicySource, Setup, as_policy
+from endstop.runtime.setup import PolicySource, Setup, as_policy, resumed_versions
 from endstop.runtime.waits import Parked, acquire, blocking, see_through
 from endstop.runtime.writes import recover
 
@@ -83,14 +83,25 @@ class Gate:
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
         approval_seconds: float | None = None,
+        mode: Mode = "enforce",
         name: str = "gate",
     ) -> None:
         self._owner = random_tokens.token_hex(6)
         checks, unlimited = (*guards, RepeatAfterRestart(self._owner)), Budget(steps=None)
         self._setup = Setup(
-            name, open_store(journal), as_policy(policy), checks, unlimited, deps, dict(secrets or {}), approval_seconds
+            name,
+            open_store(journal),
+            as_policy(policy),
+            checks,
+            unlimited,
+            deps,
+            dict(secrets or {}),
+            approval_seconds,
+            mode,
         )
         self._setup.add_tools(tools)
+        for inline in (each.name for each in self._setup.tools.values() if each.inline):
+            raise UsageError(f"{inline} takes a Run, which only an Agent has. Give the Gate plain tools.")
         self._mutex = threading.Lock()
         self._resting: OrderedDict[str, tuple[Log, dict[str, ev.Completed]]] = OrderedDict()
         self._leases: dict[tuple[str, asyncio.AbstractEventLoop], _Lease] = {}
@@ -215,7 +226,7 @@ class Gate:
 
         log.listener = listen
         log.load()
-        ledger, versions = log.ledger, ev.Versions(policy=setup.policy.digest if setup.policy else "")
+        ledger, versions = log.ledger, ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode)
         if not ledger.seq:
             log.append(
                 ev.Opened(
@@ -227,6 +238,7 @@ class Gate:
                 f"Run {run_id!r} belongs to the agent {ledger.agent!r}. Give the Gate a run id of its own."
             )
         elif ledger.owner != self._owner:
+            versions = resumed_versions(run_id, ledger.versions, versions)
             log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=self._owner))
         lease.session, self._completed[session] = session, completed
         return session

@@ -1,5 +1,6 @@
 """Runs the guards of one stage, journals what they say, and sums it up."""
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from endstop.core.effects import Question, ToolCall
 from endstop.core.guard import Guard, Stage, Verdict
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
-from endstop.kernel.scheduler import Work
+from endstop.kernel.scheduler import Scheduler, Work
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
 from endstop.runtime.pump import Pump
@@ -20,7 +21,7 @@ _NO_TOOLS: frozenset[str] = frozenset()
 _ACTIONS = ("warn", "redact", "ask", "deny", "stop")
 
 
-@dataclass
+@dataclass(slots=True)
 class Judgement:
     """`subject` is the thing judged, as redacted. `refusal` names the guard that denied or stopped it, if one did."""
 
@@ -77,18 +78,17 @@ def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject
 
 
 async def _consult(session: Session, work: Work) -> Any:
-    pump = Pump(session, session.side_path(), work)
-    try:
-        if pump.scheduler.ending is None:
+    scheduler = Scheduler(session.side_path(), work)
+    if scheduler.ending is None:
+        with closing(Pump(session, scheduler)) as pump:
             await pump.settle()
-        if (ending := pump.scheduler.ending) is None:
-            session.check_going()
-            raise next(iter(pump.parked.values()))
-    finally:
-        pump.close()
-    if ending.error:
-        raise ending.error
-    return ending.value
+            if scheduler.ending is None:
+                session.check_going()
+                raise next(iter(pump.parked.values()))
+    value, error = scheduler.ending
+    if error:
+        raise error
+    return value
 
 
 def _redacted(subject: Any, stage: Stage, value: Json) -> Any:

@@ -5,10 +5,23 @@ import random
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, digest, dumps, loads
-from endstop.core.effects import Checked, Clock, Effect, Finish, ModelCall, Question, Random, Sleep, Step, ToolCall
+from endstop.core.effects import (
+    Barrier,
+    Checked,
+    Clock,
+    Effect,
+    Finish,
+    ModelCall,
+    Question,
+    Random,
+    Sleep,
+    Step,
+    ToolCall,
+)
 from endstop.core.errors import UsageError
 from endstop.core.outcome import Why, moment
 from endstop.kernel.budgets import ROOT, Exhausted
+from endstop.kernel.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.policy.machine import explain
 from endstop.runtime.calls import perform_call
@@ -71,6 +84,11 @@ async def _perform_other(session: Session, request: Request) -> None:
                 raise Parked(Why.SLEEPING, f"Resume the run at {moment(effect.until):%Y-%m-%d %H:%M:%S} UTC or later.")
             await session.in_time(session.limits(scope), lambda: asyncio.sleep(left))
             session.append(ev.Completed(id))
+        case Barrier():
+            await session.turns.take(write=False)
+            session.turns.give_back(write=False)
+            session.check_going(for_call=True)
+            session.append(ev.Completed(id))
         case Question():
             _question(session, id, effect)
         case Finish():
@@ -87,12 +105,12 @@ async def _step(session: Session, id: str, step: Step) -> ev.Completed:
 
 
 def _question(session: Session, id: str, question: Question) -> None:
-    if id.startswith("g"):
+    if is_aside(id):
         raise UsageError("A guard asks a person by returning Verdict('ask', ...).")
     text = session.setup.scrub(question.text)
     if (decision := session.consult(id, question.role, text, question=not question.approval)) is None:
         raise Parked(Why.AWAITING_APPROVAL if question.approval else Why.AWAITING_ANSWER, text)
-    session.append(ev.Completed(id, session.setup.scrub(loads(dumps(decision)))))
+    session.append(ev.Completed(id, loads(dumps(decision))))
 
 
 async def _finish(session: Session, request: Request, answer: Json) -> None:
@@ -107,7 +125,10 @@ async def _finish(session: Session, request: Request, answer: Json) -> None:
             return
         async with session.shared_turn(write=False):
             now = session.check_time()
-            if breaches := machine.finish(moment(now), request.scope.actor):
+            breaches = machine.finish(moment(now), request.scope.actor)
+            if session.mode == "shadow":
+                session.shadow(request.id, breaches, "deny", now)
+            elif breaches:
                 checked = Checked(objection=explain(breaches))
             session.append(ev.Completed(request.id, loads(dumps(checked))), at=now)
     finally:

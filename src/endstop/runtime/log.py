@@ -5,16 +5,17 @@ After a commit has failed, nothing more can be appended, so nothing more can run
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from endstop.core import events as ev
 from endstop.core.codec import dumps, loads, restore, to_bytes
 from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
 from endstop.core.outcome import Why, moment
+from endstop.core.results import ToolResult
 from endstop.journal.chain import seal, unseal, verified
 from endstop.journal.store import SHARED_PREFIX, Store, Summary
 from endstop.kernel.ledger import CallRecord, Ledger
-from endstop.policy import Attempt, Machine, Policy
+from endstop.policy import Attempt, Breach, Machine, Policy
 from endstop.policy.machine import explain
 from endstop.runtime.commits import Batch
 
@@ -121,6 +122,24 @@ class Log:
     def attempt(self, call: CallRecord, at: int) -> Attempt:
         return Attempt(call.tool, call.args, moment(at), call.actor)
 
+    def preview(self, call: CallRecord, result: ToolResult, at: int) -> tuple[Breach, ...]:
+        """What a result would break. The policy's state only moves when the result is journalled."""
+        if self.machine is None:
+            return ()
+        if result.happened:
+            return self.machine.succeed(self.attempt(call, at), result.value, keep=False)
+        # In shadow mode a call whose arguments do not fit can fail, and then cannot be counted.
+        return self.machine.copy().fail(self.attempt(call, at)) if self.ledger.versions.mode == "shadow" else ()
+
+    def adopt(self, entries: Iterable[ev.Entry]) -> None:
+        """Append another run's events, with their times: all of them or, if one cannot be folded, none."""
+        rows = []
+        for entry in entries:
+            rows.append(row := seal(self.ledger.run_id, entry, self._head))
+            self._head = row.hash
+            self._fold(entry)
+        self.batch().rows.extend(rows)
+
     def _fold(self, entry: ev.Entry) -> None:
         self.ledger.apply(entry)
         event = entry.event
@@ -135,7 +154,7 @@ class Log:
 
     def _move(self, machine: Machine, event: ev.Returned, at: int) -> None:
         call, result = self.ledger.calls[event.id], event.result
-        if not call.admitted or result.status == "denied":
+        if not call.admitted or result.status == "denied" or event.unapplied:
             return
         # A write is one moment: its `after` sees the time that its rules saw.
         attempt = self.attempt(call, at if call.admitted.effect == "read" else call.admitted_at)

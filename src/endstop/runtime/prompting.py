@@ -1,7 +1,8 @@
 """A model call: fit the prompt, reserve the budget, record the intent, ask with retries, and vet the reply."""
 
 import asyncio
-import random
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -9,8 +10,9 @@ from itertools import takewhile
 from endstop.core import events as ev
 from endstop.core.effects import ModelCall
 from endstop.core.errors import EndstopError, UsageError
-from endstop.core.model import Model, ModelError, ModelRequest, Reply, ToolSpec
+from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
+from endstop.core.transcript import Transcript
 from endstop.kernel.budgets import Exhausted, Limits
 from endstop.kernel.scheduler import Request
 from endstop.models import resolve_model
@@ -36,80 +38,100 @@ def price_of(model: Model, prompt: int, reply: int) -> float:
 
 
 async def perform_prompt(session: Session, request: Request, effect: ModelCall) -> None:
-    scope, limits = request.scope, session.limits(request.scope)
-    model = _named(scope.model) if isinstance(scope.model, str) else scope.model or session.setup.model
-    if model is None:
+    id, scope, setup, limits = request.id, request.scope, session.setup, session.limits(request.scope)
+    models = (_named(scope.model) if isinstance(scope.model, str) else scope.model,) if scope.model else setup.models
+    if not models:
         raise UsageError("A Gate has no model of its own. In the guard, use run.scope(model=...).")
-    names = session.setup.specs if effect.tools is None else effect.tools
-    tools = _offer(session, model, [session.setup.specs[name] for name in names], scope.actor)
+    names = setup.specs if effect.tools is None else effect.tools
+    tools = _offer(session, models[0], [setup.specs[name] for name in names], scope.actor)
     overhead = sum([spec.tokens for spec in tools])
-    longest = effect.options.max_tokens or model.max_tokens
-    windows = [
-        session.setup.window,
-        model.context_tokens and model.context_tokens - min(longest, model.context_tokens // 4),
-    ]
-    window = min([each for each in windows if each], default=None)
-    messages = effect.messages.trimmed(window - overhead) if window else effect.messages
-    prompt = messages.tokens + overhead
-    cap = await _reserve(session, request.id, limits, model, prompt, longest)
+    longest = effect.options.max_tokens or models[0].max_tokens
+    messages = _fitted(effect.messages, models[0], setup.window, longest, overhead)
+    cap = await _reserve(session, id, limits, models, messages.tokens + overhead, longest)
     try:
         base, added = session.ledger.refer(effect.messages)
         trimmed = len(effect.messages) - len(messages)
-        session.append(
-            ev.Prompted(request.id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids)
-        )
+        session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
         await session.log.commit()
-        options = effect.options if cap is None else replace(effect.options, max_tokens=cap)
-        on_text = (lambda text: session.notify(ev.TextDelta(request.id, text))) if session.observer else None
+        options = effect.options if cap is None else _capped(effect.options, cap)
+        on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if session.observer else None
         asked = ModelRequest(messages, tools, options, on_text)
-        reply: Reply = await session.in_time(limits, lambda: _complete(session, request.id, model, asked))
-        usage = reply.usage if reply.usage.tokens else Usage(input_tokens=prompt, output_tokens=reply.message.tokens)
-        if not usage.cost and (cost := model.cost(usage)):
-            usage = replace(usage, cost=cost)
-        reply = vetted(reply, names, session.ledger.call_ids, request.id)
-        session.append(ev.Replied(request.id, Reply(reply.message, usage, reply.problem, reply.model, reply.logprobs)))
+        model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked))
+        usage = reply.usage if reply.usage.tokens else Usage(0, messages.tokens + overhead, reply.message.tokens)
+        for warning in reply.warnings:
+            logging.getLogger("endstop").warning("%s: %s", model.name, warning)
+        name = reply.model or ("" if model.name == session.ledger.versions.model else model.name)
+        reply = Reply(reply.message, _priced(model, usage), reply.problem, name, reply.logprobs, reply.warnings)
+        session.append(ev.Replied(id, vetted(reply, names, session.ledger.call_ids, id)))
     finally:
-        if session.accounts.release(request.id):
+        if session.accounts.release(id):
             session.settled.set()
             session.settled.clear()
 
 
-async def _reserve(session: Session, id: str, limits: Limits, model: Model, prompt: int, reply: int) -> int | None:
+def _capped(options: Options, cap: int) -> Options:
+    return Options(max_tokens=cap) if options is DEFAULT_OPTIONS else replace(options, max_tokens=cap)
+
+
+def _fitted(messages: Transcript, model: Model, window: int | None, reply: int, overhead: int) -> Transcript:
+    if size := model.context_tokens:
+        window = min(window or size, size - min(reply, size // 4))
+    return messages.trimmed(window - overhead) if window else messages
+
+
+def _priced(model: Model, usage: Usage) -> Usage:
+    return replace(usage, cost=cost) if not usage.cost and (cost := model.cost(usage)) else usage
+
+
+async def _reserve(
+    session: Session, id: str, limits: Limits, models: Sequence[Model], prompt: int, reply: int
+) -> int | None:
+    def dearest(prompt: int, reply: int) -> float:
+        return max(price_of(model, prompt, reply) for model in models)
+
     while True:
         session.check_going()
         session.accounts.seconds_left(limits, session.worked())
         if id not in session.ledger.open:
             session.accounts.check_step(limits)
         try:
-            return session.accounts.reserve(id, limits, prompt, reply, lambda *tokens: price_of(model, *tokens))
+            return session.accounts.reserve(id, limits, prompt, reply, dearest)
         except Exhausted as exhausted:
             if not exhausted.transient:
                 raise
         await session.settled.wait()
 
 
-async def _complete(session: Session, id: str, model: Model, request: ModelRequest) -> Reply:
-    attempt = 0
+async def _complete(session: Session, id: str, models: Sequence[Model], request: ModelRequest) -> tuple[Model, Reply]:
+    """Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked."""
+    model, rest, attempt = models[0], models[1:], 0
     while True:
         attempt += 1
         try:
-            return await model.complete(request)
-        except ModelError as error:
-            text = session.setup.scrub(str(error))
-            wait = random.uniform(0, RETRY.ceiling(attempt)) if error.wait is None else error.wait
-            if not error.retry or attempt == RETRY.attempts or wait > LONGEST_WAIT:
-                raise Parked(error.why, text) from error
+            return model, await model.complete(request)
+        except ModelError as raised:
+            error = raised
         except (EndstopError, AssertionError):  # a mistake in the set-up, or a test's own check
             raise
-        except Exception as error:
-            raise Parked(Why.MODEL_ERROR, f"{model.name} raised {session.setup.describe(error)}") from error
-        session.append(ev.Retried(id, text, round(wait, 3)))
-        await asyncio.sleep(wait)
+        except Exception as raised:
+            error = ModelError(f"{model.name} raised {session.setup.describe(raised)}")
+        text, billed = session.setup.scrub(str(error)), error.usage and _priced(model, error.usage)
+        wait = RETRY.wait(attempt) if error.wait is None else round(error.wait, 3)
+        if error.retry and attempt < RETRY.attempts and wait <= LONGEST_WAIT:
+            session.append(ev.Retried(id, text, wait, usage=billed))
+            await asyncio.sleep(wait)
+        elif rest and error.why is not Why.MODEL_REFUSED:
+            model, rest, attempt = rest[0], rest[1:], 0
+            session.append(ev.Retried(id, text, 0, model.name, billed))
+        else:
+            if billed:
+                session.append(ev.Retried(id, text, usage=billed))
+            raise Parked(error.why, text)
 
 
 def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:
     machine, guided = session.log.machine, session.setup.guided
-    if not machine or not (model.guided if guided is None else guided):
+    if not machine or session.mode == "shadow" or not (model.guided if guided is None else guided):
         return tuple(specs)
     now = moment(session.log.now())
     narrowed = (narrow(spec, machine, now, actor) for spec in specs)

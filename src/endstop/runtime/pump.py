@@ -19,20 +19,19 @@ _RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision}
 class Pump:
     """It only starts effects inside `settle`. Outside it, results are still delivered: that is replay."""
 
-    def __init__(self, session: Session, path: str, work: Work) -> None:
-        self._session, self.path = session, path
-        self.scheduler = Scheduler(path, work)
+    def __init__(self, session: Session, scheduler: Scheduler) -> None:
+        self._session, self.scheduler = session, scheduler
         self.parked: dict[str, Parked] = {}
         self._tasks: dict[asyncio.Task[None], str] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
         self._live = False
-        session.pumps[path] = self
+        session.pumps[scheduler.path] = self
 
     def close(self) -> None:
         self.scheduler.close()
-        self._session.pumps.pop(self.path, None)
+        self._session.pumps.pop(self.scheduler.path, None)
 
     def observe(self, event: ev.Event) -> None:
         scheduler = self.scheduler
@@ -101,7 +100,7 @@ class Pump:
             scheduler.dropped.clear()
         for request in scheduler.fresh if self._live else ():
             if request.id in scheduler.waiting:
-                task = asyncio.ensure_future(self._session.perform(self._session, request))
+                task = asyncio.create_task(self._session.perform(self._session, request))
                 self._tasks[task] = request.id
                 task.add_done_callback(self._ended)
         scheduler.fresh.clear()

@@ -76,6 +76,10 @@ def decide(
                 f"The policy needs the result of {pending.tool}. Give it too (on the command line, --result JSON)."
             )
         decision = replace(decision, result=jsonable(decision.result))
+    if isinstance(decision, Approve) and decision.args is not None:
+        if not pending.tool or not isinstance(decision.args, Mapping):
+            raise UsageError("Only a tool call's arguments can be edited, with a mapping from their names to values.")
+        decision = replace(decision, args=jsonable(decision.args))
     if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
         raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
 

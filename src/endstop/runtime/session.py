@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from endstop.core import events as ev
-from endstop.core.codec import digest
+from endstop.core.codec import digest, dumps, loads, restore
 from endstop.core.decisions import Approve, Decision, Reject
+from endstop.core.effects import Checked
 from endstop.core.messages import user
+from endstop.core.results import Mode
 from endstop.core.transcript import Transcript
 from endstop.kernel.budgets import ROOT, Accounts, Limits
-from endstop.kernel.ledger import CallRecord
+from endstop.kernel.ledger import ASIDE, CallRecord
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
+from endstop.policy.machine import Breach, explain
 from endstop.runtime.log import Log
 from endstop.runtime.setup import Setup
 from endstop.runtime.shared import Shared
@@ -30,8 +33,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Observer = Callable[[ev.Event | ev.TextDelta], object]
-Handler = Callable[["Session", Request], Awaitable[None]]
+Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
+_DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused)
 _NO_LOCK = nullcontext()
 _NO_TURN = Transcript([user("")])
 
@@ -48,12 +52,23 @@ class Session:
         self.settled = asyncio.Event()  # pulsed whenever a reservation ends
         self.on_notes: Callable[[], None] = lambda: None
         self._side_branches = 0
+        self._shadowed: set[tuple[str, tuple[Breach, ...]]] = set()
+
+    @property
+    def mode(self) -> Mode:
+        return self.ledger.versions.mode
+
+    def shadow(self, id: str, found: tuple[Breach, ...], decision: Literal["deny", "ask"], at: int = 0) -> None:
+        """Record, once, what the policy would have done."""
+        if found and (id, found) not in self._shadowed:
+            self._shadowed.add((id, found))
+            self.append(ev.Shadowed(id, decision, tuple(each.rule for each in found), explain(found)), at=at)
 
     def route(self, entry: ev.Entry) -> None:
         """Hand an event to the branch that waits for it."""
-        id: str = getattr(entry.event, "id", "")
-        if pump := self.pumps.get(id.partition(".")[0]):
-            pump.observe(entry.event)
+        event = entry.event
+        if isinstance(event, _DELIVERED) and (pump := self.pumps.get(event.id.partition(".")[0])):
+            pump.observe(event)
 
     def notify(self, event: ev.Event | ev.TextDelta) -> None:
         try:
@@ -65,10 +80,10 @@ class Session:
     def side_path(self) -> str:
         """A path for work that is journalled but not replayed."""
         self._side_branches += 1
-        return f"g{self.ledger.seq}-{self._side_branches}"
+        return f"{ASIDE}{self.ledger.seq}-{self._side_branches}"
 
     def inner_run(self, scope: Scope) -> Run:
-        return Run(self.ledger, self.setup.specs, Turn(_NO_TURN, is_inner=True), scope)
+        return Run(self.ledger, self.setup.specs, Turn(_NO_TURN, inner=Checked), scope)
 
     def given(self, call: CallRecord, scope: Scope) -> Callable[[type], object]:
         """What a tool's parameters of the types `ToolContext` and `Run` receive."""
@@ -105,10 +120,15 @@ class Session:
         before = self.ledger.seq
         for note in self.log.notes():
             if self.ledger.accepts(note, live=bool(self.writing)):
-                self.append(note)
+                self.take_note(note)
         if news := self.ledger.seq != before:
             self.on_notes()
         return news
+
+    def take_note(self, note: ev.Event) -> None:
+        if self.setup.secrets:
+            note = restore(type(note), self.setup.scrub(loads(dumps(note))))
+        self.append(note)
 
     def check_going(self, *, for_call: bool = False) -> None:
         if for_call and (write := self.ledger.write):
@@ -116,9 +136,9 @@ class Session:
         if stop := self.ledger.stop:
             raise Parked(stop.why, stop.detail)
 
-    def consult(self, id: str, role: str, text: str, *, question: bool = False) -> Decision | None:
+    def consult(self, id: str, role: str, text: str, *, question: bool = False, now: int = 0) -> Decision | None:
         """What `role` has decided about an effect, if anything. They are asked once."""
-        now, lasts = self.log.now(), self.setup.approval_seconds
+        now, lasts = now or self.log.now(), self.setup.approval_seconds
         if (ask := self.ledger.asks.get(id, {}).get(role)) is None:
             expires = now + int(lasts * 1e6) if lasts and not question else None
             pending = f"{'q' if question else 'a'}{self.ledger.seq + 1}"

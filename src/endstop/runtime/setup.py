@@ -3,24 +3,33 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, dumps, jsonable
-from endstop.core.errors import UsageError
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.events import Versions
 from endstop.core.guard import Guard, Stage
 from endstop.core.model import Model, ToolSpec
-from endstop.core.results import TOOL_EFFECTS, ToolEffect
+from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
 from endstop.journal import Store
+from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
 from endstop.policy.machine import warn_of_typos
 from endstop.runtime.output import Output
 from endstop.tools.tool import AnyTool, as_tool
 
 PolicySource = Policy | str | os.PathLike[str]
+
+
+def resumed_versions(run_id: str, recorded: Versions, given: Versions) -> Versions:
+    """A run keeps its mode, except that a shadow run can begin to be enforced."""
+    if given.mode == "dry_run" != recorded.mode:
+        raise UsageError(f"Run {run_id!r} is a real run, so it cannot go on as a dry one. Fork it instead.")
+    return given if recorded.mode == "shadow" else replace(given, mode=recorded.mode)
 
 
 def as_policy(policy: PolicySource | None) -> Policy | None:
@@ -37,15 +46,19 @@ class Setup:
     deps: Any = None
     secrets: Mapping[str, str] = field(default_factory=dict)
     approval_seconds: float | None = None
-    model: Model | None = None
+    mode: Mode = "enforce"
+    models: tuple[Model, ...] = ()  # the agent's own, then its fallbacks
     output: Output | None = None
     guided: bool | None = None
     window: int | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     effects: dict[str, ToolEffect] = field(default_factory=dict)
+    offered: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise UsageError(f"The mode cannot be {self.mode!r}. {suggestion(str(self.mode), MODES)}")
         for guard in self.guards:
             if not isinstance(guard, Guard):
                 raise UsageError(f"A guard is an instance of a subclass of Guard, not {guard!r}.")
@@ -59,9 +72,25 @@ class Setup:
         for tool in map(as_tool, tools):
             if tool.name in self.tools:
                 raise UsageError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
-            self.put_tool(tool)
+            self._put_tool(tool)
+        self.offered = frozenset(self.tools)
+        for tool in list(self.tools.values()):
+            self._add_inner(tool)
 
-    def put_tool(self, tool: AnyTool) -> None:
+    def _add_inner(self, outer: AnyTool) -> None:
+        """The tools of an agent that is a tool. They pass the same gate, but only that agent is offered them."""
+        for tool in outer.inner:
+            if (known := self.tools.get(tool.name)) is None:
+                self._put_tool(tool)
+                self._add_inner(tool)
+            elif known.handler.function != tool.handler.function:
+                raise UsageError(f"{outer.name} has another tool named {tool.name!r}. Rename one with tool(name=...).")
+
+    @cached_property
+    def root_scope(self) -> Scope:
+        return Scope(tools=self.offered if len(self.offered) < len(self.tools) else None, reach=self.offered)
+
+    def _put_tool(self, tool: AnyTool) -> None:
         rules, effect = self.policy and self.policy.tools.get(tool.name), tool.effect
         if rules and rules.effect != effect and not tool.inline:
             effect = max(effect, rules.effect, key=TOOL_EFFECTS.index)

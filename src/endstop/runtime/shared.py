@@ -61,6 +61,8 @@ class Shared:
     def sync(self) -> None:
         """Take in what other runs have done."""
         log, declared = self._log, self._machine.policy.shared
+        if log.ledger.versions.mode == "dry_run" and log.ledger.finished:
+            return  # a dry run goes on from its own copy
         if rows := log.store.last(self.stream):
             before = (rows[0].seq, rows[0].hash) if len(rows) > 1 else (0, b"")
             (row,) = verified(rows[-1:], *before)
@@ -76,6 +78,8 @@ class Shared:
 
     def publish(self, *, held: bool = False) -> None:
         log = self._log
+        if log.ledger.versions.mode == "dry_run":
+            return
         # Variables that this policy does not know are kept, for the sake of other versions of it.
         state: dict[str, Json] = self._last.state | self._machine.snapshot(self._machine.policy.shared)
         if (state, held) != (self._last.state, self._last.held):

@@ -21,9 +21,11 @@ T = TypeVar("T")
 class Parked(Exception):
     """An effect cannot go on for now. Nothing is delivered, so the pattern stays where it is until a resume."""
 
-    def __init__(self, why: Why, detail: str = "", elsewhere: tuple[Pending, ...] = ()) -> None:
+    def __init__(self, why: Why, detail: str = "", elsewhere: tuple[Pending, ...] = (), *, again: bool = False):
         super().__init__(detail)
-        self.why, self.detail, self.elsewhere = why, detail, elsewhere
+        self.why, self.detail = why, detail
+        self.elsewhere = elsewhere  # what other runs wait for, and this one with them
+        self.again = again  # what it waited for has come already
 
 
 class Turns:

@@ -1,16 +1,29 @@
 """Calls that change the world. The intent is on disk first, and an unknown outcome blocks until it is resolved."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.decisions import Resolve
+from endstop.core.effects import ToolCall
 from endstop.core.errors import PolicyError
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import CallRecord, OpenWrite
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime.execution import Unknown, Unusable, execute, failure, rebind, run_hook, screen_result, storable
+from endstop.runtime.execution import (
+    Unknown,
+    Unusable,
+    execute,
+    failure,
+    rebind,
+    result_of,
+    run_hook,
+    screen_result,
+    storable,
+    thread_key,
+)
 from endstop.runtime.session import Session
 from endstop.runtime.waits import still_running
 from endstop.tools.tool import AnyTool
@@ -71,7 +84,7 @@ async def _recover(session: Session, write: OpenWrite) -> None:
     if (resolution := write.resolution or await _reconcile(session, scope, call)) is None:
         return
     if resolution.done:
-        await _confirm(session, scope, call, resolution)
+        await _settle(session, scope, call, _confirmed(session, call, resolution))
     else:
         session.append(ev.Released(call.id))
         if session.shared:
@@ -85,69 +98,85 @@ async def _execute(
     try:
         result = await execute(session, scope, call, tool, args, tried=tried)
     except Unusable as error:
-        if call.admitted.typed:
-            session.append(
-                ev.Doubted(call.id, f"{error}. The call happened, and the policy needs its result.", halted=True)
-            )
+        if call.admitted.typed and session.mode == "enforce":
+            reason = f"{error}. The call happened, and the policy needs its result."
+            session.append(ev.Doubted(call.id, reason, halted=True))
             return
-        result = ToolResult(call.tool, "withheld", reason=str(error), call_id=call.proposed.call_id)
+        result = result_of(session, call, "withheld", reason=str(error))
     except Unknown as error:
         session.append(ev.Doubted(call.id, str(error)))
         if (resolution := await _reconcile(session, scope, call)) is None:
             return
-        if resolution.done:
-            await _confirm(session, scope, call, resolution)
-            return
-        result = failure(session, call, str(error))
+        result = _confirmed(session, call, resolution) if resolution.done else failure(session, call, str(error))
     await _settle(session, scope, call, result)
 
 
 async def _reconcile(session: Session, scope: Scope, call: CallRecord) -> Resolve | None:
     write, tool = session.ledger.write, session.setup.tools.get(call.tool)
     assert write and write.doubt
-    # While the call's own thread still runs, "it did not happen" could stop being true.
-    if (
-        write.doubt.halted
-        or write.pending in session.reconciled
-        or f"{session.ledger.nonce} {call.id}" in still_running
-    ):
+    if not (tool and tool.reconcile) or write.doubt.halted or write.pending in session.reconciled:
         return None
-    if not (tool and tool.reconcile) or (args := rebind(tool, call)) is None:
+    if thread_key(session, call) in still_running:  # "it did not happen" could still stop being true
         return None
     session.reconciled.add(write.pending)
     await session.log.commit()
     try:
-        said = await run_hook(session, scope, call, tool, tool.reconcile, args)
-        if said is None:
+        if (said := await run_hook(session, scope, call, tool, tool.reconcile)) is None:
             return None
         if not isinstance(said, Resolve):
             raise TypeError(f"it must return a Resolve or None, not a {type(said).__name__}")
         resolution = replace(said, result=storable(session, said.result), by="reconcile")
     except Exception as error:
-        session.append(
-            ev.Doubted(call.id, f"{write.reason} Its reconcile hook failed: {session.setup.describe(error)}")
-        )
+        cause = write.reason.partition(_HOOK_FAILED)[0]
+        session.append(ev.Doubted(call.id, f"{cause}{_HOOK_FAILED}{session.setup.describe(error)}"))
         return None
-    session.append(ev.Decided(write.pending, resolution))
-    return resolution
+    if write.resolution is None:  # a person who answered meanwhile has the last word
+        session.append(ev.Decided(write.pending, resolution))
+    return write.resolution
 
 
-async def _confirm(session: Session, scope: Scope, call: CallRecord, resolution: Resolve) -> None:
-    notes = ("The call was interrupted, and has been confirmed as done.",) if resolution.result is None else ()
-    result = ToolResult(call.tool, "ok", resolution.result, notes=notes, call_id=call.proposed.call_id)
-    await _settle(session, scope, call, result)
+_HOOK_FAILED = " Its reconcile hook failed: "
+
+
+def _confirmed(session: Session, call: CallRecord, resolution: Resolve) -> ToolResult:
+    result = result_of(session, call, "ok", resolution.result)
+    if resolution.result is not None:
+        return result
+    return replace(result, notes=(*result.notes, "The call was interrupted, and has been confirmed as done."))
+
+
+async def leave_out(session: Session, scope: Scope, call: CallRecord, now: int) -> None:
+    """A dry run's write: its prediction, if it has one, stands in for its result."""
+    session.append(ev.Admitted(call.id, session.setup.effects[call.tool], dry=True), at=now)
+    result = result_of(session, call, "ok", call.predicted.prediction if call.predicted else None)
+    notes = (*result.notes, "This is a dry run, so the call was not really made. Go on as if it had succeeded.")
+    await _settle(session, scope, call, replace(result, notes=notes))
 
 
 async def _settle(session: Session, scope: Scope, call: CallRecord, result: ToolResult) -> None:
+    if result.happened and (undo := await _undo(session, scope, call, result)):
+        result = replace(result, undo=undo)
     result, refusal = await screen_result(session, scope, call, result)
-    machine, attempt = session.log.machine, session.log.attempt(call, call.admitted_at)
-    if machine and result.happened and (breaches := machine.succeed(attempt, result.value, keep=False)):
+    breaches = session.log.preview(call, result, call.admitted_at)
+    if breaches and session.mode == "enforce":
         reason = f"{call.tool} happened, but the policy cannot accept its result: {explain(breaches)}"
         session.append(ev.Doubted(call.id, reason, halted=True, value=result.value))
         return
-    if refusal:
-        session.append(ev.Returned(call.id, result.withheld(explain([refusal])), hidden=result.value))
-    else:
-        session.append(ev.Returned(call.id, result))
+    session.shadow(call.id, breaches, "deny")
+    shown = result.withheld(explain([refusal])) if refusal else result
+    session.append(ev.Returned(call.id, shown, result.value if refusal else None, unapplied=bool(breaches)))
     if session.shared:
         session.shared.publish()
+
+
+async def _undo(session: Session, scope: Scope, call: CallRecord, result: ToolResult) -> ToolCall | None:
+    """Worked out now and journalled, so that undoing needs neither this code nor a result that a guard withheld."""
+    tool = session.setup.tools.get(call.tool)
+    if not (tool and tool.compensate) or (session.mode == "dry_run" and not call.predicted):
+        return None
+    try:
+        undo = await run_hook(session, scope, call, tool, tool.compensate, result.value)
+        return ToolCall(str(undo.tool), storable(session, dict(undo.args)))
+    except Exception as error:
+        logging.getLogger("endstop").error("%s's compensate hook: %s", call.tool, session.setup.describe(error))
+        return ToolCall("", {})

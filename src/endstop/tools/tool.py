@@ -15,27 +15,12 @@ from endstop.core.model import ToolSpec
 from endstop.core.results import TOOL_EFFECTS, ToolEffect
 from endstop.kernel.run import Run
 from endstop.tools.arguments import Binder, bind_schema, bind_signature, injected_parameters
+from endstop.tools.resilience import Breaker, RateLimit, Retry
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
-
-
-@dataclass(frozen=True)
-class Retry:
-    """Up to `attempts` tries in all. The wait is random, up to `first` seconds and then twice as long each time."""
-
-    attempts: int = 3
-    first: float = 0.5
-    longest: float = 30.0
-
-    def __post_init__(self) -> None:
-        if self.attempts < 1 or self.first < 0 or self.longest < 0:
-            raise UsageError(f"{self} needs at least one attempt, and waits from 0 up.")
-
-    def ceiling(self, failures: int) -> float:
-        return float(min(self.longest, self.first * 2 ** min(failures - 1, 30)))
 
 
 @dataclass(frozen=True)
@@ -65,7 +50,13 @@ class ToolOptions(TypedDict, total=False):
     schema: dict[str, Json]
     timeout: float | None
     retry: Retry | None
+    breaker: Breaker | None
+    rate: RateLimit | None
     reconcile: Callable[..., Any] | None
+    simulate: Callable[..., Any] | None
+    verify: Callable[..., Any] | None
+    compare: Callable[[Json, Json], bool] | None
+    compensate: Callable[..., Any] | None
 
 
 class Hook:
@@ -75,54 +66,59 @@ class Hook:
         self.function = function
         self.injected = injected_parameters(function, (ToolContext, Run))
 
-    def bound(self, arguments: Mapping[str, Any], given: Callable[[type], object]) -> Callable[[], Any]:
-        return partial(self.function, **{**arguments, **{name: given(kind) for name, kind in self.injected.items()}})
+    def bound(self, arguments: Mapping[str, Any], given: Callable[[type], object], *first: Json) -> Callable[[], Any]:
+        if not self.injected:
+            return partial(self.function, *first, **arguments)
+        return partial(
+            self.function, *first, **{**arguments, **{name: given(kind) for name, kind in self.injected.items()}}
+        )
 
 
 class Tool(Generic[P, R]):
     """Made by `tool`. Calling it calls the function directly, with no gate."""
 
-    def __init__(
-        self,
-        function: Callable[P, R],
-        *,
-        effect: ToolEffect = "write",
-        name: str = "",
-        description: str = "",
-        schema: dict[str, Json] | None = None,
-        timeout: float | None = None,
-        retry: Retry | None = None,
-        reconcile: Callable[..., Any] | None = None,
-    ) -> None:
+    def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
             raise UsageError(f"A tool is a function, not {function!r}. For options, write @tool(effect='read').")
-        self.name: str = name or getattr(function, "__name__", "")
-        if not _NAME.fullmatch(self.name):
-            raise UsageError(f"{self.name!r} cannot name a tool. Give name=, of up to 128 letters, digits, _ . and -.")
-        if effect not in TOOL_EFFECTS:
-            raise UsageError(f"{self.name} cannot have the effect {effect!r}. {suggestion(str(effect), TOOL_EFFECTS)}")
-        if timeout is not None and not timeout > 0:
-            raise UsageError(f"The timeout of {self.name} is {timeout!r}. Give seconds above 0, or None.")
-        if retry and effect == "write":
-            raise UsageError(
-                f"{self.name} is a write, so a retry could repeat it. If that is safe, it is 'idempotent'."
-            )
-        self.handler, self.reconcile = Hook(function), Hook(reconcile) if reconcile else None
+        self.name: str = options.get("name") or getattr(function, "__name__", "")
+        self.handler = Hook(function)
         self.inline = Run in self.handler.injected.values()
-        if self.inline and (timeout or not inspect.iscoroutinefunction(function)):
-            raise UsageError(
-                f"{self.name} takes a Run, so it must be async, and is limited by a budget, not a timeout."
-            )
-        self.effect: ToolEffect = "read" if self.inline else effect
-        self.timeout, self.retry = timeout, retry or Retry(3 if effect == "idempotent" else 1)
+        self._check(options)
+        self.effect: ToolEffect = "read" if self.inline else options.get("effect", "write")
+        self.timeout, self.breaker, self.rate = options.get("timeout"), options.get("breaker"), options.get("rate")
+        self.retry = options.get("retry") or Retry(3 if self.effect == "idempotent" else 1)
+        self.reconcile, self.compensate = _hook(options.get("reconcile")), _hook(options.get("compensate"))
+        self.simulate, self.verify = _hook(options.get("simulate")), _hook(options.get("verify"))
+        self.compare = options.get("compare") or _as_predicted
+        self.inner: tuple[AnyTool, ...] = ()  # for an agent that is a tool, its own tools
         self.bind: Binder
-        if schema is None:
-            schema, self.bind = bind_signature(function, self.name, self.handler.injected)
+        if "schema" in options:
+            schema, self.bind = bind_schema(options["schema"], self.name)
         else:
-            schema, self.bind = bind_schema(schema, self.name)
+            schema, self.bind = bind_signature(function, self.name, self.handler.injected)
+        description = options.get("description")
         written = function.func if isinstance(function, partial) else function
         self.spec = ToolSpec(self.name, description or inspect.getdoc(written) or "", schema)
         self.__doc__, self.__name__ = self.spec.description, self.name
+
+    def _check(self, options: ToolOptions) -> None:
+        name, effect, timeout = self.name, options.get("effect", "write"), options.get("timeout")
+        for unknown in options.keys() - ToolOptions.__optional_keys__:
+            raise UsageError(f"A tool has no option {unknown!r}. {suggestion(unknown, ToolOptions.__optional_keys__)}")
+        if not _NAME.fullmatch(name):
+            raise UsageError(f"{name!r} cannot name a tool. Give name=, of up to 128 letters, digits, _ . and -.")
+        if effect not in TOOL_EFFECTS:
+            raise UsageError(f"{name} cannot have the effect {effect!r}. {suggestion(str(effect), TOOL_EFFECTS)}")
+        if timeout is not None and not timeout > 0:
+            raise UsageError(f"The timeout of {name} is {timeout!r}. Give seconds above 0, or None.")
+        if (options.get("verify") or options.get("compare")) and not options.get("simulate"):
+            raise UsageError(f"{name} has no prediction to verify or compare. Give it a simulate hook too.")
+        extras = sorted(options.keys() - {"name", "description", "schema", "effect"})
+        if self.inline and (extras or not inspect.iscoroutinefunction(self.handler.function)):
+            raise UsageError(
+                f"{name} takes a Run, so it must be async, and has no timeout, limits or hooks of its own. "
+                "Put those on the tools that it calls."
+            )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.handler.function(*args, **kwargs)
@@ -135,6 +131,17 @@ class Tool(Generic[P, R]):
 AnyTool = Tool[..., Any]
 
 
+def _hook(function: Callable[..., Any] | None) -> Hook | None:
+    return Hook(function) if function else None
+
+
+def _as_predicted(prediction: Json, result: Json) -> bool:
+    """Equal, though a result may hold fields that the prediction leaves out."""
+    if isinstance(prediction, dict) and isinstance(result, dict):
+        return all(name in result and _as_predicted(value, result[name]) for name, value in prediction.items())
+    return bool(prediction == result)
+
+
 @overload
 def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
@@ -144,8 +151,16 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
 
     - `effect`: `read` changes nothing, `idempotent` is safe to repeat with the same key, and `write` is neither.
     - `timeout`: seconds for each attempt. A write that times out is in doubt.
-    - `retry`: for a read or an idempotent call that times out, or raises anything but `ToolError`.
-    - `reconcile`: takes the same arguments and says whether a call in doubt happened, with a `Resolve` or `None`.
+    - `retry`: after a `ToolError(retry=True)` and, unless the tool is a write, after a time-out or any exception.
+    - `breaker`, `rate`: a circuit breaker and a rate limit.
+
+    Hooks are sync or async, and take the call's arguments by name:
+
+    - `reconcile(**args)` says whether a call in doubt happened, with a `Resolve`, or `None` if it cannot tell.
+    - `simulate(**args)` predicts the result and changes nothing. An approver sees the prediction.
+    - `verify(prediction, **args)` returns `True` to go on. Anything else denies, and text is the reason.
+    - `compare(prediction, result)`, which is sync, says whether the result was as predicted.
+    - `compensate(result, **args)` returns the `ToolCall` that would undo the call, for a saga to make.
 
     A function that takes a `Run` runs as a branch of the pattern: it is a read whose own calls are gated one by one.
     """

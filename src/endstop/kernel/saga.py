@@ -1,0 +1,81 @@
+"""Sagas (Garcia-Molina and Salem, 1987): when a step fails, the earlier writes are undone in reverse order.
+
+A saga is plain pattern code over the ledger, so it is replayed like any other, and each compensation runs once.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from endstop.core.codec import dumps
+from endstop.core.decisions import Approve
+from endstop.core.effects import Barrier, Question, ToolCall
+from endstop.core.outcome import RolledBack, Stop, Why
+from endstop.core.results import ToolResult
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.scope import Limit
+
+if TYPE_CHECKING:
+    from endstop.kernel.run import Run
+
+
+class StepFailed(Stop):
+    """Leaves a saga's block."""
+
+
+class Saga:
+    """`marker` is in the scope of every call made inside, which is how the saga finds its writes in the ledger."""
+
+    def __init__(self, outside: Run, inside: Run, marker: Limit) -> None:
+        self._outside, self._inside, self._marker = outside, inside, marker
+        self._first = len(outside.calls)
+
+    async def __aenter__(self) -> Run:
+        return self._inside
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, Exception):  # success, or a branch that is being closed and can do no more
+            return
+        await self._outside.perform(Barrier())  # a write that a lost race left running must be undone too
+        fates: dict[str, list[str]] = {}
+        for call in reversed(self._writes()):
+            fates.setdefault(await self._undo(call), []).append(call.tool)
+        summary = " ".join(f"{fate}: {', '.join(tools)}." for fate, tools in fates.items()) or "Nothing was written."
+        if isinstance(error, StepFailed):
+            # Only a clean rollback may pass for a tool's "nothing happened".
+            ending = RolledBack if fates.keys() <= {_UNDONE} else Stop
+            raise ending(Why.ROLLED_BACK, f"{error.detail} {summary}") from None
+        error.add_note(summary)
+
+    def _writes(self) -> list[CallRecord]:
+        """Less those that a saga within this one has dealt with, and the calls with which it did."""
+        calls = [call for call in self._outside.calls[self._first :] if self._marker.id in call.proposed.scopes]
+        handled = {call.proposed.undoes for call in calls}
+        return [
+            call
+            for call in calls
+            if call.result and call.result.happened and call.admitted and call.admitted.effect != "read"
+            if call.id not in handled and not call.proposed.undoes
+        ]
+
+    async def _undo(self, call: CallRecord) -> str:
+        if not (call.result and (undo := call.result.undo)):
+            return "Not reversible"
+        while True:
+            problem = "Its compensate hook failed."
+            if undo.tool:
+                result: ToolResult = await self._outside.perform(ToolCall(undo.tool, undo.args, undoes=call.id))
+                if result.happened:
+                    return _UNDONE
+                problem = f"{undo.tool}({dumps(undo.args)}) gave: {result.text}"
+            text = (
+                f"{call.tool}({dumps(call.args)}) happened and could not be undone. {problem} "
+                "Approve to try again, or reject to take it over yourself."
+            )
+            while not (decision := await self._outside.perform(Question(text, "operator", approval=True))).by:
+                pass  # it expired, and somebody still has to look
+            if not isinstance(decision, Approve):
+                return "Left to a person"
+
+
+_UNDONE = "Undone"
