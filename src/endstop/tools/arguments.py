@@ -6,9 +6,15 @@ Nothing is repaired: "250" is no number.
 
 import dataclasses
 import inspect
+import re
 import typing
-from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, dumps, jsonable
@@ -26,6 +32,18 @@ class Binding(NamedTuple):
 
 Binder = Callable[[dict[str, Json]], Binding]
 _SHOWN_ERRORS = 5
+_NUMERIC = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?", re.IGNORECASE)
+
+# What schemas written for models call JSON Schema's types. Case is ignored, since Gemini's are in capitals.
+_TYPE_NAMES = {
+    "dict": "object", "list": "array", "tuple": "array", "str": "string", "int": "integer", "long": "integer",
+    "float": "number", "double": "number", "bool": "boolean", "none": "null",
+}  # fmt: skip
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_INNER_SCHEMAS = (
+    "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames", "unevaluatedItems",
+    "unevaluatedProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
+)  # fmt: skip
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -52,35 +70,40 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
     import pydantic
     from typing_extensions import TypedDict
 
-    hints, fields, defaults = _hints(function), {}, {}
-    fixed = function.keywords if isinstance(function, partial) else {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise UsageError(f"The tool {tool} takes `{parameter}`. Name each parameter, or give tool(schema=...).")
-        if name not in skip and name not in fixed:
-            fields[name] = hints.get(name, Any)
-            if (default := parameter.default) is not parameter.empty:
-                defaults[name] = default if isinstance(default, pydantic.fields.FieldInfo) else pydantic.Field(default)
-                fields[name] = typing.Annotated[fields[name], defaults[name]]
     try:
-        shape = TypedDict(tool, fields)  # type: ignore[misc]
+        shape = TypedDict(tool, _parameters(function, tool, skip))  # type: ignore[misc]
         adapter = pydantic.TypeAdapter(pydantic.with_config(extra="forbid", allow_inf_nan=False)(shape))
-        schema = _untitled(adapter.json_schema())
+        schema = _rewritten(adapter.json_schema(), _untitled)
     except pydantic.PydanticUserError as error:
-        raise UsageError(
-            f"A parameter of the tool {tool} has no JSON form: {error.message.split('. ')[0]}. "
-            "Pass such things as Agent(deps=...), and take a ToolContext."
-        ) from None
+        raise _no_json_form(tool, error.message.split(". ")[0]) from None
+    parts = list(_parts(adapter.core_schema))
+    if any(part.get("type") == "generator" for part in parts):
+        raise UsageError(f"The tool {tool} takes an iterator, which checking it would use up. Take a list.")
+    if any(part.get("writeOnly") is True for part in _parts(schema)):
+        raise _no_json_form(tool, "The policy cannot see inside a secret, and a model should not supply one")
+    top = next(part for part in parts if part.get("cls") is shape)
+    aliases = {
+        name: alias for name, it in top["fields"].items() if isinstance(alias := it.get("validation_alias"), str)
+    }
     validator = adapter.validator
 
-    def bind(args: dict[str, Json]) -> Binding:
+    def validate(args: dict[str, Json]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The values by their parameters' names, and by the names that the model and the policy know."""
         text = dumps(args, exact_as_text=True)
+        if text.isascii() or _is_unicode(text):
+            values = validator.validate_json(text, strict=True)
+        else:
+            values = validator.validate_python(jsonable(args), strict=True)
+        return values, {aliases.get(name, name): value for name, value in values.items()} if aliases else values
+
+    def bind(args: dict[str, Json]) -> Binding:
         try:
-            if text.isascii() or _is_unicode(text):
-                values = validator.validate_json(text, strict=True)
-            else:
-                values = validator.validate_python(jsonable(args), strict=True)
-            return Binding(_plain(values), values)
+            values, named = validate(rounded := _rounded(args))
+            if (exact := _exact(args, named, ())) != rounded:
+                values, named = validate(exact)
+            return Binding(_plain(named), values)
+        except BadArguments:
+            raise
         except pydantic.ValidationError as error:
             found = [(each["loc"], each["msg"]) for each in error.errors(include_input=False, include_url=False)]
             raise BadArguments(describe_errors(found)) from None
@@ -90,58 +113,178 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
     return schema, bind
 
 
+def _parameters(function: Callable[..., Any], tool: str, skip: Collection[str]) -> dict[str, Any]:
+    """The type of each parameter that the model fills, annotated with its default."""
+    from pydantic.fields import Field, FieldInfo
+
+    hints, fields = _hints(function), {}
+    fixed = function.keywords if isinstance(function, partial) else {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise UsageError(f"The tool {tool} takes `{parameter}`. Name each parameter, or give tool(schema=...).")
+        if name in skip or name in fixed:
+            continue
+        fields[name] = hints.get(name, Any)
+        if isinstance(default := parameter.default, FieldInfo):
+            fields[name] = typing.Annotated[fields[name], default]
+        elif default is not parameter.empty:
+            try:
+                _plain(default)
+            except CodecError:
+                raise _no_json_form(tool, f"The default of {name} is a {type(default).__name__}") from None
+            fields[name] = typing.Annotated[fields[name], Field(default)]
+    return fields
+
+
+def _no_json_form(tool: str, reason: str) -> UsageError:
+    return UsageError(
+        f"A parameter of the tool {tool} has no JSON form: {reason}. "
+        "Pass such things as Agent(deps=...) or Agent(secrets=...), and take a ToolContext."
+    )
+
+
+def _parts(schema: object) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        yield schema
+        schema = [value for key, value in schema.items() if key != "default" or isinstance(value, dict)]
+    if isinstance(schema, list | tuple):
+        for item in schema:
+            yield from _parts(item)
+
+
+def _rounded(given: Json) -> Json:
+    """A number that no float spells out is first checked as the nearest float, so that it is never taken for text."""
+    if type(given) is dict:
+        return {key: _rounded(item) for key, item in given.items()}
+    if type(given) is list:
+        return [_rounded(item) for item in given]
+    return float(given) if type(given) is Decimal else given
+
+
+def _exact(given: Json, value: Any, at: tuple[int | str, ...]) -> Json:
+    """`given`, with every digit wherever `value` has a Decimal. Refuses what even strict pydantic converts."""
+    if type(given) is type(value) and type(given) not in (dict, list, Decimal):
+        return given
+    held = _members(value.value if isinstance(value, Enum) else value)
+    if type(given) is dict and isinstance(held, dict):
+        held = {str(key): item for key, item in held.items()}
+        return {k: _exact(item, held[k], (*at, k)) if k in held else _rounded(item) for k, item in given.items()}
+    if type(given) is list and held and isinstance(held, set | frozenset):  # it has no order, and one type
+        return given if any(isinstance(item, Decimal) for item in held) else _rounded(given)
+    if type(given) is list and isinstance(held, list) and len(given) == len(held):
+        return [_exact(item, held[place], (*at, place)) for place, item in enumerate(given)]
+    if isinstance(given, int | float) and isinstance(held, int) and isinstance(given, bool) != isinstance(held, bool):
+        raise BadArguments(describe_errors([(at, f"Input should be {dumps(held)}, not {dumps(given)}")]))
+    if isinstance(given, str) and isinstance(held, date) and _NUMERIC.fullmatch(given):
+        raise BadArguments(describe_errors([(at, "Input should be in ISO 8601 form, starting YYYY-MM-DD")]))
+    return given if isinstance(held, Decimal) else _rounded(given)
+
+
 def _is_unicode(text: str) -> bool:
     return text.encode(errors="ignore").decode() == text
 
 
-def _plain(value: Any) -> Json:
-    """JSON of what the tool will see. A model's own serialisers are passed over, since they may say something else."""
-    if type(value) in (str, int):
-        return value
-    if isinstance(value, dict):
-        return jsonable({key: _plain(item) for key, item in value.items()})
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if fields := getattr(type(value), "model_fields", None):
-        held = {field.alias or name: getattr(value, name) for name, field in fields.items()}
-        return _plain(held["root"] if value.__pydantic_root_model__ else {**(value.model_extra or {}), **held})
+def _members(value: Any) -> Any:
+    """What a value holds, one level down. A model's own serialisers are passed over: they may say something else."""
+    if isinstance(value, tuple | deque):
+        return list(value)
+    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
+        held = {
+            field.validation_alias if isinstance(field.validation_alias, str) else name: getattr(value, name)
+            for name, field in fields.items()
+        }
+        if getattr(value, "__pydantic_root_model__", False):
+            return _members(held["root"])
+        return {**(getattr(value, "model_extra", None) or {}), **held}
     if dataclasses.is_dataclass(value):
-        return _plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
-    return jsonable(value)
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value
 
 
-def _untitled(schema: Json) -> Json:
-    """Titles repeat the names, and cost tokens on every call."""
+def _plain(value: Any) -> Json:
+    """JSON of what the tool will see."""
+    if type(value) is str:
+        return value
+    held = _members(value)
+    if isinstance(held, dict):
+        return jsonable({key: _plain(item) for key, item in held.items()})
+    if isinstance(held, list):
+        return [_plain(item) for item in held]
+    if isinstance(held, set | frozenset):
+        return sorted(map(_plain, held), key=dumps)
+    return jsonable(held)
+
+
+def _rewritten(schema: Json, change: Callable[[dict[str, Json]], dict[str, Json]]) -> Json:
+    """`change` applied to a schema and each one inside it, but not to data such as a default."""
     if isinstance(schema, list):
-        return [_untitled(item) for item in schema]
+        return [_rewritten(item, change) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: value if key in ("default", "const", "enum", "examples")
-        else {name: _untitled(item) for name, item in value.items()} if key in ("properties", "$defs")
-        else _untitled(value)
-        for key, value in schema.items()
-        if key != "title"
-    }  # fmt: skip
+    changed = dict(schema)
+    for key, value in schema.items():
+        if key in _NAMED_SCHEMAS and isinstance(value, dict):
+            changed[key] = {name: _rewritten(item, change) for name, item in value.items()}
+        elif key in _INNER_SCHEMAS:
+            changed[key] = _rewritten(value, change)
+    return change(changed)
 
 
-def bind_schema(schema: Mapping[str, Json], tool: str) -> tuple[dict[str, Json], Binder]:
+def _untitled(schema: dict[str, Json]) -> dict[str, Json]:
+    """Titles repeat the names, and cost tokens on every call."""
+    return {key: value for key, value in schema.items() if key != "title"}
+
+
+def _standard(schema: dict[str, Json]) -> dict[str, Json]:
+    """Python's names for types, and OpenAPI's `nullable`, as JSON Schema says them. A standard schema is unchanged."""
+    written = schema.get("type")
+    names: list[Json] = written if isinstance(written, list) else [written]
+    if not names or not all(isinstance(name, str) for name in names):
+        return schema
+    types = [_TYPE_NAMES.get(name.lower(), name.lower()) for name in names]
+    if schema.pop("nullable", None) is True:
+        types.append("null")
+    types = list(dict.fromkeys(types))
+    if "any" in types:
+        return {key: value for key, value in schema.items() if key != "type"}
+    return {**schema, "type": types if len(types) > 1 or isinstance(written, list) else types[0]}
+
+
+@cache
+def _with_exact_multiples(dialect: Any) -> Any:
+    """In floats, 19.99 is no multiple of 0.01."""
+    import jsonschema
+
+    def multiple_of(validator: Any, step: Json, value: Json, schema: Json) -> Iterator[Exception]:
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
+
+    return jsonschema.validators.extend(dialect, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
+
+
+def bind_schema(
+    schema: Mapping[str, Json], tool: str, handler: Callable[..., Any] | None = None, skip: Collection[str] = ()
+) -> tuple[dict[str, Json], Binder]:
+    """A call that `handler` could not take is refused here, since a write that raised would be in doubt."""
     import jsonschema
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     try:
-        schema = {"type": "object", **jsonable(schema)}
-        dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-        dialect.check_schema(schema)
+        standard = {"type": "object", **_rewritten(jsonable(schema), _standard)}
+        dialect = jsonschema.validators.validator_for(standard, default=jsonschema.Draft202012Validator)
+        dialect.check_schema(standard)
     except (jsonschema.SchemaError, CodecError, TypeError) as error:
         where = getattr(error, "json_path", "$")
         raise UsageError(
             f"The schema of {tool} is not a JSON Schema at {where}: {getattr(error, 'message', error)}."
         ) from None
-    if schema["type"] != "object":
+    if standard["type"] != "object":
         raise UsageError(f"The schema of {tool} must describe an object, with one property for each argument.")
-    validator = dialect(schema, registry=Registry())  # an empty registry, so that no $ref is ever fetched
+    # An empty registry, so that no $ref is ever fetched.
+    validator = _with_exact_multiples(dialect)(standard, registry=Registry())
+    signature = inspect.signature(handler) if handler else None
+    taken = {*skip, *(handler.keywords if isinstance(handler, partial) else ())}
 
     def bind(args: dict[str, Json]) -> Binding:
         try:
@@ -149,9 +292,16 @@ def bind_schema(schema: Mapping[str, Json], tool: str) -> tuple[dict[str, Json],
                 raise BadArguments(describe_errors(found))
         except (Unresolvable, RecursionError, TypeError) as error:
             raise BadArguments(f"The tool's schema cannot be applied: {error}") from None
+        if clashes := sorted(taken.intersection(args)):
+            raise BadArguments(describe_errors([((name,), "The tool takes no such argument") for name in clashes]))
+        try:
+            if signature:
+                signature.bind(**args, **dict.fromkeys(skip))
+        except TypeError as error:
+            raise BadArguments(f"The tool cannot take these arguments: {str(error)[:300]}.") from None
         return Binding(args, jsonable(args))
 
-    return schema, bind
+    return standard, bind
 
 
 def describe_errors(errors: list[tuple[tuple[int | str, ...], str]]) -> str:
