@@ -1,0 +1,1 @@
+"""The rule language in Z3's terms. Start at `encoder`."""

@@ -1,0 +1,293 @@
+"""What depends on a value's type: unknown values, constants, order, and quantifying over all of a type."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
+from functools import reduce
+from typing import Any
+
+import z3
+
+from endstop.policy import types as t
+from endstop.policy.types import Type
+from endstop.policy.values import in_order
+from endstop.proof.smt import tables
+from endstop.proof.smt.space import Space
+from endstop.proof.smt.terms import (
+    BOOLS,
+    FALSE,
+    INTS,
+    ONE,
+    REALS,
+    TRUE,
+    ZERO,
+    Term,
+    add,
+    and_,
+    apply,
+    between,
+    eq,
+    for_all,
+    implies,
+    ite,
+    known,
+    le,
+    lt,
+    mul,
+    not_,
+    number,
+    or_,
+    truth,
+    whole,
+)
+from endstop.proof.smt.text import Texts
+from endstop.proof.smt.values import DAY, LAST_DAY, Entry, Measure, Moment, Opt, Table, Value, choose, equal, optional
+
+MICROSECOND = timedelta(microseconds=1)
+ORIGIN = datetime(1, 1, 1, tzinfo=UTC)
+_REAL_ONE = z3.RealVal(1)
+
+
+def _sort(kind: Type) -> Any:
+    return BOOLS if kind == t.BOOL else REALS if kind == t.DECIMAL else INTS
+
+
+def in_calendar(moment: Moment) -> Term:
+    return between(0, add(moment.instant, moment.offset), LAST_DAY * DAY - 1)
+
+
+class Domain(Space):
+    """`limit` is the most items in an unknown collection, or `None` for any number."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        super().__init__()
+        self.limit = limit
+        self.texts = Texts(self)
+
+    def fresh(self, kind: Type, name: str = "value") -> Value:
+        """Any value of the type."""
+        return self.unknown(kind, self.unique(name), tuple(self.bound))
+
+    def unknown(self, kind: Type, name: str, args: tuple[Term, ...]) -> Value:
+        """Any value of the type, but the same one for the same name and equal `args`."""
+        if kind == t.NEVER:
+            return None
+        if isinstance(kind, t.Maybe):
+            none = TRUE if kind == t.NONE else apply(f"{name} is None", BOOLS, args)
+            return Opt(none, self.unknown(kind.item, name, args))
+        if isinstance(kind, t.Record):
+            return tuple(self.unknown(item, f"{name}.{field}", args) for field, item in kind.fields)
+        if isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
+            return self._unknown_table(kind, name, args)
+        term = apply(name, _sort(kind), args)
+        if kind == t.DATETIME:
+            moment = Moment(term, apply(f"{name} offset", INTS, args))
+            self.assume(and_(between(1 - DAY, moment.offset, DAY - 1), in_calendar(moment)))
+            return moment
+        self.assume(between(1, term, LAST_DAY) if kind == t.DATE else self.is_one_of(term, kind))
+        return term
+
+    def is_one_of(self, term: Term, kind: Type) -> Term:
+        if not isinstance(kind, t.OneOf):
+            return TRUE
+        return or_(*[eq(term, self.texts.constant(text)) for text in sorted(kind.values)])
+
+    def _unknown_table(self, kind: t.ListOf | t.SetOf | t.DictOf, name: str, args: tuple[Term, ...]) -> Table:
+        limit = 0 if kind.item == t.NEVER else self.limit
+        if isinstance(kind, t.ListOf):
+            size = apply(f"{name} size", INTS, args)
+            self.assume(le(ZERO, size) if limit is None else between(0, size, limit))
+            if limit is None:
+                return tables.list_of(self, size, lambda at: self.unknown(kind.item, f"{name}[]", (*args, at)), None)
+            return tables.listed(self, [self.unknown(kind.item, f"{name}[{at}]", args) for at in range(limit)], size)
+        is_set = isinstance(kind, t.SetOf)
+        key_type, members = (kind.item, self.members(kind.item)) if is_set else (t.STR, None)
+        table = tables.empty(self, "set" if is_set else "dict", key_type)
+        if members is None and limit is not None:
+            members = [self.unknown(key_type, f"{name} key {at}", args) for at in range(limit)]
+        for at, key in enumerate(members or ()):
+            value = key if is_set else self.unknown(kind.item, f"{name}[{at}]", args)
+            table = tables.stored(table, key, value, apply(f"{name} has {at}", BOOLS, args))
+
+        def find(key: Value) -> Entry:
+            fits, place = self.as_arguments(key, key_type)
+            present = and_(fits, apply(f"{name} has", BOOLS, (*args, *place)))
+            if key_type == t.STR and is_set:
+                return present, optional(key).value
+            value = self.unknown(kind.item, f"{name}[]", (*args, *place))
+            if is_set:
+                self.assume(implies(present, equal(value, key)))
+            return present, value
+
+        return Table(self, table.shape, key_type, None, find) if members is None else table
+
+    def members(self, kind: Type) -> list[Value] | None:
+        """All the values of a type that has few."""
+        if isinstance(kind, t.OneOf):
+            return [self.texts.constant(text) for text in sorted(kind.values)]
+        return [FALSE, TRUE] if kind == t.BOOL else None
+
+    def constant(self, value: Any, kind: Type) -> Value:
+        """A value as the gate holds it."""
+        kind = t.present(kind)
+        if value is None:
+            return Opt(TRUE, None)
+        if isinstance(kind, t.Record):
+            return tuple(self.constant(item, of) for item, (_, of) in zip(value, kind.fields, strict=True))
+        if isinstance(kind, t.ListOf):
+            return tables.listed(self, [self.constant(item, kind.item) for item in value])
+        if isinstance(kind, t.SetOf):
+            return self.set_of([self.constant(item, kind.item) for item in in_order(value)], kind.item)
+        if isinstance(kind, t.DictOf):
+            return self.dict_of([(self.texts.constant(key), self.constant(value[key], kind.item)) for key in value])
+        if isinstance(value, datetime):
+            offset = value.utcoffset() or timedelta()
+            return Moment(number((value - ORIGIN) // MICROSECOND), number(offset // MICROSECOND))
+        if isinstance(value, date | timedelta):
+            return number(value.toordinal() if isinstance(value, date) else value // MICROSECOND)
+        if isinstance(value, str):
+            return self.texts.constant(value)
+        return truth(value) if isinstance(value, bool) else number(value)
+
+    def set_of(self, items: Sequence[Value], kind: Type) -> Table:
+        return reduce(lambda table, item: tables.stored(table, item, item), items, tables.empty(self, "set", kind))
+
+    def dict_of(self, pairs: Sequence[tuple[Term, Value]]) -> Table:
+        return reduce(lambda table, pair: tables.stored(table, *pair), pairs, tables.empty(self, "dict", t.STR))
+
+    def as_arguments(self, value: Value, kind: Type) -> tuple[Term, tuple[Term, ...]]:
+        """Whether a value is of the type, and if so terms that are equal only for equal values."""
+        held = optional(value)
+        if held.value is None or kind == t.NEVER:
+            blank = self._blank(kind)
+            return (held.none if isinstance(kind, t.Maybe) else FALSE), blank
+        if isinstance(kind, t.Maybe):
+            fits, terms = self.as_arguments(held.value, kind.item)
+            blanked = [ite(held.none, *pair) for pair in zip(self._blank(kind.item), terms, strict=True)]
+            return or_(held.none, fits), (held.none, *blanked)
+        value, fits = held.value, TRUE
+        if isinstance(kind, t.Record):
+            parts = [self.as_arguments(item, of) for item, (_, of) in zip(value, kind.fields, strict=True)]
+            fits, terms = and_(*[fit for fit, _ in parts]), tuple(term for _, each in parts for term in each)
+        elif isinstance(value, Table):
+            terms = (self._code(value),)
+        elif kind == t.INT:
+            fits, integer = whole(value)
+            terms = (integer,)
+        elif kind == t.DECIMAL:
+            terms = (mul(value, _REAL_ONE) if value.is_int() else value,)
+        else:
+            fits, terms = self.is_one_of(value, kind), (value.instant if isinstance(value, Moment) else value,)
+        return and_(not_(held.none), fits), terms
+
+    def _blank(self, kind: Type) -> tuple[Term, ...]:
+        if isinstance(kind, t.Maybe):
+            return (TRUE, *self._blank(kind.item))
+        if isinstance(kind, t.Record):
+            return tuple(term for _, item in kind.fields for term in self._blank(item))
+        return () if kind == t.NEVER else (FALSE if kind == t.BOOL else _REAL_ONE if kind == t.DECIMAL else ZERO,)
+
+    def _code(self, table: Table) -> Term:
+        name, args = self.depending_on("code", table.key, lambda key: self.spread(table.at(key)))
+        return apply(name, INTS, args)
+
+    def spread(self, value: Value) -> list[Term]:
+        """Terms that together decide a value."""
+        if isinstance(value, Opt | Moment):
+            value = tuple(vars(value).values())
+        if isinstance(value, tuple):
+            return [term for item in value for term in self.spread(item)]
+        return [] if value is None else [self._code(value) if isinstance(value, Table) else value]
+
+    @contextmanager
+    def any_value(self, kind: Type) -> Iterator[Value]:
+        """A value made of bound variables. It may lie outside the type, so a table must be asked if it is present."""
+
+        def build(kind: Type) -> Value:
+            if isinstance(kind, t.Maybe):
+                return Opt(variable(BOOLS), build(kind.item))
+            if isinstance(kind, t.Record):
+                return tuple(build(item) for _, item in kind.fields)
+            if isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
+                return self.unknown(kind, f"each {kind!r}", (variable(INTS),))
+            term = None if kind == t.NEVER else variable(_sort(kind))
+            return Moment(term, ZERO) if kind == t.DATETIME else term
+
+        with self.binding() as variable:
+            yield build(kind)
+
+    def for_all(self, kind: Type, test: Callable[[Value], Term]) -> Term:
+        depth = len(self.bound)
+        with self.any_value(kind) as value:
+            return for_all(self.bound[depth:], test(value))
+
+    def depending_on(
+        self, purpose: str, kind: Type, describe: Callable[[Value], Sequence[Term]]
+    ) -> tuple[str, tuple[Term, ...]]:
+        """A name and arguments for `unknown`, for something that `describe` decides once it is known at every key."""
+        depth = len(self.bound)
+        with self.any_value(kind) as key:
+            return self.function_of(f"{purpose} {kind}", describe(key), depth)
+
+    def open_sum(self, table: Table, weight: Measure) -> Term:
+        """A sum of any number of terms is unknown, but for what their signs say."""
+
+        def part(key: Value) -> Term:
+            present, value = table.at(key)
+            return ZERO if present is FALSE else ite(present, weight(key, value), ZERO)
+
+        with self.any_value(table.key) as key:
+            present, value = table.at(key)
+            sample = ZERO if present is FALSE else weight(key, value)
+        if known(sample) is not None and table.sized:
+            return mul(sample, table.size)
+        name, args = self.depending_on("sum", table.key, lambda key: [part(key)])
+        total = apply(name, INTS if sample.is_int() else REALS, args)
+        for order in (le, lambda a, b: le(b, a)):
+            signed = table.every_key(lambda key, value, order=order: order(ZERO, weight(key, value)))  # type: ignore[misc]
+            covers = table.every_key(lambda key, value, order=order: order(weight(key, value), total))  # type: ignore[misc]
+            self.assume(implies(signed, and_(order(ZERO, total), covers)))
+        return total
+
+    def less(self, a: Value, b: Value, kind: Type) -> Term:
+        """The order of `<`, and of a set's members."""
+        if a is None or b is None:
+            return FALSE
+        if isinstance(a, Opt) or isinstance(b, Opt):
+            a, b = optional(a), optional(b)
+            return and_(not_(b.none), or_(a.none, self.less(a.value, b.value, kind)))
+        kind = t.widened(t.present(kind))
+        if isinstance(kind, t.Record):
+            found = FALSE
+            for x, y, (_, item) in reversed(list(zip(a, b, kind.fields, strict=True))):
+                found = or_(self.less(x, y, item), and_(equal(x, y), found))
+            return found
+        if isinstance(a, Table):
+            return apply("list before", BOOLS, (self._code(a), self._code(b)))
+        if kind == t.STR:
+            return self.texts.test("<", a, b)
+        return and_(not_(a), b) if kind == t.BOOL else lt(*[x.instant if kind == t.DATETIME else x for x in (a, b)])
+
+    def dense(self, view: Table) -> Table:
+        """A view as a list. Any other table stays as it is."""
+        if view.shape != "view":
+            return view
+        if view.keys is None:
+            name, args = self.depending_on("nth", view.key, lambda key: [view.at(key)[0]])
+
+            def item(index: Term) -> Value:
+                present, value = view.at(self.unknown(view.key, name, (*args, index)))
+                self.assume(implies(and_(le(ZERO, index), lt(index, view.size)), present))
+                return value
+        else:
+
+            def item(index: Term) -> Value:
+                found = None
+                for present, key, value in view.entries:
+                    before = [and_(has, self.less(k, key, view.key)) for has, k, _ in view.entries if k is not key]
+                    found = choose(and_(present, eq(index, add(*[ite(x, ONE, ZERO) for x in before]))), value, found)
+                return found
+
+        made = tables.list_of(self, view.size, item, None if view.keys is None else len(view.entries))
+        made.checked, made.summed = view.every, view.total
+        return made

@@ -1,0 +1,144 @@
+"""Expressions of the intermediate form as Z3 terms.
+
+    encoder = Encoder()                                  # Encoder(limit=3): unknown collections hold up to 3 items
+    scope = Scope({"age": encoder.fresh(INT, "age")})    # encoder.constant(value, type) gives a known value
+    value, fails = encoder.encode(expr, scope)           # `value` means nothing where `fails` is true
+    solver.add(encoder.holds(expr, scope))               # it evaluates, and to true
+    solver.add(encoder.facts)                            # last, since encoding adds to them
+    Reader(encoder, solver.model()).json(scope.variables["age"], INT)
+
+Without a limit the encoding over-approximates: whatever the gate can compute, some model agrees with, so `unsat` is a
+proof. It uses quantifiers, and leaves partly unknown: sums over collections of unknown size, the order of sets,
+`lower`, and patterns that `regex` cannot translate. So a model counts only once the real evaluator agrees with it.
+For a model, use a limit, and `reader.pleasing`, which looks for an exact one with finite decimals.
+
+Numbers are taken to stay within the gate's 1,000 digits. Hold `terms.LOCK` if other threads may use Z3.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from endstop.policy import types as t
+from endstop.policy.ir import Expr, Tracker
+from endstop.proof.smt import tables
+from endstop.proof.smt.domain import Domain
+from endstop.proof.smt.operators import operate
+from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
+from endstop.proof.smt.values import Entry, Table, Value, choose
+
+
+class Encoded(NamedTuple):
+    value: Value
+    fails: Term
+
+
+@dataclass(frozen=True)
+class Scope:
+    """All that an expression can see. `history` maps each tracker to a function of the tuple of its keys."""
+
+    variables: Mapping[str, Value]
+    history: Mapping[Tracker, Callable[[tuple[Value, ...]], Value]] = field(default_factory=dict)
+    args: Mapping[str, Value] = field(default_factory=dict)
+    result: Value = None
+    now: Value = None
+    actor: Value = None
+    approved: Mapping[str, Term] = field(default_factory=dict)
+    locals: Mapping[str, Value] = field(default_factory=dict)
+
+    def binding(self, name: str, value: Value) -> "Scope":
+        return replace(self, locals={**self.locals, name: value})
+
+
+class Encoder(Domain):
+    def holds(self, expr: Expr, scope: Scope) -> Term:
+        value, fails = self.encode(expr, scope)
+        return FALSE if fails is TRUE else and_(not_(fails), value)
+
+    def encode(self, expr: Expr, scope: Scope) -> Encoded:
+        value, fails = self._encode(expr, scope)
+        if value is None or fails is TRUE:
+            return Encoded(self.unknown(expr.type, f"no {expr.type!r}", ()), TRUE)
+        return Encoded(value, fails)
+
+    def _encode(self, expr: Expr, scope: Scope) -> tuple[Value, Term]:
+        match expr.op:
+            case "const":
+                return self.constant(expr.value, expr.type), FALSE
+            case "var" | "arg" | "local":
+                return {"var": scope.variables, "arg": scope.args, "local": scope.locals}[expr.op][expr.value], FALSE
+            case "result" | "now" | "actor":
+                return getattr(scope, expr.op), FALSE
+            case "approved":
+                return scope.approved.get(expr.value, FALSE), FALSE
+            case "and" | "or" | "if":
+                return self._lazy(expr, scope)
+            case "each":
+                return self._each(expr, scope)
+            case "any" | "all":
+                found, fails = self._scan(expr.args[0], scope, stop_at=expr.op == "any")
+                return found if expr.op == "any" else not_(found), fails
+        parts = [self.encode(arg, scope) for arg in expr.args]
+        values = [part.value for part in parts]
+        if any(part.fails is TRUE for part in parts):
+            return None, TRUE
+        if expr.op == "history":
+            value, fails = scope.history[expr.value](tuple(values)), FALSE
+        else:
+            value, fails = operate(self, expr, values)
+        return value, or_(*[part.fails for part in parts], fails)
+
+    def _lazy(self, expr: Expr, scope: Scope) -> tuple[Value, Term]:
+        (test, unsure), then, *rest = (self.encode(arg, scope) for arg in expr.args)
+        if unsure is TRUE:
+            return None, TRUE
+        if expr.op == "if":
+            return choose(test, then.value, rest[0].value), or_(unsure, ite(test, then.fails, rest[0].fails))
+        second = FALSE if then.value is None else then.value
+        if expr.op == "and":
+            return and_(test, second), or_(unsure, and_(test, then.fails))
+        return or_(test, second), or_(unsure, and_(not_(test), then.fails))
+
+    def _visit(self, each: Expr, scope: Scope, inner: Callable[[Expr, Scope], tuple[Value, Term]]) -> Encoded:
+        """For each item of a comprehension: whether it passes the test, what `inner` gives, and whether that fails."""
+        source, test, body = each.args
+        items, fails = self.encode(source, scope)
+
+        def outcome(_: Value, item: Value) -> Entry:
+            inside = scope.binding(each.value, item)
+            passes, unsure = self.encode(test, inside)
+            passes = FALSE if passes is None else and_(not_(unsure), passes)
+            value, broken = inner(body, inside)
+            return TRUE, (passes, value, or_(unsure, and_(passes, broken)))
+
+        return Encoded(tables.mapped(items, outcome, items.shape), fails)
+
+    def _each(self, each: Expr, scope: Scope) -> tuple[Table, Term]:
+        _, test, body = each.args
+        single = body.op == "list" and len(body.args) == 1
+        outcomes, fails = self._visit(each, scope, lambda _, at: self.encode(body.args[0] if single else body, at))
+        shape = outcomes.shape if test.op == "const" and test.value else "view"
+        kept = tables.mapped(outcomes, lambda _, x: (FALSE, None) if x[1] is None else (x[0], x[1]), shape)
+        return kept if single else tables.flattened(kept), or_(fails, outcomes.some(lambda _, x: x[2]))
+
+    def _scan(self, items: Expr, scope: Scope, *, stop_at: bool) -> tuple[Term, Term]:
+        """Whether an item decides `any` or `all`, and whether evaluation fails before it is reached."""
+        if items.op != "each":
+            listed, fails = self.encode(items, scope)
+            return listed.some(lambda _, item: item if stop_at else not_(item)), fails
+        outcomes, fails = self._visit(items, scope, lambda body, inside: self._scan(body, inside, stop_at=stop_at))
+
+        def decides(outcome: Value) -> Term:
+            return and_(outcome[0], outcome[1], not_(outcome[2]))
+
+        found, broken = outcomes.some(lambda _, x: decides(x)), outcomes.some(lambda _, x: x[2])
+        if broken is FALSE:
+            return found, fails
+        if outcomes.keys is not None and outcomes.key == t.INT:
+            before = FALSE
+            for present, _, outcome in reversed(self.dense(outcomes).entries):
+                before = ite(present, or_(outcome[2], and_(not_(decides(outcome)), before)), before)
+            return found, or_(fails, before)
+        name, args = self.depending_on("fails first", outcomes.key, lambda key: self.spread(outcomes.at(key)))
+        self.wish(not_(and_(found, broken)))
+        return found, or_(fails, and_(broken, or_(not_(found), apply(name, BOOLS, args))))

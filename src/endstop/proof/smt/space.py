@@ -1,0 +1,82 @@
+"""The symbols of one problem: their names, what is known of them, and the quantifiers over them."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import z3
+
+from endstop.proof.smt.terms import TRUE, Term, address, apply, for_all, mentions
+
+
+class Space:
+    """`facts` define and constrain symbols, and exclude no real value.
+
+    `wishes` do exclude some. They keep a model to cases that are encoded exactly, and have no place in a proof.
+    """
+
+    def __init__(self) -> None:
+        self.facts: list[Term] = []
+        self.wishes: list[Term] = []
+        self.bound: list[Term] = []
+        self._assumed: set[int] = set()
+        self._names = 0
+        self._shapes: dict[Hashable, tuple[str, Sequence[Term]]] = {}
+
+    def assume(self, fact: Term) -> None:
+        """Under a quantifier, the fact must hold whatever its variables are."""
+        if self.bound:
+            fact = for_all(self.bound, fact)
+        if fact is not TRUE and address(fact) not in self._assumed:
+            self._assumed.add(address(fact))
+            self.facts.append(fact)
+
+    def wish(self, condition: Term) -> None:
+        if not self.bound and condition is not TRUE:
+            self.wishes.append(condition)
+
+    def unique(self, name: str) -> str:
+        self._names += 1
+        return f"{name}#{self._names}"
+
+    @contextmanager
+    def binding(self) -> Iterator[Callable[[Any], Term]]:
+        """Gives a maker of bound variables. They are named by depth, so that equal formulas are the same term."""
+        depth = len(self.bound)
+
+        def variable(sort: Any) -> Term:
+            self.bound.append(apply(f"bound {len(self.bound)}", sort))
+            return self.bound[-1]
+
+        try:
+            yield variable
+        finally:
+            del self.bound[depth:]
+
+    def function_of(self, purpose: str, bodies: Sequence[Term], depth: int) -> tuple[str, tuple[Term, ...]]:
+        """A name and arguments for a value, such as a sum, that depends on `bodies` at every value of their variables.
+
+        The variables are those bound past `depth`. The parts of the bodies without them become the arguments, and the
+        rest decides the name, so the solver knows that equal collections have equal sums.
+        """
+        variables, args = self.bound[depth:], []
+        seen: dict[int, int] = {}
+        shape: list[Hashable] = [purpose]
+
+        def visit(term: Term) -> int:
+            if address(term) not in seen:
+                if not any(mentions(term, variable) for variable in variables):
+                    args.append(term)
+                    part: Hashable = term.sort().name()
+                elif z3.is_quantifier(term) or not term.num_args():
+                    args.extend(outer for outer in self.bound[:depth] if mentions(term, outer))
+                    part = address(term)
+                else:
+                    part = (term.decl().get_id(), *map(visit, term.children()))
+                seen[address(term)] = len(shape)
+                shape.append(part)
+            return seen[address(term)]
+
+        roots = tuple(map(visit, bodies))
+        name, _ = self._shapes.setdefault((roots, *shape), (self.unique(purpose), bodies))
+        return name, tuple(args)

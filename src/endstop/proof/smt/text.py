@@ -1,0 +1,143 @@
+"""Text. A value is an integer that stands for it, since most text is only ever compared.
+
+Z3's theory of strings, which is slow, sees only the values that a rule looks into, through the one-to-one `spelling`.
+"""
+
+from collections.abc import Callable
+
+import z3
+
+from endstop.policy.evaluate import compile_pattern
+from endstop.proof.smt.regex import LAST_CHARACTER, literal, one_of, translate
+from endstop.proof.smt.space import Space
+from endstop.proof.smt.terms import (
+    BOOLS,
+    FALSE,
+    INTS,
+    Term,
+    address,
+    and_,
+    apply,
+    eq,
+    implies,
+    known,
+    not_,
+    number,
+    or_,
+    truth,
+)
+
+_SPELLING = z3.Function("spelling", INTS, z3.StringSort())
+_CODE = z3.Function("code", z3.StringSort(), INTS)
+_PRINTABLE = z3.Star(one_of([(32, 126)]))
+_LOWER_CASE = z3.Star(one_of([(32, 64), (91, 126)]))
+
+
+class Texts:
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self.constants: list[str] = []
+        self.spelled: dict[int, tuple[Term, Term]] = {}
+        self._codes: dict[str, int] = {}
+        self._laws: dict[str, Callable[[Term, str], Term]] = {}
+
+    def constant(self, text: str) -> Term:
+        if text not in self._codes:
+            self._codes[text] = len(self.constants)
+            self.constants.append(text)
+            for law in list(self._laws.values()):
+                self._space.assume(law(self.constant(text), text))
+        return number(self._codes[text])
+
+    def _enact(self, name: str, law: Callable[[Term, str], Term]) -> None:
+        """Say what a function gives for every constant, those yet to come included."""
+        if name not in self._laws:
+            self._laws[name] = law
+            for text in list(self.constants):
+                self._space.assume(law(self.constant(text), text))
+
+    def _text_of(self, term: Term) -> str | None:
+        return None if known(term) is None else self.constants[term.known]
+
+    def spelling(self, term: Term) -> Term:
+        def law(code: Term, text: str) -> Term:
+            if not _fits(text):
+                return truth(True)
+            return and_(eq(_SPELLING(code), literal(text)), eq(_CODE(literal(text)), code))
+
+        if (text := self._text_of(term)) is not None and _fits(text):
+            return literal(text)
+        self._enact("spelling", law)
+        if address(term) in self.spelled:
+            return self.spelled[address(term)][1]
+        spelled = _SPELLING(term)
+        self._space.assume(eq(_CODE(spelled), term))
+        if not self._space.bound:
+            self.spelled[address(term)] = term, spelled
+        return spelled
+
+    def from_spelling(self, string: Term) -> Term:
+        code = _CODE(string)
+        self._space.assume(eq(self.spelling(code), string))
+        return code
+
+    def test(self, op: str, a: Term, b: Term) -> Term:
+        """`a.startswith(b)`, `a.endswith(b)`, `b in a` or `a < b`."""
+        exact, encoded = _TESTS[op]
+        if (x := self._text_of(a)) is not None and (y := self._text_of(b)) is not None:
+            return truth(exact(x, y))
+        return encoded(self.spelling(a), self.spelling(b))
+
+    def lower(self, term: Term) -> Term:
+        """Z3 has no such function, so it is known only for constants and for ASCII that is in lower case already."""
+
+        def lowered(code: Term) -> Term:
+            return apply("lower", INTS, (code,))
+
+        if (text := self._text_of(term)) is not None:
+            return self.constant(text.lower())
+        for text in [*self.constants, "a"]:
+            self.constant(text.upper())
+        self._enact("lower", lambda code, text: eq(lowered(code), self.constant(text.lower())))
+        plain = z3.InRe(self.spelling(term), _LOWER_CASE)
+        self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
+        self._space.wish(or_(plain, self._is_constant(term)))
+        return lowered(term)
+
+    def matches(self, term: Term, pattern: str) -> tuple[Term, Term]:
+        """Whether it matches, and whether that fails to evaluate, as it does for text with a lone surrogate."""
+        match = compile_pattern(pattern)
+        if (text := self._text_of(term)) is not None:
+            return (FALSE, truth(True)) if _is_broken(text) else (truth(match(text)), FALSE)
+        self._enact("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
+        broken = apply("broken", BOOLS, (term,))
+        self._space.wish(not_(broken))
+        if (expression := translate(pattern)) is not None:
+            return z3.InRe(self.spelling(term), expression), broken
+        name = f"matches {pattern}"
+        self._enact(name, lambda code, t: eq(apply(name, BOOLS, (code,)), truth(not _is_broken(t) and match(t))))
+        self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
+        return apply(name, BOOLS, (term,)), broken
+
+    def _is_constant(self, term: Term) -> Term:
+        return or_(*[eq(term, number(code)) for code in range(len(self.constants))])
+
+    def printable(self) -> Term:
+        """That all text which rules look into is easy to read."""
+        return and_(*[z3.InRe(spelled, _PRINTABLE) for _, spelled in self.spelled.values()])
+
+
+_TESTS: dict[str, tuple[Callable[[str, str], bool], Callable[[Term, Term], Term]]] = {
+    "startswith": (str.startswith, lambda a, b: z3.PrefixOf(b, a)),
+    "endswith": (str.endswith, lambda a, b: z3.SuffixOf(b, a)),
+    "contains": (str.__contains__, z3.Contains),
+    "<": (str.__lt__, lambda a, b: a < b),
+}
+
+
+def _fits(text: str) -> bool:
+    return all(ord(character) <= LAST_CHARACTER for character in text)
+
+
+def _is_broken(text: str) -> bool:
+    return any(0xD800 <= ord(character) <= 0xDFFF for character in text)
