@@ -1,9 +1,26 @@
 """Adapters to models. Each is imported when it is first named."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import Model
+
+if TYPE_CHECKING:
+    from endstop.models.anthropic import Anthropic
+    from endstop.models.bridge import Bridge
+    from endstop.models.openai_chat import Ollama, OpenAIChat
+    from endstop.models.openai_responses import OpenAIResponses
+
+__all__ = ["Anthropic", "Bridge", "Ollama", "OpenAIChat", "OpenAIResponses", "resolve_model"]
+
+_CLASSES = {
+    "Anthropic": "anthropic",
+    "Bridge": "bridge",
+    "Ollama": "openai_chat",
+    "OpenAIChat": "openai_chat",
+    "OpenAIResponses": "openai_responses",
+}
 
 # Each module has `def from_name(provider: str, name: str) -> Model`, which must not import its SDK or do I/O.
 _PROVIDERS = {
@@ -11,6 +28,9 @@ _PROVIDERS = {
     "ollama": "openai_chat",
     "openai-responses": "openai_responses",
     "anthropic": "anthropic",
+    "google": "bridge",
+    "bedrock": "bridge",
+    "providers": "bridge",
     "local": "local",
 }
 
@@ -23,10 +43,19 @@ def resolve_model(model: Model | str) -> Model:
         raise UsageError(f"Expected a Model or a name such as 'openai:gpt-5', found {model!r}.")
     provider, _, name = model.partition(":")
     if provider not in _PROVIDERS:
+        others = " For any other that Pydantic AI knows, write 'providers:PROVIDER:NAME'." if name else ""
         raise UsageError(
-            f"A model is named PROVIDER:NAME, and {provider!r} is no provider. {suggestion(provider, _PROVIDERS)}"
+            f"A model is named PROVIDER:NAME, and {provider!r} is no provider. "
+            f"{suggestion(provider, _PROVIDERS)}{others}"
         )
     if not name and provider != "local":
         raise UsageError(f"Say which model, as in '{provider}:NAME'.")
     found: Model = import_module(f"{__name__}.{_PROVIDERS[provider]}").from_name(provider, name)
+    return found
+
+
+def __getattr__(name: str) -> type[Model]:
+    if name not in _CLASSES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found: type[Model] = getattr(import_module(f"{__name__}.{_CLASSES[name]}"), name)
     return found

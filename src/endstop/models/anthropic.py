@@ -1,0 +1,185 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from types import ModuleType
+from typing import Any
+
+from endstop.core.codec import Json
+from endstop.core.errors import missing_extra
+from endstop.core.messages import Call, Image, Message, Reasoning, Text
+from endstop.core.model import Model, ModelRequest
+from endstop.core.outcome import Usage
+from endstop.models.failures import Unusable, refusal, too_long, unfinished
+from endstop.models.remote import count, proposed, wire_name
+from endstop.models.replies import CUT
+from endstop.models.schemas import closed, in_words
+from endstop.models.sdk import Reader, SdkModel
+from endstop.models.transport import joined
+
+_DEFAULT_LIMIT = 8192  # the API needs one
+_FINISHED = ("end_turn", "tool_use", "stop_sequence")
+_PROBLEMS = {"max_tokens": CUT, "schema_enforcement_failed": "Your reply did not fit the schema."}
+_STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
+
+
+class _AnthropicReader(Reader):
+    def __init__(self, request: ModelRequest, source: str) -> None:
+        super().__init__(request, source)
+        self._blocks: list[tuple[dict[str, Json], dict[str, list[str]]]] = []  # each with the pieces of its fields
+        self._open: dict[Json, dict[str, list[str]]] = {}
+        self._counts: dict[str, Json] = {}
+        self._end: dict[str, Json] = {}
+
+    def take_event(self, event: dict[str, Json]) -> None:
+        kind = event.get("type")
+        if kind == "message_start":
+            self.model = str(event["message"].get("model") or "")
+            self._take_usage((event["message"].get("usage") or {}) | {"output_tokens": None})  # not yet a count
+        elif kind == "content_block_start":
+            self._open[event.get("index")] = self._start(event["content_block"])
+        elif kind == "content_block_delta":
+            for name in _STREAMED_FIELDS:
+                if piece := self.piece(event["delta"].get(name)):
+                    self._open[event.get("index")].setdefault(name, []).append(piece)
+                    self.show(piece if name == "text" else "")
+        elif kind == "message_delta":
+            self._end |= {key: value for key, value in event["delta"].items() if value}
+            self._take_usage(event.get("usage") or {})
+        elif kind == "message_stop":
+            self.done = True
+
+    def take_whole(self, body: dict[str, Json]) -> None:
+        self.model, self._end = str(body.get("model") or ""), body
+        self._take_usage(body.get("usage") or {})
+        for block in body["content"]:
+            self._start(block)
+
+    def _start(self, block: dict[str, Json]) -> dict[str, list[str]]:
+        self._blocks.append((block, {}))
+        self.show(self.piece(block.get("text")))
+        return self._blocks[-1][1]
+
+    def _take_usage(self, usage: dict[str, Json]) -> None:
+        counts = self._counts = self._counts | {key: value for key, value in usage.items() if value}
+        read, written = count(counts.get("cache_read_input_tokens")), count(counts.get("cache_creation_input_tokens"))
+        self.hour_cache_tokens = count(counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens"))
+        self.usage = Usage(
+            input_tokens=count(counts.get("input_tokens")) + read + written,
+            output_tokens=count(counts.get("output_tokens")),
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+        )
+
+    def finish(self) -> None:
+        reason = self._end.get("stop_reason") or ""
+        if reason == "refusal":
+            details = self._end.get("stop_details") or {}
+            raise refusal(details.get("explanation") or details.get("category") or "")
+        if reason == "model_context_window_exceeded":
+            raise too_long("the context window filled up in mid-reply.")
+        if reason not in (*_FINISHED, *_PROBLEMS):
+            raise unfinished(reason)
+        for start, pieces in self._blocks:
+            block = start | {name: joined([start.get(name) or "", *more]) for name, more in pieces.items()}
+            if block["type"] == "text":
+                self.parts.append(Text(block["text"]))
+            elif block["type"] in ("thinking", "redacted_thinking"):
+                self.parts.append(Reasoning(block.get("thinking", ""), self.source, block))
+            elif block["type"] == "tool_use" and reason in _FINISHED:
+                arguments = block.get("partial_json") or block.get("input")
+                self.parts.append(proposed(block.get("name"), arguments, block.get("id")))
+        if reason in _PROBLEMS:
+            raise Unusable(_PROBLEMS[reason])
+        if reason == "tool_use" and not any(isinstance(part, Call) for part in self.parts):
+            raise Unusable("Your reply announced a tool call but held none.")
+
+
+class Anthropic(SdkModel):
+    """`anthropic:NAME`: Claude, and servers that speak Anthropic's Messages API."""
+
+    provider = "anthropic"
+    _PATH = "/v1/messages"
+    _DEFAULT_URL = "https://api.anthropic.com"
+    _URL_VARIABLE = "ANTHROPIC_BASE_URL"
+    _KEY_VARIABLE = "ANTHROPIC_API_KEY"
+    _READER = _AnthropicReader
+
+    def __post_init__(self) -> None:
+        self.max_tokens = self.max_tokens or _DEFAULT_LIMIT
+        super().__post_init__()
+
+    def _sdk(self) -> ModuleType:
+        try:
+            import anthropic
+        except ImportError:
+            raise missing_extra("anthropic", self.name) from None
+        return anthropic
+
+    def _client(self, key: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
+        # With no key at all, the SDK would search the disk for a credential and send that to a custom server.
+        return self._sdk().AsyncAnthropic(api_key=key or "none", **settings), {}
+
+    def _body(self, request: ModelRequest) -> dict[str, Json]:
+        messages, schema, shape = list(request.messages), request.options.schema, None
+        if schema and self.structured and (strict := closed(schema)):
+            shape = {"format": {"type": "json_schema", "schema": self._sdk().transform_schema(strict)}}
+        elif schema:
+            messages.append(in_words(schema))
+        system = list(takewhile(lambda message: message.role == "system", messages))
+        tools = [
+            {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.parameters}
+            for tool in request.tools
+        ]
+        return {
+            "model": self.model,
+            "system": "\n\n".join(message.text for message in system) or None,
+            "messages": _turns(messages[len(system) :], self._source()),
+            "tools": tools or None,
+            "output_config": shape,
+            "max_tokens": self._limit(request),
+            "stop_sequences": list(request.options.stop) or None,
+            # Writing to the cache costs extra, and pays only where the prompt will be sent again.
+            "cache_control": {"type": "ephemeral"} if tools else None,
+            "stream": self.stream,
+        }
+
+
+def _turns(messages: Iterable[Message], source: str) -> list[Json]:
+    """Roles alternate, and the results of parallel calls share one turn."""
+    turns: list[Json] = []
+    for message in messages:
+        role, blocks = "assistant" if message.role == "assistant" else "user", list(_blocks(message, source))
+        if message.role == "tool":
+            result = {"type": "tool_result", "tool_use_id": wire_name(message.call_id), "is_error": message.error}
+            blocks = [result | {"content": blocks or "(empty)"}]
+        elif not blocks:
+            blocks = [{"type": "text", "text": "(empty)"}]  # the API refuses blank text
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += blocks
+        else:
+            turns.append({"role": role, "content": blocks})
+    return turns
+
+
+def _blocks(message: Message, source: str) -> Iterator[Json]:
+    for part in message.parts:
+        if isinstance(part, Text) and part.text.strip():
+            yield {"type": "text", "text": part.text}
+        elif isinstance(part, Image):
+            yield {"type": "image", "source": _image(part.url)}
+        elif isinstance(part, Call):
+            yield {"type": "tool_use", "id": wire_name(part.id), "name": wire_name(part.tool), "input": part.args}
+        elif isinstance(part, Reasoning) and part.source == source:
+            yield part.data
+
+
+def _image(url: str) -> dict[str, str]:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    kind, _, data = url.removeprefix("data:").partition(",")
+    return {"type": "base64", "media_type": kind.partition(";")[0], "data": data}
+
+
+def from_name(provider: str, name: str) -> Model:
+    return Anthropic(name)

@@ -1,0 +1,109 @@
+"""Gemini, Bedrock and the rest, through Pydantic AI's direct request API. None of its agent loop is used."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import KW_ONLY, dataclass, field
+from inspect import signature
+from typing import Any
+
+from endstop.core.errors import UsageError, missing_extra
+from endstop.core.model import Model, ModelError, ModelRequest
+from endstop.models.failures import brief
+from endstop.models.remote import Attempt, RemoteModel
+from endstop.models.transport import per_loop
+
+
+@dataclass(eq=False)
+class Bridge(RemoteModel):
+    """`model` is a name that Pydantic AI knows, such as `google:gemini-2.5-flash`.
+
+    `connection` holds further arguments for its provider class, and `extra` its model settings.
+    """
+
+    _: KW_ONLY
+    connection: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.name, (self._provider, _, self._bare) = self.model, self.model.partition(":")
+        if not self._provider or not self._bare:
+            raise UsageError(f"Expected PROVIDER:NAME, such as 'google:gemini-2.5-flash', found {self.model!r}.")
+        if "max_tokens" in self.extra:
+            raise UsageError("`extra` cannot set max_tokens, which budgets rest on. Give the model max_tokens=.")
+
+    def _sellers(self) -> Iterable[tuple[str, dict[str, str]]]:
+        yield self._bare, {"provider_id": self._provider}
+
+    def _attempt(self, request: ModelRequest) -> Attempt:
+        return Attempt(request, self._provider)
+
+    async def _ask(self, attempt: Attempt) -> None:
+        try:
+            from endstop.models import bridged
+        except ImportError:
+            raise missing_extra("providers", self.name) from None
+        options = attempt.request.options
+        settings = {
+            "max_tokens": self._limit(attempt.request),
+            "temperature": options.temperature,
+            "seed": options.seed,
+            "stop_sequences": list(options.stop) or None,
+            "extra_headers": dict(self.headers) or None,
+            "timeout": self.timeout,
+            **self.extra,
+        }
+        chosen = {key: value for key, value in settings.items() if value is not None}
+        model = await per_loop(self, self._connected)
+        await bridged.ask(model, attempt, chosen, stream=self.stream, structured=self.structured)
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[Any]:
+        from pydantic_ai.exceptions import UserError
+        from pydantic_ai.models import infer_model
+
+        try:
+            model = infer_model(self.model, self._make_provider)
+        except ImportError as error:
+            raise UsageError(f"{self.name} needs its provider's SDK. {error}") from None
+        except UserError as error:  # a missing key or region
+            raise ModelError(f"cannot connect: {brief(str(error))}") from None
+        client = getattr(model, "client", None)
+        _turn_off_retries(client)
+        try:
+            async with model:
+                yield model
+        finally:
+            if _is_boto(client):
+                client.close()  # type: ignore[union-attr]
+
+    def _make_provider(self, name: str) -> Any:
+        from pydantic_ai.providers import infer_provider_class
+
+        try:
+            provider = infer_provider_class(name)
+        except ValueError:
+            raise UsageError(f"Pydantic AI knows no provider {name!r}. Check the name {self.model!r}.") from None
+        given = {"api_key": self._key(), "base_url": self.base_url}
+        arguments = {key: value for key, value in given.items() if value} | dict(self.connection)
+        try:
+            signature(provider).bind(**arguments)
+        except TypeError as error:
+            takes = ", ".join(signature(provider).parameters)
+            raise UsageError(f"{provider.__name__} {error}. In `connection` it takes: {takes}.") from None
+        return provider(**arguments)
+
+
+def _is_boto(client: Any) -> bool:
+    return hasattr(getattr(client, "meta", None), "events")
+
+
+def _turn_off_retries(client: Any) -> None:
+    """The runtime retries, and records it. Google's and Mistral's clients do not retry unless they are told to."""
+    if hasattr(client, "max_retries"):
+        client.max_retries = 0
+    elif _is_boto(client):
+        client.meta.events.unregister("needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime")
+
+
+def from_name(provider: str, name: str) -> Model:
+    return Bridge(name if provider == "providers" else f"{provider}:{name}")

@@ -1,0 +1,163 @@
+"""OpenAI's Responses API, used without server-side state: the journal is the only record of a conversation."""
+
+from collections.abc import Iterator
+
+from endstop.core.codec import Json, dumps
+from endstop.core.messages import Call, Image, Message, Reasoning, Text
+from endstop.core.model import Model, ModelRequest
+from endstop.core.outcome import Usage
+from endstop.models.failures import Unusable, failure, refusal, unfinished
+from endstop.models.openai_chat import is_reasoning_model, json_format
+from endstop.models.remote import count, proposed, wire_name
+from endstop.models.replies import CUT
+from endstop.models.schemas import in_words
+from endstop.models.sdk import Reader, SdkModel
+
+_SHORTEST_LIMIT = 16  # the API refuses less
+
+
+class _ResponsesReader(Reader):
+    def __init__(self, request: ModelRequest, source: str) -> None:
+        super().__init__(request, source)
+        self._items: list[Json] = []
+        self._response: dict[str, Json] = {}
+        self._shown = False
+
+    def take_event(self, event: dict[str, Json]) -> None:
+        kind = event.get("type", "")
+        if kind.endswith(".delta"):
+            piece = self.piece(event.get("delta"))
+            if kind == "response.output_text.delta":
+                self._shown = True
+                self.show(piece)
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            self.take_whole({"status": kind.removeprefix("response.")} | event["response"])
+
+    def take_whole(self, body: dict[str, Json]) -> None:
+        self._response, self._items, self.done = body, body.get("output") or self._items, True
+        usage = body.get("usage") or {}
+        details = usage.get("input_tokens_details") or {}
+        self.model = str(body.get("model") or "")
+        self.usage = Usage(
+            input_tokens=count(usage.get("input_tokens")),
+            output_tokens=count(usage.get("output_tokens")),
+            cache_read_tokens=count(details.get("cached_tokens")),
+            cache_write_tokens=count(details.get("cache_write_tokens")),
+        )
+
+    def finish(self) -> None:
+        status = self._response.get("status") or ""
+        reason = (self._response.get("incomplete_details") or {}).get("reason")
+        if self._response.get("error"):
+            raise failure(self._response)
+        if reason == "content_filter":
+            raise refusal("a content filter stopped it")
+        if status not in ("completed", "incomplete"):
+            raise unfinished(status)
+        cut = status == "incomplete" or any(item.get("status") in ("incomplete", "in_progress") for item in self._items)
+        answered = any(item.get("phase") == "final_answer" for item in self._items)
+        for item in self._items:
+            if item["type"] == "message":
+                self._take_message(item, aside=answered and item.get("phase") == "commentary")
+            elif item["type"] == "reasoning":
+                summary = "\n\n".join(each["text"] for each in item.get("summary") or item.get("content") or ())
+                self.parts.append(Reasoning(summary, self.source, item))
+            elif item["type"] == "function_call" and not cut:
+                self.parts.append(proposed(item.get("name"), item.get("arguments"), item.get("call_id")))
+        if cut:
+            raise Unusable(CUT)
+
+    def _take_message(self, item: dict[str, Json], *, aside: bool) -> None:
+        text = ""
+        for part in item["content"]:
+            if part["type"] == "refusal":
+                raise refusal(part["refusal"])
+            text += part["text"]
+            self.logprobs += [float(each["logprob"]) for each in part.get("logprobs") or ()]
+        if aside:  # it goes back to the model, but is no part of the answer
+            self.parts.append(
+                Reasoning(text, self.source, {"role": "assistant", "phase": "commentary", "content": text})
+            )
+            return
+        if item.get("phase"):
+            self.parts.append(Reasoning("", self.source, {"next_phase": item["phase"]}))
+        self.parts.append(Text(text))
+        if not self._shown:
+            self.show(text)
+
+
+class OpenAIResponses(SdkModel):
+    """`openai-responses:NAME`: OpenAI's Responses API, which keeps a model's reasoning from one call to the next."""
+
+    provider = "openai-responses"
+    _PATH = "/responses"
+    _DEFAULT_URL = "https://api.openai.com/v1"
+    _URL_VARIABLE = "OPENAI_BASE_URL"
+    _KEY_VARIABLE = "OPENAI_API_KEY"
+    _READER = _ResponsesReader
+
+    def _body(self, request: ModelRequest) -> dict[str, Json]:
+        options, messages, schema = request.options, list(request.messages), request.options.schema
+        if schema and (not self.structured or schema.get("type") != "object"):
+            messages, schema = [*messages, in_words(schema)], None
+        tools = [
+            {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.parameters}
+            for tool in request.tools
+        ]
+        limit, source, reasons = self._limit(request), self._source(), is_reasoning_model(self.model)
+        logprobs = ["message.output_text.logprobs"] if options.logprobs else None
+        return {
+            "model": self.model,
+            "input": [item for message in messages for item in _items(message, source)],
+            # Strict mode, the default here, would make the model fill in every optional argument.
+            "tools": [{"type": "function", "strict": False} | tool for tool in tools] or None,
+            "text": {"format": {"type": "json_schema"} | json_format(schema)} if schema else None,
+            "max_output_tokens": limit and max(limit, _SHORTEST_LIMIT),
+            "temperature": None if reasons else options.temperature,
+            "include": ["reasoning.encrypted_content"] if reasons else logprobs,
+            "store": False,
+            "stream": self.stream,
+        }
+
+
+def _items(message: Message, source: str) -> Iterator[Json]:
+    if message.role == "tool":
+        yield {"type": "function_call_output", "call_id": wire_name(message.call_id), "output": _content(message)}
+    elif message.role != "assistant":
+        yield {"role": message.role, "content": _content(message)}
+    else:
+        yield from _assistant(message, source)
+
+
+def _assistant(message: Message, source: str) -> Iterator[Json]:
+    phase: dict[str, Json] = {}
+    for part in message.parts:
+        if isinstance(part, Text):
+            yield {"role": "assistant", "content": part.text} | phase
+            phase = {}
+        elif isinstance(part, Call):
+            named = {"call_id": wire_name(part.id), "name": wire_name(part.tool)}
+            yield {"type": "function_call", **named, "arguments": dumps(part.args)}
+        elif isinstance(part, Reasoning) and part.source == source:
+            if "next_phase" in part.data:
+                phase = {"phase": part.data["next_phase"]}
+            elif part.data.get("encrypted_content") or part.data.get("content"):  # a bare id names nothing stored
+                yield part.data
+
+
+def _content(message: Message) -> Json:
+    if not any(isinstance(part, Image) for part in message.parts):
+        return message.text
+    return [
+        {"type": "input_image", "image_url": part.url, "detail": "auto"}
+        if isinstance(part, Image)
+        else {"type": "input_text", "text": part.text}
+        for part in message.parts
+        if isinstance(part, Text | Image)
+    ]
+
+
+def from_name(provider: str, name: str) -> Model:
+    return OpenAIResponses(name)
