@@ -35,6 +35,8 @@ HISTORY = ("called", "count", "total", "last", "failures")
 RESERVED = ("args", "result", "now", "actor")
 CALLABLE = (*ops.FUNCTIONS, *HISTORY, "approved")
 MAX_NODES = 20_000
+MAX_POLICY_NODES = 200_000
+MAX_LOOPS = 10
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,13 @@ class Definition:
     line: int = 0
 
 
+@dataclass
+class Tally:
+    """The size of all the expressions checked so far."""
+
+    nodes: int = 0
+
+
 @dataclass(frozen=True)
 class Names:
     """What an expression may refer to. Checking adds to `trackers` the history that it reads."""
@@ -67,6 +76,7 @@ class Names:
     has_time: bool = True
     locals: Mapping[str, Expr] = field(default_factory=dict)
     inlining: tuple[str, ...] = ()
+    tally: Tally = field(default_factory=Tally)
 
 
 @contextmanager
@@ -103,7 +113,10 @@ class Checker:
             size, depth = self._measure(expr)
             if size > MAX_NODES or depth > 2 * MAX_NESTING:
                 raise _too_large()
-        self._depth -= 1
+            self._depth -= 1
+            names.tally.nodes += 0 if self._depth else size
+            if names.tally.nodes > MAX_POLICY_NODES:
+                raise Invalid(f"with its definitions inlined, the policy is past {MAX_POLICY_NODES} terms; simplify it")
         return expr
 
     def _measure(self, expr: Expr) -> tuple[int, int]:
@@ -135,6 +148,8 @@ class Checker:
                 pairs = tuple(part for pair in zip(texts, items, strict=True) for part in pair)
                 return Expr("dict", DictOf(ops.common(items)), pairs)
             case ast.ListComp() | ast.GeneratorExp():
+                if len(node.generators) > MAX_LOOPS or any(loop.is_async for loop in node.generators):
+                    raise Invalid(f"a comprehension has at most {MAX_LOOPS} `for` clauses, and no `async`")
                 each = self._each(node.elt, node.generators, names)
                 return Expr("collect", each.type, (each,))
         return None
@@ -174,8 +189,11 @@ class Checker:
                 return ops.arithmetic(operator, check(left), check(right))
             case ast.Compare(left=left, ops=tests, comparators=rest):
                 sides = [check(left)]
-                for side in rest:
-                    sides.append(self.check(side, names, sides[-1].type))
+                for relation, side in zip(tests, rest, strict=True):
+                    like = sides[-1].type
+                    sides.append(
+                        self.check(side, names, ListOf(like) if isinstance(relation, ast.In | ast.NotIn) else like)
+                    )
                 return _chain("and", list(map(ops.compare, tests, sides, sides[1:])))
             case ast.IfExp(test=test, body=then, orelse=otherwise):
                 arms = [self.check(then, names, hint), self.check(otherwise, names, hint)]
@@ -277,7 +295,9 @@ class Checker:
         items = ops.as_list(self.check(loops[0].iter, names))
         local, inside = self.bind(loops[0].target, ops.item_type(items), names)
         test = _chain("and", [self.expect(test, inside, BOOL) for test in loops[0].ifs] or [ops.TRUE])
+        self._depth += 1
         body = self._each(item, loops[1:], inside)
+        self._depth -= 1
         return Expr("each", body.type, (items, test, body), local)
 
     def bind(self, target: ast.expr, kind: Type, names: Names) -> tuple[str, Names]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from endstop.core.errors import PolicyError, suggestion
-from endstop.policy.syntax import Invalid
+from endstop.policy.syntax import Invalid, comments
 
 MAX_BYTES = 1_000_000
 MAX_ENTRIES = 50_000
+MAX_EXPANDED_CHARS = 5_000_000
 
 _YAML_HINT = (
     "YAML trips over brackets inside {...}, a leading quote, `: ` and ` #`. "
     "Write the entry in block style, one key to a line, or put the text on its own lines after `>-`."
 )
+_STATEMENTS_HINT = "For several statements, write `after: |` and put one on each line below it"
+# YAML would drop a lone `!` without a word, and so turn `! called(x)` into its opposite.
+_TAGGED = re.compile(r"(&\S+\s+)?!(?!!(str|int|float|bool|null)\s)")
 
 
 def read_text(path: Path) -> str:
@@ -36,12 +41,23 @@ def read_text(path: Path) -> str:
         raise PolicyError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
 
 
+def _explain_yaml(problem: str) -> str:
+    if "another document" in problem:
+        return "a second YAML document begins here, and a policy is one. Remove this `---`."
+    if "\\t" in problem:
+        return f"not valid YAML: {problem}. Indent with spaces, not tabs."
+    if "<block mapping start>" in problem:
+        return "not valid YAML: this key is indented unlike those beside it. Line it up with them."
+    return f"not valid YAML: {problem}. {_YAML_HINT}"
+
+
 class Document:
     def __init__(self, source: str, path: str) -> None:
         from ruamel.yaml import YAML
         from ruamel.yaml.error import YAMLError
 
-        self.path, self.lines, self.entries_read = path, source.split("\n"), 0
+        self.path, self.source, self.lines = path, source, source.split("\n")
+        self.entries_read = self.chars_read = 0
         if len(source) > MAX_BYTES:
             raise PolicyError(f"{path}: the text is longer than {MAX_BYTES} characters.")
         reader = YAML(typ="base", pure=True)
@@ -52,8 +68,7 @@ class Document:
             mark = getattr(error, "problem_mark", None)
             line = mark.line + 1 if mark else source[: getattr(error, "position", 0)].count("\n") + 1
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            hint = "Indent with spaces, not tabs." if "\\t" in problem else _YAML_HINT
-            raise self.error(line, f"not valid YAML: {problem}. {hint}") from None
+            raise self.error(line, _explain_yaml(problem)) from None
         except (RecursionError, AssertionError, ValueError):
             raise self.error(1, "not valid YAML 1.2, or nested too deeply.") from None
         if top is None:
@@ -85,9 +100,13 @@ class Node:
 
     def text(self) -> str:
         if self.raw.id != "scalar":
-            raise self.error(f"{self.key} must be text, but YAML reads it as a {self.raw.id}. {_YAML_HINT}")
-        if not str(self.raw.tag).startswith("tag:yaml.org,2002:") or "python/" in str(self.raw.tag):
+            hint = _STATEMENTS_HINT if self.key == "after" else _YAML_HINT
+            raise self.error(f"{self.key} must be text, but YAML reads it as a {self.raw.id}. {hint}")
+        if _TAGGED.match(self.document.source, self.raw.start_mark.index, self.raw.end_mark.index):
             raise self.error(f"YAML reads the start of {self.key} as a tag. For negation, write `not`")
+        self.document.chars_read += len(self.raw.value)
+        if self.document.chars_read > MAX_EXPANDED_CHARS:
+            raise self.error(f"with its anchors expanded, the file has more than {MAX_EXPANDED_CHARS} characters")
         return str(self.raw.value)
 
     def choice(self, options: Collection[str]) -> Any:
@@ -118,21 +137,48 @@ class Node:
             key = Node(self.document, raw_key, "a key", line).text()
             if key in own:
                 raise self.document.error(line, f"{key!r} is already on line {own[key].line}. Rename or remove one")
-            if key != "<<":
-                own[key] = Node(self.document, raw, key, line)
-                continue
-            for base in raw.value if raw.id == "sequence" else [raw]:
-                inherited = Node(self.document, base, key, line)._merged((*merging, self.raw)) | inherited
+            if not key.strip():
+                raise self.document.error(line, f"an entry of {self.key} has no name. Put one before the `:`")
+            own[key] = Node(self.document, raw, key, line)
+        if merge := own.pop("<<", None):
+            for base in merge.raw.value if merge.raw.id == "sequence" else [merge.raw]:
+                inherited = Node(self.document, base, "<<", merge.line)._merged((*merging, self.raw)) | inherited
         return inherited | own
 
     @contextmanager
     def reading(self) -> Iterator[str]:
         """Gives the text, and turns what is `Invalid` in it into an error with file and line."""
+        text = self.text()
+        self._check_comments(text)
         try:
-            yield self.text()
+            yield text
         except Invalid as error:
             first = self.raw.start_mark.line + (2 if self.raw.style in ("|", ">") else 1)
-            rest = self.document.lines[self.raw.end_mark.line :][:1]
-            cut = not self.raw.style and rest and rest[0][self.raw.end_mark.column :].lstrip().startswith("#")
-            hint = ". YAML drops everything after ` #`; to keep it, put the text after `>-`" if cut else ""
-            raise self.document.error(first + error.line - 1, f"{str(error).strip().rstrip('.')}{hint}") from None
+            said = str(error).strip().rstrip(".")
+            hint = self._yaml_cause() if error.is_syntax else ""
+            raise self.document.error(first + error.line - 1, f"{said}. {hint}" if hint else said) from None
+
+    @property
+    def _joined_lines(self) -> list[str]:
+        """The lines of the file that YAML joined into this text, if it joined any."""
+        lines = self.document.lines[self.raw.start_mark.line : self.raw.end_mark.line + 1]
+        return lines if len(lines) > 1 and self.raw.style != "|" else []
+
+    def _check_comments(self, text: str) -> None:
+        """Once lines are joined, a comment swallows the conditions below it, and what is left may still parse."""
+        lines = self._joined_lines
+        for comment in comments(text) if lines and "#" in text else ():
+            if not any(comment in line for line in lines):
+                raise self.error(
+                    f"YAML joins the lines of {self.key}, so its `#` comment would hide those below. "
+                    "Write `|` in place of `>-` or quotes, or move the comment above the entry"
+                )
+
+    def _yaml_cause(self) -> str:
+        """What YAML may have done to a text that does not parse."""
+        rest = "".join(self.document.lines[self.raw.end_mark.line :][:1])[self.raw.end_mark.column :].lstrip()
+        if not self.raw.style and rest.startswith("#"):
+            return "YAML drops everything after ` #`; to keep it, put the text after `>-`"
+        if not self.raw.style and rest.startswith(","):
+            return "Inside {...}, YAML ends a text at a comma. Write the entry in block style, one key to a line"
+        return _STATEMENTS_HINT if self.key == "after" and self._joined_lines else ""

@@ -8,18 +8,20 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from endstop.core.codec import digest
-from endstop.core.errors import suggestion
+from endstop.core.errors import PolicyError, suggestion
 from endstop.core.results import TOOL_EFFECTS
 from endstop.policy.checker import CALLABLE, RESERVED, Checker, Definition, Names, Signature
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.ir import Expr, Policy, Property, Rule, Statement, ToolRules, Variable
 from endstop.policy.statements import check_block
-from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements, read_type
-from endstop.policy.types import BOOL, DECLARABLE, DURATION, Record, Type
+from endstop.policy.syntax import MAX_NESTING, Invalid, parse_declaration, parse_expression, parse_statements, read_type
+from endstop.policy.types import BOOL, DECLARABLE, DURATION, DictOf, ListOf, Maybe, Record, SetOf, Type
 
 FORMAT = "1"
 MAX_FIELDS = 5_000
+MAX_BRACKETS = 10
+MAX_TYPE_DEPTH = 30
 
 _KEYS = ("endstop", "name", "types", "context", "state", "shared", "define", "tools", "others", "error_prefix")
 _TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "after")
@@ -32,7 +34,10 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 def parse_policy(source: str, path: str = "<policy>") -> Policy:
     """`path` is only for error messages."""
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return _Loader(Document(source, path)).policy(source)
+    try:
+        return _Loader(Document(source, path)).policy(source)
+    except RecursionError:  # several kinds of nesting together, each within its own limit
+        raise PolicyError(f"{path}: its types or rules are nested too deeply. Simplify them.") from None
 
 
 def _entries(section: dict[str, Node], key: str) -> dict[str, Node]:
@@ -46,11 +51,13 @@ class _Loader:
         if version is None:
             raise document.root.error(f"a policy begins with `endstop: {FORMAT}`, its format version")
         if version.text() != FORMAT:
-            raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. Upgrade Endstop")
+            advice = "Upgrade Endstop" if version.text().isdecimal() else f"Write `endstop: {FORMAT}`"
+            raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. {advice}")
         self.top = document.root.entries((*_KEYS, "finish", "prove"))
         self.declared_records = _entries(self.top, "types")
         self.records: dict[str, Record] = {}
         self.sizes: dict[str, int] = {}
+        self.depths: dict[str, int] = {}
         self.opening: list[str] = []
         self.taken: dict[str, Node] = {}
 
@@ -100,6 +107,7 @@ class _Loader:
             self.sizes[name] = len(declared)
             self.opening.append(name)
             fields = sorted((field, self.type(node)) for field, node in declared.items())
+            self.depths[name] = 1 + max((self.depth(kind) for _, kind in fields), default=0)
             self.records[self.opening.pop()] = Record(tuple(fields), name)
         if self.opening:
             self.sizes[self.opening[-1]] += self.sizes[name]
@@ -111,7 +119,20 @@ class _Loader:
         if node.is_mapping:
             raise node.error(f"{node.key} needs a type's name. Declare the record under `types`")
         with node.reading() as text:
-            return read_type(parse_expression(text), self.record, list(self.declared_records))
+            return self.declared(parse_expression(text))
+
+    def declared(self, written: ast.expr) -> Type:
+        brackets = sum(isinstance(node, ast.Subscript) for node in ast.walk(written))
+        if brackets <= MAX_BRACKETS:
+            kind = read_type(written, self.record, list(self.declared_records))
+            if self.depth(kind) <= MAX_TYPE_DEPTH:
+                return kind
+        raise Invalid(f"this type is over {MAX_BRACKETS} brackets deep, or {MAX_TYPE_DEPTH} with its records")
+
+    def depth(self, kind: Type) -> int:
+        if isinstance(kind, Maybe | ListOf | SetOf | DictOf):
+            return self.depth(kind.item) + (not isinstance(kind, Maybe))
+        return self.depths[kind.name] if isinstance(kind, Record) else 0
 
     def claim_name(self, name: str, node: Node) -> None:
         if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
@@ -126,7 +147,7 @@ class _Loader:
             self.claim_name(name, node)
             with node.reading() as text:
                 declared, value = parse_declaration(text)
-                kind = read_type(declared, self.record, list(self.declared_records))
+                kind = self.declared(declared)
                 if value is None and needs_start:
                     raise Invalid(f"{name} needs a starting value, as in `{name}: {text} = ...`")
                 start = Checker().expect(value, Names({}, has_time=False), kind) if value else None
@@ -157,10 +178,11 @@ class _Loader:
         """A definition's types depend on its caller, but a wrong name or a cycle is wrong even if nobody calls it."""
         known = {*names.variables, *names.defines, *names.tools, *RESERVED, *CALLABLE}
         uses: dict[str, set[str]] = {}
+        mentions: dict[str, set[str]] = {}
         for name, definition in names.defines.items():
             mentioned = [node for node in ast.walk(definition.body) if isinstance(node, ast.Name)]
             bound = {*definition.parameters, *(node.id for node in mentioned if isinstance(node.ctx, ast.Store))}
-            free = {node.id for node in mentioned} - bound
+            free = mentions[name] = {node.id for node in mentioned} - bound
             for unknown in sorted(free - known):
                 raise self.taken[name].error(f"unknown name {unknown!r}. {suggestion(unknown, known | bound)}")
             uses[name] = (free & set(names.defines)) - {*names.tools, *CALLABLE}
@@ -169,6 +191,17 @@ class _Loader:
         except CycleError as error:
             cycle = error.args[1]
             raise self.taken[cycle[0]].error(f"a definition cannot recurse: {' -> '.join(cycle)}") from None
+        self.check_closed_defines(mentions, replace(names, trackers={}))
+
+    def check_closed_defines(self, mentions: dict[str, set[str]], names: Names) -> None:
+        """Those that take nothing from a caller have one type, so they can be checked in full."""
+        needs_caller = {"args", "result", "approved"}
+        for _ in range(MAX_NESTING):  # a longer chain of definitions cannot be inlined anyway
+            needs_caller |= {name for name, mentioned in mentions.items() if not mentioned.isdisjoint(needs_caller)}
+        for name, definition in names.defines.items():
+            if name not in needs_caller and not definition.parameters:
+                with self.taken[name].reading():
+                    Checker().check(definition.body, names)
 
     def signature(self, node: Node) -> Signature:
         entry = node.entries(_TOOL_KEYS)

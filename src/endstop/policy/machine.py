@@ -129,7 +129,7 @@ class Machine:
     def _set(self, declared: Mapping[str, Variable], given: Mapping[str, Json], where: str) -> None:
         for name, variable in declared.items():
             if name in given or variable.start is None:
-                self.variables[name] = from_json(given[name], variable.type, f"{where}.{name}")
+                self.variables[name] = from_json(given[name], variable.type, f"{where}.{name}", where == "shared")
             else:
                 self.variables[name] = constant(variable.start)
 

@@ -24,6 +24,7 @@ from endstop.policy.types import (
     SetOf,
     Type,
     fits,
+    is_mutable,
     join,
     present,
     widened,
@@ -43,6 +44,11 @@ _TIME_ARITHMETIC: dict[tuple[Type, str, Type], Type] = {
     (INT, "*", DURATION): DURATION,
 }
 _MICROSECONDS = {"hours": 3_600_000_000, "days": 86_400_000_000}
+_HOW_TO_GET: dict[Type, str] = {
+    BOOL: ". Compare it with something, as in `x != 0`, `len(x) > 0` or `x is not None`",
+    DATE: '. Use date("2024-05-15") or t.date()',
+    DATETIME: '. Use datetime("2024-05-15T15:00:00") or `now`',
+}
 FUNCTIONS = (
     "len",
     "abs",
@@ -71,8 +77,7 @@ def coerce(expr: Expr, wanted: Type) -> Expr:
         expr = unwrapped(expr)
     if not fits(expr.type, wanted):
         check_spelling(expr, wanted)
-        hint = ". Compare it with something, as in `x != 0`, `len(x) > 0` or `x is not None`" if wanted == BOOL else ""
-        raise Invalid(f"expected {wanted}, found {expr.type}{hint}")
+        raise Invalid(f"expected {wanted}, found {expr.type}{_HOW_TO_GET.get(present(wanted), '')}")
     return expr if join(expr.type, wanted) == wanted else Expr("convert", wanted, (expr,))
 
 
@@ -201,6 +206,8 @@ def _comparable(expr: Expr, other: Type) -> Type:
 def _member(item: Expr, holder: Expr) -> Expr:
     if isinstance(holder.type, ListOf | SetOf):
         _comparable(item, holder.type.item)
+        if isinstance(holder.type, SetOf) and is_mutable(item.type):
+            raise Invalid("a set cannot hold sets or dicts")
         for listed in holder.args if holder.op in ("list", "set") else ():
             check_spelling(listed, item.type)
     elif isinstance(holder.type, DictOf):

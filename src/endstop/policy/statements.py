@@ -32,6 +32,8 @@ def check_block(nodes: list[ast.stmt], names: Names, writable: Collection[str]) 
                     if not isinstance(members := present(held.type), SetOf):
                         raise Invalid(f"`{verb}` needs a set, found {held.type}")
                     return SetUpdate(variable, keys, checker.expect(item, names, members.item), verb == "add")
+                case ast.Expr(ast.Call(ast.Attribute(attr="append"))):
+                    raise Invalid("there is no `.append`; write `xs += [x]`")
                 case ast.If(test=test, body=then, orelse=otherwise):
                     return If(checker.expect(test, names, BOOL), block(then, names), block(otherwise, names))
                 case ast.For(target=target, iter=source, body=body, orelse=[]):

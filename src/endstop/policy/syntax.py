@@ -1,9 +1,12 @@
 """Parses the text of expressions, statements and types. Python's parser reads it; nothing runs it."""
 
 import ast
+import io
 import re
+import tokenize
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 
 from endstop.core.codec import MAX_DIGITS
@@ -19,6 +22,7 @@ class Invalid(Exception):
     def __init__(self, text: str, node: ast.AST | None = None) -> None:
         super().__init__(text)
         self.placed = node is not None
+        self.is_syntax = False
         self.line: int = getattr(node, "lineno", 1)
 
 
@@ -43,6 +47,13 @@ def parse_statements(text: str) -> list[ast.stmt]:
     return _parse(text, last_line=text.count("\n") + 1)
 
 
+def comments(text: str) -> Iterator[str]:
+    with suppress(tokenize.TokenError, SyntaxError, ValueError):  # parsing reports these
+        for token in tokenize.generate_tokens(io.StringIO(f"({text}\n)").readline):
+            if token.type == tokenize.COMMENT:
+                yield token.string.strip()
+
+
 def _parse(source: str, last_line: int) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings():
@@ -50,7 +61,7 @@ def _parse(source: str, last_line: int) -> list[ast.stmt]:
             tree = ast.parse(source)
     except SyntaxError as error:
         invalid = Invalid(f"{error.msg}. Rules use Python's syntax: `and`, `or`, `not`, `==`, and text in quotes")
-        invalid.line = min(error.lineno or 1, last_line)
+        invalid.line, invalid.is_syntax = min(error.lineno or 1, last_line), True
         raise invalid from None
     except (RecursionError, MemoryError, ValueError):
         raise Invalid(f"this is not text that can be parsed, or is nested more than {MAX_NESTING} deep") from None
@@ -60,6 +71,8 @@ def _parse(source: str, last_line: int) -> list[ast.stmt]:
         node, depth = stack.pop()
         if depth > MAX_NESTING:
             raise Invalid(f"this is nested more than {MAX_NESTING} deep; split it into several rules", node)
+        if isinstance(node, ast.JoinedStr):
+            raise Invalid("there are no f-strings; join texts with `+`", node)
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
             _make_exact(node, lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode())
         stack.extend((child, depth + 1) for child in ast.iter_child_nodes(node))
@@ -119,7 +132,7 @@ def read_type(node: ast.expr, record: Callable[[str], Type | None], records: lis
 
 
 def unparse(node: ast.AST) -> str:
-    text = _DECIMAL.sub(r"\1", ast.unparse(node))
+    text = _DECIMAL.sub(r"\1", ast.unparse(node)).partition("\n")[0]
     return text if len(text) <= 80 else text[:77] + "..."
 
 

@@ -4,9 +4,11 @@ A decimal is an `int` or a `Decimal`, a list is a tuple, a record is a tuple of 
 their names, and a duration is a `timedelta`. Sets and dicts are Python's own.
 """
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from math import isfinite
 from typing import Any
 
@@ -16,6 +18,8 @@ from endstop.policy.types import (
     BOOL,
     DATE,
     DATETIME,
+    DECIMAL,
+    INT,
     STR,
     DictOf,
     ListOf,
@@ -29,30 +33,38 @@ from endstop.policy.types import (
     widened,
 )
 
+# Python takes any character between a date and its time, and so would read 2024-05-15+02:00 as two in the morning.
+_DATE_THEN_TIME = re.compile(r"\d{4}-?(\d\d-?\d\d|W\d\d-?\d)([Tt ].+)?")
+_LONG_NUMBER = re.compile(r"exactly (-?\d+(\.\d+)?(E[-+]\d{1,4})?)")
+_UNROUNDED = Context(prec=MAX_PREC)
+
 
 class Mismatch(Exception):
     """A JSON value is not of the declared type. The text names the place and the type, and never quotes the value."""
 
 
-def from_json(value: Json, kind: Type, where: str) -> Any:
+def from_json(value: Json, kind: Type, where: str, stored: bool = False) -> Any:
+    """`stored` is for what `to_json` wrote, in which a number that is too long for the journal is text."""
     if isinstance(kind, Scalar):
+        if stored and kind in (INT, DECIMAL) and type(value) is str and (long := _LONG_NUMBER.fullmatch(value)):
+            value = Decimal(long[1]) if long[2] or long[3] else int(Decimal(long[1]))
         if (scalar := _scalar(value, kind.name)) is not None:
             return scalar
     elif isinstance(kind, Maybe):
-        return None if value is None else from_json(value, kind.item, where)
+        return None if value is None else from_json(value, kind.item, where, stored)
     elif isinstance(kind, OneOf):
         if isinstance(value, str) and value in kind.values:
             return value
     elif isinstance(kind, ListOf | SetOf):
         if isinstance(value, list):
-            items = (from_json(item, kind.item, f"{where}[{at}]") for at, item in enumerate(value))
+            items = (from_json(item, kind.item, f"{where}[{at}]", stored) for at, item in enumerate(value))
             return tuple(items) if isinstance(kind, ListOf) else set(items)
     elif isinstance(value, dict):
         if isinstance(kind, DictOf):
-            return {key: from_json(item, kind.item, f"{where}[...]") for key, item in value.items()}
-        return tuple(from_json(value.get(name), item, f"{where}.{name}") for name, item in kind.fields)
+            return {key: from_json(item, kind.item, f"{where}[...]", stored) for key, item in value.items()}
+        return tuple(from_json(value.get(name), item, f"{where}.{name}", stored) for name, item in kind.fields)
     hint = " in ISO 8601" if kind in (DATE, DATETIME) else ""
-    raise Mismatch(f"{where} must be {kind}{hint}, but is {_describe(value)}")
+    raise Mismatch(f"{where} must be {kind}{hint}, but is {_describe(value, kind)}")
 
 
 def _scalar(value: Json, name: str) -> Any:
@@ -73,11 +85,14 @@ def parse_time(text: str, name: str) -> date | None:
         parsed = datetime.fromisoformat(text)
     except ValueError:
         return None
+    if not _DATE_THEN_TIME.fullmatch(text):
+        return None
     return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
-def _describe(value: Json) -> str:
-    names = {str: "other text", bool: "a bool", int: "an int", list: "a list", dict: "an object"}
+def _describe(value: Json, wanted: Type) -> str:
+    text = "other text" if widened(wanted) in (STR, DATE, DATETIME) else "text"
+    names = {str: text, bool: "a bool", int: "an int", list: "a list", dict: "an object"}
     return "missing or null" if value is None else names.get(type(value), "a number that is no int")
 
 
@@ -101,7 +116,9 @@ def to_json(value: Any, kind: Type) -> Json:
         return {key: to_json(value[key], kind.item) for key in sorted(value)}
     if isinstance(kind, ListOf | SetOf):
         return [to_json(item, kind.item) for item in (in_order(value) if isinstance(kind, SetOf) else value)]
-    return jsonable(value)
+    with suppress(CodecError):
+        return jsonable(value)
+    return f"exactly {Decimal(value)}"  # a sum such as 100 + 1e-300 is exact, and longer than the journal's numbers
 
 
 def as_key(value: Any, kind: Type) -> str:
@@ -112,8 +129,8 @@ def as_key(value: Any, kind: Type) -> str:
             return type(item)(map(canonical, item))
         if isinstance(item, dict):
             return {key: canonical(entry) for key, entry in item.items()}
-        if isinstance(item, Decimal) and item == int(item):
-            return int(item)
+        if isinstance(item, Decimal):
+            return int(item) if item == int(item) else item.normalize(_UNROUNDED)
         return item.astimezone(UTC) if isinstance(item, datetime) else item
 
     return dumps(to_json(canonical(value), kind))
