@@ -88,23 +88,24 @@ class Builder:
     def call(self, tool: str, given: Json, id: Json) -> ToolCall:
         step = self.trace.steps[-1]
         args, malformed = arguments(given)
-        made = ToolCall(tool, args, "" if id is None else str(id), step.index, malformed)
+        made = ToolCall(tool, args, "" if id is None else str(id), step.index, malformed, None, step.time)
         step.calls += (made,)
         self.trace.calls.append(made)
         self._waiting.setdefault(made.id, []).append(made)
         return made
 
     def result(self, id: Json, value: Json, error: bool = False, tool: str = "") -> None:
-        self.answer(self._take("" if id is None else str(id), tool), value, error, tool)
+        id = "" if id is None else str(id)
+        self.answer(self._take(id, tool), value, error, tool, id)
 
-    def answer(self, made: ToolCall | None, value: Json, error: bool, tool: str = "") -> None:
+    def answer(self, made: ToolCall | None, value: Json, error: bool, tool: str = "", id: str = "") -> Result:
+        """Add a result whose call is already known, or is known to be missing."""
         step = self.trace.steps[-1]
-        result = Result(
-            made.tool if made else tool, value if type(value) is str else jsonable(value), error, step.index
-        )
+        result = Result(made.tool if made else tool, jsonable(value), error, step.index, id)
         step.results += (result,)
         if made:
             made.result = result
+        return result
 
     def _take(self, id: str, tool: str) -> ToolCall | None:
         if id and (same := self._waiting.get(id)):

@@ -41,17 +41,13 @@ def expand(paths: Iterable[str | PathLike[str]]) -> list[str]:
     for given in map(str, paths):
         path = Path(given)
         if given != STDIN and not path.exists():
-            raise UsageError(
-                f"There is no file or folder {given!r}. Give trace files, folders, or - for standard input."
-            )
+            raise UsageError(f"There is no file or folder {given!r}. Give files, folders, or - for standard input.")
         if given == STDIN or not path.is_dir():
             files.append(given)
         elif found := sorted(str(file) for file in path.rglob("*") if _is_trace_file(file)):
             files += found
         else:
-            raise UsageError(
-                f"The folder {given!r} holds no trace file. Expected names that end in {', '.join(_SUFFIXES)}."
-            )
+            raise UsageError(f"The folder {given!r} holds no trace file. Expected {', '.join(_SUFFIXES)} or .gz.")
     return files
 
 
@@ -133,9 +129,7 @@ class Source:
             text.encode()
         except UnicodeEncodeError as error:
             line, byte = number + text.count("\n", 0, error.start), ord(text[error.start]) & 0xFF
-            return Problem(
-                f"{self.name}:{line}", f"the byte 0x{byte:02x} is not UTF-8. Save the file as UTF-8 or UTF-16"
-            )
+            return Problem(f"{self.name}:{line}", f"the byte 0x{byte:02x} is not UTF-8. Save the file as UTF-8")
         return None
 
     def _documents(self, text: str) -> Iterator[Record | Problem]:

@@ -14,12 +14,17 @@ from endstop.core.messages import Role
 
 @dataclass(slots=True)
 class Result:
-    """What a tool gave back. `error` is the record's own flag: an error reported only as text does not set it."""
+    """What a tool gave back. `error` is the record's own flag: an error reported only as text does not set it.
+
+    `refused` marks an error that is a gate's denial, so that the tool never ran.
+    """
 
     tool: str
     value: Json
     error: bool
     step: int
+    call_id: str = ""
+    refused: bool = False
 
     @property
     def text(self) -> str:
@@ -28,7 +33,7 @@ class Result:
 
 @dataclass(slots=True)
 class ToolCall:
-    """`result` is `None` if nothing answered. `malformed` holds arguments that are no JSON object; `args` is then {}."""
+    """`result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`."""
 
     tool: str
     args: dict[str, Json]
@@ -36,6 +41,7 @@ class ToolCall:
     step: int
     malformed: str = ""
     result: Result | None = None
+    time: datetime | None = None
 
 
 @dataclass(slots=True)

@@ -1,27 +1,202 @@
 """`endstop audit`."""
 
+import os
+from contextlib import ExitStack
+from datetime import datetime
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from rich.text import Text
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.terminal import print_json
+from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text
+from endstop.cli.terminal import errors, out, plain
+from endstop.core.codec import Json, loads
+from endstop.core.errors import CodecError, UsageError
+
+if TYPE_CHECKING:
+    from endstop.traces import Trace
+    from endstop.traces.audit import Auditor, Verdict
+    from endstop.traces.reports.junit import JUnit
+    from endstop.traces.reports.page import Page
+    from endstop.traces.reports.summary import Summary
+
+_SHOWN_RUNS = 5
+_SHOWN_CALLS = 10
+_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
 @app.command(rich_help_panel="Recorded runs")
-def audit(policy: str, files: list[str], context: str = "{}", as_json: AsJson = False) -> None:
-    """Say what a policy would have decided about each recorded call."""
-    from endstop.core.codec import loads
+def audit(
+    policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")],
+    files: Files,
+    context: Annotated[str, typer.Option(metavar="JSON", help="Context for every run, over its metadata.")] = "{}",
+    now: Annotated[str | None, typer.Option(metavar="TIME", help="`now` for every call, over the record's.")] = None,
+    calls: Annotated[bool, typer.Option("--calls", help="List every call with its decision.")] = False,
+    html: Annotated[str | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML report.")] = None,
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write JUnit XML, a test to a run.")] = None,
+    skip_bad: SkipBad = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say what a policy would have decided about each recorded call. Exits with 1 if it denies one."""
     from endstop.policy import load_policy
-    from endstop.traces import read_traces
-    from endstop.traces.audit import audit
+    from endstop.traces.audit import Auditor
+    from endstop.traces.reports.junit import JUnit
+    from endstop.traces.reports.page import Page
+    from endstop.traces.reports.summary import Summary
 
-    loaded, runs, denied = load_policy(policy), [], False
-    for trace in read_traces(*files):
-        verdicts = audit(loaded, trace, context=loads(context))
-        denied |= any(v.decision == "deny" for v in verdicts)
+    auditor = Auditor(load_policy(policy), context=_context(context), now=_time(now))
+    reading, summary = Reading(files, skip_bad), Summary(auditor.policy)
+    for path in filter(None, (html, junit)):
+        _check_output(path, [policy, *reading.files])
+    with ExitStack() as stack:
+        reports: dict[str, JUnit | Page] = {html: Page(summary)} if html else {}
+        if junit:
+            reports[junit] = JUnit(auditor.policy.name, stack.enter_context(TemporaryFile("w+", encoding="utf-8")))
+        reading.watchers += [report.add_problem for report in reports.values()]
+        printer = _Json() if as_json else _Terminal(calls)
+        with reading:
+            _audit_all(auditor, reading, [summary, printer, *reports.values()])
+        reading.refuse_if_nothing_was_read(summary.runs.total())
+        printer.close(summary, reading)
+        for path, report in reports.items():
+            _save(path, report)
+    if auditor.undated:
+        note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
+        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
+    reading.finish()
+    raise typer.Exit(1 if summary.calls["deny"] else 0)
+
+
+def _audit_all(auditor: "Auditor", reading: Reading, sinks: "list[Summary | JUnit | Page | _Json | _Terminal]") -> None:
+    from endstop.traces import Problem
+
+    for trace in reading:
+        try:
+            verdicts = auditor.audit(trace)
+        except UsageError as error:
+            reading.report(Problem(trace.source, str(error).removesuffix(".")))
+        else:
+            for sink in sinks:
+                sink.add(trace, verdicts)
+
+
+def _context(text: str) -> dict[str, Json]:
+    try:
+        context = loads(text)
+    except CodecError as error:
+        raise UsageError(f"""--context takes a JSON object, such as '{{"limit": 500}}', but is {error}.""") from None
+    if not isinstance(context, dict):
+        raise UsageError(f"""--context takes a JSON object, such as '{{"limit": 500}}', not {text}.""")
+    return context
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"--now takes a time in ISO 8601, such as 2024-05-15T15:00:00Z, not {text!r}.") from None
+
+
+def _check_output(path: str, inputs: list[str]) -> None:
+    """Before the work, not after it."""
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+        raise UsageError(f"Cannot write the report {path!r}: give the name of a file in a folder that exists.")
+    if os.path.realpath(path) in map(os.path.realpath, inputs):
+        raise UsageError(f"The report {path!r} would overwrite one of the inputs. Give it another name.")
+
+
+def _save(path: str, report: "JUnit | Page") -> None:
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            report.write(file)
+    except OSError as error:
+        raise UsageError(f"Cannot write the report {path!r}: {error.strerror}.") from None
+    errors.print(plain(f"Wrote {path}"), soft_wrap=True)
+
+
+class _Json:
+    def __init__(self) -> None:
+        self._runs = JsonRuns()
+
+    def add(self, trace: "Trace", verdicts: "list[Verdict]") -> None:
         calls = [
-            {"tool": v.call.tool, "args": v.call.args, "decision": v.decision, "rules": [b.rule for b in v.reasons]}
+            {"tool": v.call.tool, "args": v.call.args, "step": v.call.step, "decision": v.decision, "rules": v.rules}
             for v in verdicts
         ]
-        runs.append({"id": trace.id, "calls": calls})
-    print_json({"runs": runs})
-    raise typer.Exit(int(denied))
+        self._runs.add(trace, calls)
+
+    def close(self, summary: "Summary", reading: Reading) -> None:
+        self._runs.close(summary=summary.as_json(), **reading.as_json())
+
+
+class _Terminal:
+    """Prints every call as it comes, or else keeps the first few flagged runs for the end."""
+
+    def __init__(self, every_call: bool) -> None:
+        self._every_call = every_call
+        self._kept: list[Text] = []
+        self._left_out = 0
+
+    def add(self, trace: "Trace", verdicts: "list[Verdict]") -> None:
+        if self._every_call:
+            out.print(_run_text(trace, verdicts), soft_wrap=True)
+        elif flagged := [verdict for verdict in verdicts if verdict.reasons]:
+            shown = flagged[:_SHOWN_CALLS] if len(self._kept) < _SHOWN_RUNS else []
+            self._left_out += len(flagged) - len(shown)
+            if shown:
+                self._kept.append(_run_text(trace, shown))
+
+    def close(self, summary: "Summary", reading: Reading) -> None:
+        from endstop.traces.reports.summary import OUTCOMES, counted, share
+
+        for text in self._kept:
+            out.print(text, soft_wrap=True)
+        if self._left_out:
+            out.print(plain(f"… and {self._left_out:,} more; --calls or --json lists every call.\n", "dim"))
+        if summary.fired:
+            _print_rules(summary)
+        if silent := summary.never_fired:
+            out.print(plain("Rules that never fired", "bold"))
+            for tool, rules in silent.items():
+                name = tool if tool in summary.tools else f"{tool} (never called)"
+                out.print(plain(f"  {name}: ") + plain(", ".join(rules), "dim"), soft_wrap=True)
+            out.print()
+        calls, runs = summary.calls, summary.runs
+        totals = f"{counted(runs.total(), 'run')}, {counted(calls.total(), 'call')}"
+        split = f"{calls['allow']:,} allowed, {calls['ask']:,} would need approval, {calls['deny']:,} denied"
+        out.print(plain(f"{totals}: {split}", "bold"), soft_wrap=True)
+        for label, name in OUTCOMES.items():
+            if runs[label]:
+                which = f"{name} runs" if summary.labelled else "runs"
+                out.print(plain(f"  {which} with a denial: {share(summary.denied_runs[label], runs[label])}"))
+
+
+def _run_text(trace: "Trace", verdicts: "list[Verdict]") -> Text:
+    from endstop.traces.reports.summary import OUTCOMES
+
+    text = plain(trace.id.replace("\n", " "), "bold")
+    text += plain("\n" if trace.succeeded is None else f" ({OUTCOMES[trace.succeeded]})\n", "dim")
+    for call, decision, reasons in verdicts:
+        text += plain(f"  {decision:5}", _COLOURS[decision])
+        text += plain(f" step {call.step}: {call_text(call, max(out.width - 20, 60))}\n")
+        for rule, say in reasons:
+            text += plain(f"        {rule}: ", _COLOURS[decision]) + plain(f"{say}\n")
+    return text
+
+
+def _print_rules(summary: "Summary") -> None:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Rule", overflow="fold")
+    table.add_column("Tool", overflow="fold")
+    for heading in ("Calls", "Runs", *(("Failed", "Successful") if summary.labelled else ())):
+        table.add_column(heading, justify="right")
+    for count in summary.fired:
+        numbers = count.calls, count.runs.total(), *((count.runs[False], count.runs[True]) if summary.labelled else ())
+        rule = plain(count.rule if count.decision == "deny" else f"{count.rule} (approval)", _COLOURS[count.decision])
+        table.add_row(rule, plain(count.tool), *(f"{number:,}" for number in numbers))
+    out.print(table)
+    out.print()

@@ -16,23 +16,27 @@ def listed_messages(record: dict[str, Json]) -> list[Json] | None:
     for key in _LISTS:
         if type(listed := parsed(record.get(key))) is list:
             return listed + list(messages_in(record["response"])) if "response" in record else listed
-    if type(request := _body(first(record, "request", "body"))) is dict:
-        found = [*(listed_messages(request) or ()), *messages_in(_body(record.get("response")))]
+    if type(request := body_of(first(record, "request", "body"))) is dict:
+        found = [*(listed_messages(request) or ()), *messages_in(body_of(record.get("response")))]
     elif "choices" in record or record.get("object") == "response":
         found = list(messages_in(record))
     elif "model" in record and type(record.get("input")) is str:
         found = [*messages_in({"input": record["input"]}), *messages_in(record.get("output"))]
     else:
-        found = [item for key in ("input", "output", "items") for item in _if_messages(record.get(key))]
+        given, got = _if_messages(first(record, "input", "inputs")), _if_messages(first(record, "output", "outputs"))
+        found = got if got[: len(given)] == given else given + got
+        found = found or next(filter(None, map(_if_messages, record.values())), [])
     return found or None
 
 
-def _body(exchange: Json) -> Json:
+def body_of(exchange: Json) -> Json:
     return parsed(first(exchange, "parsed_body", "body") or exchange)
 
 
 def _if_messages(value: Json) -> list[Json]:
-    return value if type(value) is list and any(map(is_message, value)) else []
+    if type(value) is dict:  # a graph's final state, for one
+        value = value.get("messages")
+    return value if type(value) is list and any(map(is_message, value[:2])) else []
 
 
 def read_chat(record: dict[str, Json], messages: list[Json], source: str) -> Trace:
@@ -47,7 +51,7 @@ def read_chat(record: dict[str, Json], messages: list[Json], source: str) -> Tra
 
 
 def _read_labels(record: dict[str, Json], trace: Trace) -> None:
-    request = _body(record.get("request")) or record
+    request = body_of(record.get("request")) or record
     trace.metadata = {key: value for key, value in record.items() if key not in _NOT_METADATA}
     if type(record.get("metadata")) is dict:
         trace.metadata.update(record["metadata"])
@@ -103,3 +107,9 @@ def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
         if message["role"] not in ("system", "developer", "user", "assistant", "tool") or message.get("name"):
             return "message-list"
     return "anthropic" if "system" in (record.get("request") or record) else "openai-chat"
+
+
+def tau2_simulations(record: dict[str, Json]) -> list[Json]:
+    """tau2 keeps the agent's instructions once, for all the runs in a file."""
+    policy = first(first(record.get("info"), "environment_info"), "policy")
+    return [{"instructions": policy, **run} if type(run) is dict else run for run in record["simulations"]]

@@ -15,8 +15,8 @@ from endstop.traces.trace import Step, Unreadable
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human", "request"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "response"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython"), "tool"),
+    **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "response", "tool-call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
 }
 _CALL_PARTS = {
     *("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "builtin-tool-call"),
@@ -40,6 +40,8 @@ def is_message(value: Json) -> bool:
         return False
     if "role" in value:
         return True
+    if "traceId" in value or "trace_id" in value or "run_type" in value:  # a span may have a `type` and a `name` too
+        return False
     if "parts" in value:
         return value.get("kind") in ("request", "response")
     if type(kind := value.get("type")) is str and _is_item(kind, value):
@@ -172,9 +174,7 @@ def _add_listed_calls(builder: Builder, step: Step, message: Json) -> None:
         listed = [single]
     if listed:
         if type(listed) is not list:
-            raise Unreadable(
-                f"expected the tool calls of message {step.index} to be a list, but found {kind_of(listed)}"
-            )
+            raise Unreadable(f"expected a list of tool calls in message {step.index}, but found {kind_of(listed)}")
         in_parts = {made.id for made in step.calls}  # LangChain repeats Anthropic's parts as `tool_calls`
         for made in listed:
             if not in_parts or str(first(made, "id")) not in in_parts:

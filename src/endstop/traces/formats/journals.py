@@ -1,0 +1,102 @@
+"""Endstop's own journal. The calls are those that reached the gate, with the arguments that it judged."""
+
+from collections.abc import Iterable, Iterator
+
+from endstop.core import events as ev
+from endstop.core.errors import JournalError
+from endstop.core.messages import Message
+from endstop.core.outcome import moment
+from endstop.journal import SqliteStore
+from endstop.journal.chain import unseal, verified
+from endstop.journal.store import SHARED_PREFIX
+from endstop.traces.building import Builder
+from endstop.traces.trace import Problem, Step, ToolCall, Trace
+
+_EVERY = 2**62
+
+
+def is_journal(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False  # the reader of JSON says why
+
+
+def read_journal(path: str) -> Iterator[Trace | Problem]:
+    """The runs, oldest first. One whose chain is broken is a problem."""
+    store = SqliteStore(path)
+    try:
+        indexed = [summary.run_id for summary in reversed(store.summaries(limit=_EVERY))]
+        streams = dict.fromkeys([*indexed, *store.streams()])
+    except JournalError as error:
+        yield Problem(path, str(error))
+        return
+    for run_id in streams:
+        if not run_id.startswith(SHARED_PREFIX):
+            try:
+                yield trace_of(run_id, map(unseal, verified(store.read(run_id))), path)
+            except JournalError as error:
+                yield Problem(path, str(error))
+
+
+def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "") -> Trace:
+    fold = _Fold(Trace(run_id, source, "endstop"))
+    for entry in entries:
+        fold.apply(entry)
+    return fold.builder.done()
+
+
+class _Fold:
+    def __init__(self, trace: Trace) -> None:
+        self.builder = Builder(trace)
+        self._speakers: dict[str, str] = {}
+        self._replies: dict[str, Step] = {}
+        self._calls: dict[str, ToolCall] = {}
+
+    def apply(self, entry: ev.Entry) -> None:
+        builder, trace, time = self.builder, self.builder.trace, moment(entry.at)
+        match event := entry.event:
+            case ev.Opened():
+                trace.time, trace.metadata = time, {"agent": event.agent, "context": event.context}
+            case ev.Said():
+                builder.step("user", event.message.text, "", time)
+            case ev.Prompted():
+                self._speakers[event.id] = _name(event.actor)
+                system = (added.text for added in event.added if isinstance(added, Message) and added.role == "system")
+                trace.instructions = trace.instructions or next(system, "")
+            case ev.Replied():
+                step = builder.step("assistant", event.reply.message.text, self._speakers.pop(event.id, ""), time)
+                self._replies.update((made.id, step) for made in event.reply.message.calls)
+            case ev.Proposed():
+                proposer = self._replies.pop(event.call_id, None)
+                if proposer is None or proposer.agent != _name(event.actor):
+                    proposer = builder.step("assistant", "", _name(event.actor), time)
+                made = ToolCall(event.tool, event.args, event.call_id or event.id, proposer.index, time=time)
+                proposer.calls += (made,)
+                trace.calls.append(made)
+                self._calls[event.id] = made
+            case ev.Bound() if event.id in self._calls:
+                self._calls[event.id].args = event.args
+            case ev.Admitted() if event.id in self._calls:
+                self._calls[event.id].time = time
+            case ev.Doubted(halted=True) if event.id in self._calls:
+                step = builder.step("tool", "", "", time)
+                step.text = builder.answer(self._calls[event.id], event.value, error=False).text
+            case ev.Returned() if event.id in self._calls:
+                builder.step("tool", event.result.text, "", time)
+                self._answer(self._calls.pop(event.id), event)
+            case ev.Stopped():
+                trace.metadata["why"] = event.why.value
+
+    def _answer(self, made: ToolCall, event: ev.Returned) -> None:
+        result = event.result
+        if event.hidden is not None:  # the tool's answer, which the model was not given
+            self.builder.answer(made, event.hidden, error=result.status == "failed")
+        else:
+            value = result.value if result.happened else result.reason
+            self.builder.answer(made, value, error=not result.happened).refused = result.status == "denied"
+
+
+def _name(actor: str) -> str:
+    return "" if actor == ev.ROOT_ACTOR else actor

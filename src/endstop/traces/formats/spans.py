@@ -1,0 +1,299 @@
+"""Spans from any tracing tool, reduced to what they say about models, tools and agents.
+
+OTLP, Jaeger and flat dumps differ in their envelope. The attributes inside may follow the GenAI conventions, old or new,
+OpenInference, or a framework's own names.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from endstop.core.codec import Json, as_text, jsonable
+from endstop.traces.building import first, moment, parsed
+from endstop.traces.formats.chats import tool_schemas
+from endstop.traces.formats.messages import flattened, messages_in
+
+Kind = Literal["model", "tool", "agent", "other"]
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "llm", "generation"), "model"),
+    **dict.fromkeys(("execute_tool", "tool", "ai.toolcall"), "tool"),
+    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
+}
+_KIND_KEYS = (
+    *("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type"),
+    *("langsmith.span.kind", "ai.operationId"),
+)
+_INPUTS = (
+    *("gen_ai.input.messages", "pydantic_ai.all_messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request"),
+    *("gen_ai.prompt", "input.value", "langfuse.observation.input", "traceloop.entity.input", "gen_ai.input"),
+)
+_OUTPUTS = (
+    *("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion", "output.value"),
+    *("langfuse.observation.output", "traceloop.entity.output", "gen_ai.output", "ai.response.text"),
+)
+_ARGS = (
+    *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments", "gen_ai.tool.input"),
+    *("tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "tool.arguments"),
+)
+_RESULTS = (
+    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
+    *("gcp.vertex.agent.tool_response", "ai.toolCall.result"),
+)
+_NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfire.", "gcp.", "traceloop.", "ai.")
+
+
+@dataclass
+class Span:
+    """`inputs` and `outputs` are messages in any dialect. The times are seconds from 1970, or 0."""
+
+    trace: str
+    id: str
+    parent: str = ""
+    format: str = ""
+    kind: Kind = "other"
+    start: float = 0
+    end: float = 0
+    agent: str = ""
+    conversation: str = ""
+    inputs: list[Json] = field(default_factory=list)
+    outputs: list[Json] = field(default_factory=list)
+    instructions: str = ""
+    offered: dict[str, Json] = field(default_factory=dict)
+    tool: str = ""
+    call_id: str = ""
+    args: Json = None
+    result: Json = None
+    error: bool = False
+    metadata: dict[str, Json] = field(default_factory=dict)
+
+    def set_times(self, start: Json, end: Json) -> None:
+        self.start = _seconds(moment(start))
+        self.end = max(self.start, _seconds(moment(end)))
+
+    def set_messages(self, given: Json, got: Json) -> None:
+        """A model's or an agent's input and output, however they are wrapped."""
+        given, got = parsed(given), parsed(got)
+        self.inputs = _as_messages(given, "user") if self.kind != "other" else list(messages_in(given))
+        self.outputs = _as_messages(got, "assistant") if self.kind != "other" else list(messages_in(got))
+        # Langfuse's LangChain handler lists the tools on offer as if they were messages.
+        listed = [m["content"] for m in self.inputs if type(first(first(m, "content"), "function")) is dict]
+        self.inputs = [message for message in self.inputs if message.get("content") not in listed]
+        self.offered = self.offered or tool_schemas(listed or first(given, "tools"))
+
+    def set_call(self, tool: str, given: Json, got: Json) -> None:
+        """A tool's arguments and result, less the wrappers that frameworks put round them."""
+        self.kind, self.tool, self.args, self.result = "tool", tool, _unwrapped_args(parsed(given)), got
+        message = parsed(got)
+        if type(message) is dict and list(message) == ["output"]:
+            message = message["output"]
+        message = first(message, "kwargs", "data") or message
+        if id := first(message, "tool_call_id"):
+            self.call_id, self.result = self.call_id or str(id), flattened(message.get("content"))
+            self.error = self.error or message.get("status") == "error"
+        elif type(first(message, "content")) is list and "isError" in message:  # MCP
+            self.result, self.error = flattened(message["content"]), self.error or bool(message["isError"])
+
+
+def _seconds(time: datetime | None) -> float:
+    return time.timestamp() if time else 0
+
+
+def _as_messages(value: Json, role: str) -> list[Json]:
+    if type(value) is str:
+        return [{"role": role, "content": value}] if value else []
+    if type(value) is list and value and all(first(made, "tool.name") for made in value):  # any-agent
+        calls = [{"name": made["tool.name"], "arguments": made.get("tool.args")} for made in value]
+        return [{"role": role, "tool_calls": calls}]
+    found = list(messages_in(value))
+    if not found and first(value, "content", "tool_calls", "toolCalls"):
+        return [{**value, "role": role}]
+    return found or ([{"role": role, "content": as_text(jsonable(value))}] if value and role == "assistant" else [])
+
+
+def _unwrapped_args(args: Json) -> Json:
+    if type(args) is dict:
+        if type(args.get("kwargs")) is dict and args.get("args") == []:
+            return args["kwargs"]
+        if args.get("type") == "tool_call" and "args" in args:
+            return args["args"]
+        if "input_str" in args and type(args.get("inputs")) is dict:
+            return args["inputs"]
+    return args
+
+
+def is_span(record: dict[str, Json]) -> bool:
+    has_id = first(record, "spanId", "span_id", "spanID") or first(record.get("context"), "span_id")
+    return bool(has_id) and ("name" in record or "operationName" in record or "attributes" in record)
+
+
+def otlp_spans(record: dict[str, Json]) -> Iterator[Json]:
+    for resource in first(record, "resourceSpans", "resource_spans", "batches") or ():
+        for scope in first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ():
+            yield from scope.get("spans") or ()
+
+
+def read_span(raw: dict[str, Json], format: str) -> Span:
+    context, attributes = raw.get("context") or {}, _attributes(first(raw, "attributes", "tags"))
+    span = Span(
+        trace=str(first(raw, "traceId", "trace_id", "traceID") or context.get("trace_id") or ""),
+        id=str(first(raw, "spanId", "span_id", "spanID") or context.get("span_id")),
+        parent=_parent(raw),
+        format="jaeger" if "spanID" in raw else format,
+        conversation=str(first(attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id") or ""),
+        error=_failed(raw, attributes),
+    )
+    start = first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
+    end = first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+    span.set_times(start, start + raw.get("duration", 0) if end is None and type(start) is int else end)
+    events = [
+        (str(event.get("name") or found.get("event")), found)
+        for event in first(raw, "events", "span_events", "logs") or ()
+        if (found := _attributes(first(event, "attributes", "fields")))
+    ]
+    read_attributes(span, str(first(raw, "name", "operationName") or ""), attributes, events)
+    return span
+
+
+def _parent(raw: dict[str, Json]) -> str:
+    parent = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentSpanID", "parentId")
+    parent = parent or first(first(raw, "parent", "parentSpanContext"), "span_id", "spanId")
+    return str(parent or next((link.get("spanID") for link in raw.get("references") or ()), ""))
+
+
+def _failed(raw: dict[str, Json], attributes: dict[str, Json]) -> bool:
+    status = first(raw, "status", "status_code")
+    code = first(status, "code", "status_code") or first(attributes, "otel.status_code", "gen_ai.tool.status") or status
+    return code == 2 or (type(code) is str and "error" in code.lower()) or attributes.get("error") is True
+
+
+def _attributes(given: Json) -> dict[str, Json]:
+    if type(given := parsed(given)) is list:
+        return {pair["key"]: _value(pair.get("value")) for pair in given if type(pair) is dict}
+    return dict(_dotted(given, "")) if type(given) is dict else {}
+
+
+def _dotted(attributes: dict[str, Json], prefix: str) -> Iterator[tuple[str, Json]]:
+    """Phoenix and others nest `tool.name` as {"tool": {"name": ...}}. Each level is kept under its dotted name."""
+    for key, value in attributes.items():
+        yield prefix + key, value
+        if type(value) is dict and prefix.count(".") < 3:
+            yield from _dotted(value, f"{prefix}{key}.")
+
+
+def _value(value: Json) -> Json:
+    """OTLP's typed value as a plain one."""
+    if type(value) is not dict or not value:
+        return None if value == {} else value
+    kind, held = next(iter(value.items()))
+    if kind in ("arrayValue", "array_value"):
+        return [_value(item) for item in held.get("values") or ()]
+    if kind in ("kvlistValue", "kvlist_value"):
+        return _attributes(held.get("values") or [])
+    return int(held) if kind in ("intValue", "int_value") else held
+
+
+def read_attributes(span: Span, name: str, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:
+    for event, found in events:
+        if event.startswith(("gen_ai.client.", "gen_ai.content.")):
+            attributes = {**found, **attributes}
+    events = events + [(str(first(e, "event.name")), e) for e in _listed(parsed(attributes.get("events")))]
+    kinds = (_KINDS.get(str(attributes[key]).lower()) for key in _KIND_KEYS if key in attributes)
+    tool = first(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    is_model = first(attributes, "gen_ai.request.model", "llm.model_name", "ai.prompt.messages")
+    is_model = is_model and "gen_ai.operation.name" not in attributes and "openinference.span.kind" not in attributes
+    span.kind = next(filter(None, kinds), "tool" if tool else "model" if is_model else span.kind)
+    span.agent = str(first(attributes, "gen_ai.agent.name", "agent.name") or (name if span.kind == "agent" else ""))
+    if not span.parent:
+        span.metadata = {key: value for key, value in attributes.items() if not key.startswith(_NOT_METADATA)}
+        span.metadata.update(extra if type(extra := parsed(attributes.get("metadata"))) is dict else {})
+    if span.kind == "tool":
+        _read_tool(span, str(tool or first(attributes, "traceloop.entity.name") or name), attributes, dict(events))
+    else:
+        _read_messages(span, attributes, events)
+
+
+def _read_tool(span: Span, tool: str, attributes: dict[str, Json], events: dict[str, Json]) -> None:
+    if tool == "(merged tools)":  # Google's ADK adds this beside the spans of parallel calls
+        span.kind = "other"
+        return
+    span.call_id = str(first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id") or "")
+    given, got = first(attributes, *_ARGS, *_INPUTS), first(attributes, *_RESULTS, *_OUTPUTS)
+    if given is None:
+        given = first(events.get("gen_ai.tool.message"), "content")
+    if got is None:
+        got = flattened(parsed(first(events.get("gen_ai.choice"), "message")))
+    if got is None:
+        got = first(events.get("exception"), "exception.message")
+    for message in messages_in(parsed(attributes.get("gen_ai.input.messages"))):
+        given = next((part.get("arguments") for part in _listed(message.get("parts"))), given)
+    for message in messages_in(parsed(attributes.get("gen_ai.output.messages"))):
+        got = next((flattened(first(part, "response", "result")) for part in _listed(message.get("parts"))), got)
+    span.set_call(tool.removeprefix("execute_tool "), given, got)
+
+
+def _read_messages(span: Span, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:
+    given = _numbered(attributes, "llm.input_messages") or _numbered(attributes, "gen_ai.prompt")
+    got = _numbered(attributes, "llm.output_messages") or _numbered(attributes, "gen_ai.completion")
+    given = given or [_event_message(name, found) for name, found in events if _is_message_event(name)]
+    got = got or [_event_message("gen_ai.assistant.", found) for name, found in events if name == "gen_ai.choice"]
+    if calls := parsed(attributes.get("ai.response.toolCalls")):
+        got = [{"role": "assistant", "content": attributes.get("ai.response.text"), "tool_calls": calls}]
+    listed = [parsed(first(tool, "json_schema")) for tool in _numbered(attributes, "llm.tools")]
+    span.offered = tool_schemas(listed or parsed(attributes.get("gen_ai.tool.definitions")))
+    span.instructions = str(flattened(parsed(attributes.get("gen_ai.system_instructions"))) or "")
+    given = attributes.get("gen_ai.input.messages") or [{"role": "user", **message} for message in given]
+    got = attributes.get("gen_ai.output.messages") or [{"role": "assistant", **message} for message in got]
+    span.set_messages(given or first(attributes, *_INPUTS), got or first(attributes, *_OUTPUTS))
+
+
+def _is_message_event(name: str) -> bool:
+    return name.startswith("gen_ai.") and name.endswith(".message")
+
+
+def _event_message(name: str, found: dict[str, Json]) -> Json:
+    content = parsed(first(found, "message", "content"))
+    if type(content) is dict and ("content" in content or "tool_calls" in content):
+        found, content = content, content.get("content")
+    elif type(content) is not list:
+        content = first(found, "message", "content")
+    return {**found, "role": name.split(".")[1], "content": content, "tool_calls": parsed(found.get("tool_calls"))}
+
+
+def _numbered(attributes: dict[str, Json], prefix: str) -> list[Json]:
+    """The list that `prefix.0.role`, `prefix.0.tool_calls.0.name` and the like spell out."""
+    tree: dict[str, Json] = {}
+
+    def put(node: dict[str, Json], key: str, value: Json) -> None:
+        *path, leaf = [
+            part for part in key.split(".") if part not in ("message", "message_content", "tool_call", "tool")
+        ] or [""]
+        for part in path:
+            if type(node.get(part)) is not dict:
+                node[part] = {}
+            node = node[part]
+        if type(value) is list and leaf != "content":
+            value = {str(at): item for at, item in enumerate(value)}
+        if type(value) is dict and leaf not in ("content", "arguments", "json_schema"):
+            for inner, item in value.items():
+                put(node, f"{leaf}.{inner}", item)
+        else:
+            node[leaf] = value
+
+    for key, value in attributes.items():
+        if key.startswith(prefix + ".") or (key == prefix and prefix.startswith("llm.") and type(value) is list):
+            put(tree, "all" + key.removeprefix(prefix), value)
+    return _listed(_with_lists(tree.get("all")))
+
+
+def _with_lists(node: Json) -> Json:
+    if type(node) is not dict:
+        return node
+    if node and all(key.isdecimal() for key in node):
+        return [_with_lists(node[key]) for key in sorted(node, key=int)]
+    return {key: value if key == "arguments" else _with_lists(value) for key, value in node.items()}
+
+
+def _listed(value: Json) -> list[Json]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []

@@ -1,0 +1,54 @@
+"""An audit as JUnit XML: one test for each run, which fails if a call is denied. An unread record is an error."""
+
+import re
+import shutil
+from collections import Counter
+from typing import IO
+from xml.sax.saxutils import escape, quoteattr
+
+from endstop.core.codec import dumps
+from endstop.policy.machine import explain
+from endstop.traces.audit import Verdict
+from endstop.traces.reports.summary import clipped
+from endstop.traces.trace import Problem, Trace
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def _legal(text: str) -> str:
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class JUnit:
+    """The totals come first in the file, so the cases wait in `scratch`."""
+
+    def __init__(self, name: str, scratch: IO[str]) -> None:
+        self._name = quoteattr(_legal(name))
+        self._cases = scratch
+        self._counts: Counter[str] = Counter()
+
+    def add(self, trace: Trace, verdicts: list[Verdict]) -> None:
+        denied = [verdict for verdict in verdicts if verdict.decision == "deny"]
+        rules = ", ".join(dict.fromkeys(rule for verdict in denied for rule in verdict.rules))
+        lines = (
+            f"step {call.step}: {call.tool} {clipped(call.malformed or dumps(call.args), 500)}\n  {explain(reasons)}"
+            for call, _, reasons in denied
+        )
+        self._case(trace.id, "failure" if denied else "", f"denied by {rules}", "\n".join((trace.source, *lines)))
+
+    def add_problem(self, problem: Problem) -> None:
+        self._case(problem.where, "error", problem.cause, "")
+
+    def _case(self, name: str, kind: str, message: str, detail: str) -> None:
+        self._counts[kind] += 1
+        inner = f"<{kind} message={quoteattr(_legal(message))}>{escape(_legal(detail))}</{kind}>" if kind else ""
+        self._cases.write(f"<testcase classname={self._name} name={quoteattr(_legal(name))}>{inner}</testcase>\n")
+
+    def write(self, file: IO[str]) -> None:
+        counts = self._counts
+        totals = f'tests="{counts.total()}" failures="{counts["failure"]}" errors="{counts["error"]}"'
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n')
+        file.write(f"<testsuites {totals}>\n<testsuite name={self._name} {totals}>\n")
+        self._cases.seek(0)
+        shutil.copyfileobj(self._cases, file)
+        file.write("</testsuite>\n</testsuites>\n")
