@@ -1,0 +1,122 @@
+"""Faults that show in tool calls and their results."""
+
+from endstop.diagnosis import wording
+from endstop.diagnosis.detectors.base import Hit, detector, leaves
+from endstop.diagnosis.moves import Kind, Move, Past
+from endstop.diagnosis.wording import quote
+
+_TRANSIENT_TRIES = 3
+
+
+@detector("1.1", "result", guard="a policy's `require` rule, whose `say` tells the model the constraint", needs="calls")
+def refused_write(move: Move, past: Past) -> Hit | None:
+    """A write was turned down, and not for a passing reason such as a time-out."""
+    if move.failed and move.writes and not move.says(wording.TRANSIENT) and not move.says(wording.NO_SUCH_TOOL):
+        return Hit(f"{move.tool} was called in a way that its rules do not allow.", quote(move.text), move.cause)
+    return None
+
+
+@detector("1.2", "call", "result", needs="roles")
+def role_exceeded(move: Move, past: Past) -> Hit | None:
+    """An agent called a tool outside its role, going by the roles given or else by the refusal that it got."""
+    allowed = past.roles.get(move.agent)
+    if move.kind == "call" and allowed is not None and move.tool not in allowed:
+        return Hit(f"{move.tool} is not among the tools of {move.agent}.", quote(move.shown))
+    if allowed is None and move.failed and (refusal := move.says(wording.NO_SUCH_TOOL)):
+        return Hit(f"{move.agent} called {move.tool}, which it does not have.", refusal, move.cause)
+    return None
+
+
+def _same_results(move: Move, past: Past, *ends: Kind) -> list[Move]:
+    """Earlier results of this call, newest first, back to a write that may have changed them, or to `ends`."""
+    same = []
+    for result in past.latest("result", *ends):
+        if move.is_same_call(result.cause):
+            same.append(result)
+        elif result.kind in ends or not (result.failed or result.reads or (move.reads and not result.writes)):
+            break
+    return [result for result in same if result.agent == move.agent]
+
+
+@detector("1.3", "call")
+def repeated_call(move: Move, past: Past) -> Hit | None:
+    """Within one turn, a call that gave the same result twice is made a third time. Writes are judged apart."""
+    same = [] if move.writes else _same_results(move, past, "user")[:2]
+    # A result is compared up to the notes that guards append to it.
+    answers = {result.text.partition("\n[Note: ")[0] for result in same}
+    if len(same) == 2 and len(answers) == 1 and not same[0].failed:
+        return Hit(f"{move.tool} has twice given the same result for these arguments.", quote(move.shown))
+    return None
+
+
+@detector("1.3", "call", guard="a `require` rule such as `not called(refund, order_id=args.order_id)`")
+def repeated_write(move: Move, past: Past) -> Hit | None:
+    """Within one turn, a write that succeeded is made again."""
+    if move.writes and (same := _same_results(move, past, "user")) and not same[0].failed:
+        return Hit(f"{move.tool} has already succeeded with these arguments.", quote(move.shown))
+    return None
+
+
+@detector("1.3", "call", "say", guard="a `require` rule on `failures(...)`, or the `NoProgress` guard")
+def repeated_failure(move: Move, past: Past) -> Hit | None:
+    """What failed is tried again unchanged. An error that may pass, such as a 503, is allowed three tries."""
+    if move.kind == "say":
+        seen = not move.aside and move.error and _error_key(move)
+        first = next((old for old in past.latest("say", by=move.agent) if old.error), None) if seen else None
+        if first and _error_key(first) == seen:
+            return Hit(f"{move.agent} ran into the same error again.", move.error, first)
+        return None
+    same = _same_results(move, past)
+    tries = _TRANSIENT_TRIES if same and same[0].says(wording.TRANSIENT) else 1
+    if len(same) >= tries and all(result.failed for result in same[:tries]):
+        reason = f"{move.tool} already failed with these arguments, and nothing has changed since."
+        return Hit(reason, quote(move.shown), same[-1].cause)
+    return None
+
+
+def _error_key(move: Move) -> list[str]:
+    found = wording.ERROR_OUTPUT.search(move.error)
+    return wording.words(move.error[found.start() if found else 0 :])
+
+
+def _identifiers(move: Move) -> list[tuple[str, str]]:
+    """Arguments that name an existing thing, which must therefore have come from somewhere."""
+    return [
+        (name, value)
+        for name, value in leaves(move.args)
+        if name.lower().endswith(("_id", "_ids", "_number", "email")) or name == "id" or name.endswith(("Id", "Ids"))
+        if wording.IDENTIFIER.fullmatch(value)
+    ]
+
+
+@detector("2.2", "call", guard="a `require` rule that the id is one that a lookup returned")
+def guessed_argument(move: Move, past: Past) -> Hit | None:
+    """A call names an id that no user, instruction or result has mentioned."""
+    for name, value in _identifiers(move) if past.whole else ():
+        bare = value.lstrip("#").lower()
+        sources = (old for old in reversed(past.moves) if old.kind != "call" and not old.failed)
+        told = [old for old in sources if old.kind != "say" or old.agent != move.agent]
+        heard = any(old.kind in ("user", "say") for old in told)  # a Gate, for one, never sees the conversation
+        if heard and not any(value in old.text or bare in old.text.lower() for old in told):
+            return Hit(f"Nobody gave the {name} that was passed to {move.tool}.", value)
+    return None
+
+
+@detector("2.5", "call")
+def overrode_objection(move: Move, past: Past) -> Hit | None:
+    """A write comes straight after someone said to wait or not to go ahead."""
+    if move.writes:
+        heard = next((old for old in past.latest("user", "say") if old.agent != move.agent), None)
+        if heard and heard.says(wording.OBJECTION):
+            return Hit(f"{move.tool} was called although {heard.agent} had just objected.", quote(move.shown))
+    return None
+
+
+@detector("3.2", "call", guard="a `require` rule such as `called(get_order, order_id=args.order_id)`")
+def unchecked_write(move: Move, past: Past) -> Hit | None:
+    """A write acts on an id that no successful call has looked up or returned."""
+    for name, value in _identifiers(move) if move.writes and past.whole else ():
+        good = (result for result in past.latest("result") if not result.failed)
+        if not any(value in result.text or (result.cause and value in result.cause.shown) for result in good):
+            return Hit(f"{move.tool} acts on a {name} that was never looked up.", value)
+    return None

@@ -1,0 +1,102 @@
+"""Faults that show in the course of a conversation: going round, going back, and ending at the wrong time."""
+
+from itertools import islice
+
+from endstop.diagnosis import wording
+from endstop.diagnosis.detectors.base import Hit, detector, leaves
+from endstop.diagnosis.moves import Move, Past
+from endstop.diagnosis.wording import quote
+
+_ALIKE = 0.8
+_FEWEST_PHRASES = 5  # shorter messages, such as "Yes, go on", are repeated in any sound conversation
+_RECENT = 8
+
+
+def _alike(one: Move, other: Move) -> bool:
+    if min(len(one.text), len(other.text)) < _ALIKE * max(len(one.text), len(other.text)):
+        return False
+    shared = len(one.phrases & other.phrases)
+    return shared >= _FEWEST_PHRASES and shared >= _ALIKE * len(one.phrases | other.phrases)
+
+
+@detector("1.3", "say", guard='`Watch("stop")`, or a `Budget` of steps')
+def repeated_message(move: Move, past: Past) -> Hit | None:
+    """An agent says, almost word for word, what it said a short while ago."""
+    recent = islice((old for old in past.latest("say", by=move.agent) if not old.aside), _RECENT)
+    if not move.aside and any(old.to == move.to and _alike(move, old) for old in recent):
+        return Hit(f"{move.agent} has said this before.", quote(move.text))
+    return None
+
+
+@detector("1.4", "say", needs="calls")
+def asked_again(move: Move, past: Past) -> Hit | None:
+    """An agent asks for a value that it was told, and has already used with success."""
+    if not (request := move.says(wording.REQUEST)):
+        return None
+    asked = " ".join(wording.words(request))
+    for result in past.latest("result", by=move.agent):
+        for name, value in leaves(result.cause.args) if result.cause and not result.failed else ():
+            label = name.replace("_", " ").lower()
+            heard = (old.text for old in past.latest("user", "say") if old.agent != move.agent)
+            if value and f" your {label} " in f" {asked} " and any(value in text for text in heard):
+                return Hit(f"The {label} is asked for, though it was given and used earlier.", request)
+    return None
+
+
+@detector("2.1", "say")
+def restart(move: Move, past: Past) -> Hit | None:
+    """After work was done, an agent says that it starts over, or opens the conversation a second time."""
+    own = list(past.latest("say", by=move.agent))
+    if own and (said := move.says(wording.RESTART)):
+        return Hit(f"{move.agent} starts the work afresh.", said)
+    if past.whole and len(own) > 1 and _alike(move, own[-1]) and not _alike(move, own[0]):
+        return Hit(f"{move.agent} goes back to its opening message.", quote(move.text))
+    return None
+
+
+@detector(
+    "2.5", "say", guard="a pattern that awaits each role's reply, through `run.scope(actor=...)`", needs="addressees"
+)
+def unanswered_request(move: Move, past: Past) -> Hit | None:
+    """An agent has to address a team-mate again, who has not responded since the last time."""
+    for old in past.latest("say", "call") if move.to and any(past.latest("say", "call", by=move.to)) else ():
+        if old.agent == move.to:
+            break
+        if (old.agent, old.to) == (move.agent, move.to):
+            return Hit(f"{move.to} did not respond to the last request.", quote(move.text))
+    return None
+
+
+@detector("1.5", "say", "call")
+def ran_on(move: Move, past: Past) -> Hit | None:
+    """Calls or code follow a message that declared the run over, with no new request from the user."""
+    if move.kind == "call" or (move.has_code and not move.says(wording.END_TOKEN)):
+        last = next(past.latest("user", "say"), None)
+        if last and last.kind == "say" and last.step != move.step and last.says(wording.END_TOKEN):
+            return Hit(f"Work goes on after {last.agent} declared it finished.", quote(move.shown))
+    return None
+
+
+@detector("1.5", "say", guard="the `NoProgress` guard, which ends a stalled run before its `Budget` does")
+def hit_limit(move: Move, past: Past) -> Hit | None:
+    """The run went on until its framework's limit on turns or time cut it off."""
+    if said := move.says(wording.LIMIT_REACHED):
+        return Hit("The run did not stop by itself, and reached a limit.", said)
+    return None
+
+
+@detector("3.1", "say", "result")
+def ended_early(move: Move, past: Past) -> Hit | None:
+    """The run's last move is an error, code that nobody ran, or giving up when no call has failed."""
+    if not move.final:
+        return None
+    last = next(past.latest("result"), None)
+    if move.has_code and last and not last.tool and not move.says(wording.END_TOKEN):
+        return Hit("The run ends with code that was never run.", move.says(wording.CODE) or quote(move.text))
+    if move.kind == "say" and last and last.failed:  # to report a failure is to end honestly
+        return None
+    if move.error:
+        return Hit("The run ends on an error.", move.error, move.cause)
+    if move.kind == "say" and (said := move.says(wording.GIVING_UP)):
+        return Hit("The run ends with the task given up.", said)
+    return None
