@@ -6,6 +6,7 @@ It only ever removes calls that the gate would deny. It is a help to a small mod
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from endstop.core.codec import Json
@@ -27,13 +28,13 @@ def narrow(spec: ToolSpec, machine: Machine, now: datetime, actor: str) -> ToolS
     if rules is None:
         return None if machine.policy.others == "deny" else spec
     frame = Frame(machine.variables, machine.history, {}, now, actor)
-    conditions = [part for rule in rules.require for part in _conjuncts(rule.check) if not _is_shared(part, machine)]
+    conditions = [part for rule in rules.require for part in _conjuncts(rule.check) if not _may_change(part, machine)]
     if not all(_holds(part, frame) for part in conditions if not _arguments(part)):
         return None
     for name, kind in rules.args.items():
         if widened(kind) not in (STR, INT, DECIMAL, BOOL) or name not in spec.parameters.get("properties", {}):
             continue
-        if (choices := _choices(name, kind, conditions, frame)) is not None:
+        if (choices := _choices(name, kind, spec.parameters["properties"][name], conditions, frame)) is not None:
             narrowed = restrict(spec, name, choices)
             if narrowed is None:
                 return None
@@ -50,21 +51,29 @@ def restrict(spec: ToolSpec, name: str, choices: list[Json]) -> ToolSpec | None:
     return replace(spec, parameters=spec.parameters | {"properties": properties}) if choices else None
 
 
-def _choices(name: str, kind: Type, conditions: list[Expr], frame: Frame) -> list[Json] | None:
+def _choices(name: str, kind: Type, schema: Json, conditions: list[Expr], frame: Frame) -> list[Json] | None:
     bounds = [found for part in conditions if (found := _confined(part, name, frame)) is not None]
     if isinstance(kind, OneOf):
         bounds.append(set(kind.values))
-    if not bounds or len(candidates := set.intersection(*bounds)) > MAX_CHOICES:
+    if isinstance(schema, dict) and "enum" in schema:
+        candidates = list(schema["enum"])
+    elif bounds and len(known := set.intersection(*bounds)) <= MAX_CHOICES:
+        candidates = [to_json(value, kind) for value in in_order(known)]
+    else:
         return None
     own = [part for part in conditions if _arguments(part) == {name}]
     choices = []
-    for value in in_order(candidates):
+    for choice in candidates:
+        # A rule may compare an int with a decimal, and 2.0 is then the int 2.
+        choice = (
+            int(choice) if kind == INT and isinstance(choice, float | Decimal) and choice == int(choice) else choice
+        )
         try:
-            frame.args = {name: from_json(to_json(value, kind), kind, name)}
+            frame.args = {name: (value := from_json(choice, kind, name))}
         except Mismatch:
             continue
-        if all(_holds(part, frame) for part in own):
-            choices.append(to_json(value, kind))
+        if all(value in bound for bound in bounds) and all(_holds(part, frame) for part in own):
+            choices.append(choice)
     return choices
 
 
@@ -83,6 +92,10 @@ def _confined(test: Expr, name: str, frame: Frame) -> set[Any] | None:
                 return {compile_expr(b if _is(a, name) else a)(frame)}
             case Expr("in", args=(item, holder)) if _is(item, name) and _known(holder):
                 return set(compile_expr(holder)(frame)) if isinstance(holder.type, ListOf | SetOf | DictOf) else None
+            case Expr("any", args=(Expr("each", args=(items, _, Expr("list", args=(body,)))) as each,)) if _known(
+                items
+            ):
+                return _confined_for_any(each, body, name, frame)
             case Expr("<", args=(Expr("const", value=0), Expr("history") as read)):
                 return _tracked(read, name, frame)
             case Expr("not", args=(Expr("is_none", args=(Expr("history", type=Maybe()) as read,)),)):
@@ -97,14 +110,24 @@ def _confined(test: Expr, name: str, frame: Frame) -> set[Any] | None:
     return None
 
 
+def _confined_for_any(each: Expr, body: Expr, name: str, frame: Frame) -> set[Any] | None:
+    values: set[Any] = set()
+    for item in compile_expr(each.args[0])(frame):
+        frame.locals[each.value] = item
+        if (found := _confined(Expr("and", BOOL, (each.args[1], body)), name, frame)) is None:
+            return None
+        values |= found
+    return values
+
+
 def _tracked(read: Expr, name: str, frame: Frame) -> set[Any] | None:
     at = next((at for at, key in enumerate(read.args) if _is(key, name)), None)
     return None if at is None else {key[at] for key in frame.history[read.value]}
 
 
-def _is_shared(test: Expr, machine: Machine) -> bool:
-    """Other runs may change shared state before the call comes, so nothing is hidden on its account."""
-    return any(part.op == "var" and part.value in machine.policy.shared for part in test.walk())
+def _may_change(test: Expr, machine: Machine) -> bool:
+    """The clock and shared state can move while the model thinks, so nothing is hidden on their account."""
+    return any(part.op == "now" or (part.op == "var" and part.value in machine.policy.shared) for part in test.walk())
 
 
 def _conjuncts(test: Expr) -> list[Expr]:
