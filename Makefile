@@ -28,7 +28,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[local,anthropic,providers,dev]'
+	$(INSTALL) --editable '.[local,anthropic,providers,pdf,dev]'
 	@touch $@
 
 .venv/oracle: .venv/dev

@@ -172,7 +172,7 @@ class Judged:
 
 @dataclass(frozen=True, slots=True)
 class Awaiting:
-    """A person is asked."""
+    """A person is asked. If `distinct`, they must not be one who has approved this effect in another role."""
 
     id: str
     pending: str
@@ -180,6 +180,7 @@ class Awaiting:
     text: str = ""
     question: bool = False
     expires: int | None = None
+    distinct: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,10 +89,12 @@ class ModelError(EndstopError):
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """US dollars for a million tokens."""
+    """US dollars for a million tokens. Cached tokens cost as much as other input, unless they have a rate."""
 
     input: float
     output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
 
 
 class Model(ABC):
@@ -110,6 +112,8 @@ class Model(ABC):
 
     def cost(self, usage: Usage) -> float | None:
         """US dollars, or `None` if the price is unknown."""
-        if self.price is None:
+        if (price := self.price) is None:
             return None
-        return (usage.input_tokens * self.price.input + usage.output_tokens * self.price.output) / 1e6
+        cached = (usage.cache_read_tokens, price.cache_read), (usage.cache_write_tokens, price.cache_write)
+        difference = sum(tokens * (rate - price.input) for tokens, rate in cached if rate is not None)
+        return (usage.input_tokens * price.input + usage.output_tokens * price.output + difference) / 1e6

@@ -7,7 +7,7 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, frozen, jsonable
-from endstop.core.decisions import FITTING, Approve, Decision, Resolve
+from endstop.core.decisions import FITTING, Approve, Decision, Reject, Resolve
 from endstop.core.messages import Message
 from endstop.core.outcome import ANSWERED, Pending, Usage, Why, moment
 from endstop.core.results import ToolResult
@@ -97,6 +97,7 @@ class Ledger:
         self.calls: dict[str, CallRecord] = {}
         self.finished: list[CallRecord] = []
         self.write: OpenWrite | None = None
+        self.said: list[Message] = []
         self.call_ids: set[str] = set()
         self.prompts: dict[str, Transcript] = {}
         self._latest: tuple[Transcript, tuple[Message, ...]] = Transcript(), ()
@@ -151,6 +152,15 @@ class Ledger:
             for each in self.pending(live=live)
         )
 
+    def has_signed(self, pending: str, decision: Decision) -> bool:
+        """Whether an approval needs another person than one who has already approved the same effect."""
+        for asks in self.asks.values() if isinstance(decision, Approve) else ():
+            if any(ask.event.pending == pending and ask.event.distinct for ask in asks.values()):
+                others = [ask.decision for ask in asks.values() if ask.event.pending != pending]
+                signers = [each.by.strip().casefold() for each in others if isinstance(each, Approve)]
+                return decision.by.strip().casefold() in signers
+        return False
+
     def last_write(self, tool: str, args: dict[str, Json]) -> CallRecord | None:
         """In a run that a `Gate` keeps, the latest such call that changed the world."""
         return self._writes.get((tool, frozen(args)))
@@ -195,7 +205,7 @@ class Ledger:
         self.turn += 1
         self.stop = ev.Stopped(Why.BLOCKED, event.blocked) if event.blocked else None
         self.open, self.asks, self.degraded = {}, {}, ""
-        self._store(event.message)
+        self.said.append(self._store(event.message))
 
     def _prompted(self, event: ev.Prompted) -> None:
         if event.id not in self.open:  # asking again after a crash or an error is the same step
@@ -259,10 +269,13 @@ class Ledger:
     def _decided(self, event: ev.Decided) -> None:
         if self.write and self.write.pending == event.pending and isinstance(event.decision, Resolve):
             self.write.resolution = event.decision
+        decision = event.decision
+        if self.has_signed(event.pending, decision):  # the two came at once, so neither could be refused
+            decision = Reject(decision.by, "One person cannot approve in two roles.")
         for asks in self.asks.values():
             for ask in asks.values():
                 if ask.event.pending == event.pending:
-                    ask.decision = event.decision
+                    ask.decision = decision
 
     def _admitted(self, event: ev.Admitted) -> None:
         call = self.calls[event.id]

@@ -88,6 +88,11 @@ class Run:
         return self._ledger.finished
 
     @property
+    def said(self) -> Sequence[Message]:
+        """What the user said in each turn. In a prompt, a pattern may put a model's words in the user's role."""
+        return self._ledger.said
+
+    @property
     def messages(self) -> Transcript:
         """The prompt of the run's latest finished model call, and its reply."""
         return self._ledger.messages

@@ -45,6 +45,7 @@ class Agent(Generic[T]):
     - `on_pending`: called, sync or async, with each thing that waits for a person. It may return their decision.
     - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
     - `approval_seconds`: how long after it is asked for an approval can be given and used.
+    - `distinct_approvers`: a call that needs two roles needs two people.
     - `guided`: offer only what the policy may admit. By default the model says, and only `local` says yes.
     - `fallback`: models to ask in turn when the one before has failed for good.
     - `mode`: `shadow` records what the policy would do and enforces none of it. `dry_run` performs no write.
@@ -65,6 +66,7 @@ class Agent(Generic[T]):
     deps: Any = field(default=None, repr=False)
     secrets: Mapping[str, str] | None = field(default=None, repr=False)
     approval_seconds: float | None = None
+    distinct_approvers: bool = False
     guided: bool | None = None
     window: int | None = None
     fallback: Model | str | Sequence[Model | str] = ()
@@ -92,6 +94,7 @@ class Agent(Generic[T]):
             output,
             self.guided,
             self.window,
+            self.distinct_approvers,
         )
         setup.add_tools(tools)
         check_delegates(setup)

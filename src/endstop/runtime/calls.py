@@ -10,9 +10,10 @@ from functools import partial
 
 from endstop.core import events as ev
 from endstop.core.effects import ToolCall
+from endstop.core.errors import UsageError
 from endstop.core.results import ToolResult
 from endstop.kernel.budgets import Exhausted
-from endstop.kernel.ledger import CallRecord
+from endstop.kernel.ledger import CallRecord, is_aside
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import Breach, explain
@@ -27,6 +28,8 @@ from endstop.tools.tool import AnyTool
 
 async def perform_call(session: Session, request: Request, effect: ToolCall) -> None:
     scope, ledger = request.scope, session.ledger
+    if is_aside(request.id):  # it would wait for ever for the turn of the call that its guard is judging
+        raise UsageError("A guard can call no tool. To look something up, use run.step.")
     if request.id not in ledger.calls:
         session.check_going()
         args = session.setup.scrub(effect.args)

@@ -53,6 +53,7 @@ class Batch:
             for waiter in self._waiters:
                 if not waiter.done():
                     waiter.set_result(None)
+            self.rows, self.summaries, self.writers, self._waiters = [], [], set(), []
 
 
 _open: dict[tuple[Store, asyncio.AbstractEventLoop], Batch] = {}

@@ -61,6 +61,7 @@ def check_delegates(caller: Setup) -> None:
             "secrets": not inner.secrets.items() <= caller.secrets.items(),
             "fallback": len(inner.models) > 1,
             "mode": inner.mode == "dry_run" != caller.mode,
+            "distinct_approvers": inner.distinct_approvers and not caller.distinct_approvers,
             "approval_seconds": inner.approval_seconds not in (None, caller.approval_seconds),
         }
         if names := [name for name, differs in lost.items() if differs]:

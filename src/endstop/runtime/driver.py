@@ -62,6 +62,7 @@ class Driver:
         self._pump: Pump | None = None
         self._changed_prompt: Exception | None = None
         self._elsewhere: Parked | None = None
+        self._timer: asyncio.TimerHandle
         self._session.on_notes = lambda: self._pump.wake() if self._pump else None
         self.log.listener = self._on_live
 
@@ -198,15 +199,16 @@ class Driver:
                 decided = True
         return decided
 
+    def _poll_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._poll_later()
+        with suppress(JournalError):  # the next append reports it
+            self._session.read_inbox()
+
     async def _segment(self) -> None:
-        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, lambda: poll())
-
-        def poll() -> None:
-            nonlocal timer
-            timer = asyncio.get_running_loop().call_later(POLL_SECONDS, poll)
-            with suppress(JournalError):  # the next append reports it
-                self._session.read_inbox()
-
+        self._poll_later()
         try:
             await self._move()
             stopped = self._stop()
@@ -218,7 +220,7 @@ class Driver:
                 )
             raise
         finally:
-            timer.cancel()
+            self._timer.cancel()
         self.log.append(stopped, durable=True)
         await self.log.commit()
 
@@ -250,7 +252,8 @@ class Driver:
             return ev.Stopped(ledger.write.why, ledger.write.reason)
         if pump and (ending := pump.scheduler.ending):
             if isinstance(ending.error, Stop):
-                return ev.Stopped(ending.error.why, self._session.setup.scrub(ending.error.detail))
+                detail = " ".join([ending.error.detail, *getattr(ending.error, "__notes__", ())]).strip()
+                return ev.Stopped(ending.error.why, self._session.setup.scrub(detail))
             if ending.error:
                 raise ending.error
             return (

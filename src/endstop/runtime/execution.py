@@ -135,7 +135,7 @@ def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:
 
 def inline_result(session: Session, call: CallRecord, ending: Ending) -> ToolResult:
     if ending.error:
-        return failure(session, call, str(ending.error))
+        return failure(session, call, " ".join([str(ending.error), *getattr(ending.error, "__notes__", ())]))
     return _from_value(session, call, ending.value, read=True)
 
 

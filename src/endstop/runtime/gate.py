@@ -83,6 +83,7 @@ class Gate:
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
         approval_seconds: float | None = None,
+        distinct_approvers: bool = False,
         mode: Mode = "enforce",
         name: str = "gate",
     ) -> None:
@@ -99,6 +100,7 @@ class Gate:
             approval_seconds,
             mode,
         )
+        self._setup.distinct_approvers = distinct_approvers
         self._setup.add_tools(tools)
         for inline in (each.name for each in self._setup.tools.values() if each.inline):
             raise UsageError(f"{inline} takes a Run, which only an Agent has. Give the Gate plain tools.")

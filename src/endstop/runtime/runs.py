@@ -63,6 +63,8 @@ def decide(
         raise UsageError(f"{pending_id} is of the kind {pending.kind!r}: {_HOW[pending.kind]} (in Python, {expected}).")
     if isinstance(decision, Approve | Reject) and not (isinstance(decision.by, str) and decision.by.strip()):
         raise UsageError("A decision needs the name of the person who makes it.")
+    if ledger.has_signed(pending_id, decision):
+        raise UsageError(f"{decision.by} has approved this call in another role. {pending_id} needs another person.")
     if isinstance(decision, Answer) and not isinstance(decision.text, str):
         raise UsageError(f"An answer is text, not {decision.text!r}.")
     if pending.expires and pending.expires.timestamp() < time.time() and not racing:

@@ -142,7 +142,7 @@ class Session:
         if (ask := self.ledger.asks.get(id, {}).get(role)) is None:
             expires = now + int(lasts * 1e6) if lasts and not question else None
             pending = f"{'q' if question else 'a'}{self.ledger.seq + 1}"
-            self.append(ev.Awaiting(id, pending, role, text, question, expires))
+            self.append(ev.Awaiting(id, pending, role, text, question, expires, self.setup.distinct_approvers))
             return None
         if ask.event.expires and now > ask.event.expires and isinstance(ask.decision, Approve | None):
             self.append(ev.Decided(ask.event.pending, Reject(by="")))

@@ -51,6 +51,7 @@ class Setup:
     output: Output | None = None
     guided: bool | None = None
     window: int | None = None
+    distinct_approvers: bool = False
     tools: dict[str, AnyTool] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     effects: dict[str, ToolEffect] = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """Tools: how a function or a schema becomes one, and how it is run."""
 
-from endstop.tools.people import ask_user, hand_off
 from endstop.tools.resilience import Breaker, RateLimit, Retry
 from endstop.tools.tool import Tool, ToolContext, tool
 
-__all__ = ["Breaker", "RateLimit", "Retry", "Tool", "ToolContext", "ask_user", "hand_off", "tool"]
+__all__ = ["Breaker", "RateLimit", "Retry", "Tool", "ToolContext", "tool"]

@@ -93,7 +93,7 @@ class Tool(Generic[P, R]):
         self.inner: tuple[AnyTool, ...] = ()  # for an agent that is a tool, its own tools
         self.bind: Binder
         if "schema" in options:
-            schema, self.bind = bind_schema(options["schema"], self.name)
+            schema, self.bind = bind_schema(options["schema"], self.name, function, self.handler.injected)
         else:
             schema, self.bind = bind_signature(function, self.name, self.handler.injected)
         description = options.get("description")

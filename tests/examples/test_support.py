@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from endstop.testing import FunctionModel, call
+from examples.support.app import USERS, create_app, support_agent
+
+
+def clerk(messages):
+    """Reads "ORDER AMOUNT", looks the order up and refunds; hands off if the daily cap stops it."""
+    at = max(at for at, message in enumerate(messages) if message.role == "user")
+    (order, amount), last = messages[at].text.split(), messages[-1].text
+    steps = [call("get_order", order_id=order), call("refund", order_id=order, amount=int(amount)), last]
+    return call("hand_off", reason="Over the cap.") if "daily-cap" in last else steps[(len(messages) - at) // 2]
+
+
+@pytest.fixture
+def shop():
+    agent = support_agent(FunctionModel(clerk), Path("state"))
+    client = TestClient(create_app(agent, {user: user for user in USERS}))
+
+    class Shop:
+        def post(self, user, path, **body):
+            return client.post(path, json=body, headers={"authorization": f"Bearer {user}"})
+
+        def start(self, text):
+            return self.post("customer-1", "/chats", text=text).json()
+
+        def decide(self, user, chat, at=0, approve=True):
+            return self.post(user, f"/chats/{chat['chat']}/decisions/{chat['waiting'][at]['id']}", approve=approve)
+
+        def inbox(self):
+            return client.get("/inbox", headers={"authorization": "Bearer manager"}).json()
+
+        def paid(self):
+            return [float(amount) for (amount,) in agent.deps.sql("select amount from refunds")]
+
+    return Shop()
+
+
+def test_a_small_refund_needs_the_customers_own_confirmation(shop):
+    chat = shop.start("A1 30")
+    assert [shop.decide(user, chat).status_code for user in ("customer-2", "manager", "nobody")] == [403, 403, 401]
+    assert shop.decide("customer-1", chat).json()["answer"] == "refunded" and shop.paid() == [30]
+    assert "within-order" in shop.post("customer-1", f"/chats/{chat['chat']}/messages", text="A1 60").json()["answer"]
+
+
+def test_a_large_one_needs_the_manager_and_the_daily_cap_spans_chats(shop):
+    chat = shop.decide("customer-1", shop.start("A2 250")).json()
+    assert shop.decide("customer-1", chat).status_code == 403 and shop.inbox()[0]["pending"][0]["role"] == "manager"
+    assert shop.decide("manager", chat).json()["status"] == "done"
+    second = shop.start("A1 80")
+    assert second["status"] == shop.inbox()[0]["status"] == "handed_off" and shop.paid() == [250]
+    assert shop.post("customer-1", f"/chats/{second['chat']}/messages", text="A1 1").status_code == 409
+
+
+def test_another_customers_order_is_out_of_reach(shop):
+    assert "looked-up" in shop.start("B1 5")["answer"] and not shop.paid()
