@@ -24,6 +24,7 @@ Work = Callable[[Observer | None], Coroutine[Any, Any, Outcome[Any]]]
 
 _FINAL = (
     Why.DONE, Why.CANCELLED, Why.BLOCKED, Why.NO_PROGRESS, Why.HANDED_OFF, Why.ANSWER_REJECTED, Why.MODEL_REFUSED,
+    Why.DEGRADED, Why.ROLLED_BACK,
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """A run as a person reads it: events as they happen, and the outcome with what to do next."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,13 @@ BRIEF_CHARS = 300
 
 # Every line of a model's text begins with this, so that it cannot pass for a call or a decision.
 _MARGIN = "│ "
-_WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING, Why.INTERRUPTED, Why.HANDED_OFF)
+_PASSWORD = re.compile(r"(://[^:/@]*):[^/]*(?=@)|(?<=[?&])password=[^&]*&?")
+_ASKING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.IN_DOUBT)
+_WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING, Why.INTERRUPTED, Why.HANDED_OFF, Why.DEGRADED)
+_MODES = {
+    "shadow": "the policy is recorded and NOT enforced; writes are real",
+    "dry_run": "no write is performed",
+}
 _STATUS = {"ok": ("✓", "green"), "failed": ("✗", "yellow"), "denied": ("✗", "red"), "withheld": ("!", "yellow")}
 
 
@@ -48,6 +55,8 @@ class Timeline:
         self._streamed: set[str] = set()
         self._open_line = ""  # the id of the reply whose line is not ended yet
         self._tools: dict[str, str] = {}
+        self._dry: set[str] = set()
+        self._mode = "enforce"
 
     def __call__(self, event: object) -> None:
         match event:
@@ -63,12 +72,21 @@ class Timeline:
             case ev.Proposed():
                 self._tools[event.id] = event.tool
                 actor = "" if event.actor == ev.ROOT_ACTOR else event.actor
-                self._line("→", "cyan", actor, signature(event.tool, event.args), indent="", text_style="cyan")
+                label = " ".join(filter(None, [actor, "undoing" if event.undoes else ""]))
+                self._line("→", "cyan", label, signature(event.tool, event.args), indent="", text_style="cyan")
             case ev.Bound():
-                self._line("=", "dim", "runs as", signature(self._tools.get(event.id, ""), event.args))
+                label = f"changed by {event.editor} to" if event.editor else "runs as"
+                self._line("=", "dim", label, signature(self._tools.get(event.id, ""), event.args))
+            case ev.Admitted(dry=True):
+                self._dry.add(event.id)
+            case ev.Opened(versions=ev.Versions(mode=mode)) | ev.Resumed(versions=ev.Versions(mode=mode)):
+                if mode != self._mode:
+                    self._mode = mode
+                    self._line("!", "yellow", f"{mode} mode", _MODES.get(mode, "the policy is enforced"), indent="")
             case ev.Returned():
                 result = event.result
                 label = result.tool if result.ok else f"{result.tool} {result.status}"
+                label += " (not performed)" if event.id in self._dry else ""
                 text = as_text(result.value) if result.ok else result.reason
                 self._line(*_STATUS.get(result.status, ("!", "yellow")), label, text, whole=not result.ok)
             case _:
@@ -85,7 +103,20 @@ class Timeline:
                 self._line(*_decision(event.pending, event.decision))
             case ev.Retried():
                 self._streamed.discard(event.id)
-                self._line("↻", "yellow", f"trying again in {event.wait:.1f} s", event.error)
+                again = f"trying {event.model or 'again'} in {event.wait or 0:.1f} s"
+                self._line("↻", "yellow", "giving up" if event.wait is None else again, event.error)
+            case ev.Shadowed():
+                self._line("!", "yellow", f"the policy would {event.decision}", event.reason, whole=True)
+            case ev.Predicted():
+                self._line("~", "dim", "predicted", as_text(event.prediction))
+            case ev.Surprised():
+                self._line("!", "yellow", "the result is not what was predicted", "")
+            case ev.Throttled():
+                self._line("…", "dim", f"waiting {event.wait:.1f} s for the tool's rate limit", "")
+            case ev.Tripped():
+                self._line("!", "red", f"the circuit breaker of {event.tool} is open", "")
+            case ev.Forked():
+                self._line("!", "cyan", f"forked from run {event.source}", "", indent="")
             case ev.Doubted():
                 self._line("!", "red", "halted" if event.halted else "in doubt", event.reason, whole=True)
             case ev.Refused():
@@ -136,7 +167,13 @@ class Timeline:
         self.end_line()
         head = one_line(f"{indent}{mark} {label}{': ' if label and text else ''}", style)
         body = one_line(text, text_style, None if whole else self._limit)
-        self.console.print(Text.assemble(head, body), soft_wrap=True)
+        line, margin = Text.assemble(head, body), len(indent) + 2
+        if not self.console.is_terminal:
+            self.console.print(line, soft_wrap=True)
+            return
+        for number, part in enumerate(line.wrap(self.console, max(self.console.width - margin, 20))):
+            part.rstrip()
+            self.console.print(Text.assemble(" " * margin if number else "", part), soft_wrap=True)
 
 
 def _decision(pending: str, decision: Decision) -> tuple[str, str, str, str]:
@@ -151,7 +188,8 @@ def _decision(pending: str, decision: Decision) -> tuple[str, str, str, str]:
 
 
 def command(*words: str, journal: str = "") -> str:
-    """A line to paste into a shell."""
+    """A line to paste into a shell. It may end up in a log, so a database's password is left out."""
+    journal = _PASSWORD.sub(lambda found: found[1] or "", journal)
     return shlex.join(["endstop", *words, *(["--journal", journal] if journal else [])])
 
 
@@ -167,6 +205,7 @@ def print_pending(pending: Pending, console: Console = out) -> None:
     wanted = {"approval": "approve", "question": "answer", "doubt": "say whether this happened"}[pending.kind]
     console.print(one_line(f"{pending.id}: {pending.role} must {wanted}", "bold yellow"), soft_wrap=True)
     lines = [signature(pending.tool, pending.args) if pending.tool else "", pending.text]
+    lines += [] if pending.prediction is None else [f"Predicted: {as_text(pending.prediction)}"]
     lines += [f"Expires {pending.expires:%Y-%m-%d %H:%M:%S} UTC."] if pending.expires else []
     for line in filter(None, lines):
         console.print(one_line(f"  {line}"), soft_wrap=True)
@@ -199,7 +238,9 @@ def print_status(run: Outcome[Any] | RunDetail, console: Console = out, *, journ
     status = run.why if isinstance(run, Outcome) else run.status
     facts = one_line(f"  run {run.run_id}, {describe_usage(run.usage)}", "dim")
     console.print(Text.assemble(plain(status, f"bold {status_style(status)}"), facts), soft_wrap=True)
-    if run.detail and not run.pending:
+    if isinstance(run, RunDetail) and status in _ASKING and not run.pending:
+        console.print("What it waited for is decided. It goes on when it is resumed.")
+    elif run.detail and not run.pending:
         console.print(plain(run.detail), soft_wrap=True)
     for pending in run.pending:
         print_pending(pending, console)

@@ -41,7 +41,11 @@ def read_text(path: Path) -> str:
         raise PolicyError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
 
 
-def _explain_yaml(problem: str) -> str:
+def _explain_yaml(problem: str, nearby: list[str]) -> str:
+    if any("\xa0" in line for line in nearby):
+        return "not valid YAML: there is a no-break space on this line or the one above. Use an ordinary space."
+    if nearby and nearby[-1].startswith("```"):
+        return "not valid YAML: this is a Markdown fence. Remove it."
     if "another document" in problem:
         return "a second YAML document begins here, and a policy is one. Remove this `---`."
     if "\\t" in problem:
@@ -68,7 +72,7 @@ class Document:
             mark = getattr(error, "problem_mark", None)
             line = mark.line + 1 if mark else source[: getattr(error, "position", 0)].count("\n") + 1
             problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            raise self.error(line, _explain_yaml(problem)) from None
+            raise self.error(line, _explain_yaml(problem, self.lines[max(0, line - 2) : line])) from None
         except (RecursionError, AssertionError, ValueError):
             raise self.error(1, "not valid YAML 1.2, or nested too deeply.") from None
         if top is None:

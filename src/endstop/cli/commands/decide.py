@@ -1,11 +1,12 @@
 """What a person can say to a run, from any process: approve, answer, resolve and cancel."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.options import JournalPath, RunId, open_runs, parse_json
+from endstop.cli.options import JournalPath, RunId, open_runs, parse_json, parse_object
 from endstop.cli.terminal import out, print_json
 from endstop.cli.timeline import command, one_line, signature
 from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
@@ -25,13 +26,18 @@ def approve(
     by: By,
     reject: Annotated[bool, typer.Option("--reject", help="Refuse the call, or decline the question.")] = False,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it is rejected. The model reads this.")] = "",
+    args: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Arguments to change. The call then faces the rules again.")
+    ] = None,
     journal: JournalPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Let one waiting call run, or reject it."""
     if reason and not reject:
         raise UsageError("--reason explains a rejection. Add --reject, or leave --reason out.")
-    decision = Reject(by, reason) if reject else Approve(by)
+    if reject and args is not None:
+        raise UsageError("A rejected call does not run, with any arguments. Leave out --reject or --args.")
+    decision = Reject(by, reason) if reject else Approve(by, None if args is None else parse_object(args, "--args"))
     _decide(run, id, decision, "Rejected" if reject else "Approved", journal, as_json)
 
 
@@ -83,9 +89,10 @@ def _decide(run: str, id: str, decision: Decision, verb: str, journal: str | Non
     pending = next((each for each in runs.get(run).pending if each.id == id), None)
     runs.decide(run, id, decision)
     if as_json:
-        print_json({"run_id": run, "id": id, "decision": decision.tag, **vars(decision)})
+        print_json({"run_id": run, "id": id, "decision": decision.tag, **asdict(decision)})
         return
-    subject = id if not pending else signature(pending.tool, pending.args) if pending.tool else pending.text
+    edits = (decision.args or {}) if isinstance(decision, Approve) else {}
+    subject = id if not pending else signature(pending.tool, pending.args | edits) if pending.tool else pending.text
     out.print(one_line(f"{verb}: {subject}", "green"), soft_wrap=True)
     out.print(one_line(_what_follows(runs, run, journal or ""), "dim"), soft_wrap=True)
 

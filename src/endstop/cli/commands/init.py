@@ -1,7 +1,9 @@
 """A new project: an agent, its policy and its tests."""
 
 import json
+import os
 import shlex
+from collections.abc import Iterable
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,11 +24,23 @@ _STARTERS = ("agent.py", "policy.yaml", "test_agent.py")
 
 @app.command(rich_help_panel="Run")
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = Path(),
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="FOLDER", help="Where to write. With --from, more trace files.")
+    ] = None,
+    traces: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="FILE...", help="Write only policy.yaml, here, drafted from recorded runs."),
+    ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="The agent's model, such as openai:gpt-5.")] = "local",
     as_json: AsJson = False,
 ) -> None:
     """Write a working agent, its policy and its tests. No file is overwritten."""
+    if traces:
+        _draft([*traces, *(paths or ())], as_json)
+        return
+    if len(paths := paths or ["."]) > 1:
+        raise UsageError(f"Name one folder, not {len(paths)}. To draft a policy from traces, put --from before them.")
+    folder = Path(paths[0]).expanduser()
     resolve_model(model)
     starter = files("endstop.cli") / "starter"
     texts = {name: (starter / f"{name}.txt").read_text("utf-8") for name in _STARTERS}
@@ -38,10 +52,22 @@ def init(
         out.print(f"\n{note}\nOr give `run` another, as in --model openai:gpt-5.", style="yellow", soft_wrap=True)
 
 
+def _draft(traces: list[str], as_json: bool) -> None:
+    from endstop.traces.starter import starter_policy
+
+    _check_free(Path(), ["policy.yaml"])  # before reading, which may take minutes
+    created = _create(Path(), {"policy.yaml": starter_policy(traces)})
+    _report(created, Path(), [command("audit", "policy.yaml", *traces)], as_json)
+
+
+def _check_free(folder: Path, names: Iterable[str]) -> None:
+    if taken := [name for name in names if os.path.lexists(folder / name)]:
+        raise UsageError(f"{folder.absolute()} already has {', '.join(taken)}. Nothing was written. Use a new folder.")
+
+
 def _create(folder: Path, texts: dict[str, str]) -> list[Path]:
     """All of the files or none."""
-    if taken := [name for name in texts if (folder / name).is_symlink() or (folder / name).exists()]:
-        raise UsageError(f"{folder.absolute()} already has {', '.join(taken)}. Nothing was written. Name a new folder.")
+    _check_free(folder, texts)
     created: list[Path] = []
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -19,8 +19,10 @@ from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core import events as ev
 from endstop.core.budget import Budget
+from endstop.core.codec import jsonable
 from endstop.core.errors import Diverged, EndstopError, UsageError
 from endstop.core.outcome import Outcome, Why
+from endstop.core.results import Mode
 from endstop.runtime.agent import MAX_TASK_CHARS, Agent
 from endstop.runtime.log import check_run_id
 from endstop.runtime.session import Observer
@@ -28,6 +30,8 @@ from endstop.runtime.session import Observer
 PANEL = "Run"
 
 Context = Annotated[str | None, typer.Option(metavar="JSON", help="Values for the policy's `context`.")]
+Shadow = Annotated[bool, typer.Option("--shadow", help="Record what the policy would do, and enforce none of it.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Perform no write.")]
 NoInput = Annotated[bool, typer.Option("--no-input", help="Never ask, even on a terminal.")]
 
 
@@ -43,6 +47,8 @@ def run(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, or - to read it from standard input.")],
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="The new run's id. By default, random.")] = None,
     context: Context = None,
+    shadow: Shadow = False,
+    dry_run: DryRun = False,
     model: ModelName = None,
     journal: AgentJournal = None,
     no_input: NoInput = False,
@@ -53,7 +59,7 @@ def run(
     text = sys.stdin.read(MAX_TASK_CHARS + 1) if task == "-" else task
     if not text.strip():
         raise UsageError("The task is empty. Say what the agent is to do.")
-    sitting = _sitting(agent, run_id, model, journal, no_input, as_json)
+    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
     if sitting.agent.runs.store.last(sitting.run_id):
         raise UsageError(
             f"Run {sitting.run_id!r} already exists. Carry on with `endstop resume`, "
@@ -68,6 +74,8 @@ def chat(
     agent: AgentName,
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="A conversation to begin or continue.")] = None,
     context: Context = None,
+    shadow: Shadow = False,
+    dry_run: DryRun = False,
     model: ModelName = None,
     journal: AgentJournal = None,
     no_input: NoInput = False,
@@ -75,7 +83,7 @@ def chat(
 ) -> None:
     """Talk to an agent, one line to a turn. Ctrl-D leaves."""
     given = None if context is None else parse_object(context, "--context")
-    sitting = _sitting(agent, run_id, model, journal, no_input, as_json)
+    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
     store, live = sitting.agent.runs.store, at_terminal() and not as_json
     if given is not None and store.last(sitting.run_id):
         raise UsageError(f"Run {sitting.run_id!r} keeps the context that it began with. Leave --context out.")
@@ -103,13 +111,14 @@ def resume(
     cost: Annotated[float | None, _limit("USD", "US dollars.")] = None,
     seconds: Annotated[float | None, _limit("N", "Seconds of work.")] = None,
     calls: Annotated[list[str] | None, _limit("TOOL=N", "Calls of one tool. May be repeated.")] = None,
+    shadow: Annotated[bool, typer.Option("--shadow", help="Keep a shadow run unenforced.")] = False,
     model: ModelName = None,
     journal: AgentJournal = None,
     no_input: NoInput = False,
     as_json: AsJson = False,
 ) -> None:
     """Carry a run on after a wait, a crash or a budget stop."""
-    sitting = _sitting(agent, run, model, journal, no_input, as_json)
+    sitting = _sitting(agent, run, model, journal, no_input, as_json, _mode(shadow))
     limits = {"steps": steps, "tokens": tokens, "cost": cost, "seconds": seconds}
     budget = _new_budget(sitting.agent, run, {name: n for name, n in limits.items() if n is not None}, calls or [])
     _conclude(sitting, sitting.work(lambda watch: sitting.agent.resume(run, budget=budget, on_event=watch)))
@@ -135,19 +144,56 @@ def replay(
     except Exception as error:
         raise UsageError(f"The agent raised {describe_crash(error)}") from error
     if as_json:
-        print_json({**vars(outcome), "diverged": None})
+        print_json({**jsonable(outcome), "diverged": None})
     else:
         print_outcome(outcome, timeline, journal=journal or "")
         out.print("The replay matches the journal. No model and no tool was called.", style="green")
 
 
+@app.command(rich_help_panel=PANEL)
+def fork(
+    agent: AgentName,
+    run: RunId,
+    step: Annotated[int | None, typer.Option(metavar="N", help="Keep this many model calls. By default, all.")] = None,
+    text: Annotated[str | None, typer.Option("--text", metavar="TEXT", help="What the user says then.")] = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID", help="The fork's id. By default, random.")] = None,
+    writes: Annotated[bool, typer.Option("--writes", help="Perform writes. Otherwise it is a dry run.")] = False,
+    model: ModelName = None,
+    journal: AgentJournal = None,
+    no_input: NoInput = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the start of a run, and go on from there as a new run."""
+    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, None)
+    start = partial(sitting.agent.fork, run, step=step, text=text, new_id=sitting.run_id, writes=writes)
+    _conclude(sitting, sitting.work(lambda watch: start(on_event=watch)))
+
+
+def _mode(shadow: bool, dry_run: bool = False) -> Mode | None:
+    if shadow and dry_run:
+        raise UsageError("--shadow performs writes and --dry-run does not. Give one of them.")
+    return "shadow" if shadow else "dry_run" if dry_run else None
+
+
 def _sitting(
-    name: str, run_id: str | None, model: str | None, journal: str | None, no_input: bool, as_json: bool
+    name: str,
+    run_id: str | None,
+    model: str | None,
+    journal: str | None,
+    no_input: bool,
+    as_json: bool,
+    mode: Mode | None,
 ) -> Sitting:
     # The id is chosen here, so that it can be told to someone who interrupts the run.
     run_id = secrets.token_hex(6) if run_id is None else check_run_id(run_id)
     agent = load_agent(name, model=model, journal=journal)
-    return Sitting(agent, name, run_id, as_json, no_input, journal, ("--model", model) if model else ())
+    if mode == "shadow" and agent.mode == "dry_run":
+        raise UsageError(f"{name} is set to dry runs, and --shadow would perform its writes. Change its `mode` first.")
+    if mode:
+        agent = dataclasses.replace(agent, mode=mode)
+    # A dry run stays one by itself, but a shadow run is enforced from the first resume that does not say otherwise.
+    flags = (*(("--model", model) if model else ()), *(("--shadow",) if mode == "shadow" else ()))
+    return Sitting(agent, name, run_id, as_json, no_input, journal, flags)
 
 
 async def _say(sitting: Sitting, text: str, context: dict[str, Any] | None, watch: Observer | None) -> Outcome[Any]:

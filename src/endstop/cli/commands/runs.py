@@ -13,7 +13,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.options import JournalPath, RunId, open_runs
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, one_line, print_status, status_style
-from endstop.core.codec import dumps, loads
+from endstop.core.codec import dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.outcome import Why, moment
 
@@ -67,7 +67,7 @@ def show(
             {"seq": seq, "at": moment(at), "kind": type(event).__name__, "event": loads(dumps(event))}
             for seq, at, event in runs.events(run)
         ]
-        print_json({**vars(detail), "events": events})
+        print_json({**jsonable(detail), "events": events})
         return
     timeline = Timeline(full=full)
     for entry in runs.events(run):

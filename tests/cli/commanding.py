@@ -1,0 +1,65 @@
+"""Runs commands in the test's own process, which is far quicker than starting one for each."""
+
+import io
+import json
+import shutil
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import pytest
+
+from endstop.cli import main
+
+AGENT = "shop.py:agent"
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*words, stdin=""):
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        patch.multiple(sys, argv=["endstop", *map(str, words)], stdin=io.StringIO(stdin)),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as stopped,
+    ):
+        main()
+    return Ran(stopped.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def refused(*words):
+    """The message for bad input."""
+    ran = cli(*words)
+    assert (ran.code, ran.out) == (2, "")
+    return ran.err
+
+
+def paid():
+    return list(map(int, Path("paid").read_text().split())) if Path("paid").exists() else []
+
+
+def waiting(task="pay 300", agent=AGENT):
+    """Starts the run `r`, and gives the id of what it waits for."""
+    (pending,) = cli("run", agent, task, "--run-id", "r", "--json").json["pending"]
+    return pending["id"]
+
+
+@pytest.fixture(autouse=True)
+def shop(tmp_path, monkeypatch):
+    shutil.copy(Path(__file__).with_name("shop.py"), tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
