@@ -1,7 +1,7 @@
 """Gemini, Bedrock and the rest, through Pydantic AI's direct request API. None of its agent loop is used."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import signature
 from typing import Any
@@ -15,7 +15,7 @@ from endstop.models.transport import per_loop
 
 @dataclass(eq=False)
 class Bridge(RemoteModel):
-    """`model` is a name that Pydantic AI knows, such as `google:gemini-2.5-flash`.
+    """`model` is a name that Pydantic AI knows, such as `google:gemini-3.5-flash`.
 
     `connection` holds further arguments for its provider class, and `extra` its model settings.
     """
@@ -27,7 +27,7 @@ class Bridge(RemoteModel):
         super().__post_init__()
         self.name, (self._provider, _, self._bare) = self.model, self.model.partition(":")
         if not self._provider or not self._bare:
-            raise UsageError(f"Expected PROVIDER:NAME, such as 'google:gemini-2.5-flash', found {self.model!r}.")
+            raise UsageError(f"Expected PROVIDER:NAME, such as 'google:gemini-3.5-flash', found {self.model!r}.")
         if "max_tokens" in self.extra:
             raise UsageError("`extra` cannot set max_tokens, which budgets rest on. Give the model max_tokens=.")
 
@@ -49,15 +49,13 @@ class Bridge(RemoteModel):
             "seed": options.seed,
             "stop_sequences": list(options.stop) or None,
             "extra_headers": dict(self.headers) or None,
-            "timeout": self.timeout,
             **self.extra,
         }
         chosen = {key: value for key, value in settings.items() if value is not None}
-        model = await per_loop(self, self._connected)
+        model = await per_loop(self, self._connect)
         await bridged.ask(model, attempt, chosen, stream=self.stream, structured=self.structured)
 
-    @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[Any]:
+    async def _connect(self, stack: AsyncExitStack) -> Any:
         from pydantic_ai.exceptions import UserError
         from pydantic_ai.models import infer_model
 
@@ -67,14 +65,14 @@ class Bridge(RemoteModel):
             raise UsageError(f"{self.name} needs its provider's SDK. {error}") from None
         except UserError as error:  # a missing key or region
             raise ModelError(f"cannot connect: {brief(str(error))}") from None
-        client = getattr(model, "client", None)
-        _turn_off_retries(client)
-        try:
-            async with model:
-                yield model
-        finally:
-            if _is_boto(client):
-                client.close()  # type: ignore[union-attr]
+        # The runtime retries, and records it. Google's client does not retry unless it is told to.
+        client: Any = getattr(model, "client", None)
+        if hasattr(client, "max_retries"):
+            client.max_retries = 0
+        elif hasattr(getattr(client, "meta", None), "events"):  # boto3
+            client.meta.events.unregister("needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime")
+            stack.callback(client.close)
+        return await stack.enter_async_context(model)
 
     def _make_provider(self, name: str) -> Any:
         from pydantic_ai.providers import infer_provider_class
@@ -91,18 +89,6 @@ class Bridge(RemoteModel):
             takes = ", ".join(signature(provider).parameters)
             raise UsageError(f"{provider.__name__} {error}. In `connection` it takes: {takes}.") from None
         return provider(**arguments)
-
-
-def _is_boto(client: Any) -> bool:
-    return hasattr(getattr(client, "meta", None), "events")
-
-
-def _turn_off_retries(client: Any) -> None:
-    """The runtime retries, and records it. Google's and Mistral's clients do not retry unless they are told to."""
-    if hasattr(client, "max_retries"):
-        client.max_retries = 0
-    elif _is_boto(client):
-        client.meta.events.unregister("needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime")
 
 
 def from_name(provider: str, name: str) -> Model:

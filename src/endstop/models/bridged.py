@@ -40,19 +40,21 @@ async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, strea
         messages.append(in_words(schema))
     history = list(_history(messages, attempt.source))
     given: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
-    streamed = stream and request.on_text is not None
     try:
-        if streamed:
+        if stream and request.on_text:
             async with direct.model_request_stream(model, history, instrument=False, **given) as events:
                 async for event in events:
                     _watch(event, attempt)
                 response = events.get()
+            # Pydantic AI makes up a finish reason for a chat stream that breaks off. xAI's is real, but not kept raw.
+            if response.finish_reason in ("stop", "tool_call") and model.system != "xai" and not _raw_reason(response):
+                raise unfinished()
         else:
             response = await direct.model_request(model, history, instrument=False, **given)
             attempt.show(response.text or "")
     except (exceptions.AgentRunError, exceptions.UserError) as error:
         raise _sorted(error) from None
-    _take(response, attempt, streamed=streamed)
+    _take(response, attempt)
 
 
 def _watch(event: object, attempt: Attempt) -> None:
@@ -82,8 +84,13 @@ def _sorted(error: Exception) -> Exception:
     return ModelError(f"failed: {said}", retry=not hopeless, wait=getattr(error, "retry_after", None))
 
 
-def _take(response: theirs.ModelResponse, attempt: Attempt, *, streamed: bool) -> None:
-    usage, details = response.usage, response.provider_details or {}
+def _raw_reason(response: theirs.ModelResponse) -> str:
+    details = response.provider_details or {}
+    return str(details.get("refusal") or details.get("finish_reason") or details.get("block_reason") or "")
+
+
+def _take(response: theirs.ModelResponse, attempt: Attempt) -> None:
+    usage, reason = response.usage, _raw_reason(response)
     attempt.model = response.model_name or ""
     attempt.usage = Usage(
         input_tokens=count(usage.input_tokens),
@@ -91,15 +98,14 @@ def _take(response: theirs.ModelResponse, attempt: Attempt, *, streamed: bool) -
         cache_read_tokens=count(usage.cache_read_tokens),
         cache_write_tokens=count(usage.cache_write_tokens),
     )
-    reason = str(details.get("refusal") or details.get("finish_reason") or details.get("block_reason") or "")
     if response.finish_reason == "content_filter":
         raise refusal(reason)
     if reason == "model_context_window_exceeded":
         raise too_long("the context window filled up in mid-reply.")
     if "malformed" in reason.lower():
         raise Unusable("Your tool call was malformed.")
-    if response.finish_reason == "error" or (response.finish_reason is None and (streamed or reason)):
-        raise unfinished(reason or response.finish_reason or "")
+    if response.finish_reason in ("error", None):  # some providers stream even when asked not to, so it may be cut
+        raise unfinished(reason or response.finish_reason or "no finish reason came")
     if response.finish_reason == "length":
         attempt.parts.append(Text(response.text or ""))
         raise Unusable(CUT)

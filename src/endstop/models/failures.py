@@ -25,14 +25,13 @@ _NEVER_FITS = re.compile(r"request too large for", re.IGNORECASE)  # one request
 
 # An error in mid-stream comes under status 200, so its own name has to stand for a status.
 _STATUS_OF = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "authentication_error": 401,
     "permission_error": 403,
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
 }
+_PASSING = (408, 409, 424, 429, 498)  # 424 is a model's fault at Bedrock, and 498 a lack of capacity at Groq
 _ADVICE = {
     401: "Check the API key.",
     402: "Add credit to the account, then resume.",
@@ -76,7 +75,7 @@ def failure(body: Json, status: int | None = None, headers: Mapping[str, str] | 
     text = f"failed with status {status}: {brief(said)}" if status else f"reported an error: {brief(said)}"
     if _NO_CREDIT.search(evidence):
         return ModelError(f"{text} {_ADVICE[402]}")
-    retry = not status or status in (408, 409, 429, 498) or (status >= 500 and status != 501)
+    retry = not status or status in _PASSING or (status >= 500 and status != 501)
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retry)
     wait = _wait(headers, error) if retry else None
     advice = f"It asks for a wait of {wait:.0f} seconds." if wait and wait >= 2 else _ADVICE.get(status or 0, "")
@@ -108,6 +107,8 @@ def _implied_status(error: dict[str, Json]) -> int | None:
         value = str(error.get(key))
         if value in _STATUS_OF or re.fullmatch(r"[45]\d\d", value):
             return _STATUS_OF.get(value) or int(value)
+        if value.startswith("invalid_") or "image" in value:
+            return 400
     return None
 
 

@@ -32,11 +32,12 @@ class _Draft:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     signature: Json = None  # Gemini's thought signature
+    named_again: str = ""  # a name that came after whole arguments: an echo, unless more arguments follow
 
     @property
     def is_whole(self) -> bool:
         try:
-            return isinstance(loads("".join(self.pieces)), dict)
+            return bool(self.pieces) and "}" in self.pieces[-1] and isinstance(loads("".join(self.pieces)), dict)
         except CodecError:
             return False
 
@@ -62,7 +63,8 @@ class _ChatReader(Reader):
         for choice in (event.get("choices") or ())[:1]:
             if choice.get("error"):
                 raise failure(choice)
-            self._take_delta(choice.get("delta") or choice.get("message") or {})
+            # Some servers send the whole message so far beside each delta.
+            self._take_delta(choice.get("message" if self._whole or "delta" not in choice else "delta") or {})
             self.logprobs += [float(each["logprob"]) for each in (choice.get("logprobs") or {}).get("content") or ()]
             if not self._reason or self._reason in _FINISHED:  # a later "stop" does not take back a "length"
                 self._reason = str(choice.get("finish_reason") or self._reason).lower()
@@ -100,15 +102,16 @@ class _ChatReader(Reader):
         piece = self.piece(arguments if isinstance(arguments, str | None) else dumps(arguments))
         candidates = [draft for draft in reversed(self._drafts) if index is None or draft.index in (index, None)]
         draft = next((each for each in candidates if id and each.id == id), candidates[0] if candidates else None)
+        name = name or (draft.named_again if draft and piece.strip() else "")
         if self._whole or draft is None or self._starts_another(draft, id, name, piece):
             if len(self._drafts) == MAX_CALLS:
                 raise Unusable(f"Your reply made more than {MAX_CALLS} calls.")
             self._drafts.append(draft := _Draft(index))
-        elif name and piece == "".join(draft.pieces) and draft.is_whole:
-            return  # some servers end by sending the whole call again, and it must not run twice
+        elif name and name == draft.name and draft.is_whole:
+            draft.named_again, piece = name, ""  # some servers end by sending the call again; it must not run twice
         draft.id, draft.signature = draft.id or id, draft.signature or fragment.get("extra_content")
         draft.name += "" if name == draft.name else name
-        draft.pieces.append(piece)
+        draft.pieces += [piece] if piece else []
 
     def _starts_another(self, draft: _Draft, id: Json, name: str, piece: str) -> bool:
         """Servers leave out ids and indexes, reuse them, and repeat or split names, so no one field can tell."""
@@ -118,7 +121,7 @@ class _ChatReader(Reader):
             return not any(wire_name(tool.name).startswith(draft.name + name) for tool in self.request.tools)
         if id and draft.id and id != draft.id:
             return True
-        return bool(piece.strip()) and piece != "".join(draft.pieces) and draft.is_whole
+        return bool(piece.strip()) and draft.is_whole and piece != "".join(draft.pieces)
 
     def finish(self) -> None:
         if said := joined(self._refusal) or ("a content filter stopped it" if self._reason == "content_filter" else ""):

@@ -8,8 +8,9 @@ import asyncio
 import os
 from abc import abstractmethod
 from collections.abc import Iterable
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
@@ -23,6 +24,8 @@ from endstop.models.remote import Attempt, RemoteModel, fits_a_header, is_url, w
 from endstop.models.transport import DONE, per_loop, read_events, well_formed
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 _CONNECT_SECONDS = 10
@@ -111,6 +114,7 @@ class SdkModel(RemoteModel):
         yield self.model, {"provider_id": self.provider.removesuffix("-responses")}
 
     def _attempt(self, request: ModelRequest) -> Reader:
+        self._sdk()  # the first import is slow, and must not count against the time-out
         return self._READER(request, self._source())
 
     async def _ask(self, attempt: Attempt) -> None:
@@ -142,8 +146,7 @@ class SdkModel(RemoteModel):
             base_url=self._url(),
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            # A redirect would carry the prompt, and some kinds of key, to a host that nobody chose.
-            http_client=await per_loop(sdk, lambda: sdk.DefaultAsyncHttpxClient(follow_redirects=False)),
+            http_client=await per_loop(sdk, partial(_connect, sdk)),
         )
         options = {"headers": {**headers, **self.headers}}
         try:
@@ -159,6 +162,19 @@ class SdkModel(RemoteModel):
             where = urlsplit(self._url()).netloc.rpartition("@")[2]
             text = f"has no working connection to {where} ({brief(str(cause)) or type(cause).__name__})."
             raise ModelError(f"{text} Check that the server is up, and the base URL.", retry=True) from None
+
+
+async def _connect(sdk: ModuleType, stack: AsyncExitStack) -> Any:
+    # A redirect would carry the prompt, and some kinds of key, to a host that nobody chose.
+    return await stack.enter_async_context(sdk.DefaultAsyncHttpxClient(follow_redirects=False, verify=_certificates()))
+
+
+@cache
+def _certificates() -> "ssl.SSLContext":
+    """Loading them is slow, and every `run_sync` has a new loop and so a new client."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 async def _read(response: "httpx2.Response", reader: Reader) -> None:

@@ -1,8 +1,8 @@
 """Connections that live as long as their event loop, and JSON to and from a server."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import AsyncExitStack
 from typing import Any, NamedTuple, TypeVar
 
 from endstop.core.codec import Json, loads
@@ -26,8 +26,8 @@ class _Held(NamedTuple):
 _held: dict[asyncio.AbstractEventLoop, _Held] = {}
 
 
-async def per_loop(key: Hashable, open: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-    """What `open` gives, entered once on the running loop and closed when that loop shuts down."""
+async def per_loop(key: Hashable, open: Callable[[AsyncExitStack], Awaitable[T]]) -> T:
+    """What `open` gives, once for the running loop. The stack that it is handed unwinds when that loop shuts down."""
     loop = asyncio.get_running_loop()
     if loop not in _held:
         for closed in [each for each in list(_held) if each.is_closed()]:  # closed by hand, with no shutdown
@@ -37,7 +37,7 @@ async def per_loop(key: Hashable, open: Callable[[], AbstractAsyncContextManager
         await anext(_held[loop].closer)
     held = _held[loop]
     if key not in held.opened:
-        held.opened.setdefault(key, await held.stack.enter_async_context(open()))
+        held.opened.setdefault(key, await open(held.stack))
     found: T = held.opened[key]
     return found
 
