@@ -42,6 +42,7 @@ class Move:
     tool: str = ""
     args: dict[str, Json] = field(default_factory=dict)
     failed: bool = False
+    refused: bool = False  # by a gate or a person, so that the tool never ran
     aside: bool = False
     yields: bool = False
     final: bool = False
@@ -71,7 +72,9 @@ class Move:
         """The error that this move shows, or "". An agent that works by itself pastes errors into its own messages."""
         if self.kind == "say":
             return "" if self.has_code else self.says(wording.ERROR_OUTPUT)
-        return (wording.quote(self.text) or "(an error with no text)") if self.failed else ""
+        if not self.failed:
+            return ""
+        return self.says(wording.ERROR_OUTPUT) or wording.quote(self.text) or "(an error with no text)"
 
     @cached_property
     def has_code(self) -> bool:

@@ -58,9 +58,11 @@ def moves_of(trace: Trace) -> list[Move]:
 
 
 def _result(step: Step, result: Result, cause: Move | None) -> Move:
-    failed = result.error or looks_failed(result.value)
+    failed = result.error or result.refused or looks_failed(result.value)
     agent = cause.agent if cause else AGENT
-    return Move("result", step.index, agent, result.text, tool=result.tool, failed=failed, cause=cause)
+    return Move(
+        "result", step.index, agent, result.text, tool=result.tool, failed=failed, refused=result.refused, cause=cause
+    )
 
 
 def _speaker(step: Step, unnamed: str) -> tuple[str, str]:

@@ -16,11 +16,7 @@ _CHANGED = (
 
 # What programs print. These are matched by case, since prose uses the same words.
 EXIT_CODE = re.compile(r"\A(?:exitcode|The script ran, then exited with \w{1,9} exit code): (-?\d{1,4})")
-ERROR_OUTPUT = re.compile(
-    r"Traceback \(most recent call last\)|^[ #]{0,4}(?:[A-Z]\w{0,40})?(?:Error|Exception)[:.] "
-    r"|\bHTTP(?:/[\d.]{1,3})? [45]\d\d\b",
-    re.MULTILINE,
-)
+ERROR_OUTPUT = re.compile(r"^[ #]{0,4}[\w.]{0,80}(?:Error|Exception)[:.] |\bHTTP(?:/[\d.]{1,3})? [45]\d\d\b", re.M)
 CODE = re.compile(r"^```(?:python|py|sh|bash|shell)\b", re.MULTILINE)
 END_TOKEN = re.compile(r"^\W{0,3}TERMINATE\W{0,3}\Z|\. TERMINATE\W{0,3}\Z|^FINAL ANSWER:", re.MULTILINE)
 MONEY = re.compile(r"[$€£] ?(\d[\d,]{0,15}(?:\.\d{1,2})?)")

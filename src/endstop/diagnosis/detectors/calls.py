@@ -10,9 +10,10 @@ _TRANSIENT_TRIES = 3
 
 @detector("1.1", "result", guard="a policy's `require` rule, whose `say` tells the model the constraint", needs="calls")
 def refused_write(move: Move, past: Past) -> Hit | None:
-    """A write was turned down, and not for a passing reason such as a time-out."""
-    if move.failed and move.writes and not move.says(wording.TRANSIENT) and not move.says(wording.NO_SUCH_TOOL):
-        return Hit(f"{move.tool} was called in a way that its rules do not allow.", quote(move.text), move.cause)
+    """A write was turned down by its tool, and not for a passing reason such as a time-out."""
+    turned_down = move.failed and move.writes and not move.refused
+    if turned_down and not move.says(wording.TRANSIENT) and not move.says(wording.NO_SUCH_TOOL):
+        return Hit(f"{move.tool} was called in a way that its rules do not allow.", move.error, move.cause)
     return None
 
 
