@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test check test-all bench
+.PHONY: demo test check test-all test-heavy bench
 
 demo: .venv/demo
 	$(BIN)/endstop demo $(if $(MODEL),--model $(MODEL))
@@ -16,8 +16,14 @@ check: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-all: test .venv/oracle
-	$(BIN)/pytest -m heavy
+test-all: test test-heavy
+
+test-heavy: .venv/oracle .venv/llama
+	$(BIN)/pytest -m heavy -rs
+
+bench: .venv/dev
+	$(INSTALL) --requirement benchmarks/requirements.txt
+	$(BIN)/python benchmarks/steps.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Endstop needs Python 3.11 or later. Try: make PYTHON=python3.12")'
@@ -34,3 +40,7 @@ $(BIN)/python:
 .venv/oracle: .venv/dev
 	$(INSTALL) --editable '.[oracle]'
 	@touch $@
+
+# A real llama-server, from conda-forge. Without micromamba, its test is skipped unless the server is on the PATH.
+.venv/llama: | $(BIN)/python
+	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge 'llama.cpp=*=cpu*'; fi
