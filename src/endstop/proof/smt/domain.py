@@ -1,7 +1,6 @@
 """What depends on a value's type: unknown values, constants, order, and quantifying over all of a type."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import reduce
 from typing import Any
@@ -199,35 +198,28 @@ class Domain(Space):
             return [term for item in value for term in self.spread(item)]
         return [] if value is None else [self._code(value) if isinstance(value, Table) else value]
 
-    @contextmanager
-    def any_value(self, kind: Type) -> Iterator[Value]:
+    def bind(self, kind: Type) -> Value:
         """A value made of bound variables. It may lie outside the type, so a table must be asked if it is present."""
-
-        def build(kind: Type) -> Value:
-            if isinstance(kind, t.Maybe):
-                return Opt(variable(BOOLS), build(kind.item))
-            if isinstance(kind, t.Record):
-                return tuple(build(item) for _, item in kind.fields)
-            if isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
-                return self.unknown(kind, f"each {kind!r}", (variable(INTS),))
-            term = None if kind == t.NEVER else variable(_sort(kind))
-            return Moment(term, ZERO) if kind == t.DATETIME else term
-
-        with self.binding() as variable:
-            yield build(kind)
+        if isinstance(kind, t.Maybe):
+            return Opt(self.variable(BOOLS), self.bind(kind.item))
+        if isinstance(kind, t.Record):
+            return tuple(self.bind(item) for _, item in kind.fields)
+        if isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
+            return self.unknown(kind, f"each {kind!r}", (self.variable(INTS),))
+        term = None if kind == t.NEVER else self.variable(_sort(kind))
+        return Moment(term, ZERO) if kind == t.DATETIME else term
 
     def for_all(self, kind: Type, test: Callable[[Value], Term]) -> Term:
-        depth = len(self.bound)
-        with self.any_value(kind) as value:
-            return for_all(self.bound[depth:], test(value))
+        with self.binding() as depth:
+            body = test(self.bind(kind))
+            return for_all(self.bound[depth:], body)
 
     def depending_on(
         self, purpose: str, kind: Type, describe: Callable[[Value], Sequence[Term]]
     ) -> tuple[str, tuple[Term, ...]]:
         """A name and arguments for `unknown`, for something that `describe` decides once it is known at every key."""
-        depth = len(self.bound)
-        with self.any_value(kind) as key:
-            return self.function_of(f"{purpose} {kind}", describe(key), depth)
+        with self.binding() as depth:
+            return self.function_of(f"{purpose} {kind!r}", describe(self.bind(kind)), depth)
 
     def open_sum(self, table: Table, weight: Measure) -> Term:
         """A sum of any number of terms is unknown, but for what their signs say."""
@@ -236,8 +228,8 @@ class Domain(Space):
             present, value = table.at(key)
             return ZERO if present is FALSE else ite(present, weight(key, value), ZERO)
 
-        with self.any_value(table.key) as key:
-            present, value = table.at(key)
+        with self.binding():
+            present, value = table.at(key := self.bind(table.key))
             sample = ZERO if present is FALSE else weight(key, value)
         if known(sample) is not None and table.sized:
             return mul(sample, table.size)

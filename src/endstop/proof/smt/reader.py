@@ -12,10 +12,25 @@ from endstop.core.codec import MAX_DIGITS, Json, jsonable
 from endstop.policy import types as t
 from endstop.policy.types import Type
 from endstop.proof.smt.domain import MICROSECOND, ORIGIN, Domain
-from endstop.proof.smt.terms import ONE, ZERO, Term, add, and_, between, eq, is_true, le, mul, number, number_in, whole
+from endstop.proof.smt.terms import (
+    ONE,
+    ZERO,
+    Term,
+    add,
+    and_,
+    between,
+    eq,
+    is_true,
+    le,
+    mul,
+    not_,
+    number,
+    number_in,
+    whole,
+)
 from endstop.proof.smt.values import DAY, Opt, Table, Value, optional
 
-_MOST_ITEMS = 1000
+_MOST_ITEMS, _MOST_TEXTS = 1000, 40
 _YEARS = date(2000, 1, 1).toordinal(), date(2100, 1, 1).toordinal()
 
 
@@ -85,17 +100,26 @@ def _decimal(exact: Fraction) -> Json:
     raise Unreadable("a number is no finite decimal")
 
 
-def _scalars(value: Value, kind: Type) -> Iterator[tuple[Value, Type]]:
+def _scalars(value: Value, kind: Type, name: str = "") -> Iterator[tuple[Value, Type, str]]:
     value, kind = optional(value).value, t.present(kind)
     if value is None:
         return
-    yield value, kind
+    yield value, kind, name
     if isinstance(kind, t.Record):
-        for item, (_, of) in zip(value, kind.fields, strict=True):
-            yield from _scalars(item, of)
+        for item, (field, of) in zip(value, kind.fields, strict=True):
+            yield from _scalars(item, of, field)
     elif isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
         for key in value.keys or ():
-            yield from _scalars(value.at(key)[1], kind.item)
+            yield from _scalars(value.at(key)[1], kind.item, name)
+
+
+def _natural(domain: Domain, texts: list[tuple[Term, str]]) -> Iterator[list[Term]]:
+    """That no text is one of the policy's own words by chance, and that texts are equal just if their names are."""
+    for at, (text, name) in enumerate(texts[:_MOST_TEXTS]):
+        unlisted = not_(between(0, text, len(domain.texts.constants) - 1))
+        apart = and_(unlisted, *[not_(eq(text, other)) for other, called in texts[:at] if called != name])
+        namesakes = [other for other, called in texts[:at] if called == name]
+        yield [*(and_(apart, eq(text, other)) for other in namesakes[-1:]), apart, unlisted]
 
 
 def pleasing(
@@ -112,7 +136,7 @@ def pleasing(
     scalars = [pair for value, kind in shown for pair in _scalars(value, kind)]
 
     def all_of(wanted: Callable[[Type], bool], condition: Callable[[Value], Term]) -> Term:
-        return and_(*[condition(value) for value, kind in scalars if wanted(kind)])
+        return and_(*[condition(value) for value, kind, _ in scalars if wanted(kind)])
 
     def places(digits: int) -> Term:
         return all_of(lambda kind: kind == t.DECIMAL, lambda x: whole(mul(x, number(10**digits)))[0])
@@ -131,9 +155,10 @@ def pleasing(
         [all_of(lambda kind: isinstance(kind, t.ListOf), lambda items: le(items.size, ONE))],
         [times(lambda x: eq(x.offset, ZERO)), times(lambda x: eq(x.offset % (DAY // 24), ZERO))],
         [times(lambda x: between(_YEARS[0] * DAY, add(x.instant, x.offset), _YEARS[1] * DAY))],
-        (times(lambda x: eq(x.instant % unit, ZERO)) for unit in (DAY // 24, 1_000_000)),
+        [times(lambda x: eq(x.instant % (DAY // 24), ZERO)), times(lambda x: eq(x.instant % 1_000_000, ZERO))],
         [all_of(lambda kind: kind == t.DATE, lambda day: between(_YEARS[0], day, _YEARS[1]))],
         [domain.texts.printable()],
+        *_natural(domain, [(value, name) for value, kind, name in scalars if kind == t.STR]),
     ]
     granted: list[Term] = []
     for ladder in ladders:

@@ -1,6 +1,6 @@
 """The symbols of one problem: their names, what is known of them, and the quantifiers over them."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,18 +40,18 @@ class Space:
         return f"{name}#{self._names}"
 
     @contextmanager
-    def binding(self) -> Iterator[Callable[[Any], Term]]:
-        """Gives a maker of bound variables. They are named by depth, so that equal formulas are the same term."""
+    def binding(self) -> Iterator[int]:
+        """The life of the variables that are made inside. Gives how many were bound before."""
         depth = len(self.bound)
-
-        def variable(sort: Any) -> Term:
-            self.bound.append(apply(f"bound {len(self.bound)}", sort))
-            return self.bound[-1]
-
         try:
-            yield variable
+            yield depth
         finally:
             del self.bound[depth:]
+
+    def variable(self, sort: Any) -> Term:
+        """Bound variables are named by depth, so that equal formulas are the same term."""
+        self.bound.append(apply(f"bound {len(self.bound)}", sort))
+        return self.bound[-1]
 
     def function_of(self, purpose: str, bodies: Sequence[Term], depth: int) -> tuple[str, tuple[Term, ...]]:
         """A name and arguments for a value, such as a sum, that depends on `bodies` at every value of their variables.

@@ -38,6 +38,7 @@ class Texts:
         self._space = space
         self.constants: list[str] = []
         self.spelled: dict[int, tuple[Term, Term]] = {}
+        self.well_formed: list[Term] = []  # that no text which is matched has a lone surrogate
         self._codes: dict[str, int] = {}
         self._laws: dict[str, Callable[[Term, str], Term]] = {}
 
@@ -112,6 +113,7 @@ class Texts:
         self._enact("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
         broken = apply("broken", BOOLS, (term,))
         self._space.wish(not_(broken))
+        self.well_formed += [] if self._space.bound else [not_(broken)]
         if (expression := translate(pattern)) is not None:
             return z3.InRe(self.spelling(term), expression), broken
         name = f"matches {pattern}"

@@ -1,0 +1,161 @@
+"""What one version of a policy admits and another does not."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from endstop.core.codec import Json
+from endstop.policy import Machine, Policy
+from endstop.policy import types as t
+from endstop.policy.machine import explain
+from endstop.proof.checking import loaded
+from endstop.proof.goal import Goal
+from endstop.proof.pairing import GIVEN, MISTYPED, Pair
+from endstop.proof.prover import SECONDS, Prover, proving
+from endstop.proof.report import told
+from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
+from endstop.proof.solving import Deadline
+from endstop.proof.story import Event, Story
+from endstop.proof.syntax import expressions
+from endstop.proof.system import Call, Step
+from endstop.runtime.setup import PolicySource
+
+_Judge = Callable[[Machine, Machine, Event], str]  # what the second says against that which the first lets pass
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`none` is a proof. With `unknown`, `reason` says why, and no run of up to `depth` calls differs."""
+
+    verdict: Literal["found", "none", "unknown"]
+    story: Story | None = None
+    depth: int | None = None
+    reason: str = ""
+
+    def to_json(self) -> dict[str, Json]:
+        return {"verdict": self.verdict, "depth": self.depth, "reason": self.reason, **told(self.story)}
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The first two are about calls, results and final answers. The others are about calls that both admit."""
+
+    only_old_admits: Difference
+    only_new_admits: Difference
+    only_old_asks: Difference
+    only_new_asks: Difference
+
+    @property
+    def same(self) -> bool:
+        return all(each.verdict == "none" for each in vars(self).values())
+
+    def to_json(self) -> dict[str, Json]:
+        return {name: each.to_json() for name, each in vars(self).items()}
+
+
+def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> Diff:
+    """In each direction, a shortest run on which two policies part, or a proof that there is none."""
+    old, new = loaded(old), loaded(new)
+    with proving(seconds) as deadline:
+        old_admits, new_asks = _one_way(Pair(old, new), "new", deadline.share(0.5))
+        new_admits, old_asks = _one_way(Pair(new, old), "old", deadline)
+    return Diff(old_admits, new_admits, old_asks, new_asks)
+
+
+def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, Difference]:
+    denying, asking = [_finish(pair, second)], []
+    for name in pair.policy.tools:
+        denies, refuses, asks = _parting(pair, name, second)
+        denying, asking = [*denying, denies, refuses], [*asking, asks]
+    prover = Prover(pair.policy)
+    for goals in (denying, asking):
+        prover.settle(goals, deadline.share(0.6 if goals is denying else 1.0), until_any=True)
+        if stories := [goal.story for goal in goals if goal.story]:
+            # Another tool may show a difference in fewer calls.
+            for goal in goals:
+                calls = min(len(story.steps) for story in stories) - 1 - bool(goal.tool)
+                prover.search.run([goal], deadline.share(0.5), calls)
+    return _difference(pair, denying), _difference(pair, asking)
+
+
+def _difference(pair: Pair, goals: list[Goal]) -> Difference:
+    depth = min((goal.depth for goal in goals if goal.reachable is None), default=None)
+    if stories := [goal.story for goal in goals if goal.story]:
+        story = min(stories, key=lambda each: len(each.steps))
+        shortest = story.shortest and not pair.gaps and (depth is None or depth >= len(story.steps) - 1)
+        return Difference("found", replace(story, shortest=shortest))
+    if pair.gaps:
+        return Difference("unknown", reason="; ".join(dict.fromkeys(pair.gaps)))
+    return Difference("none") if depth is None else Difference("unknown", depth=depth, reason="time ran out")
+
+
+def _parting(pair: Pair, name: str, second: str) -> Iterator[Goal]:
+    def calls(step: Step) -> Iterator[Call]:
+        return (Call(step.system, side.tools[name], step.call(name).scope) for side in pair.sides)
+
+    def denies(step: Step) -> Term:
+        a, b = calls(step)
+        return and_(a.admitted, not_(b.admitted))
+
+    def refuses(step: Step) -> Term:
+        a, b = calls(step)
+        return and_(a.returned, a.accepted, b.admitted, not_(b.accepted))
+
+    def asks(step: Step) -> Term:
+        a, b = calls(step)
+        return and_(
+            a.admitted, b.admitted, or_(*[and_(it, not_(a.asks.get(role, FALSE))) for role, it in b.asks.items()])
+        )
+
+    def denial(a: Machine, b: Machine, last: Event) -> str:
+        breaches = () if a.check(last.attempt).breaches else b.check(last.attempt).breaches
+        return f"The {second} policy denies that call: {explain(breaches)}" if breaches else ""
+
+    def refusal(a: Machine, b: Machine, last: Event) -> str:
+        if a.check(last.attempt).breaches or a.is_failure(last.result) or a.succeed(last.attempt, last.result):
+            return ""
+        breaches = b.succeed(last.attempt, last.result)
+        return f"The {second} policy refuses that result: {explain(breaches)}" if breaches else ""
+
+    def question(a: Machine, b: Machine, last: Event) -> str:
+        mine, theirs = a.check(last.attempt), b.check(last.attempt)
+        roles = [role for role, _ in theirs.asks if role not in dict(mine.asks)]
+        return f"Only the {second} policy asks: {', '.join(roles)}." if roles and not mine.breaches else ""
+
+    reads = tuple(expressions(pair.policy.tools[name]))
+    yield Goal(denies, reads, name, _confirming(pair, denial))
+    yield Goal(refuses, reads, name, _confirming(pair, refusal), "refused")
+    yield Goal(asks, reads, name, _confirming(pair, question))
+
+
+def _finish(pair: Pair, second: str) -> Goal:
+    def condition(step: Step) -> Term:
+        a, b = ([step.system.encoder.holds(rule.check, step.scope) for rule in side.finish] for side in pair.sides)
+        return and_(*a, not_(and_(*b)))
+
+    def objection(a: Machine, b: Machine, last: Event) -> str:
+        mine, theirs = (each.finish(last.attempt.now, last.caller) for each in (a, b))
+        return f"The {second} policy refuses a final answer: {explain(theirs)}" if theirs and not mine else ""
+
+    return Goal(condition, tuple(rule.check for rule in pair.policy.finish), confirm=_confirming(pair, objection))
+
+
+def _confirming(pair: Pair, judge: _Judge) -> Callable[[Story], Story | None]:
+    def context(values: dict[str, Json]) -> dict[str, Json]:
+        return {name: it for name, it in values.items() if not name.endswith(GIVEN) and values.get(name + GIVEN, True)}
+
+    def confirm(story: Story) -> Story | None:
+        steps = tuple(replace(step, args=_arguments(pair.second, step)) for step in story.steps)
+        others = tuple(map(context, story.other_contexts))
+        story = replace(story, context=context(story.context), other_contexts=others, steps=steps)
+        a, b = story.replay(pair.first), story.replay(pair.second)
+        return replace(a[0], ending=ending) if a and b and (ending := judge(a[1], b[1], story.last)) else None
+
+    return confirm
+
+
+def _arguments(policy: Policy, step: Event) -> dict[str, Json]:
+    args = {name: value for name, value in step.args.items() if not name.endswith(MISTYPED)}
+    for name in (name for name in args if step.args.get(name + MISTYPED)):
+        args[name] = 0 if t.present(policy.tools[step.tool].args[name]) == t.BOOL else False
+    return args

@@ -1,0 +1,161 @@
+"""Lists the states that a policy can reach, told apart only by some atoms, and the calls that lead between them.
+
+Every real call is an edge, so a state or a path that is not listed does not exist. If the atoms decide all that the
+rules read, as they do in a finite policy, then everything listed is real too.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from endstop.policy import types as t
+from endstop.policy.ir import Expr, Policy
+from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.smt.terms import ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
+from endstop.proof.solving import Deadline, Solver
+from endstop.proof.syntax import all_nodes, constant, numbers, rewrite, test
+from endstop.proof.system import Move, State, Step, System, influence
+from endstop.proof.vocabulary import control_atoms, keys_in, parts_of_state, vocabulary
+
+MOST_STATES = 5000
+MOST_VALUES = 64
+
+Node = int  # bit `n` is atom `n`
+ELSEWHERE = Move("")  # a call of another run
+
+
+@dataclass(frozen=True)
+class Region:
+    """The states in which the atoms are as in one of the nodes."""
+
+    atoms: Sequence[Expr]
+    nodes: Collection[Node]
+
+    def everywhere(self, system: System, state: State) -> Term:
+        literals = _literals([system.encoder.holds(atom, state.scope) for atom in self.atoms])
+        return or_(*[_is(literals, node) for node in self.nodes])
+
+    somewhere = everywhere
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """`finishing` holds the nodes in which the `finish` rules may hold."""
+
+    atoms: Sequence[Expr]
+    starts: list[Node]
+    edges: dict[Node, list[tuple[Move, Node]]]
+    finishing: set[Node]
+
+    def stuck(self) -> set[Node]:
+        """The nodes with no path to one that may finish."""
+        hopeful = set(self.finishing)
+        while more := {a for a, out in self.edges.items() if a not in hopeful and any(b in hopeful for _, b in out)}:
+            hopeful |= more
+        return self.edges.keys() - hopeful
+
+
+class _TooMany(Exception):
+    pass
+
+
+def _literals(terms: Iterable[Term]) -> list[tuple[Term, Term]]:
+    return [(not_(term), term) for term in terms]
+
+
+def _is(literals: Sequence[tuple[Term, Term]], node: Node) -> Term:
+    return and_(*[pair[node >> at & 1] for at, pair in enumerate(literals)])
+
+
+class _View:
+    def __init__(self, system: System, atoms: Sequence[Expr], state: State) -> None:
+        encoder = system.encoder
+        names = [encoder.fresh(t.BOOL, "atom") for _ in atoms]
+        encoder.assume(and_(*[eq(x, encoder.holds(atom, state.scope)) for x, atom in zip(names, atoms, strict=True)]))
+        self.literals = _literals(names)
+        self.node = add(*[ite(name, number(1 << at), ZERO) for at, name in enumerate(names)])
+
+
+def finishes(step: Step) -> Term:
+    return and_(*[step.system.encoder.holds(rule.check, step.scope) for rule in step.system.policy.finish])
+
+
+def explore(
+    knowledge: Knowledge, atoms: Sequence[Expr], moves: Iterable[Move], deadline: Deadline, most: int = MOST_STATES
+) -> Diagram | None:
+    """`None` if there are too many states, or too little time."""
+    system = System(knowledge.policy)
+    start, *duties = obligations(system, moves)
+    here, own = _View(system, atoms, duties[0].before[0]), duties[0].step
+    assert own
+
+    def lister(given: Term, after: State, step: Step | None) -> Callable[[Term], Iterator[tuple[Move, Node]]]:
+        solver, there = Solver(system.encoder), _View(system, atoms, after)
+        solver.add(given)
+        labels = step.taken if step is own else {}
+
+        def successors(source: Term) -> Iterator[tuple[Move, Node]]:
+            with solver.supposing(source):
+                while not (answer := solver.ask(deadline)).impossible:
+                    if answer.model is None or (node := number_in(answer.model, there.node)) is None:
+                        raise _TooMany
+                    move = next((move for move, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE)
+                    solver.add(not_(and_(_is(there.literals, int(node)), *([labels[move]] if labels else []))))
+                    yield move, int(node)
+
+        return successors
+
+    listers = [lister(and_(it.given, knowledge.of(system, *it.before)), it.after, it.step) for it in duties]
+    ending = Solver(system.encoder)
+    ending.add(and_(knowledge.of(system, own.state), finishes(own)))
+    try:
+        starts = [node for _, node in lister(start.given, start.after, None)(and_())]
+        diagram, queue = Diagram(atoms, starts, {}, set()), list(starts)
+        for node in queue:
+            if node not in diagram.edges:
+                source = _is(here.literals, node)
+                diagram.edges[node] = [edge for successors in listers for edge in successors(source)]
+                queue += [target for _, target in diagram.edges[node]]
+                if not knowledge.policy.finish or not ending.ask(deadline, source).impossible:
+                    diagram.finishing.add(node)
+                if len(diagram.edges) > most:
+                    raise _TooMany
+    except _TooMany:
+        return None
+    return diagram
+
+
+def _key_values(policy: Policy) -> dict[t.Type, list[Expr]]:
+    """The values at which a finite policy can look into a set, a dict or its history."""
+    texts: set[str] = set()
+    for node in all_nodes(policy):
+        for used in node.args if node.op in ("history", "in", "lookup") else ():
+            if isinstance(kind := t.present(used.type), t.OneOf):
+                texts |= kind.values
+    for each in (*policy.state.values(), *policy.shared.values()):
+        if isinstance(each.type, t.SetOf) and isinstance(each.type.item, t.OneOf):
+            texts |= each.type.item.values
+    return {t.STR: [constant(text) for text in sorted(texts)], t.BOOL: [constant(False), constant(True)]}
+
+
+def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Move]]]:
+    """Atoms that tell states apart, and the moves that matter: first by the rules' conditions, then by every value."""
+    places, moves = influence(policy, about)
+    values, parts = _key_values(policy), parts_of_state(policy, places)
+
+    def grounded(words: Iterable[Expr]) -> list[Expr]:
+        found = [
+            rewrite(word, dict(zip(keys_in(word), chosen, strict=True)).get)
+            for word in words
+            for chosen in product(*[values.get(key.type, []) for key in keys_in(word)])
+        ]
+        return [word for word in dict.fromkeys(found) if all(node.op != "now" for node in word.walk())]
+
+    words = vocabulary(policy, about, (), rich=False)
+    coarse = grounded([*control_atoms(parts), *words.atoms])
+    yield coarse, sorted(moves)
+    reach = max([0, *[int(each) for each in numbers(policy) if each < MOST_VALUES]]) + 1
+    counters = [each for each in grounded(words.measures) if each.type == t.INT and each.value not in policy.context]
+    if counters:
+        steps = [test("<=", each, constant(at)) for each in counters for at in range(-reach - 1, reach + 1)]
+        yield list(dict.fromkeys([*coarse, *steps])), sorted(moves)

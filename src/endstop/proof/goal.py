@@ -1,0 +1,37 @@
+"""A question for the prover: can a run get here?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from endstop.policy.ir import Expr
+from endstop.proof.smt.terms import Term
+from endstop.proof.story import Story
+from endstop.proof.system import Step
+
+
+@dataclass(eq=False)
+class Goal:
+    """`condition` is about a step's state and, if there is a `tool`, about the step's call of it.
+
+    - `reads`: expressions that cover all that the condition reads.
+    - `confirm`: replays a run on the real gate, and gives it back with its ending if it does get there. A goal without
+      one needs no story, so the solver's word is enough to stop looking for a proof.
+    - `outcome`: how the call that ends a story is told.
+    """
+
+    condition: Callable[[Step], Term]
+    reads: tuple[Expr, ...]
+    tool: str = ""
+    confirm: Callable[[Story], Story | None] | None = None
+    outcome: Literal["dispatched", "refused"] = "dispatched"
+
+    reachable: bool | None = None
+    story: Story | None = None
+    tried: int = -1  # the most calls before the goal that a search has tried
+    cleared: int = -1  # the most for which it has shown that there is no way
+
+    @property
+    def depth(self) -> int:
+        """No run of up to this many calls gets there."""
+        return max(0, self.cleared + bool(self.tool))

@@ -1,0 +1,84 @@
+"""Induction: what must be shown of an invariant, and what follows from one.
+
+With shared state the argument is about one run among any number. Its invariant must survive its own calls, and the call
+of another run, which has its own context and history and satisfies the same invariant.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from endstop.policy.ir import Policy
+from endstop.proof.goal import Goal
+from endstop.proof.smt.terms import Term, and_, not_
+from endstop.proof.solving import Deadline, Solver
+from endstop.proof.system import Move, State, Step, System, changes, moves_of
+
+
+class Invariant(Protocol):
+    def everywhere(self, system: System, state: State) -> Term:
+        """That it holds, at every key."""
+
+    def somewhere(self, system: System, state: State) -> Term:
+        """That it holds at keys of the solver's choice. So this is false for some choice if it does not hold."""
+
+
+class Obligation(NamedTuple):
+    """Where the invariant holds in the states `before` and `given` holds, it must hold `after`."""
+
+    before: tuple[State, ...]
+    given: Term
+    after: State
+    step: Step | None = None
+
+
+def obligations(system: System, moves: Iterable[Move] | None = None) -> list[Obligation]:
+    policy, start, mine = system.policy, system.start(), system.anywhere()
+    moves = moves_of(policy) if moves is None else list(moves)
+    step = Step(system, mine, moves)
+    found = [
+        Obligation((), system.same_key(start, start), start),
+        Obligation((mine,), and_(system.same_key(mine, mine), step.happens), step.after, step),
+    ]
+    if policy.shared:
+        theirs = system.sharing(system.anywhere(), mine)
+        other = Step(system, theirs, [move for move in moves if changes(policy, move) & policy.shared.keys()])
+        given = and_(system.same_key(mine, theirs), other.happens)
+        found.append(Obligation((mine, theirs), given, system.sharing(mine, other.after), other))
+    return found
+
+
+class Knowledge:
+    """Invariants that have passed `admit`. Nothing else is ever assumed in a proof."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._invariants: list[Invariant] = []
+
+    def of(self, system: System, *states: State) -> Term:
+        return and_(*[each.everywhere(system, state) for each in self._invariants for state in states])
+
+    def admit(self, invariant: Invariant | None, deadline: Deadline) -> bool:
+        """Check an invariant by plain queries that share nothing with the search that found it."""
+        if invariant is None:
+            return False
+        system = System(self.policy)
+        for before, given, after, _ in obligations(system):
+            assumed = [self.of(system, *before), *[invariant.everywhere(system, state) for state in before]]
+            broken = and_(*assumed, given, not_(invariant.somewhere(system, after)))
+            if not any(
+                Solver(system.encoder, thorough=each).ask(deadline, broken).impossible for each in (False, True)
+            ):
+                return False
+        self._invariants.append(invariant)
+        return True
+
+    def rule_out(self, goals: Sequence[Goal], deadline: Deadline, *, thorough: bool = False) -> None:
+        """Settle the goals that no state within the invariants can reach."""
+        if not (waiting := [goal for goal in goals if goal.reachable is None]):
+            return
+        system = System(self.policy)
+        step, solver = Step(system, system.anywhere()), Solver(system.encoder, thorough=thorough)
+        solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
+        for goal in waiting:
+            if solver.ask(deadline.within(0.3 if thorough else 2.0), goal.condition(step)).impossible:
+                goal.reachable = False

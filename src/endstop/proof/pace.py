@@ -1,0 +1,39 @@
+"""How far one call can move each number. Knowing it, the solver need not try every order of forty calls."""
+
+from fractions import Fraction
+
+from endstop.policy.ir import Expr, Policy
+from endstop.proof.smt.terms import Term, and_, le, mul, not_, number, number_in, sub
+from endstop.proof.solving import Deadline, Solver
+from endstop.proof.syntax import is_number, numbers
+from endstop.proof.system import Step, System, tracked_type
+
+
+class Pace:
+    def __init__(self, policy: Policy, deadline: Deadline) -> None:
+        system = System(policy)
+        step, solver = Step(system, system.anywhere()), Solver(system.encoder)
+        solver.add(step.happens)
+        measures = [Expr("var", it.type, value=name) for name, it in {**policy.state, **policy.shared}.items()]
+        measures += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if not it.keys]
+        self._limits: list[tuple[Expr, int, Fraction]] = []
+        for measure in (each for each in measures if is_number(each.type)):
+            for sign in (1, -1):
+                change, seen = _change(step, measure, sign), Fraction(0)
+                for most in map(Fraction, sorted({0, 1, *numbers(policy)})):
+                    if most < seen:
+                        continue
+                    answer = solver.ask(deadline, not_(le(change, number(most))))
+                    if answer.impossible:
+                        self._limits.append((measure, sign, most))
+                    if answer.model is None:
+                        break
+                    seen = number_in(answer.model, change) or seen
+
+    def of(self, step: Step) -> Term:
+        return and_(*[le(_change(step, measure, sign), number(most)) for measure, sign, most in self._limits])
+
+
+def _change(step: Step, measure: Expr, sign: int) -> Term:
+    before, after = (step.system.encoder.encode(measure, state.scope).value for state in (step.state, step.after))
+    return mul(number(sign), sub(after, before))

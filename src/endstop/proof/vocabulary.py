@@ -1,0 +1,252 @@
+"""The words in which invariants are guessed: conditions on the state, and numbers in it.
+
+A wrong guess costs only time. A word may mention `keys`, which stand for every value of their type.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations, product
+
+from endstop.policy import types as t
+from endstop.policy.ir import Assign, Expr, Policy, SetUpdate, ToolRules
+from endstop.proof.syntax import (
+    NOW,
+    Place,
+    all_nodes,
+    constant,
+    expressions,
+    is_number,
+    reads,
+    rewrite,
+    statements,
+    test,
+)
+from endstop.proof.system import influence, tracked_type
+
+MOST_ATOMS, MOST_MEASURES = 220, 40
+_KEY = "any "
+_INPUTS = ("arg", "result", "local", "actor", "approved")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """An atom that fails to evaluate is false, and such a measure is 0. `rich` asks for relations between measures."""
+
+    atoms: tuple[Expr, ...]
+    measures: tuple[Expr, ...]
+    rich: bool = False
+
+
+def key(kind: t.Type, position: int = 0) -> Expr:
+    kind = t.widened(t.present(kind))
+    return Expr("local", kind, value=f"{_KEY}{kind!r} {position}")
+
+
+def keys_in(expr: Expr) -> tuple[Expr, ...]:
+    return tuple(dict.fromkeys(node for node in expr.walk() if node.op == "local" and node.value.startswith(_KEY)))
+
+
+def _next_key(kind: t.Type, beside: Iterable[Expr]) -> Expr:
+    used = {each for expr in beside for each in keys_in(expr)}
+    return next(key(kind, at) for at in range(len(used) + 1) if key(kind, at) not in used)
+
+
+def parts_of_state(policy: Policy, places: set[Place]) -> list[Expr]:
+    """Each variable and piece of history, and whatever a rule can reach inside them."""
+    variables = {**policy.state, **policy.shared, **policy.context}
+    roots = [Expr("var", each.type, value=name) for name, each in variables.items() if name in places]
+    for tracker in (each for each in policy.trackers if each in places):
+        keys: list[Expr] = []
+        for name in tracker.keys:
+            keys.append(_next_key(policy.tools[tracker.tool].args[name], keys))
+        roots.append(Expr("history", tracked_type(policy, tracker), tuple(keys), tracker))
+    fields = {(node.args[0].type, node.value) for node in all_nodes(policy) if node.op == "field"}
+
+    def inside(expr: Expr) -> Iterator[Expr]:
+        yield expr
+        kind = expr.type
+        if isinstance(kind, t.Maybe):
+            yield from inside(Expr("unwrap", kind.item, (expr,)))
+        elif isinstance(kind, t.Record):
+            for at in (at for at in range(len(kind.fields)) if (kind, at) in fields):
+                yield from inside(Expr("field", kind.fields[at][1], (expr,), at))
+        elif isinstance(kind, t.SetOf | t.DictOf) and len(keys_in(expr)) < 2:
+            member = _next_key(kind.item if isinstance(kind, t.SetOf) else t.STR, [expr])
+            yield test("in", member, expr)
+            if isinstance(kind, t.DictOf):
+                yield from inside(Expr("lookup", kind.item, (expr, member)))
+
+    return [part for root in roots for part in inside(root)]
+
+
+def control_atoms(parts: Iterable[Expr]) -> Iterator[Expr]:
+    for part in parts:
+        if part.type == t.BOOL:
+            yield part
+        elif isinstance(part.type, t.Maybe):
+            yield test("is_none", part)
+        elif isinstance(part.type, t.OneOf):
+            yield from (test("==", part, constant(text)) for text in sorted(part.type.values))
+        elif part.op == "history" and part.value.kind in ("count", "failures"):
+            yield test("<", constant(0), part)
+
+
+def _is_input(expr: Expr, bound: frozenset[str]) -> bool:
+    """Whether it depends on the call and on nothing else."""
+    nodes = list(expr.walk())
+    if any(node.op in ("var", "history", "now") or (node.op == "local" and node.value in bound) for node in nodes):
+        return False
+    return any(node.op in _INPUTS for node in nodes)
+
+
+def _about_state(atom: Expr) -> Expr | None:
+    """What a condition on a call suggests about the state: amounts become 0, times `now`, and the rest keys."""
+    if not reads([atom]):
+        return None
+    chosen: dict[Expr, Expr] = {}
+
+    def visit(expr: Expr, bound: frozenset[str], is_key: bool) -> Expr:
+        if _is_input(expr, bound):
+            if is_number(expr.type) and not is_key:
+                return constant(0)
+            if expr.type == t.BOOL or expr.type == t.DATETIME:
+                return constant(False) if expr.type == t.BOOL else NOW
+            if expr not in chosen:
+                chosen[expr] = _next_key(expr.type, chosen.values())
+            return chosen[expr]
+        inner = bound | {expr.value} if expr.op == "each" else bound
+        args = tuple(visit(arg, inner, expr.op in ("history", "in")) for arg in expr.args)
+        return Expr(expr.op, expr.type, args, expr.value)
+
+    general = visit(atom, frozenset(), False)
+    return general if len(chosen) <= 2 and all(isinstance(each.type, t.Scalar) for each in chosen.values()) else None
+
+
+def _conditions(expr: Expr, *, compound: bool) -> Iterator[Expr]:
+    if expr.op == "each" and expr.args[0].op == "values":
+        holder, local = expr.args[0].args[0], expr.value
+        which = Expr("local", t.STR, value=f"key of {local}")
+
+        def entry(node: Expr) -> Expr | None:
+            return Expr("lookup", node.type, (holder, which)) if node.op == "local" and node.value == local else None
+
+        expr = rewrite(expr, entry)
+    if expr.op in ("<", "<=", "==") and all(is_number(arg.type) for arg in expr.args):
+        yield from (test("<=", *expr.args), test("<=", *reversed(expr.args)))
+        if expr.op == "==":
+            yield expr
+    elif expr.type == t.BOOL and expr.op not in ("not", "const") and (compound or expr.op not in ("and", "or")):
+        yield expr
+    elif expr.op in ("lookup", "unwrap"):
+        yield test("in", *reversed(expr.args)) if expr.op == "lookup" else test("is_none", *expr.args)
+    for arg in expr.args:
+        yield from _conditions(arg, compound=compound)
+
+
+def _place(policy: Policy, statement: Assign | SetUpdate) -> Expr:
+    def entry(holder: Expr, at: Expr) -> Expr:
+        kind = t.present(holder.type)
+        assert isinstance(kind, t.DictOf)
+        return Expr("lookup", kind.item, (_unwrapped(holder), at))
+
+    kind = {**policy.state, **policy.shared}[statement.variable].type
+    return reduce(entry, statement.keys, Expr("var", kind, value=statement.variable))
+
+
+def _unwrapped(expr: Expr) -> Expr:
+    return Expr("unwrap", expr.type.item, (expr,)) if isinstance(expr.type, t.Maybe) else expr
+
+
+def _kept(policy: Policy, tool: ToolRules) -> Iterator[Mapping[Expr, Expr]]:
+    """Ways to find a call's values in the state afterwards."""
+    yield {}
+    stored = {}
+    for each in statements(tool.after):
+        if isinstance(each, Assign) and _is_input(each.value, frozenset()) and each.value.type != t.NONE:
+            place = _place(policy, each)
+            value = each.value.args[0] if each.value.op == "convert" else each.value
+            if t.present(place.type) == t.present(value.type) or isinstance(t.present(place.type), t.Scalar):
+                stored[value] = place if isinstance(value.type, t.Maybe) else _unwrapped(place)
+    yield stored
+    for tracker in (each for each in policy.trackers if each.tool == tool.name):
+        keys = tuple(Expr("arg", tool.args[name], value=name) for name in tracker.keys)
+        read = Expr("history", tracked_type(policy, tracker), keys, tracker)
+        if tracker.kind == "last" and tool.returns:
+            yield {Expr("result", tool.returns): read if isinstance(tool.returns, t.Maybe) else _unwrapped(read)}
+
+
+def _of_tool(policy: Policy, tool: ToolRules) -> Iterator[Expr]:
+    found = [atom for expr in expressions(tool) for atom in _conditions(expr, compound=False)]
+    for kept in _kept(policy, tool):
+        yield from (rewrite(atom, kept.get) for atom in found)
+
+
+def _before_assignments(policy: Policy, tools: Iterable[ToolRules], atoms: Sequence[Expr]) -> Iterator[Expr]:
+    """What must hold before an assignment for each atom to hold after it, and what the assignment makes true."""
+    for each in (statement for tool in tools for statement in statements(tool.after)):
+        if isinstance(each, Assign) and reads([each.value]):
+            place = _place(policy, each)
+            if each.variable not in reads([each.value]):
+                yield test("==", place, each.value)
+            if not each.keys and isinstance(t.present(place.type), t.Scalar | t.OneOf):
+                yield from (rewrite(atom, {place: each.value}.get) for atom in atoms if each.variable in reads([atom]))
+
+
+def _instances(atoms: Sequence[Expr], parts: Sequence[Expr]) -> Iterator[Expr]:
+    """Atoms with one key, at the values that the state holds, and at the second key if any atom has one."""
+    held = [part for part in parts if not keys_in(part) and t.widened(part.type) == t.STR]
+    second = {each for atom in atoms for each in keys_in(atom)} & {key(t.STR, 1)}
+    yield from (test("==", key(t.STR), value) for value in held)
+    for value, atom in product([*second, *held], atoms):
+        if keys_in(atom) == (key(t.STR),):
+            yield rewrite(atom, {key(t.STR): value}.get)
+
+
+def _relations(parts: Sequence[Expr], measures: Sequence[Expr]) -> Iterator[Expr]:
+    texts = [part for part in parts if part.type == t.STR]
+    yield from (test("==", a, b) for a, b in combinations(texts, 2))
+    for group in (measures, *([part for part in parts if part.type == kind] for kind in (t.DATETIME, t.DATE))):
+        for a, b in combinations(group, 2):
+            yield from (test("<=", a, b), test("<=", b, a))
+
+
+def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *, rich: bool) -> Vocabulary:
+    """Words for all that bears on `about`. The `claims` are what should be proved, and so the best guesses."""
+    places, moves = influence(policy, about)
+    tools = [tool for tool in policy.tools.values() if any(move.tool == tool.name for move in moves)]
+    parts = parts_of_state(policy, places)
+
+    def usable(found: Iterable[Expr]) -> list[Expr]:
+        general = (_about_state(atom) for atom in dict.fromkeys(found))
+        return [atom for atom in general if atom and reads([atom]) <= places]
+
+    wanted = usable(atom for claim in claims for atom in _conditions(claim, compound=True))
+    measures = [part for part in parts if is_number(part.type)]
+    gathered = [node for expr in (*about, *claims) for node in expr.walk() if node.op in ("len", "sum")]
+    gathered += [
+        node for tool in tools for expr in expressions(tool) for node in expr.walk() if node.op in ("len", "sum")
+    ]
+    measures += [each for each in usable(gathered) if each in gathered]
+    measures = list(dict.fromkeys(measures))[:MOST_MEASURES]
+    atoms = [*wanted, *control_atoms(parts)]
+    atoms += usable(atom for expr in about for atom in _conditions(expr, compound=False))
+    atoms += usable(atom for tool in tools for atom in _of_tool(policy, tool))
+    signed = [each for each in measures if each.op != "history" or each.value.kind in ("total", "last")]
+    atoms += [test("<=", *pair) for each in signed for pair in ((each, constant(0)), (constant(0), each))]
+    atoms += [test("<=", part, NOW) for part in parts if part.type == t.DATETIME]
+    if rich:
+        atoms += usable(_before_assignments(policy, tools, wanted))
+        atoms += _instances(list(dict.fromkeys(atoms)), parts)
+        atoms += _remainders(tools, measures)
+        atoms += _relations(parts, measures)
+    return Vocabulary(tuple(dict.fromkeys(atoms))[:MOST_ATOMS], tuple(measures), rich)
+
+
+def _remainders(tools: Iterable[ToolRules], measures: Sequence[Expr]) -> Iterator[Expr]:
+    """A number that moves in steps of 5 keeps its remainder."""
+    for node in (node for tool in tools for expr in expressions(tool) for node in expr.walk()):
+        if node.op in ("+", "-") and node.type == t.INT and node.args[0] in measures and node.args[1].op == "const":
+            for modulus in (each for each in (2, node.args[1].value) if each > 1 and node.args[1].value % each == 0):
+                remainder = Expr("%", t.INT, (node.args[0], constant(modulus)))
+                yield from (test("==", remainder, constant(each)) for each in range(min(modulus, 3)))
