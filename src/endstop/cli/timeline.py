@@ -213,7 +213,7 @@ def print_pending(pending: Pending, console: Console = out) -> None:
 
 def print_how_to_decide(pending: Pending, console: Console = out, *, journal: str = "") -> None:
     ids = pending.run_id, pending.id
-    ways = {
+    ways: dict[str, list[tuple[str, ...]]] = {
         "approval": [("approve", *ids, "--by", "NAME"), ("approve", *ids, "--by", "NAME", "--reject")],
         "question": [("answer", *ids, "TEXT")],
         "doubt": [("resolve", *ids, "--done"), ("resolve", *ids, "--not-done")],

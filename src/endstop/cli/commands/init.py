@@ -17,7 +17,7 @@ from endstop.cli.timeline import command, one_line
 from endstop.core.errors import UsageError, missing_extra
 from endstop.models import resolve_model
 
-TASK = "Please refund order A17 in full."
+TASK = "Please refund $380 for my order B52."
 
 _STARTERS = ("agent.py", "policy.yaml", "test_agent.py")
 
@@ -47,9 +47,10 @@ def init(
     texts["agent.py"] = texts["agent.py"].replace('"local"', json.dumps(model), 1)
     steps = ["pytest", command("run", "agent.py:agent", TASK), command("check", "policy.yaml")]
     _report(_create(folder, texts), folder, steps, as_json)
-    if not as_json and model.startswith("local") and not find_spec("onnxruntime"):
-        note = missing_extra("local", "The embedded model")
-        out.print(f"\n{note}\nOr give `run` another, as in --model openai:gpt-5.", style="yellow", soft_wrap=True)
+    if model == "local" and not as_json:
+        out.print("\nThe embedded model is tiny. For real work, name another, as in --model openai:gpt-5.", style="dim")
+        if not find_spec("onnxruntime"):
+            out.print(str(missing_extra("local", "It")), style="yellow", soft_wrap=True)
 
 
 def _draft(traces: list[str], as_json: bool) -> None:
