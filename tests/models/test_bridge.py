@@ -49,7 +49,8 @@ def converse(*deltas, stop="end_turn", **usage):
 def aws_stream(*events):
     body = b""
     for kind, payload in events:
-        fields = {b":message-type": b"event", b":event-type": kind.encode()}
+        sort = b"exception" if kind.endswith("Exception") else b"event"
+        fields = {b":message-type": sort, b":%s-type" % sort: kind.encode()}
         head = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
         data = json.dumps(payload).encode()
         prelude = struct.pack(">II", 16 + len(head) + len(data), len(head))
@@ -140,6 +141,16 @@ def test_a_cut_chat_stream_gives_no_reply(start, on_text):
     with serving(stream(head | start), stream(head | start, head | chunk("stop"))) as server:
         assert ask(vllm(server), on_text=on_text).retry
         assert ask(vllm(server), on_text=print).message.parts
+
+
+def test_an_error_in_mid_stream_is_retried():
+    broken = converse(USE, stop=None)
+    broken.body += aws_stream(("modelStreamErrorException", {"message": "Try again."})).body
+    with serving(
+        broken, stream(candidate(PAY, finish=None), {"error": {"code": 503, "message": "Try again."}})
+    ) as server:
+        errors = [ask(connect(server), on_text=print) for connect in (bedrock, gemini)]
+    assert all(error.retry and "Try again." in str(error) for error in errors), errors
 
 
 def test_bedrocks_guardrail_and_context_limit():

@@ -249,6 +249,7 @@ def test_prices_come_from_the_table_with_cached_tokens_cheaper_or_from_the_user(
     assert answer(chat(usage=in_chat), name="gpt-4o").usage.cost == listed
     assert answer(responses(output_text("x"), usage=in_responses), OpenAIResponses, "gpt-4o").usage.cost == listed
     assert answer(chat(), name="gpt-4o", price=Price(1, 2)).usage.cost == pytest.approx(120 / 1e6)
+    assert answer(chat(usage=in_chat), price=Price(1, 2, cache_read=0.5)).usage.cost == pytest.approx(620 / 1e6)
     with pytest.raises(UsageError, match="price="):
         Agent("openai:home-made", budget=Budget(cost=1))
 

@@ -11,10 +11,11 @@ from endstop.core.messages import Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest
 from endstop.core.outcome import Usage
 from endstop.models.failures import Unusable, failure, refusal, unfinished
+from endstop.models.openai_base import OpenAIModel, function, is_reasoning_model, json_format
 from endstop.models.remote import count, is_url, proposed, wire_name
 from endstop.models.replies import CUT, MAX_CALLS
-from endstop.models.schemas import closed, in_words
-from endstop.models.sdk import Reader, SdkModel
+from endstop.models.schemas import in_words
+from endstop.models.sdk import Reader
 from endstop.models.transport import joined
 
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use")
@@ -156,24 +157,11 @@ def _usage(usage: dict[str, Json]) -> Usage:
     )
 
 
-def is_reasoning_model(name: str) -> bool:
-    """Whether this is one of OpenAI's models that refuse sampling settings."""
-    return bool(re.match(r"o\d|gpt-([5-9]|\d\d(?!-turbo))(?!.*-chat)", name))
-
-
-def json_format(schema: dict[str, Json]) -> dict[str, Json]:
-    strict = closed(schema)
-    return {"name": "answer", "schema": strict or schema, "strict": strict is not None}
-
-
-class OpenAIChat(SdkModel):
+class OpenAIChat(OpenAIModel):
     """`openai:NAME`: any server that speaks OpenAI's chat completions."""
 
     provider = "openai"
     _PATH = "/chat/completions"
-    _DEFAULT_URL = "https://api.openai.com/v1"
-    _URL_VARIABLE = "OPENAI_BASE_URL"
-    _KEY_VARIABLE = "OPENAI_API_KEY"
     _READER = _ChatReader
 
     def _body(self, request: ModelRequest) -> dict[str, Json]:
@@ -182,10 +170,6 @@ class OpenAIChat(SdkModel):
         by_openai = self._url() == OpenAIChat._DEFAULT_URL or bool(re.match(r"o\d|gpt-\d", self.model))
         if schema and (not self.structured or (by_openai and schema.get("type") != "object")):
             messages, schema = [*messages, in_words(schema)], None
-        tools = [
-            {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.parameters}
-            for tool in request.tools
-        ]
         sampling = {
             "temperature": options.temperature,
             "stop": list(options.stop) or None,
@@ -194,7 +178,7 @@ class OpenAIChat(SdkModel):
         return {
             "model": self.model,
             "messages": list(_messages(messages, self._source())),
-            "tools": [{"type": "function", "function": tool} for tool in tools] or None,
+            "tools": [{"type": "function", "function": function(tool)} for tool in request.tools] or None,
             "response_format": {"type": "json_schema", "json_schema": json_format(schema)} if schema else None,
             "max_completion_tokens" if by_openai else "max_tokens": self._limit(request),
             "seed": options.seed,

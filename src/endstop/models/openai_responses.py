@@ -7,11 +7,11 @@ from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest
 from endstop.core.outcome import Usage
 from endstop.models.failures import Unusable, failure, refusal, unfinished
-from endstop.models.openai_chat import is_reasoning_model, json_format
+from endstop.models.openai_base import OpenAIModel, function, is_reasoning_model, json_format
 from endstop.models.remote import count, proposed, wire_name
 from endstop.models.replies import CUT
 from endstop.models.schemas import in_words
-from endstop.models.sdk import Reader, SdkModel
+from endstop.models.sdk import Reader
 
 _SHORTEST_LIMIT = 16  # the API refuses less
 
@@ -88,31 +88,24 @@ class _ResponsesReader(Reader):
             self.show(text)
 
 
-class OpenAIResponses(SdkModel):
+class OpenAIResponses(OpenAIModel):
     """`openai-responses:NAME`: OpenAI's Responses API, which keeps a model's reasoning from one call to the next."""
 
     provider = "openai-responses"
     _PATH = "/responses"
-    _DEFAULT_URL = "https://api.openai.com/v1"
-    _URL_VARIABLE = "OPENAI_BASE_URL"
-    _KEY_VARIABLE = "OPENAI_API_KEY"
     _READER = _ResponsesReader
 
     def _body(self, request: ModelRequest) -> dict[str, Json]:
         options, messages, schema = request.options, list(request.messages), request.options.schema
         if schema and (not self.structured or schema.get("type") != "object"):
             messages, schema = [*messages, in_words(schema)], None
-        tools = [
-            {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.parameters}
-            for tool in request.tools
-        ]
         limit, source, reasons = self._limit(request), self._source(), is_reasoning_model(self.model)
         logprobs = ["message.output_text.logprobs"] if options.logprobs else None
         return {
             "model": self.model,
             "input": [item for message in messages for item in _items(message, source)],
             # Strict mode, the default here, would make the model fill in every optional argument.
-            "tools": [{"type": "function", "strict": False} | tool for tool in tools] or None,
+            "tools": [{"type": "function", "strict": False} | function(tool) for tool in request.tools] or None,
             "text": {"format": {"type": "json_schema"} | json_format(schema)} if schema else None,
             "max_output_tokens": limit and max(limit, _SHORTEST_LIMIT),
             "temperature": None if reasons else options.temperature,

@@ -82,15 +82,12 @@ class SdkModel(RemoteModel):
     def _body(self, request: ModelRequest) -> dict[str, Json]:
         """The request's fields. Those that hold `None` are left out."""
 
-    def _sdk(self) -> ModuleType:
-        import openai
+    @abstractmethod
+    def _sdk(self) -> ModuleType: ...
 
-        return openai
-
+    @abstractmethod
     def _client(self, key: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
         """The SDK's client, and headers for the request."""
-        sdk = self._sdk()
-        return sdk.AsyncOpenAI(api_key=key or "none", **settings), {} if key else {"Authorization": sdk.omit}
 
     def _ambient_url(self) -> str:
         return os.environ.get(self._URL_VARIABLE, "").strip() or self._DEFAULT_URL
