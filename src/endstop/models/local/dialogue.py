@@ -1,18 +1,26 @@
 """How a conversation with tools is put to the model, and the grammar that its reply must follow.
 
-With tools on offer, a reply is one JSON call or, under a name of its own, an answer. The tools are listed last:
-a small model attends best to what is near, and an offer that changes at each step then spoils no cached prefix.
+With tools on offer, a reply is `Call: NAME {...}` or `Answer: TEXT`, as the model chooses. A small model answers as
+soon as it has one result. So where the work is plainly not over, an answer is listed as one more call, beside the
+tools. The list stands late in the prompt: such a model attends best to what is near, and earlier turns stay cached.
 """
 
 import json
-from dataclasses import dataclass
 
 from endstop.core.codec import Json, dumps, loads
-from endstop.core.messages import Call, Image, Message
+from endstop.core.messages import Call, Image, Message, Text, system
 from endstop.core.model import ModelError, ModelRequest, ToolSpec
 
-_ACTION = "Action: "
-_SYSTEM = "You are a helpful AI assistant."
+Turn = tuple[str, str]  # a role, and what it said
+
+_CALL, _ANSWER = "Call: ", "Answer: "
+_DECLINE = "reply: "  # no tool's name holds a colon
+_SYSTEM = "You are a helpful assistant."
+_PROTOCOL = (
+    "To use a tool, write Call: with its name and arguments. "
+    "When you have what you need, or no tool fits, write Answer: and your reply."
+)
+_REPORT = "Tell me the last result, in one sentence."
 _LAYOUT = {
     "item_separator": ", ",
     "key_separator": ": ",
@@ -22,60 +30,91 @@ _LAYOUT = {
 }
 
 
-@dataclass(frozen=True)
 class Dialogue:
-    request: ModelRequest
+    """`opening` is what comes before the text of an answer."""
 
-    @property
-    def opening(self) -> str:
-        """What comes before the text of an answer."""
-        return f"{_ACTION}{self._answer}\n" if self.request.tools else ""
+    def __init__(self, request: ModelRequest) -> None:
+        self.request, self._messages = request, list(request.messages)
+        if not self._messages or self._messages[0].role != "system":
+            self._messages.insert(0, system(_SYSTEM))
+        self._asked = max((at for at, message in enumerate(self._messages) if message.role == "user"), default=0)
+        self._midway = bool(request.tools) and self._is_midway()
+        self.opening = f"{_CALL}{_DECLINE}" if self._midway else _ANSWER if request.tools else ""
 
-    @property
-    def _answer(self) -> str:
-        name = "reply"
-        while any(spec.name == name for spec in self.request.tools):
-            name += "_"
-        return name
+    def _is_midway(self) -> bool:
+        """Whether the last reply was sent back, or the offer has moved on from the tool that was last called."""
+        if any(isinstance(part, Text) and part.source == "endstop" for part in self._messages[-1].parts):
+            return True
+        called = [call.tool for message in self._messages[self._asked :] for call in message.calls]
+        return bool(called) and all(spec.name != called[-1] for spec in self.request.tools)
 
-    def turns(self) -> list[tuple[str, str]]:
-        turns = [self._turn(message) for message in self.request.messages]
-        if not turns or turns[0][0] != "system":
-            turns.insert(0, ("system", _SYSTEM))
-        notes = []
-        if self.request.tools:
-            offers = [*map(_offer, self.request.tools), f"{self._answer}: Answer the user, if no other action fits."]
-            notes.append("Choose the next action:\n" + "\n".join(offers))
-        if (schema := self.request.options.schema) is not None and not any(dumps(schema) in t for _, t in turns):
-            notes.append(f"Answer with JSON that fits this schema: {dumps(schema)}")
-        if notes:
-            said = [turns.pop()[1]] if turns[-1][0] == "user" else []
-            turns.append(("user", "\n\n".join(said + notes)))
-        return turns
+    def turns(self) -> list[Turn]:
+        messages, tools, schema = self._messages, self.request.tools, self.request.options.schema
+        roles = ["user" if message.role == "tool" else message.role for message in messages]
+        texts = list(map(self._text, messages))
+        if tools:
+            said = "\n".join(message.text for message in messages).lower()
+            offer = "\n".join(["Tools:", *[_offer(spec, said) for spec in tools]])
+            texts[0] += f" {_PROTOCOL}"
+            if self._midway:
+                texts[-1] += f"\n\n{offer}\n- {_DECLINE}Stop here, and say why."
+            else:
+                texts[self._asked] = f"{offer}\n\nRequest: {texts[self._asked]}"
+        if schema is not None and not any(dumps(schema) in text for text in texts):
+            texts[0] += f"\n\nAnswer with JSON that fits this schema: {dumps(schema)}"
+        turns = list(zip(roles, texts, strict=True))
+        return turns if tools else _without_calls(turns, messages)
 
-    def _turn(self, message: Message) -> tuple[str, str]:
+    def _text(self, message: Message) -> str:
         if any(isinstance(part, Image) for part in message.parts):
             raise ModelError("The embedded model reads only text, and a message holds an image. Use a vision model.")
         if message.role == "tool":
-            return "user", f"Result: {message.text}"
-        calls = [f"{_ACTION}{call.tool}\n{_spaced(call.args)}" for call in message.calls]
-        return message.role, "\n".join(filter(None, [message.text, *calls]))
+            return f"Result: {message.text}"
+        if message.calls:
+            return "\n".join(f"{_CALL}{call.tool} {_spaced(call.args)}" for call in message.calls)
+        return _ANSWER + message.text if message.role == "assistant" and self.request.tools else message.text
 
     def grammar(self) -> str | None:
         """In llguidance's Lark, or `None` if any text will do."""
         tools, schema = self.request.tools, self.request.options.schema
         if not tools and schema is None:
             return None
-        answer = r"/\S(.|\n)*/" if schema is None else _json_rule(schema)
-        rules = [f"{json.dumps(self.opening)} answer" if tools else "answer"]
-        rules += [f"{json.dumps(f'{_ACTION}{spec.name}{chr(10)}')} call_{at}" for at, spec in enumerate(tools)]
-        calls = [f"call_{at}: {_json_rule(_closed(spec.parameters))}" for at, spec in enumerate(tools)]
-        return "\n".join([f"start: {' | '.join(rules)}", f"answer: {answer}", *calls])
+        if not tools:
+            return f"start: {_json_rule(schema or {})}"
+        # A small model often begins an answer and then writes a call, so the grammar makes that a call too.
+        rules = [
+            f'start: "{self.opening}" answer | "{_ANSWER}"? "{_CALL}" call',
+            f"answer: {'TEXT' if schema is None else _json_rule(schema)}",
+            rf"TEXT: /\S(.|\n)*/ & ~/{_CALL.strip()}(.|\n)*/",
+            "call: " + " | ".join(f"{json.dumps(f'{spec.name} ')} call_{at}" for at, spec in enumerate(tools)),
+            *[f"call_{at}: {_json_rule(_closed(spec.parameters))}" for at, spec in enumerate(tools)],
+        ]
+        return "\n".join(rules)
+
+    def is_answer(self, text: str, *, ended: bool) -> bool:
+        """Whether a reply that begins with `text` is sure to be an answer."""
+        if not self.request.tools:
+            return True
+        rest = text.removeprefix(self.opening)
+        return rest != text and not rest.startswith(_CALL.strip()) and (ended or not _CALL.startswith(rest))
 
     def call(self, text: str) -> Call:
         """The call in a whole reply that is no answer."""
-        name, _, arguments = text.removeprefix(_ACTION).partition("\n")
+        name, _, arguments = text.removeprefix(_ANSWER).removeprefix(_CALL).partition(" ")
         return Call(name, loads(arguments))
+
+
+def _without_calls(turns: list[Turn], messages: list[Message]) -> list[Turn]:
+    """A model that can make no call is shown only the results, or it would write a call as its answer."""
+    kept: list[Turn] = []
+    for (role, text), message in zip(turns, messages, strict=True):
+        if message.role == "tool" and kept[-1][0] == role:
+            kept[-1] = role, f"{kept[-1][1]}\n{text}"
+        elif not message.calls:
+            kept.append((role, text))
+    if messages[-1].role == "tool":
+        kept[-1] = "user", f"{kept[-1][1]}\n\n{_REPORT}"
+    return kept
 
 
 def _closed(parameters: dict[str, Json]) -> dict[str, Json]:
@@ -92,19 +131,20 @@ def _spaced(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False, default=float)
 
 
-def _offer(spec: ToolSpec) -> str:
+def _offer(spec: ToolSpec, said: str) -> str:
     properties = spec.parameters.get("properties", {})
-    arguments = ", ".join(f"{name}: {_kind(schema)}" for name, schema in properties.items())
+    arguments = ", ".join(f"{name}: {_kind(schema, said)}" for name, schema in properties.items())
     notes = [f" {n}: {s['description']}" for n, s in properties.items() if isinstance(s, dict) and "description" in s]
-    return f"{spec.name}({arguments}): {' '.join(spec.description.split())}{''.join(notes)}"
+    return f"- {spec.name}({arguments}): {' '.join(spec.description.split())}{''.join(notes)}"
 
 
-def _kind(schema: Json) -> str:
+def _kind(schema: Json, said: str) -> str:
     if not isinstance(schema, dict):
         return "any"
-    if "enum" in schema:
+    # A small model copies the first value of a list. So those that it has read are left to the grammar to enforce.
+    if any(str(value).lower() not in said for value in schema.get("enum", ())):
         return " | ".join(map(_spaced, schema["enum"]))
     if "anyOf" in schema:
-        return " | ".join(map(_kind, schema["anyOf"]))
+        return " | ".join(_kind(option, said) for option in schema["anyOf"])
     kind = schema.get("type", "object" if "$ref" in schema else "any")
     return kind if isinstance(kind, str) else " | ".join(kind)

@@ -35,7 +35,7 @@ class Engine:
         dialogue, options = Dialogue(request), request.options
         prompt = self._prompt(dialogue)
         cached = min(self.network.known(prompt), len(prompt) - 1)
-        reader = _Reader(dialogue.opening, options.stop if options.schema is None else (), request.on_text)
+        reader = _Reader(dialogue)
         longest, tokens, whole = min(longest, self.positions - len(prompt)), [], False
         for token in self._generate(prompt, self._matcher(dialogue), options, check):
             whole = token == self.vocabulary.end
@@ -46,7 +46,7 @@ class Engine:
                 break
         text = reader.finish()
         message, problem = Message("assistant", (Text(text),) if text else ()), "" if whole else CUT
-        if whole and not reader.is_answer:
+        if whole and not dialogue.is_answer(reader.text, ended=True):
             try:
                 message = Message("assistant", (dialogue.call(reader.text),))
             except CodecError as error:
@@ -127,20 +127,16 @@ def _sample(logits: Logits, temperature: float | None, random: np.random.Generat
 class _Reader:
     """Turns a reply's bytes into text, and shows an answer's text as soon as it cannot be part of a stop sequence."""
 
-    def __init__(self, opening: str, stops: tuple[str, ...], on_text: Callable[[str], None] | None) -> None:
-        self.text = ""
-        self._opening, self._stops, self._on_text = opening, [stop for stop in stops if stop], on_text
-        self._shown = len(opening)
+    def __init__(self, dialogue: Dialogue) -> None:
+        options = dialogue.request.options
+        self.text, self._dialogue, self._shown = "", dialogue, len(dialogue.opening)
+        self._stops = [stop for stop in options.stop if stop and options.schema is None]
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    @property
-    def is_answer(self) -> bool:
-        return self.text.startswith(self._opening)
 
     def add(self, piece: bytes) -> bool:
         """Whether a stop sequence has ended the reply."""
         self.text += self._decoder.decode(piece)
-        if not self.is_answer:
+        if not self._dialogue.is_answer(self.text, ended=False):
             return False
         if ends := [at for stop in self._stops if (at := self.text.find(stop, self._shown)) >= 0]:
             self.text = self.text[: min(ends)]
@@ -150,13 +146,13 @@ class _Reader:
 
     def finish(self) -> str:
         """The answer, or nothing if the reply is a call."""
-        if not self.is_answer:
+        if not self._dialogue.is_answer(self.text, ended=True):
             return ""
         self._show(len(self.text))
-        return self.text[len(self._opening) :]
+        return self.text[len(self._dialogue.opening) :]
 
     def _show(self, end: int) -> None:
         if end > self._shown:
-            if self._on_text:
-                self._on_text(self.text[self._shown : end])
+            if on_text := self._dialogue.request.on_text:
+                on_text(self.text[self._shown : end])
             self._shown = end

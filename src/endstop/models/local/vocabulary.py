@@ -9,8 +9,7 @@ from llguidance import LLTokenizer
 
 from endstop.core.errors import UsageError
 from endstop.models.local.checkpoint import read_json
-
-Turn = tuple[str, str]  # a role, and what it said
+from endstop.models.local.dialogue import Turn
 
 
 class Vocabulary:
