@@ -55,6 +55,14 @@ def test_a_call_waits_for_its_approval(decision, paid):
     assert pay(gate_of(shop), "k", 300).ok == bool(paid) and shop.paid == paid
 
 
+def test_without_keys_a_retry_uses_its_approval_up_once():
+    gate = gate_of(shop := Shop())
+    (pending,) = waits(gate, None, 201).pending
+    assert waits(gate, None, 201).pending == (pending,)
+    gate.runs.decide("r", pending.id, Approve("ann"))
+    assert pay(gate, None, 201).ok and waits(gate, None, 201).pending != (pending,) and shop.paid == [201]
+
+
 def test_a_crash_in_a_write_blocks_until_it_is_resolved():
     gate = gate_of(shop := Shop())
     shop.raise_once(Crash())

@@ -18,6 +18,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 from endstop.core.errors import CodecError
@@ -32,6 +33,9 @@ MAX_DIGITS = 400
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}([^"]+)"')
 _LARGEST = 10**MAX_DIGITS
+_REQUIRED = dataclasses.MISSING
+_Layout = tuple[str, tuple[str, ...], Callable[[Any], tuple[Any, ...]], tuple[Any, ...]]
+_layouts: dict[type, _Layout] = {}
 
 
 def jsonable(value: object, depth: int = 0) -> Json:
@@ -109,14 +113,21 @@ def _defaults(cls: type) -> tuple[tuple[str, object], ...]:
 
 
 def _encode(value: Any) -> Json:
-    if type(value) is Decimal:
+    cls = type(value)
+    if cls is Decimal:
         return f"{_MARK}{value}"
-    cls = value.__class__
-    fields = {"type": cls.tag} if hasattr(cls, "tag") else {}
-    for name, default in _defaults(cls):
-        if (held := getattr(value, name)) is not default and (default is dataclasses.MISSING or held != default):
+    tag, names, read, defaults = _layouts.get(cls) or _layout(cls)
+    fields = {"type": tag} if tag else {}
+    for name, held, default in zip(names, read(value), defaults):  # noqa: B905 - strict costs a third of this loop
+        if held is not default and (default is _REQUIRED or held != default):
             fields[name] = held
     return fields
+
+
+def _layout(cls: type) -> _Layout:
+    names, defaults = zip(*_defaults(cls), strict=True)
+    _layouts[cls] = getattr(cls, "tag", ""), names, attrgetter(*names, names[0]), defaults  # always gives a tuple
+    return _layouts[cls]
 
 
 def _encoder(*, sort_keys: bool) -> Callable[[object], str]:

@@ -47,6 +47,7 @@ class CallRecord:
     owner: str = ""
     result: ToolResult | None = None
     by_policy: bool = False
+    doubted: bool = False
 
     @property
     def id(self) -> str:
@@ -289,6 +290,7 @@ class Ledger:
         assert self.write
         pending = f"d{self.seq}" if self.write.resolution else self.write.pending
         self.write = OpenWrite(self.write.call, pending, event)
+        self.write.call.doubted = True
 
     def _released(self, event: ev.Released) -> None:
         self.write = None

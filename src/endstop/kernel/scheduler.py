@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -191,6 +191,23 @@ class Scheduler:
                     self.dropped.append(branch.current)
                 with suppress(Exception):  # a `finally` that awaits an effect gets no further than that
                     branch.work.close()
+
+
+async def continued(work: Work, first: Any) -> Any:
+    """The rest of `work`, which has been stepped by hand as far as its `first` command."""
+    command = first
+    with closing(work):
+        while True:
+            try:
+                if not isinstance(command, Command):
+                    raise UsageError(_STRAY)
+                given = Ending(await command)
+            except Exception as error:
+                given = Ending(error=error)
+            try:
+                command = work.throw(given.error) if given.error else work.send(given.value)
+            except StopIteration as stop:
+                return stop.value
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

@@ -204,6 +204,7 @@ class Driver:
 
     def _poll(self) -> None:
         self._poll_later()
+        self._session.arm_deadlines()
         with suppress(JournalError):  # the next append reports it
             self._session.read_inbox()
 

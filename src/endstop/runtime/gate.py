@@ -5,7 +5,7 @@ import secrets as random_tokens
 import threading
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from endstop.core.outcome import Pending, Why
 from endstop.core.results import Mode, ToolResult
 from endstop.journal import Journal, open_store
 from endstop.journal.store import Release
+from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.kernel.run import Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
@@ -30,6 +31,7 @@ from endstop.runtime.session import Session
 from endstop.runtime.setup import PolicySource, Setup, as_policy, resumed_versions
 from endstop.runtime.waits import Parked, acquire, blocking, see_through
 from endstop.runtime.writes import recover
+from endstop.tools.tool import as_tool
 
 BUSY_SECONDS = 300.0
 _REMEMBERED_RUNS = 256
@@ -51,8 +53,8 @@ class RepeatAfterRestart(Guard):
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
         earlier = run._ledger.last_write(call.tool, call.args)
-        if earlier and earlier.owner != self._owner:
-            return Verdict("ask", "An identical call already happened before a restart. Approve only to do it again.")
+        if earlier and (earlier.owner != self._owner or earlier.doubted):
+            return Verdict("ask", "An identical call happened before an interruption. Approve only to do it again.")
         return None
 
 
@@ -65,6 +67,20 @@ class _Lease:
     keys: dict[str, asyncio.Lock] = field(default_factory=dict)
     session: Session | None = None
     release: Release | None = None
+
+
+def _asked(call: CallRecord) -> tuple[str, dict[str, Any], str]:
+    return call.tool, call.proposed.args, call.actor
+
+
+def _continued(ledger: Ledger, lease: _Lease, asked: tuple[str, dict[str, Any], str]) -> str:
+    """The id of an identical call that is unfinished or under review, and that nobody is making now; or a new one."""
+    for open_id in ledger.open:
+        id = open_id.partition(":")[2] if open_id.startswith("r") else open_id
+        is_busy = id in lease.keys and lease.keys[id].locked()
+        if id in ledger.calls and _asked(ledger.calls[id]) == asked and not is_busy:
+            return id
+    return f"n:{random_tokens.token_hex(6)}"
 
 
 class Gate:
@@ -102,8 +118,8 @@ class Gate:
         )
         self._setup.distinct_approvers = distinct_approvers
         self._setup.add_tools(tools)
-        for inline in (each.name for each in self._setup.tools.values() if each.inline):
-            raise UsageError(f"{inline} takes a Run, which only an Agent has. Give the Gate plain tools.")
+        for each in filter(lambda each: each.inline, self._setup.tools.values()):
+            self.register(each)
         self._mutex = threading.Lock()
         self._resting: OrderedDict[str, tuple[Log, dict[str, ev.Completed]]] = OrderedDict()
         self._leases: dict[tuple[str, asyncio.AbstractEventLoop], _Lease] = {}
@@ -113,10 +129,16 @@ class Gate:
     def runs(self) -> Runs:
         return Runs(self._setup.store)
 
+    def register(self, tool: Callable[..., Any]) -> None:
+        """Add a tool that was not known at the start, in place of any of the same name."""
+        if (made := as_tool(tool)).inline:
+            raise UsageError(f"{made.name} takes a Run, which only an Agent has. Give the Gate plain tools.")
+        self._setup.put_tool(made)
+
     async def call(
         self,
         run_id: str,
-        key: str,
+        key: str | None,
         tool: str,
         args: Mapping[str, Any],
         *,
@@ -125,15 +147,17 @@ class Gate:
     ) -> ToolResult:
         """Check the call, run it if it may, and give its result. Raises `Waiting` if a person is needed first.
 
-        A run's `context` is fixed by its first call.
+        A run's `context` is fixed by its first call. A caller that has no keys gives `None`: the call then continues
+        an identical one that is still waiting, if there is one, and is otherwise new.
         """
-        if not isinstance(key, str) or not key or not isinstance(args, Mapping):
+        if not isinstance(key, str | None) or key == "" or not isinstance(args, Mapping):
             raise UsageError("A call needs a key, which is text, and its arguments as a mapping.")
-        id, effect = f"k:{key}", ToolCall(tool, jsonable(args))
-        async with self._holding(run_id, id, context) as session:
-            if (call := session.ledger.calls.get(id)) and (
-                (call.tool, call.proposed.args, call.actor) != (tool, self._setup.scrub(effect.args), actor)
-            ):
+        effect = ToolCall(tool, jsonable(args))
+        asked = tool, self._setup.scrub(effect.args), actor
+        async with self._holding(run_id, context) as (session, lease), AsyncExitStack() as stack:
+            id = f"k:{key}" if key else _continued(session.ledger, lease, asked)
+            await stack.enter_async_context(lease.keys.setdefault(id, asyncio.Lock()))
+            if (call := session.ledger.calls.get(id)) and _asked(call) != asked:
                 raise UsageError(
                     f"The key {key!r} was used for {call.tool}({dumps(call.proposed.args)}). Give each call its own."
                 )
@@ -147,7 +171,7 @@ class Gate:
     async def finish(self, run_id: str, answer: object = None, *, context: Mapping[str, Any] | None = None) -> Checked:
         """Put a final answer to the guards and the `finish` rules. It stands unless there is an `objection`."""
         effect = Finish(jsonable(answer))
-        async with self._holding(run_id, "finish", context) as session:
+        async with self._holding(run_id, context) as (session, _):
             await self._perform(
                 session, id := f"f:{session.ledger.seq}-{random_tokens.token_hex(3)}", effect, ev.ROOT_ACTOR
             )
@@ -192,7 +216,7 @@ class Gate:
         await session.log.commit()
 
     @asynccontextmanager
-    async def _holding(self, run_id: str, id: str, context: Mapping[str, Any] | None) -> AsyncIterator[Session]:
+    async def _holding(self, run_id: str, context: Mapping[str, Any] | None) -> AsyncIterator[tuple[Session, _Lease]]:
         place = run_id, asyncio.get_running_loop()
         lease = self._leases.setdefault(place, _Lease())
         lease.users += 1
@@ -201,8 +225,7 @@ class Gate:
                 session = lease.session or await self._open(lease, run_id, context)
             if context is not None and self._setup.scrub(jsonable(context)) != session.ledger.context:
                 raise UsageError(f"Run {run_id!r} began with another context, which cannot change. Use a new run.")
-            async with lease.keys.setdefault(id, asyncio.Lock()):
-                yield session
+            yield session, lease
         finally:
             lease.users -= 1
             if not lease.users:

@@ -10,14 +10,13 @@ from endstop.core.effects import Question, ToolCall
 from endstop.core.guard import Guard, Stage, Verdict
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
-from endstop.kernel.scheduler import Scheduler, Work
+from endstop.kernel.scheduler import Scheduler, Work, continued
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
 from endstop.runtime.pump import Pump
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
 
-_NO_TOOLS: frozenset[str] = frozenset()
 _ACTIONS = ("warn", "redact", "ask", "deny", "stop")
 
 
@@ -36,11 +35,9 @@ async def judge(
 ) -> Judgement:
     """`subject` is the input's text, the `ToolCall`, the `ToolResult` of `call`, or the answer."""
     judgement = Judgement(subject)
-    guards = session.setup.guards_at[stage]
-    run = session.inner_run(Scope(scope.limits, _NO_TOOLS, scope.actor, scope.model)) if guards else None
     verdicts: list[ev.Judged] = []
-    for guard in guards:
-        assert run
+    for guard in session.setup.guards_at[stage]:
+        run = session.guard_run(scope)
         try:
             if (verdict := await _consult(session, _asking(guard, stage, run, call, judgement.subject))) is None:
                 continue
@@ -78,7 +75,11 @@ def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject
 
 
 async def _consult(session: Session, work: Work) -> Any:
-    scheduler = Scheduler(session.side_path(), work)
+    try:
+        first = work.send(None)
+    except StopIteration as stop:  # most guards await nothing, and need no scheduler
+        return stop.value
+    scheduler = Scheduler(session.side_path(), continued(work, first))
     if scheduler.ending is None:
         with closing(Pump(session, scheduler)) as pump:
             await pump.settle()

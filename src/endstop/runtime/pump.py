@@ -1,4 +1,4 @@
-"""Joins a scheduler to the event loop: one task for each effect, and each result delivered as it is journalled."""
+"""Joins a scheduler to the event loop: a task for each effect in flight, and each result delivered as it is journalled."""
 
 import asyncio
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.codec import restore
 from endstop.core.decisions import Decision
-from endstop.core.effects import Checked, Finish, Question
+from endstop.core.effects import Checked, Finish, ModelCall, Question
 from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded
 from endstop.kernel.scheduler import Request, Scheduler, Work
@@ -23,6 +23,7 @@ class Pump:
         self._session, self.scheduler = session, scheduler
         self.parked: dict[str, Parked] = {}
         self._tasks: dict[asyncio.Task[None], str] = {}
+        self._next: dict[object, Request] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
@@ -49,7 +50,7 @@ class Pump:
             scheduler.descend(event.id, self._inline(request))
         else:
             return
-        self._advance()
+        self._advance(event)
 
     def _inline(self, request: Request) -> Work:
         session = self._session
@@ -91,7 +92,7 @@ class Pump:
         self._failure, self._live = self._failure or error, False
         self._cancel(set(self._tasks.values()))
 
-    def _advance(self) -> None:
+    def _advance(self, cause: ev.Event | None = None) -> None:
         scheduler = self.scheduler
         if scheduler.dropped:
             self._cancel(set(scheduler.dropped))
@@ -99,11 +100,32 @@ class Pump:
                 self.parked.pop(id, None)
             scheduler.dropped.clear()
         for request in scheduler.fresh if self._live else ():
-            if request.id in scheduler.waiting:
-                task = asyncio.create_task(self._session.perform(self._session, request))
-                self._tasks[task] = request.id
+            if request.id not in scheduler.waiting:
+                continue
+            if task := self._spare_task(cause, request):
+                self._next[task] = request
+            else:
+                task = asyncio.create_task(self._work(request))
                 task.add_done_callback(self._ended)
+            self._tasks[task] = request.id
         scheduler.fresh.clear()
+
+    def _spare_task(self, cause: ev.Event | None, request: Request) -> asyncio.Task[None] | None:
+        """The task that has just finished its effect, which costs less than a new one.
+
+        Only around a model call, which always waits, so that no chain of effects can keep the loop to itself.
+        """
+        if type(cause) is ev.Replied or (type(cause) is ev.Returned and type(request.effect) is ModelCall):
+            task = asyncio.current_task()
+            if task and self._tasks.get(task) == cause.id and not task.cancelling():
+                return task
+        return None
+
+    async def _work(self, request: Request | None) -> None:
+        task = asyncio.current_task()
+        while request and self._live and request.id in self.scheduler.waiting:
+            await self._session.perform(self._session, request)
+            request = self._next.pop(task, None)
 
     def _cancel(self, ids: set[str]) -> None:
         for task, id in self._tasks.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
@@ -36,6 +37,7 @@ Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
 _DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused)
+_SOON = 10.0  # seconds
 _NO_LOCK = nullcontext()
 _NO_TURN = Transcript([user("")])
 
@@ -52,6 +54,8 @@ class Session:
         self.settled = asyncio.Event()  # pulsed whenever a reservation ends
         self.on_notes: Callable[[], None] = lambda: None
         self._side_branches = 0
+        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._guard_run: tuple[Scope, Run] | None = None
         self._shadowed: set[tuple[str, tuple[Breach, ...]]] = set()
 
     @property
@@ -84,6 +88,14 @@ class Session:
 
     def inner_run(self, scope: Scope) -> Run:
         return Run(self.ledger, self.setup.specs, Turn(_NO_TURN, inner=Checked), scope)
+
+    def guard_run(self, scope: Scope) -> Run:
+        if self._guard_run is None or self._guard_run[0] is not scope:
+            self._guard_run = (
+                scope,
+                self.inner_run(Scope(scope.limits, frozenset(), actor=scope.actor, model=scope.model)),
+            )
+        return self._guard_run[1]
 
     def given(self, call: CallRecord, scope: Scope) -> Callable[[type], object]:
         """What a tool's parameters of the types `ToolContext` and `Run` receive."""
@@ -159,10 +171,20 @@ class Session:
         worked = self.worked()
         if (left := self.accounts.seconds_left(limits, worked)) is None:
             return await work()
+        deadline = asyncio.timeout(left if left < _SOON else None)
+        self._deadlines[deadline] = time.monotonic() + left
         try:
-            async with asyncio.timeout(left) as deadline:
+            async with deadline:
                 return await work()
         except TimeoutError:
             if deadline.expired():
                 self.accounts.seconds_left(limits, worked + left + 1e-6)
             raise
+        finally:
+            del self._deadlines[deadline]
+
+    def arm_deadlines(self) -> None:
+        """Called every second or so. A timer costs as much as a tenth of a step, so far ones wait for this."""
+        for deadline, due in self._deadlines.items():
+            if deadline.when() is None and (left := due - time.monotonic()) < _SOON:
+                deadline.reschedule(asyncio.get_running_loop().time() + left)

@@ -73,7 +73,7 @@ class Setup:
         for tool in map(as_tool, tools):
             if tool.name in self.tools:
                 raise UsageError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
-            self._put_tool(tool)
+            self.put_tool(tool)
         self.offered = frozenset(self.tools)
         for tool in list(self.tools.values()):
             self._add_inner(tool)
@@ -82,7 +82,7 @@ class Setup:
         """The tools of an agent that is a tool. They pass the same gate, but only that agent is offered them."""
         for tool in outer.inner:
             if (known := self.tools.get(tool.name)) is None:
-                self._put_tool(tool)
+                self.put_tool(tool)
                 self._add_inner(tool)
             elif known.handler.function != tool.handler.function:
                 raise UsageError(f"{outer.name} has another tool named {tool.name!r}. Rename one with tool(name=...).")
@@ -91,7 +91,7 @@ class Setup:
     def root_scope(self) -> Scope:
         return Scope(tools=self.offered if len(self.offered) < len(self.tools) else None, reach=self.offered)
 
-    def _put_tool(self, tool: AnyTool) -> None:
+    def put_tool(self, tool: AnyTool) -> None:
         rules, effect = self.policy and self.policy.tools.get(tool.name), tool.effect
         if rules and rules.effect != effect and not tool.inline:
             effect = max(effect, rules.effect, key=TOOL_EFFECTS.index)
