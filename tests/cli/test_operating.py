@@ -86,7 +86,7 @@ def test_a_write_cut_by_a_crash_is_resolved(flags, expected, result):
         ("runs verify --journal typo.db", "There is no journal at typo.db"),
         ("runs verify --journal shop.py", "not an Endstop journal"),
         ("runs verify --head r=abc", "RUN=HASH"),
-        ("runs verify --heads shop.py", "does not hold heads"),
+        ("runs verify --heads shop.py", "shop.py:1: not valid JSON"),
         ("runs verify --heads absent.json", "Cannot read absent.json"),
     ],
 )

@@ -20,6 +20,7 @@ from endstop.core.outcome import Why, moment
 STATUSES = (*map(str, Why), "running", "gated")
 MAX_HEADS_BYTES = 200_000_000
 
+_HEADS_ADVICE = "Expected what `endstop runs verify --json` prints."
 _HEAD = re.compile(r"(.+)=([0-9a-fA-F]{64})")
 
 runs_app = typer.Typer(help="List, show and verify the runs in a journal.", no_args_is_help=True)
@@ -120,8 +121,10 @@ def _read_heads(path: Path) -> dict[str, str]:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UsageError:
         raise
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}:{error.lineno}: not valid JSON: {error.msg}. {_HEADS_ADVICE}") from None
     except (ValueError, LookupError, TypeError, RecursionError):
         known = {"": ""}
     if not all(isinstance(stream, str) and _HEAD.fullmatch(f"{stream}={head}") for stream, head in known.items()):
-        raise UsageError(f"{path} does not hold heads. Expected what `endstop runs verify --json` prints.")
+        raise UsageError(f"{path} does not hold heads. {_HEADS_ADVICE}")
     return {stream: head.lower() for stream, head in known.items()}
