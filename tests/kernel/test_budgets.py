@@ -4,7 +4,7 @@ import pytest
 
 from endstop import Agent, Approve, Budget, Model, Price, Usage, UsageError
 from endstop.core.messages import assistant
-from endstop.core.model import Reply
+from endstop.core.model import ModelError, Reply
 from endstop.testing import FunctionModel
 from tests.shop import Shop, refund, skip_ahead
 
@@ -31,6 +31,15 @@ def test_parallel_calls_never_overspend_and_a_larger_budget_keeps_the_work(name,
     assert agent.resume_sync("r").usage.steps == first.usage.steps
     last = agent.resume_sync("r", budget=Budget())
     assert (last.value, last.usage.steps) == (30, 30)
+
+
+def test_failures_that_are_billed_cannot_be_retried_past_the_budget():
+    class Broken(Greedy):
+        async def complete(self, request):
+            raise ModelError("cut", retry=True, wait=0, usage=(await super().complete(request)).usage)
+
+    outcome = Agent(Broken(), budget=Budget(tokens=250), journal="runs.db").run_sync("go")
+    assert outcome.why == "budget_tokens" and 200 < outcome.usage.tokens <= 250
 
 
 def test_a_granted_budget_outlasts_a_pause():

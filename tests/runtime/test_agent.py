@@ -77,6 +77,11 @@ def test_a_finish_rule_sends_the_model_back():
     assert outcome.value == "finished" and "Pay first." in model.seen[2].text
 
 
+def test_an_answer_that_is_refused_again_and_again_is_no_progress():
+    outcome = Agent(Script(), policy=FINISH, journal="runs.db").run_sync("go")
+    assert (outcome.why, outcome.usage.steps) == ("no_progress", 5)
+
+
 def test_no_pattern_gets_round_a_finish_rule():
     async def hasty(run, task):
         return "All done."
@@ -86,7 +91,7 @@ def test_no_pattern_gets_round_a_finish_rule():
 
 
 @pytest.mark.parametrize(
-    "bad", ["", "  ", '{"name": "refund", "arguments": {"amount": 1}}', "refund(amount=1)", call("nope")]
+    "bad", ["", "  ", '{"name": "refund", "arguments": {"amount": 1}}', "Refund(amount: 1)", call("nope")]
 )
 def test_an_unusable_reply_is_asked_for_again(bad):
     shop = Shop()
@@ -134,6 +139,17 @@ def test_a_stream_ends_with_the_outcome():
     *seen, outcome = asyncio.run(watch())
     assert isinstance(outcome, Outcome) and [e.text for e in seen if isinstance(e, events.TextDelta)] == ["finished"]
     assert [e for e in seen if not isinstance(e, events.TextDelta)] == shops.events("r", object)
+
+
+def test_a_standing_observer_sees_each_event_once():
+    seen = []
+    agent = Shop().agent(
+        observer=lambda run_id, event: isinstance(event, events.TextDelta) or seen.append((run_id, event))
+    )
+    agent.run_sync("go", run_id="r")
+    agent.send_sync("r", "more")
+    agent.replay_sync("r")
+    assert seen == [("r", event) for event in shops.events("r", object)]
 
 
 def test_an_observer_that_raises_changes_nothing():

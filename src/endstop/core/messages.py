@@ -106,3 +106,7 @@ def assistant(text: str) -> Message:
 def correction(text: str) -> Message:
     """The runtime's word to the model, in the user's role because some providers allow one system message."""
     return Message("user", (Text(text, source="endstop"),))
+
+
+def is_correction(message: Message) -> bool:
+    return any(isinstance(part, Text) and part.source == "endstop" for part in message.parts)

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import overload
 
-from endstop.core.messages import Message, Text
+from endstop.core.messages import Message, is_correction
 
 
 class Transcript(Sequence[Message]):
@@ -96,4 +96,4 @@ class Transcript(Sequence[Message]):
 
 
 def _is_request(message: Message) -> bool:
-    return message.role == "user" and not any(isinstance(p, Text) and p.source == "endstop" for p in message.parts)
+    return message.role == "user" and not is_correction(message)

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
 from endstop.core.guard import Guard, Verdict
+from endstop.core.messages import is_correction
 from endstop.core.outcome import Why
 from endstop.kernel.ledger import CallRecord
 from endstop.kernel.run import Run
@@ -15,6 +17,7 @@ _WINDOW = 24
 class NoProgress(Guard):
     """Stops a call that has had the same result in `repeats` model steps, with nothing new seen since the second.
 
+    It also stops an answer that has been refused that many times in a row.
     Every agent has one, unless it is given its own. `repeats=None` turns it off.
     """
 
@@ -35,6 +38,15 @@ class NoProgress(Guard):
             return None
         reason = f"{call.tool} was called {self.repeats} times with the same arguments and the same result."
         return Verdict("stop", reason, why=Why.NO_PROGRESS)
+
+    async def on_output(self, run: Run, answer: Json) -> Verdict | None:
+        if self.repeats is None:
+            return None
+        last = run.messages[-2 * self.repeats - 1 :]
+        if len(last) > 2 * self.repeats and all(map(is_correction, last[1::2])):  # noqa: SIM102
+            if all(each.text == last[-1].text and each.role == "assistant" for each in last[::2]):
+                return Verdict("stop", f"The same answer was refused {self.repeats} times.", why=Why.NO_PROGRESS)
+        return None
 
 
 def _result(call: CallRecord) -> object:

@@ -64,6 +64,6 @@ def _is_call_as_text(text: str, tools: Iterable[str]) -> bool:
         return True
     bare = _FENCE.sub("", text).strip().strip("`[]")
     return bool(
-        re.fullmatch(rf"(functions\.)?({names})\(.*\)", bare, re.DOTALL)
+        re.fullmatch(rf"(functions\.)?({names})\(.*\)", bare.removesuffix("."), re.DOTALL | re.IGNORECASE)
         or re.search(rf"(?m)^Action: *({names})\b", text)
     )

@@ -30,7 +30,7 @@ from endstop.runtime.output import Output
 from endstop.runtime.prompting import price_of
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Observer
-from endstop.runtime.setup import PolicySource, Setup, as_policy
+from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.waits import blocking
 from endstop.tools.tool import AnyTool
 
@@ -43,6 +43,7 @@ class Agent(Generic[T]):
 
     - `output`: a type that the final answer must have.
     - `on_pending`: called, sync or async, with each thing that waits for a person. It may return their decision.
+    - `observer`: called with the run's id and each new event, for every run.
     - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
     - `approval_seconds`: how long after it is asked for an approval can be given and used.
     - `distinct_approvers`: a call that needs two roles needs two people.
@@ -63,6 +64,7 @@ class Agent(Generic[T]):
     budget: Budget = field(default_factory=Budget)
     journal: Journal | None = None
     on_pending: OnPending | None = None
+    observer: StandingObserver | None = None
     deps: Any = field(default=None, repr=False)
     secrets: Mapping[str, str] | None = field(default=None, repr=False)
     approval_seconds: float | None = None
@@ -95,6 +97,7 @@ class Agent(Generic[T]):
             self.guided,
             self.window,
             self.distinct_approvers,
+            self.observer,
         )
         setup.add_tools(tools)
         check_delegates(setup)

@@ -121,7 +121,7 @@ class Driver:
                 self._changed_prompt = error
 
     def _on_live(self, entry: ev.Entry) -> None:
-        if self._session.observer:
+        if self._session.is_watched:
             self._session.notify(entry.event)
         self._deliver(entry)
 

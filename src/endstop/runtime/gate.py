@@ -28,7 +28,7 @@ from endstop.runtime.handlers import perform
 from endstop.runtime.log import Log
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Session
-from endstop.runtime.setup import PolicySource, Setup, as_policy, resumed_versions
+from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy, resumed_versions
 from endstop.runtime.waits import Parked, acquire, blocking, see_through
 from endstop.runtime.writes import recover
 from endstop.tools.tool import as_tool
@@ -100,6 +100,7 @@ class Gate:
         secrets: Mapping[str, str] | None = None,
         approval_seconds: float | None = None,
         distinct_approvers: bool = False,
+        observer: StandingObserver | None = None,
         mode: Mode = "enforce",
         name: str = "gate",
     ) -> None:
@@ -116,7 +117,7 @@ class Gate:
             approval_seconds,
             mode,
         )
-        self._setup.distinct_approvers = distinct_approvers
+        self._setup.distinct_approvers, self._setup.observer = distinct_approvers, observer
         self._setup.add_tools(tools)
         for each in filter(lambda each: each.inline, self._setup.tools.values()):
             self.register(each)
@@ -245,12 +246,15 @@ class Gate:
         session = Session(setup, log, perform)
 
         def listen(entry: ev.Entry) -> None:
+            if is_loaded:
+                session.notify(entry.event)
             if type(entry.event) is ev.Completed:
                 completed[entry.event.id] = entry.event
             session.route(entry)
 
-        log.listener = listen
+        log.listener, is_loaded = listen, False
         log.load()
+        is_loaded = True
         ledger, versions = log.ledger, ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode)
         if not ledger.seq:
             log.append(

@@ -51,7 +51,7 @@ def read_note(body: bytes) -> ev.Event:
 
 class Log:
     def __init__(self, store: Store, run_id: str, policy: Policy | None = None, *, strict: bool = False) -> None:
-        self.store, self.policy, self._strict = store, policy, strict
+        self.store, self.policy, self.strict = store, policy, strict
         self.ledger = Ledger(check_run_id(run_id))
         self.machine: Machine | None = None
         self.listener: Callable[[ev.Entry], None] = lambda entry: None
@@ -159,11 +159,11 @@ class Log:
         # A write is one moment: its `after` sees the time that its rules saw.
         attempt = self.attempt(call, at if call.admitted.effect == "read" else call.admitted_at)
         if result.happened:
-            breaches = machine.succeed(attempt, result.value if result.ok else event.hidden, ensure=self._strict)
+            breaches = machine.succeed(attempt, result.value if result.ok else event.hidden, ensure=self.strict)
         else:
             breaches = machine.fail(attempt)
         if breaches:
-            raise (Diverged if self._strict else PolicyError)(
+            raise (Diverged if self.strict else PolicyError)(
                 f"The policy {machine.policy.path} cannot account for the call of {call.tool} that run "
                 f"{self.ledger.run_id!r} already made: {explain(breaches)} The run is unchanged. "
                 "Resume it under its old policy, or make the new one fit that call."

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -47,16 +47,19 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     overhead = sum([spec.tokens for spec in tools])
     longest = effect.options.max_tokens or models[0].max_tokens
     messages = _fitted(effect.messages, models[0], setup.window, longest, overhead)
-    cap = await _reserve(session, id, limits, models, messages.tokens + overhead, longest)
+    on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if session.is_watched else None
+
+    async def reserved() -> ModelRequest:
+        cap = await _reserve(session, id, limits, models, messages.tokens + overhead, longest)
+        return ModelRequest(messages, tools, effect.options if cap is None else _capped(effect.options, cap), on_text)
+
     try:
+        asked = await reserved()
         base, added = session.ledger.refer(effect.messages)
         trimmed = len(effect.messages) - len(messages)
         session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
         await session.log.commit()
-        options = effect.options if cap is None else _capped(effect.options, cap)
-        on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if session.observer else None
-        asked = ModelRequest(messages, tools, options, on_text)
-        model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked))
+        model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked, reserved))
         usage = reply.usage if reply.usage.tokens else Usage(0, messages.tokens + overhead, reply.message.tokens)
         for warning in reply.warnings:
             logging.getLogger("endstop").warning("%s: %s", model.name, warning)
@@ -64,9 +67,13 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
         reply = Reply(reply.message, _priced(model, usage), reply.problem, name, reply.logprobs, reply.warnings)
         session.append(ev.Replied(id, vetted(reply, names, session.ledger.call_ids, id)))
     finally:
-        if session.accounts.release(id):
-            session.settled.set()
-            session.settled.clear()
+        _release(session, id)
+
+
+def _release(session: Session, id: str) -> None:
+    if session.accounts.release(id):
+        session.settled.set()
+        session.settled.clear()
 
 
 def _capped(options: Options, cap: int) -> Options:
@@ -102,7 +109,13 @@ async def _reserve(
         await session.settled.wait()
 
 
-async def _complete(session: Session, id: str, models: Sequence[Model], request: ModelRequest) -> tuple[Model, Reply]:
+async def _complete(
+    session: Session,
+    id: str,
+    models: Sequence[Model],
+    request: ModelRequest,
+    reserve: Callable[[], Awaitable[ModelRequest]],
+) -> tuple[Model, Reply]:
     """Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked."""
     model, rest, attempt = models[0], models[1:], 0
     while True:
@@ -127,6 +140,9 @@ async def _complete(session: Session, id: str, models: Sequence[Model], request:
             if billed:
                 session.append(ev.Retried(id, text, usage=billed))
             raise Parked(error.why, text)
+        if billed:  # the failed attempt has spent what was reserved for it
+            _release(session, id)
+            request = await reserve()
 
 
 def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:

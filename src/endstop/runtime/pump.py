@@ -1,4 +1,4 @@
-"""Joins a scheduler to the event loop: a task for each effect in flight, and each result delivered as it is journalled."""
+"""Joins a scheduler to the event loop: effects run as tasks, and results are delivered as they are journalled."""
 
 import asyncio
 from typing import Any

@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from endstop.core import events as ev
@@ -44,7 +44,10 @@ _NO_TURN = Transcript([user("")])
 
 class Session:
     def __init__(self, setup: Setup, log: Log, perform: Handler, observer: Observer | None = None) -> None:
-        self.setup, self.log, self.ledger, self.perform, self.observer = setup, log, log.ledger, perform, observer
+        self.setup, self.log, self.ledger, self.perform = setup, log, log.ledger, perform
+        standing = partial(setup.observer, log.ledger.run_id) if setup.observer and not log.strict else None
+        self._observers = [each for each in (standing, observer) if each]
+        self.is_watched = bool(self._observers)
         self.append = log.append
         self.accounts = Accounts(log.ledger.meters)
         self.turns = Turns()
@@ -75,11 +78,11 @@ class Session:
             pump.observe(event)
 
     def notify(self, event: ev.Event | ev.TextDelta) -> None:
-        try:
-            if self.observer:
-                self.observer(event)
-        except Exception:
-            logging.getLogger("endstop").exception("on_event raised; the run goes on")
+        for observer in self._observers:
+            try:
+                observer(event)
+            except Exception:
+                logging.getLogger("endstop").exception("An observer of events raised; the run goes on.")
 
     def side_path(self) -> str:
         """A path for work that is journalled but not replayed."""

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.events import Versions
+from endstop.core.events import Event, TextDelta, Versions
 from endstop.core.guard import Guard, Stage
 from endstop.core.model import Model, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
@@ -22,6 +22,7 @@ from endstop.policy.machine import warn_of_typos
 from endstop.runtime.output import Output
 from endstop.tools.tool import AnyTool, as_tool
 
+StandingObserver = Callable[[str, Event | TextDelta], object]
 PolicySource = Policy | str | os.PathLike[str]
 
 
@@ -52,6 +53,7 @@ class Setup:
     guided: bool | None = None
     window: int | None = None
     distinct_approvers: bool = False
+    observer: StandingObserver | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     effects: dict[str, ToolEffect] = field(default_factory=dict)
