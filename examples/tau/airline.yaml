@@ -36,8 +36,6 @@ context:
 state:
   reservations: dict[str, Reservation] = {}   # the latest copy of each one that the agent has seen
   routes: dict[str, Route] = {}               # where each flight goes, from searches and reservations
-  cancelled_flights: dict[str, set[date]] = {}
-  disrupted: bool = False                     # whether some flight was found to be delayed or cancelled
 
 define:
   trip: reservations[args.reservation_id]
@@ -45,14 +43,15 @@ define:
   profile(user): last(get_user_details, user_id=user)
   paid_with(kind): len([p for p in args.payment_methods if p.payment_id.startswith(kind)])
   free_bags(user, cabin): >-
-    {"regular": 0, "silver": 1, "gold": 2}[profile(user).membership]
+    (0 if profile(user) is None else {"regular": 0, "silver": 1, "gold": 2}[profile(user).membership])
     + {"basic_economy": 0, "economy": 1, "business": 2}[cabin]
   kept(leg): any(old.flight_number == leg.flight_number and old.date == leg.date for old in trip.flights)
   same_flights: len(args.flights) == len(trip.flights) and all(kept(leg) for leg in args.flights)
-  flown: any(leg.date < today.date() for leg in trip.flights)
-  airline_cancelled: >-
-    any(leg.flight_number in cancelled_flights and leg.date in cancelled_flights[leg.flight_number]
-        for leg in trip.flights)
+  status(leg): last(get_flight_status, flight_number=leg.flight_number, date=leg.date)
+  flown: any(leg.date < today.date() or status(leg) in ["flying", "landed"] for leg in trip.flights)
+  airline_cancelled: any(status(leg) == "cancelled" for leg in trip.flights)
+  free_to_cancel: today - trip.created_at <= hours(24) or trip.cabin == "business" or airline_cancelled
+  changed: called(update_reservation_flights) or called(cancel_reservation)
   starts(leg, airport): leg.flight_number not in routes or routes[leg.flight_number].origin == airport
   lands(leg, airport): leg.flight_number not in routes or routes[leg.flight_number].destination == airport
   goes(origin, destination, kind): >-
@@ -82,13 +81,6 @@ tools:
     effect: read
     args: {flight_number: str, date: date}
     returns: str
-    after: |
-      if result in ["cancelled", "delayed"]:
-          disrupted = True
-      if result == "cancelled":
-          if args.flight_number not in cancelled_flights:
-              cancelled_flights[args.flight_number] = set()
-          cancelled_flights[args.flight_number].add(args.date)
   search_direct_flight:
     effect: read
     returns: list[Route]
@@ -143,8 +135,8 @@ tools:
         check: seen and trip.status != "cancelled"
         say: Look up the reservation first. It must not be a cancelled one.
       basic-economy-is-fixed:
-        check: not seen or trip.cabin != "basic_economy" or same_flights
-        say: A basic economy reservation can change cabin, but not flights.
+        check: not seen or trip.cabin != "basic_economy" or args.cabin != "basic_economy" or same_flights
+        say: Flights cannot change while the reservation stays in basic economy.
       same-trip:
         check: not seen or same_flights or goes(trip.origin, trip.destination, trip.flight_type)
         say: New flights must keep the origin, the destination and the type of trip.
@@ -166,7 +158,7 @@ tools:
         say: Bags can be added, but not taken away.
       bag-fees:
         check: >-
-          not seen or profile(trip.user_id) is None or args.nonfree_baggages
+          not seen or args.nonfree_baggages
           <= max(trip.nonfree_baggages, args.total_baggages - len(trip.passengers) * free_bags(trip.user_id, trip.cabin))
         say: Do not charge for bags that the allowance covers.
     after: *remember
@@ -190,12 +182,13 @@ tools:
         check: not seen or not flown
         say: Part of this trip has been flown. Transfer the customer to a person.
       refundable:
-        check: >-
-          not seen or today - trip.created_at <= hours(24) or trip.cabin == "business"
-          or trip.insurance == "yes" or airline_cancelled
+        check: not seen or free_to_cancel or trip.insurance == "yes"
         say: >-
           Only these can be cancelled: a booking under a day old, business class, an insured trip,
           or one with a flight that the airline cancelled.
+    approve:
+      # Insurance covers health and weather. The call does not carry the reason, so a person checks it.
+      claims-desk: not free_to_cancel
     after: *remember
 
   send_certificate:
@@ -210,9 +203,11 @@ tools:
       amount:
         check: >-
           0 < args.amount <= 500
-          and any(r.user_id == args.user_id and args.amount in [50 * len(r.passengers), 100 * len(r.passengers)]
-                  for r in reservations.values())
-        say: Give $50 a passenger for a delay, or $100 a passenger for a cancelled flight.
+          and any(args.amount == 100 * len(r.passengers) or (changed and args.amount == 50 * len(r.passengers))
+                  for r in reservations.values() if r.user_id == args.user_id)
+        say: >-
+          Give $100 a passenger for a cancelled flight. For a delay give $50 a passenger,
+          and only after the reservation has been changed or cancelled.
       once:
         check: not called(send_certificate)
         say: A conversation earns one certificate at most.
@@ -232,5 +227,8 @@ prove:
   no-blind-cancellation:
     whenever: cancel_reservation
     always: seen and trip.status != "cancelled"
+  late-cancellations-are-insured-and-checked:
+    whenever: cancel_reservation
+    always: free_to_cancel or (trip.insurance == "yes" and approved("claims-desk"))
   can-cancel:
     possible: called(cancel_reservation)

@@ -1,10 +1,12 @@
 """Spans from any tracing tool, reduced to what they say about models, tools and agents.
 
-OTLP, Jaeger and flat dumps differ in their envelope. The attributes inside may follow the GenAI conventions, old or new,
-OpenInference, or a framework's own names.
+OTLP, Jaeger and flat dumps differ in their envelope. The attributes inside may follow the GenAI conventions (old or
+new), OpenInference, or a framework's own names.
 """
 
+import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
@@ -41,6 +43,7 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
     *("gcp.vertex.agent.tool_response", "ai.toolCall.result"),
 )
+_MAX_REPR = 100_000
 _NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfire.", "gcp.", "traceloop.", "ai.")
 
 
@@ -113,6 +116,9 @@ def _as_messages(value: Json, role: str) -> list[Json]:
 
 
 def _unwrapped_args(args: Json) -> Json:
+    if type(args) is str and args.startswith("{") and len(args) <= _MAX_REPR:  # some tracers write Python's repr
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            args = jsonable(ast.literal_eval(args))
     if type(args) is dict:
         if type(args.get("kwargs")) is dict and args.get("args") == []:
             return args["kwargs"]

@@ -15,7 +15,7 @@ from endstop.traces.audit import Verdict
 from endstop.traces.reports.summary import OUTCOMES, RuleCount, Summary, clipped, counted, share
 from endstop.traces.trace import Problem, Step, Trace
 
-EXAMPLES = 20  # runs shown for each rule
+EXAMPLES = 20  # runs linked from each rule
 MAX_RUNS = 300
 MAX_STEPS = 300  # of one run; past that, only the flagged steps and their neighbours are shown
 MAX_TEXT = 2000
@@ -63,7 +63,7 @@ def _legend(*kinds: str) -> _Markup:
 
 
 class Page:
-    """Keeps the first few runs in which each rule fired, already rendered."""
+    """Keeps the first flagged runs, and after those the first few for each rule, already rendered."""
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
@@ -79,7 +79,7 @@ class Page:
         # Past MAX_RUNS there is still room for each rule's first example.
         room = EXAMPLES if len(self._runs) < MAX_RUNS else 1 if len(self._runs) < 2 * MAX_RUNS else 0
         wanted = {key: verdict for key, verdict in firsts.items() if len(self._examples.get(key, ())) < room}
-        if wanted:
+        if wanted or (firsts and len(self._runs) < MAX_RUNS // 2):
             anchor = f"run-{len(self._runs) + 1}"
             self._runs.append(_run(anchor, trace, verdicts))
             for key, (call, _, _) in wanted.items():
