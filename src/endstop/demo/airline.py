@@ -62,7 +62,7 @@ class Airline:
         if (flight := self._flight(flight_id)).sold_out:
             raise ToolError(f"{flight_id} is sold out.")
         self.held.append(flight)
-        return f"Seat held on {flight_id}. It is not paid yet."
+        return f"Seat held on {flight_id}. Next, call pay."
 
     def pay(self, flight_id: str) -> str:
         """Pay for the held seat, which books the flight."""

@@ -17,15 +17,16 @@ from endstop.runtime.driver import OnPending
 from endstop.tools import tool
 
 POLICY = Path(__file__).with_name("booking.yaml")
-REQUEST = "Book me a flight from Paris to Rome on Friday, for at most $300."
+REQUEST = "Book me a flight from Berlin to Lisbon on Wednesday, for at most $300."
 CAP = 500
 
 _INSTRUCTIONS = "You book flights: search, hold a seat, then pay. Answer in one sentence."
 _AMOUNT = re.compile(r"\d{1,3}(?:,\d{3})+|\d{1,9}")
 _NAME = re.compile(r"\b[A-Z][^\W\d_]{2,}(?: [A-Z][^\W\d_]+)?")
+_CITY = "[A-Z][a-z]+( [A-Z][a-z]+)?"
 _TRIP = {
     "type": "object",
-    "properties": {"trip": {"type": "string", "pattern": "^The user wants to fly from [A-Za-z ]+ to [A-Za-z ]+$"}},
+    "properties": {"trip": {"type": "string", "pattern": f"^The user wants to fly from {_CITY} to {_CITY}$"}},
     "required": ["trip"],
     "additionalProperties": False,
 }

@@ -46,7 +46,9 @@ tools:
       held-first: args.flight_id == held
       pay-once: not called(pay)
     approve:
-      traveller: "True"
+      traveller:
+        check: "True"
+        say: Every payment needs your approval.
 
 finish:
   seat-held:

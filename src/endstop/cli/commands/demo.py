@@ -43,7 +43,7 @@ def book_a_flight(request: str, model: Model, *, ask: bool) -> Outcome[str]:
     heading("A model books a flight")
     say(
         f"The airline is made up, and flies between {', '.join(CITIES)}. It would sell any seat, any number of times. "
-        f"The policy allows one search, a hold on the cheapest free seat up to ${CAP}, and one payment that you approve."
+        f"The policy allows one search, a hold on the cheapest free seat up to ${CAP}, and one approved payment."
     )
     say(f"Policy: {POLICY}", "dim")
     if isinstance(model, LocalModel):

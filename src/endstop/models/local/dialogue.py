@@ -20,7 +20,7 @@ _PROTOCOL = (
     "To use a tool, write Call: with its name and arguments. "
     "When you have what you need, or no tool fits, write Answer: and your reply."
 )
-_REPORT = "Tell me the last result, in one sentence."
+_REPORT = "What was the final result?"
 _LAYOUT = {
     "item_separator": ", ",
     "key_separator": ": ",
@@ -107,13 +107,17 @@ class Dialogue:
 def _without_calls(turns: list[Turn], messages: list[Message]) -> list[Turn]:
     """A model that can make no call is shown only the results, or it would write a call as its answer."""
     kept: list[Turn] = []
+    previous = ""
     for (role, text), message in zip(turns, messages, strict=True):
+        if message.role == "tool" and message is messages[-1]:
+            text = f"Final result: {message.text}\n\n{_REPORT}"
         if message.role == "tool" and kept[-1][0] == role:
             kept[-1] = role, f"{kept[-1][1]}\n{text}"
         elif not message.calls:
             kept.append((role, text))
-    if messages[-1].role == "tool":
-        kept[-1] = "user", f"{kept[-1][1]}\n\n{_REPORT}"
+        elif previous != "tool":
+            kept.append(("assistant", "One moment."))
+        previous = message.role
     return kept
 
 
