@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from endstop import Agent, Approve, Guard, Reject, Verdict, events
+from endstop import Agent, Approve, Budget, Guard, Reject, Verdict, events
 from endstop.guards import NoProgress
 from endstop.testing import FunctionModel, call
 from tests import shop as shops
@@ -40,6 +42,27 @@ def test_a_warning_reaches_the_model(stage):
 def test_redaction_comes_before_the_journal(stage, hidden):
     shop, agent, _ = run(stage, Verdict("redact", "private", "[gone]"))
     assert "[gone]" in str(shop.model.seen) and not any(hidden in row.body for row in agent.journal.read("r"))
+
+
+def test_a_reply_is_redacted_before_it_is_journalled_or_streamed():
+    class Hush(Guard):
+        async def on_reply(self, run, reply):
+            return Verdict("redact", "private", json.loads(json.dumps(reply).replace("4111", "A")))
+
+    shop, seen = Shop(), []
+    agent = shop.agent(refund(5, "4111"), "Card 4111.", guards=[Hush()])
+    assert agent.run_sync("go", run_id="r", on_event=seen.append).value == "Card A." and shop.paid == [5]
+    assert "4111" not in str(seen[1:]) and events.TextDelta("1.7", "Card A.") in seen
+
+
+@pytest.mark.parametrize("verdict", [Verdict("deny", "No."), Verdict("ask", "Hm."), Verdict("redact", "x", "text")])
+def test_a_refused_reply_runs_nothing(verdict):
+    shop = Shop()
+    assert (
+        shop.agent(refund(5), guards=[guard("reply", verdict)], budget=Budget(steps=4)).run_sync("go").why
+        == "budget_steps"
+    )
+    assert not shop.paid and "[Strict]" in shop.model.seen[-1].text
 
 
 def test_redacted_arguments_still_face_the_policy():

@@ -13,7 +13,7 @@ from endstop.core.results import ToolResult
 if TYPE_CHECKING:
     from endstop.kernel.run import Run
 
-Stage = Literal["input", "call", "result", "output"]
+Stage = Literal["input", "reply", "call", "result", "output"]
 Action = Literal["warn", "redact", "ask", "deny", "stop"]
 
 
@@ -22,7 +22,7 @@ class Verdict:
     """What a guard says when it does not pass.
 
     - `warn`: go on, and tell the model `reason`.
-    - `redact`: go on with `value` in place of the input, arguments, result or answer.
+    - `redact`: go on with `value` in place of the input, reply, arguments, result or answer.
     - `ask`: go on only if `role` approves.
     - `deny`: refuse this one thing.
     - `stop`: refuse it and end the turn with `why`.
@@ -36,7 +36,7 @@ class Verdict:
 
 
 class Guard:
-    """Override any of the four methods; returning `None` passes, and raising denies.
+    """Override any of the five methods; returning `None` passes, and raising denies.
 
     A guard is not replayed, since its verdicts are journalled. So it keeps no state of its own: it reads the past
     from `run.calls`. It may await `run.ask` and `run.step`, at the run's expense, but can call no tool.
@@ -47,6 +47,13 @@ class Guard:
         return type(self).__name__
 
     async def on_input(self, run: Run, text: str) -> Verdict | None:
+        return None
+
+    async def on_reply(self, run: Run, reply: dict[str, Json]) -> Verdict | None:
+        """`{"text": ..., "calls": [{"tool": ..., "args": ...}]}`, before it is journalled or streamed.
+
+        It may redact the text and the arguments, deny or stop. Warning and asking belong to the calls or the answer.
+        """
         return None
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:

@@ -46,6 +46,7 @@ class _Hold(NamedTuple):
     scopes: list[str]
     tokens: int
     cost: float
+    spent: bool = False
 
 
 Limits = Sequence[tuple[str, Budget]]
@@ -94,6 +95,7 @@ class Accounts:
         for scope, budget in counted:
             meter = self._meters.get(scope, _UNUSED)
             others = [hold for hold in self._holds.values() if scope in hold.scopes]
+            in_flight = not all(hold.spent for hold in others)
             room: dict[Why, float] = {}
             if budget.tokens is not None:
                 taken = meter.input_tokens + meter.output_tokens + sum(hold.tokens for hold in others)
@@ -103,13 +105,18 @@ class Accounts:
                 room[Why.BUDGET_COST] = left / each if each else math.copysign(math.inf, left)
             for why, tokens in room.items():
                 # Beside other calls, waiting for them beats a reply that is cut short for no good reason.
-                if tokens < (reply if others else min(reply, SHORTEST_REPLY)):
+                if tokens < (reply if in_flight else min(reply, SHORTEST_REPLY)):
                     limit = f"{budget.tokens} tokens" if why is Why.BUDGET_TOKENS else f"${budget.cost:g}"
                     detail = f"What is left of the budget of {limit} does not cover a prompt of about {prompt} tokens."
-                    raise Exhausted(scope, why, detail, transient=bool(others))
+                    raise Exhausted(scope, why, detail, transient=in_flight)
                 granted = int(min(granted, tokens))
         self._holds[id] = _Hold([scope for scope, _ in counted], prompt + granted, base + each * granted)
         return granted
+
+    def settle(self, id: str, usage: Usage) -> None:
+        """The call is over, but its reply waits for guards, which must not wait for it in turn."""
+        if hold := self._holds.get(id):
+            self._holds[id] = _Hold(hold.scopes, usage.tokens, usage.cost, spent=True)
 
     def release(self, id: str) -> bool:
         return self._holds.pop(id, None) is not None

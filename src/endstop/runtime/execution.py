@@ -177,7 +177,8 @@ async def screen_result(
 
 def _is_surprise(session: Session, call: CallRecord, result: ToolResult) -> bool:
     tool = session.setup.tools.get(call.tool)
-    if not (tool and call.predicted) or (call.admitted and call.admitted.dry):
+    is_unseen = (call.admitted and call.admitted.dry) or (call.doubted and result.value is None)
+    if not (tool and call.predicted) or is_unseen:
         return False
     try:
         return not tool.compare(jsonable(call.predicted.prediction), jsonable(result.value))

@@ -43,12 +43,14 @@ async def judge(
                 continue
             if not isinstance(verdict, Verdict) or verdict.action not in _ACTIONS:
                 raise TypeError(f"it returned {verdict!r}, and not a Verdict or None")
+            if stage == "reply" and verdict.action in ("warn", "ask"):
+                raise TypeError(f"on_reply cannot {verdict.action}; use on_call or on_output")
             if verdict.action == "redact":
                 judgement.subject = _redacted(judgement.subject, stage, jsonable(verdict.value))
         except Parked as parked:
             if stage in ("call", "output"):
                 raise
-            # A result or an input cannot wait unjournalled for the guard's budget or model to come back.
+            # An input, a reply or a result cannot wait unjournalled for the guard's budget or model to come back.
             verdict = Verdict("deny", f"The guard could not finish: {parked.detail or parked.why}")
         except Exception as error:
             if error is session.log.failure:
@@ -99,4 +101,8 @@ def _redacted(subject: Any, stage: Stage, value: Json) -> Any:
         return replace(subject, args=value)
     if isinstance(subject, ToolResult):
         return replace(subject, value=value) if subject.ok else replace(subject, reason=as_text(value))
+    if stage == "reply":
+        shapes = [(call["tool"], type(call["args"])) for call in value["calls"]]
+        if not isinstance(value["text"], str) or shapes != [(call["tool"], dict) for call in subject["calls"]]:
+            raise TypeError("a redacted reply must keep its shape and its calls")
     return as_text(value) if stage == "input" else value

@@ -8,16 +8,21 @@ from functools import lru_cache
 from itertools import takewhile
 
 from endstop.core import events as ev
+from endstop.core.codec import jsonable
 from endstop.core.effects import ModelCall
 from endstop.core.errors import EndstopError, UsageError
+from endstop.core.messages import Message, Part, Reasoning, Text
 from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
 from endstop.core.transcript import Transcript
 from endstop.kernel.budgets import Exhausted, Limits
+from endstop.kernel.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.models import resolve_model
 from endstop.models.replies import vetted
 from endstop.policy.guidance import narrow, restrict
+from endstop.policy.machine import explain
+from endstop.runtime.guarding import judge
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
 from endstop.tools import Retry
@@ -47,7 +52,9 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     overhead = sum([spec.tokens for spec in tools])
     longest = effect.options.max_tokens or models[0].max_tokens
     messages = _fitted(effect.messages, models[0], setup.window, longest, overhead)
-    on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if session.is_watched else None
+    screened = bool(setup.guards_at["reply"]) and not is_aside(id)
+    streams = session.is_watched and not screened and not is_aside(id)
+    on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if streams else None
 
     async def reserved() -> ModelRequest:
         cap = await _reserve(session, id, limits, models, messages.tokens + overhead, longest)
@@ -65,15 +72,40 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
             logging.getLogger("endstop").warning("%s: %s", model.name, warning)
         name = reply.model or ("" if model.name == session.ledger.versions.model else model.name)
         reply = Reply(reply.message, _priced(model, usage), reply.problem, name, reply.logprobs, reply.warnings)
+        if screened:
+            session.accounts.settle(id, reply.usage)
+            _wake_waiters(session)
+            reply = await _screen(session, request, reply)
         session.append(ev.Replied(id, vetted(reply, names, session.ledger.call_ids, id)))
     finally:
         _release(session, id)
 
 
+async def _screen(session: Session, request: Request, reply: Reply) -> Reply:
+    said = {"text": reply.text, "calls": [{"tool": call.tool, "args": call.args} for call in reply.calls]}
+    judgement = await judge(session, "reply", request.id, request.scope, jsonable(said))
+    if judgement.refusal:
+        problem = f"Your reply was refused: {explain([judgement.refusal])}"
+        return replace(reply, message=Message("assistant", ()), problem=problem, logprobs=())
+    if (left := judgement.subject) != said:
+        # A provider wants its reasoning back unchanged, so that part cannot be redacted.
+        parts: list[Part] = [part for part in reply.message.parts if isinstance(part, Reasoning)]
+        parts += [Text(left["text"])] if left["text"] else []
+        parts += [replace(call, args=new["args"]) for call, new in zip(reply.calls, left["calls"], strict=True)]
+        reply = replace(reply, message=Message("assistant", tuple(parts)), logprobs=())
+    if reply.text:
+        session.notify(ev.TextDelta(request.id, reply.text))
+    return reply
+
+
 def _release(session: Session, id: str) -> None:
     if session.accounts.release(id):
-        session.settled.set()
-        session.settled.clear()
+        _wake_waiters(session)
+
+
+def _wake_waiters(session: Session) -> None:
+    session.settled.set()
+    session.settled.clear()
 
 
 def _capped(options: Options, cap: int) -> Options:

@@ -103,7 +103,7 @@ class Setup:
 
     @cached_property
     def guards_at(self) -> dict[Stage, list[Guard]]:
-        stages: tuple[Stage, ...] = ("input", "call", "result", "output")
+        stages: tuple[Stage, ...] = ("input", "reply", "call", "result", "output")
         return {
             stage: [g for g in self.guards if getattr(type(g), f"on_{stage}") is not getattr(Guard, f"on_{stage}")]
             for stage in stages
