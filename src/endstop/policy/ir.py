@@ -122,6 +122,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class ToolRules:
+    """With `errors` as `doubt`, an error that the tool reports does not show that nothing happened."""
+
     name: str
     effect: ToolEffect
     args: Mapping[str, Type]
@@ -131,6 +133,7 @@ class ToolRules:
     ensure: tuple[Rule, ...]
     after: tuple[Statement, ...]
     line: int = 0
+    errors: Literal["failed", "doubt"] = "failed"
 
 
 @dataclass(frozen=True)

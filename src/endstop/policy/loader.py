@@ -24,7 +24,7 @@ MAX_BRACKETS = 10
 MAX_TYPE_DEPTH = 30
 
 _KEYS = ("endstop", "name", "types", "context", "state", "shared", "define", "tools", "others", "error_prefix")
-_TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "after")
+_TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "after", "errors")
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -225,6 +225,7 @@ class _Loader:
             ensure=self.rules(_entries(entry, "ensure"), later),
             after=after,
             line=node.line,
+            errors=entry["errors"].choice(("failed", "doubt")) if "errors" in entry else "failed",
         )
 
     def rules(self, section: dict[str, Node], names: Names) -> tuple[Rule, ...]:
