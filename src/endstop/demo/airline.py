@@ -31,7 +31,8 @@ class Flight:
 
 def timetable() -> dict[str, Flight]:
     """Three flights a day on each route, the same on every machine."""
-    flights, draw = {}, Random(1).random
+    flights: dict[str, Flight] = {}
+    draw = Random(1).random
     for (origin, destination), day, hour in product(permutations(CITIES, 2), DAYS, (7, 12, 18)):
         id = f"EN{1000 + len(flights)}"
         price = 80 + int(draw() * 320) + _FAR.get(origin, 0) + _FAR.get(destination, 0)

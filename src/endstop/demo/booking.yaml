@@ -17,7 +17,7 @@ state:
   held: str | None = None
 
 define:
-  open(flight): fares[flight] <= cap and failures(hold_seat, flight_id=flight) == 0
+  open(flight): flight in fares and fares[flight] <= cap and failures(hold_seat, flight_id=flight) == 0
 
 tools:
   search_flights:
@@ -38,7 +38,7 @@ tools:
     require:
       one-seat: held is None
       within-cap: open(args.flight_id)
-      cheapest: all(fares[args.flight_id] <= fares[other] for other in fares if open(other))
+      cheapest: args.flight_id in fares and all(fares[args.flight_id] <= fares[other] for other in fares if open(other))
     after: held = args.flight_id
   pay:
     args: {flight_id: str}

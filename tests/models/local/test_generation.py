@@ -12,6 +12,7 @@ from endstop import Options, Usage, UsageError, Why
 from endstop.core.messages import Call, Image, Message, Text, user
 from endstop.core.model import ModelError, ModelRequest, ToolSpec
 from endstop.core.transcript import Transcript
+from endstop.models.local.dialogue import Dialogue
 from endstop.models.local.vocabulary import Vocabulary
 from endstop.models.replies import CUT
 
@@ -138,3 +139,11 @@ def test_what_it_cannot_do_is_refused(tiny):
         ask(tiny, schema={"$ref": "#/nowhere"})
     with pytest.raises(UsageError, match="temperature from 0"):
         ask(tiny, temperature=-1)
+
+
+def test_the_offer_names_each_argument_and_the_values_not_yet_seen():
+    def offer(text):
+        return Dialogue(request(text, TOOLS)).turns()[-1][1]
+
+    assert '- paint(colour: "red" | "é \\"<|im_end|>\\"", coats: integer): Paint it.' in offer("Hi")
+    assert '"red"' not in offer('Red, or é "<|im_end|>"?')

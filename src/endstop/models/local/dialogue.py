@@ -62,7 +62,7 @@ class Dialogue:
                 texts[self._asked] = f"{offer}\n\nRequest: {texts[self._asked]}"
         if schema is not None and not any(dumps(schema) in text for text in texts):
             texts[0] += f"\n\nAnswer with JSON that fits this schema: {dumps(schema)}"
-        turns = list(zip(roles, texts, strict=True))
+        turns: list[Turn] = list(zip(roles, texts, strict=True))
         return turns if tools else _without_calls(turns, messages)
 
     def _text(self, message: Message) -> str:
@@ -137,18 +137,21 @@ def _spaced(value: Json) -> str:
 
 def _offer(spec: ToolSpec, said: str) -> str:
     properties = spec.parameters.get("properties", {})
-    arguments = ", ".join(f"{name}: {_kind(schema, said)}" for name, schema in properties.items())
+    named = {f"#/$defs/{name}": schema for name, schema in spec.parameters.get("$defs", {}).items()}
+    arguments = ", ".join(f"{name}: {_kind(schema, named, said)}" for name, schema in properties.items())
     notes = [f" {n}: {s['description']}" for n, s in properties.items() if isinstance(s, dict) and "description" in s]
     return f"- {spec.name}({arguments}): {' '.join(spec.description.split())}{''.join(notes)}"
 
 
-def _kind(schema: Json, said: str) -> str:
+def _kind(schema: Json, named: dict[str, Json], said: str) -> str:
     if not isinstance(schema, dict):
         return "any"
+    if isinstance(target := named.get(schema.get("$ref", "")), dict):
+        schema, named = target | schema, {}  # once, since a definition may refer to itself
     # A small model copies the first value of a list. So those that it has read are left to the grammar to enforce.
     if any(str(value).lower() not in said for value in schema.get("enum", ())):
         return " | ".join(map(_spaced, schema["enum"]))
     if "anyOf" in schema:
-        return " | ".join(_kind(option, said) for option in schema["anyOf"])
-    kind = schema.get("type", "object" if "$ref" in schema else "any")
+        return " | ".join(_kind(option, named, said) for option in schema["anyOf"])
+    kind = schema.get("type", "any")
     return kind if isinstance(kind, str) else " | ".join(kind)

@@ -36,7 +36,8 @@ class Engine:
         prompt = self._prompt(dialogue)
         cached = min(self.network.known(prompt), len(prompt) - 1)
         reader = _Reader(dialogue)
-        longest, tokens, whole = min(longest, self.positions - len(prompt)), [], False
+        longest, whole = min(longest, self.positions - len(prompt)), False
+        tokens: list[int] = []
         for token in self._generate(prompt, self._matcher(dialogue), options, check):
             whole = token == self.vocabulary.end
             if whole or len(tokens) == longest:

@@ -126,7 +126,8 @@ class _Builder:
     def multiply(self, state: str, weight: NDArray[np.float32]) -> str:
         outputs, inputs = weight.shape
         settings = {"K": inputs, "N": outputs, "bits": 8, "block_size": BLOCK, "accuracy_level": _INT8_ARITHMETIC}
-        return self.node("MatMulNBits", state, *map(self.store, _quantised(weight)), domain=_RUNTIME, **settings)
+        values, scales = _quantised(weight)
+        return self.node("MatMulNBits", state, self.store(values), self.store(scales), domain=_RUNTIME, **settings)
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         output = f"{op}.{len(self.nodes)}"
