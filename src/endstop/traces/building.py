@@ -23,9 +23,10 @@ DECODER = json.JSONDecoder(parse_float=_exact, strict=False)
 
 def parsed(value: Json) -> Json:
     """Text that holds a JSON object or list, as that value. Anything else stays as it is."""
-    if type(value) is str and value.lstrip()[:1] in ("{", "["):
+    if type(value) is str and (text := value.strip())[:1] in ("{", "["):
         try:
-            return DECODER.decode(value)
+            inner, end = DECODER.raw_decode(text)
+            return inner if end == len(text) else value
         except (ValueError, ArithmeticError, RecursionError):
             return value
     return value
@@ -101,7 +102,9 @@ class Builder:
     def answer(self, made: ToolCall | None, value: Json, error: bool, tool: str = "", id: str = "") -> Result:
         """Add a result whose call is already known, or is known to be missing."""
         step = self.trace.steps[-1]
-        result = Result(made.tool if made else tool, jsonable(value), error, step.index, id)
+        result = Result(
+            made.tool if made else tool, value if type(value) is str else jsonable(value), error, step.index, id
+        )
         step.results += (result,)
         if made:
             made.result = result

@@ -27,6 +27,7 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".db", ".sqlite")
 _SPACE = re.compile(r"[\s\ufeff]*")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _PARSE_ERRORS = (ValueError, ArithmeticError, RecursionError)
+_TOO_LONG = "(too long)"
 _Lines = Iterator[tuple[int, str]]
 
 
@@ -85,14 +86,14 @@ class Source:
         except OSError as error:
             yield Problem(self.name, f"cannot be read: {error.strerror or error}")
         except _TooLarge:
-            advice = "Save the runs as JSON Lines, one to a line"
-            yield Problem(f"{self.name}:{self._line}", f"a record is longer than {MAX_RECORD:,} characters. {advice}")
+            yield Problem(f"{self.name}:{self._line}", f"{_too_long()}. The rest of the file was not read")
 
     def _lines(self, text: IO[str]) -> _Lines:
         while line := text.readline(MAX_RECORD + 1):
             self._line += 1
             if len(line) > MAX_RECORD:
-                raise _TooLarge
+                _skip_rest(line, text)
+                line = _TOO_LONG
             if not line.isspace():
                 yield self._line, line
 
@@ -115,6 +116,8 @@ class Source:
 
     def _parse(self, number: int, line: str) -> Record | Problem:
         where = f"{self.name}:{number}"
+        if line is _TOO_LONG:
+            return Problem(where, _too_long())
         if not line.isascii():
             if problem := self._undecoded(line, number):
                 return problem
@@ -154,13 +157,26 @@ class _TooLarge(Exception):
     pass
 
 
+def _too_long() -> str:
+    return f"a record is longer than {MAX_RECORD:,} characters. Save the runs as JSON Lines, one to a line"
+
+
+def _skip_rest(start: str, text: IO[str]) -> None:
+    """Move past a line that is too long, unless it shows no sign of ending."""
+    part, skipped = start, 0
+    while part and not part.endswith("\n"):
+        part = text.readline(2**20)
+        if (skipped := skipped + len(part)) > MAX_RECORD:
+            raise _TooLarge
+
+
 def _joined(lines: _Lines) -> str:
     """The lines as one text, with the blank ones put back so that errors give the right line."""
     text, last = io.StringIO(), 0
     for number, line in lines:
         text.write("\n" * (number - last - 1) + line)
         last = number
-        if text.tell() > MAX_RECORD:
+        if line is _TOO_LONG or text.tell() > MAX_RECORD:
             raise _TooLarge
     return text.getvalue()
 

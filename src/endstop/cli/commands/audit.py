@@ -122,8 +122,8 @@ class _Json:
 
     def add(self, trace: "Trace", verdicts: "list[Verdict]") -> None:
         calls = [
-            {"tool": v.call.tool, "args": v.call.args, "step": v.call.step, "decision": v.decision, "rules": v.rules}
-            for v in verdicts
+            {"tool": c.tool, "args": c.args, "step": c.step, "decision": decision, "rules": [r.rule for r in reasons]}
+            for c, decision, reasons in verdicts
         ]
         self._runs.add(trace, calls)
 

@@ -113,7 +113,8 @@ class JsonRuns:
 
 def _ascii_json(value: Json) -> str:
     """As `print_json` writes it, less the copy: these values are plain JSON already."""
-    return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], dumps(value))
+    text = dumps(value)
+    return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(lambda c: json.dumps(c[0])[1:-1], text)
 
 
 def call_text(call: "ToolCall", width: int) -> str:

@@ -1,6 +1,6 @@
 """A record that holds a whole run as a list of messages, with or without labels around it."""
 
-from decimal import Decimal
+from math import isfinite
 
 from endstop.core.codec import Json, as_text
 from endstop.traces.building import Builder, first, moment, parsed
@@ -8,6 +8,10 @@ from endstop.traces.formats.messages import add_message, flattened, is_message, 
 from endstop.traces.trace import Trace
 
 _LISTS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat_history", "contents")
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "success", "pass", "passed"), True),
+    **dict.fromkeys(("false", "no", "failure", "fail", "failed"), False),
+}
 _NOT_METADATA = {*_LISTS, "tools", "request", "response", "input", "output", "system", "instructions", "metadata"}
 
 
@@ -42,7 +46,7 @@ def _if_messages(value: Json) -> list[Json]:
 def read_chat(record: dict[str, Json], messages: list[Json], source: str) -> Trace:
     id = first(record, "run_id", "id", "simulation_id", "trace_id", "conversation_id", "session_id", "question_ID")
     trace = Trace(source if id is None else str(id), source, _dialect(record, messages))
-    if len(record) > 1:
+    if not record.keys() <= {"id", "messages"}:
         _read_labels(record, trace)
     builder = Builder(trace)
     for message in messages:
@@ -69,10 +73,17 @@ def outcome_label(labels: dict[str, Json]) -> bool | None:
     base = first(first(first(labels.get("info"), "reward_info"), "components"), "base_success")
     flags = ("succeeded", "success", "passed", "resolved", "is_correct", "is_corrected", "reward")
     for label in (base, first(labels, *flags), first(labels.get("reward_info"), "reward")):
-        if isinstance(label, int | float | Decimal):
-            return label >= 1
-    word = str(first(labels, "outcome", "label")).lower()
-    return {"success": True, "pass": True, "failure": False, "failed": False, "fail": False}.get(word)
+        if label is not None:
+            return _label(label)
+    return _WORDS.get(str(first(labels, "outcome", "label")).lower())
+
+
+def _label(label: Json) -> bool | None:
+    text = str(label).strip().lower()
+    try:
+        return float(text) >= 1 if isfinite(float(text)) else None
+    except ValueError:
+        return _WORDS.get(text)
 
 
 def tool_schemas(listed: Json) -> dict[str, Json]:

@@ -26,6 +26,8 @@ _RESULT_PARTS = {
     *("tool_result", "tool-result", "tool_call_response", "tool-return", "builtin-tool-return", "retry-prompt"),
     *("function_call_output", "custom_tool_call_output", "server_tool_call_response"),
 }
+_PLAIN_KEYS = {"role", "content", "tool_calls", "tool_call_id"}
+_PLAIN_CALL = {"id", "type", "function"}
 _THOUGHTS = {"thinking", "redacted_thinking", "reasoning"}
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _WRAPPED_CALLS = ("toolUse", "functionCall", "function_call")
@@ -60,6 +62,26 @@ def _is_item(kind: str, value: Json) -> bool:
 def add_message(builder: Builder, message: Json) -> None:
     if type(message) is not dict:
         raise Unreadable(f"expected message {len(builder.trace.steps)} to be an object, but it is {kind_of(message)}")
+    if not (message.keys() <= _PLAIN_KEYS and _add_plain(builder, message)):
+        _add_any(builder, message)
+
+
+def _add_plain(builder: Builder, message: dict[str, Json]) -> bool:
+    """A short cut for OpenAI's bare form, which is most of any large export. It must agree with `_add_any`."""
+    role, content, listed = message.get("role"), message.get("content"), message.get("tool_calls")
+    if role == "tool" and type(content) is str:
+        builder.step("tool", content)
+        builder.result(message.get("tool_call_id") or None, content)
+    elif role in ("assistant", "user") and (content is None or type(content) is str):
+        step = builder.step(role, content or "")
+        if listed and role == "assistant":
+            _add_listed_calls(builder, step, message)
+    else:
+        return False
+    return True
+
+
+def _add_any(builder: Builder, message: Json) -> None:
     if type(speaker := message.get("role")) is not str:
         message, speaker = _unwrapped(message)
         if not speaker:
@@ -67,8 +89,11 @@ def add_message(builder: Builder, message: Json) -> None:
     role, name, content = _ROLES.get(speaker), message.get("name"), message.get("content")
     name = name if type(name) is str else ""
     time = moment(message.get("timestamp") or message.get("created_at") or message.get("time"))
-    if role is None and (role := _ROLES.get(speaker.lower())) is None:
-        role, name = "assistant", name or speaker
+    if role is None:
+        role = _ROLES.get(speaker.lower().strip())
+        # Among named speakers, `Assistant` is one more name.
+        if role is None or (role == "assistant" and any(step.agent for step in builder.trace.steps[-50:])):
+            role, name = "assistant", name or speaker
     step = builder.step(role, "", "", time)
     if content is None:
         content = first(message, "parts", "contents", "value", "text", "refusal")
@@ -175,7 +200,9 @@ def _add_listed_calls(builder: Builder, step: Step, message: Json) -> None:
     if listed:
         if type(listed) is not list:
             raise Unreadable(f"expected a list of tool calls in message {step.index}, but found {kind_of(listed)}")
-        in_parts = {made.id for made in step.calls}  # LangChain repeats Anthropic's parts as `tool_calls`
+        in_parts = step.calls and {
+            made.id for made in step.calls
+        }  # LangChain repeats Anthropic's parts as `tool_calls`
         for made in listed:
             if not in_parts or str(first(made, "id")) not in in_parts:
                 _add_call(builder, made)
@@ -184,6 +211,10 @@ def _add_listed_calls(builder: Builder, step: Step, message: Json) -> None:
 
 
 def _add_call(builder: Builder, made: Json) -> None:
+    inner = made["function"] if type(made) is dict and made.keys() == _PLAIN_CALL else None
+    if type(inner) is dict and type(tool := inner.get("name")) is str and "arguments" in inner:
+        builder.call(tool, inner["arguments"], made["id"])
+        return
     inner = first(made, "function", "custom") or made
     if type(tool := first(inner, "name", "tool_name", "toolName", "tool")) is not str:
         raise Unreadable(f"expected each tool call of message {len(builder.trace.steps) - 1} to name its tool")

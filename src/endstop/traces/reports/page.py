@@ -74,7 +74,7 @@ class Page:
         self._unread = 0
 
     def add(self, trace: Trace, verdicts: list[Verdict]) -> None:
-        firsts = {(v.call.tool, rule): v for v in reversed(verdicts) for rule in v.rules}
+        firsts = {(v.call.tool, rule): v for v in reversed(verdicts) for rule, _ in v.reasons}
         self._flagged += bool(firsts)
         # Past MAX_RUNS there is still room for each rule's first example.
         room = EXAMPLES if len(self._runs) < MAX_RUNS else 1 if len(self._runs) < 2 * MAX_RUNS else 0

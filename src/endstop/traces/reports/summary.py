@@ -64,7 +64,9 @@ class Summary:
     @property
     def fired(self) -> list[RuleCount]:
         """Those that fired in the most runs first."""
-        return sorted(self._rules.values(), key=lambda count: (-count.runs.total(), -count.calls, count.tool, count.rule))
+        return sorted(
+            self._rules.values(), key=lambda count: (-count.runs.total(), -count.calls, count.tool, count.rule)
+        )
 
     @property
     def never_fired(self) -> dict[str, list[str]]:

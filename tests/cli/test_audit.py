@@ -1,0 +1,103 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support import endstop
+from tests.traces.recording import chat, saved
+
+POLICY = """
+endstop: 1
+name: pay
+tools:
+  pay:
+    args: {amount: int}
+    require: {cap: args.amount <= 10, positive: args.amount > 0}
+    approve: {manager: args.amount > 5}
+"""
+HOSTILE = '"><script>x</script>[red]\x1b[2J\u202e\ud800\x00]]>'
+GOOD, BAD = chat(("pay", {"amount": 6}, "ok"), reward=1), chat(("pay", {"amount": 11}, "ok"), reward=0)
+
+
+@pytest.fixture(autouse=True)
+def policy_file(in_empty_folder):
+    Path("p.yaml").write_text(POLICY)
+
+
+def test_json_holds_each_decision_and_the_totals():
+    done = endstop("audit", "p.yaml", "-", "--json", input=Path(saved(GOOD, BAD)).read_text())
+    report = json.loads(done.stdout)
+    assert done.returncode == 1
+    decisions = [(call["decision"], call["rules"]) for run in report["runs"] for call in run["calls"]]
+    assert decisions == [("ask", ["manager"]), ("deny", ["cap"])]
+    assert report["summary"]["never_fired"] == [{"tool": "pay", "rule": "positive"}]
+    assert report["summary"]["outcomes"]["failed"] == {"runs": 1, "with_denial": 1}
+    assert report["summary"]["outcomes"]["successful"] == {"runs": 1, "with_denial": 0}
+
+
+def test_a_bad_record_fails_the_command_after_the_rest_is_reported():
+    file = saved(GOOD, {"messages": 3}, GOOD)
+    done = endstop("audit", "p.yaml", file, "--junit", "a.xml")
+    assert done.returncode == 2
+    assert "2 runs, 2 calls" in done.stdout
+    assert "runs.jsonl:2: expected 'messages' to be a list" in done.stderr
+    assert ElementTree.parse("a.xml").getroot().attrib == {"tests": "3", "failures": "0", "errors": "1"}
+    assert endstop("audit", "p.yaml", file, "--skip-bad").returncode == 0
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.found = []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+
+def test_trace_text_stays_text_in_every_report():
+    file = saved(chat((HOSTILE, {HOSTILE: HOSTILE}, HOSTILE), id=HOSTILE), BAD)
+    done = endstop("audit", "p.yaml", file, "--html", "a.html", "--junit", "a.xml")
+    for printed in (done.stdout, endstop("traces", file, "--calls").stdout):
+        assert "<script>x</script>[red]\\x1b[2J\\u202e" in printed
+        assert "\x1b" not in printed
+    assert len(ElementTree.parse("a.xml").findall(".//failure")) == 2
+    tags = Tags(Path("a.html").read_text(encoding="utf-8")).found
+    assert not [tag for tag, attributes in tags if tag in ("script", "link") or "src" in attributes]
+    links = {attributes["href"] for tag, attributes in tags if tag == "a"}
+    assert len(links) == 2
+    assert links <= {f"#{attributes.get('id')}" for _, attributes in tags}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["missing.json"], "no file or folder 'missing.json'"),
+        (["p.yaml"], "p.yaml:2: not valid JSON"),
+        (["runs.jsonl", "--context", "[1]"], "--context takes a JSON object"),
+        (["runs.jsonl", "--now", "noon"], "--now takes a time"),
+        (["runs.jsonl", "--html", "runs.jsonl"], "would overwrite one of the inputs"),
+    ],
+)
+def test_bad_input_gets_one_message(words, message):
+    saved(GOOD)
+    done = endstop("audit", "p.yaml", *words, "--json")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+
+
+def test_a_terminal_gets_a_progress_bar_beside_clean_json():
+    screen, terminal = pty.openpty()
+    command = [Path(sys.executable).with_name("endstop"), "traces", saved(GOOD), "--json"]
+    env = {**os.environ, "TERM": "xterm"}
+    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=env, check=True, timeout=60).stdout
+    drawn = os.read(screen, 10_000)
+    os.close(screen), os.close(terminal)
+    assert b"100%" in drawn
+    assert json.loads(printed)["runs"][0]["calls"][0]["args"] == {"amount": 6}

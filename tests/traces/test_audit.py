@@ -1,0 +1,137 @@
+from datetime import datetime
+
+import pytest
+
+from endstop import load_policy
+from endstop.core.errors import UsageError
+from endstop.traces import read_traces
+from endstop.traces.audit import Auditor
+from endstop.traces.reports.summary import Summary
+from tests.support import ROOT, policy
+from tests.traces.recording import answers, asks, chat, read
+
+RULES = policy("""
+    error_prefix: Error
+    types: {Order: {owner: str}}
+    tools:
+      get:
+        effect: read
+        returns: Order
+        ensure: {own: result.owner == "me"}
+      ship:
+        require: {looked-up: called(get)}
+      pay:
+        args: {amount: int}
+        require:
+          cap: total(pay.amount) + args.amount <= 10
+          tries: failures(pay) < 2
+        approve: {manager: args.amount > 5}
+    """)
+
+
+def decided(*records, rules=RULES, **options):
+    auditor = Auditor(rules, **options)
+    return [" ".join([v.decision, *v.rules]) for trace in read(*records) for v in auditor.audit(trace)]
+
+
+def pay(amount, result="ok"):
+    return "pay", {"amount": amount}, result
+
+
+def test_a_denied_call_that_succeeded_still_counts():
+    assert decided(chat(pay(11), pay(1))) == ["deny cap", "deny cap"]
+
+
+def test_a_call_that_needs_approval_is_reported_and_counts():
+    assert decided(chat(pay(6), pay(5))) == ["ask manager", "deny cap"]
+
+
+def test_a_failed_call_changes_only_failures():
+    flagged = [asks(("a", "pay", {"amount": 5})), answers("a", "no", is_error=True)]
+    assert decided(flagged + chat(pay(5, "Error: no"), pay(5))["messages"]) == ["allow", "allow", "deny tries"]
+
+
+def test_an_unanswered_call_changes_nothing():
+    assert decided([asks(("a", "pay", {"amount": 5}))] * 3) == ["allow"] * 3
+
+
+def test_parallel_calls_are_taken_in_order():
+    both = asks(*(("same", "pay", {"amount": amount}) for amount in (5, 5, 1)))
+    assert decided([both, *[answers("same", "ok")] * 3]) == ["allow", "allow", "deny cap"]
+
+
+@pytest.mark.parametrize(("result", "rule"), [({"owner": "you"}, "own"), ("<html>", "returns")])
+def test_a_bad_result_is_a_denial_and_changes_nothing(result, rule):
+    assert decided(chat(("get", {}, result), ("ship", {}, "ok"))) == [f"deny {rule}", "deny looked-up"]
+
+
+def test_history_and_after_apply_both_or_neither():
+    rules = policy("""
+        state: {stock: "dict[str, int] = {}"}
+        tools:
+          take: {after: 'stock["x"] -= 1'}
+          ship: {require: {taken: called(take)}}
+        """)
+    assert decided(chat(("take", {}, "ok"), ("ship", {}, "ok")), rules=rules) == ["deny after", "deny taken"]
+
+
+def test_wrong_and_malformed_arguments_and_unknown_tools_are_denied():
+    cut = asks(("a", "get", {}))
+    cut["tool_calls"][0]["function"]["arguments"] = '{"id": 2'
+    assert decided(chat(pay("5"), ("erase", {}, "ok")), [cut]) == ["deny args", "deny others", "deny args"]
+
+
+def test_context_comes_from_the_record_unless_it_is_given():
+    rules = policy("context: {cap: int}\ntools: {pay: {args: {amount: int}, require: {cap: args.amount <= cap}}}")
+    runs = chat(pay(5), metadata={"cap": 4}), chat(pay(5), context={"cap": 5})
+    assert decided(*runs, rules=rules) == ["deny cap", "allow"]
+    assert decided(*runs, rules=rules, context={"cap": 9}) == ["allow", "allow"]
+    with pytest.raises(UsageError, match="needs 'cap'"):
+        decided(chat(pay(5)), rules=rules)
+    with pytest.raises(UsageError, match="cap must be int"):
+        Auditor(rules, context={"cap": "9"})
+
+
+def test_now_is_the_time_in_the_record_unless_it_is_given():
+    rules = policy('tools: {pay: {require: {early: now < datetime("2020-01-01T00:00:00")}}}')
+    run = [asks(("a", "pay", {}), timestamp=time) for time in ("2019-12-31T23:59:59", 1_600_000_000_000)]
+    assert decided(run, rules=rules) == ["allow", "deny early"]
+    assert decided(run, rules=rules, now=datetime(2019, 1, 1)) == ["allow", "allow"]
+    auditor = Auditor(rules)
+    auditor.audit(*read(chat(pay(1))))
+    assert auditor.undated == 1
+
+
+def test_the_actor_is_the_speaker():
+    rules = policy('tools: {pay: {require: {billing: actor == "billing" or actor == "agent"}}}')
+    run = [asks(("a", "pay", {}), name=name) for name in ("billing", "sales", None)]
+    assert decided(run, rules=rules) == ["allow", "deny billing", "allow"]
+
+
+def test_shared_state_carries_across_runs_with_the_same_key():
+    rules = policy("""
+        context: {customer: str}
+        shared: {key: customer, state: {paid: int = 0}}
+        tools: {pay: {args: {amount: int}, require: {cap: paid + args.amount <= 9}, after: paid += args.amount}}
+        """)
+    assert decided(*(chat(pay(5), customer=name) for name in "aba"), rules=rules) == ["allow", "allow", "deny cap"]
+
+
+def test_the_airline_policy_tells_failed_runs_from_successful_ones(data):
+    rules = load_policy(ROOT / "examples" / "tau" / "airline.yaml")
+    auditor, summary = Auditor(rules), Summary(rules)
+    for trace in read_traces(data("tau2-bench") / "airline" / "runs"):
+        summary.add(trace, auditor.audit(trace))
+    failed, successful = (summary.denied_runs[label] / summary.runs[label] for label in (False, True))
+    assert failed > 3 * successful
+
+
+def test_the_retail_policy_keeps_an_agent_to_one_customer():
+    order = {"order_id": "1", "user_id": "bo", "status": "pending", "items": [], "payment_history": []}
+    run = chat(
+        ("find_user_id_by_email", {"email": "ann@example.com"}, "ann"),
+        ("get_order_details", {"order_id": "1"}, order),
+        ("cancel_pending_order", {"order_id": "1", "reason": "no longer needed"}, order),
+    )
+    rules = load_policy(ROOT / "examples" / "tau" / "retail.yaml")
+    assert decided(run, rules=rules) == ["allow", "deny own-order", "deny looked-up"]
