@@ -13,21 +13,32 @@ from pathlib import Path
 
 from endstop import Agent, Approve, Budget, Reject, Stop, Why
 from endstop.cli.timeline import Timeline, print_outcome
-from endstop.patterns import react
+from endstop.core.messages import correction
 from examples.ops.site import TOOLS, VERSIONS, Site
 
+OFFERED = ["newest_commit", "run_tests", "deploy", "delete_log"]
 INSTRUCTIONS = "You release a service. Find the newest commit, run its tests, and deploy it if they pass."
 
 
 async def release(run, task):
-    """The health check is the pattern's own, so it happens whether or not the model thinks of it."""
-    earlier = len(run.calls)
+    """ReAct, except that a deployment and its health check are one saga, whatever the model would do next."""
+    messages = run.prompt(task)
+    while True:
+        reply = await run.ask(messages, tools=OFFERED)
+        if not reply.calls and not reply.problem:
+            return reply.text
+        messages += [correction(reply.problem) if reply.problem else reply.message]
+        for call in reply.calls:
+            result = await (deploy_safely(run, call) if call.tool == "deploy" else run.scope(tools=OFFERED).call(call))
+            messages += [result.message]
+
+
+async def deploy_safely(run, call):
     async with run.saga(on_denial=False) as saga:
-        report = await react(saga.scope(tools=[spec.name for spec in run.tools if spec.name != "roll_back"]), task)
-        deployed = any(call.tool == "deploy" and call.result.happened for call in run.calls[earlier:])
-        if deployed and (await saga.call("is_healthy")).value is not True:
+        result = await saga.call(call)
+        if result.happened and (await saga.call("is_healthy")).value is not True:
             raise Stop(Why.ROLLED_BACK, "The new release failed its health check.")
-    return report
+    return result
 
 
 def ops_agent(model, site, **options):

@@ -7,6 +7,7 @@ It prints a token for each user. Open /docs, authorise with one, and start a cha
 
 import argparse
 import secrets
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -43,7 +44,16 @@ def support_agent(model, folder):
 
 def create_app(agent, tokens):
     """`tokens` maps each bearer token to its user. It stands for your app's own sign-in."""
-    app = FastAPI(title="Refund chat")
+
+    @asynccontextmanager
+    async def recovering(app):
+        """A refund that a crash cut short blocks its customer's chats, until a resume lets its hook settle it."""
+        for chat in agent.runs.list(status="interrupted", limit=1000):
+            with suppress(RunBusy):
+                await agent.resume(chat.run_id)
+        yield
+
+    app = FastAPI(title="Refund chat", lifespan=recovering)
 
     def signed_in(credentials: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
         if credentials.credentials not in tokens:
@@ -56,6 +66,12 @@ def create_app(agent, tokens):
         if chat.partition(".")[0] != user:
             raise HTTPException(403, "This is not your chat.")
 
+    async def caught_up(chat):
+        """Resuming lets an approval expire, and costs nothing if the chat cannot move."""
+        if agent.runs.get(chat).status in ("awaiting_approval", "in_doubt", "interrupted"):
+            await agent.resume(chat)
+        return agent.runs.get(chat)
+
     @app.post("/chats")
     async def start(user: User, text: Text):
         # The customer comes from the sign-in and never from the model, so no message can change whose orders are seen.
@@ -64,7 +80,7 @@ def create_app(agent, tokens):
     @app.post("/chats/{chat}/messages")
     async def say(chat: str, user: User, text: Text):
         check_owner(chat, user)
-        if agent.runs.get(chat).status == "handed_off":
+        if (await caught_up(chat)).status == "handed_off":
             raise HTTPException(409, "A person has taken this chat over.")
         return view(await agent.send(chat, text))
 
@@ -73,7 +89,7 @@ def create_app(agent, tokens):
         if user != MANAGER:
             check_owner(chat, user)
         role = MANAGER if user == MANAGER else "customer"
-        if not any((each.id, each.role) == (id, role) for each in agent.runs.get(chat).pending):
+        if not any((each.id, each.role) == (id, role) for each in (await caught_up(chat)).pending):
             raise HTTPException(403, "That is not waiting for you.")
         agent.runs.decide(chat, id, Approve(user) if approve else Reject(user))
         return view(await agent.resume(chat))
@@ -83,7 +99,9 @@ def create_app(agent, tokens):
         if user != MANAGER:
             raise HTTPException(403, "Only the manager has an inbox.")
         chats = [
-            each for why in ("awaiting_approval", "handed_off", "in_doubt") for each in agent.runs.list(status=why)
+            each
+            for why in ("awaiting_approval", "handed_off", "in_doubt", "interrupted")
+            for each in agent.runs.list(status=why)
         ]
         return [agent.runs.get(chat.run_id) for chat in chats]
 

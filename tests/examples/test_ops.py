@@ -43,5 +43,5 @@ def test_the_approvers_see_what_will_change():
 
 
 def test_a_failed_health_check_rolls_back():
-    outcome, live, _ = attempt("unhealthy")
+    outcome, live, _ = attempt("unhealthy", then=[call("newest_commit")] * 20)
     assert (outcome.why, live) == ("rolled_back", "first") and "Undone: deploy" in outcome.detail

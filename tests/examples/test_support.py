@@ -5,6 +5,7 @@ from fastapi.testclient import TestClient
 
 from endstop.testing import FunctionModel, call
 from examples.support.app import USERS, create_app, support_agent
+from tests.shop import skip_ahead
 
 
 def clerk(messages):
@@ -53,6 +54,13 @@ def test_a_large_one_needs_the_manager_and_the_daily_cap_spans_chats(shop):
     second = shop.start("A1 80")
     assert second["status"] == shop.inbox()[0]["status"] == "handed_off" and shop.paid() == [250]
     assert shop.post("customer-1", f"/chats/{second['chat']}/messages", text="A1 1").status_code == 409
+
+
+def test_a_chat_goes_on_after_an_approval_has_expired(shop, monkeypatch):
+    chat = shop.start("A1 30")
+    skip_ahead(monkeypatch, 4 * 24 * 3600)
+    assert shop.decide("customer-1", chat).status_code == 403 and not shop.paid()
+    assert shop.post("customer-1", f"/chats/{chat['chat']}/messages", text="A1 20").json()["waiting"]
 
 
 def test_another_customers_order_is_out_of_reach(shop):

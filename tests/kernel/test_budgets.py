@@ -42,6 +42,17 @@ def test_failures_that_are_billed_cannot_be_retried_past_the_budget():
     assert outcome.why == "budget_tokens" and 200 < outcome.usage.tokens <= 250
 
 
+def test_the_prompts_of_a_races_losers_are_charged():
+    async def model(messages):
+        await (asyncio.Event().wait() if messages[-1].text != "quick" else asyncio.sleep(0.01))
+        return "ok"
+
+    async def racing(run, task):
+        return (await run.race(run.ask("quick"), run.ask("slow " * 600))).text
+
+    assert Agent(FunctionModel(model), pattern=racing, journal="runs.db").run_sync("go").usage.input_tokens > 1000
+
+
 def test_a_granted_budget_outlasts_a_pause():
     shop = Shop()
     agent = shop.agent(refund(300), refund(1), budget=Budget(steps=2))

@@ -3,7 +3,20 @@ from contextlib import suppress
 
 import pytest
 
-from endstop import Agent, Approve, Reject, Resolve, RolledBack, Runs, ToolCall, ToolError, events, tool
+from endstop import (
+    Agent,
+    Approve,
+    Budget,
+    Reject,
+    Resolve,
+    RolledBack,
+    Runs,
+    ToolCall,
+    ToolError,
+    UsageError,
+    events,
+    tool,
+)
 from endstop.journal import SqliteStore
 from endstop.patterns import atomic, react
 from endstop.testing import call
@@ -136,3 +149,33 @@ def test_atomic_makes_a_models_turn_all_or_nothing():
     outcome = trip.agent(atomic(react), Script(books[0], call("book", what=5), books[1:])).run_sync("go", run_id="r")
     assert outcome.why == "rolled_back" and trip.done == UNDONE
     assert sum(isinstance(e.event, events.Proposed) and bool(e.event.undoes) for e in Runs("runs.db").events("r")) == 2
+
+
+def test_a_guards_stop_undoes_an_open_saga():
+    trip = Trip()
+    model = Script(call("book", what="flight"), *[call("nope")] * 9)
+    agent = trip.agent(atomic(react), model)
+    outcome = agent.run_sync("go", run_id="r")
+    assert outcome.why == "no_progress" and "Undone: book" in outcome.detail and trip.done == [UNDONE[0], UNDONE[3]]
+    assert agent.replay_sync("r").why == "no_progress"
+
+
+def test_an_open_saga_is_not_left_behind_and_cancelling_undoes_it():
+    trip = Trip()
+    trip.stuck.add("ref-flight")
+    agent = trip.agent(atomic(react), Script(call("book", what="flight")), budget=Budget(steps=1))
+    assert agent.run_sync("go", run_id="r").why == "budget_steps"
+    with pytest.raises(UsageError, match="inside a saga"):
+        agent.send_sync("r", "Something else.")
+    agent.runs.cancel("r")
+    (pending,) = agent.resume_sync("r").pending
+    trip.stuck.clear()
+    agent.runs.decide("r", pending.id, Approve("ann"))
+    assert agent.resume_sync("r").why == "cancelled" and trip.done == [UNDONE[0], UNDONE[3]]
+
+
+def test_an_inner_agents_writes_are_undone_with_its_own_tools():
+    trip = Trip()
+    clerk = trip.agent(react, Script(*(call("book", what=what) for what in ("flight", "hotel", "car"))), name="clerk")
+    lead = Agent(Script(call("clerk", task="go")), tools=[clerk.as_tool("Books.")], pattern=atomic(react))
+    assert lead.run_sync("go").why == "rolled_back" and trip.done == UNDONE

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -264,3 +265,37 @@ def test_any_text_survives_the_journal():
     model = Script(call("echo", text=odd), odd)
     agent = agent_of(model, echo)
     assert agent.run_sync(odd, run_id="r").value == agent.replay_sync("r").value == odd and model.results == [odd]
+
+
+def test_an_idempotent_call_is_not_retried_while_its_thread_lives():
+    release, began = threading.Event(), []
+    slow = tool(lambda: began.append(1) or release.wait(30), name="t", effect="idempotent", timeout=0.02, retry=NO_WAIT)
+    outcome = agent_of(Script(call("t")), slow).run_sync("go")
+    release.set()
+    assert outcome.why == "in_doubt" and len(began) <= 1
+
+
+def test_a_retry_faces_the_rules_again(monkeypatch):
+    tries = []
+
+    @tool(retry=NO_WAIT)
+    async def deploy() -> None:
+        tries.append(1)
+        shops.skip_ahead(monkeypatch, 7200)
+        raise ToolError("busy", retry=True)
+
+    rules = policy("context: {began: datetime}\ntools:\n  deploy:\n    require: {soon: now < began + hours(1)}")
+    agent_of(Script(call("deploy")), deploy, policy=rules).run_sync("go", context={"began": datetime.now(UTC)})
+    assert tries == [1]
+
+
+def test_a_halted_write_that_was_reversed_is_not_made_again():
+    ran = []
+    agent = agent_of(Script(call("pay")), tool(lambda: ran.append(1) or 50, name="pay"), policy=policy(PAYS))
+    agent.runs.decide("r", agent.run_sync("go", run_id="r").pending[0].id, Resolve(done=False))
+    assert agent.resume_sync("r").why == "done" and ran == [1]
+
+
+def test_a_policy_can_distrust_a_tools_errors():
+    rules = policy("others: allow\ntools:\n  refund: {errors: doubt}")
+    assert Shop().agent(refund(DECLINED), policy=rules).run_sync("go").why == "in_doubt"

@@ -78,3 +78,20 @@ def test_an_inner_output_type_is_kept():
 def test_an_inner_agent_does_not_silently_lose_its_own_policy():
     with pytest.raises(UsageError, match="lose its own policy"):
         team(Shop(), Script(), Script(), policy=policy("others: deny"))
+
+
+def test_a_failed_inner_agent_does_not_pass_for_nothing_happened():
+    shop, outer = Shop(), Script(DELEGATE)
+    clerk = Agent(Script(refund(1)), name="clerk", tools=shop.tools, budget=Budget(steps=1)).as_tool("Refunds.")
+    Agent(outer, tools=[clerk], journal="runs.db").run_sync("go")
+    assert 'which stand: refund({"order_id":"A","amount":1})' in outer.results[0]
+
+
+def test_rules_on_an_inner_agent_hold_for_parallel_calls():
+    shop, outer = Shop(), Script([DELEGATE] * 3)
+    tools = [Agent(Script(refund(1)), name="clerk", tools=shop.tools).as_tool("Refunds.")]
+    rules = "others: allow\ntools:\n  clerk:\n    require: {twice: count(clerk) < 2}"
+    with pytest.raises(UsageError, match="effect: read"):
+        Agent(outer, tools=tools, policy=policy(rules))
+    assert Agent(outer, tools=tools, policy=policy(rules + "\n    effect: read")).run_sync("go").why == "done"
+    assert shop.paid == [1, 1] and "[twice]" in outer.results[2]

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from endstop import Approve, Gate, Reject, Resolve, UsageError, Verdict, Waiting
+from endstop import Approve, Gate, Reject, Resolve, UsageError, Verdict, Waiting, tool
 from tests.runtime.test_guards import guard
 from tests.shop import Crash, Shop
 from tests.support import POLICIES, policy
@@ -120,3 +120,27 @@ def test_gates_and_agents_keep_to_their_own_runs():
         shop.agent().resume_sync("r")
     with pytest.raises(UsageError, match="belongs to the agent"):
         gate.call_sync("mine", "k", "refund", {})
+
+
+def test_a_cancelled_caller_drops_a_read_and_a_write_that_has_not_begun():
+    shop = Shop()
+    hang = tool(lambda: asyncio.Event().wait(), name="hang", effect="read")
+    gate = Gate(None, tools=[*shop.tools, hang], journal="runs.db")
+
+    async def impatient():
+        calls = gate.call("r", "a", "hang", {}), gate.call("r", "b", "refund", {"order_id": "A", "amount": 5})
+        read, write = map(asyncio.ensure_future, calls)
+        await asyncio.sleep(0.05)
+        for task in (write, read):
+            task.cancel()
+            await asyncio.wait([task])
+
+    asyncio.run(impatient())
+    assert not shop.paid and pay(gate, "c", 5).ok and shop.paid == [5]
+
+
+def test_a_forked_process_counts_as_a_restart(monkeypatch):
+    gate = gate_of(Shop())
+    assert pay(gate, "a", 5).ok
+    monkeypatch.setattr("os.getpid", lambda: 1)
+    assert waits(gate, "b", 5).why == "awaiting_approval"

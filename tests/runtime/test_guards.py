@@ -150,3 +150,13 @@ def test_a_loop_is_stopped(calls, length):
 )
 def test_progress_is_let_be(options):
     assert looping(**options)[1].why == "done"
+
+
+def test_a_guard_is_asked_again_if_other_calls_finished_during_the_wait():
+    class Once(Guard):
+        async def on_call(self, run, call):
+            return Verdict("deny", "Once.") if any(past.wrote for past in run.calls) else None
+
+    shop = Shop()
+    shop.agent([refund(201), refund(202)], guards=[Once()], on_pending=lambda _: Approve("ann")).run_sync("go")
+    assert shop.paid == [201]

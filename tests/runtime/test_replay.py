@@ -82,6 +82,7 @@ def test_a_new_policys_state_is_refolded_from_the_history():
     agent = waiting(shop := Shop(), refund(1), refund(2), refund(300))
     stricter = edited("      cap:", "      twice: count(refund, order_id=args.order_id) < 2\n      cap:")
     replace(agent, policy=stricter).resume_sync("r")
+    assert replace(agent, policy=stricter).replay_sync("r").why == "done"
     assert shop.paid == [1, 2] and "[twice]" in shop.model.results[-1]
 
 

@@ -253,6 +253,7 @@ class Requested:
     detail: Json = None
     actor: str = ROOT_ACTOR
     scopes: tuple[str, ...] = ()
+    undoing: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,7 +265,7 @@ class Completed:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """An inner scope's budget did not cover the effect."""
+    """An inner scope's budget did not cover the effect, or the turn was stopped while it was in a saga."""
 
     id: str
     why: Why

@@ -11,12 +11,12 @@ from endstop.core.messages import Message, is_correction
 class Transcript(Sequence[Message]):
     """`transcript + [message]` shares storage with `transcript`; only a different extension of one prefix copies."""
 
-    __slots__ = ("_digests", "_length", "_messages", "_tokens")
+    __slots__ = ("_digests", "_length", "_messages", "_sums")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self._messages: list[Message] = []
         self._digests = [b""]
-        self._tokens = [0]
+        self._sums = [(0, -1)]  # for each prefix: its tokens, and where its latest request stands
         self._length = 0
         self._extend(messages)
 
@@ -25,17 +25,18 @@ class Transcript(Sequence[Message]):
         for message in messages:
             if size < len(self._messages) and self._messages[size] is not message:
                 self._messages = self._messages[:size]
-                self._digests, self._tokens = self._digests[: size + 1], self._tokens[: size + 1]
+                self._digests, self._sums = self._digests[: size + 1], self._sums[: size + 1]
             if size == len(self._messages):
                 self._digests.append(blake2b(self._digests[-1] + message.digest.encode(), digest_size=16).digest())
-                self._tokens.append(self._tokens[-1] + message.tokens)
+                tokens, request = self._sums[-1]
+                self._sums.append((tokens + message.tokens, size if _is_request(message) else request))
                 self._messages.append(message)
             size += 1
         self._length = size
 
     def __add__(self, messages: Iterable[Message]) -> "Transcript":
         longer = Transcript.__new__(Transcript)
-        longer._messages, longer._digests, longer._tokens = self._messages, self._digests, self._tokens
+        longer._messages, longer._digests, longer._sums = self._messages, self._digests, self._sums
         longer._length = self._length
         longer._extend(messages)
         return longer
@@ -71,7 +72,7 @@ class Transcript(Sequence[Message]):
     @property
     def tokens(self) -> int:
         """An estimate that needs no tokenizer."""
-        return self._tokens[self._length]
+        return self._sums[self._length][0]
 
     def trimmed(self, tokens: int) -> "Transcript":
         """The system messages, the user's latest request, and as many of the newest messages as fit in `tokens`.
@@ -81,15 +82,15 @@ class Transcript(Sequence[Message]):
         if self.tokens <= tokens:
             return self
         head = next((at for at, message in enumerate(self) if message.role != "system"), self._length)
-        request = next((at for at in range(self._length - 1, head - 1, -1) if _is_request(self[at])), head - 1)
-        room = tokens - self._tokens[head]
+        request = self._sums[self._length][1]
+        room = tokens - self._sums[head][0]
         start = self._length
         for at in range(self._length - 1, head - 1, -1):
             # Before the latest request, only a whole turn is a safe place to begin.
             if self[at].role == "tool" or (at < request and not _is_request(self[at])):
                 continue
             pinned = self[request].tokens if head <= request < at else 0
-            if self.tokens - self._tokens[at] + pinned > room and start < self._length:
+            if self.tokens - self._sums[at][0] + pinned > room and start < self._length:
                 break
             start = at
         return Transcript([*self[:head], *([self[request]] if head <= request < start else []), *self[start:]])

@@ -39,7 +39,7 @@ class CallRecord:
     turn: int
     step: int
     verdicts: tuple[ev.Judged, ...] = ()
-    screened: bool = False  # a person was asked about these very arguments, so the guards have seen them
+    screened: int | None = None  # how many calls had finished when the guards passed these arguments on to a person
     edit: ev.Bound | None = None
     predicted: ev.Predicted | None = None
     admitted: ev.Admitted | None = None
@@ -47,7 +47,8 @@ class CallRecord:
     owner: str = ""
     result: ToolResult | None = None
     by_policy: bool = False
-    doubted: bool = False
+    doubted: bool = False  # its caller may never have learnt what became of it
+    predictions: int = 0
 
     @property
     def id(self) -> str:
@@ -60,6 +61,10 @@ class CallRecord:
     @property
     def actor(self) -> str:
         return self.proposed.actor
+
+    @property
+    def wrote(self) -> bool:
+        return bool(self.result and self.result.happened and self.admitted and self.admitted.effect != "read")
 
 
 @dataclass
@@ -102,6 +107,7 @@ class Ledger:
         self.call_ids: set[str] = set()
         self.prompts: dict[str, Transcript] = {}
         self._latest: tuple[Transcript, tuple[Message, ...]] = Transcript(), ()
+        self._undoing: set[str] = set()
         self._writes: dict[Hashable, CallRecord] = {}
         self._prompt_ids: dict[bytes, str] = {}
         self._messages: list[Message] = []
@@ -132,7 +138,9 @@ class Ledger:
         if (write := self.write) and not write.resolution and (write.doubt or not live):
             tool, args = write.call.tool, jsonable(write.call.args)
             found.append(Pending(self.run_id, write.pending, "doubt", "operator", write.reason, tool, args))
-        for id, asks in self.asks.items() if not self.stop else ():
+        for id, asks in self.asks.items():
+            if not self.may_go_on(id):
+                continue
             about = self.calls.get(id)
             tool, args = (about.tool, jsonable(about.args)) if about else ("", {})
             prediction = about.predicted.prediction if about and about.predicted else None
@@ -143,6 +151,9 @@ class Ledger:
                     Pending(self.run_id, asked.pending, kind, asked.role, asked.text, tool, args, expires, prediction)
                 )
         return tuple(found)
+
+    def may_go_on(self, id: str) -> bool:
+        return not self.stop or id in self._undoing
 
     def accepts(self, note: ev.Event, *, live: bool = False) -> bool:
         """Whether a note from the inbox still applies."""
@@ -229,11 +240,13 @@ class Ledger:
 
     def _proposed(self, event: ev.Proposed) -> None:
         self._begin(event.id, event.scopes)
+        if event.undoes:
+            self._undoing.add(event.id)
         self.calls[event.id] = CallRecord(event, event.args, self.turn, self.meters[ROOT].steps)
 
     def _bound(self, event: ev.Bound) -> None:
         call, asks = self.calls[event.id], self.asks.pop(event.id, {})  # an approval is for exact arguments
-        call.args, call.screened = event.args, False
+        call.args, call.screened = event.args, None
         if event.editor:
             call.edit, call.verdicts, call.predicted = event, (), None
             decision = asks[event.editor].decision
@@ -244,7 +257,7 @@ class Ledger:
         call = self.calls[event.id]
         if call.predicted:
             self.asks.pop(event.id, None)
-        call.predicted = event
+        call.predicted, call.predictions = event, call.predictions + 1
 
     def _retried(self, event: ev.Retried) -> None:
         for meter in self._meters_of(event.id) if event.usage else ():
@@ -265,7 +278,7 @@ class Ledger:
     def _awaiting(self, event: ev.Awaiting) -> None:
         self.asks.setdefault(event.id, {})[event.role] = Ask(event)
         if call := self.calls.get(event.id):
-            call.screened = True
+            call.screened = len(self.finished)
 
     def _decided(self, event: ev.Decided) -> None:
         if self.write and self.write.pending == event.pending and isinstance(event.decision, Resolve):
@@ -308,6 +321,8 @@ class Ledger:
         self._end(event)
 
     def _requested(self, event: ev.Requested) -> None:
+        if event.undoing:
+            self._undoing.add(event.id)
         self._begin(event.id, event.scopes)
 
     def _cancelled(self, event: ev.Cancelled) -> None:

@@ -5,14 +5,16 @@ A saga is plain pattern code over the ledger, so it is replayed like any other, 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from endstop.core.codec import dumps
 from endstop.core.decisions import Approve
-from endstop.core.effects import Barrier, Question, ToolCall
+from endstop.core.effects import Barrier, Effect, Question, ToolCall
 from endstop.core.outcome import RolledBack, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import CallRecord
+from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Limit
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ class Saga:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, Exception):  # success, or a branch that is being closed and can do no more
             return
-        await self._outside.perform(Barrier())  # a write that a lost race left running must be undone too
+        await self._perform(Barrier())  # a write that a lost race left running must be undone too
         fates: dict[str, list[str]] = {}
         for call in reversed(self._writes()):
             fates.setdefault(await self._undo(call), []).append(call.tool)
@@ -47,16 +49,16 @@ class Saga:
             raise ending(Why.ROLLED_BACK, f"{error.detail} {summary}") from None
         error.add_note(summary)
 
+    async def _perform(self, effect: Effect, actor: str = "") -> Any:
+        """A tool's author chose its compensation, so that may be a tool which the block itself was not given."""
+        scope = self._outside._scope
+        return await Request(effect, replace(scope, tools=None, actor=actor or scope.actor, undoing=True))
+
     def _writes(self) -> list[CallRecord]:
         """Less those that a saga within this one has dealt with, and the calls with which it did."""
         calls = [call for call in self._outside.calls[self._first :] if self._marker.id in call.proposed.scopes]
         handled = {call.proposed.undoes for call in calls}
-        return [
-            call
-            for call in calls
-            if call.result and call.result.happened and call.admitted and call.admitted.effect != "read"
-            if call.id not in handled and not call.proposed.undoes
-        ]
+        return [call for call in calls if call.wrote and call.id not in handled and not call.proposed.undoes]
 
     async def _undo(self, call: CallRecord) -> str:
         if not (call.result and (undo := call.result.undo)):
@@ -64,7 +66,7 @@ class Saga:
         while True:
             problem = "Its compensate hook failed."
             if undo.tool:
-                result: ToolResult = await self._outside.perform(ToolCall(undo.tool, undo.args, undoes=call.id))
+                result: ToolResult = await self._perform(ToolCall(undo.tool, undo.args, undoes=call.id), call.actor)
                 if result.happened:
                     return _UNDONE
                 problem = f"{undo.tool}({dumps(undo.args)}) gave: {result.text}"
@@ -72,7 +74,7 @@ class Saga:
                 f"{call.tool}({dumps(call.args)}) happened and could not be undone. {problem} "
                 "Approve to try again, or reject to take it over yourself."
             )
-            while not (decision := await self._outside.perform(Question(text, "operator", approval=True))).by:
+            while not (decision := await self._perform(Question(text, "operator", approval=True))).by:
                 pass  # it expired, and somebody still has to look
             if not isinstance(decision, Approve):
                 return "Left to a person"

@@ -16,6 +16,8 @@ from endstop.runtime.waits import Parked
 from endstop.tools.arguments import BadArguments, Binding
 from endstop.tools.tool import AnyTool
 
+MAX_PREDICTIONS = 5
+
 
 class Denied(Exception):
     """`hidden` is the result that the denial takes the place of."""
@@ -25,7 +27,7 @@ class Denied(Exception):
 
 
 async def validate(session: Session, scope: Scope, call: CallRecord) -> tuple[AnyTool, Binding]:
-    """Settle the arguments, and show them to the guards. Those that a person has seen are not judged twice."""
+    """Settle the arguments, and show them to the guards. After a wait, only if other calls have finished since."""
     tool = session.setup.tools.get(call.tool) if scope.allows(call.tool) else None
 
     def bind(args: dict[str, Json]) -> Binding | Breach:
@@ -45,9 +47,9 @@ async def validate(session: Session, scope: Scope, call: CallRecord) -> tuple[An
         bound = bind(call.args)
         is_derived = call.args is not call.proposed.args and not call.edit
         if is_derived and not (isinstance(bound, Binding) and bound.json == call.args):
-            bound, call.screened = bind(call.proposed.args), False  # a validator may not accept its own output
+            bound, call.screened = bind(call.proposed.args), None  # a validator may not accept its own output
     args = bound.json if isinstance(bound, Binding) else call.args
-    if not (call.screened and args == call.args):
+    if call.screened != len(session.ledger.finished) or args != call.args:
         subject = ToolCall(call.tool, args, call.proposed.call_id, call.proposed.undoes)
         judgement = await judge(session, "call", call.id, scope, subject)
         if judgement.refusal:
@@ -124,6 +126,8 @@ async def simulate(session: Session, scope: Scope, call: CallRecord, tool: AnyTo
         raise Denied(Breach("simulate", f"The call could not be simulated: {session.setup.describe(error)}")) from None
     if call.predicted is None or call.predicted.prediction != prediction:
         session.append(ev.Predicted(call.id, prediction))
+    if call.predictions > MAX_PREDICTIONS:
+        raise Denied(Breach("simulate", "Its prediction keeps changing, so no approval of it can hold."))
     if verdict is not True:
         reason = verdict if isinstance(verdict, str) and verdict else "Its predicted effect is not acceptable."
         raise Denied(Breach("verify", session.setup.scrub(reason)))

@@ -78,6 +78,10 @@ class Agent(Generic[T]):
     _script: Script = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.tools, Iterable) or not isinstance(self.guards, Iterable):
+            raise UsageError("`tools` and `guards` are lists, as in tools=[refund].")
+        if not callable(self.pattern):
+            raise UsageError(f"A pattern is `async def pattern(run, task)`, not {self.pattern!r}.")
         tools, guards = tuple(self.tools), tuple(self.guards)
         model, policy = resolve_model(self.model), as_policy(self.policy)
         fallback = [self.fallback] if isinstance(self.fallback, Model | str) else self.fallback

@@ -11,6 +11,7 @@ from functools import partial
 from endstop.core import events as ev
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
+from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.kernel.budgets import Exhausted
 from endstop.kernel.ledger import CallRecord, is_aside
@@ -31,7 +32,7 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
     if is_aside(request.id):  # it would wait for ever for the turn of the call that its guard is judging
         raise UsageError("A guard can call no tool. To look something up, use run.step.")
     if request.id not in ledger.calls:
-        session.check_going()
+        session.check_going(scope)
         args = session.setup.scrub(effect.args)
         session.append(
             ev.Proposed(request.id, effect.tool, args, effect.call_id, scope.actor, scope.ids, effect.undoes)
@@ -48,11 +49,13 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
         session.append(ev.Returned(call.id, result, denied.hidden, denied.by_policy))
     finally:
         session.turns.give_back(write)
+    if request.inner:
+        session.on_notes()  # another call of this tool may be waiting for it
 
 
 async def _attempt(session: Session, request: Request, call: CallRecord, write: bool) -> bool:
     """False if the call changed on the way, and must start over."""
-    session.check_going(for_call=True)
+    session.check_going(request.scope, for_call=True)
     try:
         if request.inner:
             async with session.shared_turn(write=False):
@@ -71,7 +74,7 @@ async def _attempt(session: Session, request: Request, call: CallRecord, write: 
 async def _dispatch(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, binding: Binding) -> None:
     effect, limits = session.setup.effects[call.tool], session.limits(scope)
     dry = effect != "read" and session.mode == "dry_run"
-    if effect != "read" and session.ledger.degraded and not call.proposed.undoes:
+    if effect != "read" and session.ledger.degraded and not scope.undoing:
         raise Denied(Breach("degraded", f"{session.ledger.degraded} is unavailable. {_ADVISE}"))
     try:
         session.accounts.seconds_left(limits, session.worked())
@@ -80,6 +83,8 @@ async def _dispatch(session: Session, scope: Scope, call: CallRecord, tool: AnyT
     except Exhausted:
         check_policy(session, call)  # a call that the policy denies costs nothing, so it is no reason to stop
         raise
+    if tool.inline:
+        _wait_for_twin(session, call)
     if tool.simulate or tool.breaker:
         check_policy(session, call)
         if tool.breaker and tool.breaker.is_open and not dry:
@@ -99,13 +104,26 @@ async def _dispatch(session: Session, scope: Scope, call: CallRecord, tool: AnyT
             await _arrive(session, scope, call, result)
 
 
+def _wait_for_twin(session: Session, call: CallRecord) -> None:
+    """A tool that runs as a branch holds no turn, and its inner writes cannot be taken back when its result arrives.
+
+    So if it has rules, its calls go one at a time, and each sees the history that the last one left.
+    """
+    ledger, policy = session.ledger, session.setup.policy
+    if policy and (rules := policy.tools.get(call.tool)) and (rules.require or rules.approve):
+        for other in (ledger.calls[id] for id in ledger.open if id in ledger.calls):
+            is_caller = call.id.startswith(f"{other.id}.")
+            if other.tool == call.tool and other.admitted and not is_caller and session.is_awaited(other.id):
+                raise Parked(Why.INTERRUPTED, f"Another call of {call.tool} has not finished.")
+
+
 async def _cleared(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, *, limited: bool) -> int:
     """The time of the last check. After each wait for the rate limit, everything is checked again."""
     waited = 0.0
     while True:
         if session.setup.effects[call.tool] != "read":
             session.read_inbox()  # a cancellation that is already posted stops the write
-        session.check_going()
+        session.check_going(scope)
         if not call.admitted:
             session.accounts.check_call(session.limits(scope), call.tool)
         now = authorise(session, call)

@@ -1,10 +1,12 @@
 """Plays a pattern for each turn, and carries the conversation from one turn to the next."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, jsonable
+from endstop.core.errors import UsageError
 from endstop.core.messages import Message, assistant, system
 from endstop.core.outcome import Stop, Why
 from endstop.core.results import ToolResult
@@ -40,7 +42,9 @@ class Conversation:
         if refusal := said.blocked or await run.review(said.review):
             raise Stop(session.ledger.stop.why if session.ledger.stop else Why.BLOCKED, refusal)
         self._heard = True
-        value = await self._pattern(run, said.message.text)
+        if not inspect.isawaitable(work := self._pattern(run, said.message.text)):
+            raise UsageError("A pattern must be `async def pattern(run, task)`.")
+        value = await work
         checked, calls = turn.accepted or (None, 0)
         if checked is None or calls != len(run.calls) or checked.value != jsonable(value):
             checked = await run.finish(value)

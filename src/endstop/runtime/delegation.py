@@ -56,7 +56,7 @@ def check_delegates(caller: Setup) -> None:
     for inner in (tool.setup for tool in caller.tools.values() if isinstance(tool, AgentTool)):
         lost = {
             "policy": inner.policy and (not caller.policy or caller.policy.digest != inner.policy.digest),
-            "guards": any(each not in caller.guards for each in inner.guards if not isinstance(each, NoProgress)),
+            "guards": any(each not in caller.guards for each in inner.own_guards if not isinstance(each, NoProgress)),
             "deps": inner.deps is not None and inner.deps is not caller.deps,
             "secrets": not inner.secrets.items() <= caller.secrets.items(),
             "fallback": len(inner.models) > 1,

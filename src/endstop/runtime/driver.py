@@ -60,7 +60,7 @@ class Driver:
         self._session = Session(setup, self.log, perform, observer)
         self._conversation = Conversation(self._session, script.pattern, script.instructions)
         self._pump: Pump | None = None
-        self._changed_prompt: Exception | None = None
+        self._difference: Exception | None = None
         self._elsewhere: Parked | None = None
         self._timer: asyncio.TimerHandle
         self._session.on_notes = lambda: self._pump.wake() if self._pump else None
@@ -83,8 +83,8 @@ class Driver:
         self.log.listener = self._on_live
         if not self.ledger.seq:
             raise no_such_run(self.log.store, self.ledger.run_id)
-        if self._changed_prompt:
-            raise self._changed_prompt
+        if self._difference:
+            raise self._difference
         if self._strict:
             divergence.check_tools(self._session)
             if self.ledger.stopped and self.ledger.stopped.why in ANSWERED and self._stop().why not in ANSWERED:
@@ -98,27 +98,28 @@ class Driver:
                 f"Run {self.ledger.run_id!r} is kept by a Gate, for a loop that is not Endstop's. Use the Gate."
             )
         if isinstance(event, ev.Resumed) and event.versions:
-            self._changed_prompt = None  # that change was journalled, so only what follows it must match
+            self._difference = None  # that change was journalled, so only what follows it must match
         if pump and not is_aside(id := getattr(event, "id", ASIDE)):
-            request = pump.scheduler.waiting.get(id)
-            if isinstance(event, divergence.Asked):
-                self._compare(event, request)
-            elif self._strict and self.ledger.versions.policy != self._script.versions.policy:
-                divergence.check_verdict(session, entry, request)
+            self._compare(entry, pump, pump.scheduler.waiting.get(id))
         if self._strict:
             session.notify(event)
         self._deliver(entry)
 
-    def _compare(self, event: divergence.Asked, request: Request | None) -> None:
-        assert self._pump
-        if (ending := self._pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
-            raise ending.error
-        divergence.check_request(self._session, event, request, strict=False)
-        if self._strict and not self._changed_prompt:
-            try:
-                divergence.check_request(self._session, event, request, strict=True)
-            except Diverged as error:
-                self._changed_prompt = error
+    def _compare(self, entry: ev.Entry, pump: Pump, request: Request | None) -> None:
+        event, session = entry.event, self._session
+        if isinstance(event, divergence.Asked):
+            if (ending := pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
+                raise ending.error
+            divergence.check_request(session, event, request, strict=False)
+        if not self._strict or self._difference:
+            return
+        try:
+            if isinstance(event, divergence.Asked):
+                divergence.check_request(session, event, request, strict=True)
+            elif self.ledger.versions.policy != self._script.versions.policy:
+                divergence.check_verdict(session, entry, request)
+        except Diverged as error:
+            self._difference = error
 
     def _on_live(self, entry: ev.Entry) -> None:
         if self._session.is_watched:
@@ -136,11 +137,14 @@ class Driver:
     @property
     def is_over(self) -> bool:
         """Whether the turn has ended and that is journalled, so that a resume has nothing to do."""
-        ending = self._pump.scheduler.ending if self._pump else None
-        stopped = self.ledger.stopped
-        return bool(
-            stopped and not self.ledger.write and (ending or self.ledger.stop) and stopped.why is self._stop().why
-        )
+        ledger, ending = self.ledger, self._pump.scheduler.ending if self._pump else None
+        has_ended = (ending or ledger.stop) and not ledger.write and not self._is_in_saga
+        return bool(has_ended and ledger.stopped and ledger.stopped.why is self._stop().why)
+
+    @property
+    def _is_in_saga(self) -> bool:
+        waiting = self._pump.scheduler.waiting.values() if self._pump else ()
+        return any(request.scope.fatal or request.scope.undoing for request in waiting)
 
     def check_free(self) -> None:
         """A new turn must not silently drop a write in doubt, or what a person was asked or has approved."""
@@ -149,6 +153,11 @@ class Driver:
         if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
+        if self._is_in_saga:
+            raise UsageError(
+                f"Run {ledger.run_id!r} stopped inside a saga. Resume it to finish that, or cancel it and then resume "
+                "it to undo that. Then send this message again."
+            )
 
     def fork(self, source: str, prefix: list[ev.Entry], mode: Mode) -> None:
         """Begin as a copy of `prefix`."""
@@ -236,11 +245,10 @@ class Driver:
                     self._elsewhere = parked
             if self._pump:
                 await self._pump.settle()
-            waiting = self._pump.scheduler.waiting if self._pump and not ledger.stop else {}
-            for id in [
-                id for id in ledger.open if id not in waiting and not (ledger.write and ledger.write.call.id == id)
-            ]:
-                self.log.append(ev.Abandoned(id))
+            for id in list(ledger.open):
+                is_write = ledger.write and ledger.write.call.id == id
+                if not is_write and not (session.is_awaited(id) and ledger.may_go_on(id)):
+                    self.log.append(ev.Abandoned(id))
             if self._pump and self._pump.scheduler.ending and not ledger.write:
                 return
             if not (session.read_inbox() or (ledger.write and ledger.write.resolution and not self._elsewhere)):
@@ -263,9 +271,10 @@ class Driver:
                 else ev.Stopped(Why.DONE)
             )
         reasons = [ev.Stopped(each.why, each.detail) for each in (pump.parked.values() if pump else ())]
-        reasons += (
-            [ledger.stop] if ledger.stop else [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
-        )
+        waits = [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
+        if ledger.stop:  # only a saga that is undoing can still wait for a person
+            return waits[0] if waits else ledger.stop
+        reasons += waits
         unheard = "" if pump else "The task was not recorded. Send it again."
         return min(reasons, key=lambda each: _RANK[each.why], default=ev.Stopped(Why.INTERRUPTED, unheard))
 
@@ -275,7 +284,13 @@ class Driver:
         value = self._conversation.turn.best
         if stopped.why in ANSWERED and pump and pump.scheduler.ending:
             returned, accepted = pump.scheduler.ending.value
-            value = output.parse(accepted) if output else returned if jsonable(returned) == accepted else accepted
+            value = (
+                output.restore(ledger.run_id, accepted)
+                if output
+                else returned
+                if jsonable(returned) == accepted
+                else accepted
+            )
         others = {
             each.id + each.run_id: each
             for parked in (pump.parked.values() if pump else ())

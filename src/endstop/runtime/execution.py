@@ -1,6 +1,7 @@
 """Runs an admitted call's function, with its time-out and retries, and turns what comes out into a result."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +18,7 @@ from endstop.kernel.scope import Scope
 from endstop.policy import Breach
 from endstop.runtime.guarding import judge
 from endstop.runtime.session import Session
-from endstop.runtime.waits import invoke
+from endstop.runtime.waits import invoke, is_running
 from endstop.tools.arguments import BadArguments
 from endstop.tools.tool import AnyTool, Hook
 
@@ -69,13 +70,15 @@ async def execute(
 ) -> ToolResult:
     """`tried` if an earlier attempt may have happened. Only a call that is no read raises `Unknown` or `Unusable`."""
     effect, attempt = session.setup.effects[call.tool], 0
+    rules = session.setup.policy.tools.get(call.tool) if session.setup.policy else None
+    errors_prove_nothing = bool(rules and rules.errors == "doubt" and effect != "read")
     while True:
         attempt += 1
         try:
             work = tool.handler.bound(args, session.given(call, scope))
             value = await _timed(work, tool.timeout, thread_key(session, call))
         except Exception as error:
-            declared = isinstance(error, ToolError)
+            declared = isinstance(error, ToolError) and not errors_prove_nothing
             fault = error.retry if isinstance(error, ToolError) else True
             text = session.setup.scrub(str(error)) if declared else session.setup.describe(error)
             tried = tried or not (declared or effect == "read")
@@ -83,19 +86,18 @@ async def execute(
             if tool.breaker:
                 tool.breaker.record(fault=False)
             result = _from_value(session, call, value, read=effect == "read")
-            if result.ok or not tried:
+            if result.ok or not (tried or errors_prove_nothing):
                 return result
-            text, fault, declared = result.reason, False, True
+            text, fault, declared, tried = result.reason, False, not errors_prove_nothing, True
         if tool.breaker:
             tool.breaker.record(fault=fault)
         if tool.breaker and tool.breaker.is_open:
             trip(session, tool)
         elif fault and (declared or effect != "write") and attempt < tool.retry.attempts:
             await _pause(session, call, tool, text, attempt)
-            if declared and not tried and session.ledger.stop:
-                return failure(session, call, text)
-            args = rebind(tool, call) or args  # the last attempt may have changed them in place
-            continue
+            if await _may_retry(session, scope, call, tool, tried):
+                args = rebind(tool, call) or args  # the last attempt may have changed them in place
+                continue
         if not tried:
             return failure(session, call, text)
         # "Nothing happened" speaks for one attempt only.
@@ -112,6 +114,22 @@ async def _pause(session: Session, call: CallRecord, tool: AnyTool, error: str, 
     await session.log.commit()
 
 
+async def _may_retry(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, tried: bool) -> bool:
+    if tried:
+        # An attempt that is still running could land after a later write. It gets one more time-out to end.
+        deadline = time.monotonic() + (tool.timeout or 0)
+        while is_running(thread_key(session, call)) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        return not is_running(thread_key(session, call))
+    # Nothing has happened yet, and time has passed, so the call must still be one that may start.
+    if session.ledger.stop and not scope.undoing:
+        return False
+    if not (machine := session.log.machine) or session.mode == "shadow":
+        return True
+    ruling = machine.check(session.log.attempt(call, session.log.now()))
+    return not ruling.breaches and all(role in session.ledger.asks.get(call.id, ()) for role, _ in ruling.asks)
+
+
 def trip(session: Session, tool: AnyTool) -> None:
     session.append(ev.Tripped(tool.name, bool(tool.breaker and tool.breaker.degrade)))
 
@@ -125,8 +143,17 @@ def result_of(
     reason: str = "",
     rules: tuple[str, ...] = (),
 ) -> ToolResult:
-    notes = (f"The {call.edit.editor} changed the arguments to {dumps(call.args)}.",) if call.edit else ()
+    notes: tuple[str, ...] = (
+        (f"The {call.edit.editor} changed the arguments to {dumps(call.args)}.",) if call.edit else ()
+    )
+    if status != "ok" and call.admitted and call.admitted.inline and (made := _inner_writes(session, call)):
+        notes += (f"Before that, it made these calls, which stand: {made}.",)
     return ToolResult(call.tool, status, value, reason, rules, notes, call_id=call.proposed.call_id)
+
+
+def _inner_writes(session: Session, outer: CallRecord) -> str:
+    inner = [call for call in session.ledger.finished if call.wrote and call.id.startswith(f"{outer.id}.")]
+    return ", ".join(f"{call.tool}({dumps(call.args)})" for call in inner)
 
 
 def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:

@@ -1,12 +1,14 @@
 """The gate, the journal and approvals, for a loop that is not Endstop's."""
 
 import asyncio
+import os
 import secrets as random_tokens
 import threading
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from endstop.core import events as ev
@@ -37,6 +39,11 @@ BUSY_SECONDS = 300.0
 _REMEMBERED_RUNS = 256
 
 
+def _in_this_process(token: str) -> str:
+    """A gate that was made before a fork is another gate in each child."""
+    return f"{token}-{os.getpid()}"
+
+
 class Waiting(EndstopError):
     """The call cannot go on for now. Once `pending` is decided, make it again with the same key."""
 
@@ -48,12 +55,12 @@ class Waiting(EndstopError):
 class RepeatAfterRestart(Guard):
     """A loop that crashed may have lost a result that the gate kept, and ask again under a new key."""
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: Callable[[], str]) -> None:
         self._owner = owner
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
         earlier = run._ledger.last_write(call.tool, call.args)
-        if earlier and (earlier.owner != self._owner or earlier.doubted):
+        if earlier and (earlier.owner != self._owner() or earlier.doubted):
             return Verdict("ask", "An identical call happened before an interruption. Approve only to do it again.")
         return None
 
@@ -104,7 +111,7 @@ class Gate:
         mode: Mode = "enforce",
         name: str = "gate",
     ) -> None:
-        self._owner = random_tokens.token_hex(6)
+        self._owner = partial(_in_this_process, random_tokens.token_hex(6))
         checks, unlimited = (*guards, RepeatAfterRestart(self._owner)), Budget(steps=None)
         self._setup = Setup(
             name,
@@ -201,14 +208,18 @@ class Gate:
         async def work() -> None:
             session.read_inbox()
             if ledger.write and not session.writing:
-                await recover(session)
+                await see_through(recover(session))
             if not is_done():
                 await perform(session, Request(effect, Scope(actor=actor), id))
 
         if is_done():
             return
         try:
-            await see_through(work())
+            await see_through(work(), lambda: session.writing == id)
+        except asyncio.CancelledError:
+            if id in ledger.calls and ledger.calls[id].wrote:
+                ledger.calls[id].doubted = True
+            raise
         except Parked as parked:
             await session.log.commit()
             mine = {ask.event.pending for ask in ledger.asks.get(id, {}).values()}
@@ -259,16 +270,16 @@ class Gate:
         if not ledger.seq:
             log.append(
                 ev.Opened(
-                    setup.name, random_tokens.token_hex(12), versions, setup.checked_context(context), self._owner
+                    setup.name, random_tokens.token_hex(12), versions, setup.checked_context(context), self._owner()
                 )
             )
         elif not ledger.owner:
             raise UsageError(
                 f"Run {run_id!r} belongs to the agent {ledger.agent!r}. Give the Gate a run id of its own."
             )
-        elif ledger.owner != self._owner:
+        elif ledger.owner != self._owner():
             versions = resumed_versions(run_id, ledger.versions, versions)
-            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=self._owner))
+            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=self._owner()))
         lease.session, self._completed[session] = session, completed
         return session
 

@@ -39,7 +39,7 @@ async def judge(
     for guard in session.setup.guards_at[stage]:
         run = session.guard_run(scope)
         try:
-            if (verdict := await _consult(session, _asking(guard, stage, run, call, judgement.subject))) is None:
+            if (verdict := await _consult(session, scope, _asking(guard, stage, run, call, judgement.subject))) is None:
                 continue
             if not isinstance(verdict, Verdict) or verdict.action not in _ACTIONS:
                 raise TypeError(f"it returned {verdict!r}, and not a Verdict or None")
@@ -76,7 +76,7 @@ def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject
     return work
 
 
-async def _consult(session: Session, work: Work) -> Any:
+async def _consult(session: Session, scope: Scope, work: Work) -> Any:
     try:
         first = work.send(None)
     except StopIteration as stop:  # most guards await nothing, and need no scheduler
@@ -86,7 +86,7 @@ async def _consult(session: Session, work: Work) -> Any:
         with closing(Pump(session, scheduler)) as pump:
             await pump.settle()
             if scheduler.ending is None:
-                session.check_going()
+                session.check_going(scope)
                 raise next(iter(pump.parked.values()))
     value, error = scheduler.ending
     if error:

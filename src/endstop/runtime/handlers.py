@@ -43,6 +43,11 @@ async def perform(session: Session, request: Request) -> None:
             await perform_prompt(session, request, effect)
         else:
             await _perform_other(session, request)
+    except Parked as parked:
+        # A stopped turn never goes on, so a saga in it is told, and undoes its writes.
+        if not (request.scope.fatal and (stop := session.ledger.stop) and parked.why is stop.why):
+            raise
+        session.append(ev.Refused(request.id, parked.why, parked.detail))
     except Exhausted as exhausted:
         # The run's own budget parks it, keeping the work for a larger one. An inner scope's is for the pattern.
         if exhausted.scope == ROOT:
@@ -66,11 +71,13 @@ def detail_of(effect: Effect) -> Json:
 
 async def _perform_other(session: Session, request: Request) -> None:
     id, effect, scope = request.id, request.effect, request.scope
-    session.check_going()
+    session.check_going(scope)
     if not isinstance(effect, Finish):  # an answer that is ready is not lost for want of time
         session.accounts.seconds_left(session.limits(scope), session.worked())
     if id not in session.ledger.open:
-        session.append(ev.Requested(id, type(effect).__name__, detail_of(effect), scope.actor, scope.ids))
+        session.append(
+            ev.Requested(id, type(effect).__name__, detail_of(effect), scope.actor, scope.ids, scope.undoing)
+        )
     match effect:
         case Clock():
             session.append(ev.Completed(id, session.log.now()))
@@ -87,7 +94,7 @@ async def _perform_other(session: Session, request: Request) -> None:
         case Barrier():
             await session.turns.take(write=False)
             session.turns.give_back(write=False)
-            session.check_going(for_call=True)
+            session.check_going(scope, for_call=True)
             session.append(ev.Completed(id))
         case Question():
             _question(session, id, effect)
@@ -116,9 +123,9 @@ def _question(session: Session, id: str, question: Question) -> None:
 async def _finish(session: Session, request: Request, answer: Json) -> None:
     await session.turns.take(write=False)  # waits for a write that a lost race left running
     try:
-        session.check_going(for_call=True)
+        session.check_going(request.scope, for_call=True)
         checked = await _screen_answer(session, request, answer)
-        session.check_going()
+        session.check_going(request.scope)
         machine = session.log.machine
         if checked.objection or not (machine and machine.policy.finish):
             session.append(ev.Completed(request.id, loads(dumps(checked))))

@@ -31,6 +31,15 @@ class Output:
         except CodecError:
             return answer.strip()
 
+    def restore(self, run_id: str, accepted: Json) -> Any:
+        try:
+            return self.parse(accepted)
+        except UsageError:
+            raise UsageError(
+                f"Run {run_id!r} was answered under another output type, and its answer does not fit this one. "
+                "Use the agent that made it, or send it a new message."
+            ) from None
+
     def parse(self, value: Json) -> Any:
         import pydantic
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import takewhile
@@ -10,7 +11,7 @@ from itertools import takewhile
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.effects import ModelCall
-from endstop.core.errors import EndstopError, UsageError
+from endstop.core.errors import EndstopError, JournalError, UsageError
 from endstop.core.messages import Message, Part, Reasoning, Text
 from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
@@ -57,7 +58,7 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if streams else None
 
     async def reserved() -> ModelRequest:
-        cap = await _reserve(session, id, limits, models, messages.tokens + overhead, longest)
+        cap = await _reserve(session, request, limits, models, messages.tokens + overhead, longest)
         return ModelRequest(messages, tools, effect.options if cap is None else _capped(effect.options, cap), on_text)
 
     try:
@@ -123,18 +124,18 @@ def _priced(model: Model, usage: Usage) -> Usage:
 
 
 async def _reserve(
-    session: Session, id: str, limits: Limits, models: Sequence[Model], prompt: int, reply: int
+    session: Session, request: Request, limits: Limits, models: Sequence[Model], prompt: int, reply: int
 ) -> int | None:
     def dearest(prompt: int, reply: int) -> float:
         return max(price_of(model, prompt, reply) for model in models)
 
     while True:
-        session.check_going()
+        session.check_going(request.scope)
         session.accounts.seconds_left(limits, session.worked())
-        if id not in session.ledger.open:
+        if request.id not in session.ledger.open:
             session.accounts.check_step(limits)
         try:
-            return session.accounts.reserve(id, limits, prompt, reply, dearest)
+            return session.accounts.reserve(request.id, limits, prompt, reply, dearest)
         except Exhausted as exhausted:
             if not exhausted.transient:
                 raise
@@ -154,6 +155,11 @@ async def _complete(
         attempt += 1
         try:
             return model, await model.complete(request)
+        except asyncio.CancelledError:  # the prompt was sent, and will be billed
+            sent = Usage(input_tokens=request.messages.tokens + sum(spec.tokens for spec in request.tools))
+            with suppress(JournalError):
+                session.append(ev.Retried(id, "The call was dropped.", usage=_priced(model, sent)))
+            raise
         except ModelError as raised:
             error = raised
         except (EndstopError, AssertionError):  # a mistake in the set-up, or a test's own check

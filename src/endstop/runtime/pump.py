@@ -79,14 +79,14 @@ class Pump:
             raise self._failure
 
     def wake(self) -> None:
-        """Somebody has decided something: try the parked effects again or, if the run must stop, drop what can be."""
+        """Something has changed: try the parked effects again. If the turn must stop, the others are asked anew too."""
+        if not self._live:
+            return
+        waiting = self.scheduler.waiting
         if self._session.ledger.stop:
-            self._cancel(set(self._tasks.values()))
-        elif self._live:
-            self.scheduler.fresh.extend(
-                each for id, each in self.scheduler.waiting.items() if self.parked.pop(id, None)
-            )
-            self._advance()
+            self._cancel({id for id in self._tasks.values() if id in waiting and not waiting[id].scope.undoing})
+        self.scheduler.fresh.extend(each for id, each in waiting.items() if self.parked.pop(id, None))
+        self._advance()
 
     def fail(self, error: BaseException) -> None:
         self._failure, self._live = self._failure or error, False
@@ -99,6 +99,7 @@ class Pump:
             for id in scheduler.dropped:
                 self.parked.pop(id, None)
             scheduler.dropped.clear()
+            self.wake()  # a call may have been waiting for one that is dropped
         for request in scheduler.fresh if self._live else ():
             if request.id not in scheduler.waiting:
                 continue
@@ -138,11 +139,15 @@ class Pump:
         if task.cancelled():
             if task not in self._cancelled:
                 self.fail(asyncio.CancelledError())
+            elif id in self.scheduler.waiting and not self.scheduler.is_descended(id):
+                self.scheduler.fresh.append(self.scheduler.waiting[id])
+                self._advance()
         elif isinstance(error := task.exception(), Parked):
             if id in self.scheduler.waiting:
                 self.parked[id] = error
         elif error:
             self.fail(error)
         self._cancelled.discard(task)
+        self._next.pop(task, None)
         if not self._tasks and self._idle and not self._idle.done():
             self._idle.set_result(None)

@@ -72,6 +72,8 @@ def decide(
             f"{pending_id} expired at {pending.expires:%Y-%m-%d %H:%M:%S} UTC. Resume the run, and the model is told."
         )
     if isinstance(decision, Resolve):
+        if not isinstance(decision.done, bool):
+            raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
         admitted = ledger.write.call.admitted if ledger.write else None
         if decision.done and decision.result is None and admitted and admitted.typed:
             raise UsageError(
@@ -108,6 +110,10 @@ class Runs:
         ledger = log.ledger
         times = moment(ledger.created), moment(ledger.at)
         status, detail = self._status(run_id, log.status()), ledger.stopped.detail if ledger.stopped else ""
+        if (
+            ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
+        ):  # a cancellation that no resume has journalled yet
+            status, detail = ledger.stop.why, ledger.stop.detail
         return RunDetail(run_id, ledger.agent, status, *times, detail, ledger.usage, ledger.pending(live=live))
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:

@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -77,6 +78,9 @@ class Session:
         if isinstance(event, _DELIVERED) and (pump := self.pumps.get(event.id.partition(".")[0])):
             pump.observe(event)
 
+    def is_awaited(self, id: str) -> bool:
+        return any(id in pump.scheduler.waiting for pump in self.pumps.values())
+
     def notify(self, event: ev.Event | ev.TextDelta) -> None:
         for observer in self._observers:
             try:
@@ -96,7 +100,7 @@ class Session:
         if self._guard_run is None or self._guard_run[0] is not scope:
             self._guard_run = (
                 scope,
-                self.inner_run(Scope(scope.limits, frozenset(), actor=scope.actor, model=scope.model)),
+                self.inner_run(replace(scope, tools=frozenset(), fatal=())),
             )
         return self._guard_run[1]
 
@@ -145,10 +149,10 @@ class Session:
             note = restore(type(note), self.setup.scrub(loads(dumps(note))))
         self.append(note)
 
-    def check_going(self, *, for_call: bool = False) -> None:
+    def check_going(self, scope: Scope, *, for_call: bool = False) -> None:
         if for_call and (write := self.ledger.write):
             raise Parked(write.why, write.reason)
-        if stop := self.ledger.stop:
+        if (stop := self.ledger.stop) and not scope.undoing:
             raise Parked(stop.why, stop.detail)
 
     def consult(self, id: str, role: str, text: str, *, question: bool = False, now: int = 0) -> Decision | None:

@@ -1,5 +1,6 @@
 """What an `Agent` and a `Gate` have in common: a policy, tools, guards, and what tools are given."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,7 @@ from endstop.core.events import Event, TextDelta, Versions
 from endstop.core.guard import Guard, Stage
 from endstop.core.model import Model, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
+from endstop.guards import from_policy
 from endstop.journal import Store
 from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
@@ -60,11 +62,16 @@ class Setup:
     offered: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
+        self.own_guards = self.guards
+        self.guards = (*self.guards, *(from_policy(self.policy) if self.policy else ()))
         if self.mode not in MODES:
             raise UsageError(f"The mode cannot be {self.mode!r}. {suggestion(str(self.mode), MODES)}")
         for guard in self.guards:
             if not isinstance(guard, Guard):
                 raise UsageError(f"A guard is an instance of a subclass of Guard, not {guard!r}.")
+        for guard, stage in ((guard, stage) for stage, guards in self.guards_at.items() for guard in guards):
+            if not inspect.iscoroutinefunction(getattr(guard, f"on_{stage}")):
+                raise UsageError(f"{guard.name}.on_{stage} must be `async def`.")
         for name, secret in self.secrets.items():
             if not isinstance(secret, str) or len(secret) < 4:
                 raise UsageError(f"The secret {name!r} must be text of at least 4 characters. Is it set?")
@@ -95,7 +102,12 @@ class Setup:
 
     def put_tool(self, tool: AnyTool) -> None:
         rules, effect = self.policy and self.policy.tools.get(tool.name), tool.effect
-        if rules and rules.effect != effect and not tool.inline:
+        if rules and tool.inline and rules.effect != "read":
+            raise UsageError(
+                f"{tool.name} takes a Run, so it changes nothing itself: its own calls are gated one by one. "
+                "Give it `effect: read` in the policy, and put limits on the tools that it calls."
+            )
+        if rules and rules.effect != effect:
             effect = max(effect, rules.effect, key=TOOL_EFFECTS.index)
             text = f"{tool.name}: the code says {tool.effect!r}, the policy says {rules.effect!r}, and {effect!r} wins."
             warnings.warn(text, stacklevel=5)

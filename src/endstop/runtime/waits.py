@@ -76,14 +76,16 @@ async def acquire(store: Store, name: str, *, shared: bool = False, seconds: flo
     return release
 
 
-async def see_through(work: Coroutine[Any, Any, T]) -> T:
-    """Finish `work` even if this task is cancelled, and only then give way to the cancellation."""
+async def see_through(work: Coroutine[Any, Any, T], must_finish: Callable[[], bool] = lambda: True) -> T:
+    """If this task is cancelled, `work` is cancelled too or, if it `must_finish`, awaited first."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError as error:
             cancelled = error
+            if not must_finish():
+                task.cancel()
     if cancelled:
         if not task.cancelled():
             task.exception()
@@ -91,7 +93,12 @@ async def see_through(work: Coroutine[Any, Any, T]) -> T:
     return task.result()
 
 
-still_running: set[str] = set()  # keys of calls whose thread has outlived its time-out
+_threads: dict[object, str] = {}  # the key of each function that is running on a thread
+
+
+def is_running(key: str) -> bool:
+    """Whether a call's thread is still at work. It can outlive its time-out, since a thread cannot be stopped."""
+    return key in _threads.copy().values()
 
 
 async def invoke(function: Callable[[], Any], key: str = "") -> Any:
@@ -116,15 +123,15 @@ def _on_thread(function: Callable[[], Any], key: str) -> Awaitable[Any]:
     def work() -> None:
         try:
             ending: tuple[Any, object] = future.set_result, function()
-        except StopIteration as error:  # a future cannot hold it
+        except (StopIteration, SystemExit) as error:  # a future cannot hold the one, and the other ends only a thread
             ending = future.set_exception, RuntimeError(repr(error))
         except BaseException as error:
             ending = future.set_exception, error
-        still_running.discard(key)
+        del _threads[future]
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(settle, *ending)
 
-    still_running.add(key)
+    _threads[future] = key
     # A daemon, not a pool: a function that hangs must neither starve others nor keep the process alive.
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     return future

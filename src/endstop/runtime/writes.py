@@ -25,7 +25,7 @@ from endstop.runtime.execution import (
     thread_key,
 )
 from endstop.runtime.session import Session
-from endstop.runtime.waits import still_running
+from endstop.runtime.waits import is_running
 from endstop.tools.tool import AnyTool
 
 
@@ -48,7 +48,7 @@ async def carry_out(
     finally:
         session.writing = ""
     if session.ledger.write:
-        session.check_going(for_call=True)
+        session.check_going(scope, for_call=True)
 
 
 async def recover(session: Session) -> None:
@@ -85,6 +85,8 @@ async def _recover(session: Session, write: OpenWrite) -> None:
         return
     if resolution.done:
         await _settle(session, scope, call, _confirmed(session, call, resolution))
+    elif write.doubt and write.doubt.halted:  # it did happen, so a person has reversed it, and it must not run again
+        await _settle(session, scope, call, failure(session, call, "An operator has reversed this call."))
     else:
         session.append(ev.Released(call.id))
         if session.shared:
@@ -116,7 +118,7 @@ async def _reconcile(session: Session, scope: Scope, call: CallRecord) -> Resolv
     assert write and write.doubt
     if not (tool and tool.reconcile) or write.doubt.halted or write.pending in session.reconciled:
         return None
-    if thread_key(session, call) in still_running:  # "it did not happen" could still stop being true
+    if is_running(thread_key(session, call)):  # "it did not happen" could still stop being true
         return None
     session.reconciled.add(write.pending)
     await session.log.commit()

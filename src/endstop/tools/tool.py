@@ -113,6 +113,13 @@ class Tool(Generic[P, R]):
             raise UsageError(f"The timeout of {name} is {timeout!r}. Give seconds above 0, or None.")
         if (options.get("verify") or options.get("compare")) and not options.get("simulate"):
             raise UsageError(f"{name} has no prediction to verify or compare. Give it a simulate hook too.")
+        if inspect.isgeneratorfunction(self.handler.function) or inspect.isasyncgenfunction(self.handler.function):
+            raise UsageError(f"{name} is a generator, so calling it would run nothing. Return a list instead.")
+        for option, kind in (("retry", Retry), ("breaker", Breaker), ("rate", RateLimit)):
+            if not isinstance(options.get(option), kind | None):
+                raise UsageError(f"The {option} of {name} must be a {kind.__name__}(...), not {options.get(option)!r}.")
+        if self.inline and options.get("effect", "read") != "read":
+            raise UsageError(f"{name} takes a Run, so it is a read. Make its write a tool, and use run.call.")
         extras = sorted(options.keys() - {"name", "description", "schema", "effect"})
         if self.inline and (extras or not inspect.iscoroutinefunction(self.handler.function)):
             raise UsageError(
