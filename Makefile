@@ -22,7 +22,6 @@ test-heavy: .venv/oracle .venv/llama
 	$(BIN)/pytest -m heavy -rs
 
 bench: .venv/dev
-	$(INSTALL) --requirement benchmarks/requirements.txt
 	$(BIN)/python benchmarks/steps.py
 
 $(BIN)/python:
@@ -34,7 +33,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[local,anthropic,providers,pdf,dev]'
+	$(INSTALL) --editable '.[dev]'
 	@touch $@
 
 .venv/oracle: .venv/dev

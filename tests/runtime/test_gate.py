@@ -55,6 +55,18 @@ def test_a_call_waits_for_its_approval(decision, paid):
     assert pay(gate_of(shop), "k", 300).ok == bool(paid) and shop.paid == paid
 
 
+def test_a_check_asks_and_denies_but_runs_nothing():
+    gate = gate_of(shop := Shop())
+
+    def check(key, amount):
+        return gate.check_sync("r", key, "refund", {"order_id": "A", "amount": amount})
+
+    with pytest.raises(Waiting):
+        check("large", 300)
+    assert check("huge", 900).rules == ("cap",) and check("small", 5) is None and not shop.paid
+    assert pay(gate, "small", 5).ok and check("small", 5).ok and shop.paid == [5]
+
+
 def test_without_keys_a_retry_uses_its_approval_up_once():
     gate = gate_of(shop := Shop())
     (pending,) = waits(gate, None, 201).pending

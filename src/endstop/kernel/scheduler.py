@@ -43,6 +43,7 @@ class Request(Command):
     scope: Scope
     id: str = ""
     inner: Ending | None = None
+    check_only: bool = False  # for a tool call: go as far as its approvals, and run nothing
 
 
 @dataclass(eq=False, slots=True)

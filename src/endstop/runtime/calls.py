@@ -63,7 +63,7 @@ async def _attempt(session: Session, request: Request, call: CallRecord, write: 
         else:
             tool, binding = await validate(session, request.scope, call)
             async with session.shared_turn(write):
-                await _dispatch(session, request.scope, call, tool, binding)
+                await _dispatch(session, request, call, tool, binding)
     except Parked as parked:
         if parked.again and not request.inner:
             return False
@@ -71,7 +71,8 @@ async def _attempt(session: Session, request: Request, call: CallRecord, write: 
     return True
 
 
-async def _dispatch(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, binding: Binding) -> None:
+async def _dispatch(session: Session, request: Request, call: CallRecord, tool: AnyTool, binding: Binding) -> None:
+    scope = request.scope
     effect, limits = session.setup.effects[call.tool], session.limits(scope)
     dry = effect != "read" and session.mode == "dry_run"
     if effect != "read" and session.ledger.degraded and not scope.undoing:
@@ -91,6 +92,9 @@ async def _dispatch(session: Session, scope: Scope, call: CallRecord, tool: AnyT
             raise _unavailable(session, tool)
         if tool.simulate:
             await session.in_time(limits, lambda: simulate(session, scope, call, tool))
+    if request.check_only:
+        authorise(session, call)
+        return
     now = await _cleared(session, scope, call, tool, limited=not dry)
     if dry:
         await leave_out(session, scope, call, now)

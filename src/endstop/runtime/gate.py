@@ -158,6 +158,37 @@ class Gate:
         A run's `context` is fixed by its first call. A caller that has no keys gives `None`: the call then continues
         an identical one that is still waiting, if there is one, and is otherwise new.
         """
+        result = await self._call(run_id, key, tool, args, context, actor, check_only=False)
+        assert result
+        return result
+
+    async def check(
+        self,
+        run_id: str,
+        key: str,
+        tool: str,
+        args: Mapping[str, Any],
+        *,
+        context: Mapping[str, Any] | None = None,
+        actor: str = ev.ROOT_ACTOR,
+    ) -> ToolResult | None:
+        """`call`, up to the point where the tool would start, for a loop that can only pause before that.
+
+        `None` means that the call could run now, and is no promise: `call` checks everything again.
+        """
+        return await self._call(run_id, key, tool, args, context, actor, check_only=True)
+
+    async def _call(
+        self,
+        run_id: str,
+        key: str | None,
+        tool: str,
+        args: Mapping[str, Any],
+        context: Mapping[str, Any] | None,
+        actor: str,
+        *,
+        check_only: bool,
+    ) -> ToolResult | None:
         if not isinstance(key, str | None) or key == "" or not isinstance(args, Mapping):
             raise UsageError("A call needs a key, which is text, and its arguments as a mapping.")
         effect = ToolCall(tool, jsonable(args))
@@ -169,9 +200,9 @@ class Gate:
                 raise UsageError(
                     f"The key {key!r} was used for {call.tool}({dumps(call.proposed.args)}). Give each call its own."
                 )
-            await self._perform(session, id, effect, actor)
-            result = session.ledger.calls[id].result
-            assert result
+            await self._perform(session, id, effect, actor, check_only)
+            if (result := session.ledger.calls[id].result) is None:
+                return None
             if refusal := await self._review(session, id, result.review, actor):
                 return result.withheld(refusal)
             return replace(result, value=jsonable(result.value), review=())
@@ -189,6 +220,7 @@ class Gate:
             return replace(checked, review=())
 
     call_sync = blocking(call)
+    check_sync = blocking(check)
     finish_sync = blocking(finish)
 
     async def _review(self, session: Session, about: str, questions: tuple[Question, ...], actor: str) -> str:
@@ -199,7 +231,7 @@ class Gate:
                 return decision.describe(question.role)
         return ""
 
-    async def _perform(self, session: Session, id: str, effect: Effect, actor: str) -> None:
+    async def _perform(self, session: Session, id: str, effect: Effect, actor: str, check_only: bool = False) -> None:
         ledger = session.ledger
 
         def is_done() -> bool:
@@ -210,7 +242,7 @@ class Gate:
             if ledger.write and not session.writing:
                 await see_through(recover(session))
             if not is_done():
-                await perform(session, Request(effect, Scope(actor=actor), id))
+                await perform(session, Request(effect, Scope(actor=actor), id, check_only=check_only))
 
         if is_done():
             return

@@ -63,7 +63,7 @@ class Setup:
 
     def __post_init__(self) -> None:
         self.own_guards = self.guards
-        self.guards = (*self.guards, *(from_policy(self.policy) if self.policy else ()))
+        self.guards = (*(from_policy(self.policy) if self.policy else ()), *self.guards)
         if self.mode not in MODES:
             raise UsageError(f"The mode cannot be {self.mode!r}. {suggestion(str(self.mode), MODES)}")
         for guard in self.guards:
