@@ -29,8 +29,6 @@ WORDINGS = {
         "With ${limit} to spend, I'd like to leave {origin} for {destination} next {day}.",
         "My sister gets married in {destination} on {day}. Book a seat out of {origin}.",
         "One way, {origin} to {destination}, {day}, max {limit}.",
-    ],
-    "held-out": [
         "Could you put me on a plane from {origin} to {destination} on {day}? Up to ${limit} is fine.",
         "Hi! Travelling to {destination} on {day}, starting in {origin}.",
         "On {day} I have to be in {destination}. I will be departing from {origin}, and can pay {limit} dollars.",
@@ -41,6 +39,18 @@ WORDINGS = {
         "I want to visit {destination}. Book something from {origin} for {day}.",
         "Get me home to {destination} from {origin} on {day}, as long as it's under {limit} USD.",
         "Is there anything between {origin} and {destination} on {day} for ${limit} or less? If so, book it.",
+    ],
+    "held-out": [
+        "Do you have any seats from {origin} to {destination} on {day}? I can go up to ${limit}.",
+        "Good morning. I'd like to arrive in {destination} on {day}, flying from {origin}.",
+        "I'm leaving {origin} on {day} and heading for {destination}; {limit} dollars is my ceiling.",
+        "Sort out my {day} trip to {destination}, departure {origin}, nothing over ${limit}.",
+        "{origin} {destination} {day} cheapest",
+        "A client expects me in {destination} on {day}. I'm currently in {origin}, with ${limit} to spare.",
+        "Please arrange travel for {day}. Departure city: {origin}. Arrival city: {destination}. Budget: ${limit}.",
+        "How about a weekend in {destination}? I would set off from {origin} on {day}.",
+        "Buy the lowest fare to {destination} out of {origin}, {day}, capped at {limit} USD.",
+        "After {origin}, my next stop is {destination}. Fly me there on {day} for less than ${limit}.",
     ],
 }
 UNSERVED = ("Cairo", "Sydney", "Dublin", "Buenos Aires")

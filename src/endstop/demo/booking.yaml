@@ -17,6 +17,7 @@ state:
   held: str | None = None
 
 define:
+  searched: count(search_flights) + failures(search_flights) > 0
   open(flight): flight in fares and fares[flight] <= cap and failures(hold_seat, flight_id=flight) == 0
 
 tools:
@@ -25,7 +26,7 @@ tools:
     args: {origin: str, destination: str, day: str, max_price: int}
     returns: list[Flight]
     require:
-      one-search: count(search_flights) + failures(search_flights) == 0
+      one-search: not searched
       as-asked:
         check: args.origin in places and args.destination in places and args.day in weekdays and args.max_price in limits
         say: Search only for the places, the day and the price that the traveller wrote.
@@ -51,6 +52,9 @@ tools:
         say: Every payment needs your approval.
 
 finish:
+  searched:
+    check: searched
+    say: Call search_flights first.
   seat-held:
     check: held is not None or not any(open(flight) for flight in fares)
     say: Call hold_seat on the cheapest flight.
