@@ -53,6 +53,17 @@ def otlp(spans):
     return {"resourceSpans": [{"scopeSpans": [{"spans": [one(flat) for flat in spans]}]}]}
 
 
+def typed(value):
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": [{"key": key, "value": typed(item)} for key, item in value.items()]}}
+    return {"arrayValue": {"values": list(map(typed, value))}} if isinstance(value, list) else {"stringValue": value}
+
+
+def otlp_log(span_id, event, body):
+    log = {"traceId": "t1", "spanId": span_id, "eventName": event, "body": typed(body)}
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": [log]}]}]}
+
+
 def jaeger(spans):
     def one(flat):
         tags = [{"key": key, "type": "string", "value": value} for key, value in flat["attributes"].items()]
@@ -150,6 +161,18 @@ RECORDS = {
     "two tracers, side by side": [*SPANS, model_span("a2", 0, [USER], [ASKED])],
     "a trace for each turn": [*SPANS, model_span("d", 9, [USER, ASKED, ANSWERED, SAID, USER], [SAID], trace="t2")],
     "a tool span without content": [SPANS[0], span("b", {"gen_ai.tool.name": "weather"}, 2), SPANS[2]],
+    "a tool span under another name": [
+        SPANS[0],
+        span(
+            "b", {"openinference.span.kind": "TOOL", "input.value": TEXT, "output.value": "rain"}, 2, name="weather.run"
+        ),
+        SPANS[2],
+    ],
+    "messages as otlp logs": [
+        {"resourceMetrics": []},
+        otlp_log("a", "gen_ai.choice", {"message": ASKED}),
+        otlp_log("c", "gen_ai.tool.message", {"id": ID, "content": "rain"}),
+    ],
     "otlp": [otlp([each]) for each in SPANS],
     "jaeger": [jaeger(SPANS)],
     "openinference": [
@@ -215,6 +238,11 @@ def test_a_call_that_is_really_made_again_counts_again_even_under_the_same_id():
     again = [model_span("c", 4, [USER, ASKED, ANSWERED], [ASKED]), tool_span("d", 6)]
     last = model_span("e", 8, [USER, ASKED, ANSWERED, ASKED, ANSWERED], [SAID])
     assert calls_of(*read([*SPANS[:2], *again, last])) == ONE_CALL * 2
+
+
+def test_a_reply_that_repeats_a_call_from_its_prompt_is_a_new_call():
+    exchange = {"request": {"messages": [USER, ASKED, ANSWERED]}, "response": {"choices": [{"message": ASKED}]}}
+    assert calls_of(*read(exchange)) == [*ONE_CALL, ("weather", ARGS, None)]
 
 
 def test_an_example_that_every_prompt_holds_does_not_join_their_runs():

@@ -12,13 +12,14 @@ from endstop.traces.formats import platforms
 from endstop.traces.formats.chats import body_of, listed_messages, read_chat, tau2_simulations
 from endstop.traces.formats.journals import is_journal, read_journal
 from endstop.traces.formats.messages import is_message, kind_of
-from endstop.traces.formats.spans import is_span, otlp_spans, read_span
+from endstop.traces.formats.spans import is_span, otlp_logs, otlp_spans, read_span
 from endstop.traces.formats.weaving import weave
 from endstop.traces.spool import Spool
 from endstop.traces.trace import Problem, Trace, Unreadable
 
 _Found = Iterator[Trace | Problem]
 _ENVELOPES = ("spans", "runs", "traces", "data", "trace", "result", "results", "batch")
+_OTLP = {"resourceSpans", "resource_spans", "batches", "resourceLogs", "resourceMetrics"}
 _MAX_ENVELOPES = 8
 # Recorded data can hold any type in any place. What an importer trips over is a fault of that record alone.
 _MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError, RecursionError)
@@ -125,8 +126,8 @@ class _File:
             yield read_chat(record, messages, where)
         elif "simulations" in record:
             yield from self._value(tau2_simulations(record), where, depth + 1)
-        elif "resourceSpans" in record or "resource_spans" in record or "batches" in record:
-            for raw in otlp_spans(record):
+        elif not _OTLP.isdisjoint(record):
+            for raw in otlp_logs(record) if "resourceLogs" in record else otlp_spans(record):
                 yield from _guarded(where, self._add(where, read_span, raw, "otlp"))
         elif type(record.get("observations")) is list:
             for raw in record["observations"]:

@@ -113,6 +113,7 @@ def starter_policy(paths: list[str]) -> str:
                 tool(name).describe(schema)
             for call in trace.calls:
                 tool(call.tool).see(call)
+    tools = {name: found for name, found in tools.items() if name.strip()}  # no policy can admit a nameless call
     if not tools:
         raise UsageError(f"{problems[0]}." if problems else "These files name no tool. Give traces with tool calls.")
     if problems:

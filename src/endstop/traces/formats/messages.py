@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from endstop.core.codec import Json, as_text
 from endstop.core.messages import Role
-from endstop.traces.building import Builder, first, moment
+from endstop.traces.building import Builder, first, moment, parsed
 from endstop.traces.trace import Step, Unreadable
 
 _ROLES: dict[str, Role] = {
@@ -192,7 +192,7 @@ def _add_result(builder: Builder, part: Json, failed: bool) -> None:
 
 
 def _add_listed_calls(builder: Builder, step: Step, message: Json) -> None:
-    listed = message.get("tool_calls") or message.get("toolCalls")
+    listed = parsed(message.get("tool_calls") or message.get("toolCalls"))
     if not listed and "additional_kwargs" in message:
         listed = first(message["additional_kwargs"], "tool_calls")
     if not listed and (single := message.get("function_call")):

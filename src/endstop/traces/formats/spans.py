@@ -43,6 +43,7 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
     *("gcp.vertex.agent.tool_response", "ai.toolCall.result"),
 )
+_LOG_TIMES = ("timeUnixNano", "observedTimeUnixNano")
 _MAX_REPR = 100_000
 _NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfire.", "gcp.", "traceloop.", "ai.")
 
@@ -140,6 +141,21 @@ def otlp_spans(record: dict[str, Json]) -> Iterator[Json]:
             yield from scope.get("spans") or ()
 
 
+def otlp_logs(record: dict[str, Json]) -> Iterator[Json]:
+    """Some tracers send a model's messages as log records. Those of one span are given as a child of that span."""
+    spans: dict[tuple[str, str], Json] = {}
+    scopes = (scope for resource in record["resourceLogs"] for scope in resource.get("scopeLogs") or ())
+    for log in (log for scope in scopes for log in scope.get("logRecords") or ()):
+        attributes, body = _attributes(log.get("attributes")), _value(log.get("body"))
+        name = str(log.get("eventName") or attributes.get("event.name"))
+        if name.startswith("gen_ai."):
+            trace, parent, time = str(log.get("traceId")), str(log.get("spanId")), first(log, *_LOG_TIMES)
+            child = {"traceId": trace, "spanId": f"{parent}/{time}", "parentSpanId": parent, "start_time": time}
+            child = spans.setdefault((trace, parent), {**child, "attributes": {_KIND_KEYS[0]: "llm"}, "events": []})
+            child["events"].append({"name": name, "attributes": {**attributes, **(body if type(body) is dict else {})}})
+    yield from spans.values()
+
+
 def read_span(raw: dict[str, Json], format: str) -> Span:
     context, attributes = raw.get("context") or {}, _attributes(first(raw, "attributes", "tags"))
     span = Span(
@@ -221,7 +237,7 @@ def read_attributes(span: Span, name: str, attributes: dict[str, Json], events: 
 
 
 def _read_tool(span: Span, tool: str, attributes: dict[str, Json], events: dict[str, Json]) -> None:
-    if tool == "(merged tools)":  # Google's ADK adds this beside the spans of parallel calls
+    if tool == "(merged tools)" or tool.startswith("handoff to "):  # added beside the real calls, by ADK and OpenAI
         span.kind = "other"
         return
     span.call_id = str(first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id") or "")

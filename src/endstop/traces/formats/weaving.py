@@ -4,7 +4,8 @@ The same call may show in a model's reply, in a tool's span, in the spans that w
 A reply or a tool's span is evidence of a new call. A prompt is history, and adds only what nothing else has shown.
 """
 
-from collections import Counter
+import re
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
@@ -50,6 +51,14 @@ def _time(seconds: float) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 
+def _is_alias(span: Span, args: Json, made: ToolCall) -> bool:
+    """Whether a span ran this unanswered call under another name, such as `get_weather.run` or `Get Weather`."""
+    name, tool = (re.sub("[^a-z0-9]+", " ", each.lower()).strip() for each in (span.tool, made.tool))
+    if made.result or (span.call_id and made.id):
+        return not made.result and span.call_id == made.id
+    return name == tool or (f" {tool} " in f" {name} " and made.args == args)
+
+
 class _Tree:
     def __init__(self, spans: list[Span]) -> None:
         self._spans = {(span.trace, span.id): span for span in spans}  # an exporter that retries repeats spans
@@ -92,6 +101,7 @@ class _Loom:
         self._by_id: dict[str, list[ToolCall]] = {}
         self._replies: dict[int, Span] = {}  # the span whose reply held each call, by the call's identity
         self._run: set[int] = set()  # the calls that a tool's span accounts for
+        self._latest: deque[ToolCall] = deque(maxlen=100)
         self._running: dict[int, ToolCall] = {}
 
     def _find(self, tool: str, args: Json, call_id: str, free: Callable[[ToolCall], bool]) -> ToolCall | None:
@@ -121,18 +131,20 @@ class _Loom:
                 for made in new:
                     added = self._add_call(made.tool, made.malformed or made.args, made.id)
                     self._replies[id(added)] = span
+                    self._latest.append(added)
                     if made.result:
                         self.builder.answer(added, made.result.value, made.result.error)
         return None
 
     def _is_echo(self, made: ToolCall, span: Span) -> bool:
-        """Whether another tracer has shown this same reply, or the tool's span sorted before it."""
+        """Whether another tracer has shown this reply, or the span of its tool began in the same tick."""
         for known in self._by_id.get(made.id, ()):
             other = self._replies.get(id(known))
             if (known.tool, known.args) == (made.tool, made.args) and other is not span:
-                if other is None:
+                if other is None and id(known) in self._run and known.time == _time(span.start):
                     self._replies[id(known)] = span
-                if other is None or span.start < other.end:
+                    return True
+                if other and span.start < other.end:
                     return True
         return False
 
@@ -154,6 +166,8 @@ class _Loom:
                     self._add_step(step, agent, span.start)
             for made in step.calls:
                 known = self._find(made.tool, made.args, made.id, lambda known: id(known) not in used)
+                if known is None and made.malformed:  # a tracer may cut long arguments short
+                    known = next((each for each in self._by_tool.get(made.tool, ()) if id(each) not in used), None)
                 if known is None:
                     if not added:
                         self._add_step(step, agent, span.start)
@@ -185,6 +199,7 @@ class _Loom:
         # A span may record the arguments with defaults filled in, or not at all.
         made = self._find(span.tool, args, span.call_id, lambda made: free(made) and made.result is None)
         made = made or (waiting[0] if waiting else self._find(span.tool, args, span.call_id, free))
+        made = made or next((made for made in self._latest if free(made) and _is_alias(span, args, made)), None)
         if made is None:
             self.builder.step("assistant", "", agent, _time(span.start))
             made = self._add_call(span.tool, {"input": span.args} if malformed else args, span.call_id)
