@@ -1,0 +1,102 @@
+"""Puts an approval to the person at an MCP client, where the client can ask one."""
+
+import secrets
+from contextlib import suppress
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
+
+from endstop.core.codec import dumps
+from endstop.core.decisions import Approve, Reject
+from endstop.core.errors import UsageError
+from endstop.core.outcome import Pending, Why
+from endstop.integrations.mcp.pins import ROLE
+from endstop.runtime.gate import Waiting
+from endstop.runtime.runs import Runs
+
+Context = ServerRequestContext[Any, Any]
+
+# Some clients accept a form with no fields without showing it.
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve this call"}},
+    "required": ["approve"],
+}
+
+
+class Asker:
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._nonce = secrets.token_hex(8)  # so that no question can be answered before it is asked
+
+    async def ask(
+        self, context: Context, params: types.CallToolRequestParams, waiting: Waiting
+    ) -> bool | types.InputRequiredResult:
+        """Whether anything was decided. Since revision 2026-07-28 a question is a result, and its answer a retry."""
+        if not _shows_forms(context) or any(each.kind != "approval" for each in waiting.pending):
+            return False
+        asked = {f"{self._nonce}-{each.id}": each for each in waiting.pending}
+        if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+            for pending in waiting.pending[:1]:
+                with suppress(MCPError, ValidationError):
+                    answer = await context.session.elicit_form(_question(pending), _FORM, context.request_id)
+                    return self._decide(context, pending, answer)
+            return False
+        answers = {key: answer for key, answer in (params.input_responses or {}).items() if key in asked}
+        if answers or not asked:
+            decided = [self._decide(context, asked[key], answer) for key, answer in answers.items()]
+            return any(decided)
+        return types.InputRequiredResult(
+            input_requests={
+                key: types.ElicitRequest(
+                    params=types.ElicitRequestFormParams(message=_question(pending), requested_schema=_FORM)
+                )
+                for key, pending in asked.items()
+            }
+        )
+
+    def _decide(self, context: Context, pending: Pending, answer: object) -> bool:
+        """A dismissed or unfilled form decides nothing."""
+        if not isinstance(answer, types.ElicitResult) or answer.action == "cancel":
+            return False
+        agreed = answer.action == "accept" and (answer.content or {}).get("approve")
+        if not isinstance(agreed, bool):
+            return False
+        client = context.session.client_params
+        by = f"the user of {client.client_info.name[:100] if client else 'an MCP client'}"
+        with suppress(UsageError):  # it was decided in the journal meanwhile, or has expired
+            self._runs.decide(pending.run_id, pending.id, Approve(by) if agreed else Reject(by))
+        return True
+
+
+def _shows_forms(context: Context) -> bool:
+    offered = context.session.client_capabilities
+    modes = offered.elicitation if offered else None
+    return modes is not None and (modes.form is not None or modes.url is None)
+
+
+def _question(pending: Pending) -> str:
+    # A model chose the arguments: nothing in them may hide, reorder or pass for the question's own words.
+    call = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{pending.tool}({dumps(pending.args)})")
+    return f"Approve this call as {pending.role}?\n\n{call}\n\nWhy you are asked: {pending.text}"
+
+
+def explain(waiting: Waiting) -> str:
+    """What the model is told. It quotes nothing that a server said, which the gate may not have let by."""
+    items = ", ".join(f"{each.id} in run {each.run_id!r}" for each in waiting.pending)
+    if doubted := next((each for each in waiting.pending if each.kind == "doubt"), None):
+        state = "ran, but the run is halted" if waiting.why == Why.HALTED else "is in doubt: it may have happened"
+        return f"A call of {doubted.tool} {state}. No call can run until an operator resolves {items}. Tell the user."
+    if not waiting.pending:
+        return f"The run has stopped ({waiting.why}), and no call can run. Tell the user."
+    reasons = " ".join(
+        f"[{each.role}] {'The definition of this tool has changed.' if each.role == ROLE else each.text}"
+        for each in waiting.pending
+    )
+    return (
+        f"This call is waiting for approval ({items}). {reasons}\n"
+        "Tell the user. Once a person has approved it, make the same call again, with the same arguments."
+    )

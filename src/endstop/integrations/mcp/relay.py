@@ -1,0 +1,216 @@
+"""What passes through the proxy with no gate: prompts, resources, completions, and news of changes."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+from mcp import Client, MCPError, types
+from mcp.server import Server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
+from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, event_to_notification
+from mcp.shared.uri_template import UriTemplate
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from endstop.integrations.mcp.approvals import Context
+from endstop.integrations.mcp.upstream import Unreachable, Upstream, every
+
+_MAX_QUEUED = 1024
+
+
+class Relay:
+    def __init__(self) -> None:
+        self.upstreams: Sequence[Upstream] = ()
+        self._bus = InMemorySubscriptionBus()
+        self._listen = ListenHandler(self._bus)
+        self._publishing: set[asyncio.Task[None]] = set()
+        self._watches: dict[tuple[int, str], asyncio.Task[None]] = {}  # of older clients, by connection and URI
+        self._watchers: dict[str, int] = {}
+
+    def publish(self, event: ServerEvent) -> None:
+        self._publishing.add(task := asyncio.create_task(self._bus.publish(event)))
+        task.add_done_callback(self._publishing.discard)
+
+    def close(self) -> None:
+        self._listen.close()
+
+    def install(self, server: Server[Any]) -> None:
+        """Offer what at least one server offers."""
+        add, page = server.add_request_handler, types.PaginatedRequestParams
+        add("subscriptions/listen", types.SubscriptionsListenRequestParams, self._tell_newer)
+        server.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_older)
+        if self._offering("prompts"):
+            add("prompts/list", page, self._list_prompts)
+            add("prompts/get", types.GetPromptRequestParams, self._get_prompt)
+        if offering := self._offering("resources"):
+            add("resources/list", page, self._list_resources)
+            add("resources/templates/list", page, self._list_templates)
+            add("resources/read", types.ReadResourceRequestParams, self._read_resource)
+        if any(map(_can_watch, offering)):
+            add("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
+            add("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+        if self._offering("completions"):
+            add("completion/complete", types.CompleteRequestParams, self._complete)
+
+    def _offering(self, capability: str) -> list[Upstream]:
+        return [each for each in self.upstreams if getattr(each.capabilities, capability) is not None]
+
+    async def _listed(self, field: str) -> list[tuple[Upstream, Any]]:
+        """One server that fails does not hide what the others have."""
+        found: list[tuple[Upstream, Any]] = []
+        offering = self._offering("prompts" if field == "prompts" else "resources")
+        for upstream in offering:
+            try:
+                fetch = getattr(await _connected(upstream), f"list_{field}")
+                found += [(upstream, item) for item in await every(fetch, field)]
+            except MCPError:
+                if len(offering) == 1:
+                    raise
+        return found
+
+    async def _list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
+        named: dict[str, types.Prompt] = {}
+        for upstream, prompt in await self._listed("prompts"):
+            name = upstream.address.prefix + prompt.name
+            named.setdefault(name, prompt.model_copy(update={"name": name}))
+        return types.ListPromptsResult(prompts=list(named.values()))
+
+    async def _list_resources(self, context: Context, params: object) -> types.ListResourcesResult:
+        return types.ListResourcesResult(resources=[item for _, item in await self._listed("resources")])
+
+    async def _list_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
+        listed = await self._listed("resource_templates")
+        return types.ListResourceTemplatesResult(resource_templates=[item for _, item in listed])
+
+    async def _prompt(self, name: str) -> tuple[Upstream, str]:
+        if len(offering := self._offering("prompts")) == 1:
+            return offering[0], name.removeprefix(offering[0].address.prefix)
+        for upstream, prompt in await self._listed("prompts"):
+            if upstream.address.prefix + prompt.name == name:
+                return upstream, prompt.name
+        raise MCPError(types.INVALID_PARAMS, f"No server has the prompt {name[:200]!r}.")
+
+    async def _owner(self, uri: str) -> Upstream:
+        """A URI goes only to the server that lists it, or a template for it."""
+        if len(offering := self._offering("resources")) == 1:
+            return offering[0]
+        for upstream, resource in await self._listed("resources"):
+            if resource.uri == uri:
+                return upstream
+        for upstream, template in await self._listed("resource_templates"):
+            with suppress(ValueError):
+                if template.uri_template == uri or UriTemplate.parse(template.uri_template).match(uri) is not None:
+                    return upstream
+        raise MCPError(types.INVALID_PARAMS, f"No server has the resource {uri[:200]!r}.")
+
+    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
+        upstream, name = await self._prompt(params.name)
+        asked = types.GetPromptRequestParams(name=name, arguments=params.arguments)
+        return await _forward(context, upstream, types.GetPromptRequest(params=asked), types.GetPromptResult)
+
+    async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> types.Result:
+        request = types.ReadResourceRequest(params=types.ReadResourceRequestParams(uri=params.uri))
+        return await _forward(context, await self._owner(params.uri), request, types.ReadResourceResult)
+
+    async def _complete(self, context: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
+        if isinstance(about := params.ref, types.PromptReference):
+            upstream, name = await self._prompt(about.name)
+            about = about.model_copy(update={"name": name})
+        else:
+            upstream = await self._owner(about.uri)
+        if upstream.capabilities.completions is None:
+            return types.CompleteResult(completion=types.Completion(values=[]))
+        request = types.CompleteRequest(params=params.model_copy(update={"ref": about, "meta": None}))
+        return await _forward(context, upstream, request, types.CompleteResult)
+
+    @asynccontextmanager
+    async def _watching(self, uri: str) -> AsyncIterator[None]:
+        """While this lasts, the resource's server tells of its changes."""
+        if not _can_watch(upstream := await self._owner(uri)):
+            raise MCPError(types.INVALID_PARAMS, f"The server of {uri[:200]!r} does not tell of changes.")
+        client = await _connected(upstream)
+        if client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            async with client.listen(resource_subscriptions=[uri]):
+                yield
+            return
+        session = client.session
+        await session.send_request(types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri)), types.Result)
+        self._watchers[uri] = self._watchers.get(uri, 0) + 1
+        try:
+            yield
+        finally:
+            if (others := self._watchers.pop(uri) - 1) > 0:
+                self._watchers[uri] = others
+            else:
+                with suppress(MCPError):
+                    request = types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri))
+                    await session.send_request(request, types.Result, 5)
+
+    async def _tell_newer(self, context: Context, params: types.SubscriptionsListenRequestParams) -> types.Result:
+        async with AsyncExitStack() as stack:
+            honoured = []
+            for uri in params.notifications.resource_subscriptions or ():
+                with suppress(MCPError):
+                    await stack.enter_async_context(self._watching(uri))
+                    honoured.append(uri)
+            params.notifications.resource_subscriptions = honoured
+            return await self._listen(context, params)
+
+    async def _tell_older(self, context: Context, params: object) -> None:
+        """Before revision 2026-07-28 a client hears of changes unasked. This lasts as long as its connection."""
+        queue: asyncio.Queue[ServerEvent] = asyncio.Queue()
+        stop = self._bus.subscribe(lambda event: queue.put_nowait(event) if queue.qsize() < _MAX_QUEUED else None)
+        connection = _connection(context)
+        try:
+            while event := await queue.get():
+                if not isinstance(event, ResourceUpdated) or (connection, event.uri) in self._watches:
+                    await context.session.send_notification(event_to_notification(event, {}))
+        finally:
+            stop()
+            for key in [key for key in self._watches if key[0] == connection]:
+                self._watches.pop(key).cancel()
+
+    async def _subscribe(self, context: Context, params: types.SubscribeRequestParams) -> types.EmptyResult:
+        began = asyncio.get_running_loop().create_future()
+
+        async def watch() -> None:
+            try:
+                async with self._watching(params.uri):
+                    began.set_result(None)
+                    await asyncio.Event().wait()
+            except Exception as error:
+                if not began.done():
+                    began.set_exception(error)
+
+        await self._unsubscribe(context, params)
+        self._watches[_connection(context), params.uri] = asyncio.create_task(watch())
+        await began
+        return types.EmptyResult()
+
+    async def _unsubscribe(self, context: Context, params: Any) -> types.EmptyResult:
+        if watch := self._watches.pop((_connection(context), params.uri), None):
+            watch.cancel()
+        return types.EmptyResult()
+
+
+def _connection(context: Context) -> int:
+    return id(context.session.client_params)  # each request has its own session, but they share the handshake
+
+
+def _can_watch(upstream: Upstream) -> bool:
+    return bool(upstream.capabilities.resources and upstream.capabilities.resources.subscribe)
+
+
+async def _connected(upstream: Upstream) -> Client:
+    try:
+        return await upstream.client()
+    except Unreachable as error:
+        raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+
+
+async def _forward(context: Context, upstream: Upstream, request: Any, kind: type[Any]) -> Any:
+    progress = context.session.report_progress if context.meta and "progress_token" in context.meta else None
+    result = await (await _connected(upstream)).session.send_request(request, kind, progress_callback=progress)
+    if result.meta:
+        result.meta.pop(types.SERVER_INFO_META_KEY, None)
+    return result

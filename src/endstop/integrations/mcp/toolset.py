@@ -1,0 +1,138 @@
+"""An MCP server's tools as Endstop tools."""
+
+import asyncio
+import os
+import shlex
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from mcp import types
+
+from endstop.core.codec import Json
+from endstop.core.errors import ToolError, UsageError, suggestion
+from endstop.integrations.mcp.results import value_of
+from endstop.integrations.mcp.servers import address_of, is_url
+from endstop.integrations.mcp.upstream import CALL_SECONDS, Upstream
+from endstop.policy import Policy
+from endstop.runtime.setup import PolicySource, as_policy
+from endstop.tools.tool import AnyTool, Tool, ToolContext
+
+Send = Callable[[dict[str, Json], str], Awaitable[types.CallToolResult]]
+
+
+def make_tool(name: str, definition: types.Tool, send: Send, policy: Policy | None, timeout: float | None) -> AnyTool:
+    """Only the policy can make a tool less than a write: what a server says of itself is not trusted."""
+
+    async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
+        return value_of(await send(args, _endstop_context.key))
+
+    rules = policy.tools.get(name) if policy else None
+    return Tool(
+        handler,
+        name=name,
+        description=definition.description or definition.title or "",
+        schema=definition.input_schema,
+        effect=rules.effect if rules else "write",
+        timeout=timeout,
+    )
+
+
+class MCPTools:
+    """The tools of one MCP server, for `Agent(tools=...)` or `Gate(tools=...)`. This connects, and lists them.
+
+    - `server`: a URL, a command line, or a list of a command's words. No shell is involved.
+    - `policy`: gives each tool its effect, and leaves out those that it always denies. Without it, all are writes.
+    - `only`: the tools to take, by the server's names. `prefix` goes before each name.
+    - `env`, `cwd`: for a command, which otherwise gets few of this process's variables. `headers`: for a URL.
+    - `timeout`: seconds for each call.
+
+    The connection serves any thread or event loop, until `close`, the end of a `with` block, or the end of the process.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        policy: PolicySource | None = None,
+        only: Iterable[str] | None = None,
+        prefix: str = "",
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = CALL_SECONDS,
+    ) -> None:
+        rules, folder = as_policy(policy), cwd and os.fspath(cwd)
+        address = address_of(_words(server), env=env or {}, headers=headers or {}, cwd=folder, prefix=prefix)
+        self._upstream, self._loop = Upstream(address), asyncio.new_event_loop()
+        # A loop of its own, since each `run_sync` has a new one and a server may keep state between calls.
+        thread = threading.Thread(target=self._loop.run_forever, name="endstop-mcp", daemon=True)
+        thread.start()
+        self._finish = weakref.finalize(self, _stop, self._upstream, self._loop, thread)
+        try:
+            asyncio.run_coroutine_threadsafe(self._upstream.client(), self._loop).result()
+            self._tools = [
+                make_tool(name, definition, self._sender(definition), rules, timeout)
+                for name, definition in self._chosen(only, rules).items()
+            ]
+        except BaseException:
+            self.close()
+            raise
+
+    def _chosen(self, only: Iterable[str] | None, policy: Policy | None) -> dict[str, types.Tool]:
+        listed = self._upstream.tools
+        if only is None:
+            return {name: each for name, each in listed.items() if may_be_called(name, policy)}
+        wanted, known = {only} if isinstance(only, str) else set(only), {each.name for each in listed.values()}
+        for name in sorted(wanted - known):
+            raise UsageError(f"The MCP server {self._upstream.name!r} has no tool {name!r}. {suggestion(name, known)}")
+        return {name: each for name, each in listed.items() if each.name in wanted}
+
+    def _sender(self, definition: types.Tool) -> Send:
+        async def send(args: dict[str, Json], key: str) -> types.CallToolResult:
+            if not self._finish.alive:
+                raise ToolError(f"The connection to the MCP server {self._upstream.name!r} has been closed.")
+            call = self._upstream.call(definition, args, key)
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
+
+        return send
+
+    def __iter__(self) -> Iterator[AnyTool]:
+        return iter(self._tools)
+
+    def close(self) -> None:
+        """End the connection, and the server if it is a command."""
+        self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+
+def may_be_called(name: str, policy: Policy | None) -> bool:
+    return policy is None or name in policy.tools or policy.others != "deny"
+
+
+def _words(server: str | Sequence[str | os.PathLike[str]]) -> list[str]:
+    if not isinstance(server, str):
+        return [os.fspath(word) for word in server]
+    try:
+        return [server] if is_url(server) else shlex.split(server)
+    except ValueError as error:
+        raise UsageError(f"The server's command cannot be split into words: {error}. Give it as a list.") from None
+
+
+def _stop(upstream: Upstream, loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    async def finish() -> None:
+        await upstream.close()
+        if calls := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(calls, timeout=1)
+        loop.stop()
+
+    asyncio.run_coroutine_threadsafe(finish(), loop)
+    if thread is not threading.current_thread():
+        thread.join()
+        loop.close()
