@@ -12,6 +12,7 @@ from endstop.proof.goal import Goal
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import PropertyResult, Report
 from endstop.proof.smt.terms import Term, and_, not_
+from endstop.proof.solving import until
 from endstop.proof.story import Story
 from endstop.proof.system import Step
 from endstop.runtime.setup import PolicySource
@@ -37,7 +38,8 @@ def check(
     with proving(seconds) as deadline:
         prover, goals = Prover(policy), [_goal(policy, claim) for claim in policy.properties]
         prover.settle(goals, deadline.share(0.8 if findings else 1.0))
-        found += find_faults(prover, deadline) if findings else ()
+        with until(deadline):
+            found += find_faults(prover, deadline) if findings else ()
     results = {claim.name: _result(claim, goal) for claim, goal in zip(policy.properties, goals, strict=True)}
     return Report(policy, results, tuple(found))
 

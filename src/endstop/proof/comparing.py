@@ -14,7 +14,7 @@ from endstop.proof.pairing import GIVEN, MISTYPED, Pair
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import told
 from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
-from endstop.proof.solving import Deadline
+from endstop.proof.solving import Deadline, until
 from endstop.proof.story import Event, Story
 from endstop.proof.syntax import expressions
 from endstop.proof.system import Call, Step
@@ -74,7 +74,8 @@ def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, D
             # Another tool may show a difference in fewer calls.
             for goal in goals:
                 calls = min(len(story.steps) for story in stories) - 1 - bool(goal.tool)
-                prover.search.run([goal], deadline.share(0.5), calls)
+                with until(deadline):
+                    prover.search.run([goal], deadline.share(0.5), calls)
     return _difference(pair, denying), _difference(pair, asking)
 
 

@@ -10,6 +10,8 @@ from endstop.policy.ir import Expr
 from endstop.proof.checking import loaded
 from endstop.proof.exploring import ELSEWHERE, Diagram, explore
 from endstop.proof.prover import SECONDS, Prover, proving
+from endstop.proof.slicing import is_heavy, sketch
+from endstop.proof.solving import until
 from endstop.proof.syntax import expressions, reads
 from endstop.proof.system import Move, moves_of
 from endstop.proof.vocabulary import control_atoms, keys_in, parts_of_state
@@ -58,13 +60,14 @@ def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
     places = (reads(exprs) | {*policy.state, *policy.shared}) - policy.context.keys()
     parts = [part for part in parts_of_state(policy, places) if not keys_in(part) and _name(part)]
     moves = list(dict.fromkeys([*map(Move, policy.tools), *moves_of(policy)]))
-    with proving(seconds) as deadline:
+    with proving(seconds) as deadline, until(deadline):
         prover = Prover(policy)
-        prover.learn(exprs, deadline.share(0.5).within(3.0), rich=True)
+        prover.learn(exprs, deadline.share(0.5).within(3.0), "light" if is_heavy(policy) else "rich")
         # If there are too many states to read, draw those of the variables alone, and then of the Literals alone.
         for keep in (_name, lambda part: part.op != "history", lambda part: isinstance(part.type, t.OneOf)):
             atoms = list(control_atoms(filter(keep, parts)))
-            if diagram := explore(prover.knowledge, atoms, moves, deadline, MOST_DRAWN):
+            lean = sketch(policy, exprs, near=False) if is_heavy(policy) else policy
+            if diagram := explore(prover.knowledge, atoms, moves, deadline, MOST_DRAWN, lean):
                 return _drawn(policy, diagram)
     raise UsageError(f"{policy.path} has over {MOST_DRAWN} control states, or they took over {seconds:g} s to list.")
 

@@ -31,6 +31,10 @@ class Region:
     atoms: Sequence[Expr]
     nodes: Collection[Node]
 
+    @property
+    def words(self) -> Sequence[Expr]:
+        return self.atoms
+
     def everywhere(self, system: System, state: State) -> Term:
         literals = _literals([system.encoder.holds(atom, state.scope) for atom in self.atoms])
         return or_(*[_is(literals, node) for node in self.nodes])
@@ -81,10 +85,15 @@ def finishes(step: Step) -> Term:
 
 
 def explore(
-    knowledge: Knowledge, atoms: Sequence[Expr], moves: Iterable[Move], deadline: Deadline, most: int = MOST_STATES
+    knowledge: Knowledge,
+    atoms: Sequence[Expr],
+    moves: Iterable[Move],
+    deadline: Deadline,
+    most: int = MOST_STATES,
+    sketch: Policy | None = None,
 ) -> Diagram | None:
     """`None` if there are too many states, or too little time."""
-    system = System(knowledge.policy)
+    system = System(sketch or knowledge.policy)
     start, *duties = obligations(system, moves)
     here, own = _View(system, atoms, duties[0].before[0]), duties[0].step
     assert own
@@ -95,6 +104,8 @@ def explore(
         labels = step.taken if step is own else {}
 
         def successors(source: Term) -> Iterator[tuple[Move, Node]]:
+            if deadline.passed:
+                raise _TooMany
             with solver.supposing(source):
                 while not (answer := solver.ask(deadline)).impossible:
                     if answer.model is None or (node := number_in(answer.model, there.node)) is None:

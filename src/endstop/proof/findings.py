@@ -41,7 +41,7 @@ def find_faults(prover: Prover, deadline: Deadline) -> list[Finding]:
     endings = {rule: _meeting(rule) for rule in policy.finish}
     ending = Goal(finishes, tuple(rule.check for rule in policy.finish))
     everything = [*(expr for tool in policy.tools.values() for expr in expressions(tool)), *ending.reads]
-    prover.learn(everything, deadline.within(3 * _PATIENCE))
+    prover.learn(everything, deadline.within(_PATIENCE), "light")
     prover.settle([*alive.values(), *endings.values(), ending], deadline, _PATIENCE)
 
     dead = [name for name, goal in alive.items() if goal.reachable is False]
@@ -103,7 +103,7 @@ def _never_fails(tool: ToolRules | None, section: _Section, rule: Rule) -> tuple
     subject = f"{tool.name if tool else 'finish'}.{rule.name}"
     message = f"{rule.name} is never asked to approve {tool and tool.name}." if section == "approve" else ""
     finding = Finding("never-fails", subject, message or f"The rule {subject} can never fail.", rule.line)
-    return Goal(matters, (rule.check,)), finding
+    return Goal(matters, (rule.check,), tool.name if tool else ""), finding
 
 
 def _cannot_evaluate(policy: Policy, tool: ToolRules | None, section: _Section, rule: Rule) -> tuple[Goal, Finding]:

@@ -94,7 +94,8 @@ class Guess:
     def __init__(self, policy: Policy, words: Vocabulary) -> None:
         flags = [atom for atom in words.atoms if _is_flag(atom)] if words.rich and words.measures else []
         self.atoms, self.measures = words.atoms, (*words.measures, *flags[:12])
-        self.keys = list(dict.fromkeys(key for word in (*self.atoms, *self.measures) for key in keys_in(word)))
+        self.words = (*self.atoms, *self.measures)
+        self.keys = list(dict.fromkeys(key for word in self.words for key in keys_in(word)))
         self._atom_keys = [self._mask(atom) for atom in self.atoms]
         self._measure_keys = [0, *map(self._mask, self.measures)]
         self._literals_with: dict[int, int] = defaultdict(int)
@@ -209,9 +210,8 @@ def _ladders(policy: Policy, words: Vocabulary) -> Iterator[tuple[_Form, list[Fr
     yield from forms[:_MOST_FORMS]
 
 
-def find_invariant(knowledge: Knowledge, words: Vocabulary, deadline: Deadline) -> Guess | None:
+def find_invariant(policy: Policy, knowledge: Knowledge, words: Vocabulary, deadline: Deadline) -> Guess | None:
     """The strongest invariant among the guesses, or `None` if the solver cannot tell in time."""
-    policy = knowledge.policy
     system, guess = System(policy), Guess(policy, words)
     moves = influence(policy, (*words.atoms, *words.measures))[1]
     duties = []

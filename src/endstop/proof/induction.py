@@ -5,16 +5,21 @@ of another run, which has its own context and history and satisfies the same inv
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from endstop.policy.ir import Policy
+from endstop.policy.ir import Expr, Policy
 from endstop.proof.goal import Goal
 from endstop.proof.smt.terms import Term, and_, not_
 from endstop.proof.solving import Deadline, Solver
-from endstop.proof.system import Move, State, Step, System, changes, moves_of
+from endstop.proof.system import Move, State, Step, System, changes, influence, moves_of
 
 
 class Invariant(Protocol):
+    @property
+    def words(self) -> Sequence[Expr]:
+        """Expressions that cover all that it reads."""
+
     def everywhere(self, system: System, state: State) -> Term:
         """That it holds, at every key."""
 
@@ -39,6 +44,8 @@ def obligations(system: System, moves: Iterable[Move] | None = None) -> list[Obl
         Obligation((), system.same_key(start, start), start),
         Obligation((mine,), and_(system.same_key(mine, mine), step.happens), step.after, step),
     ]
+    if "now" in system.uses:  # calls that change nothing of interest still move the clock
+        found.append(Obligation((mine,), system.same_key(mine, mine), replace(mine, clock=step.now.instant)))
     if policy.shared:
         theirs = system.sharing(system.anywhere(), mine)
         other = Step(system, theirs, [move for move in moves if changes(policy, move) & policy.shared.keys()])
@@ -57,12 +64,15 @@ class Knowledge:
     def of(self, system: System, *states: State) -> Term:
         return and_(*[each.everywhere(system, state) for each in self._invariants for state in states])
 
-    def admit(self, invariant: Invariant | None, deadline: Deadline) -> bool:
-        """Check an invariant by plain queries that share nothing with the search that found it."""
+    def admit(self, invariant: Invariant | None, deadline: Deadline, sketch: Policy | None = None) -> bool:
+        """Check an invariant by plain queries that share nothing with the search that found it.
+
+        One that holds of a `sketch` of the policy holds of the policy, if it reads only what the sketch keeps.
+        """
         if invariant is None:
             return False
-        system = System(self.policy)
-        for before, given, after, _ in obligations(system):
+        system = System(sketch or self.policy)
+        for before, given, after, _ in obligations(system, sorted(influence(system.policy, invariant.words)[1])):
             assumed = [self.of(system, *before), *[invariant.everywhere(system, state) for state in before]]
             broken = and_(*assumed, given, not_(invariant.somewhere(system, after)))
             if not any(
@@ -74,11 +84,13 @@ class Knowledge:
 
     def rule_out(self, goals: Sequence[Goal], deadline: Deadline, *, thorough: bool = False) -> None:
         """Settle the goals that no state within the invariants can reach."""
-        if not (waiting := [goal for goal in goals if goal.reachable is None]):
-            return
-        system = System(self.policy)
-        step, solver = Step(system, system.anywhere()), Solver(system.encoder, thorough=thorough)
-        solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
-        for goal in waiting:
-            if solver.ask(deadline.within(0.3 if thorough else 2.0), goal.condition(step)).impossible:
-                goal.reachable = False
+        waiting = [goal for goal in goals if goal.reachable is None]
+        for tool in dict.fromkeys(goal.tool for goal in waiting):
+            if deadline.passed:
+                return
+            system = System(self.policy)  # one for each tool, so that no query carries the facts of all
+            step, solver = Step(system, system.anywhere()), Solver(system.encoder, thorough=thorough)
+            solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
+            for goal in (goal for goal in waiting if goal.tool == tool):
+                if solver.ask(deadline.within(0.1 if thorough else 1.0), goal.condition(step)).impossible:
+                    goal.reachable = False

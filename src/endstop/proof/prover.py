@@ -3,6 +3,10 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from threading import Event, Thread
+from typing import Literal
+
+import z3
 
 from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
@@ -11,12 +15,17 @@ from endstop.proof.goal import Goal
 from endstop.proof.guessing import find_invariant
 from endstop.proof.induction import Knowledge
 from endstop.proof.search import MOST_CALLS, Search
+from endstop.proof.slicing import is_heavy, sketch
 from endstop.proof.smt.terms import LOCK
-from endstop.proof.solving import Deadline
+from endstop.proof.solving import Deadline, until
 from endstop.proof.vocabulary import vocabulary
 
+Effort = Literal["near", "light", "whole", "rich"]
+
 SECONDS = 60.0
+_EFFORTS = {"near": 1.0, "light": 2.0, "whole": 4.0, "rich": 15.0}  # the most CPU seconds for each
 _SHALLOW, _MIDDLING = 4, 12
+_FEW_TOOLS = 8  # listing the states of a larger policy that iterates never ends in time
 _FRAMES = 20_000
 
 
@@ -28,10 +37,24 @@ def proving(seconds: float) -> Iterator[Deadline]:
     with LOCK:
         frames = sys.getrecursionlimit()
         sys.setrecursionlimit(max(frames, _FRAMES))
+        done = Event()
+        watchdog = Thread(target=_interrupt_when_late, args=(done, seconds), daemon=True)
+        watchdog.start()
         try:
             yield Deadline.after(seconds)
         finally:
+            done.set()
+            watchdog.join()
+            z3.SimpleSolver().check()  # a check clears an interruption that nothing has consumed
             sys.setrecursionlimit(frames)
+
+
+def _interrupt_when_late(done: Event, seconds: float) -> None:
+    """Z3's own time-out does not cover taking in a formula."""
+    wait = min(seconds, 1e6) + 1
+    while not done.wait(wait):
+        z3.main_ctx().interrupt()
+        wait = 0.2
 
 
 def _open(goals: Sequence[Goal]) -> list[Goal]:
@@ -48,14 +71,21 @@ class Prover:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.knowledge, self.search = policy, Knowledge(policy), Search(policy)
         self._claims = [claim.check for claim in policy.properties]
-        self._asked: set[frozenset[object]] = set()
+        self._heavy = is_heavy(policy)
+        self._asked: list[set[object]] = []
         self._explored: set[frozenset[Expr]] = set()
 
-    def learn(self, about: Sequence[Expr], deadline: Deadline, *, rich: bool = False) -> None:
-        words = vocabulary(self.policy, about, self._claims, rich=rich)
-        if not any(seen >= {*words.atoms, *words.measures, rich, False} for seen in self._asked):
-            self._asked.add(frozenset({*words.atoms, *words.measures, rich, False}))
-            self.knowledge.admit(find_invariant(self.knowledge, words, deadline), deadline)
+    def learn(self, about: Sequence[Expr], deadline: Deadline, effort: Effort) -> None:
+        """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
+        policy = self.policy
+        if effort == "near" or (effort == "light" and self._heavy):
+            policy = sketch(policy, about, near=effort == "near")
+        words = vocabulary(policy, about, self._claims, rich=effort == "rich")
+        asked = {*words.atoms, *words.measures, policy is self.policy or effort, effort == "rich", False}
+        if not deadline.passed and not any(seen >= asked for seen in self._asked):
+            self._asked.append(asked)
+            found = find_invariant(policy, self.knowledge, words, deadline)
+            self.knowledge.admit(found, Deadline(deadline.wall).within(2.0), policy)
 
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
@@ -65,22 +95,27 @@ class Prover:
         def dear(fraction: float) -> Deadline:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
 
-        for _ in self._methods(goals, deadline, dear):
-            if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
-                return
+        with until(deadline):
+            for _ in self._methods(goals, deadline, dear):
+                if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
+                    return
 
     def _methods(self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline]) -> Iterator[None]:
         """Pauses after each method."""
         self.knowledge.rule_out(goals, deadline)
         self.search.run(goals, deadline.share(0.3).within(0.5), _SHALLOW)
         yield
-        for rich in (False, True):
-            self.learn(_reads(_open(goals)), dear(0.4), rich=rich)
+        efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich") if self._heavy else ("whole", "rich")
+        for effort in efforts:
+            for group in [[goal] for goal in _open(goals)] if effort == "near" else [_open(goals)]:
+                if _open(group):
+                    self.learn(_reads(group), dear(0.4).within(_EFFORTS[effort]), effort)
             self.knowledge.rule_out(goals, deadline)
-            self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if rich else 2 * _SHALLOW)
+            yield
+            self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort == "rich" else 2 * _SHALLOW)
             yield
         self.knowledge.rule_out(goals, deadline, thorough=True)
-        for goal in goals:
+        for goal in () if self._heavy and len(self.policy.tools) > _FEW_TOOLS else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
                     self._explored.add(asked)

@@ -18,8 +18,9 @@ from endstop.policy.evaluate import constant
 from endstop.policy.ir import Policy
 from endstop.proof.goal import Goal
 from endstop.proof.pace import Pace
+from endstop.proof.slicing import is_heavy, sketch
 from endstop.proof.smt.reader import Reader, Unreadable, pleasing
-from endstop.proof.smt.terms import ZERO, Term, and_, between, eq, implies, is_true, le, not_, number_in
+from endstop.proof.smt.terms import ZERO, Term, and_, between, eq, implies, is_true, le, number_in
 from endstop.proof.smt.values import Value, equal
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.story import Event, Story
@@ -32,15 +33,14 @@ _PACED_FROM = 7
 
 
 class Unrolling:
-    """All runs of a policy, one step after another. With shared state, each step is taken by a run of its own choice."""
+    """All runs that take only `moves`. With shared state, each step is taken by a run of its own choice."""
 
-    def __init__(self, policy: Policy, limit: int | None) -> None:
-        self.system = System(policy, limit)
+    def __init__(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> None:
+        self.system, self._moves = System(policy, limit), sorted(moves)
         self.encoder, self.solver = self.system.encoder, Solver(self.system.encoder)
         self.steps: list[Step] = []
         self._runs: list[Term] = []
         self._happened: list[Term] = []
-        self._only: dict[frozenset[Move], tuple[Term, int]] = {}
         self._paced = 0
         self._first = self.system.start(ZERO if policy.shared else None)
         self.solver.add(self.system.same_key(self._first, self._first))
@@ -57,21 +57,17 @@ class Unrolling:
                 mine = either(eq(run, earlier), step.after, mine)
             state = self.system.sharing(mine, state)
         self._runs.append(run)
-        self.steps.append(Step(self.system, state))
+        self.steps.append(Step(self.system, state, self._moves))
 
-    def assumptions(self, goal: Goal, moves: frozenset[Move], depth: int, pace: Pace | None) -> list[Term]:
-        """Literals which say that `depth` of the `moves` lead to the goal."""
+    def assumptions(self, goal: Goal, depth: int, pace: Pace | None) -> list[Term]:
+        """Literals which say that `depth` moves lead to the goal."""
         while len(self.steps) <= depth:
             self._extend()
-        only, done = self._only.get(moves) or (self.encoder.fresh(t.BOOL, "only"), 0)
-        for step in self.steps[done:depth]:
-            self.solver.add(implies(only, and_(*[not_(it) for move, it in step.taken.items() if move not in moves])))
-        self._only[moves] = only, max(done, depth)
         while pace and self._paced < depth:
             self.solver.add(implies(self._happened[self._paced], pace.of(self.steps[self._paced])))
             self._paced += 1
         arrives = switch(self.encoder, and_(eq(self._runs[depth], ZERO), goal.condition(self.steps[depth])))
-        return [*self._happened[:depth], only, arrives]
+        return [*self._happened[:depth], arrives]
 
     def tell(self, goal: Goal, depth: int, assumed: list[Term], model: z3.ModelRef, deadline: Deadline) -> Story | None:
         """A plain story that the real gate confirms."""
@@ -184,7 +180,9 @@ def _limits(policy: Policy) -> list[int | None]:
 class Search:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._limits = policy, _limits(policy)
-        self._unrollings: dict[int | None, Unrolling] = {}
+        self._heavy = is_heavy(policy)
+        self._unrollings: dict[tuple[Policy, int | None, frozenset[Move]], Unrolling] = {}
+        self._sketches: dict[Goal, Policy] = {}
         self._moves: dict[Goal, frozenset[Move]] = {}
         self._pace: Pace | None = None
 
@@ -196,21 +194,36 @@ class Search:
                 self._pace = Pace(self._policy, deadline.within(1.0))
             self._deepen(goal, deadline.share(1 / min(len(waiting), 3)), deadline)
 
+    def _unrolling(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> Unrolling:
+        if (policy, limit, moves) not in self._unrollings:
+            self._unrollings[policy, limit, moves] = Unrolling(policy, limit, moves)
+        return self._unrollings[policy, limit, moves]
+
     def _deepen(self, goal: Goal, deadline: Deadline, overall: Deadline) -> None:
         if goal not in self._moves:
             self._moves[goal] = influence(self._policy, goal.reads)[1]
-        depth = goal.tried + 1
-        for limit in self._limits if goal.confirm else [each for each in self._limits if each is not None][:1]:
-            if limit not in self._unrollings:
-                self._unrollings[limit] = Unrolling(self._policy, limit)
-            runs = self._unrollings[limit]
-            assumed = runs.assumptions(goal, self._moves[goal], depth, self._pace)
-            answer = runs.solver.ask(deadline if limit in (0, 2) else deadline.within(2.0), assuming=assumed)
+        depth, moves = goal.tried + 1, self._moves[goal]
+        tries = [(limit, moves) for limit in self._limits if goal.confirm or limit in (0, 2)]
+        if self._heavy:
+            if goal not in self._sketches:
+                self._sketches[goal] = sketch(self._policy, goal.reads, near=False, whole=goal.tool)
+            runs = self._unrolling(self._sketches[goal], None, moves)
+            answer = runs.solver.ask(deadline.within(1.0), assuming=runs.assumptions(goal, depth, None))
+            if answer.impossible:
+                goal.cleared, goal.tried = goal.cleared + (goal.cleared == goal.tried), depth
+                return
+            if (model := answer.model) is not None:  # the calls that the sketch needs are likely to be enough
+                used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
+                tries.insert(0, (1, frozenset(used)))
+        for limit, allowed in tries:
+            runs = self._unrolling(self._policy, limit, allowed)
+            assumed = runs.assumptions(goal, depth, self._pace)
+            answer = runs.solver.ask(deadline if limit in (0, 2) else deadline.within(1.0), assuming=assumed)
             if answer.impossible and not limit:
                 goal.cleared += goal.cleared == goal.tried
                 break
             if limit is not None and answer.model is not None:
-                story = runs.tell(goal, depth, assumed, answer.model, overall) if goal.confirm else None
+                story = runs.tell(goal, depth, assumed, answer.model, Deadline(overall.wall)) if goal.confirm else None
                 if story or not goal.confirm:
                     goal.reachable, goal.story = True, story and replace(story, shortest=goal.cleared == goal.tried)
                     return

@@ -42,6 +42,16 @@ class Deadline:
         return self.left <= 0
 
 
+@contextmanager
+def until(deadline: Deadline) -> Iterator[None]:
+    """Work that Z3 is interrupted in, once time is up, just ends."""
+    try:
+        yield
+    except z3.Z3Exception:
+        if not deadline.passed:
+            raise
+
+
 @dataclass(frozen=True)
 class Answer:
     """`model` may be a mere candidate, which satisfies the instances of quantifiers that were tried."""

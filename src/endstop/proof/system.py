@@ -107,7 +107,7 @@ class System:
         self.kinds = {name: each.type for name, each in {**policy.context, **policy.state, **policy.shared}.items()}
         nodes = list(all_nodes(policy))
         self.uses = {node.op for node in nodes}
-        self._looks_into_text = any(map(_looks_into_text, nodes))
+        self._looks_into_text = any(map(looks_into_text, nodes))
         for node in nodes:
             if node.op == "const" and isinstance(node.value, str):
                 self.encoder.texts.constant(node.value)
@@ -175,7 +175,7 @@ class System:
         return and_(not_(text.none), or_(*[eq(text.value, error) for error in errors]))
 
 
-def _looks_into_text(node: Expr) -> bool:
+def looks_into_text(node: Expr) -> bool:
     if node.op in ("in", "len", "index", "slice", "+", "<", "<="):
         return t.widened(node.args[-1 if node.op == "in" else 0].type) == t.STR
     return node.op in _LOOKS_INTO_TEXT

@@ -15,7 +15,7 @@ class Format(StrEnum):
     DOT = "dot"
 
 
-@app.command(rich_help_panel="Policies")
+@app.command(rich_help_panel="Prove")
 def graph(
     policy: PolicyFile,
     language: Annotated[Format, typer.Option("--format", help="The diagram's language.")] = Format.MERMAID,

@@ -1,0 +1,67 @@
+"""Smaller policies that admit all that the real one does, and so make sound but quicker questions."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from endstop.policy.ir import Expr, For, If, Policy, Property, Rule, Statement, ToolRules
+from endstop.proof.syntax import NOW, Place, all_nodes, expressions, reads, test, written
+from endstop.proof.system import influence, looks_into_text
+
+_ITERATES = ("each", "any", "all", "sum", "zip", "items", "values")
+
+
+def _is_light(expr: Expr) -> bool:
+    return not any(node.op in _ITERATES or looks_into_text(node) for node in expr.walk())
+
+
+def is_heavy(policy: Policy) -> bool:
+    """Whether any rule iterates or looks into text, which is what makes a solver slow."""
+    return not all(_is_light(rule.check) for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure))
+
+
+def _conjuncts(expr: Expr) -> Iterator[Expr]:
+    yield from (part for arg in expr.args for part in _conjuncts(arg)) if expr.op == "and" else (expr,)
+
+
+def _writing(block: Iterable[Statement], places: set[Place]) -> tuple[Statement, ...]:
+    def kept(each: Statement) -> Statement:
+        if isinstance(each, If):
+            return If(each.test, _writing(each.then, places), _writing(each.otherwise, places))
+        return replace(each, body=_writing(each.body, places)) if isinstance(each, For) else each
+
+    return tuple(kept(each) for each in block if places.intersection(written([each])))
+
+
+def _slice(policy: Policy, places: set[Place], whole: str) -> Policy:
+    def rules(group: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        parts = (replace(rule, check=part) for rule in group for part in _conjuncts(rule.check))
+        return tuple(rule for rule in parts if _is_light(rule.check) and reads([rule.check]) <= places)
+
+    def lean(tool: ToolRules) -> ToolRules:
+        after = _writing(tool.after, places)
+        return replace(tool, require=rules(tool.require), approve=(), ensure=rules(tool.ensure), after=after)
+
+    tools = {name: tool if name == whole else lean(tool) for name, tool in policy.tools.items()}
+    return replace(policy, tools=tools)
+
+
+def sketch(policy: Policy, about: Iterable[Expr], *, near: bool, whole: str = "") -> Policy:
+    """A policy with only the light rules, in which the places that `about` reads change just as they really do.
+
+    With `near`, rules that read other places go too. The tool `whole` stays as it is. Variables that have lost their
+    statements are wrong in the sketch, but nothing that is kept reads them.
+    """
+    about = [*about, *(expressions(policy.tools[whole]) if whole else ())]
+    places = reads(about) | set(policy.context) | set(written(policy.tools[whole].after if whole else ()))
+    if any(node.op == "now" for node in all_nodes(policy)):  # the clock must still run, whichever rules are dropped
+        policy = replace(policy, properties=(*policy.properties, Property("", "always", test("==", NOW, NOW), "")))
+    while True:
+        made = _slice(policy, places, whole)
+        needed = reads(expr for tool in made.tools.values() for expr in expressions(tool))
+        if not near:
+            movers = {move.tool for move in influence(made, about)[1]}
+            rules = [rule for name in movers for rule in (*policy.tools[name].require, *policy.tools[name].ensure)]
+            needed |= reads(part for rule in rules for part in _conjuncts(rule.check) if _is_light(part))
+        if needed <= places:
+            return made
+        places |= needed

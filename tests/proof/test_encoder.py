@@ -1,0 +1,101 @@
+"""Random expressions mean the same to the gate and to Z3."""
+
+import random
+
+import pytest
+import z3
+
+from endstop.policy import Machine
+from endstop.policy.evaluate import FAILURES, Frame, compile_expr, compile_pattern
+from endstop.proof.smt.encoder import Encoder, Scope
+from endstop.proof.smt.regex import literal, translate
+from endstop.proof.smt.terms import and_, not_
+from endstop.proof.smt.values import equal
+from endstop.proof.solving import Deadline, Solver
+from tests.support import policy
+
+VALUES = {
+    "i: int": [-7, -1, 0, 1, 2],
+    "d: decimal": [-0.5, 0, 0.1, 1, 2.5],
+    "s: str": ["", "a", "ab", "Ab", "\\u{41}", "é"],
+    "o: int | None": [None, 0, 2],
+    "xs: list[int]": [[], [1], [2, 0, -1], [1, 1]],
+    "ss: set[int]": [[], [1], [2, 0]],
+    "m: dict[str, int]": [{}, {"a": 1}, {"b": 0, "ab": 2}],
+    "w: datetime": ["2024-05-15T23:30:00-02:00", "2024-05-16T01:30:00Z", "9999-12-31T20:00:00"],
+    "day: date": ["2024-05-15", "0001-01-01"],
+}
+# A capital stands for any expression of its row.
+GRAMMAR = {
+    "B": "I < I|D <= D|I == D|o == I|o is None|not B|B and B|B or B|I in L|D in ss|o in ss|S in m|S == S|S < S|S in S"
+    "|S.startswith(S)|S.endswith(S)|matches(S, '[a-b]+')|L == L|ss <= {I, I}|ss - {I} == ss|m == {S: I}"
+    "|any(x > I for x in L)|all(xs[x] > I for x in L)|any([xs[x] > 0 for x in L])|all(a <= b for a, b in zip(L, L))"
+    "|T < T|T.date() == Y|Y - Y < hours(D)|T - T <= days(I)",
+    "I": "i|2|o|-I|I + I|I - I|I * I|I // 2|I % 3|abs(I)|len(L)|len(S)|len(ss)|len(m)|L[I]|m[S]|sum(L)|min(L)|max(I, I)"
+    "|I if B else I",
+    "D": "d|0.1|I|D + D|D * D|min(D, D)",
+    "S": "s|'a'|'ab'|S + S|S[I]|S[I:]|S[:I]|S.lower()",
+    "L": "xs|[I, I]|L + L|L[I:I]|[x for x in ss]|[x for x in m.values()]|[x + I for x in L if x != I]"
+    "|[y for x in L for y in [x, I]]|L if B else L",
+    "T": "w|datetime('2024-05-16T01:30:00')|T + hours(D)|T - days(I)",
+    "Y": "day|date('2024-05-16')|Y + hours(I)|Y - hours(I)",
+}
+LEAVES = {"B": "i > 0", "I": "i|1|o", "D": "d", "S": "s|'a'", "L": "xs", "T": "w", "Y": "day"}
+
+
+def expression(rng, kind, depth):
+    form = rng.choice((GRAMMAR if depth else LEAVES)[kind].split("|")).replace("T01", "@01")
+    return "".join(f"({expression(rng, c, depth - 1)})" if c in GRAMMAR else c for c in form).replace("@", "T")
+
+
+def cases(seed, count):
+    rng = random.Random(seed)
+    declared = "".join(f"  {line}\n" for line in VALUES)
+    for _ in range(count):
+        text = expression(rng, rng.choice("BBBIIDSL"), rng.choice([1, 2, 2]))
+        loaded = policy(f"context:\n{declared}finish:\n  rule: >-\n    ({text}) is None\n")
+        machine = Machine(loaded, {line.partition(":")[0]: rng.choice(values) for line, values in VALUES.items()})
+        yield text, loaded.finish[0].check.args[0], machine
+
+
+def gate_agrees(encoder, expr, scope, machine):
+    value, fails = encoder.encode(expr, scope)
+    try:
+        expected = compile_expr(expr)(Frame(machine.variables, {}, {}, None, ""))
+    except FAILURES:
+        return fails
+    return and_(not_(fails), equal(value, encoder.constant(expected, expr.type)))
+
+
+def impossible(encoder, *conditions):
+    return Solver(encoder).ask(Deadline.after(30).within(0.1), *conditions).impossible
+
+
+@pytest.mark.parametrize("limit", [3, None])
+def test_random_expressions_agree_between_the_gate_and_z3(limit):
+    exact = 0
+    for text, expr, machine in cases(seed=limit or 0, count=200):
+        encoder, used = Encoder(limit), {node.value for node in expr.walk() if node.op == "var"}
+        kinds = {name: each.type for name, each in machine.policy.context.items() if name in used}
+        scope = Scope({name: encoder.fresh(kind, name) for name, kind in kinds.items()})
+        same = [equal(scope.variables[n], encoder.constant(machine.variables[n], kind)) for n, kind in kinds.items()]
+        if "w" in kinds:
+            same.append(scope.variables["w"].offset == encoder.constant(machine.variables["w"], kinds["w"]).offset)
+        agrees = gate_agrees(encoder, expr, scope, machine)
+        assert not impossible(encoder, *same, agrees), f"Z3 rules out the gate's answer: {text} {machine.variables}"
+        exact += impossible(encoder, *same, not_(agrees))
+    # The rest is over-approximated: Z3 allows the gate's answer, and others too.
+    assert exact >= (185 if limit else 140)
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"a{2,3}b?", r"^\d+$", r"[^a\s]*", r"(?i)k[a-b]+", r".|\w\W", r"(a|)b{2,}", r"a{0}\.", r"(?s)."]
+)
+def test_a_translated_pattern_matches_what_re2_does(pattern):
+    for text in ["", "aa", "aaab", "12", "12\n", "٣", "\n", "\x0b", "KAb", "\u212aa", "a-", "bb", "abbb", ".", "é"]:
+        assert z3.is_true(z3.simplify(z3.InRe(literal(text), translate(pattern)))) == compile_pattern(pattern)(text)
+
+
+@pytest.mark.parametrize("pattern", [r"[[:alpha:]]", r"\pL", r"a\b", r"a{,2}", r"(?i)é", r"a^b"])
+def test_a_pattern_that_python_might_read_differently_is_left_unknown(pattern):
+    assert translate(pattern) is None
