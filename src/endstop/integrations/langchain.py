@@ -1,0 +1,191 @@
+"""A `Gate` in front of the tools of a LangChain agent or a LangGraph `ToolNode`."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from endstop.core.codec import Json, as_text
+from endstop.core.errors import ToolError, missing_extra
+from endstop.core.events import ROOT_ACTOR
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, plain, schema_binder
+from endstop.runtime.gate import Gate, Waiting
+from endstop.runtime.waits import invoke, run_sync
+from endstop.tools.arguments import Binder, Binding
+
+try:
+    from langchain.agents.middleware import AgentMiddleware, hook_config
+    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+    from langchain_core.tools import BaseTool, Tool, ToolException
+    from langgraph.config import get_config
+    from langgraph.errors import GraphInterrupt
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolRuntime
+    from langgraph.types import Command, Send, interrupt
+except ImportError as error:
+    raise missing_extra("langchain", "The LangChain adapter") from error
+
+__all__ = ["AnswerRejected", "GateMiddleware"]
+
+_COMMAND = "langgraph.Command"
+_OBJECTOR = "endstop"
+_OBJECTIONS = 3
+
+
+def _thread_id(config: Any) -> Any:
+    found = config.get("configurable", {}).get("thread_id")
+    return str(found) if isinstance(found, int | UUID) else found
+
+
+class GateMiddleware(AgentMiddleware[Any, Any]):
+    """Put it last in `middleware`. The run is the `thread_id`; functions given here take the `RunnableConfig`."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        *,
+        run_id: Name = _thread_id,
+        context: Context | None = None,
+        actor: Name = ROOT_ACTOR,
+        ungated: Iterable[str] = (),
+    ) -> None:
+        hint = "Invoke the agent with {'configurable': {'thread_id': ...}}, or give the middleware run_id=."
+        self._relay = Relay(gate, run_id, context, actor, ungated, hint=hint)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        gated = self._gated(request)
+        return gated if isinstance(gated, ToolMessage) else handler(gated)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        gated = self._gated(request)
+        return gated if isinstance(gated, ToolMessage) else await handler(gated)
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return run_sync(self.aafter_agent(state, runtime))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        last, structured = state["messages"][-1], state.get("structured_response")
+        answer = str(last.text) if structured is None else structured
+        checked = await _pausing(partial(self._relay.finish, get_config(), answer))
+        if checked.objection:
+            said = [message.name for message in state["messages"] if isinstance(message, HumanMessage)]
+            if said[-_OBJECTIONS:] == [_OBJECTOR] * _OBJECTIONS:
+                raise AnswerRejected(f"The answer was refused {_OBJECTIONS + 1} times. {checked.objection}")
+            return {"messages": [HumanMessage(checked.objection, name=_OBJECTOR)], "jump_to": "model"}
+        if checked.value is answer:
+            return None
+        if structured is not None:
+            raise AnswerRejected("A guard redacted the answer, which cannot be done to a structured response.")
+        return {"messages": [last.model_copy(update={"content": as_text(checked.value)})]}
+
+    def _gated(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
+        """The gate goes inside the tool: there the arguments are final, and no error handler hides a doubt."""
+        if request.tool_call["name"] in self._relay.ungated:
+            return request
+        if (tool := request.tool) is None:
+            return _message(request.tool_call, f"Denied: There is no tool {request.tool_call['name']!r} here.", False)
+        self._relay.run_id(request.runtime.config)
+        through = partial(self._through, request, tool)
+        return request.override(
+            tool=_copy(
+                tool,
+                invoke=lambda given, config=None: run_sync(through("invoke", given, config)),
+                ainvoke=lambda given, config=None: through("ainvoke", given, config),
+            )
+        )
+
+    async def _through(self, request: ToolCallRequest, tool: BaseTool, method: str, given: Any, config: Any) -> Any:
+        shown = tool._filter_injected_args(given["args"])
+        injected = {k: v for k, v in given["args"].items() if k not in shown or isinstance(v, ToolRuntime)}
+
+        async def run(values: dict[str, Any]) -> Any:
+            pinned = _copy(
+                tool, _parse_input=lambda *_: values, _run=tool._run, _arun=tool._arun, handle_validation_error=False
+            )
+            made = await invoke(partial(getattr(pinned, method), {**given, "args": values}, config))
+            if isinstance(made, ToolMessage) and made.status == "error":
+                raise ToolError(made.text)
+            return made
+
+        args = {name: value for name, value in given["args"].items() if name not in injected}
+        bind = _binder(tool, injected, given["id"])
+        key = _key(request.state, given["id"])
+        call = Call(tool.name, key, args, bind, run, _record, (ToolException,), (GraphInterrupt,))
+        result = await _pausing(partial(self._relay.call, request.runtime.config, call))
+        if call.returned and call.is_untouched(result):
+            return call.returned[0]
+        if result.ok and isinstance(result.value, dict) and _COMMAND in result.value:
+            return _command(result.value[_COMMAND])
+        is_blocks = isinstance(result.value, list) and all(isinstance(each, str | dict) for each in result.value)
+        return _message(given, result.value if is_blocks and not result.notes else result.text, result.happened)
+
+
+async def _pausing(attempt: Callable[[], Awaitable[Any]]) -> Any:
+    while True:
+        try:
+            return await attempt()
+        except Waiting as waiting:
+            interrupt(as_json(waiting))  # what it returns is no decision: only the journal's count
+
+
+def _copy(tool: BaseTool, **changes: Any) -> BaseTool:
+    made = tool.model_copy()
+    vars(made).update(changes)
+    return made
+
+
+def _binder(tool: BaseTool, injected: dict[str, Any], call_id: str) -> Binder:
+    def bind(args: dict[str, Json]) -> Binding:
+        values: Any = tool._parse_input({**args, **injected}, call_id)
+        shown = {name: value for name, value in tool._filter_injected_args(values).items() if name not in injected}
+        return Binding(plain(shown), values)
+
+    def bind_by_schema(args: dict[str, Json]) -> Binding:
+        schema: Any = tool.tool_call_schema
+        binding = schema_binder(schema if isinstance(schema, dict) else schema.model_json_schema(), tool.name)(args)
+        return Binding(binding.json, {**binding.python, **injected})
+
+    # A `Tool` with no schema takes one value, under any name.
+    is_validated = isinstance(tool.args_schema, type) or (tool.args_schema is None and isinstance(tool, Tool))
+    return bind if is_validated else bind_by_schema
+
+
+def _key(state: Any, call_id: str | None) -> str:
+    """Some models use the same ids in every reply, so the reply's own id is part of the key."""
+    held = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
+    for message in reversed(held if call_id and isinstance(held, list) else []):
+        if isinstance(message, AIMessage) and message.id and any(it["id"] == call_id for it in message.tool_calls):
+            return f"{call_id}@{message.id}"
+    return call_id or ""
+
+
+def _message(call: Any, content: Any, happened: bool) -> ToolMessage:
+    return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status="success" if happened else "error")
+
+
+def _record(made: Any) -> Json:
+    if isinstance(made, ToolMessage):
+        return made.content
+    return {_COMMAND: [_record_command(each) for each in (made if isinstance(made, list) else [made])]}
+
+
+def _record_command(made: Any) -> Json:
+    if isinstance(made, ToolMessage):
+        return {"message": made}
+    targets = made.goto if isinstance(made.goto, list | tuple) else [made.goto]
+    goto = [[each.node, each.arg] if isinstance(each, Send) else each for each in targets]
+    return {"graph": made.graph, "update": made.update, "goto": goto}
+
+
+def _command(recorded: list[Json]) -> Any:
+    def restored(it: Json) -> Any:
+        if "message" in it:
+            return ToolMessage(**it["message"])
+        goto = [Send(*each) if isinstance(each, list) else each for each in it["goto"]]
+        return Command(graph=it["graph"], update=it["update"], goto=goto)
+
+    made = [restored(each) for each in recorded]
+    return made[0] if len(made) == 1 else made

@@ -1,0 +1,166 @@
+"""A `Gate` in front of the tools of a Pydantic AI agent."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.errors import missing_extra
+from endstop.core.events import ROOT_ACTOR
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, plain, with_defaults
+from endstop.runtime.gate import Gate, Waiting
+from endstop.tools.arguments import Binder, Binding
+
+try:
+    from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.exceptions import ToolFailed
+    from pydantic_ai.messages import ModelResponse, ToolCallPart
+    from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+except ImportError as error:
+    raise missing_extra("pydantic-ai", "The Pydantic AI adapter") from error
+
+__all__ = ["AnswerRejected", "GateCapability"]
+
+_asked: ContextVar[ToolCallPart] = ContextVar("endstop_asked")
+
+
+def _conversation_id(ctx: RunContext[Any]) -> str | None:
+    """Given none, Pydantic AI makes up a version 7 UUID, which would start the policy afresh on every run."""
+    with suppress(ValueError):
+        if UUID(ctx.conversation_id or "").version == 7:
+            return None
+    return ctx.conversation_id
+
+
+class GateCapability(AbstractCapability[Any]):
+    """The run is the `conversation_id` that you give. Functions given here take the `RunContext`."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        *,
+        run_id: Name = _conversation_id,
+        context: Context | None = None,
+        actor: Name = ROOT_ACTOR,
+        ungated: Iterable[str] = (),
+    ) -> None:
+        hint = (
+            "Run the agent with conversation_id=. If yours are version 7 UUIDs, like those that Pydantic AI makes up, "
+            "give the capability run_id=lambda ctx: ctx.conversation_id."
+        )
+        self._relay = Relay(gate, run_id, context, actor, ungated, hint=hint)
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        # Hooks run inside `wrap_tool_execute`, and may change arguments or swallow errors. The gate goes below them.
+        return _GatedToolset(toolset, self._relay)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: Any,
+        args: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        token = _asked.set(call)
+        try:
+            return await handler(args)
+        finally:
+            _asked.reset(token)
+
+    async def after_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        if ctx.partial_output:
+            return output
+        checked = await self._relay.finish(ctx, output)
+        if checked.objection:
+            raise ModelRetry(checked.objection)
+        if checked.value is not output and not isinstance(output, str):
+            raise AnswerRejected("A guard redacted the answer, which cannot be done to a structured output.")
+        return checked.value
+
+
+@dataclass
+class _GatedToolset(WrapperToolset[Any]):
+    relay: Relay
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if name in self.relay.ungated or tool.tool_def.kind == "output":
+            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+
+        async def run(values: dict[str, Any]) -> Any:
+            try:
+                return await self.wrapped.call_tool(name, values, ctx, tool)
+            except ModelRetry as error:
+                if isinstance(error.__context__, TimeoutError):  # how a time-out is reported, and it may have happened
+                    raise TimeoutError(error.message) from error
+                raise
+
+        # The model's own arguments are the same on every attempt, which validated ones need not be.
+        asked = _asked.get(None)
+        args = jsonable(asked.args_as_dict() if asked and asked.tool_call_id == ctx.tool_call_id else plain(tool_args))
+        bind = _binder(tool, ctx, args, tool_args)
+        call = Call(name, _key(ctx), args, bind, run, _record, (ModelRetry, ToolFailed), (ApprovalRequired,))
+        try:
+            result = await self.relay.call(ctx, call)
+        except Waiting as waiting:
+            raise ApprovalRequired(as_json(waiting)) from None
+        if call.returned and call.is_untouched(result):
+            return call.returned[0]
+        if call.raised and result.reason == str(call.raised):
+            raise call.raised
+        if not result.happened:
+            raise ToolFailed(result.text)
+        return result.value if result.ok and not result.notes else result.text
+
+
+def _binder(tool: ToolsetTool[Any], ctx: RunContext[Any], asked: dict[str, Json], validated: dict[str, Any]) -> Binder:
+    schema = tool.tool_def.parameters_json_schema
+    names = set(schema.get("properties") or ())
+
+    def bind(args: dict[str, Json]) -> Binding:
+        values = validated
+        if args != asked:  # a person or a guard changed them
+            values = tool.args_validator.validate_json(dumps(args, exact_as_text=True), context=ctx.validation_context)
+        if len(values) == 1 and set(values) != names:
+            ((name, only),) = values.items()
+            # A lone parameter that is a model is shown to the language model as its fields, and so to the policy.
+            if (name not in args or type(only) is not dict) and isinstance(fields := plain(only), dict):
+                return Binding(fields, values)
+        if set(values) < names:
+            values = with_defaults(schema, values)
+        return Binding(plain(values), values)
+
+    return bind
+
+
+def _key(ctx: RunContext[Any]) -> str:
+    """Some models use the same ids in every reply, so the number of replies that have used this one is in the key."""
+    replies = (message for message in ctx.messages if isinstance(message, ModelResponse))
+    uses = sum(any(each.tool_call_id == ctx.tool_call_id for each in reply.tool_calls) for reply in replies)
+    return f"{ctx.tool_call_id}@{uses}" if uses > 1 else ctx.tool_call_id or ""
+
+
+def _record(made: Any) -> Json:
+    """Files are bytes, which the journal holds as base64."""
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(made, ToolReturn):
+        made = made.return_value
+    try:
+        return jsonable(made)
+    except ValueError:
+        return to_jsonable_python(made, bytes_mode="base64")
