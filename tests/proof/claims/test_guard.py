@@ -74,6 +74,11 @@ def test_a_plan_is_not_allowed_by_restating_itself():
     assert checked(saying(["full_time"], ["full_time"]), plan=True).value.verdict == "no_claim"
 
 
+def test_a_decision_that_only_restates_the_facts_does_not_pass():
+    agent = Agent(saying(["full_time"], ["full_time"]), pattern=ClaimGuard(LEAVE).objection)
+    assert agent.run_sync("text").value.startswith("no_claim")
+
+
 def test_an_error_goes_back_to_the_translator():
     def reply(said):
         return json.dumps({"conditions": ["months >= 0" if "Did you mean 'months'" in said[-1].text else "month >= 0"]})

@@ -79,6 +79,15 @@ def test_a_reply_that_was_cut_is_never_a_finished_draft():
     assert "incomplete" in found.problems[0]
 
 
+def test_a_reply_that_was_cut_is_not_shown_for_the_model_to_copy():
+    def copying(messages):
+        earlier = [message.text for message in messages if "name: cut" in message.text]
+        return earlier[0] if earlier else Reply(assistant(POLICY.replace("library", "cut")), problem="It was cut.")
+
+    Path("rules.md").write_text(EXAMPLE_DOCUMENTS["policy"].replace("\n", "\n\n"))
+    assert draft_sync("rules.md", FunctionModel(copying), rounds=2).problems
+
+
 def test_the_best_attempt_is_kept_when_the_rounds_or_the_budget_end():
     flawed = POLICY.replace("  # [3]", "")
     for options, count in [({"rounds": 2}, 1), ({"budget": Budget(steps=2)}, 2)]:

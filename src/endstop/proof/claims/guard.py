@@ -11,7 +11,7 @@ from endstop.core.model import Model
 from endstop.core.outcome import Stop
 from endstop.kernel.run import Run
 from endstop.proof.claims.judging import SECONDS
-from endstop.proof.claims.result import ClaimVerdict
+from endstop.proof.claims.result import ClaimResult, ClaimVerdict
 from endstop.proof.claims.rulebook import RulebookSource, load_rulebook
 from endstop.proof.claims.translation import check_settings, check_text
 
@@ -94,6 +94,8 @@ class ClaimGuard(Guard):
             models=self.models,
             seconds=self.seconds,
         )
+        if result.verdict == "valid" and not self.rulebook.concludes(result.readings[0].claim):
+            result = ClaimResult("no_claim", result.readings)
         passes = result.verdict == "valid" or (may_be_silent and result.verdict == "no_claim")
         response = self.on.get(result.verdict, "pass" if passes else "deny")
         return None if response == "pass" else Verdict(response, str(result), role=self.role)

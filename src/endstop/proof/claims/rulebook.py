@@ -48,6 +48,11 @@ class Rulebook:
             raise UsageError(f"`{text[:200]}` is not a condition of {self.name}: {reason}") from None
         return Rule(text.strip(), check, text.strip())
 
+    def concludes(self, claim: str) -> bool:
+        """Whether a claim mentions a conclusion, if there are any. One that only restates the facts decides nothing."""
+        conclusions = {name for name, variable in self.variables.items() if variable.is_conclusion}
+        return not conclusions or bool(mentioned(self.condition(claim)) & conclusions)
+
     def __repr__(self) -> str:
         return f"<Rulebook {self.name} from {self.path}>"
 

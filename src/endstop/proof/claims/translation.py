@@ -114,9 +114,8 @@ async def check_text(
 
 async def _read(run: Run, rulebook: Rulebook, statement: str, situation: str, plan: bool, number: int) -> Reading:
     claims = await _translate(run, rulebook, statement, "plan" if plan else "statement", number)
-    conclusions = {name for name, variable in rulebook.variables.items() if variable.is_conclusion}
-    if plan and conclusions and not any(mentioned(rulebook.condition(claim)) & conclusions for claim in claims):
-        return Reading((), "")  # its own particulars always follow from it, and say nothing of whether it is allowed
+    if plan and not any(map(rulebook.concludes, claims)):
+        return Reading((), "")
     premises = await _translate(run, rulebook, situation, "premises", number) if claims else ()
     # A comment must not swallow the bracket that follows it.
     bracketed = (f"({claim}\n)" if "#" in claim else f"({claim})" for claim in claims)

@@ -16,7 +16,7 @@ from endstop.core.outcome import Outcome, Why
 from endstop.journal import Journal
 from endstop.kernel.run import Run
 from endstop.proof.claims.judging import check_seconds
-from endstop.proof.draft.guides import EXAMPLES, guide
+from endstop.proof.draft.guides import EXAMPLES, opening
 from endstop.proof.draft.review import Review, review
 from endstop.proof.draft.sentences import Sentence, printable, read_sentences
 from endstop.runtime.agent import Agent
@@ -61,7 +61,6 @@ async def draft(
     sentences = read_sentences(path := Path(document))
     agent: Agent[Review] = Agent(
         model,
-        instructions=guide(kind),
         pattern=partial(_rounds, kind=kind, rounds=rounds, options=Options(max_tokens=max_tokens), seconds=seconds),
         budget=budget or Budget(steps=rounds),
         journal=journal,
@@ -83,7 +82,7 @@ draft_sync = blocking(draft)
 
 
 async def _rounds(run: Run, task: str, *, kind: str, rounds: int, options: Options, seconds: float) -> Review | None:
-    messages = opening = run.prompt(task)
+    messages = first = opening(kind, task)
     best: Review | None = None
     claimed: list[tuple[str, str]] = []
     for _ in range(rounds):
@@ -101,9 +100,10 @@ async def _rounds(run: Run, task: str, *, kind: str, rounds: int, options: Optio
             run.offer(best := found)
         if not found.problems:
             break
-        # Only the latest attempt is kept, so the prompt does not grow.
+        # Only the latest attempt is shown, so the prompt does not grow. One that was cut would be copied as if whole.
+        shown = [] if reply.problem else [assistant(reply.text)]
         listed = "\n".join(found.problems[:SHOWN_PROBLEMS])
-        messages = opening + [assistant(reply.text), correction(f"{listed}\nReply with the whole file, mended.")]
+        messages = first + [*shown, correction(f"{listed}\nReply with the whole file, mended.")]
     return best
 
 

@@ -1,5 +1,8 @@
 """What a model is told about each format. The tests load and check the examples."""
 
+from endstop.core.messages import Message, assistant, system, user
+from endstop.core.transcript import Transcript
+
 _EXPRESSIONS = """\
 Types are bool, int, decimal, str, date, datetime, Literal["a", "b"], T | None, list[T], set[T] and dict[str, T].
 Expressions are Python: and, or, not, comparisons, in, + - * (no division), len, min, max, abs, any, all, sum, \
@@ -81,6 +84,11 @@ nothing about the cases outside its `when`.""",
 }
 
 
-def guide(kind: str) -> str:
-    example = f"An example document:\n{EXAMPLE_DOCUMENTS[kind]}\n\nIts file:\n{EXAMPLES[kind]}"
-    return f"{_FORMATS[kind]}\n{_EXPRESSIONS}\n\n{example}"
+def opening(kind: str, document: str) -> Transcript:
+    """The format, a worked example, and the request."""
+
+    def asking(numbered: str) -> Message:
+        return user(f"The document:\n{numbered}\n\nWrite its {kind} as YAML.")
+
+    example = asking(EXAMPLE_DOCUMENTS[kind]), assistant(EXAMPLES[kind])
+    return Transcript([system(f"{_FORMATS[kind]}\n{_EXPRESSIONS}"), *example, asking(document)])

@@ -110,4 +110,5 @@ def _blocks(text: str) -> Iterator[list[tuple[str, int]]]:
 
 def printable(text: str) -> str:
     """Text that stays on one line, and that YAML takes in a comment."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else "" for c in text)
+    joiners = "\u200c\u200d"  # part of the spelling in Persian and the Indic scripts
+    return "".join(c if c.isprintable() or c in joiners else " " if c.isspace() else "" for c in text)
