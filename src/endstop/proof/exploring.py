@@ -99,12 +99,12 @@ def explore(
     assert own
 
     def lister(given: Term, after: State, step: Step | None) -> Callable[[Term], Iterator[tuple[Move, Node]]]:
-        solver, there = Solver(system.encoder), _View(system, atoms, after)
+        solver, there = Solver(system.encoder, spells=False), _View(system, atoms, after)
         solver.add(given)
         labels = step.taken if step is own else {}
 
         def successors(source: Term) -> Iterator[tuple[Move, Node]]:
-            if deadline.passed:
+            if not solver.ready(deadline):
                 raise _TooMany
             with solver.supposing(source):
                 while not (answer := solver.ask(deadline)).impossible:
@@ -117,7 +117,7 @@ def explore(
         return successors
 
     listers = [lister(and_(it.given, knowledge.of(system, *it.before)), it.after, it.step) for it in duties]
-    ending = Solver(system.encoder)
+    ending = Solver(system.encoder, spells=False)
     ending.add(and_(knowledge.of(system, own.state), finishes(own)))
     try:
         starts = [node for _, node in lister(start.given, start.after, None)(and_())]

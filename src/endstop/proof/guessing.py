@@ -216,7 +216,7 @@ def find_invariant(policy: Policy, knowledge: Knowledge, words: Vocabulary, dead
     moves = influence(policy, (*words.atoms, *words.measures))[1]
     duties = []
     for before, given, after, _ in obligations(system, sorted(moves)):
-        solver = Solver(system.encoder)
+        solver = Solver(system.encoder, spells=words.rich)
         solver.add(and_(given, knowledge.of(system, *before)))
         assumed = [guess.at_any_keys(system, state) for state in before]
         duties.append((solver, assumed, guess.at_some_keys(system, after, named=True)))

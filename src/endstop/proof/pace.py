@@ -3,21 +3,23 @@
 from fractions import Fraction
 
 from endstop.policy.ir import Expr, Policy
+from endstop.proof.slicing import sketch
 from endstop.proof.smt.terms import Term, and_, le, mul, not_, number, number_in, sub
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.syntax import is_number, numbers
-from endstop.proof.system import Step, System, tracked_type
+from endstop.proof.system import Step, System, moves_of, tracked_type
 
 
 class Pace:
     def __init__(self, policy: Policy, deadline: Deadline) -> None:
-        system = System(policy)
-        step, solver = Step(system, system.anywhere()), Solver(system.encoder)
-        solver.add(step.happens)
         measures = [Expr("var", it.type, value=name) for name, it in {**policy.state, **policy.shared}.items()]
         measures += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if not it.keys]
+        measures = [each for each in measures if is_number(each.type)]
+        system = System(sketch(policy, measures, near=False))
+        step, solver = Step(system, system.anywhere(), moves_of(policy)), Solver(system.encoder, spells=False)
+        solver.add(step.happens)
         self._limits: list[tuple[Expr, int, Fraction]] = []
-        for measure in (each for each in measures if is_number(each.type)):
+        for measure in measures:
             for sign in (1, -1):
                 change, seen = _change(step, measure, sign), Fraction(0)
                 for most in map(Fraction, sorted({0, 1, *numbers(policy)})):

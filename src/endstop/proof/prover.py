@@ -72,6 +72,7 @@ class Prover:
         self.policy, self.knowledge, self.search = policy, Knowledge(policy), Search(policy)
         self._claims = [claim.check for claim in policy.properties]
         self._heavy = is_heavy(policy)
+        self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
         self._asked: list[set[object]] = []
         self._explored: set[frozenset[Expr]] = set()
 
@@ -96,17 +97,19 @@ class Prover:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
 
         with until(deadline):
-            for _ in self._methods(goals, deadline, dear):
+            for _ in self._methods(goals, deadline, dear, patience is not None):
                 if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
                     return
 
-    def _methods(self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline]) -> Iterator[None]:
+    def _methods(
+        self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
+    ) -> Iterator[None]:
         """Pauses after each method."""
         self.knowledge.rule_out(goals, deadline)
-        self.search.run(goals, deadline.share(0.3).within(0.5), _SHALLOW)
+        self.search.run(goals, deadline.share(0.3).within(0.3 + 0.2 * len(goals)), _SHALLOW)
         yield
-        efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich") if self._heavy else ("whole", "rich")
-        for effort in efforts:
+        efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich")
+        for effort in efforts[2:] if not self._heavy else efforts[:2] if hurried and self._large else efforts:
             for group in [[goal] for goal in _open(goals)] if effort == "near" else [_open(goals)]:
                 if _open(group):
                     self.learn(_reads(group), dear(0.4).within(_EFFORTS[effort]), effort)
@@ -115,7 +118,7 @@ class Prover:
             self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort == "rich" else 2 * _SHALLOW)
             yield
         self.knowledge.rule_out(goals, deadline, thorough=True)
-        for goal in () if self._heavy and len(self.policy.tools) > _FEW_TOOLS else goals:
+        for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
                     self._explored.add(asked)

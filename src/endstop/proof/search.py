@@ -37,7 +37,7 @@ class Unrolling:
 
     def __init__(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> None:
         self.system, self._moves = System(policy, limit), sorted(moves)
-        self.encoder, self.solver = self.system.encoder, Solver(self.system.encoder)
+        self.encoder, self.solver = self.system.encoder, Solver(self.system.encoder, spells=limit is not None)
         self.steps: list[Step] = []
         self._runs: list[Term] = []
         self._happened: list[Term] = []

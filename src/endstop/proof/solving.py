@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from math import inf
 
 import z3
 
 from endstop.proof.smt.encoder import Encoder
-from endstop.proof.smt.terms import FALSE, Term, and_
+from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, apply, eq, not_, number, number_in
+
+_ABSURD = apply("absurd", BOOLS)
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,14 @@ class Answer:
 
 
 class Solver:
-    """`thorough` also instantiates quantifiers from models, which proves more, but may not end."""
+    """`thorough` also instantiates quantifiers from models, which proves more, but may not end.
 
-    def __init__(self, encoder: Encoder, *, thorough: bool = False) -> None:
-        self._encoder, self._told, self._timeout = encoder, 0, 0.0
+    The facts about spelling are brought in only if there is a model without them, and only if `spells` is true.
+    """
+
+    def __init__(self, encoder: Encoder, *, thorough: bool = False, spells: bool = True) -> None:
+        self._encoder, self._spells = encoder, spells
+        self._told, self._timeout, self._unread = 0, 0.0, False
         self._solver = z3.SimpleSolver()
         self._solver.set(auto_config=False, mbqi=thorough, ctrl_c=False)
         self._solver.set("qi.eager_threshold", 6.0, "qi.lazy_threshold", 8.0)
@@ -76,21 +82,38 @@ class Solver:
         """Conditions are forgotten afterwards, with all that was learnt. Literals that are only assumed keep it."""
         if (condition := and_(*conditions)) is FALSE:
             return Answer(True)
-        if (left := deadline.left) <= 0:
+        if not self.ready(deadline):
             return Answer(False)
-        if not 0.8 * self._timeout < left <= self._timeout:
-            self._timeout = left
-            self._solver.set(timeout=int(min(left, 1e6) * 1000) + 1)
-        if not conditions:
-            self._catch_up()
-            return self._check(assuming)
-        with self.supposing(condition):
-            return self._check(assuming)
+        with self.supposing(condition) if conditions else nullcontext():
+            answer = self._check(deadline, assuming)
+            if answer.model is None or not (self._spells and self._encoder.about_spelling):
+                return answer
+            return self._spelled(answer.model, deadline, assuming)
+
+    def _spelled(self, rough: z3.ModelRef, deadline: Deadline, assuming: Sequence[Term]) -> Answer:
+        encoder = self._encoder
+        codes = [code for code, _ in encoder.texts.spelled.values()]
+        # Most often the texts can be spelled as they are, and then the theory of strings has little to search.
+        as_they_are = and_(*[eq(code, number(number_in(rough, code) or 0)) for code in codes])
+        with self.supposing(and_(*[fact for fact in encoder.facts if address(fact) in encoder.about_spelling])):
+            with self.supposing(as_they_are):
+                if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
+                    return answer
+            return self._check(deadline, assuming)
+
+    def ready(self, deadline: Deadline) -> bool:
+        """Take in the new facts. A `push` would do that too, but with no time limit."""
+        if facts := self._encoder.facts[self._told :]:
+            self.add(and_(*[fact for fact in facts if address(fact) not in self._encoder.about_spelling]))
+            self._told, self._unread = self._told + len(facts), True
+        if self._unread:
+            self._unread = not self._check(deadline, (_ABSURD, not_(_ABSURD))).impossible
+        return not (self._unread or deadline.passed)
 
     @contextmanager
     def supposing(self, condition: Term) -> Iterator[None]:
         """All that is added inside is forgotten afterwards."""
-        told = self._catch_up()
+        told = self._told
         self._solver.push()
         try:
             self.add(condition)
@@ -99,13 +122,12 @@ class Solver:
             self._solver.pop()
             self._told = told
 
-    def _catch_up(self) -> int:
-        if facts := self._encoder.facts[self._told :]:
-            self.add(and_(*facts))
-            self._told += len(facts)
-        return self._told
-
-    def _check(self, assuming: Sequence[Term]) -> Answer:
+    def _check(self, deadline: Deadline, assuming: Sequence[Term]) -> Answer:
+        if (left := deadline.left) <= 0:
+            return Answer(False)
+        if not 0.8 * self._timeout < left <= self._timeout:
+            self._timeout = left
+            self._solver.set(timeout=int(min(left, 1e6) * 1000) + 1)
         found = self._solver.check(*assuming)
         if found == z3.unsat or (found == z3.unknown and "incomplete" not in self._solver.reason_unknown()):
             return Answer(found == z3.unsat)

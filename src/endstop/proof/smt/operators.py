@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-import z3
-
 from endstop.policy import types as t
 from endstop.policy.ir import Expr
 from endstop.policy.types import Type
@@ -126,18 +124,15 @@ def _on_text(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
             return texts.lower(first), FALSE
         case "matches":
             return texts.matches(first, expr.value)
-    string = texts.spelling(first)
-    match expr.op:
         case "len":
-            return z3.Length(string), FALSE
+            return texts.length(first), FALSE
         case "+":
-            return texts.from_spelling(z3.Concat(string, texts.spelling(values[1]))), FALSE
+            return texts.joined(*values), FALSE
         case "index":
-            at, fails = _position(values[1], z3.Length(string))
-            return texts.from_spelling(z3.SubString(string, at, ONE)), fails
+            at, fails = _position(values[1], texts.length(first))
+            return texts.part(first, at, ONE), fails
         case "slice":
-            start, size = tables.slice_bounds(z3.Length(string), *_ends(values))
-            return texts.from_spelling(z3.SubString(string, start, size)), FALSE
+            return texts.part(first, *tables.slice_bounds(texts.length(first), *_ends(values))), FALSE
     raise AssertionError(f"{expr.op} has no encoding")
 
 

@@ -17,19 +17,22 @@ class Space:
 
     def __init__(self) -> None:
         self.facts: list[Term] = []
+        self.about_spelling: set[int] = set()  # the addresses of the facts that need the theory of strings
         self.wishes: list[Term] = []
         self.bound: list[Term] = []
         self._assumed: set[int] = set()
         self._names = 0
         self._shapes: dict[Hashable, tuple[str, Sequence[Term]]] = {}
 
-    def assume(self, fact: Term) -> None:
+    def assume(self, fact: Term, *, spelling: bool = False) -> None:
         """Under a quantifier, the fact must hold whatever its variables are."""
         if self.bound:
             fact = for_all(self.bound, fact)
         if fact is not TRUE and address(fact) not in self._assumed:
             self._assumed.add(address(fact))
             self.facts.append(fact)
+            if spelling:
+                self.about_spelling.add(address(fact))
 
     def wish(self, condition: Term) -> None:
         if not self.bound and condition is not TRUE:

@@ -1,6 +1,7 @@
 """Text. A value is an integer that stands for it, since most text is only ever compared.
 
 Z3's theory of strings, which is slow, sees only the values that a rule looks into, through the one-to-one `spelling`.
+Each operation is an unknown function and a separate fact that defines it, so a solver can first try without those.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from endstop.proof.smt.terms import (
     eq,
     implies,
     known,
+    le,
     not_,
     number,
     or_,
@@ -46,8 +48,8 @@ class Texts:
         if text not in self._codes:
             self._codes[text] = len(self.constants)
             self.constants.append(text)
-            for law in list(self._laws.values()):
-                self._space.assume(law(self.constant(text), text))
+            for name, law in list(self._laws.items()):
+                self._space.assume(law(self.constant(text), text), spelling=name == "spelling")
         return number(self._codes[text])
 
     def _enact(self, name: str, law: Callable[[Term, str], Term]) -> None:
@@ -55,7 +57,7 @@ class Texts:
         if name not in self._laws:
             self._laws[name] = law
             for text in list(self.constants):
-                self._space.assume(law(self.constant(text), text))
+                self._space.assume(law(self.constant(text), text), spelling=name == "spelling")
 
     def _text_of(self, term: Term) -> str | None:
         return None if known(term) is None else self.constants[term.known]
@@ -72,22 +74,43 @@ class Texts:
         if address(term) in self.spelled:
             return self.spelled[address(term)][1]
         spelled = _SPELLING(term)
-        self._space.assume(eq(_CODE(spelled), term))
+        self._space.assume(eq(_CODE(spelled), term), spelling=True)
         if not self._space.bound:
             self.spelled[address(term)] = term, spelled
         return spelled
 
-    def from_spelling(self, string: Term) -> Term:
-        code = _CODE(string)
-        self._space.assume(eq(self.spelling(code), string))
+    def _defined(self, name: str, sort: Term, args: tuple[Term, ...], meaning: Term) -> Term:
+        self._space.assume(eq(term := apply(name, sort, args), meaning), spelling=True)
+        return term
+
+    def length(self, term: Term) -> Term:
+        if (text := self._text_of(term)) is not None:
+            return number(len(text))
+        self._enact("length", lambda code, text: eq(apply("length", INTS, (code,)), number(len(text))))
+        size = self._defined("length", INTS, (term,), z3.Length(self.spelling(term)))
+        self._space.assume(le(number(0), size))
+        return size
+
+    def joined(self, a: Term, b: Term) -> Term:
+        return self._spelled_as(apply("joined", INTS, (a, b)), z3.Concat(self.spelling(a), self.spelling(b)))
+
+    def part(self, term: Term, start: Term, size: Term) -> Term:
+        return self._spelled_as(
+            apply("part", INTS, (term, start, size)), z3.SubString(self.spelling(term), start, size)
+        )
+
+    def _spelled_as(self, code: Term, string: Term) -> Term:
+        self._space.assume(eq(self.spelling(code), string), spelling=True)
         return code
 
     def test(self, op: str, a: Term, b: Term) -> Term:
         """`a.startswith(b)`, `a.endswith(b)`, `b in a` or `a < b`."""
         exact, encoded = _TESTS[op]
-        if (x := self._text_of(a)) is not None and (y := self._text_of(b)) is not None:
-            return truth(exact(x, y))
-        return encoded(self.spelling(a), self.spelling(b))
+        if (y := self._text_of(b)) is not None:
+            if (x := self._text_of(a)) is not None:
+                return truth(exact(x, y))
+            self._enact(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
+        return self._defined(op, BOOLS, (a, b), encoded(self.spelling(a), self.spelling(b)))
 
     def lower(self, term: Term) -> Term:
         """Z3 has no such function, so it is known only for constants and for ASCII that is in lower case already."""
@@ -100,7 +123,7 @@ class Texts:
         for text in [*self.constants, "a"]:
             self.constant(text.upper())
         self._enact("lower", lambda code, text: eq(lowered(code), self.constant(text.lower())))
-        plain = z3.InRe(self.spelling(term), _LOWER_CASE)
+        plain = self._defined("in lower case", BOOLS, (term,), z3.InRe(self.spelling(term), _LOWER_CASE))
         self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
         self._space.wish(or_(plain, self._is_constant(term)))
         return lowered(term)
@@ -114,9 +137,9 @@ class Texts:
         broken = apply("broken", BOOLS, (term,))
         self._space.wish(not_(broken))
         self.well_formed += [] if self._space.bound else [not_(broken)]
-        if (expression := translate(pattern)) is not None:
-            return z3.InRe(self.spelling(term), expression), broken
         name = f"matches {pattern}"
+        if (expression := translate(pattern)) is not None:
+            return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression)), broken
         self._enact(name, lambda code, t: eq(apply(name, BOOLS, (code,)), truth(not _is_broken(t) and match(t))))
         self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
         return apply(name, BOOLS, (term,)), broken
