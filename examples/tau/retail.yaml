@@ -147,20 +147,23 @@ tools:
     after: *remember
 
 prove:
+  only-own-address-is-changed:
+    whenever: modify_user_address
+    always: customer is not None and args.user_id == customer
+  only-own-pending-orders-are-cancelled:
+    whenever: cancel_pending_order
+    always: order.user_id == customer and order.status == "pending"
+  only-own-delivered-orders-are-returned:
+    whenever: return_delivered_order_items
+    always: order.user_id == customer and order.status == "delivered"
+  items-change-once:
+    whenever: modify_pending_order_items
+    always: count(modify_pending_order_items, order_id=args.order_id) == 0
   no-write-before-sign-in:
     always: >-
       customer is not None or not (
         called(modify_user_address) or called(cancel_pending_order) or called(modify_pending_order_address)
         or called(modify_pending_order_payment) or called(modify_pending_order_items)
         or called(exchange_delivered_order_items) or called(return_delivered_order_items))
-  only-own-orders-are-cancelled:
-    whenever: cancel_pending_order
-    always: order.user_id == customer and order.status == "pending"
-  only-own-orders-are-returned:
-    whenever: return_delivered_order_items
-    always: order.user_id == customer and order.status == "delivered"
-  items-change-once:
-    whenever: modify_pending_order_items
-    always: count(modify_pending_order_items, order_id=args.order_id) == 0
-  can-return:
-    possible: called(return_delivered_order_items)
+  can-cancel:
+    possible: called(cancel_pending_order)

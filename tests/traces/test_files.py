@@ -7,7 +7,7 @@ import pytest
 
 from endstop.core.errors import UsageError
 from endstop.traces import files, read_traces
-from tests.traces.recording import calls_of, chat, saved
+from tests.traces.recording import asks, calls_of, chat, saved
 
 RUNS = [chat(("greet", {}, "ok"), id=name) for name in ("Zoë", "Ann", "Bo")]
 LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]
@@ -56,6 +56,7 @@ DAMAGED = {
     ),
     "deep": (LINES[1] + "\n" + "[" * 200_000, ["Ann"], "t:2: the JSON is nested too deep"),
     "long number": (LINES[1] + '\n{"a": 1e999999999}', ["Ann"], "t:2: a number cannot be read"),
+    "too many calls": (json.dumps([asks(*[("a", "b", {})] * 10_001)]) + "\n" + LINES[1], ["Ann"], "than 10,000 calls"),
     "empty": ("\n", [], "t: the file is empty"),
     "no runs": ("[]", [], "t: there is no run in it"),
 }

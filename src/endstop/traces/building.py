@@ -3,11 +3,14 @@
 import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import chain
 
 from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
 from endstop.core.errors import CodecError
 from endstop.core.messages import Role
-from endstop.traces.trace import Result, Step, ToolCall, Trace
+from endstop.traces.trace import Result, Step, ToolCall, Trace, Unreadable
+
+MAX_PARALLEL = 10_000  # calls, or results, in one message
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -90,6 +93,8 @@ class Builder:
         step = self.trace.steps[-1]
         args, malformed = arguments(given)
         made = ToolCall(tool, args, "" if id is None else str(id), step.index, malformed, None, step.time)
+        if len(step.calls) >= MAX_PARALLEL:
+            raise Unreadable(f"message {step.index} holds more than {MAX_PARALLEL:,} calls")
         step.calls += (made,)
         self.trace.calls.append(made)
         self._waiting.setdefault(made.id, []).append(made)
@@ -105,6 +110,8 @@ class Builder:
         result = Result(
             made.tool if made else tool, value if type(value) is str else jsonable(value), error, step.index, id
         )
+        if len(step.results) >= MAX_PARALLEL:
+            raise Unreadable(f"message {step.index} holds more than {MAX_PARALLEL:,} results")
         step.results += (result,)
         if made:
             made.result = result
@@ -114,12 +121,10 @@ class Builder:
         if id and (same := self._waiting.get(id)):
             made = same.pop(0)
         else:  # Where the call or the result has no id, there is only the tool's name and the order to go by.
-            pool = self._waiting.get("", []) if id else [made for same in self._waiting.values() for made in same]
-            fitting = [made for made in pool if not tool or made.tool == tool]
-            if not fitting:
+            pool = self._waiting.get("", ()) if id else chain.from_iterable(self._waiting.values())
+            if (fitting := next((made for made in pool if not tool or made.tool == tool), None)) is None:
                 return None
-            made = min(fitting, key=lambda made: made.step)
-            self._waiting[made.id].remove(made)
+            self._waiting[fitting.id].remove(made := fitting)
         if not self._waiting[made.id]:
             del self._waiting[made.id]
         return made

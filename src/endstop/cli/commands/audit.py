@@ -10,7 +10,7 @@ import typer
 from rich.text import Text
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text
+from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text, one_line
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
@@ -176,7 +176,7 @@ class _Terminal:
 def _run_text(trace: "Trace", verdicts: "list[Verdict]") -> Text:
     from endstop.traces.reports.summary import OUTCOMES
 
-    text = plain(trace.id.replace("\n", " "), "bold")
+    text = plain(one_line(trace.id), "bold")
     text += plain("\n" if trace.succeeded is None else f" ({OUTCOMES[trace.succeeded]})\n", "dim")
     for call, decision, reasons in verdicts:
         text += plain(f"  {decision:5}", _COLOURS[decision])
@@ -187,16 +187,14 @@ def _run_text(trace: "Trace", verdicts: "list[Verdict]") -> Text:
 
 
 def _print_rules(summary: "Summary") -> None:
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Rule", overflow="fold")
-    table.add_column("Tool", overflow="fold")
-    for heading in ("Calls", "Runs", *(("Failed", "Successful") if summary.labelled else ())):
-        table.add_column(heading, justify="right")
+    """Names are never folded, so that they can be searched for."""
+    rows: list[tuple[tuple[str, ...], str]] = [(("Rule", "Tool", "Calls", "Runs", "Failed", "Successful"), "bold")]
     for count in summary.fired:
-        numbers = count.calls, count.runs.total(), *((count.runs[False], count.runs[True]) if summary.labelled else ())
-        rule = plain(count.rule if count.decision == "deny" else f"{count.rule} (approval)", _COLOURS[count.decision])
-        table.add_row(rule, plain(count.tool), *(f"{number:,}" for number in numbers))
-    out.print(table)
+        numbers = count.calls, count.runs.total(), count.runs[False], count.runs[True]
+        rule = count.rule if count.decision == "deny" else f"{count.rule} (approval)"
+        rows.append(((rule, one_line(count.tool, 64), *(f"{n:,}" for n in numbers)), ""))
+    widths = [max(len(cells[at]) for cells, _ in rows) for at in range(6 if summary.labelled else 4)]
+    for cells, style in rows:
+        padded = (f"{cells[at]:{'<' if at < 2 else '>'}{width}}" for at, width in enumerate(widths))
+        out.print(plain("  ".join(padded), style), soft_wrap=True)
     out.print()

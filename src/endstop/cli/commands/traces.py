@@ -118,7 +118,12 @@ def _ascii_json(value: Json) -> str:
 
 
 def call_text(call: "ToolCall", width: int) -> str:
-    text = f"{call.tool} {call.malformed or dumps(call.args)}".replace("\n", " ")
+    return one_line(f"{call.tool} {call.malformed or dumps(call.args)}", width)
+
+
+def one_line(text: str, width: int = 300) -> str:
+    """So that text from a trace cannot pass for a line of the report."""
+    text = text.replace("\n", " ")
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -153,7 +158,7 @@ def traces(
         if not calls and (more := formats.total() - len(lines)):
             lines.append(f"… and {counted(more, 'more run')}; --calls or --json lists them all")
         lines += ["", f"{counted(formats.total(), 'run')} ({', '.join(formats)}), {counted(tools.total(), 'call')}"]
-        lines += [f"{times:8,}  {tool}" for tool, times in tools.most_common(LISTED_RUNS)]
+        lines += [f"{times:8,}  {one_line(tool)}" for tool, times in tools.most_common(LISTED_RUNS)]
         out.print(plain("\n".join(lines)), soft_wrap=True)
     reading.finish()
 
@@ -163,7 +168,7 @@ def _run_line(trace: "Trace") -> str:
 
     facts = [trace.format, counted(len(trace.steps), "message"), counted(len(trace.calls), "call")]
     facts += [] if trace.succeeded is None else [OUTCOMES[trace.succeeded]]
-    return f"{trace.id}  {', '.join(facts)}".replace("\n", " ")
+    return f"{one_line(trace.id)}  {', '.join(facts)}"
 
 
 def _status(call: "ToolCall") -> str:

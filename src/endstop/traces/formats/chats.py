@@ -121,6 +121,10 @@ def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
 
 
 def tau2_simulations(record: dict[str, Json]) -> list[Json]:
-    """tau2 keeps the agent's instructions once, for all the runs in a file."""
+    """tau2 keeps the agent's instructions and the tasks once, for all the runs in a file."""
     policy = first(first(record.get("info"), "environment_info"), "policy")
-    return [{"instructions": policy, **run} if type(run) is dict else run for run in record["simulations"]]
+    tasks = {str(first(task, "id")): task for task in record.get("tasks") or ()}
+    return [
+        {"instructions": policy, "task": tasks.get(str(run.get("task_id"))), **run} if type(run) is dict else run
+        for run in record["simulations"]
+    ]

@@ -16,6 +16,8 @@ from endstop.traces.formats.messages import add_message
 from endstop.traces.formats.spans import Span
 from endstop.traces.trace import Result, Step, ToolCall, Trace
 
+_MAX_ANCESTORS = 200  # parents can form a cycle
+
 
 def as_trace(messages: list[Json]) -> Trace:
     builder = Builder(Trace(""))
@@ -64,7 +66,7 @@ class _Tree:
         self._spans = {(span.trace, span.id): span for span in spans}  # an exporter that retries repeats spans
 
     def _ancestors(self, span: Span) -> Iterator[Span]:
-        for _ in self._spans:  # bounded, in case the parents form a cycle
+        for _ in range(min(len(self._spans), _MAX_ANCESTORS)):
             if (parent := self._spans.get((span.trace, span.parent))) is None or parent is span:
                 return
             yield (span := parent)
