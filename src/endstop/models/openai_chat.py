@@ -19,9 +19,10 @@ from endstop.models.sdk import Reader
 from endstop.models.transport import joined
 
 _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "stop_sequence", "tool_use")
-_CUT = ("length", "max_tokens", "model_length")
+_CUT = ("length", "max_tokens", "max_output_tokens", "model_length")
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 _LONGEST_ID = 40
+_INLINE_THINKING = re.compile(r"\s*<think>(.*?)(</think>\s*|\Z)", re.DOTALL)
 
 
 @dataclass
@@ -39,6 +40,13 @@ class _Draft:
     def is_whole(self) -> bool:
         try:
             return bool(self.pieces) and "}" in self.pieces[-1] and isinstance(loads("".join(self.pieces)), dict)
+        except CodecError:
+            return False
+
+    def is_echoed_by(self, piece: str) -> bool:
+        """Whether `piece` holds these arguments again, however it is spaced."""
+        try:
+            return bool(loads(piece) == loads("".join(self.pieces)))
         except CodecError:
             return False
 
@@ -66,9 +74,11 @@ class _ChatReader(Reader):
                 raise failure(choice)
             # Some servers send the whole message so far beside each delta.
             self._take_delta(choice.get("message" if self._whole or "delta" not in choice else "delta") or {})
-            self.logprobs += [float(each["logprob"]) for each in (choice.get("logprobs") or {}).get("content") or ()]
+            self.take_logprobs((choice.get("logprobs") or {}).get("content"))
             if not self._reason or self._reason in _FINISHED:  # a later "stop" does not take back a "length"
                 self._reason = str(choice.get("finish_reason") or self._reason).lower()
+            if str(choice.get("native_finish_reason")).lower() in _CUT:  # OpenRouter can call a cut reply "tool_calls"
+                self._reason = "length"
 
     def _take_delta(self, delta: dict[str, Json]) -> None:
         content = delta.get("content")
@@ -122,7 +132,7 @@ class _ChatReader(Reader):
             return not any(wire_name(tool.name).startswith(draft.name + name) for tool in self.request.tools)
         if id and draft.id and id != draft.id:
             return True
-        return bool(piece.strip()) and draft.is_whole and piece != "".join(draft.pieces)
+        return bool(piece.strip()) and draft.is_whole and not draft.is_echoed_by(piece)
 
     def finish(self) -> None:
         if said := joined(self._refusal) or ("a content filter stopped it" if self._reason == "content_filter" else ""):
@@ -132,7 +142,11 @@ class _ChatReader(Reader):
         thinking: dict[str, Json] = {name: joined(pieces) for name, pieces in self._thinking.items()}
         if data := thinking | ({"reasoning_details": self._details} if self._details else {}):
             self.parts.append(Reasoning(next(iter(thinking.values()), ""), self.source, {"message": data}))
-        if text := joined(self._text):
+        text = joined(self._text)
+        if inline := _INLINE_THINKING.match(text):  # from a server with no parser for its model's thinking
+            self.parts.append(Reasoning(inline[1].strip(), self.source, {"inline": inline[0]}))
+            text = text[inline.end() :]
+        if text:
             self.parts.append(Text(text))
         if self._reason in _CUT:
             raise Unusable(CUT)
@@ -246,14 +260,16 @@ def _assistant(message: Message, source: str) -> dict[str, Json]:
     for part in message.parts:
         if isinstance(part, Reasoning) and part.source == source:
             sent |= part.data.get("message", {})
+            if "inline" in part.data:
+                sent["content"] = part.data["inline"] + message.text
             if part.data.get("call", len(calls)) < len(calls):
                 calls[part.data["call"]]["extra_content"] = part.data["extra_content"]
     return sent | ({"tool_calls": calls} if calls else {})
 
 
 def _id(id: str) -> str:
-    """Kimi needs its own ids back, dots and all, so only the length is held to OpenAI's limit."""
-    return id if len(id) <= _LONGEST_ID else wire_name(f"{id}.")
+    """Kimi needs its own ids back, dots and all, so only a long or unprintable one is changed."""
+    return id if len(id) <= _LONGEST_ID and id.isprintable() else wire_name(f"{id}.")
 
 
 def from_name(provider: str, name: str) -> Model:

@@ -75,7 +75,7 @@ class _ResponsesReader(Reader):
             if part["type"] == "refusal":
                 raise refusal(part["refusal"])
             text += part["text"]
-            self.logprobs += [float(each["logprob"]) for each in part.get("logprobs") or ()]
+            self.take_logprobs(part.get("logprobs"))
         if aside:  # it goes back to the model, but is no part of the answer
             self.parts.append(
                 Reasoning(text, self.source, {"role": "assistant", "phase": "commentary", "content": text})

@@ -1,6 +1,8 @@
 """What makes a reply unusable, whichever model gave it. Nothing is repaired: the model is asked again."""
 
+import json
 import re
+from collections import Counter
 from collections.abc import Collection, Container, Iterable
 from dataclasses import replace
 
@@ -13,18 +15,32 @@ MAX_CALLS = 128
 
 CUT = "Your reply was cut off before its end. Make it shorter."
 
-_CALL_MARKUP = re.compile(r"<\|?(tool_calls?|function_calls?|python_tag)\b|<function=|\[TOOL_CALLS\]|<invoke name=")
+# What each family of models writes around a call, and what reaches us when its server fails to parse that.
+_CALL_MARKUP = re.compile(
+    r"<[|\uff5c]?(\w{1,20}:)?(tool[_\u2581]?calls?|tool_use|function_?calls?|start_function_call|python_tag)(?![a-z])"
+    r"|<function=|\[TOOL_(CALLS|REQUEST)\]|<invoke name=|\bto=functions\.|```tool_(code|call)",
+    re.IGNORECASE,
+)
 _FENCE = re.compile(r"```\w*")
 
 
 def parse_arguments(arguments: object) -> dict[str, Json]:
     """A call's arguments, sent as JSON text, as an object, or as nothing. Raises `CodecError` otherwise."""
-    if isinstance(arguments, str):
-        arguments = loads(arguments) if arguments.strip() else None
+    text = arguments if isinstance(arguments, str) else None
+    if text is not None:
+        arguments = loads(text) if text.strip() else None
     if not isinstance(arguments, dict | None):
         raise CodecError("they are not a JSON object")
     parsed: dict[str, Json] = jsonable(arguments or {})
+    if text and parsed:
+        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str)
     return parsed
+
+
+def _refuse_repeats(pairs: list[tuple[str, Json]]) -> None:
+    """To keep one of two values would be a guess."""
+    if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
+        raise CodecError(f"they give {repeated[0][:80]!r} more than once")
 
 
 def vetted(reply: Reply, tools: Collection[str], used_ids: Container[str], salt: str) -> Reply:
@@ -62,8 +78,18 @@ def _is_call_as_text(text: str, tools: Iterable[str]) -> bool:
     )
     if naming and re.search(r"""["'](arguments|parameters|args|input|action_input)["']\s*:""", text):
         return True
-    bare = _FENCE.sub("", text).strip().strip("`[]")
+    bare = _FENCE.sub("", text).strip().strip("`[]").strip().removesuffix(".")
+    written = rf"(functions\.)?({names})(\(.*\)|\s*\{{.*\}})"
+    shapes = (
+        written,
+        rf"<({names})>.*</({names})>",
+        # As the whole reply, these are calls even with bare keys, with no arguments, or to a tool that is made up.
+        r"""\{\s*["']?name["']?\s*:\s*["'][\w.-]+["']\s*,\s*(["']?arguments["']?)\s*:.*\}""",
+        rf"""\{{\s*"name"\s*:\s*"({names})"\s*\}}""",
+        rf"""\{{\s*"(tool|tool_name)"\s*:\s*"({names})".*\}}""",
+    )
     return bool(
-        re.fullmatch(rf"(functions\.)?({names})\(.*\)", bare.removesuffix("."), re.DOTALL | re.IGNORECASE)
+        any(re.fullmatch(shape, bare, re.DOTALL | re.IGNORECASE) for shape in shapes)
+        or re.fullmatch(written, bare.rpartition("\n")[2].strip().strip("`"))
         or re.search(rf"(?m)^Action: *({names})\b", text)
     )

@@ -53,6 +53,10 @@ class Reader(Attempt):
     def finish(self) -> None:
         """Set `parts`, or raise."""
 
+    def take_logprobs(self, tokens: Json) -> None:
+        if self.request.options.logprobs:  # some servers send them unasked, with nulls
+            self.logprobs += [float(each["logprob"]) for each in tokens or ()]
+
     def piece(self, text: Json) -> str:
         if not isinstance(text, str | None):
             raise TypeError(f"expected text, found {type(text).__name__}")

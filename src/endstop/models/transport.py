@@ -79,7 +79,7 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncGenerator[tuple[Json
         elif field == b"event":
             name = value.strip()
         elif not line:
-            if any(data):
+            if any(data) and name != b"ping" and data != [b"null"]:  # keep-alives, which need not hold JSON
                 yield _event(name, b"\n".join(data)), False
             data, name = [], b""
         elif field == b"error":  # older builds of llama-server
