@@ -57,3 +57,7 @@ def test_a_model_reads_a_plain_number():
         lambda said: said[-1].text if said[-1].role == "tool" else call("calculator", expression="1.1*3")
     )
     assert Agent(model, tools=[calculator]).run_sync("go").value == "3.3"
+
+
+def test_rounding_ignores_the_error_in_the_last_digits():
+    assert [calculator(text) for text in ("floor(1 / 3 * 3)", "ceil(2 / 3 * 3)", "round(1 / 3 * 1.5)")] == [1, 2, 1]

@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         text = gzip.compress(b"x" * 5_000_000) if route == "large" else f"é {self.headers['X-Key']}".encode("latin-1")
         self.send_response(302 if route == "loop" else int(route) if route.isdigit() else 200)
-        self.send_header("Content-Type", "text/plain; charset=latin-1")
+        self.send_header("Content-Type", f"text/plain; charset={route.partition('=')[2] or 'latin-1'}")
         self.send_header("Content-Length", str(len(text) + (route == "stall")))
         self.send_header("Set-Cookie", "session=1")
         if route == "large":
@@ -169,3 +169,8 @@ def test_bad_settings(api):
     ]:
         with pytest.raises(UsageError, match=message):
             make()
+
+
+@pytest.mark.parametrize("charset", ["utf-16", "hex", "idna", "unheard-of"])
+def test_a_wrong_charset_does_not_put_a_finished_write_in_doubt(api, charset):
+    assert loads(post(api, f"/charset={charset}").value)["status"] == 200

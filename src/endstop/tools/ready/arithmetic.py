@@ -20,8 +20,12 @@ _TRAPS = [decimal.Overflow, decimal.Underflow, decimal.Subnormal, decimal.Divisi
 _WORKING = decimal.Context(prec=110, Emax=99, Emin=-100, traps=_TRAPS)
 
 
+# Rounding looks a few digits short of the precision, so that 1 / 3 * 3 counts as 1 and not as 0.999...
+_settled = decimal.Context(prec=105).plus
+
+
 def _round(number: Decimal, places: Decimal = Decimal(0)) -> Decimal:
-    return number.quantize(Decimal(1).scaleb(-places), decimal.ROUND_HALF_UP)
+    return _settled(number).quantize(Decimal(1).scaleb(-places), decimal.ROUND_HALF_UP)
 
 
 def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
@@ -41,9 +45,9 @@ _OPERATORS: dict[type, Callable[..., Decimal]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., Decimal]] = {
     "abs": abs,
-    "ceil": lambda number: Decimal(math.ceil(number)),
+    "ceil": lambda number: Decimal(math.ceil(_settled(number))),
     "exp": lambda number: number.exp(),
-    "floor": lambda number: Decimal(math.floor(number)),
+    "floor": lambda number: Decimal(math.floor(_settled(number))),
     "ln": lambda number: number.ln(),
     "log10": lambda number: number.log10(),
     "max": lambda *numbers: max(numbers),

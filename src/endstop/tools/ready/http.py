@@ -187,7 +187,7 @@ class _Client:
             "status": response.status_code,
             "content_type": response.headers.get("content-type", ""),
             "location": location,
-            "body": httpx2.Response(200, content=body, headers=_text_headers(response)).text,
+            "body": _text(body, response.charset_encoding),
             "truncated": not whole,
         }
 
@@ -208,9 +208,12 @@ class _Client:
         return bytes(body), True
 
 
-def _text_headers(response: Response) -> list[tuple[bytes, bytes]]:
-    """What decoding needs, now that the body is no longer compressed."""
-    return [(name, value) for name, value in response.headers.raw if name.lower() == b"content-type"]
+def _text(body: bytes, charset: str | None) -> str:
+    """This never fails: a wrong label on a reply must not put a finished write in doubt."""
+    try:
+        return body.decode(charset or "utf-8", "replace")
+    except (LookupError, ValueError):
+        return body.decode("utf-8", "replace")
 
 
 def _answered(reply: dict[str, Json]) -> str:
