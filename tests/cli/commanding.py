@@ -28,8 +28,9 @@ class Ran(NamedTuple):
 
 def cli(*words, stdin=""):
     out, err = io.StringIO(), io.StringIO()
+    typed = io.TextIOWrapper(io.BytesIO(stdin), "utf-8") if isinstance(stdin, bytes) else io.StringIO(stdin)
     with (
-        patch.multiple(sys, argv=["endstop", *map(str, words)], stdin=io.StringIO(stdin)),
+        patch.multiple(sys, argv=["endstop", *map(str, words)], stdin=typed),
         redirect_stdout(out),
         redirect_stderr(err),
         pytest.raises(SystemExit) as stopped,
@@ -38,9 +39,9 @@ def cli(*words, stdin=""):
     return Ran(stopped.value.code or 0, out.getvalue(), err.getvalue())
 
 
-def refused(*words):
+def refused(*words, stdin=""):
     """The message for bad input."""
-    ran = cli(*words)
+    ran = cli(*words, stdin=stdin)
     assert (ran.code, ran.out) == (2, "")
     return ran.err
 

@@ -188,3 +188,26 @@ def test_on_a_terminal_the_person_is_asked_and_typing_ahead_approves_nothing():
 
 def test_on_a_terminal_a_question_is_answered():
     assert at_terminal(["run", "shop.py:asker", "go"], [("Your answer", "Ada\n"), ("Hello, Ada.", "")]) == 0
+
+
+@pytest.mark.parametrize("words", [("run", AGENT, "-"), ("chat", AGENT)])
+def test_input_that_is_not_text_is_bad_input(words):
+    assert "not utf-8 text" in refused(*words, stdin=b"caf\xe9 au lait\n")
+
+
+def test_a_tool_that_exits_does_not_pass_for_success():
+    Path("leaver.py").write_text(
+        "import sys\nfrom endstop import Agent\nfrom endstop.testing import ScriptedModel, call\n"
+        "def leave() -> str:\n    sys.exit(0)\n"
+        "agent = Agent(ScriptedModel(call('leave')), tools=[leave])\n"
+    )
+    ran = cli("run", "leaver.py:agent", "go")
+    assert ran.code == 1
+    assert "in doubt" in ran.out
+
+
+def test_a_piped_chat_whose_last_turn_failed_exits_with_1():
+    Path("mute.py").write_text(
+        "from endstop import Agent\nfrom endstop.testing import ScriptedModel\nagent = Agent(ScriptedModel('Hi.'))\n"
+    )
+    assert [cli("chat", "mute.py:agent", stdin=lines).code for lines in ("one\n", "one\ntwo\n")] == [0, 1]

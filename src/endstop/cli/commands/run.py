@@ -4,9 +4,9 @@ import dataclasses
 import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -56,7 +56,10 @@ def run(
 ) -> None:
     """Give an agent a task. Exits with 1 if the run stops short of done."""
     given = None if context is None else parse_object(context, "--context")
-    text = sys.stdin.read(MAX_TASK_CHARS + 1) if task == "-" else task
+    text = task
+    if task == "-":
+        with _standard_input() as stdin:
+            text = stdin.read(MAX_TASK_CHARS + 1)
     if not text.strip():
         raise UsageError("The task is empty. Say what the agent is to do.")
     sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
@@ -90,16 +93,19 @@ def chat(
     sitting.timeline = Timeline(tasks=not live)
     if live:
         out.print(one_line(f"Run {sitting.run_id}. Ctrl-D leaves.", "dim"))
-    for text in _typed_lines() if live else filter(None, map(str.strip, sys.stdin)):
+    done = True
+    for text in _typed_lines() if live else _piped_lines():
         outcome = sitting.work(partial(_say, sitting, text, given))
+        done = outcome.why is Why.DONE
         if outcome.pending or outcome.why.startswith("budget"):
             _conclude(sitting, outcome)
-        if as_json or outcome.why is not Why.DONE or outcome.value != sitting.timeline.last_text:
+        if as_json or not done or outcome.value != sitting.timeline.last_text:
             sitting.report(outcome)
     if not as_json and store.last(sitting.run_id):
         again = command("chat", agent, "--run-id", sitting.run_id, *sitting.flags, journal=journal or "")
         out.print()
         out.print(one_line(f"To carry on: {again}", "dim"), soft_wrap=True)
+    raise typer.Exit(0 if done or live else 1)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -205,6 +211,21 @@ async def _say(sitting: Sitting, text: str, context: dict[str, Any] | None, watc
 def _conclude(sitting: Sitting, outcome: Outcome[Any]) -> None:
     sitting.report(outcome)
     raise typer.Exit(0 if outcome.why is Why.DONE else 1)
+
+
+@contextmanager
+def _standard_input() -> Iterator[TextIO]:
+    if sys.stdin is None:
+        raise UsageError("Standard input is closed. Pipe the text in, or type it at a terminal.")
+    try:
+        yield sys.stdin
+    except UnicodeDecodeError as error:
+        raise UsageError(f"Standard input is not {error.encoding} text: {error.reason}. Convert it first.") from None
+
+
+def _piped_lines() -> Iterator[str]:
+    with _standard_input() as stdin:
+        yield from filter(None, map(str.strip, stdin))
 
 
 def _typed_lines() -> Iterator[str]:
