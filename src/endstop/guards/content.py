@@ -1,9 +1,64 @@
-"""The guards that a policy's `guards` section asks for."""
+"""The guards that a policy's `guards` section asks for. They are filters that can miss: no proof rests on them.
 
+The finders compile many patterns, so they are imported only where a guard is wanted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.core.guard import Guard
-from endstop.policy import Policy
+from endstop.policy.filters import ACTIONS, PLACES
+from endstop.policy.ir import Filter, Policy
+
+if TYPE_CHECKING:
+    from endstop.guards.finders.meaning import Classifier
 
 
 def from_policy(policy: Policy) -> tuple[Guard, ...]:
-    """One guard for each entry, in the file's order."""
-    return ()
+    """In the file's order. `Agent` and `Gate` call this themselves."""
+    if not policy.guards:
+        return ()
+    from endstop.guards.screen import Screen
+    from endstop.guards.searches import search_for
+    from endstop.guards.untrusted import marks
+
+    screens = []
+    for entry in policy.guards:
+        try:
+            screens.append(Screen(entry, search_for(entry)))
+        except UsageError as error:
+            where = f"{policy.path}:{entry.line}"
+            raise PolicyError(f"{where}: the guard {entry.name!r} cannot be set up. {error}") from None
+    # Marks come last, so that the other guards see each result in its own form.
+    last = [guard for screen in screens if screen.entry.kind == "untrusted" for guard in marks(screen, policy)]
+    return (*(guard for screen in screens for guard in screen.guards()), *last)
+
+
+def moderation(
+    classifier: Classifier,
+    labels: Iterable[str],
+    *,
+    threshold: float = 0.6,
+    on: Iterable[str] = ("input", "output"),
+    action: str = "block",
+    role: str = "operator",
+) -> tuple[Guard, ...]:
+    """What `moderate` in a policy gives, for a classifier that is a function of your own."""
+    from endstop.guards.screen import Screen
+    from endstop.guards.searches import classifying
+
+    sought, places = _several(labels), _several(on)
+    for given, options in [(action, ACTIONS), *((place, PLACES) for place in places)]:
+        if given not in options:
+            raise UsageError(f"moderation cannot take {given!r}. {suggestion(given, options)}")
+    if not (sought and places and 0 < threshold <= 1):
+        raise UsageError("moderation needs a label, a place, and a threshold above 0 and at most 1.")
+    entry = Filter("moderation", "moderate", sought, places, _several(action)[0], (), role, "", threshold=threshold)
+    return tuple(Screen(entry, classifying(entry, classifier, threshold)).guards())
+
+
+def _several(names: Iterable[str]) -> tuple[Any, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

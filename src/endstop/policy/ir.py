@@ -32,7 +32,7 @@ is an explicit `unwrap`. An operator marked ! can fail to evaluate; so can arith
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from endstop.core.results import ToolEffect
@@ -146,6 +146,26 @@ class Property:
     line: int = 0
 
 
+@dataclass(frozen=True)
+class Filter:
+    """An entry of `guards`. `items` is what stands under the key `kind`, and `examples` each topic's sentences."""
+
+    name: str
+    kind: Literal["find", "words", "patterns", "topics", "moderate", "grounded", "untrusted"]
+    items: tuple[str, ...]
+    on: tuple[Literal["input", "args", "result", "output"], ...]
+    action: Literal["block", "redact", "ask"]
+    tools: tuple[str, ...]
+    role: str
+    say: str
+    allow: tuple[str, ...] = ()
+    examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    classifier: str = ""
+    threshold: float | None = None
+    region: str = ""
+    line: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """A loaded policy. `digest` is the fingerprint of `source`, and `path` is where that came from."""
@@ -164,6 +184,7 @@ class Policy:
     error_prefix: str
     finish: tuple[Rule, ...]
     properties: tuple[Property, ...]
+    guards: tuple[Filter, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Policy {self.name} from {self.path}>"

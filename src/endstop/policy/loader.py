@@ -13,6 +13,7 @@ from endstop.core.results import TOOL_EFFECTS
 from endstop.policy.checker import CALLABLE, RESERVED, Checker, Definition, Names, Signature
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.evaluate import FAILURES, constant
+from endstop.policy.filters import read_filter
 from endstop.policy.ir import Expr, Policy, Property, Rule, Statement, ToolRules, Variable
 from endstop.policy.statements import check_block
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_declaration, parse_expression, parse_statements, read_type
@@ -53,7 +54,7 @@ class _Loader:
         if version.text() != FORMAT:
             advice = "Upgrade Endstop" if version.text().isdecimal() else f"Write `endstop: {FORMAT}`"
             raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. {advice}")
-        self.top = document.root.entries((*_KEYS, "finish", "prove"))
+        self.top = document.root.entries((*_KEYS, "finish", "prove", "guards"))
         self.declared_records = _entries(self.top, "types")
         self.records: dict[str, Record] = {}
         self.sizes: dict[str, int] = {}
@@ -95,6 +96,7 @@ class _Loader:
             error_prefix=top["error_prefix"].text() if "error_prefix" in top else "",
             finish=finish,
             properties=properties,
+            guards=tuple(read_filter(node, tools) for node in _entries(top, "guards").values()),
         )
 
     def record(self, name: str) -> Record | None:

@@ -1,0 +1,177 @@
+"""Topics and moderation, judged a sentence at a time. What is shipped rests on one small English sentence encoder."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib import resources
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from endstop.core.errors import UsageError, missing_extra, suggestion
+from endstop.guards.finders.text import Hit, Piece, plain
+from endstop.policy.filters import BUILT_IN
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Gives, for each sentence, a score from 0 to 1 under each of its labels.
+Classifier = Callable[[Sequence[str]], Iterable[Mapping[str, float]]]
+
+ENCODER = "Xenova/all-MiniLM-L6-v2"
+ENCODER_VARIABLE = "ENDSTOP_ENCODER"
+PLUG_INS = "endstop.classifiers"
+TOPIC_THRESHOLD = 0.45
+HARM_THRESHOLD = 0.6
+
+# Chosen, with the threshold, by leaving out one example at a time and by false alarms on tau-bench.
+_SHARPNESS, _RIDGE = 2, 0.3
+_BATCH = 32
+_SENTENCE = re.compile(r"\S(?:[^\n.!?]|[.!?](?!\s)){0,400}+[^\s]{0,40}+")
+_LETTERS = re.compile(r"[^\W\d_]{2}")
+
+
+def flagged(shown: Sequence[Piece], classifier: Classifier, labels: Sequence[str], threshold: float) -> list[list[Hit]]:
+    """The sentences of each piece that score at least `threshold` under one of `labels`."""
+    places = [[] if piece.is_key else list(_SENTENCE.finditer(piece.text)) for piece in shown]
+    sentences = list(dict.fromkeys(match[0] for some in places for match in some if _LETTERS.search(match[0])))
+    answers = list(classifier(sentences)) if sentences else []
+    if len(answers) != len(sentences):
+        raise UsageError(f"The classifier gave {len(answers)} answers for {len(sentences)} sentences.")
+    worst = {}
+    for sentence, scores in zip(sentences, answers, strict=True):
+        for label in labels:
+            if label not in scores:
+                raise UsageError(f"The classifier gave no score for {label!r}. {suggestion(label, scores)}")
+            if not 0 <= scores[label] <= 1:
+                raise UsageError(f"The classifier's score for {label!r} is {scores[label]}, not from 0 to 1.")
+        if scores[label := max(labels, key=scores.__getitem__)] >= threshold:
+            worst[sentence] = label
+    return [[Hit(*match.span(), worst[match[0]]) for match in some if match[0] in worst] for some in places]
+
+
+def named_classifier(name: str) -> Classifier:
+    """A policy is data, so it can name only what an installed package offers, and never a module to import."""
+    from importlib.metadata import entry_points
+
+    if name == BUILT_IN:
+        _check_installed()
+        return harms
+    offered = entry_points(group=PLUG_INS)
+    if name not in offered.names:
+        raise UsageError(
+            f"No installed package offers the classifier {name!r}. {suggestion(name, {BUILT_IN, *offered.names})}"
+        )
+    classifier: Classifier = offered[name].load()
+    return classifier
+
+
+def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Classifier:
+    """A topic's score is the cosine to its nearest example or to their mean, or 0 if an allowed sentence is nearer."""
+    _check_installed()
+
+    @cache
+    def anchors() -> tuple[dict[str, NDArray[Any]], NDArray[Any] | None]:
+        import numpy as np
+
+        vectors = {name: embed(some) for name, some in examples.items()}
+        with_means = {name: np.vstack([each, _unit(each.mean(0))]) for name, each in vectors.items()}
+        return with_means, embed(allowed) if allowed else None
+
+    def classify(sentences: Sequence[str]) -> Iterable[Mapping[str, float]]:
+        sought, fine = anchors()
+        for vector in embed(sentences):
+            floor = 0.0 if fine is None else max(0.0, float((fine @ vector).max()))
+            nearest = {name: float((each @ vector).max()) for name, each in sought.items()}
+            yield {name: min(score, 1.0) if score > floor else 0.0 for name, score in nearest.items()}
+
+    return classify
+
+
+def harms(sentences: Sequence[str]) -> Iterable[Mapping[str, float]]:
+    """The harms overlap, so their scores are scaled until the highest is the sum of all."""
+    labels, examples, weights = _harm_model()
+    for scores in _likeness(embed(sentences), examples) @ weights:
+        scaled = scores.clip(0) / max(scores.max(), 1e-9) * scores.sum().clip(0, 1)
+        yield dict(zip(labels, scaled.tolist(), strict=True))
+
+
+@cache
+def _harm_model() -> tuple[list[str], NDArray[Any], NDArray[Any]]:
+    """Kernel ridge regression on the examples. A sentence that is like none of them scores near 0."""
+    import numpy as np
+
+    examples = json.loads(resources.files(__package__).joinpath("harms.json").read_bytes())["examples"]
+    labels = [label for label in examples if label != "harmless"]
+    vectors = embed([sentence for some in examples.values() for sentence in some])
+    truth = np.array([[label == each for each in labels] for label, some in examples.items() for _ in some], float)
+    return labels, vectors, np.linalg.solve(_likeness(vectors, vectors) + _RIDGE * np.eye(len(vectors)), truth)
+
+
+def _likeness(vectors: NDArray[Any], examples: NDArray[Any]) -> NDArray[Any]:
+    import numpy as np
+
+    return np.asarray(np.exp(_SHARPNESS * (vectors @ examples.T - 1)) - np.exp(-_SHARPNESS))
+
+
+def embed(sentences: Sequence[str]) -> NDArray[Any]:
+    """A unit vector for each: the mean of its tokens' vectors."""
+    import numpy as np
+
+    tokenizer, session = _encoder(os.environ.get(ENCODER_VARIABLE, ""))
+    encoded = [tokenizer.encode(plain(sentence)).ids for sentence in sentences]
+    by_length = sorted(range(len(encoded)), key=lambda at: len(encoded[at]))  # so that little is padding
+    vectors = {}
+    for start in range(0, len(encoded), _BATCH):
+        batch = by_length[start : start + _BATCH]
+        ids, mask = np.zeros((2, len(batch), len(encoded[batch[-1]])), np.int64)
+        for row, at in enumerate(batch):
+            ids[row, : len(encoded[at])], mask[row, : len(encoded[at])] = encoded[at], 1
+        tokens = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})[0]
+        vectors.update(zip(batch, _unit((tokens * mask[..., None]).sum(1)), strict=True))
+    return np.array([vectors[at] for at in range(len(encoded))])
+
+
+def _unit(vectors: NDArray[Any]) -> NDArray[Any]:
+    return vectors / (vectors**2).sum(-1, keepdims=True) ** 0.5  # type: ignore[no-any-return]
+
+
+def _check_installed() -> None:
+    if not all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers"))):
+        raise missing_extra("local", "A guard on topics or moderation")
+
+
+@cache
+def _encoder(folder: str) -> tuple[Any, Any]:
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(_file(folder, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(512)  # a sentence has at most 441 characters
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    model = _file(folder, "onnx/model.onnx")
+    return tokenizer, onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def _file(folder: str, name: str) -> str:
+    import huggingface_hub as hub
+
+    if folder:
+        if not (path := Path(folder, name).expanduser()).is_file():
+            raise UsageError(f"{ENCODER_VARIABLE} must be a folder that holds {ENCODER}, but there is no {path}.")
+        return str(path)
+    try:
+        cached = hub.try_to_load_from_cache(ENCODER, name)
+        return cached if isinstance(cached, str) else str(hub.hf_hub_download(ENCODER, name))
+    except Exception as error:  # the HTTP client's errors have no common base with the Hub's
+        raise UsageError(
+            f"Cannot download {ENCODER} from Hugging Face ({type(error).__name__}). The first use needs the network. "
+            f"Offline, copy the model to a folder and set {ENCODER_VARIABLE} to it."
+        ) from error
