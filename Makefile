@@ -18,11 +18,14 @@ check: .venv/dev
 
 test-all: test test-heavy
 
-test-heavy: .venv/oracle .venv/llama
+test-heavy: .venv/oracle .venv/llama .venv/mcp-filesystem
 	$(BIN)/pytest -m heavy -rs
 
 bench: .venv/dev
 	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/proxy.py
+	$(BIN)/python benchmarks/audit.py
+	$(BIN)/python benchmarks/booking.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Endstop needs Python 3.11 or later. Try: make PYTHON=python3.12")'
@@ -43,3 +46,7 @@ $(BIN)/python:
 # A real llama-server, from conda-forge. Without micromamba, its test is skipped unless the server is on the PATH.
 .venv/llama: | $(BIN)/python
 	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge 'llama.cpp=*=cpu*'; fi
+
+# The reference MCP server, from npm. Without npm, its test is skipped.
+.venv/mcp-filesystem: | $(BIN)/python
+	@if command -v npm >/dev/null; then npm install --silent --prefix $@ @modelcontextprotocol/server-filesystem@2026.8.31; fi

@@ -24,6 +24,8 @@ def test_the_real_model_books_the_right_flight_with_no_input_and_no_litter():
     said = " ".join(done.stdout.split())
     for expected in ("it is tiny", "sold out", "approved by", f"own record: booked {RIGHT}", "replay matches"):
         assert expected in said
+    for expected in ("refuted never-over-500", "proved never-over-500", "signal 9", "own record: paid 300."):
+        assert expected in said
     assert not list(Path().iterdir())
 
 

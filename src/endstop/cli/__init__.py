@@ -1,5 +1,6 @@
 """The `endstop` command."""
 
+import errno
 import os
 import pkgutil
 import sys
@@ -16,10 +17,18 @@ def main() -> None:
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
     except EndstopError as error:
         errors.print(plain("error: ", "bold red") + plain(str(error)), soft_wrap=True)
         sys.exit(2)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        if error.errno == errno.EPIPE:
+            sys.exit(141)
+        errors.print(plain("error: ", "bold red") + plain("The disk is full. Free some space, and try again."))
+        sys.exit(2)

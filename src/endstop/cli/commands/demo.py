@@ -1,12 +1,15 @@
 """`endstop demo`: each part is a function that prints under a heading of its own."""
 
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
 from endstop.cli.app import app
 from endstop.cli.asking import at_terminal, login_name
+from endstop.cli.commands.check import show
 from endstop.cli.terminal import out, plain
 from endstop.cli.timeline import Timeline, print_outcome, print_pending
 from endstop.core import events as ev
@@ -32,11 +35,44 @@ def demo(
     model: Annotated[str, typer.Option(metavar="NAME", help="Another model, such as openai:gpt-5.")] = "local",
     no_input: Annotated[bool, typer.Option("--no-input", help="Never ask, even on a terminal.")] = False,
 ) -> None:
-    """Watch a real model book a flight under a policy. It needs no API key."""
+    """Watch a policy be proved, a crash be survived, and a real model book a flight. It needs no API key."""
     chosen = resolve_model(model)
     _check_request(request)
+    if request == REQUEST:
+        prove_a_policy()
+        survive_a_crash()
     if book_a_flight(request, chosen, ask=at_terminal() and not no_input).why is not Why.DONE:
         raise typer.Exit(1)
+
+
+def prove_a_policy() -> None:
+    from endstop.demo import refunds
+    from endstop.proof import check
+
+    heading("A policy with a hole, and its proof once mended")
+    flawed = refunds.policy(mended=False)
+    say(f"Refunds have one rule: {flawed.tools['refund'].require[0].text}. Can any model pay more than 500 at once?")
+    out.print()
+    show(check(flawed))
+    say(f"\nAdd one rule, {refunds.MEND}, and check again. This holds for any model and any number of calls:\n")
+    show(check(refunds.policy(mended=True)))
+
+
+def survive_a_crash() -> None:
+    from endstop.demo import refunds
+
+    heading("An agent is killed in mid-refund")
+    say("The model in this part is a script, which asks for two refunds of 300. The kill and the journal are real.\n")
+    with TemporaryDirectory() as name:
+        folder, timeline = Path(name), Timeline()
+        status = refunds.run_until_killed(folder)
+        agent = refunds.refund_agent(folder)
+        for entry in agent.runs.events(refunds.RUN):
+            timeline(entry.event)
+        say(f"The process died of signal {-status}, after the money left and before it could record that.", "bold red")
+        say("\nThis process resumes the run. The refund is in doubt, so the tool's hook asks the bank.")
+        print_outcome(agent.resume_sync(refunds.RUN, on_event=timeline), timeline)
+        say(f"The bank's own record: paid {' and '.join(amount for _, amount in refunds.payments(folder))}.", "bold")
 
 
 def book_a_flight(request: str, model: Model, *, ask: bool) -> Outcome[str]:
