@@ -116,12 +116,12 @@ class Shape:
 
     def _present(self, kinds: set[str], name: str, records: dict[str, dict[str, str]]) -> str | None:
         if kinds == {"list"}:
-            item = self._item and self._item.written(_singular(name), records)
+            item = self._item.written(_singular(name), records) if self._item else None
             return item and f"list[{item}]"
         if kinds == {"object"}:
             if not self._is_map:
                 return self._record(name, records)
-            entry = self._entry and self._entry.written(_singular(name), records)
+            entry = self._entry.written(_singular(name), records) if self._entry else None
             return entry and f"dict[str, {entry}]"
         if kinds == {"str"} and self._choices and all(_FIELD.fullmatch(re.sub("[ -]", "_", c)) for c in self._choices):
             return f"Literal[{', '.join(map(dumps, self._choices))}]"

@@ -3,7 +3,9 @@
 import json
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
@@ -51,8 +53,18 @@ def likely_effect(tool: str) -> ToolEffect:
     return "read" if verbs and verbs[0] in _READS and (words[0] in _READS or _WRITES.isdisjoint(words)) else "write"
 
 
+class Described(NamedTuple):
+    """A tool as its server lists it. `writes` overrules a name that suggests a read."""
+
+    schema: Json
+    note: str = ""
+    writes: bool = False
+
+
 @dataclass
 class _Tool:
+    note: str = ""
+    writes: bool = False
     args: Shape = field(default_factory=Shape)
     as_given: Shape = field(default_factory=Shape)
     as_json: Shape = field(default_factory=Shape)
@@ -122,6 +134,15 @@ def starter_policy(paths: list[str]) -> str:
     return _written(tools)
 
 
+def described_policy(listed: Mapping[str, Described]) -> str:
+    if len(listed) > MAX_TOOLS:
+        raise UsageError(f"These servers list more than {MAX_TOOLS} tools. Start from fewer servers.")
+    tools = {name: _Tool(each.note, each.writes) for name, each in listed.items()}
+    for name, tool in tools.items():
+        tool.describe(listed[name].schema)
+    return _written(tools)
+
+
 def _tool_list(path: str) -> dict[str, Json]:
     """The tools in a file that is a list of them, or an MCP server's answer to `tools/list`."""
     record = None if path == STDIN else next(iter(Source(path)), None)
@@ -136,11 +157,12 @@ def _tool_list(path: str) -> dict[str, Json]:
 def _written(tools: dict[str, _Tool]) -> str:
     records: dict[str, dict[str, str]] = {}
     entries = []
-    for name in sorted(tools, key=lambda name: (likely_effect(name), name)):
+    effects = {name: "write" if tool.writes else likely_effect(name) for name, tool in tools.items()}
+    for name in sorted(tools, key=lambda name: (effects[name], name)):
         tool = tools[name]
         counts = {"calls": tool.calls, "failed": tool.failed, "malformed, which any policy denies": tool.malformed}
-        note = ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
-        entries += [f"  {_key(name)}:" + (f"  # {note}" if note else ""), f"    effect: {likely_effect(name)}"]
+        note = tool.note or ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)
+        entries += [f"  {_key(name)}:" + (f"  # {note}" if note else ""), f"    effect: {effects[name]}"]
         if args := tool.args.written_fields(records):
             entries += ["    args:", *(f"      {arg}: {kind}" for arg, kind in args.items())]
         if returns := tool.returns(name, records):
