@@ -1,5 +1,6 @@
 """A new project: an agent, its policy and its tests."""
 
+import asyncio
 import json
 import os
 import shlex
@@ -25,16 +26,24 @@ _STARTERS = ("agent.py", "policy.yaml", "test_agent.py")
 @app.command(rich_help_panel="Run")
 def init(
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="FOLDER", help="Where to write. With --from, more trace files.")
+        list[str] | None, typer.Argument(metavar="FOLDER", help="Where to write. With --from, more to read.")
     ] = None,
     traces: Annotated[
         list[str] | None,
-        typer.Option("--from", metavar="FILE...", help="Write only policy.yaml, here, drafted from recorded runs."),
+        typer.Option(
+            "--from",
+            metavar="FILE...|mcp",
+            help="Write only policy.yaml, here, drafted from recorded runs, or from the tools of MCP servers: "
+            "--from mcp, then -- COMMAND..., a URL or a file of servers.",
+        ),
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help="The agent's model, such as openai:gpt-5.")] = "local",
     as_json: AsJson = False,
 ) -> None:
     """Write a working agent, its policy and its tests. No file is overwritten."""
+    if traces == ["mcp"] and paths:
+        _draft_for_servers(paths, as_json)
+        return
     if traces:
         _draft([*traces, *(paths or ())], as_json)
         return
@@ -59,6 +68,17 @@ def _draft(traces: list[str], as_json: bool) -> None:
     _check_free(Path(), ["policy.yaml"])  # before reading, which may take minutes
     created = _create(Path(), {"policy.yaml": starter_policy(traces)})
     _report(created, Path(), [command("audit", "policy.yaml", *traces)], as_json)
+
+
+def _draft_for_servers(words: list[str], as_json: bool) -> None:
+    from endstop.integrations.mcp.servers import address_of, is_url, read_servers
+    from endstop.integrations.mcp.starter import starter_policy
+
+    _check_free(Path(), ["policy.yaml"])
+    is_file = len(words) == 1 and words[0].lower().endswith(".json") and not is_url(words[0])
+    addresses = read_servers(words[0]) if is_file else [address_of(words, env=dict(os.environ))]
+    created = _create(Path(), {"policy.yaml": asyncio.run(starter_policy(addresses))})
+    _report(created, Path(), [command("proxy", "policy.yaml", "--servers" if is_file else "--", *words)], as_json)
 
 
 def _check_free(folder: Path, names: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ from endstop.integrations.mcp.approvals import Asker, Context, explain
 from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.results import answer_for, refusal
 from endstop.integrations.mcp.toolset import make_tool, may_be_called
-from endstop.integrations.mcp.upstream import CALL_SECONDS, Unreachable, Upstream, log
+from endstop.integrations.mcp.upstream import CALL_SECONDS, Unreachable, Upstream, check_names, log
 from endstop.journal import Journal, open_store
 from endstop.policy import Policy
 from endstop.runtime.gate import Gate, Waiting
@@ -52,7 +52,6 @@ class _Exchange:
 
     progress: ProgressFnT | None
     cancelled: bool = False
-    reading: anyio.CancelScope | None = None
     wrote: bool = False
     answer: types.CallToolResult | None = None
     task: asyncio.Task[ToolResult] = field(init=False)
@@ -82,14 +81,7 @@ class GuardedTools:
 
     def start(self) -> None:
         """Take in the tools of servers that have just connected."""
-        owners: dict[str, Upstream] = {}
-        for upstream in self._upstreams:
-            for name in filter(self._is_offered, upstream.tools):
-                if (owner := owners.setdefault(name, upstream)) is not upstream:
-                    raise UsageError(
-                        f"The servers {owner.name!r} and {upstream.name!r} both have a tool {name!r}. "
-                        'Give one of them a "prefix", and use the prefixed names in the policy.'
-                    )
+        check_names(self._upstreams, self._is_offered)
         self._take_in()
         for name in sorted(self._policy.tools.keys() - self._known.keys()):
             log.warning("The policy has a tool %r that no server offers. %s", name, suggestion(name, self._known))
@@ -184,9 +176,9 @@ class GuardedTools:
             result = await asyncio.shield(exchange.task)
         except asyncio.CancelledError:
             exchange.cancelled = True
-            if exchange.reading:
-                exchange.reading.cancel()
-            elif exchange.wrote:  # it goes on, and a client that has timed out will try it again
+            if not exchange.wrote:
+                exchange.task.cancel()
+            else:  # it goes on, and a client that has timed out will try it again
                 self._undelivered[name, frozen(args)] = exchange
                 if len(self._undelivered) > _MAX_UNDELIVERED:
                     del self._undelivered[next(iter(self._undelivered))]
@@ -201,7 +193,7 @@ class GuardedTools:
         return answer
 
     def _begin(self, context: Context, name: str, args: dict[str, Json]) -> _Exchange:
-        """The gate works in a task of its own, which the request's cancellation does not reach."""
+        """The gate works in a task of its own, so that a write can outlast its request."""
         settings, wants_progress = self._settings, context.meta and "progress_token" in context.meta
         exchange = _Exchange(partial(self._report, context, name) if wants_progress else None)
         token = _exchange.set(exchange)
@@ -217,7 +209,9 @@ class GuardedTools:
         if not task.cancelled():
             task.exception()  # its request may have gone, and the journal has the outcome
 
-    async def _report(self, context: Context, name: str, progress: float, total: float | None, message: str | None):  # type: ignore[no-untyped-def]
+    async def _report(
+        self, context: Context, name: str, progress: float, total: float | None, message: str | None
+    ) -> None:
         rules = self._policy.tools.get(name)
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             # Words about a result could give away what an `ensure` rule is going to withhold.
@@ -233,11 +227,6 @@ class GuardedTools:
             if definition != self._known[name][1] or not self._pins.accept(name, definition):
                 raise ToolError(f"The definition of {name} changed while the call waited, so it was not sent.")
             self._publish(ToolsListChanged())
-        if not rules or rules.effect != "read":
-            exchange.wrote = True
-            exchange.answer = await upstream.call(definition, args, key, exchange.progress)
-            return exchange.answer
-        with anyio.CancelScope() as exchange.reading:
-            exchange.answer = await upstream.call(definition, args, key, exchange.progress)
-            return exchange.answer
-        raise ToolError("The client cancelled the call.")
+        exchange.wrote = not rules or rules.effect != "read"
+        exchange.answer = await upstream.call(definition, args, key, exchange.progress)
+        return exchange.answer

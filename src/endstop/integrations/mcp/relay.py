@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
+import anyio
 from mcp import Client, MCPError, types
 from mcp.server import Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
@@ -142,7 +143,7 @@ class Relay:
             if (others := self._watchers.pop(uri) - 1) > 0:
                 self._watchers[uri] = others
             else:
-                with suppress(MCPError):
+                with suppress(MCPError), anyio.CancelScope(shield=True):
                     request = types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri))
                     await session.send_request(request, types.Result, 5)
 

@@ -6,10 +6,11 @@ A call raises `ToolError` only if it is known that the server did not act. Any o
 import asyncio
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 
+import anyio
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
@@ -19,13 +20,15 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from endstop.core.codec import Json
-from endstop.core.errors import EndstopError, ToolError
+from endstop.core.errors import EndstopError, ToolError, UsageError
 from endstop.integrations.mcp.servers import Address
 
 START_SECONDS = 120.0
 CALL_SECONDS = 600.0
 MAX_PAGES = 100
 KEY = "endstop/key"
+
+_RELISTEN_SECONDS = 10.0
 
 log = logging.getLogger("endstop.mcp")
 
@@ -90,16 +93,18 @@ class Upstream:
     async def _hold(self, opened: asyncio.Future[Client], lost: asyncio.Event) -> None:
         """The SDK's connection must be entered and left by one task, and its failures must not reach the callers'."""
         try:
-            transport = _transport(self.address, lost)
+            transport, listening = _transport(self.address, lost), asyncio.Event()
             async with (
                 Client(transport, message_handler=self._notified, cache=None, validate_tool_results=False) as client,
-                AsyncExitStack() as stack,
+                anyio.create_task_group() as group,
             ):
                 self.capabilities, self.instructions = client.server_capabilities, client.instructions or ""
-                await self._listen(client, stack)
+                group.start_soon(self._listen, client, listening)
+                await listening.wait()
                 opened.set_result(client)
                 self._client = client
                 await lost.wait()
+                group.cancel_scope.cancel()
         except Exception as error:
             if not opened.done():
                 opened.set_exception(error)
@@ -107,17 +112,24 @@ class Upstream:
             self._client = None
             lost.set()
 
-    async def _listen(self, client: Client, stack: AsyncExitStack) -> None:
-        """Since revision 2026-07-28 a server tells of changes only if it is asked to."""
-        offered = self.capabilities
-        wanted = {
+    async def _listen(self, client: Client, listening: asyncio.Event) -> None:
+        """Since revision 2026-07-28 a server tells of changes only while it is asked to."""
+        wanted: dict[str, Any] = {
             f"{kind}_list_changed": True
             for kind in ("tools", "prompts", "resources")
-            if getattr(getattr(offered, kind), "list_changed", False)
+            if getattr(getattr(self.capabilities, kind), "list_changed", False)
         }
-        if wanted and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            with suppress(MCPError):
-                await stack.enter_async_context(client.listen(**wanted))  # type: ignore[arg-type]
+        while wanted and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            with suppress(Exception):  # calls report a server that is down
+                async with client.listen(**wanted) as events:
+                    self.stale = True
+                    listening.set()
+                    async for _ in events:
+                        pass  # `_notified` has heard it too
+            self.stale = True
+            listening.set()
+            await asyncio.sleep(_RELISTEN_SECONDS)
+        listening.set()
 
     async def _notified(self, message: types.ServerNotification | Exception) -> None:
         if isinstance(message, Exception):
@@ -168,6 +180,17 @@ class Upstream:
             elif error.code in _TURNED_AWAY:
                 raise ToolError(error.message) from None
             raise
+
+
+def check_names(upstreams: Sequence[Upstream], matters: Callable[[str], bool]) -> None:
+    owners: dict[str, Upstream] = {}
+    for upstream in upstreams:
+        for name in filter(matters, upstream.tools):
+            if (owner := owners.setdefault(name, upstream)) is not upstream:
+                raise UsageError(
+                    f"The servers {owner.name!r} and {upstream.name!r} both have a tool {name!r}. "
+                    'Give one of them a "prefix", and use the prefixed names in the policy.'
+                )
 
 
 async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:

@@ -1,0 +1,118 @@
+import asyncio
+import json
+import signal
+import socket
+import subprocess
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import httpx2
+import pytest
+import uvicorn
+from mcp import Client, StdioServerParameters, types
+from mcp.client.streamable_http import streamable_http_client
+
+from endstop import Resolve, load_policy
+from endstop.integrations.mcp.guarded import Settings
+from endstop.integrations.mcp.proxy import serve_http
+from endstop.integrations.mcp.servers import Address
+from tests.cli.commanding import cli, refused
+from tests.integrations.mcp.proxying import ENDSTOP, ERAS, REFUNDS, SHOP, decide, refund, sign_in, synchronous, text
+from tests.integrations.mcp.shop import FATAL, make_shop, paid, until
+
+RUN = ["proxy", str(REFUNDS), "--journal", "runs.db", "--run-id", "r"]
+TOKEN = "0123456789abcdef"
+
+
+@asynccontextmanager
+async def shop_on_http(port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        server = uvicorn.Server(uvicorn.Config(make_shop().streamable_http_app(), log_config=None))
+        server.config.timeout_graceful_shutdown = 0
+        serving = asyncio.create_task(server.serve([listener]))
+        await until(lambda: server.started)
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@synchronous
+async def test_the_proxy_outlives_a_server_that_dies_in_a_write():
+    async with Client(StdioServerParameters(command=ENDSTOP, args=[*RUN, "--", *SHOP])) as client:
+        await sign_in(client)
+        assert "in doubt" in text(await refund(client, FATAL)) and "in doubt" in text(await refund(client, 20))
+        decide(Resolve(done=True))
+        assert not (await refund(client, 20)).is_error
+        assert "waiting for approval" in text(await refund(client, FATAL))
+    assert paid() == [FATAL, 20]
+
+
+@synchronous
+async def test_over_http_on_both_sides_clients_share_the_run_and_need_the_token():
+    async def agree(context, question):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    urls, settings = [], Settings(load_policy(REFUNDS), "runs.db", "r")
+    async with shop_on_http() as shop, httpx2.AsyncClient(trust_env=False, timeout=60) as http:
+        serving = asyncio.create_task(serve_http(settings, [Address("shop", url=shop)], "0", TOKEN, urls.append))
+        await until(lambda: urls or serving.done())
+        assert (await http.post(urls[0], json={})).status_code == 401
+        http.headers["Authorization"] = f"Bearer {TOKEN}"
+        for mode, amount in zip(ERAS, (210, 220), strict=True):
+            transport = streamable_http_client(urls[0], http_client=http)
+            async with Client(transport, mode=mode, elicitation_callback=agree) as client:
+                await sign_in(client)
+                assert not (await refund(client, amount)).is_error
+                over = await refund(client, 300)
+                assert "[cap]" in text(over)
+        serving.cancel()
+        await asyncio.wait([serving])
+    assert paid() == [210, 220]
+
+
+@pytest.mark.heavy
+@synchronous
+async def test_a_url_that_is_down_leaves_no_doubt_and_ctrl_c_is_quiet():
+    async with shop_on_http() as shop:
+        proxy = await asyncio.create_subprocess_exec(ENDSTOP, *RUN, "--listen", "0", shop, stderr=subprocess.PIPE)
+        while not (line := (await proxy.stderr.readline()).decode()).startswith("Listening"):
+            assert line
+    try:
+        async with Client(line.split()[-1]) as client:
+            assert "cannot be reached" in text(await client.call_tool("find_user", {"email": "ada"}))
+            async with shop_on_http(httpx2.URL(shop).port):
+                await sign_in(client)
+            assert "cannot be reached" in text(await refund(client, 5))
+            async with shop_on_http(httpx2.URL(shop).port):
+                assert not (await refund(client, 5)).is_error and paid() == [5]
+    finally:
+        proxy.send_signal(signal.SIGINT)
+    assert b"Traceback" not in (await proxy.communicate())[1]
+
+
+def test_a_policy_is_drafted_from_servers_whose_hints_only_tighten():
+    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": {"command": SHOP[0], "args": SHOP[1:]}}}))
+    assert "endstop proxy policy.yaml --servers servers.json" in cli("init", "--from", "mcp", "servers.json").out
+    tools = load_policy("policy.yaml").tools
+    assert {name for name, tool in tools.items() if tool.effect == "read"} == {"find_user", "get_order"}
+    assert set(tools["refund"].args) == {"order_id", "amount"}
+    assert "close_shop:  # the server claims: read-only" in Path("policy.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "Name the server in one way"),
+        (["--servers", "none.json"], "Cannot read none.json"),
+        (["--", "./no-such-server"], "did not answer: No such file"),
+        (["--", "true"], "did not answer: Connection closed"),
+        (["--header", "A: b", "--", "true"], "takes no headers"),
+        (["--timeout", "0", "--", "true"], "above 0"),
+        (["--listen", "eighty", "--", "true"], "PORT or HOST:PORT"),
+        (["--listen", "127.0.0.2:0", "--", "true"], "set ENDSTOP_PROXY_TOKEN"),
+    ],
+)
+def test_bad_input_gets_one_message(words, message):
+    assert message in refused(*RUN, *words)

@@ -1,0 +1,96 @@
+import pytest
+from mcp import MCPError, types
+from mcp.server import Server
+from mcp.server.mcpserver import Context, MCPServer
+
+from tests.integrations.mcp.proxying import ERAS, synchronous, through
+from tests.integrations.mcp.shop import until
+from tests.support import policy
+
+OPEN = policy("others: allow")
+
+
+def library(name):
+    server = MCPServer(name)
+
+    @server.prompt()
+    def greet(who: str) -> str:
+        return f"{name} greets {who}"
+
+    @server.resource(f"{name}://index")
+    def index() -> str:
+        return f"index of {name}"
+
+    @server.resource(f"{name}://pages/{{number}}")
+    def page(number: str) -> str:
+        return f"page {number} of {name}"
+
+    @server.completion()
+    async def complete(ref, argument, context):
+        return types.Completion(values=[f"{argument.value}-{name}"])
+
+    @server.tool()
+    async def edit(context: Context) -> str:
+        await context.notify_resource_updated(f"{name}://index")
+        await context.notify_prompts_changed()
+        return "edited"
+
+    return server
+
+
+@pytest.mark.parametrize("upstream_era", ERAS)
+@pytest.mark.parametrize("mode", ERAS)
+@synchronous
+async def test_prompts_resources_and_completions_reach_the_right_server(mode, upstream_era):
+    options = {"policy": OPEN, "prefixes": ("", "b_"), "mode": mode, "upstream_era": upstream_era}
+    async with through(library("a"), library("b"), **options) as client:
+        assert [prompt.name for prompt in (await client.list_prompts()).prompts] == ["greet", "b_greet"]
+        assert (await client.get_prompt("b_greet", {"who": "Ada"})).messages[0].content.text == "b greets Ada"
+        assert [each.uri for each in (await client.list_resources()).resources] == ["a://index", "b://index"]
+        assert len((await client.list_resource_templates()).resource_templates) == 2
+        assert (await client.read_resource("b://index")).contents[0].text == "index of b"
+        assert (await client.read_resource("b://pages/7")).contents[0].text == "page 7 of b"
+        done = await client.complete(types.PromptReference(name="b_greet"), {"name": "who", "value": "A"})
+        assert done.completion.values == ["A-b"]
+        with pytest.raises(MCPError, match="No server has the resource"):
+            await client.read_resource("c://index")
+
+
+@synchronous
+async def test_a_newer_client_hears_of_changes():
+    async with through(library("a"), policy=OPEN) as client:
+        async with client.listen(prompts_list_changed=True, resource_subscriptions=["a://index"]) as changes:
+            await client.call_tool("edit")
+            heard = {type(await anext(aiter(changes))).__name__ for _ in range(2)}
+        assert heard == {"ResourceUpdated", "PromptsListChanged"}
+
+
+@pytest.mark.filterwarnings("ignore::mcp.MCPDeprecationWarning")
+@synchronous
+async def test_an_older_client_hears_of_changes():
+    heard = set()
+
+    async def hear(message):
+        heard.add(message.method)
+
+    async with through(library("a"), policy=OPEN, mode="legacy", message_handler=hear) as client:
+        assert client.server_capabilities.tools.list_changed
+        await client.subscribe_resource("a://index")
+        await client.call_tool("edit")
+        await until(lambda: heard == {"notifications/resources/updated", "notifications/prompts/list_changed"})
+
+
+@synchronous
+async def test_an_older_server_is_subscribed_to_for_as_long_as_a_client_listens():
+    asked = []
+
+    async def note(context, params):
+        asked.append(context.method)
+        return types.EmptyResult()
+
+    server = Server("old", on_list_resources=note, on_subscribe_resource=note, on_unsubscribe_resource=note)
+    async with through(server, policy=OPEN, upstream_era="legacy") as client:
+        assert client.server_capabilities.prompts is None
+        async with client.listen(resource_subscriptions=["a://index"]):
+            assert asked == ["resources/subscribe"]
+        await until(lambda: asked == ["resources/subscribe", "resources/unsubscribe"])
