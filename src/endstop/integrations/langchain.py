@@ -8,15 +8,16 @@ from uuid import UUID
 from endstop.core.codec import Json, as_text
 from endstop.core.errors import ToolError, missing_extra
 from endstop.core.events import ROOT_ACTOR
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, plain, schema_binder
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.waits import invoke, run_sync
-from endstop.tools.arguments import Binder, Binding
+from endstop.tools.arguments import Binder, Binding, plain
 
 try:
     from langchain.agents.middleware import AgentMiddleware, hook_config
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.tools import BaseTool, Tool, ToolException
+    from langchain_core.tools.base import FILTERED_ARGS
     from langgraph.config import get_config
     from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolRuntime
@@ -98,7 +99,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         )
 
     async def _through(self, request: ToolCallRequest, tool: BaseTool, method: str, given: Any, config: Any) -> Any:
-        shown = tool._filter_injected_args(given["args"])
+        shown = {*tool._filter_injected_args(given["args"]), *FILTERED_ARGS}  # a model can supply the latter
         injected = {k: v for k, v in given["args"].items() if k not in shown or isinstance(v, ToolRuntime)}
 
         async def run(values: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """A `Gate` in front of the function tools of an OpenAI Agents SDK agent."""
 
 import copy
+import inspect
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -9,12 +10,12 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.outcome import Why
-from endstop.integrations.relay import Call, Context, Name, Relay, plain, schema_binder
+from endstop.integrations.relay import Call, Context, Name, Relay, schema_binder
 from endstop.runtime.gate import Gate, Waiting
-from endstop.tools.arguments import Binder, Binding
+from endstop.tools.arguments import Binder, Binding, plain
 
 try:
-    from agents import Agent, FunctionTool, GuardrailFunctionOutput, OutputGuardrail, RunContextWrapper
+    from agents import Agent, AgentsException, FunctionTool, GuardrailFunctionOutput, OutputGuardrail, RunContextWrapper
     from agents.function_schema import function_schema
     from agents.tool import invoke_function_tool, set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
@@ -27,6 +28,10 @@ __all__ = ["gate_agent"]
 A = TypeVar("A", bound=Agent[Any])
 
 _GUARDRAIL = "endstop"
+
+
+class _StillWaiting(Waiting, AgentsException):
+    """Ends a resumed run, whose saved state can be resumed again. The SDK wraps any exception that is not its own."""
 
 
 def gate_agent(
@@ -119,7 +124,9 @@ class _GatedTool:
         call = self._call(ctx, ctx.tool_call_id, args)
         try:
             result = await self._relay.call(ctx, call)
-        except Waiting as waiting:  # the SDK cannot pause once a tool has started; it will at the next call
+        except Waiting as waiting:  # the SDK cannot pause once a tool has started
+            if ctx.is_tool_approved(call.tool, call.key):
+                raise _StillWaiting(waiting.why, waiting.detail, waiting.pending) from None
             return _cannot_pause(waiting, ran=bool(call.returned))
         if call.returned and call.is_untouched(result):
             return call.returned[0]
@@ -139,6 +146,7 @@ def _as_floats(args: dict[str, Json]) -> Any:
 
 
 def _cannot_pause(waiting: Waiting, *, ran: bool) -> str:
+    """For a run with no saved state to go back to. It pauses at the model's next call."""
     if ran or waiting.why != Why.AWAITING_APPROVAL:
         return f"Stopped ({waiting.why}): {waiting.detail} A person must look into this. Do not make the call again."
     return f"Waiting: {waiting.detail} Make the call again to wait for their decision."
@@ -154,7 +162,8 @@ def _binder(tool: FunctionTool) -> Binder:
 
     if function is None:
         return bind_by_schema
-    described = function_schema(function, tool.name, use_docstring_info=False, strict_json_schema=False)
+    function = function if inspect.isroutine(function) else function.__call__
+    described = function_schema(function, name_override=tool.name, use_docstring_info=False, strict_json_schema=False)
     signature, lead = described.signature, [None] * described.takes_context
     prepare = tool.on_invoke_tool.prepare_arguments("{}", tool.name).owner  # type: ignore[attr-defined]
 

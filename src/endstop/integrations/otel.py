@@ -97,7 +97,7 @@ class Spans:
 
     def _recall(self, run_id: str) -> _Run:
         with self._mutex:
-            run = self._runs[run_id] = self._runs.pop(run_id, None) or _Run(run_id)
+            run = self._runs[run_id] = self._runs.pop(run_id, _Run(run_id))
             if len(self._runs) > _REMEMBERED_RUNS and (span := self._runs.popitem(last=False)[1].span):
                 span.end()
             return run

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from pydantic_core import to_jsonable_python
+
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import missing_extra
 from endstop.core.events import ROOT_ACTOR
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, plain, with_defaults
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, with_defaults
 from endstop.runtime.gate import Gate, Waiting
-from endstop.tools.arguments import Binder, Binding
+from endstop.tools.arguments import BadArguments, Binder, Binding, plain
 
 try:
     from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
@@ -140,7 +142,9 @@ def _binder(tool: ToolsetTool[Any], ctx: RunContext[Any], asked: dict[str, Json]
             # A lone parameter that is a model is shown to the language model as its fields, and so to the policy.
             if (name not in args or type(only) is not dict) and isinstance(fields := plain(only), dict):
                 return Binding(fields, values)
-        if set(values) < names:
+            if names and name not in names and type(only) is dict:
+                raise BadArguments(f"{name}: The tool takes no such argument. Give its fields at the top level.")
+        if set(values) <= names | set(args):  # else the validator has renamed some, and filled in the rest itself
             values = with_defaults(schema, values)
         return Binding(plain(values), values)
 
@@ -156,8 +160,6 @@ def _key(ctx: RunContext[Any]) -> str:
 
 def _record(made: Any) -> Json:
     """Files are bytes, which the journal holds as base64."""
-    from pydantic_core import to_jsonable_python
-
     if isinstance(made, ToolReturn):
         made = made.return_value
     try:

@@ -5,7 +5,8 @@
 - A run is never made up: a new id would be a new state, and so a new cap.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,15 +16,10 @@ from typing import Any
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.effects import Checked
 from endstop.core.errors import EndstopError, ToolError, UsageError
-from endstop.core.events import ROOT_ACTOR
 from endstop.core.results import ToolResult
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, bind_schema, describe_errors
-from endstop.tools.arguments import _plain as plain
-from endstop.tools.resilience import RateLimit
 from endstop.tools.tool import AnyTool, Tool
-
-__all__ = ["AnswerRejected", "Call", "Context", "Name", "Relay", "as_json", "plain", "schema_binder", "with_defaults"]
 
 Name = str | Callable[[Any], str | None]
 Context = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | None]
@@ -50,7 +46,6 @@ class Call:
     record: Callable[[Any], Json] = lambda native: native
     declared: tuple[type[Exception], ...] = ()
     pauses: tuple[type[Exception], ...] = ()
-    only_ask: bool = False
     # What came of it, if the tool ran just now.
     returned: tuple[Any, Json] | None = None
     raised: Exception | None = None
@@ -62,19 +57,6 @@ class Call:
 
 _current: ContextVar[Call] = ContextVar("endstop_call")
 _inside: ContextVar[frozenset[tuple[Gate, str]]] = ContextVar("endstop_inside", default=frozenset())
-
-
-class _Cleared(Exception):
-    """The call could run now."""
-
-
-class _Hold(RateLimit):
-    """Stops a call that only asks. A rate limit is consulted after every check, and before the intent is recorded."""
-
-    def take(self) -> float:
-        if _current.get().only_ask:
-            raise _Cleared
-        return 0.0
 
 
 def _bind(args: dict[str, Json]) -> Binding:
@@ -125,8 +107,40 @@ class Relay:
 
     async def call(self, source: Any, call: Call) -> ToolResult:
         """Raises `Waiting` if a person is needed, and the framework's own exception if the tool pauses."""
-        run_id, context = self.run_id(source), _resolved(self._context, source)
-        actor = _resolved(self._actor, source) or ROOT_ACTOR
+        with self._making(source, call) as (run_id, options):
+            # A tool that paused is run again from its start, as a new call that faces the rules again.
+            for attempt in count():
+                key = f"{call.key}+{attempt}" if attempt else call.key
+                result = await self.gate.call(run_id, key, call.tool, call.args, **options)
+                if isinstance(call.raised, call.pauses):
+                    raise call.raised
+                if (result.status, result.reason) != ("failed", _PAUSED):
+                    break
+            return result
+
+    async def would_wait(self, source: Any, call: Call) -> bool:
+        """Ask whom the call needs, and run nothing. For a framework that can only pause before a tool starts."""
+        try:
+            with self._making(source, call) as (run_id, options):
+                await self.gate.check(run_id, call.key, call.tool, call.args, **options)
+        except Waiting:
+            return True
+        return False
+
+    async def finish(self, source: Any, answer: object) -> Checked:
+        setup = self.gate._setup
+        if not (setup.guards_at["output"] or (setup.policy and setup.policy.finish)):
+            return Checked(answer)
+        checked = await self.gate.finish(self.run_id(source), answer, context=_resolved(self._context, source))
+        return Checked(answer) if not checked.objection and checked.value == jsonable(answer) else checked
+
+    @contextmanager
+    def _making(self, source: Any, call: Call) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The run's id and the gate's options, while the gate's stand-in for the tool leads to `call`."""
+        run_id = self.run_id(source)
+        options = {"context": _resolved(self._context, source), "actor": _resolved(self._actor, source)}
+        if not (isinstance(options["actor"], str) and options["actor"]):
+            raise UsageError(f"The actor must be a name, not {options['actor']!r}. Check what actor= gives.")
         if (self.gate, run_id) in _inside.get():  # it would wait for ever for the outer call's turn
             raise UsageError(
                 f"{call.tool} was called inside {_current.get().tool}, in the same run. "
@@ -137,36 +151,10 @@ class Relay:
         self._register(call.tool)
         current, inside = _current.set(call), _inside.set(_inside.get() | {(self.gate, run_id)})
         try:
-            # A tool that paused is run again from its start, as a new call that faces the rules again.
-            for attempt in count():
-                key = f"{call.key}+{attempt}" if attempt else call.key
-                result = await self.gate.call(run_id, key, call.tool, call.args, context=context, actor=actor)
-                if isinstance(call.raised, call.pauses):
-                    raise call.raised
-                if (result.status, result.reason) != ("failed", _PAUSED):
-                    break
-            return result
+            yield run_id, options
         finally:
             _current.reset(current)
             _inside.reset(inside)
-
-    async def would_wait(self, source: Any, call: Call) -> bool:
-        """Ask whom the call needs, and run nothing. For a framework that can only pause before a tool starts."""
-        call.only_ask = True
-        try:
-            await self.call(source, call)
-        except Waiting:
-            return True
-        except _Cleared:
-            pass
-        return False
-
-    async def finish(self, source: Any, answer: object) -> Checked:
-        setup = self.gate._setup
-        if not (setup.guards_at["output"] or (setup.policy and setup.policy.finish)):
-            return Checked(answer)
-        checked = await self.gate.finish(self.run_id(source), answer, context=_resolved(self._context, source))
-        return Checked(answer) if not checked.objection and checked.value == jsonable(answer) else checked
 
     def _register(self, name: str) -> None:
         setup = self.gate._setup
@@ -177,7 +165,7 @@ class Relay:
         # An idempotent tool counts as a write, since the framework gives it no key to be idempotent by.
         rules = setup.policy.tools.get(name) if setup.policy else None
         is_read = rules and rules.effect == "read"
-        stand_in: AnyTool = Tool(_run, name=name, effect="read" if is_read else "write", rate=_Hold(1, 1))
+        stand_in: AnyTool = Tool(_run, name=name, effect="read" if is_read else "write")
         stand_in.bind = _bind
         self.gate.register(stand_in)
 

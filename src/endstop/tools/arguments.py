@@ -101,7 +101,7 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
             values, named = validate(rounded := _rounded(args))
             if (exact := _exact(args, named, ())) != rounded:
                 values, named = validate(exact)
-            return Binding(_plain(named), values)
+            return Binding(plain(named), values)
         except BadArguments:
             raise
         except pydantic.ValidationError as error:
@@ -129,7 +129,7 @@ def _parameters(function: Callable[..., Any], tool: str, skip: Collection[str]) 
             fields[name] = typing.Annotated[fields[name], default]
         elif default is not parameter.empty:
             try:
-                _plain(default)
+                plain(default)
             except CodecError:
                 raise _no_json_form(tool, f"The default of {name} is a {type(default).__name__}") from None
             fields[name] = typing.Annotated[fields[name], Field(default)]
@@ -201,17 +201,17 @@ def _members(value: Any) -> Any:
     return value
 
 
-def _plain(value: Any) -> Json:
+def plain(value: Any) -> Json:
     """JSON of what the tool will see."""
     if type(value) is str:
         return value
     held = _members(value)
     if isinstance(held, dict):
-        return jsonable({key: _plain(item) for key, item in held.items()})
+        return jsonable({key: plain(item) for key, item in held.items()})
     if isinstance(held, list):
-        return [_plain(item) for item in held]
+        return [plain(item) for item in held]
     if isinstance(held, set | frozenset):
-        return sorted(map(_plain, held), key=dumps)
+        return sorted(map(plain, held), key=dumps)
     return jsonable(held)
 
 

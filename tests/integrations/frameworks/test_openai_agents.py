@@ -1,0 +1,94 @@
+import asyncio
+import json
+
+import pytest
+from agents import Agent, FunctionTool, RunContextWrapper, Runner, WebSearchTool, function_tool, handoff
+from agents.mcp import MCPServerStdio
+
+from endstop import UsageError
+from endstop.integrations.openai_agents import gate_agent
+from tests.integrations.frameworks.apps import OpenAIAgents, call, scripted_model
+from tests.integrations.frameworks.shop import RULES, decide, new_gate, paid, pay, pending, refund
+
+
+def refunds(*amounts):
+    return [*([call("refund", amount=amount)] for amount in amounts), "Done."]
+
+
+def agent(name, replies, **options):
+    return Agent(name, model=scripted_model(replies), **{"tools": [function_tool(refund)], **options})
+
+
+@pytest.mark.parametrize("wrap", [handoff, lambda agent: agent])
+def test_handoffs_and_agents_as_tools_share_the_cap(wrap):
+    clerk, billing = agent("clerk", refunds(190)), agent("billing", refunds(190, 190))
+    replies = [[call("ask_clerk", input="Refund.")], [call("transfer_to_billing")]]
+    front = agent("front", replies, tools=[clerk.as_tool("ask_clerk", "Ask.")], handoffs=[wrap(billing)])
+    billing.handoffs = [front]
+    assert Runner.run_sync(gate_agent(front, new_gate(), run_id="chat"), "Refund me.").final_output == "Done."
+    assert paid() == [190, 190]
+
+
+def test_what_cannot_be_gated_is_refused_unless_it_is_named():
+    server = MCPServerStdio({"command": "never-started"}, name="files")
+    front = agent("front", [], tools=[WebSearchTool(), function_tool(refund)], mcp_servers=[server])
+    with pytest.raises(UsageError, match="web_search, files"):
+        gate_agent(front, new_gate(), run_id="chat")
+    gate_agent(front, new_gate(), run_id="chat", ungated=["web_search", "files"])
+    with pytest.raises(UsageError, match="gated already"):
+        gate_agent(front, new_gate(), run_id="other", ungated=["web_search", "files"])
+
+
+def test_a_time_out_is_doubt_and_the_model_is_told():
+    async def refund(ctx: RunContextWrapper, amount: float) -> str:
+        pay([amount, ctx.context["chat"]])
+        await asyncio.sleep(60)
+
+    gate = new_gate()
+    ending = OpenAIAgents("sync", [function_tool(refund, timeout=0.01)], refunds(5, 5), gate).start()
+    assert "in_doubt" in ending.results[0] and ending.saved
+    assert paid() == [[5, "chat"]] and pending(gate)[0].kind == "doubt"
+
+
+def test_a_role_that_a_parallel_call_makes_necessary_is_asked():
+    gate = new_gate(rules=RULES.replace("args.amount > 200", "total(refund.amount) + args.amount > 200"))
+    replies = [[call("refund", amount=150), call("refund", amount=150)], *refunds(150)]
+    ending = OpenAIAgents("async", [refund], replies, gate).start()
+    assert paid() == [150] and ending.saved
+
+
+def test_a_tool_made_by_hand_gets_the_arguments_that_were_judged():
+    async def invoke(ctx, text):
+        return pay(json.loads(text).get("amount", 600))
+
+    schema = {"type": "object", "properties": {"amount": {"type": "number", "default": 600}}}
+    tool = FunctionTool("refund", "Refund.", schema, invoke, strict_json_schema=False)
+    results = OpenAIAgents("sync", [tool], [[call("refund")], *refunds("5", 5)], new_gate()).start().results
+    assert "cap" in results[0] and "not of type" in results[1] and paid() == [5]
+
+
+def test_a_streamed_run_pauses_and_resumes():
+    async def streamed(given):
+        result = Runner.run_streamed(front, given)
+        async for _ in result.stream_events():
+            pass
+        return result
+
+    front = gate_agent(agent("front", refunds(300)), gate := new_gate(), run_id="chat")
+    paused = asyncio.run(streamed("Refund me."))
+    assert paused.interruptions and not paid()
+    decide(gate)
+    (state := paused.to_state()).approve(paused.interruptions[0])
+    assert asyncio.run(streamed(state)).final_output == "Done." and paid() == [300]
+
+
+class Refunder:
+    def __call__(self, amount: float = 600) -> str:
+        return pay(amount)
+
+
+@pytest.mark.parametrize("function", [Refunder(), Refunder().__call__], ids=["object", "method"])
+def test_any_callable_is_judged_by_its_parameters(function):
+    tool = function_tool(function, name_override="refund")
+    assert "cap" in OpenAIAgents("sync", [tool], [[call("refund")], *refunds(5)], new_gate()).start().results[0]
+    assert paid() == [5]
