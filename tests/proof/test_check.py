@@ -68,6 +68,8 @@ KINDS = {
           each-proved:
             always: total(take.n, who="ann") <= 10
           sum-proved: {always: sum(used.values()) == total(take.n)}
+          share-proved:
+            always: total(take.n, who="ann") <= total(take.n)
           all-3: {always: total(take.n) <= 20}
           missing-0:
             always: used["ann"] <= 10
@@ -156,7 +158,7 @@ def shipped():
             yield pytest.param(path, id=path.relative_to(ROOT).as_posix())
 
 
-@pytest.mark.parametrize("path", shipped())
+@pytest.mark.parametrize("path", list(shipped()))
 def test_every_shipped_policy_has_proved_properties(path):
     report = check(path, seconds=200, findings=False)
     assert {result.verdict for result in report.properties.values()} == {"proved"}

@@ -33,7 +33,7 @@ def _missing(text: str, name: str, known: Iterable[str]) -> str:
 def _compare(rules: ToolRules, tool: AnyTool) -> Iterator[str]:
     if tool.effect != rules.effect and not tool.inline:
         yield f"The effect of {tool.name} is {tool.effect!r} in the code and {rules.effect!r} in the policy."
-    schema = tool.spec.schema
+    schema = tool.spec.parameters
     yield from _misfits(schema, t.Record(tuple(rules.args.items())), tool.name, schema)
 
 

@@ -63,7 +63,7 @@ def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> D
 
 
 def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, Difference]:
-    denying, asking = [_finish(pair, second)], []
+    denying, asking = [_finish(pair, second)], list[Goal]()
     for name in pair.policy.tools:
         denies, refuses, asks = _parting(pair, name, second)
         denying, asking = [*denying, denies, refuses], [*asking, asks]

@@ -76,11 +76,12 @@ def _rule_faults(prover: Prover, tools: list[ToolRules], deadline: Deadline) -> 
     rules: list[tuple[ToolRules | None, _Section, Rule]] = [(None, "finish", rule) for rule in policy.finish]
     for tool in tools:
         sections: dict[_Section, tuple[Rule, ...]] = {"require": tool.require, "approve": tool.approve}
-        rules += [(tool, name, rule) for name, group in (sections | {"ensure": tool.ensure}).items() for rule in group]
+        sections["ensure"] = tool.ensure
+        rules += [(tool, name, rule) for name, group in sections.items() for rule in group]
     idle = dict(_never_fails(*each) for each in rules)
     shown = dict(_cannot_evaluate(policy, *each) for each in rules)
     shown |= dict(_halts(policy, tool) for tool in tools if tool.effect != "read" and (tool.ensure or tool.after))
-    prover.knowledge.rule_out([*idle, *shown], deadline.within(3 * _PATIENCE))
+    prover.knowledge.rule_out([*idle, *shown], deadline.within(_PATIENCE), patience=0.05)
     prover.search.run(list(shown), deadline.within(2 * _PATIENCE), _FAULT_DEPTH)
     found = [finding for goal, finding in idle.items() if goal.reachable is False]
     return found + [replace(finding, story=goal.story) for goal, finding in shown.items() if goal.story]

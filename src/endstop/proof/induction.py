@@ -82,8 +82,10 @@ class Knowledge:
         self._invariants.append(invariant)
         return True
 
-    def rule_out(self, goals: Sequence[Goal], deadline: Deadline, *, thorough: bool = False) -> None:
-        """Settle the goals that no state within the invariants can reach."""
+    def rule_out(
+        self, goals: Sequence[Goal], deadline: Deadline, *, patience: float = 1.0, thorough: bool = False
+    ) -> None:
+        """Settle the goals that no state within the invariants can reach. `patience` is CPU time for each."""
         waiting = [goal for goal in goals if goal.reachable is None]
         for tool in dict.fromkeys(goal.tool for goal in waiting):
             if deadline.passed:
@@ -92,5 +94,5 @@ class Knowledge:
             step, solver = Step(system, system.anywhere()), Solver(system.encoder, thorough=thorough)
             solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
             for goal in (goal for goal in waiting if goal.tool == tool):
-                if solver.ask(deadline.within(0.1 if thorough else 1.0), goal.condition(step)).impossible:
+                if solver.ask(deadline.within(patience), goal.condition(step)).impossible:
                     goal.reachable = False

@@ -26,6 +26,7 @@ SECONDS = 60.0
 _EFFORTS = {"near": 1.0, "light": 2.0, "whole": 4.0, "rich": 15.0}  # the most CPU seconds for each
 _SHALLOW, _MIDDLING = 4, 12
 _FEW_TOOLS = 8  # listing the states of a larger policy that iterates never ends in time
+_FEW_ATOMS = 40
 _FRAMES = 20_000
 
 
@@ -76,17 +77,20 @@ class Prover:
         self._asked: list[set[object]] = []
         self._explored: set[frozenset[Expr]] = set()
 
-    def learn(self, about: Sequence[Expr], deadline: Deadline, effort: Effort) -> None:
+    def learn(self, about: Sequence[Expr], deadline: Deadline, effort: Effort) -> bool:
         """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
         policy = self.policy
         if effort == "near" or (effort == "light" and self._heavy):
             policy = sketch(policy, about, near=effort == "near")
-        words = vocabulary(policy, about, self._claims, rich=effort == "rich")
-        asked = {*words.atoms, *words.measures, policy is self.policy or effort, effort == "rich", False}
-        if not deadline.passed and not any(seen >= asked for seen in self._asked):
-            self._asked.append(asked)
-            found = find_invariant(policy, self.knowledge, words, deadline)
-            self.knowledge.admit(found, Deadline(deadline.wall).within(2.0), policy)
+        words = vocabulary(policy, about, self._claims, rich=True)
+        if not (rich := effort == "rich" or (effort == "near" and len(words.atoms) <= _FEW_ATOMS)):
+            words = vocabulary(policy, about, self._claims, rich=False)
+        asked: set[object] = {*words.atoms, *words.measures, policy is self.policy or effort, rich, False}
+        if deadline.passed or any(seen >= asked for seen in self._asked):
+            return False
+        self._asked.append(asked)
+        found = find_invariant(policy, self.knowledge, words, deadline)
+        return self.knowledge.admit(found, Deadline(deadline.wall).within(2.0), policy)
 
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
@@ -109,15 +113,17 @@ class Prover:
         self.search.run(goals, deadline.share(0.3).within(0.3 + 0.2 * len(goals)), _SHALLOW)
         yield
         efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich")
-        for effort in efforts[2:] if not self._heavy else efforts[:2] if hurried and self._large else efforts:
-            for group in [[goal] for goal in _open(goals)] if effort == "near" else [_open(goals)]:
-                if _open(group):
-                    self.learn(_reads(group), dear(0.4).within(_EFFORTS[effort]), effort)
-            self.knowledge.rule_out(goals, deadline)
+        for effort in efforts[:2] if hurried and self._large else efforts:
+            if effort == "light" and not self._heavy:
+                continue
+            # The dearest guesses are made for one goal at a time, since each may need only a corner of the policy.
+            for group in [[goal] for goal in goals] if effort in ("near", "rich") else [goals]:
+                if _open(group) and self.learn(_reads(_open(group)), dear(0.4).within(_EFFORTS[effort]), effort):
+                    self.knowledge.rule_out(goals, deadline)
             yield
             self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort == "rich" else 2 * _SHALLOW)
             yield
-        self.knowledge.rule_out(goals, deadline, thorough=True)
+        self.knowledge.rule_out(goals, deadline, patience=0.2, thorough=True)
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:

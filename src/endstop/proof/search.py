@@ -85,7 +85,7 @@ class Unrolling:
         for found in dict.fromkeys(filter(lambda each: each is not None, (exact, model))):
             # Keeping to the same calls makes the search for plain values quick.
             same = and_(*[it for step in steps[:depth] for it in step.taken.values() if is_true(found, it)])
-            polishing = deadline.within(1.0)
+            polishing = deadline.within(0.6)
             shown = list(self._shown(goal, steps, found))
             for each in (pleasing(self.encoder, solve, found, shown, [same, *self._tastes(steps)]), found):
                 try:
@@ -146,7 +146,7 @@ class Unrolling:
             contexts.setdefault(whose, context(step.state))
             args = {name: reader.json(call.scope.args[name], kind, name) for name, kind in call.rules.args.items()}
             if move.failed:
-                result = f"{policy.error_prefix} (failed)" if policy.error_prefix else None
+                result: Json = f"{policy.error_prefix} (failed)" if policy.error_prefix else None
             else:
                 result = call.rules.returns and reader.json(call.scope.result, call.rules.returns, _noun(move.tool))
             outcome = goal.outcome if step is steps[-1] else "failed" if move.failed else "ok"

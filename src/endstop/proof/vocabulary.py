@@ -4,7 +4,7 @@ A wrong guess costs only time. A word may mention `keys`, which stand for every 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, product
 
@@ -203,6 +203,16 @@ def _instances(atoms: Sequence[Expr], parts: Sequence[Expr]) -> Iterator[Expr]:
             yield rewrite(atom, {key(t.STR): value}.get)
 
 
+def _shares(parts: Sequence[Expr]) -> Iterator[Expr]:
+    """That the total for one order is no more than the total for all, and the like."""
+    tallies = [part for part in parts if part.op == "history" and part.value.kind != "last"]
+    for part, whole in product(tallies, tallies):
+        narrow, wide = part.value, whole.value
+        if set(wide.keys) < set(narrow.keys) and replace(narrow, keys=wide.keys) == wide:
+            keys = tuple(part.args[narrow.keys.index(name)] for name in wide.keys)
+            yield test("<=", part, replace(whole, args=keys))
+
+
 def _relations(parts: Sequence[Expr], measures: Sequence[Expr]) -> Iterator[Expr]:
     texts = [part for part in parts if part.type == t.STR]
     yield from (test("==", a, b) for a, b in combinations(texts, 2))
@@ -235,6 +245,7 @@ def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *,
     signed = [each for each in measures if each.op != "history" or each.value.kind in ("total", "last")]
     atoms += [test("<=", *pair) for each in signed for pair in ((each, constant(0)), (constant(0), each))]
     atoms += [test("<=", part, NOW) for part in parts if part.type == t.DATETIME]
+    atoms += _shares(parts)
     if rich:
         atoms += usable(_before_assignments(policy, tools, wanted))
         atoms += _instances(list(dict.fromkeys(atoms)), parts)

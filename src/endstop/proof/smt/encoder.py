@@ -25,7 +25,7 @@ from endstop.proof.smt import tables
 from endstop.proof.smt.domain import Domain
 from endstop.proof.smt.operators import operate
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
-from endstop.proof.smt.values import Entry, Table, Value, choose
+from endstop.proof.smt.values import Entry, Shape, Table, Value, choose
 
 
 class Encoded(NamedTuple):
@@ -117,7 +117,7 @@ class Encoder(Domain):
         _, test, body = each.args
         single = body.op == "list" and len(body.args) == 1
         outcomes, fails = self._visit(each, scope, lambda _, at: self.encode(body.args[0] if single else body, at))
-        shape = outcomes.shape if test.op == "const" and test.value else "view"
+        shape: Shape = outcomes.shape if test.op == "const" and test.value else "view"
         kept = tables.mapped(outcomes, lambda _, x: (FALSE, None) if x[1] is None else (x[0], x[1]), shape)
         return kept if single else tables.flattened(kept), or_(fails, outcomes.some(lambda _, x: x[2]))
 

@@ -29,13 +29,13 @@ from endstop.proof.smt.terms import (
     sub,
     whole,
 )
-from endstop.proof.smt.values import DAY, LAST_DAY, Moment, Opt, Table, Value, choose, equal, optional, within
+from endstop.proof.smt.values import DAY, LAST_DAY, Moment, Opt, Shape, Table, Value, choose, equal, optional, within
 
 _Outcome = tuple[Value, Term]
 
 
 def operate(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
-    first = values[0] if values else None
+    first: Value = values[0] if values else None
     match expr.op:
         case "unwrap":
             return optional(first).value, optional(first).none
@@ -137,7 +137,7 @@ def _on_text(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
 
 
 def _on_collection(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
-    first = values[0] if values else None
+    first: Value = values[0] if values else None
     match expr.op:
         case "list":
             return tables.listed(domain, values), FALSE
@@ -219,7 +219,7 @@ def convert(domain: Domain, value: Value, found: Type, wanted: Type) -> _Outcome
     if isinstance(found, t.ListOf | t.SetOf | t.DictOf) and isinstance(wanted, t.ListOf | t.SetOf | t.DictOf):
         source, target = found.item, wanted.item
         fits = value.every(lambda _, item: convert(domain, item, source, target)[1])
-        shape = "view" if value.shape == "set" else value.shape
+        shape: Shape = "view" if value.shape == "set" else value.shape
         items = tables.mapped(value, lambda _, item: (TRUE, convert(domain, item, source, target)[0]), shape)
         return _as_set(items, target) if value.shape == "set" else items, fits
     if found == t.DECIMAL and wanted == t.INT:

@@ -157,8 +157,8 @@ def pleasing(
         [times(lambda x: between(_YEARS[0] * DAY, add(x.instant, x.offset), _YEARS[1] * DAY))],
         [times(lambda x: eq(x.instant % (DAY // 24), ZERO)), times(lambda x: eq(x.instant % 1_000_000, ZERO))],
         [all_of(lambda kind: kind == t.DATE, lambda day: between(_YEARS[0], day, _YEARS[1]))],
-        [domain.texts.printable()],
         *_natural(domain, [(value, name) for value, kind, name in scalars if kind == t.STR]),
+        [domain.texts.printable()],
     ]
     granted: list[Term] = []
     for ladder in ladders:
