@@ -92,3 +92,12 @@ def test_any_callable_is_judged_by_its_parameters(function):
     tool = function_tool(function, name_override="refund")
     assert "cap" in OpenAIAgents("sync", [tool], [[call("refund")], *refunds(5)], new_gate()).start().results[0]
     assert paid() == [5]
+
+
+def test_an_agent_that_is_a_tool_pauses_the_outer_run():
+    clerk, gate = agent("clerk", refunds(300)), new_gate()
+    front = agent("front", [[call("ask_clerk", input="Refund.")], "Done."], tools=[clerk.as_tool("ask_clerk", "Ask.")])
+    paused = Runner.run_sync(gate_agent(front, gate, run_id="chat"), "Refund me.")
+    decide(gate)
+    (state := paused.to_state()).approve(paused.interruptions[0])
+    assert Runner.run_sync(front, state).final_output == "Done." and paid() == [300]
