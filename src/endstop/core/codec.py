@@ -131,14 +131,10 @@ def _layout(cls: type) -> _Layout:
 
 
 def _encoder(*, sort_keys: bool) -> Callable[[object], str]:
-    return json.JSONEncoder(
-        ensure_ascii=False,
-        check_circular=False,
-        allow_nan=False,
-        separators=(",", ":"),
-        sort_keys=sort_keys,
-        default=_encode,
-    ).encode
+    """What `JSONEncoder.encode` builds anew on each call, which for a small event is a third of its time."""
+    make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
+    pieces = make(None, _encode, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)
+    return lambda value: "".join(pieces(value, 0))
 
 
 _in_order, _sorted = _encoder(sort_keys=False), _encoder(sort_keys=True)

@@ -1,7 +1,6 @@
 """Messages and their typed parts."""
 
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
@@ -67,7 +66,7 @@ class Message:
     text: str = field(init=False, repr=False, compare=False)
     calls: tuple[Call, ...] = field(init=False, repr=False, compare=False)
     tokens: int = field(init=False, repr=False, compare=False)
-    digest: str = field(init=False, repr=False, compare=False)
+    digest: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         text, size, calls = "", 0, []
@@ -88,7 +87,7 @@ class Message:
         derive(self, "text", text)
         derive(self, "calls", tuple(calls))
         derive(self, "tokens", size // CHARS_PER_TOKEN + _FRAMING_TOKENS)
-        derive(self, "digest", blake2b(to_bytes(content), digest_size=16).hexdigest())  # never stored
+        derive(self, "digest", hash(content))  # keyed for this process, and never stored
 
 
 def system(text: str) -> Message:

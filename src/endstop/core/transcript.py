@@ -1,7 +1,7 @@
 """An immutable list of messages that is extended, sized and compared in constant time."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from hashlib import blake2b
 from itertools import islice
 from typing import overload
 
@@ -11,12 +11,12 @@ from endstop.core.messages import Message, is_correction
 class Transcript(Sequence[Message]):
     """`transcript + [message]` shares storage with `transcript`; only a different extension of one prefix copies."""
 
-    __slots__ = ("_digests", "_length", "_messages", "_sums")
+    __slots__ = ("_length", "_messages", "_sums")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self._messages: list[Message] = []
-        self._digests = [b""]
-        self._sums = [(0, -1)]  # for each prefix: its tokens, and where its latest request stands
+        # Three numbers for each prefix: its tokens, the place of its latest request, and its digest.
+        self._sums = array("q", (0, -1, 0))
         self._length = 0
         self._extend(messages)
 
@@ -24,20 +24,18 @@ class Transcript(Sequence[Message]):
         size = self._length
         for message in messages:
             if size < len(self._messages) and self._messages[size] is not message:
-                self._messages = self._messages[:size]
-                self._digests, self._sums = self._digests[: size + 1], self._sums[: size + 1]
+                self._messages, self._sums = self._messages[:size], self._sums[: 3 * size + 3]
             if size == len(self._messages):
-                self._digests.append(blake2b(self._digests[-1] + message.digest.encode(), digest_size=16).digest())
-                tokens, request = self._sums[-1]
-                self._sums.append((tokens + message.tokens, size if _is_request(message) else request))
+                tokens, request, digest = self._sums[-3:]
+                request = size if _is_request(message) else request
+                self._sums.extend((tokens + message.tokens, request, hash(f"{digest} {message.digest}")))
                 self._messages.append(message)
             size += 1
         self._length = size
 
     def __add__(self, messages: Iterable[Message]) -> "Transcript":
         longer = Transcript.__new__(Transcript)
-        longer._messages, longer._digests, longer._sums = self._messages, self._digests, self._sums
-        longer._length = self._length
+        longer._messages, longer._sums, longer._length = self._messages, self._sums, self._length
         longer._extend(messages)
         return longer
 
@@ -60,19 +58,19 @@ class Transcript(Sequence[Message]):
         return isinstance(other, Transcript) and self.digest() == other.digest()
 
     def __hash__(self) -> int:
-        return hash(self.digest())
+        return self.digest()
 
     def __repr__(self) -> str:
         return f"Transcript({list(self)!r})"
 
-    def digest(self, length: int | None = None) -> bytes:
-        """The fingerprint of the first `length` messages, or of all."""
-        return self._digests[self._length if length is None else length]
+    def digest(self, length: int | None = None) -> int:
+        """The fingerprint of the first `length` messages, or of all. It only holds within one process."""
+        return self._sums[3 * (self._length if length is None else length) + 2]
 
     @property
     def tokens(self) -> int:
         """An estimate that needs no tokenizer."""
-        return self._sums[self._length][0]
+        return self._sums[3 * self._length]
 
     def trimmed(self, tokens: int) -> "Transcript":
         """The system messages, the user's latest request, and as many of the newest messages as fit in `tokens`.
@@ -82,15 +80,15 @@ class Transcript(Sequence[Message]):
         if self.tokens <= tokens:
             return self
         head = next((at for at, message in enumerate(self) if message.role != "system"), self._length)
-        request = self._sums[self._length][1]
-        room = tokens - self._sums[head][0]
+        request = self._sums[3 * self._length + 1]
+        room = tokens - self._sums[3 * head]
         start = self._length
         for at in range(self._length - 1, head - 1, -1):
             # Before the latest request, only a whole turn is a safe place to begin.
             if self[at].role == "tool" or (at < request and not _is_request(self[at])):
                 continue
             pinned = self[request].tokens if head <= request < at else 0
-            if self.tokens - self._sums[at][0] + pinned > room and start < self._length:
+            if self.tokens - self._sums[3 * at] + pinned > room and start < self._length:
                 break
             start = at
         return Transcript([*self[:head], *([self[request]] if head <= request < start else []), *self[start:]])

@@ -109,9 +109,9 @@ class Ledger:
         self._latest: tuple[Transcript, tuple[Message, ...]] = Transcript(), ()
         self._undoing: set[str] = set()
         self._writes: dict[Hashable, CallRecord] = {}
-        self._prompt_ids: dict[bytes, str] = {}
+        self._prompt_ids: dict[int, str] = {}
         self._messages: list[Message] = []
-        self._positions: dict[str, int] = {}
+        self._positions: dict[int, int] = {}
 
     def apply(self, entry: ev.Entry) -> None:
         seq, at, event = entry

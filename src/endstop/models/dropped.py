@@ -14,7 +14,7 @@ _REMEMBERED = 1024
 
 class DroppedContext:
     def __init__(self) -> None:
-        self._seen: dict[tuple[bytes, int], tuple[int, int]] = {}  # a prompt's size in characters, and its count
+        self._seen: dict[tuple[int, int], tuple[int, int]] = {}  # a prompt's size in characters, and its count
 
     def warnings(self, request: ModelRequest, counted: int) -> tuple[str, ...]:
         if not counted:

@@ -124,12 +124,13 @@ class Log:
 
     def preview(self, call: CallRecord, result: ToolResult, at: int) -> tuple[Breach, ...]:
         """What a result would break. The policy's state only moves when the result is journalled."""
-        if self.machine is None:
+        if self.machine is None or (rules := self.machine.policy.tools.get(call.tool)) is None:
             return ()
-        if result.happened:
+        is_shadow = self.ledger.versions.mode == "shadow"
+        if result.happened and (rules.returns or rules.ensure or rules.after or is_shadow):
             return self.machine.succeed(self.attempt(call, at), result.value, keep=False)
         # In shadow mode a call whose arguments do not fit can fail, and then cannot be counted.
-        return self.machine.copy().fail(self.attempt(call, at)) if self.ledger.versions.mode == "shadow" else ()
+        return self.machine.copy().fail(self.attempt(call, at)) if is_shadow else ()
 
     def adopt(self, entries: Iterable[ev.Entry]) -> None:
         """Append another run's events, with their times: all of them or, if one cannot be folded, none."""

@@ -17,6 +17,14 @@ def call(tool: str, /, **args: object) -> Call:
     return Call(tool, jsonable(args))
 
 
+def _part(said: object, id: str) -> Text | Call:
+    if isinstance(said, Call):
+        return Call(said.tool, said.args, said.id or id)
+    if not isinstance(said, str):
+        raise UsageError(f"A FunctionModel returns text, call(...) or a list of calls, not {said!r}.")
+    return Text(said)
+
+
 class FunctionModel(Model):
     """`function(messages)`, sync or async, returns text, a `call`, a list of them, or a whole `Reply`."""
 
@@ -35,9 +43,8 @@ class FunctionModel(Model):
             said = await said
         if not isinstance(said, Reply):
             items: Sequence[Any] = said if isinstance(said, list | tuple) else [] if said is None else [said]
-            if not all(isinstance(item, str | Call) for item in items):
-                raise UsageError(f"A FunctionModel returns text, call(...) or a list of calls, not {said!r}.")
-            said = Reply(Message("assistant", tuple([Text(i) if isinstance(i, str) else i for i in items])))
+            parts = [_part(item, f"call-{len(request.messages)}-{at}") for at, item in enumerate(items)]
+            said = Reply(Message("assistant", tuple(parts)))
         if request.on_text and said.text:
             request.on_text(said.text)
         return said
