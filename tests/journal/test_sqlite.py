@@ -1,4 +1,7 @@
+import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -32,6 +35,15 @@ def test_other_files_are_not_touched():
         with pytest.raises(JournalError, match="not an Endstop journal"):
             Shop().agent(journal=path).run_sync("go")
         assert Path(path).read_bytes() == before
+
+
+def test_a_journal_is_one_file_once_its_process_has_ended():
+    code = (
+        "import endstop, endstop.testing as t; a = endstop.Agent(t.ScriptedModel('hi')); a.run_sync('go', run_id='r')"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    shutil.copy(".endstop/runs.db", "copy.db")
+    assert Runs("copy.db").get("r").status == "done"
 
 
 def test_looking_creates_nothing():

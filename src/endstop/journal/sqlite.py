@@ -41,6 +41,12 @@ _ADVICE = {
 }
 
 
+def _close(db: sqlite3.Connection, owner: int) -> None:
+    """The last to close folds the -wal file in, so that the journal is one file. A forked child leaves that alone."""
+    if os.getpid() == owner:
+        db.close()
+
+
 class SqliteStore(Store):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.location = _MEMORY if path == _MEMORY else os.path.realpath(os.path.expanduser(path))
@@ -137,7 +143,7 @@ class SqliteStore(Store):
             except BaseException:
                 db.close()
                 raise
-            weakref.finalize(self, db.close).atexit = False
+            weakref.finalize(self, _close, db, os.getpid())
             self._db, self._pid, self._durable = db, os.getpid(), True
         return self._db
 
