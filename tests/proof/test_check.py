@@ -124,6 +124,14 @@ KINDS = {
           space-proved: {whenever: send, always: '" " not in args.to'}
           case-1: {whenever: send, always: args.to.endswith("@corp.com")}
     """,
+    "the ends of the calendar": """
+        state: {last_day: date = date("9999-12-31")}
+        tools:
+          book: {args: {day: date}, require: {in-time: args.day <= last_day}}
+        prove:
+          few-13: {always: count(book) < 13}
+          overflow-1: {whenever: book, always: args.day + days(1) > args.day}
+    """,
     "arithmetic": """
         context: {opening: decimal}
         state: {change: decimal = 0, n: int = 0}

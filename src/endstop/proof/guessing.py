@@ -20,6 +20,7 @@ import z3
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.smt.encoder import Encoded
 from endstop.proof.smt.terms import (
     ONE,
     ZERO,
@@ -37,7 +38,6 @@ from endstop.proof.smt.terms import (
     number_in,
     or_,
 )
-from endstop.proof.smt.values import Value
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.syntax import numbers, reads
 from endstop.proof.system import State, System, influence
@@ -50,18 +50,28 @@ _MOST_FORMS = 600
 class _Words:
     """The vocabulary in one state, at one value of each key. Literal `2 * n` is atom `n`, and the next its negation."""
 
-    def __init__(self, guess: Guess, system: System, state: State, keys: dict[str, Value], *, named: bool) -> None:
-        encoder, scope = system.encoder, replace(state.scope, locals=keys)
+    def __init__(self, guess: Guess, system: System, state: State, *, bound: bool = False, named: bool = False) -> None:
+        encoder = system.encoder
+        with encoder.binding():
+            keys = {key.value: encoder.bind(key.type) if bound else encoder.instance(key.type) for key in guess.keys}
+            self.variables = list(encoder.bound)
+
+        def encoded(word: Expr) -> Encoded:
+            with encoder.binding():  # a word without keys stays outside, and so is the term that the rules have
+                encoder.bound += self.variables if keys_in(word) else []
+                return encoder.encode(word, replace(state.scope, locals=keys))
+
         self.literals: list[Term] = []
         for atom in guess.atoms:
-            term = encoder.holds(atom, scope)
+            value, fails = encoded(atom)
+            term = and_(not_(fails), value)
             if named:  # a model gives a name a value, even if it stands for a quantified formula
                 encoder.assume(eq(name := encoder.fresh(t.BOOL, "atom"), term))
                 term = name
             self.literals += [term, not_(term)]
         self.measures = [ONE]
         for measure in guess.measures:
-            value, fails = encoder.encode(measure, scope)
+            value, fails = encoded(measure)
             term = ite(fails, ZERO, ite(value, ONE, ZERO) if measure.type == t.BOOL else value)
             if named:
                 encoder.assume(eq(name := encoder.fresh(t.INT if term.is_int() else t.DECIMAL, "measure"), term))
@@ -123,6 +133,8 @@ class Guess:
                 self._bounds[form] = ladder[bisect_left(ladder, value) :]
                 if not self._bounds[form]:
                     del self._bounds[form]
+        # Those without keys come first, and so stay free of keys: a solver uses the others only at keys that it meets.
+        self._equations.sort(key=lambda row: (self._keys_of(tuple(row.items())).bit_count(), len(row)))
         self._equations = _through(self._equations, values)
         return before != (self._partners, len(self._equations), self._bounds)
 
@@ -149,24 +161,14 @@ class Guess:
     def _keys_of(self, form: _Form) -> int:
         return sum(1 << bit for bit in {bit for at, _ in form for bit in _bits(self._measure_keys[at])})
 
-    def at_any_keys(self, system: System, state: State) -> tuple[_Words, list[Term]]:
-        encoder = system.encoder
-        with encoder.binding():
-            keys = {key.value: encoder.bind(key.type) for key in self.keys}
-            return _Words(self, system, state, keys, named=False), list(encoder.bound)
-
-    def at_some_keys(self, system: System, state: State, *, named: bool = False) -> _Words:
-        keys = {key.value: system.encoder.fresh(key.type, "key") for key in self.keys}
-        return _Words(self, system, state, keys, named=named)
-
-    def holds(self, words: _Words, variables: Sequence[Term] = ()) -> Term:
-        return and_(*[for_all(variables, term) for term in self._groups(words).values()])
+    def holds(self, words: _Words) -> Term:
+        return and_(*[for_all(words.variables, term) for term in self._groups(words).values()])
 
     def everywhere(self, system: System, state: State) -> Term:
-        return self.holds(*self.at_any_keys(system, state))
+        return self.holds(_Words(self, system, state, bound=True))
 
     def somewhere(self, system: System, state: State) -> Term:
-        return self.holds(self.at_some_keys(system, state))
+        return self.holds(_Words(self, system, state))
 
 
 def _is_flag(atom: Expr) -> bool:
@@ -179,7 +181,7 @@ def _through(equations: list[dict[int, Fraction]], point: Sequence[Fraction]) ->
     errors = [sum(by * point[at] for at, by in equation.items()) for equation in equations]
     if not (broken := [at for at, error in enumerate(errors) if error]):
         return equations
-    pivot, kept = min(broken, key=lambda at: len(equations[at])), []
+    pivot, kept = broken[0], []
     for equation, error in zip(equations, errors, strict=True):
         scale, other = Fraction(error) / errors[pivot], equations[pivot]
         row = {at: by for at in sorted({*equation, *other}) if (by := equation.get(at, 0) - scale * other.get(at, 0))}
@@ -218,12 +220,12 @@ def find_invariant(policy: Policy, knowledge: Knowledge, words: Vocabulary, dead
     for before, given, after, _ in obligations(system, sorted(moves)):
         solver = Solver(system.encoder, spells=words.rich)
         solver.add(and_(given, knowledge.of(system, *before)))
-        assumed = [guess.at_any_keys(system, state) for state in before]
-        duties.append((solver, assumed, guess.at_some_keys(system, after, named=True)))
+        assumed = [_Words(guess, system, state, bound=True) for state in before]
+        duties.append((solver, assumed, _Words(guess, system, after, named=True)))
     unsettled = list(duties)
     while unsettled:
         solver, assumed, after_words = duty = unsettled[0]
-        answer = solver.ask(deadline, *[guess.holds(*each) for each in assumed], not_(guess.holds(after_words)))
+        answer = solver.ask(deadline, *map(guess.holds, assumed), not_(guess.holds(after_words)))
         if answer.impossible:
             unsettled.pop(0)
         elif answer.model is not None and guess.weaken(answer.model, after_words):

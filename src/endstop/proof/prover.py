@@ -24,7 +24,7 @@ Effort = Literal["near", "light", "whole", "rich"]
 
 SECONDS = 60.0
 _EFFORTS = {"near": 1.0, "light": 2.0, "whole": 4.0, "rich": 15.0}  # the most CPU seconds for each
-_SHALLOW, _MIDDLING = 4, 12
+_SHALLOW, _MIDDLING = 4, 60
 _FEW_TOOLS = 8  # listing the states of a larger policy that iterates never ends in time
 _FEW_ATOMS = 40
 _FRAMES = 20_000
@@ -121,7 +121,7 @@ class Prover:
                 if _open(group) and self.learn(_reads(_open(group)), dear(0.4).within(_EFFORTS[effort]), effort):
                     self.knowledge.rule_out(goals, deadline)
             yield
-            self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort == "rich" else 2 * _SHALLOW)
+            self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW)
             yield
         self.knowledge.rule_out(goals, deadline, patience=0.2, thorough=True)
         for goal in () if self._large else goals:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
+from math import inf
 
 import z3
 
@@ -188,11 +189,14 @@ class Search:
 
     def run(self, goals: Sequence[Goal], deadline: Deadline, most: int = MOST_CALLS) -> None:
         """Take each open goal on from where it was left, the shallowest first."""
-        while not deadline.passed and (waiting := [g for g in goals if g.reachable is None and g.tried < most]):
+        waiting = list(goals)
+        while not deadline.passed and (waiting := [g for g in waiting if g.reachable is None and g.tried < most]):
             goal = min(waiting, key=lambda each: each.tried)
-            if goal.tried >= _PACED_FROM and self._pace is None:
-                self._pace = Pace(self._policy, deadline.within(1.0))
+            if (tried := goal.tried) >= _PACED_FROM and self._pace is None:
+                self._pace = Pace(self._policy, Deadline(deadline.wall).within(1.0))
             self._deepen(goal, deadline.share(1 / min(len(waiting), 3)), deadline)
+            if goal.tried == tried:
+                waiting.remove(goal)
 
     def _unrolling(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> Unrolling:
         if (policy, limit, moves) not in self._unrollings:
@@ -218,7 +222,7 @@ class Search:
         for limit, allowed in tries:
             runs = self._unrolling(self._policy, limit, allowed)
             assumed = runs.assumptions(goal, depth, self._pace)
-            answer = runs.solver.ask(deadline if limit in (0, 2) else deadline.within(1.0), assuming=assumed)
+            answer = runs.solver.ask(deadline.within(1.0) if limit in (None, 1) else deadline, assuming=assumed)
             if answer.impossible and not limit:
                 goal.cleared += goal.cleared == goal.tried
                 break
@@ -227,6 +231,7 @@ class Search:
                 if story or not goal.confirm:
                     goal.reachable, goal.story = True, story and replace(story, shortest=goal.cleared == goal.tried)
                     return
-            if overall.passed:
+            gave_up = answer.model is None and not answer.impossible
+            if overall.passed or (gave_up and limit != 1 and overall.cpu != inf):
                 return  # so that a later search, with more time, tries this length again
         goal.tried = depth

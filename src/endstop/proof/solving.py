@@ -37,7 +37,7 @@ class Deadline:
     def left(self) -> float:
         """Z3 only knows the wall clock, so one query is given some slack."""
         cpu = self.cpu - time.thread_time()
-        return min(self.wall - time.monotonic(), 4 * cpu + 0.1 if cpu > 0 else 0)
+        return min(self.wall - time.monotonic(), 4 * cpu + 0.25 if cpu > 0 else 0)
 
     @property
     def passed(self) -> bool:

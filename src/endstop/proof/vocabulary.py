@@ -14,6 +14,7 @@ from endstop.proof.syntax import (
     NOW,
     Place,
     all_nodes,
+    conjuncts,
     constant,
     expressions,
     is_number,
@@ -182,6 +183,13 @@ def _of_tool(policy: Policy, tool: ToolRules) -> Iterator[Expr]:
         yield from (rewrite(atom, kept.get) for atom in found)
 
 
+def _enabled(tool: ToolRules) -> Expr:
+    """All that a tool requires of the state alone."""
+    parts = [part for rule in tool.require for part in conjuncts(rule.check)]
+    kept = [part for part in parts if all(node.op not in _INPUTS for node in part.walk())]
+    return reduce(lambda a, b: test("and", a, b), kept) if kept else constant(True)
+
+
 def _before_assignments(policy: Policy, tools: Iterable[ToolRules], atoms: Sequence[Expr]) -> Iterator[Expr]:
     """What must hold before an assignment for each atom to hold after it, and what the assignment makes true."""
     for each in (statement for tool in tools for statement in statements(tool.after)):
@@ -247,6 +255,7 @@ def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *,
     atoms += [test("<=", part, NOW) for part in parts if part.type == t.DATETIME]
     atoms += _shares(parts)
     if rich:
+        atoms += usable(_enabled(tool) for tool in tools)
         atoms += usable(_before_assignments(policy, tools, wanted))
         atoms += _instances(list(dict.fromkeys(atoms)), parts)
         atoms += _remainders(tools, measures)

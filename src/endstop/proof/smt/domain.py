@@ -200,13 +200,20 @@ class Domain(Space):
 
     def bind(self, kind: Type) -> Value:
         """A value made of bound variables. It may lie outside the type, so a table must be asked if it is present."""
+        return self._made_of(self.variable, kind)
+
+    def instance(self, kind: Type) -> Value:
+        """Any one of the values that `bind` ranges over."""
+        return self._made_of(lambda sort: apply(self.unique("instance"), sort), kind)
+
+    def _made_of(self, symbol: Callable[[Any], Term], kind: Type) -> Value:
         if isinstance(kind, t.Maybe):
-            return Opt(self.variable(BOOLS), self.bind(kind.item))
+            return Opt(symbol(BOOLS), self._made_of(symbol, kind.item))
         if isinstance(kind, t.Record):
-            return tuple(self.bind(item) for _, item in kind.fields)
+            return tuple(self._made_of(symbol, item) for _, item in kind.fields)
         if isinstance(kind, t.ListOf | t.SetOf | t.DictOf):
-            return self.unknown(kind, f"each {kind!r}", (self.variable(INTS),))
-        term = None if kind == t.NEVER else self.variable(_sort(kind))
+            return self.unknown(kind, f"each {kind!r}", (symbol(INTS),))
+        term = None if kind == t.NEVER else symbol(_sort(kind))
         return Moment(term, ZERO) if kind == t.DATETIME else term
 
     def for_all(self, kind: Type, test: Callable[[Value], Term]) -> Term:

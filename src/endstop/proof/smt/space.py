@@ -63,6 +63,7 @@ class Space:
         rest decides the name, so the solver knows that equal collections have equal sums.
         """
         variables, args = self.bound[depth:], []
+        positions = {address(variable): at for at, variable in enumerate(variables)}
         seen: dict[int, int] = {}
         shape: list[Hashable] = [purpose]
 
@@ -71,11 +72,13 @@ class Space:
                 if not any(mentions(term, variable) for variable in variables):
                     args.append(term)
                     part: Hashable = term.sort().name()
-                elif z3.is_quantifier(term) or not term.num_args():
+                elif address(term) in positions:
+                    part = positions[address(term)], term.sort().name()
+                elif z3.is_quantifier(term):
                     args.extend(outer for outer in self.bound[:depth] if mentions(term, outer))
                     part = address(term)
                 else:
-                    part = (term.decl().get_id(), *map(visit, term.children()))
+                    part = ("apply", term.decl().get_id(), *map(visit, term.children()))
                 seen[address(term)] = len(shape)
                 shape.append(part)
             return seen[address(term)]
