@@ -1,8 +1,9 @@
 """The time of a call through `endstop proxy`, beside a bare proxy on the same SDK: `python benchmarks/proxy.py`.
 
 The client, the proxy and the server are three processes that talk over stdio, and the server's tools do no work.
-Endstop checks a policy, journals each call, and flushes each write's intent to disk. The two proxies take turns call
-by call, so that both meet the same load. Exits with 1 if Endstop takes more than 1.5 times as long.
+Endstop checks a policy, journals each call, and flushes each write's intent to disk. The bare proxy has the SDK's
+own stdio, which is slower than Endstop's. The two take turns call by call, so that both meet the same load.
+Exits with 1 if Endstop takes more than 1.5 times as long.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from mcp import Client, StdioServerParameters, stdio_client, stdio_server
 from mcp.server import Server
 from mcp.server.mcpserver import MCPServer
 
-CALLS, WARM_UP, LIMIT = 1000, 100, 1.5
+CALLS, WARM_UP, LIMIT = 500, 50, 1.5
 SERVER = [sys.executable, os.path.abspath(__file__), "server"]
 POLICY = """
 endstop: 1

@@ -17,8 +17,19 @@ from endstop.integrations.mcp.guarded import Settings
 from endstop.integrations.mcp.proxy import serve_http
 from endstop.integrations.mcp.servers import Address
 from tests.cli.commanding import cli, refused
-from tests.integrations.mcp.proxying import ENDSTOP, ERAS, REFUNDS, SHOP, decide, refund, sign_in, synchronous, text
-from tests.integrations.mcp.shop import FATAL, make_shop, paid, until
+from tests.integrations.mcp.proxying import (
+    ENDSTOP,
+    ERAS,
+    REFUNDS,
+    SHOP,
+    decide,
+    pending,
+    refund,
+    sign_in,
+    synchronous,
+    text,
+)
+from tests.integrations.mcp.shop import FATAL, SLOW, make_shop, paid, until
 
 RUN = ["proxy", str(REFUNDS), "--journal", "runs.db", "--run-id", "r"]
 TOKEN = "0123456789abcdef"
@@ -81,10 +92,10 @@ async def test_a_url_that_is_down_leaves_no_doubt_and_ctrl_c_is_quiet():
             assert line
     try:
         async with Client(line.split()[-1]) as client:
-            assert "cannot be reached" in text(await client.call_tool("find_user", {"email": "ada"}))
+            assert "did not answer" in text(await client.call_tool("find_user", {"email": "ada"}))
             async with shop_on_http(httpx2.URL(shop).port):
                 await sign_in(client)
-            assert "cannot be reached" in text(await refund(client, 5))
+            assert "did not answer" in text(await refund(client, 5))
             async with shop_on_http(httpx2.URL(shop).port):
                 assert not (await refund(client, 5)).is_error and paid() == [5]
     finally:
@@ -116,3 +127,24 @@ def test_a_policy_is_drafted_from_servers_whose_hints_only_tighten():
 )
 def test_bad_input_gets_one_message(words, message):
     assert message in refused(*RUN, *words)
+
+
+@pytest.mark.heavy
+def test_the_oldest_revision_is_served_and_a_client_that_leaves_puts_no_write_in_doubt():
+    Path("open.yaml").write_text("endstop: 1\nname: open\nothers: allow\n")
+    hello = {"protocolVersion": "2024-11-05", "capabilities": {}, "clientInfo": {"name": "old", "version": "1"}}
+    messages = [
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "refund", "arguments": {"order_id": "A", "amount": SLOW}}},
+    ]
+    words = [ENDSTOP, "proxy", "open.yaml", *RUN[2:], "--", *SHOP]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
+        print("not JSON", *(json.dumps({"jsonrpc": "2.0", **each}) for each in messages), sep="\n", file=proxy.stdin)
+        proxy.stdin.flush()
+        asyncio.run(until(paid))
+        proxy.stdin.close()
+        Path("go").touch()
+        answers = {each.get("id"): each for each in map(json.loads, proxy.stdout)}
+    assert proxy.returncode == 0 and answers[1]["result"]["protocolVersion"] == "2024-11-05"
+    assert paid() == [SLOW] and not pending()

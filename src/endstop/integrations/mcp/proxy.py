@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from mcp import stdio_server
 from mcp.server import NotificationOptions, Server
 
 from endstop.core.errors import UsageError
 from endstop.integrations.mcp.guarded import GuardedTools, Settings
+from endstop.integrations.mcp.pipes import standard_streams
 from endstop.integrations.mcp.relay import Relay
 from endstop.integrations.mcp.servers import Address
 from endstop.integrations.mcp.upstream import Upstream
@@ -63,7 +63,7 @@ async def proxy(settings: Settings, addresses: Sequence[Address]) -> AsyncIterat
 
 
 async def serve_stdio(settings: Settings, addresses: Sequence[Address]) -> None:
-    async with proxy(settings, addresses) as server, stdio_server() as (incoming, outgoing):
+    async with proxy(settings, addresses) as server, standard_streams() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 from mcp import Client, MCPError, types
@@ -15,6 +15,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from endstop.integrations.mcp.approvals import Context
 from endstop.integrations.mcp.upstream import Unreachable, Upstream, every
+
+R = TypeVar("R", bound=types.Result)
 
 _MAX_QUEUED = 1024
 
@@ -209,7 +211,7 @@ async def _connected(upstream: Upstream) -> Client:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
 
 
-async def _forward(context: Context, upstream: Upstream, request: Any, kind: type[Any]) -> Any:
+async def _forward(context: Context, upstream: Upstream, request: Any, kind: type[R]) -> R:
     progress = context.session.report_progress if context.meta and "progress_token" in context.meta else None
     result = await (await _connected(upstream)).session.send_request(request, kind, progress_callback=progress)
     if result.meta:

@@ -16,7 +16,7 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import subscriptions as changes
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from endstop.core.codec import Json
@@ -66,13 +66,16 @@ class Upstream:
         async with self._opening:
             try:
                 async with asyncio.timeout(START_SECONDS):
-                    client = self._client if self._client and not self._lost.is_set() else await self._open()
-                    if self.stale:
-                        await self._list(client)
+                    if (client := self._client) and not self._lost.is_set():
+                        with suppress(SessionNotFoundError):
+                            if self.stale:
+                                await self._list(client)
+                            return client
+                    await self._list(client := await self._open())
                     return client
             except Exception as error:
-                if self._client is None or isinstance(error, ConnectionClosedError | SessionNotFoundError):
-                    self._lost.set()
+                if self._client is None:
+                    await self.close()
                 advice = "Check its URL and headers." if self.address.url else "Check that its command runs by itself."
                 raise Unreachable(f"The MCP server {self.name!r} did not answer: {_cause(error)}. {advice}") from error
 
@@ -176,7 +179,9 @@ class Upstream:
             if isinstance(error, SessionNotFoundError):
                 lost.set()
             elif isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ToolError(f"The MCP server {self.name!r} cannot be reached.", retry=True) from None
+                raise ToolError(
+                    f"The MCP server {self.name!r} did not answer, so nothing was sent.", retry=True
+                ) from None
             elif error.code in _TURNED_AWAY:
                 raise ToolError(error.message) from None
             raise
