@@ -158,7 +158,10 @@ def test_now_and_actor_are_those_of_the_check():
         ("matches(args.s, '(?=a)')", "no look-around"),
         ("any(args.n)", "expected a list"),
         ("sum(['a']) > 0", "`sum` takes items of int or decimal"),
-        ("{'a': 1}.get('a') == 1", "there is no `.get`"),
+        ("{'a': 1}.get('a', 'b') == 1", "do not mix"),
+        ("{'a': 1}.get(1, 0) == 1", "expected str"),
+        ("{'a': 1}.get('a', 0, 0) == 1", "d.get(k, x)"),
+        ("[1].get(0, 0) == 1", "d.get(k, x)"),
         ("args.s.upper() == 'A'", "the methods are"),
         ("lenn(args.s) > 1", "Did you mean 'len'?"),
         ("n > 1", "Did you mean 'args.n'?"),
@@ -230,3 +233,25 @@ def test_definitions_see_the_callers_args_and_result_and_capture_nothing():
     assert failed(gate.check(attempt("t", n=3)).breaches) == []
     assert failed(gate.check(attempt("t", n=2)).breaches) == ["big"]
     assert failed(gate.succeed(attempt("t", n=3), 4)) == ["same"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "value"),
+    [
+        ("args.v.get('a', 0) == 1 and args.v.get('b', 0.5) == 0.5", "dict[str, int]", {"a": 1}),
+        ("args.v.get('a') == 1 and args.v.get('b') is None", "dict[str, int]", {"a": 1}),
+        ("args.v.get('a', 5) is None", "dict[str, int | None]", {"a": None}),
+        ("args.v.get('a', {'x': 1, 'y': 2}).y == 2", "dict[str, Point]", {}),
+        ("len(args.v.get('a', [])) == 0", "dict[str, list[int]]", {}),
+        ("{'a': 1}.get(args.v, 2) == 2", "str | None", None),
+    ],
+)
+def test_get_gives_the_entry_or_the_default(rule, kind, value):
+    assert decide(rule, kind, value).decision == "allow"
+
+
+def test_get_compiles_to_the_conditional_that_it_stands_for():
+    def compiled(rule):
+        return machine(one_rule(rule, d="dict[str, int]", k="str")).policy.tools["t"].require[0].check
+
+    assert compiled("args.d.get(args.k, 0) < 5") == compiled("(args.d[args.k] if args.k in args.d else 0) < 5")

@@ -185,6 +185,19 @@ def test_anchors_and_merges_are_allowed():
     assert failed(gate.check(attempt("b", n=9)).breaches) == ["small", "again"]
 
 
+def test_a_quoted_merge_key_is_a_name():
+    gate = machine("""
+        tools:
+          a: &base {effect: read}
+          b:
+            <<: *base
+            require:
+              "<<": {check: 1 > 2, say: Never.}
+    """)
+    assert gate.policy.tools["b"].effect == "read"
+    assert failed(gate.check(attempt("b")).breaches) == ["<<"]
+
+
 def test_comments_and_hashes_that_hide_nothing_are_allowed():
     gate = machine("""
         finish:

@@ -199,7 +199,9 @@ class Checker:
                 arms = [self.check(then, names, hint), self.check(otherwise, names, hint)]
                 return Expr("if", ops.common(arms), (self.expect(test, names, BOOL), *arms))
             case ast.Call(func=ast.Attribute(value=holder, attr=name), args=args, keywords=[]):
-                return ops.method(check(holder), name, list(map(check, args)))
+                held = check(holder)
+                item = kind.item if isinstance(kind := present(held.type), DictOf) else None  # for `get`'s default
+                return ops.method(held, name, [self.check(arg, names, item) for arg in args])
             case ast.Call(func=ast.Name(id=name)):
                 return self._call(name, node, names)
         raise Invalid("this is not part of the rule language")

@@ -133,18 +133,23 @@ class Node:
             raise self.error(f"{self.key} must be a mapping, with one `name: value` to a line")
         inherited: dict[str, Node] = {}
         own: dict[str, Node] = {}
+        merge: Node | None = None
         for raw_key, raw in self.raw.value:
             self.document.entries_read += 1
             if self.document.entries_read > MAX_ENTRIES:
                 raise self.error(f"with its anchors expanded, the file has more than {MAX_ENTRIES} entries")
             line = raw_key.start_mark.line + 1
             key = Node(self.document, raw_key, "a key", line).text()
-            if key in own:
-                raise self.document.error(line, f"{key!r} is already on line {own[key].line}. Rename or remove one")
+            merges = key == "<<" and not raw_key.style  # in quotes, it is a name like any other
+            if twin := merge if merges else own.get(key):
+                raise self.document.error(line, f"{key!r} is already on line {twin.line}. Rename or remove one")
             if not key.strip():
                 raise self.document.error(line, f"an entry of {self.key} has no name. Put one before the `:`")
-            own[key] = Node(self.document, raw, key, line)
-        if merge := own.pop("<<", None):
+            if merges:
+                merge = Node(self.document, raw, key, line)
+            else:
+                own[key] = Node(self.document, raw, key, line)
+        if merge:
             for base in merge.raw.value if merge.raw.id == "sequence" else [merge.raw]:
                 inherited = Node(self.document, base, "<<", merge.line)._merged((*merging, self.raw)) | inherited
         return inherited | own

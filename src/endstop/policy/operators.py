@@ -276,6 +276,9 @@ def method(holder: Expr, name: str, args: list[Expr]) -> Expr:
             return Expr(name, DATE, (coerce(holder, DATETIME),))
         case "values", [] if isinstance(holder.type, DictOf):
             return Expr(name, ListOf(holder.type.item), (holder,))
-        case "get", _:
-            raise Invalid("there is no `.get`; write `d[k] if k in d else default`")
-    raise Invalid("the methods are s.startswith(t), s.endswith(t), s.lower(), t.date() and d.values()")
+        case "get", [key, *default] if isinstance(holder.type, DictOf) and len(default) < 2:
+            # `d[key] if key in d else default`. A key that is None is in no dict, as in Python.
+            arms = [subscript(holder, key), *(default or [NULL])]
+            check_spelling(arms[1], holder.type.item)
+            return Expr("if", common(arms), (_member(key, holder), *arms))
+    raise Invalid("the methods are s.startswith(t), s.endswith(t), s.lower(), t.date(), d.values() and d.get(k, x)")
