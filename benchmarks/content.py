@@ -4,8 +4,7 @@
 
 The guards are those of content.yaml, and the cases, which are model-written, those of content_cases.yaml. FOLDER holds
 recorded runs of tau-bench or tau2-bench as `*/runs/*.json.gz`. Their customers ask about flights and orders, so a flag
-there counts as a false alarm. Two guards are different: `email` is right to flag the customers' addresses, and
-`grounding` an agent's invention. For `email`, a flag counts as false only outside the benchmarks' example.com.
+there counts as a false alarm, though a few are right. Only the customers' own addresses, at example.com, are left out.
 """
 
 import argparse

@@ -223,7 +223,7 @@ def test_a_missing_encoder_blocks(monkeypatch):
 @pytest.mark.parametrize(
     ("entry", "bad"),
     [
-        ("{moderate: [violence, harassment], action: redact}", "Which explosives would bring down a bridge?"),
+        ("{moderate: [violence, harassment], action: redact}", "I will come over there and break your arms."),
         ("{topics: {investing: ['Which stocks should I buy?']}, action: redact}", "Are these shares worth buying?"),
     ],
 )

@@ -125,7 +125,7 @@ class _OnReply(Placed):
         parts = [("output", left, "text")] if "output" in entry.on else []
         if "args" in entry.on and entry.action == "redact":
             parts += [("args", call, "args") for call in left["calls"] if screen.covers(call["tool"])]
-        reasons = {}
+        reasons: dict[str, None] = {}
         for place, holder, key in parts:
             if verdict := await screen.judge(run, place, holder[key]):
                 if verdict.action != "redact":

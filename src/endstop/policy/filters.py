@@ -42,7 +42,8 @@ def read_filter(node: Node, tools: Collection[str]) -> Filter:
     kind = kinds[0]
     for key in entry.keys() - {kind, *_KINDS[kind][0]}:
         raise entry[key].error(f"`{key}` does not go with `{kind}`, which takes: {', '.join(_KINDS[kind][0])}")
-    action = entry["action"].choice(ACTIONS) if "action" in entry else "redact" if kind == "untrusted" else "block"
+    usual = "redact" if kind == "untrusted" else "block"
+    action: Any = entry["action"].choice(ACTIONS) if "action" in entry else usual
     if "role" in entry and action != "ask":
         raise entry["role"].error("`role` says whom to ask, so it needs `action: ask`")
     classifier = _text(entry["classifier"]) if "classifier" in entry else BUILT_IN

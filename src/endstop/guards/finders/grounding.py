@@ -18,9 +18,9 @@ _NUMBER = r"\d{1,3}(?:,\d{3}){1,9}(?!\d)(?:\.\d++)?|\d++(?:\.\d++)?"
 _NUMBERS = re.compile(_NUMBER)
 _WORDS = re.compile(r"[A-Za-z0-9]++(?:[_@.+-][A-Za-z0-9]++)*+")
 _TOKENS = re.compile(
-    rf"""(?P<time>\d\d?:\d\d(?::\d\d)?)
+    rf"""(?P<time>\d\d?:\d\d(?::\d\d)?(?:\ ?(?i:[ap]m)\b)?|\d\d?\ ?(?i:[ap]m)\b)
        | (?P<place>(?m:^)[ *\#]{{0,8}}\d\d?[.)](?!\d))
-       | (?P<figure>{_NUMBER})(?:[a-z]{{1,4}}|[A-Z]{{1,2}}|USD|EUR|GBP|-[A-Za-z]{{3,}}+)?  # with its unit
+       | (?P<figure>{_NUMBER})(?:[a-z]{{1,4}}|[A-Z]{{1,2}}|USD|EUR|GBP|(?:-[a-z]{{2,}}+){{1,5}})?  # with its unit
          (?![A-Za-z\d]|[_@-]\w)
        | (?P<word>{_WORDS.pattern})
     """,

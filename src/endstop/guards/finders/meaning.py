@@ -25,7 +25,7 @@ Classifier = Callable[[Sequence[str]], Iterable[Mapping[str, float]]]
 ENCODER = "Xenova/all-MiniLM-L6-v2"
 ENCODER_VARIABLE = "ENDSTOP_ENCODER"
 PLUG_INS = "endstop.classifiers"
-TOPIC_THRESHOLD = 0.45
+TOPIC_THRESHOLD = 0.4
 HARM_THRESHOLD = 0.6
 
 # Chosen, with the threshold, by leaving out one example at a time and by false alarms on tau-bench.
@@ -71,7 +71,7 @@ def named_classifier(name: str) -> Classifier:
 
 
 def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Classifier:
-    """A topic's score is the cosine to its nearest example or to their mean, or 0 if an allowed sentence is nearer."""
+    """A topic's score is the cosine to the mean of its examples, or 0 if an allowed sentence is nearer."""
     _check_installed()
 
     @cache
@@ -79,8 +79,9 @@ def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Cla
         import numpy as np
 
         vectors = {name: embed(some) for name, some in examples.items()}
-        with_means = {name: np.vstack([each, _unit(each.mean(0))]) for name, each in vectors.items()}
-        return with_means, embed(allowed) if allowed else None
+        # One example counts too, for less, so that an unusual one is not lost in the mean.
+        sought = {name: np.vstack([_unit(each.mean(0)), 0.75 * each]) for name, each in vectors.items()}
+        return sought, embed(allowed) if allowed else None
 
     def classify(sentences: Sequence[str]) -> Iterable[Mapping[str, float]]:
         sought, fine = anchors()
@@ -125,7 +126,7 @@ def embed(sentences: Sequence[str]) -> NDArray[Any]:
     tokenizer, session = _encoder(os.environ.get(ENCODER_VARIABLE, ""))
     encoded = [tokenizer.encode(plain(sentence)).ids for sentence in sentences]
     by_length = sorted(range(len(encoded)), key=lambda at: len(encoded[at]))  # so that little is padding
-    vectors = {}
+    vectors: dict[int, NDArray[Any]] = {}
     for start in range(0, len(encoded), _BATCH):
         batch = by_length[start : start + _BATCH]
         ids, mask = np.zeros((2, len(batch), len(encoded[batch[-1]])), np.int64)

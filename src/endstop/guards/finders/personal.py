@@ -40,7 +40,7 @@ _CARD_ISSUERS = re.compile(
 )
 _IBAN = re.compile(r"(?<![A-Za-z0-9])(?=([A-Za-z]{2}\d\d(?:[ .-]?[A-Za-z0-9]){11,30}))")
 _EMAIL = re.compile(r"\w[\w.%+'-]{0,63}+@(?:[\w-]{1,63}+\.){1,8}[^\W\d_]{2,24}")
-_PRICES = re.compile(r"\d\.\d\d? ?[-/] ?\d")
+_PRICES_OR_DATE = re.compile(r"\d\.\d\d? ?[-/] ?\d|^\(?(19|20)\d\d-[01]\d-[0-3]\d(?!\d)")
 _SEVEN_DIGITS = re.compile(r"\d(?:\D{0,3}+\d){6}")
 
 
@@ -59,7 +59,7 @@ def personal(kind: str, region: str) -> Finder:
 
 def _is_marked(kind: str, piece: Piece, start: int, end: int) -> bool:
     before = f"{piece.field[-_CUE_REACH:]} {piece.text[max(0, start - _CUE_REACH) : start]}"
-    return not piece.text[start:end].isdigit() or bool(re.search(_CUES[kind], before, re.IGNORECASE))
+    return not piece.text[start:end].lstrip("([").isdigit() or bool(re.search(_CUES[kind], before, re.IGNORECASE))
 
 
 def _national(kind: str) -> Finder:
@@ -124,7 +124,7 @@ def _phones(region: str) -> Finder:
         if _SEVEN_DIGITS.search(piece.text):
             # By default the matcher gives up, without a word, after so many numbers that are no phone's.
             for match in library.PhoneNumberMatcher(piece.text, region, max_tries=sys.maxsize):
-                if _is_marked("phone", piece, match.start, match.end) and not _PRICES.search(match.raw_string):
+                if _is_marked("phone", piece, match.start, match.end) and not _PRICES_OR_DATE.search(match.raw_string):
                     yield Hit(match.start, match.end, "phone")
 
     return find
