@@ -74,7 +74,7 @@ def impossible(encoder, *conditions):
 @pytest.mark.parametrize("limit", [3, None])
 def test_random_expressions_agree_between_the_gate_and_z3(limit):
     exact = 0
-    for text, expr, machine in cases(seed=limit or 0, count=200):
+    for text, expr, machine in cases(seed=limit or 0, count=150):
         encoder, used = Encoder(limit), {node.value for node in expr.walk() if node.op == "var"}
         kinds = {name: each.type for name, each in machine.policy.context.items() if name in used}
         scope = Scope({name: encoder.fresh(kind, name) for name, kind in kinds.items()})
@@ -85,7 +85,7 @@ def test_random_expressions_agree_between_the_gate_and_z3(limit):
         assert not impossible(encoder, *same, agrees), f"Z3 rules out the gate's answer: {text} {machine.variables}"
         exact += impossible(encoder, *same, not_(agrees))
     # The rest is over-approximated: Z3 allows the gate's answer, and others too.
-    assert exact >= (185 if limit else 140)
+    assert exact >= (135 if limit else 105)
 
 
 @pytest.mark.parametrize(

@@ -219,6 +219,7 @@ class Search:
             if (model := answer.model) is not None:  # the calls that the sketch needs are likely to be enough
                 used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
                 tries.insert(0, (1, frozenset(used)))
+        gave_up = False
         for limit, allowed in tries:
             runs = self._unrolling(self._policy, limit, allowed)
             assumed = runs.assumptions(goal, depth, self._pace)
@@ -231,7 +232,8 @@ class Search:
                 if story or not goal.confirm:
                     goal.reachable, goal.story = True, story and replace(story, shortest=goal.cleared == goal.tried)
                     return
-            gave_up = answer.model is None and not answer.impossible
-            if overall.passed or (gave_up and limit != 1 and overall.cpu != inf):
-                return  # so that a later search, with more time, tries this length again
-        goal.tried = depth
+            gave_up |= answer.model is None and not answer.impossible and limit != 1
+            if overall.passed:
+                return
+        if not gave_up or overall.cpu == inf or goal.cleared == depth:  # else a later search will have more time
+            goal.tried = depth
