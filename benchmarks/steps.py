@@ -1,7 +1,7 @@
 """The cost of a durable step, beside LangGraph's, in one run: `python benchmarks/steps.py`.
 
-A step is one reply from a model that takes no time, and one typed write. Endstop checks a policy and flushes each intent
-to disk. LangGraph runs its prebuilt agent with its SQLite checkpointer and `durability="sync"`.
+A step is one reply from a model that takes no time, and one typed write. Endstop checks a policy and flushes each
+intent to disk. LangGraph runs its prebuilt agent with its SQLite checkpointer and `durability="sync"`.
 """
 
 import os
