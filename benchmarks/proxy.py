@@ -80,19 +80,21 @@ async def measure(folder):
                 result = await clients[name].call_tool(tool, {"number": number})
                 taken.append(time.perf_counter() - began)
                 assert not result.is_error, result
-    return {key: 1000 * statistics.median(taken[WARM_UP:]) for key, taken in times.items()}
+    return {key: statistics.quantiles(taken[WARM_UP:], n=100) for key, taken in times.items()}
 
 
 def main():
     with tempfile.TemporaryDirectory(dir=".") as folder:  # not the system's, which may be in memory
-        medians = asyncio.run(measure(Path(folder).absolute()))
-    print(f"Median milliseconds of {CALLS} calls\n{'':6}{'no proxy':>12}{'bare proxy':>12}{'endstop':>12}{'ratio':>8}")
-    ratios = []
-    for kind, tool in (("read", "load"), ("write", "save")):
-        direct, bare, ours = (medians[tool, name] for name in ("no proxy", "bare proxy", "endstop"))
-        ratios.append(ours / bare)
-        print(f"{kind:6}{direct:12.2f}{bare:12.2f}{ours:12.2f}{ours / bare:8.2f}")
-    sys.exit(max(ratios) > LIMIT)
+        percentiles = asyncio.run(measure(Path(folder).absolute()))
+    print(f"Milliseconds for each of {CALLS} calls, at a load average of {os.getloadavg()[0]:.1f}")
+    print(f"{'':24}{'no proxy':>12}{'bare proxy':>12}{'endstop':>12}{'ratio':>8}")
+    ratios = {}
+    for measure_name, at in (("median", 49), ("5th percentile", 4)):  # the latter is less affected by other work
+        for kind, tool in (("read", "load"), ("write", "save")):
+            direct, bare, ours = (1000 * percentiles[tool, name][at] for name in ("no proxy", "bare proxy", "endstop"))
+            ratios[kind, measure_name] = ours / bare
+            print(f"{f'{kind}, {measure_name}':24}{direct:12.2f}{bare:12.2f}{ours:12.2f}{ours / bare:8.2f}")
+    sys.exit(max(ratios["read", "median"], ratios["write", "median"]) > LIMIT)
 
 
 if __name__ == "__main__":

@@ -98,3 +98,12 @@ async def test_elicitation_can_be_turned_off():
     async with through(policy=SIGNED, settings={"elicit": False}, elicitation_callback=answering(YES, asked)) as client:
         assert "waiting for approval" in text(await refund(client, 300))
     assert not asked and not paid()
+
+
+@pytest.mark.parametrize("mode", ERAS)
+@synchronous
+async def test_a_result_that_a_guard_holds_is_released_without_a_second_call(mode):
+    rules, asked = policy("others: allow\nguards: {held: {words: [refunded], on: result, action: ask}}"), []
+    async with through(policy=rules, mode=mode, elicitation_callback=answering(YES, asked)) as client:
+        assert (await refund(client, 5)).structured_content == {"result": "refunded"}
+    assert paid() == [5] and len(asked) == 1 and "see its result" in asked[0]

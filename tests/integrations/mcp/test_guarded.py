@@ -181,3 +181,11 @@ async def test_shadow_mode_hides_and_denies_nothing():
         assert len((await client.list_tools()).tools) == 5
         assert not (await refund(client, 900)).is_error
     assert any(isinstance(entry.event, events.Shadowed) for entry in Runs("runs.db").events("r"))
+
+
+@synchronous
+async def test_a_guard_redacts_both_the_text_and_the_structured_content():
+    rules = policy("others: allow\nguards: {ids: {words: [user-other], on: result, action: redact}}")
+    async with through(policy=rules) as client:
+        order = await client.call_tool("get_order", {"order_id": "B"})
+    assert order.structured_content["total"] == 900 and "user-other" not in order.model_dump_json()

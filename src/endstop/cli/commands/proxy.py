@@ -77,7 +77,7 @@ def proxy(
         lambda pending: _tell_operator(pending, path),
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_Lines()])
-    _say(f"To see the run: {command('runs', 'show', settings.run_id, journal=path)}")
+    _say(f"After the first call, see the run with: {command('runs', 'show', settings.run_id, journal=path)}")
     if listen is None:
         asyncio.run(serve_stdio(settings, addresses))
     else:

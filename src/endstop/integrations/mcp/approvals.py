@@ -79,6 +79,8 @@ def _shows_forms(context: Context) -> bool:
 
 
 def _question(pending: Pending) -> str:
+    if not pending.tool:
+        return f"A call has run. As {pending.role}, let the model see its result?\n\nWhy you are asked: {pending.text}"
     # A model chose the arguments: nothing in them may hide, reorder or pass for the question's own words.
     call = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in f"{pending.tool}({dumps(pending.args)})")
     return f"Approve this call as {pending.role}?\n\n{call}\n\nWhy you are asked: {pending.text}"
@@ -96,7 +98,8 @@ def explain(waiting: Waiting) -> str:
         f"[{each.role}] {'The definition of this tool has changed.' if each.role == ROLE else each.text}"
         for each in waiting.pending
     )
+    held = "This call" if any(each.tool for each in waiting.pending) else "This call has run, and its result"
     return (
-        f"This call is waiting for approval ({items}). {reasons}\n"
+        f"{held} is waiting for approval ({items}). {reasons}\n"
         "Tell the user. Once a person has approved it, make the same call again, with the same arguments."
     )
