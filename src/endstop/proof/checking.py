@@ -10,7 +10,7 @@ from endstop.proof.agreement import disagreements
 from endstop.proof.findings import find_faults, gate_reads
 from endstop.proof.goal import Goal
 from endstop.proof.prover import SECONDS, Prover, proving
-from endstop.proof.report import PropertyResult, Report
+from endstop.proof.report import Finding, PropertyResult, Report
 from endstop.proof.smt.terms import Term, and_, not_
 from endstop.proof.solving import until
 from endstop.proof.story import Story
@@ -40,6 +40,8 @@ def check(
         prover.settle(goals, deadline.share(0.8 if findings else 1.0))
         with until(deadline):
             found += find_faults(prover, deadline) if findings else ()
+        if findings and deadline.passed:
+            found.append(Finding("unsettled", policy.name, "Time ran out, so findings may be missing."))
     results = {claim.name: _result(claim, goal) for claim, goal in zip(policy.properties, goals, strict=True)}
     return Report(policy, results, tuple(found))
 
