@@ -18,7 +18,7 @@ from endstop.traces.spool import Spool
 from endstop.traces.trace import Problem, Trace, Unreadable
 
 _Found = Iterator[Trace | Problem]
-_ENVELOPES = ("spans", "runs", "traces", "data", "trace", "result", "results", "batch")
+_ENVELOPES = ("spans", "runs", "traces", "data", "trace", "result", "results", "batch", "conversations", "history")
 _OTLP = {"resourceSpans", "resource_spans", "batches", "resourceLogs", "resourceMetrics"}
 _MAX_ENVELOPES = 8
 # Recorded data can hold any type in any place. What an importer trips over is a fault of that record alone.
@@ -129,6 +129,8 @@ class _File:
         elif not _OTLP.isdisjoint(record):
             for raw in otlp_logs(record) if "resourceLogs" in record else otlp_spans(record):
                 yield from _guarded(where, self._add(where, read_span, raw, "otlp"))
+        elif record.get("observations") == [] and (messages := listed_messages(trace := record.get("trace") or record)):
+            yield read_chat(trace, messages, where)
         elif type(record.get("observations")) is list:
             for raw in record["observations"]:
                 trace = record.get("trace") or record

@@ -59,9 +59,11 @@ def audit(
         with reading:
             _audit_all(auditor, reading, [summary, printer, *reports.values()])
         reading.refuse_if_nothing_was_read(summary.runs.total())
-        printer.close(summary, reading)
-        for path, report in reports.items():
-            _save(path, report)
+        try:
+            printer.close(summary, reading)
+        finally:  # `| head` closes the pipe, and the reports are still wanted
+            for path, report in reports.items():
+                _save(path, report)
     if auditor.undated:
         note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
         errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)

@@ -1,13 +1,16 @@
 """A record that holds a whole run as a list of messages, with or without labels around it."""
 
+import re
 from math import isfinite
 
 from endstop.core.codec import Json, as_text
 from endstop.traces.building import Builder, first, moment, parsed
 from endstop.traces.formats.messages import add_message, flattened, is_message, messages_in
-from endstop.traces.trace import Trace
+from endstop.traces.trace import Trace, Unreadable
 
 _LISTS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat_history", "contents")
+_REPLIES = ("response", "output", "outputs", "completion", "choices")
+_STREAM = re.compile(r"\s*(event: ?\S+\s+)?data: ?\{")
 _WORDS = {
     **dict.fromkeys(("true", "yes", "success", "pass", "passed"), True),
     **dict.fromkeys(("false", "no", "failure", "fail", "failed"), False),
@@ -19,18 +22,34 @@ def listed_messages(record: dict[str, Json]) -> list[Json] | None:
     """The record's messages, or `None` if it is no chat."""
     for key in _LISTS:
         if type(listed := parsed(record.get(key))) is list:
-            return listed + list(messages_in(record["response"])) if "response" in record else listed
+            if key != "messages" and listed and not is_message(listed[0]) and type(first(listed[0], *_LISTS)) is list:
+                return None  # a list of runs, not of messages
+            return listed if record.keys().isdisjoint(_REPLIES) else _followed_by(listed, replies_in(record))
     if type(request := body_of(first(record, "request", "body"))) is dict:
-        found = [*(listed_messages(request) or ()), *messages_in(body_of(record.get("response")))]
-    elif "choices" in record or record.get("object") == "response":
-        found = list(messages_in(record))
+        found = [*(listed_messages(request) or ()), *replies_in(record)]
     elif "model" in record and type(record.get("input")) is str:
-        found = [*messages_in({"input": record["input"]}), *messages_in(record.get("output"))]
+        found = [*messages_in({"input": record["input"]}), *replies_in(record)]
     else:
-        given, got = _if_messages(first(record, "input", "inputs")), _if_messages(first(record, "output", "outputs"))
-        found = got if got[: len(given)] == given else given + got
+        found = _followed_by(_if_messages(first(record, "input", "inputs")), replies_in(record))
         found = found or next(filter(None, map(_if_messages, record.values())), [])
     return found or None
+
+
+def replies_in(record: dict[str, Json]) -> list[Json]:
+    """The messages that a record keeps apart from its prompt."""
+    if "choices" in record:
+        return list(messages_in(record["choices"]))
+    reply = body_of(first(record, *_REPLIES))
+    if type(reply) is str and _STREAM.match(reply):
+        raise Unreadable("expected the response as JSON, but found a stream of events. Log the assembled response")
+    return list(messages_in(reply))
+
+
+def _followed_by(prompt: list[Json], reply: list[Json]) -> list[Json]:
+    """A graph's output repeats its input, and a logger may have appended the reply to the prompt."""
+    if reply[: len(prompt)] == prompt:
+        return reply
+    return prompt if prompt[-len(reply) :] == reply else prompt + reply
 
 
 def body_of(exchange: Json) -> Json:

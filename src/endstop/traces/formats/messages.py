@@ -16,7 +16,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human", "request"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "gpt", "agent", "response", "tool-call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response", "observation"), "tool"),
 }
 _CALL_PARTS = {
     *("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "builtin-tool-call"),
@@ -32,6 +32,9 @@ _THOUGHTS = {"thinking", "redacted_thinking", "reasoning"}
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _WRAPPED_CALLS = ("toolUse", "functionCall", "function_call")
 _WRAPPED_RESULTS = ("toolResult", "functionResponse", "function_response")
+_ITEM_KEYS = {"type", "id", "call_id", "status", "results", "outputs", "result"}  # the rest are a hosted call's input
+_FAILURES = ("error", "failed", "denied", "retried", "interrupted", "skipped")
+_TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 _SPEAKERS = ("source", "sender", "speaker", "agent", "from", "author")
 _NOTED = re.compile(r"(.+?) \((.*)\)", re.DOTALL)
 _CLASS_NAME = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
@@ -45,12 +48,19 @@ def is_message(value: Json) -> bool:
     if "traceId" in value or "trace_id" in value or "run_type" in value:  # a span may have a `type` and a `name` too
         return False
     if "parts" in value:
-        return value.get("kind") in ("request", "response")
+        return value.get("kind") in ("request", "response") or len(value) == 1  # Gemini may leave out a user's role
+    if _is_bare_call(value):
+        return True
     if type(kind := value.get("type")) is str and _is_item(kind, value):
         return True
     if type(value.get("kwargs")) is dict and "content" in value["kwargs"]:
         return True
     return ("content" in value or "value" in value) and type(first(value, *_SPEAKERS, "name")) is str
+
+
+def _is_bare_call(value: dict[str, Json]) -> bool:
+    """One entry of OpenAI's `tool_calls`, which some tracers give as a model's whole output."""
+    return type(inner := value.get("function")) is dict and "arguments" in inner and "name" in inner
 
 
 def _is_item(kind: str, value: Json) -> bool:
@@ -86,6 +96,12 @@ def _add_any(builder: Builder, message: Json) -> None:
         message, speaker = _unwrapped(message)
         if not speaker:
             return _add_item(builder, message)
+    if speaker == "function_call":  # ShareGPT
+        builder.step("assistant")
+        listed = parsed(first(message, "value", "content"))
+        for made in listed if type(listed) is list else [listed]:
+            _add_call(builder, made)
+        return None
     role, name, content = _ROLES.get(speaker), message.get("name"), message.get("content")
     name = name if type(name) is str else ""
     time = moment(message.get("timestamp") or message.get("created_at") or message.get("time"))
@@ -97,6 +113,8 @@ def _add_any(builder: Builder, message: Json) -> None:
     step = builder.step(role, "", "", time)
     if content is None:
         content = first(message, "parts", "contents", "value", "text", "refusal")
+    if role == "tool" and (several := message.get("tool_responses")):  # AG2
+        content = [{**each, "type": "tool_result"} for each in several]
     if role == "tool" and not (type(content) is list and any(map(_is_result, content))):
         value = flattened(content)
         step.text = "" if value is None else as_text(value)
@@ -116,6 +134,10 @@ def _add_any(builder: Builder, message: Json) -> None:
 def _unwrapped(message: Json) -> tuple[Json, str]:
     """A message that has no `role`, and who speaks it."""
     kind = message.get("type")
+    if _is_bare_call(message) or (kind == "tool-call" and "content" not in message):
+        return {"tool_calls": [message]}, "assistant"
+    if list(message) == ["parts"]:
+        return message, "user"
     if type(message.get("kwargs")) is dict:  # LangChain's serialised constructor
         kind, message = (message.get("id") or [""])[-1], message["kwargs"]
     elif type(message.get("data")) is dict and "content" in message["data"]:
@@ -138,7 +160,8 @@ def _add_item(builder: Builder, item: Json) -> None:
     if kind in _CALL_PARTS or kind in _RESULT_PARTS:
         _add_parts(builder, step, [item])
     elif kind.endswith("_call"):  # a tool that the provider hosts, such as web_search_call
-        builder.call(kind.removesuffix("_call"), first(item, "action", "arguments"), first(item, "call_id", "id"))
+        given = first(item, "action", "arguments") or {key: item[key] for key in item if key not in _ITEM_KEYS}
+        builder.call(kind.removesuffix("_call"), given, first(item, "call_id", "id"))
         if "call_id" not in item:
             builder.result(item.get("id"), first(item, "results", "outputs", "result"), _failed(item))
     elif kind.endswith("_call_output"):
@@ -187,7 +210,11 @@ def _is_result(part: Json) -> bool:
 
 def _add_result(builder: Builder, part: Json, failed: bool) -> None:
     id = first(part, "tool_use_id", "tool_call_id", "call_id", "toolUseId", "toolCallId", "id")
-    value = flattened(first(part, "content", "output", "result", "response"))
+    value = first(part, "content", "output", "result", "response")
+    if "toolCallId" in part and first(value, "type") in _TYPED_OUTPUTS and "value" in value:  # Vercel's AI SDK
+        failed, value = value["type"].startswith("error"), value["value"]
+    if "part_kind" not in part:  # Pydantic AI keeps what the tool returned, not parts
+        value = flattened(value)
     builder.result(id, value, failed or _failed(part), str(first(part, "tool_name", "toolName", "name") or ""))
 
 
@@ -219,13 +246,15 @@ def _add_call(builder: Builder, made: Json) -> None:
     if type(tool := first(inner, "name", "tool_name", "toolName", "tool")) is not str:
         raise Unreadable(f"expected each tool call of message {len(builder.trace.steps) - 1} to name its tool")
     id = first(made, "call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
-    builder.call(tool, first(inner, "arguments", "args", "input", "parameters"), id)
+    given = first(inner, "arguments", "args", "input", "parameters")
+    takes_text = first(made, "type") in ("custom", "custom_tool_call")  # OpenAI's tools without a schema
+    builder.call(tool, {"input": given} if takes_text else given, id)
 
 
 def _failed(record: Json) -> bool:
     if record.get("error") or record.get("is_error") or record.get("isError"):
         return True
-    return (record.get("status") or record.get("outcome")) in ("error", "failed", "denied")
+    return (record.get("status") or record.get("outcome")) in _FAILURES
 
 
 def flattened(content: Json) -> Json:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from endstop.core.codec import Json
 from endstop.traces.building import first, parsed
-from endstop.traces.formats.chats import body_of, listed_messages, read_chat
-from endstop.traces.formats.messages import messages_in
+from endstop.traces.formats.chats import body_of, listed_messages, read_chat, replies_in
 from endstop.traces.formats.spans import Kind, Span, read_attributes
 
 _KINDS: dict[str, Kind] = {"generation": "model", "llm": "model", "tool": "tool", "agent": "agent"}
@@ -94,10 +93,13 @@ def read_run(raw: dict[str, Json]) -> Span:
 
 def read_exchange(record: dict[str, Json], where: str) -> Span:
     """One logged request with its response. A later exchange of the same conversation repeats it."""
-    request, replies = body_of(record["request"]), list(messages_in(body_of(record.get("response"))))
+    request, replies = body_of(record["request"]), replies_in(record)
     prompt = listed_messages(request) or []
     whole = read_chat(record, prompt + replies, where)
     span = Span(whole.id, where, format=whole.format, kind="model", inputs=prompt, outputs=replies)
     span.instructions, span.offered, span.metadata = whole.instructions, whole.tools, whole.metadata
+    span.reply_id = str(first(body_of(record.get("response")), "id") or "")
+    span.follows = str(request.get("previous_response_id") or "")
+    span.conversation = str(first(request.get("conversation"), "id") or request.get("conversation") or "")
     span.start = span.end = whole.time.timestamp() if whole.time else 0
     return span

@@ -61,6 +61,8 @@ class Span:
     end: float = 0
     agent: str = ""
     conversation: str = ""
+    reply_id: str = ""
+    follows: str = ""  # the reply that it continues, where the provider keeps the history
     inputs: list[Json] = field(default_factory=list)
     outputs: list[Json] = field(default_factory=list)
     instructions: str = ""
