@@ -91,7 +91,9 @@ def test_a_stop_ends_the_turn_for_good(stage, paid):
 def test_a_guard_can_ask_and_is_not_asked_twice(stage):
     asked = []
     shop, agent, outcome = run(stage, lambda: asked.append(1) or Verdict("ask", "Look.", role="security"))
-    assert [(each.role, each.text) for each in outcome.pending] == [("security", "Look.")]
+    seen = {"input": "card 4111", "result": "refunded", "output": "finished"}
+    text = f"Look. The {stage}: {seen[stage]}" if stage in seen else "Look."
+    assert [(each.role, each.text) for each in outcome.pending] == [("security", text)]
     agent.runs.decide("r", outcome.pending[0].id, Approve("ann"))
     assert agent.resume_sync("r").why == "done" and shop.paid == [5] and asked == [1]
 

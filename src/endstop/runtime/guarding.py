@@ -17,6 +17,7 @@ from endstop.runtime.pump import Pump
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
 
+_REVIEWED_CHARS = 4000
 _ACTIONS = ("warn", "redact", "ask", "deny", "stop")
 
 
@@ -66,6 +67,10 @@ async def judge(
         elif verdict.action != "redact":
             judgement.refusal = Breach(guard.name, reason)
             break
+    if judgement.review and stage != "call":  # a call's approver is shown its arguments already
+        shown = judgement.subject.text if stage == "result" else as_text(judgement.subject)
+        shown = shown if len(shown) <= _REVIEWED_CHARS else f"{shown[:_REVIEWED_CHARS]} [The journal has the rest.]"
+        judgement.review = tuple(replace(each, text=f"{each.text} The {stage}: {shown}") for each in judgement.review)
     for event in verdicts:  # together, so that a crash leaves all of a stage's verdicts or none
         session.append(event)
     return judgement
