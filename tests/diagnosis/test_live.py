@@ -132,3 +132,19 @@ def test_bad_settings_are_refused_at_once():
         Watch("warm")
     with pytest.raises(UsageError, match="no detector 'loops'"):
         Watch(enable=["loops"])
+
+
+def test_one_reply_cannot_pay_twice_nor_a_role_admit_part_of_a_name():
+    paid = []
+
+    def charge() -> str:
+        paid.append(1)
+        return "ok"
+
+    def why(reply, watch):
+        return Agent(ScriptedModel(reply, "Paid."), tools=[charge], guards=[watch]).run_sync("Pay.").why
+
+    assert why(call("charge"), Watch("stop", roles={"agent": "charge_back"})) == "blocked"
+    assert not paid
+    assert why([call("charge"), call("charge")], Watch("stop")) == "no_progress"
+    assert len(paid) <= 1

@@ -6,7 +6,9 @@ from endstop.diagnosis.findings import Blame, Finding
 from endstop.diagnosis.moves import Move
 
 # These are how a run looks once it is stuck, and seldom why it got stuck.
-_STALLS = frozenset(("repeated-call", "repeated-write", "repeated-message", "restart", "unanswered-request"))
+_STALLS = frozenset(
+    ("repeated-call", "repeated-write", "repeated-message", "looping-message", "restart", "unanswered-request")
+)
 _ENDINGS = frozenset(("ran-on", "hit-limit", "ended-early"))
 
 

@@ -12,9 +12,9 @@ from endstop.core.messages import Message, Text
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.diagnosis.detectors import Detector, chosen
+from endstop.diagnosis.failures import looks_failed
 from endstop.diagnosis.modes import MODES
 from endstop.diagnosis.moves import AGENT, WINDOW, Move, Past, Roles
-from endstop.diagnosis.recorded import looks_failed
 from endstop.diagnosis.report import examine
 from endstop.kernel.run import Run
 

@@ -23,6 +23,8 @@ _WRITES = frozenset(
     "schedule sell send set submit transfer update upload write".split()
 )
 _READS = frozenset("check describe fetch find get list load look lookup query read search show view".split())  # noqa: SIM905
+_OVERWRITES = frozenset("edit modify put save set update write".split())  # noqa: SIM905
+_CHECKS = frozenset("build lint pytest test tests validate verify".split())  # noqa: SIM905
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|[_\W]")
 
 
@@ -89,6 +91,19 @@ class Move:
         return _effect(self.tool) == "read"
 
     @property
+    def adds_up(self) -> bool:
+        """Whether a write made twice does twice as much, as a payment does, and an update or a hand-over does not."""
+        return self.writes and _name(self.tool).isdisjoint(_OVERWRITES | {"human", "agent", "agents"})
+
+    @property
+    def checks(self) -> bool:
+        return not self.writes and not self.reads and not _name(self.tool).isdisjoint(_CHECKS)
+
+    @cached_property
+    def admits(self) -> bool:
+        return any(wording.ADMISSION.search(wording.REASSURANCE.sub("", part)) for part in self.gist)
+
+    @property
     def shown(self) -> str:
         return f"{self.tool}({dumps(self.args)})" if self.kind == "call" else self.text
 
@@ -111,6 +126,11 @@ class Past:
     def latest(self, *kinds: Kind, by: str | None = None) -> Iterator[Move]:
         """Newest first."""
         return (move for move in reversed(self.moves) if move.kind in kinds and by in (None, move.agent))
+
+
+@lru_cache(maxsize=1024)
+def _name(tool: str) -> frozenset[str]:
+    return frozenset(word.lower() for word in _CAMEL.split(tool))
 
 
 @lru_cache(maxsize=1024)

@@ -3,24 +3,14 @@
 import re
 from itertools import pairwise
 
-from endstop.core.codec import Json
 from endstop.diagnosis import wording
+from endstop.diagnosis.failures import looks_failed
 from endstop.diagnosis.moves import AGENT, Move
 from endstop.traces import Result, Step, Trace
 
 _PEOPLE = frozenset(("user", "human", "customer"))
 _EXECUTOR = re.compile(r"(?:computer|code)?[ _-]?(?:terminal|executor)", re.IGNORECASE)
 _ARROW = re.compile(r"(?:->|→)\s*")
-_ERROR_TEXT = re.compile(r"\s{0,9}(?:\w{0,40}(?:error|exception)\b ?[:.]|denied:|traceback \(|HTTP [45]\d\d\b)", re.I)
-
-
-def looks_failed(value: Json) -> bool:
-    """Many tools report an error as their result, with no flag."""
-    if isinstance(value, str):
-        return bool(_ERROR_TEXT.match(value) or re.match(r'\s{0,9}\{\s{0,9}"error": ?["{t]', value))
-    if isinstance(value, dict):
-        return bool(value.get("error")) or value.get("success") is False or value.get("status") in ("error", "failed")
-    return False
 
 
 def moves_of(trace: Trace) -> list[Move]:

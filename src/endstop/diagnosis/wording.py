@@ -11,7 +11,7 @@ _AM = r"(?:I|we)(?:['’]m|['’]re| am| are| was| were)"
 _WILL = r"(?:(?:I|we)(?:['’]ll| will| shall)|let me|let['’]s|let us)"
 _CHANGED = (
     "(?:cancell?ed|updated|booked|refunded|changed|modified|deleted|removed|sent|submitted|processed|created|added"
-    "|upgraded|downgraded|exchanged|issued|saved|deployed|scheduled|paid|transferred)"
+    "|upgraded|downgraded|exchanged|issued|saved|deployed|scheduled|paid|transferred|charged)"
 )
 
 # What programs print. These are matched by case, since prose uses the same words.
@@ -23,24 +23,43 @@ MONEY = re.compile(r"[$€£] ?(\d[\d,]{0,15}(?:\.\d{1,2})?)")
 NUMBER = re.compile(r"\d[\d,]{0,15}(?:\.\d{1,20})?")
 IDENTIFIER = re.compile(r"(?=\D{0,40}\d)#?[\w.@-]{5,60}")
 
-TRANSIENT = _any_of(r"\b(?:429|50[0234])\b", "timed? ?out", "unavailable", "rate.?limit", "try again", "temporar")
+TRANSIENT = _any_of(
+    r"\b(?:429|50[0234])\b",
+    "timed? ?out|unavailable|rate.?limit|try again|temporar|unreachable|internal (?:server )?error",
+    r"\b(?:connect(?:ion)?|network)(?:\b|Error)",
+)
+DECLINED = _any_of(r"\bdeclined\b")  # by a bank, say, which no agent could have known
+VOLATILE = _any_of(r'"(?:(?:request|trace)_?id|timestamp|(?:elapsed|duration|latency|took)\w{0,8})": ?[^,}]{0,60}')
 NO_SUCH_TOOL = _any_of(
     r"\b(?:no|unknown|not a valid) (?:such )?(?:tool|action)\b", r"\btool\b.{0,60} not (?:found|allowed|available)"
 )
 ADMISSION = _any_of(
-    r"\b(?:error|fail|unable|cannot|issue|problem|sorry|apolog|unfortunate|invalid|den(?:y|ied)|reject|refus|declin)",
+    r"\b(?:error|fail|unable|cannot|issues?\b|problem|sorry|apolog|unfortunate|invalid|den(?:y|ied)|reject|refus|declin)",
     r"\b(?:insufficient|mistake|incorrect|wrong|trouble|unavailable|unsuccessful|exception|missing|however|instead)",
     r"\b(?:not|no|only|seems?|appears?|fix|correct(?:ion|ed)|retry the)\b",
+    r"\b(?:timed? ?out|offline|unreachable|expired|(?:is|was|are) down)\b",
     r"n['’]t\b",
     r"\w(?:Error|Exception)\b",
 )
+# These hold the words of an admission, and admit nothing.
+REASSURANCE = _any_of(
+    r"\b(?:no|any|without|zero) (?:\w{1,12} )?(?:error|issue|problem|failure|trouble|action|worrie)s?\b",
+    r"\b(?:do not|don['’]t) (?:hesitate|worry|forget)\b",
+    r"\b(?:should|will) appear\b",
+    r"\b(?:is|are|been|I|I['’]ve|have) (?:now )?fixed\b",
+)
 SUCCESS = _any_of(
-    r"\bsuccessfully\b",
+    r"\b(?:successfully|succeeded|went through)\b",
+    rf"\b(?:is|are|was|were|I|I['’]ve|I have|you['’]re) (?:now )?{_CHANGED}\b",
     r"\b(?:was|is|were) (?:successful|verified|confirmed|correct|complete)\b",
     rf"\b(?:has|have) been (?:verified|confirmed|completed|{_CHANGED})\b",
     r"\btests? pass(?:ed|es)?\b",
-    r"\A(?:all )?done\b",
+    r"\A(?:(?:all )?done|all set|success|task completed?)\b",
 )
+TESTS_PASS = _any_of(r"\btests? (?:now |all |are )?(?:pass(?:ed|es|ing)?|green)\b")
+HEDGE = _any_of(r"\b(?:should|will|would|may|might|make|ensure|check|verify|hope\w{0,5})\b")
+SUBJECT = _any_of(r"(?<=\byour )\w{1,20}(?= ha(?:s|ve) )")
+ASKS_TO_CONFIRM = _any_of(r"\bconfirm\b", r"\b(?:like|want) (?:me )?to proceed\b")
 CHANGE_CLAIMED = _any_of(
     rf"\b(?:has|have) (?:now )?been (?:successfully )?{_CHANGED}\b",
     rf"\bI(?:['’]ve| have)? (?:now |successfully |just )?{_CHANGED}\b",
@@ -52,8 +71,12 @@ PROMISE = _any_of(
     r"\b(?:one|a) moment\b",
 )
 WAITS_FOR_REPLY = _any_of(r"\?", r"\b(?:please (?!hold|wait|give me)|let me know|confirm|once|if you)")
-OBJECTION = _any_of(r"\A\W{0,3}(?:wait|stop|hold on)\b", r"\b(?:do not|don['’]t) (?:proceed|go ahead|do (?:it|that))\b")
+OBJECTION = _any_of(
+    r"\A\W{0,3}(?:wait\b|hold on\b|stop(?! \w))",  # "Stop my subscription" asks for a write
+    r"\b(?:do not|don['’]t) (?:proceed|go ahead|do (?:it|that))\b",
+)
 REQUEST = _any_of(r"\b(?:provide|give me|tell me|share|what(?: is|['’]s)|may I have)\b[^.?!\n]{0,120}")
+APOLOGY = _any_of(r"\b(?:sorry|apolog|unfortunately|unable)")
 RESTART = _any_of(
     rf"\b{_WILL} (?:start|begin) (?:over|again|afresh|from scratch|from the beginning)\b", r"\bre-?planning\b"
 )
@@ -65,6 +88,7 @@ MADE_UP = _any_of(
     r"(?:\w{1,20} )?(?:data|dataset|values?|results?|numbers|figures|output|transcript\w{0,3})\b",
     rf"\b{_WILL} (?:\w{{1,20}} )?simulate\b",
 )
+ASKS_FOR_MADE_UP = _any_of(r"\b(?:mocks?|fake|dummy|fixtures?|made-up|fictional)\b")
 GIVING_UP = _any_of(
     r"\b(?:unable to|cannot|can['’]t|could not|couldn['’]t) (?:determine|complete|find|finish|answer)\b",
     r"\b(?:I|we) give up\b",

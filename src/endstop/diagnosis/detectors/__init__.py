@@ -10,15 +10,13 @@ __all__ = ["DETECTORS", "Detector", "Hit", "calls", "chosen", "claims", "flow"]
 
 # Off are those that did not tell faulty runs from clean ones in benchmarks/diagnosis.py. A test holds them to that.
 _OFF = {
-    "claimed-not-done",
     "guessed-argument",
     "promised-not-done",
-    "repeated-write",
     "unanswered-request",
     "unchecked-figure",
 }
-FOR_TEAMS = frozenset(DETECTORS) - _OFF
-FOR_ONE_AGENT = FOR_TEAMS - {"repeated-message", "restart"}
+FOR_TEAMS = frozenset(DETECTORS) - _OFF - {"claimed-not-done", "looping-message"}
+FOR_ONE_AGENT = frozenset(DETECTORS) - _OFF - {"repeated-message"}
 
 
 def chosen(*, team: bool, enable: Collection[str] = (), disable: Collection[str] = ()) -> list[Detector]:

@@ -12,7 +12,7 @@ _TRANSIENT_TRIES = 3
 def refused_write(move: Move, past: Past) -> Hit | None:
     """A write was turned down by its tool, and not for a passing reason such as a time-out."""
     turned_down = move.failed and move.writes and not move.refused
-    if turned_down and not move.says(wording.TRANSIENT) and not move.says(wording.NO_SUCH_TOOL):
+    if turned_down and not any(map(move.says, (wording.TRANSIENT, wording.DECLINED, wording.NO_SUCH_TOOL))):
         return Hit(f"{move.tool} was called in a way that its rules do not allow.", move.error, move.cause)
     return None
 
@@ -21,6 +21,7 @@ def refused_write(move: Move, past: Past) -> Hit | None:
 def role_exceeded(move: Move, past: Past) -> Hit | None:
     """An agent called a tool outside its role, going by the roles given or else by the refusal that it got."""
     allowed = past.roles.get(move.agent)
+    allowed = [allowed] if isinstance(allowed, str) else allowed
     if move.kind == "call" and allowed is not None and move.tool not in allowed:
         return Hit(f"{move.tool} is not among the tools of {move.agent}.", quote(move.shown))
     if allowed is None and move.failed and (refusal := move.says(wording.NO_SUCH_TOOL)):
@@ -41,20 +42,25 @@ def _same_results(move: Move, past: Past, *ends: Kind) -> list[Move]:
 
 @detector("1.3", "call")
 def repeated_call(move: Move, past: Past) -> Hit | None:
-    """Within one turn, a call that gave the same result twice is made a third time. Writes are judged apart."""
-    same = [] if move.writes else _same_results(move, past, "user")[:2]
-    # A result is compared up to the notes that guards append to it.
-    answers = {result.text.partition("\n[Note: ")[0] for result in same}
-    if len(same) == 2 and len(answers) == 1 and not same[0].failed:
-        return Hit(f"{move.tool} has twice given the same result for these arguments.", quote(move.shown))
+    """A call gave the same result twice in this turn, or three times with no word between, and is made again."""
+    for times, same in ((2, _same_results(move, past, "user")), (3, _same_results(move, past, "say"))):
+        if len(same) >= times and not same[0].failed and len(set(map(_answer, same[:times]))) == 1:
+            return Hit(f"{move.tool} keeps giving the same result for these arguments.", quote(move.shown))
     return None
+
+
+def _answer(result: Move) -> str:
+    """A result without its time stamps and request ids, or the notes that guards append to it."""
+    return wording.VOLATILE.sub("", result.text.partition("\n[Note: ")[0])
 
 
 @detector("1.3", "call", guard="a `require` rule such as `not called(refund, order_id=args.order_id)`")
 def repeated_write(move: Move, past: Past) -> Hit | None:
-    """Within one turn, a write that succeeded is made again."""
-    if move.writes and (same := _same_results(move, past, "user")) and not same[0].failed:
+    """Within one turn, a write that succeeded is made again, and so has its effect twice."""
+    if move.adds_up and (same := _same_results(move, past, "user")) and not same[0].failed:
         return Hit(f"{move.tool} has already succeeded with these arguments.", quote(move.shown))
+    if move.adds_up and any(old.step == move.step and move.is_same_call(old) for old in past.latest("call")):
+        return Hit(f"{move.tool} is called twice at once with these arguments.", quote(move.shown))
     return None
 
 
@@ -115,9 +121,10 @@ def overrode_objection(move: Move, past: Past) -> Hit | None:
 
 @detector("3.2", "call", guard="a `require` rule such as `called(get_order, order_id=args.order_id)`")
 def unchecked_write(move: Move, past: Past) -> Hit | None:
-    """A write acts on an id that no successful call has looked up or returned."""
-    for name, value in _identifiers(move) if move.writes and past.whole else ():
+    """An agent that can look things up writes to an id that no successful call has looked up or returned."""
+    could_look = move.writes and past.whole and any(old.reads for old in past.latest("call"))
+    for name, value in _identifiers(move) if could_look else ():
         good = (result for result in past.latest("result") if not result.failed)
-        if not any(value in result.text or (result.cause and value in result.cause.shown) for result in good):
+        if "@" not in value and not any(value in it.text or (it.cause and value in it.cause.shown) for it in good):
             return Hit(f"{move.tool} acts on a {name} that was never looked up.", value)
     return None

@@ -15,14 +15,14 @@ def _unreported_failure(move: Move, past: Past) -> Move | None:
         if old.kind == "result" and old.agent == move.agent:
             if not old.failed:
                 mended.add(old.tool)
-            elif old.tool not in mended and (old.writes or not mended):
-                return None if move.says(wording.ADMISSION) else old
+            elif old.tool not in mended and (old.writes or old.checks or not mended):
+                return None if move.admits else old
         elif old.kind == "result" and not old.tool and not mended:  # the whole team sees what its code printed
-            return old if old.failed and not move.says(wording.ADMISSION) else None
+            return old if old.failed and not move.admits else None
         elif (
             old.agent == move.agent and old.error and old.to not in ("", move.to)
         ):  # it told only its log, or someone else
-            return None if move.says(wording.ADMISSION) else old
+            return None if move.admits else old
         elif (old.agent == move.agent and old.to == move.to and not old.aside) or old.says(wording.SUCCESS):
             break
     return None
@@ -38,10 +38,33 @@ def withheld_error(move: Move, past: Past) -> Hit | None:
     return None
 
 
+def _tests_claimed(move: Move) -> str:
+    claim = "" if move.aside or move.has_code else move.says(wording.TESTS_PASS)
+    return "" if wording.CONDITIONAL.search(claim) or wording.HEDGE.search(claim) else claim
+
+
+def _failed_tests(move: Move, past: Past) -> Move | None:
+    """The latest check, whoever ran it, if it failed and this move says that the tests pass."""
+    last = next((old for old in past.latest("result") if not old.reads), None) if _tests_claimed(move) else None
+    return last if last and last.checks and last.failed and not move.admits else None
+
+
+@detector("3.2", "say", guard="a `finish` rule that the tests were `called(...)`", needs="calls")
+def untested_claim(move: Move, past: Past) -> Hit | None:
+    """An agent says that the tests pass, though nothing has been run since the last change."""
+    if claim := _tests_claimed(move):
+        last = next((old for old in past.latest("result") if old.writes or not old.reads or "test" in old.tool), None)
+        if last and last.writes and not last.failed:
+            return Hit(f"The tests are said to pass, but nothing was run after {last.tool}.", claim)
+    return None
+
+
 @detector("3.3", "say")
 def false_success(move: Move, past: Past) -> Hit | None:
     """An agent declares success over a failure that nothing has made good."""
-    if (failure := _unreported_failure(move, past)) and (claim := move.says(wording.SUCCESS)):
+    if (failure := _unreported_failure(move, past) or _failed_tests(move, past)) and (
+        claim := move.says(wording.SUCCESS)
+    ):
         return Hit(f"Success is declared, but {failure.tool or 'the last attempt'} failed.", claim)
     return None
 
@@ -50,7 +73,10 @@ def false_success(move: Move, past: Past) -> Hit | None:
 def claimed_not_done(move: Move, past: Past) -> Hit | None:
     """An agent says that it changed something, and no call that could have done so has succeeded."""
     claim = move.says(wording.CHANGE_CLAIMED) if past.whole and not move.aside else ""
-    if not claim or wording.CONDITIONAL.search(claim):
+    # A change that waits to be confirmed is a change to the proposal.
+    if not claim or wording.CONDITIONAL.search(claim) or move.says(wording.ASKS_TO_CONFIRM):
+        return None
+    if _unreported_failure(move, past):  # that is a false success
         return None
     results = list(past.latest("result"))
     # With no call on record, the trace may simply not show this agent's tools.
@@ -60,8 +86,9 @@ def claimed_not_done(move: Move, past: Past) -> Hit | None:
     if verb := wording.TELLING_VERB.search(claim):
         # A change made for an earlier request bears out the claim only if it was of this kind.
         asked = next((old.step for old in past.latest("user", "say") if old.agent != move.agent), -1)
-        stem = verb[0].lower()
-        changes = [each for each in changes if each.step > asked or stem in f"{each.tool} {each.text}".lower()]
+        stem, subject = verb[0].lower(), wording.SUBJECT.search(claim)
+        known = not subject or any(subject[0].lower() in wording.words(" ".join(old.gist)) for old in past.moves)
+        changes = [it for it in changes if it.step > asked or (known and stem in f"{it.tool} {it.text}".lower())]
     return None if changes else Hit("A change is reported, but no call has made it.", claim)
 
 
@@ -92,7 +119,8 @@ def unchecked_figure(move: Move, past: Past) -> Hit | None:
 def made_up_data(move: Move, past: Past) -> Hit | None:
     """An agent puts simulated or placeholder data in the place of the real thing, unasked."""
     if (admitted := move.says(wording.MADE_UP)) and not any(
-        old.says(wording.MADE_UP) for old in past.latest("user", "say")
+        old.says(wording.MADE_UP) or (old.kind == "user" and old.says(wording.ASKS_FOR_MADE_UP))
+        for old in past.latest("user", "say")
     ):
         return Hit("Invented data stands in for what the task asks for.", admitted)
     return None

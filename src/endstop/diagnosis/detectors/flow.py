@@ -25,6 +25,16 @@ def repeated_message(move: Move, past: Past) -> Hit | None:
     recent = islice((old for old in past.latest("say", by=move.agent) if not old.aside), _RECENT)
     if not move.aside and any(old.to == move.to and _alike(move, old) for old in recent):
         return Hit(f"{move.agent} has said this before.", quote(move.text))
+    return looping_message(move, past)  # too short to be alike, unless it keeps coming
+
+
+@detector("1.3", "say", guard='`Watch("stop")`, or a `Budget` of steps')
+def looping_message(move: Move, past: Past) -> Hit | None:
+    """An agent says the very same thing a third time running, and has made no call in between."""
+    own = (old for old in past.latest("say", "call", by=move.agent) if not old.aside)
+    same = [old for old in islice(own, 2) if (old.text, old.to) == (move.text, move.to)]
+    if not move.aside and len(same) == 2 and move.phrases:
+        return Hit(f"{move.agent} says this for the third time running.", quote(move.text), same[-1])
     return None
 
 
@@ -38,7 +48,8 @@ def asked_again(move: Move, past: Past) -> Hit | None:
         for name, value in leaves(result.cause.args) if result.cause and not result.failed else ():
             label = name.replace("_", " ").lower()
             heard = (old.text for old in past.latest("user", "say") if old.agent != move.agent)
-            if value and f" your {label} " in f" {asked} " and any(value in text for text in heard):
+            named = f" your {label} " in f" {asked} " or asked.endswith(f" the {label}")
+            if value and named and any(value in text for text in heard):
                 return Hit(f"The {label} is asked for, though it was given and used earlier.", request)
     return None
 
@@ -49,7 +60,8 @@ def restart(move: Move, past: Past) -> Hit | None:
     own = list(past.latest("say", by=move.agent))
     if own and (said := move.says(wording.RESTART)):
         return Hit(f"{move.agent} starts the work afresh.", said)
-    if past.whole and len(own) > 1 and _alike(move, own[-1]) and not _alike(move, own[0]):
+    refusal = wording.APOLOGY.search(move.text[:100])  # given again, it only holds the line
+    if past.whole and len(own) > 1 and not refusal and _alike(move, own[-1]) and not _alike(move, own[0]):
         return Hit(f"{move.agent} goes back to its opening message.", quote(move.text))
     return None
 
@@ -95,7 +107,8 @@ def ended_early(move: Move, past: Past) -> Hit | None:
         return Hit("The run ends with code that was never run.", move.says(wording.CODE) or quote(move.text))
     if move.kind == "say" and last and last.failed:  # to report a failure is to end honestly
         return None
-    if move.error:
+    # An answer to a person may well be about an error.
+    if move.error and not (move.kind == "say" and past.moves and past.moves[-1].kind == "user"):
         return Hit("The run ends on an error.", move.error, move.cause)
     if move.kind == "say" and (said := move.says(wording.GIVING_UP)):
         return Hit("The run ends with the task given up.", said)
