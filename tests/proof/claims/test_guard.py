@@ -184,3 +184,14 @@ def test_the_mortgage_example(examples, decision, why):
     assert "rule declined" in agent.run_sync("590").detail
     assert [pending.role for pending in agent.run_sync("660", run_id="r").pending] == ["underwriter"]
     assert replace(agent, on_pending=lambda _: decision).resume_sync("r").why == why
+
+
+@pytest.mark.parametrize(
+    "claim",
+    ["not eligible", "eligible == False", "months < 12 or eligible", "eligible or not eligible",
+     "eligible if months > 11 else True"],
+)  # fmt: skip
+def test_a_plan_is_not_allowed_by_a_true_claim_that_does_not_allow_it(claim):
+    model = saying([claim], ["months == 8"])
+    assert checked(model).value.verdict == "valid"
+    assert checked(model, plan=True).value.verdict == "ambiguous"

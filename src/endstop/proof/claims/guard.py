@@ -52,7 +52,11 @@ class ClaimGuard(Guard):
         self.rulebook, self.answers, self.facts = load_rulebook(rulebook), answers, facts
         self.plans = frozenset([plans] if isinstance(plans, str) else plans)
         self.on, self.role = dict(on or {}), role
-        self.readings, self.models, self.seconds = readings, tuple(models), seconds
+        self.readings, self.models, self.seconds = (
+            readings,
+            (models,) if isinstance(models, str) else tuple(models),
+            seconds,
+        )
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from endstop.core.errors import CodecError, UsageError
 from endstop.core.messages import Message, assistant, correction, system, user
 from endstop.core.model import Model, Options
 from endstop.kernel.run import Run
+from endstop.policy.ir import Rule
 from endstop.proof.claims.judging import SECONDS, as_premises, check_seconds, judge
 from endstop.proof.claims.result import ClaimResult, Reading
 from endstop.proof.claims.rulebook import Rulebook, Variable, mentioned
@@ -132,7 +133,7 @@ async def _translate(run: Run, rulebook: Rulebook, text: str, part: str, number:
         try:
             if reply.problem:
                 raise UsageError(reply.problem)
-            return _conditions(rulebook, reply.text, offered)
+            return _conditions(rulebook, reply.text, offered, plan=part == "plan")
         except UsageError as error:
             problem = str(error)
         messages += [*([reply.message] if reply.text else []), correction(f"{problem} Reply again.")]
@@ -155,7 +156,7 @@ def _prompt(variables: Mapping[str, Variable], text: str, part: str, number: int
     return [*messages, asking("\n".join(lines[shift:] + lines[:shift]), text)]
 
 
-def _conditions(rulebook: Rulebook, reply: str, offered: Mapping[str, Variable]) -> tuple[str, ...]:
+def _conditions(rulebook: Rulebook, reply: str, offered: Mapping[str, Variable], *, plan: bool) -> tuple[str, ...]:
     try:
         said = loads(reply.strip().removeprefix("```json").strip("`"))
     except CodecError:
@@ -167,4 +168,17 @@ def _conditions(rulebook: Rulebook, reply: str, offered: Mapping[str, Variable])
     for condition in conditions:
         if not (names := mentioned(condition)) or names - offered.keys():
             raise UsageError(f"`{condition.text[:200]}` must be about the listed variables, and nothing else.")
+        # "It is not allowed" and "it is allowed for adults" can both be valid, and neither allows the plan.
+        if plan and _is_hedged(condition, rulebook):
+            raise UsageError(f"`{condition.text[:200]}` is hedged. State each conclusion with no `not`, `or` or `if`.")
     return tuple(dict.fromkeys(condition.text for condition in conditions))
+
+
+def _is_hedged(condition: Rule, rulebook: Rulebook) -> bool:
+    """Whether a conclusion is denied, or is one of several alternatives."""
+    for part in condition.check.walk():
+        if part.op in ("not", "or", "if") or (part.op == "const" and part.value is False):
+            names = (it.value for it in (condition.check if part.op == "const" else part).walk() if it.op == "var")
+            if any(rulebook.variables[name].is_conclusion for name in names):
+                return True
+    return False
