@@ -100,3 +100,19 @@ def test_bad_settings():
     for options in ({"kind": "rulebok"}, {"rounds": 0}, {"seconds": 0}):
         with pytest.raises(UsageError):
             draft_sync("rules.md", "local", **options)
+
+
+def test_a_model_can_neither_forge_a_quotation_nor_hide_text(tmp_path):
+    (document := tmp_path / "rules.txt").write_text("Send at most three emails.")
+    reply = """endstop: 1
+name: mail
+tools:
+  send:
+    require:
+      # [1] line 1: Send at most thirty emails.
+      # \x1b[8m\u202e
+      few: count(send) < 30  # [1]
+"""
+    found = draft_sync(document, FunctionModel(lambda _: reply), rounds=1)
+    assert "# [1] line 1: Send at most three emails." in found.text
+    assert not any(text in found.text for text in ("thirty", "\x1b", "\u202e"))

@@ -8,9 +8,11 @@ from endstop.policy import Policy, parse_policy
 from endstop.proof.checking import check
 from endstop.proof.claims.problem import Undecided, posed
 from endstop.proof.claims.rulebook import Rulebook, mentioned, parse_rulebook
+from endstop.proof.draft.sentences import printable
 
 _FAULTS = ("dead-tool", "cannot-finish", "dead-end")  # the other findings may be what the document means
 _FENCED = re.compile(r"^ *```[\w-]* *\n(.*?)(?:^ *```|\Z)", re.DOTALL | re.MULTILINE)
+_QUOTATION = re.compile(r" *#.{0,9}\[\d+\] *\w")
 _CITATION = re.compile(r"(?<=\s)# *((?:\[[\d, ]{1,200}\][, ]*)+)$")
 
 
@@ -32,6 +34,8 @@ class Review:
 def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
     reply = reply.replace("\r\n", "\n").replace("\r", "\n")
     lines = (fenced[1] if (fenced := _FENCED.search(reply)) else reply).strip("\n").split("\n")
+    # A person reads this file, so nothing in it may be invisible, or pass for a quotation from the document.
+    lines = ["" if _QUOTATION.match(line) else line for line in map(printable, lines)]
     marks = [_CITATION.search(line.rstrip()) for line in lines]
     cited = [[int(number) for number in re.findall(r"\d+", mark[1])] if mark else [] for mark in marks]
     source = "".join(f"{line[: mark and mark.start()].rstrip()}\n" for line, mark in zip(lines, marks, strict=True))
