@@ -101,3 +101,17 @@ def test_a_terminal_gets_a_progress_bar_beside_clean_json():
     os.close(screen), os.close(terminal)
     assert b"100%" in drawn
     assert json.loads(printed)["runs"][0]["calls"][0]["args"] == {"amount": 6}
+
+
+def test_two_reports_cannot_share_a_file():
+    done = endstop("audit", "p.yaml", saved(GOOD), "--html", "r", "--junit", "./r")
+    assert (done.returncode, "a file of its own" in done.stderr, Path("r").exists()) == (2, True, False)
+
+
+def test_a_report_is_written_although_nobody_reads_the_terminal():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [Path(sys.executable).with_name("endstop"), "audit", "p.yaml", saved(BAD), "--junit", "r.xml"]
+    subprocess.run(command, stdout=writer, stderr=subprocess.DEVNULL)
+    os.close(writer)
+    assert ElementTree.parse("r.xml").getroot().get("failures") == "1"

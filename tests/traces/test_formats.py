@@ -353,3 +353,35 @@ def test_real_exports_hold_the_calls_that_they_are_known_to(data):
     folder = data("trace-formats")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():
         assert Counter(call.tool for run in read_traces(folder / name) for call in run.calls) == expected, name
+
+
+def traced_tool(id, start, name="weather", call_id=None, args=TEXT, **more):
+    attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id, "gen_ai.tool.call.arguments": args}
+    return span(id, {**attributes, "gen_ai.tool.call.result": "rain"}, start, **more)
+
+
+SEEN_TWICE = {
+    "a span without arguments, then a prompt": [traced_tool("b", 2, args=None), SPANS[2]],
+    "a span with defaults, then a prompt": [traced_tool("b", 2, args='{"city": "Oslo", "unit": "C"}'), SPANS[2]],
+    "two tracers side by side": [SPANS[0], *(traced_tool(id, 2, call_id=ID) for id in "xy"), SPANS[2]],
+    "a wrapper under another name": [
+        SPANS[0],
+        traced_tool("x", 2, name="weather.run"),
+        traced_tool("y", 2, parent="x"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", SEEN_TWICE)
+def test_a_tool_span_does_not_double_its_call(name):
+    assert [calls_of(trace) for trace in read(*SEEN_TWICE[name])] == [ONE_CALL]
+
+
+def test_a_tool_span_with_a_new_id_is_not_an_earlier_turns_call():
+    (trace,) = read(model_span("a", 0, [USER, ASKED, ANSWERED], []), traced_tool("b", 2, call_id="another"))
+    assert calls_of(trace) == ONE_CALL * 2
+
+
+def test_error_type_marks_the_result():
+    (trace,) = read(span("b", {"gen_ai.tool.name": "weather", "error.type": "timeout"}, 0))
+    assert trace.calls[0].result.error

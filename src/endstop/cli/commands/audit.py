@@ -50,6 +50,8 @@ def audit(
     reading, summary = Reading(files, skip_bad), Summary(auditor.policy)
     for path in filter(None, (html, junit)):
         _check_output(path, [policy, *reading.files])
+    if html and junit and os.path.realpath(html) == os.path.realpath(junit):
+        raise UsageError(f"--html and --junit both name {html!r}. Give each report a file of its own.")
     with ExitStack() as stack:
         reports: dict[str, JUnit | Page] = {html: Page(summary)} if html else {}
         if junit:

@@ -189,7 +189,8 @@ def _parent(raw: dict[str, Json]) -> str:
 def _failed(raw: dict[str, Json], attributes: dict[str, Json]) -> bool:
     status = first(raw, "status", "status_code")
     code = first(status, "code", "status_code") or first(attributes, "otel.status_code", "gen_ai.tool.status") or status
-    return code == 2 or (type(code) is str and "error" in code.lower()) or attributes.get("error") is True
+    flagged = attributes.get("error") is True or bool(attributes.get("error.type"))
+    return flagged or code == 2 or (type(code) is str and "error" in code.lower())
 
 
 def _attributes(given: Json) -> dict[str, Json]:

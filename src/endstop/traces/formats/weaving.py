@@ -53,12 +53,23 @@ def _time(seconds: float) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 
+def _words(name: str) -> str:
+    return f" {re.sub('[^a-z0-9]+', ' ', name.lower()).strip()} "
+
+
+def _wraps(outer: Span, inner: Span) -> bool:
+    """Whether two nested spans are one call, as `weather.run` round `weather` is."""
+    one, other = _words(outer.tool), _words(inner.tool)
+    respelled = one in (other, f"{other}run ") or other == f"{one}run "
+    return outer.kind == "tool" and (outer.tool == inner.tool or (respelled and outer.args == inner.args))
+
+
 def _is_alias(span: Span, args: Json, made: ToolCall) -> bool:
     """Whether a span ran this unanswered call under another name, such as `get_weather.run` or `Get Weather`."""
-    name, tool = (re.sub("[^a-z0-9]+", " ", each.lower()).strip() for each in (span.tool, made.tool))
+    name, tool = _words(span.tool), _words(made.tool)
     if made.result or (span.call_id and made.id):
         return not made.result and span.call_id == made.id
-    return name == tool or (f" {tool} " in f" {name} " and made.args == args)
+    return name == tool or (tool in name and made.args == args)
 
 
 class _Tree:
@@ -87,11 +98,16 @@ class _Tree:
         return [span for span in models if id(span) not in wrappers] or having
 
     def tools(self) -> Iterator[Span]:
-        """The spans of tools, less those that a second tracer opened inside the first one's."""
+        """The spans of tools, less those that a second tracer opened inside or beside the first one's."""
+        latest: dict[tuple[str, str, str], Span] = {}
         for span in self._spans.values():
             if span.kind == "tool":
                 above = next((above for above in self._ancestors(span) if above.kind != "other"), None)
-                if not (above and above.kind == "tool" and above.tool == span.tool):
+                key = span.trace, span.tool, span.call_id
+                twin = latest.get(key) if span.call_id else None
+                overlaps = twin and twin.start < span.end and span.start < twin.end and twin.args == span.args
+                if not overlaps and not (above and _wraps(above, span)):
+                    latest[key] = span
                     yield span
 
 
@@ -103,6 +119,7 @@ class _Loom:
         self._by_id: dict[str, list[ToolCall]] = {}
         self._replies: dict[int, Span] = {}  # the span whose reply held each call, by the call's identity
         self._run: set[int] = set()  # the calls that a tool's span accounts for
+        self._unquoted: dict[int, ToolCall] = {}  # the calls that nothing but a tool's span has shown
         self._latest: deque[ToolCall] = deque(maxlen=100)
         self._running: dict[int, ToolCall] = {}
 
@@ -170,11 +187,12 @@ class _Loom:
                 known = self._find(made.tool, made.args, made.id, lambda known: id(known) not in used)
                 if known is None and made.malformed:  # a tracer may cut long arguments short
                     known = next((each for each in self._by_tool.get(made.tool, ()) if id(each) not in used), None)
-                if known is None:
+                if (known := known or self._first_quoted(made)) is None:
                     if not added:
                         self._add_step(step, agent, span.start)
                     known, added = self._add_call(made.tool, made.malformed or made.args, made.id), True
                 used.add(id(known))
+                self._unquoted.pop(id(known), None)
                 owners[id(made.result)] = known
             for result in step.results:
                 owner = owners.get(id(result)) or self._awaiting(result)
@@ -187,6 +205,15 @@ class _Loom:
                     owner.result.value = result.value
                     self.builder.trace.steps[owner.result.step].text = result.text
 
+    def _first_quoted(self, made: ToolCall) -> ToolCall | None:
+        """The call that a prompt repeats, if its span left out the arguments or filled in their defaults."""
+        for known in self._unquoted.values():
+            fits = known.args.keys() <= {"input"} or all(known.args.get(k) == v for k, v in made.args.items())
+            if known.tool == made.tool and fits and not (known.id and made.id):
+                known.args = made.args
+                return known
+        return None
+
     def _awaiting(self, result: Result) -> ToolCall | None:
         """The call for a result whose prompt does not repeat it, as when the provider keeps the history."""
         same = self._by_id.get(result.call_id, ())
@@ -196,15 +223,19 @@ class _Loom:
         def free(made: ToolCall) -> bool:
             return id(made) not in self._run
 
+        def same(made: ToolCall) -> bool:
+            return free(made) and (made.id == span.call_id or not (made.id and span.call_id))
+
         args, malformed = arguments(span.args)
         waiting = [made for made in self._by_tool.get(span.tool, ()) if free(made) and made.result is None]
         # A span may record the arguments with defaults filled in, or not at all.
         made = self._find(span.tool, args, span.call_id, lambda made: free(made) and made.result is None)
-        made = made or (waiting[0] if waiting else self._find(span.tool, args, span.call_id, free))
+        made = made or (waiting[0] if waiting else self._find(span.tool, args, span.call_id, same))
         made = made or next((made for made in self._latest if free(made) and _is_alias(span, args, made)), None)
         if made is None:
             self.builder.step("assistant", "", agent, _time(span.start))
             made = self._add_call(span.tool, {"input": span.args} if malformed else args, span.call_id)
+            self._unquoted[id(made)] = made
         made.time = _time(span.start) or made.time
         self._run.add(id(made))
         self._running[id(span)] = made
