@@ -43,8 +43,12 @@ define:
   profile(user): last(get_user_details, user_id=user)
   paid_with(kind): len([p for p in args.payment_methods if p.payment_id.startswith(kind)])
   free_bags(user, cabin): >-
-    (0 if profile(user) is None else {"regular": 0, "silver": 1, "gold": 2}[profile(user).membership])
-    + {"basic_economy": 0, "economy": 1, "business": 2}[cabin]
+    (0 if profile(user) is None else {"silver": 1, "gold": 2}.get(profile(user).membership, 0))
+    + {"economy": 1, "business": 2}.get(cabin, 0)
+  # A gold member in business class has three free bags in tau-bench, and four in tau2-bench.
+  fewest_free(user, cabin): min(3, free_bags(user, cabin))
+  extra_bags(party, free_each): max(0, args.total_baggages - len(party) * free_each)
+  stranger: profile(args.user_id) is None
   kept(leg): any(old.flight_number == leg.flight_number and old.date == leg.date for old in trip.flights)
   same_flights: len(args.flights) == len(trip.flights) and all(kept(leg) for leg in args.flights)
   status(leg): last(get_flight_status, flight_number=leg.flight_number, date=leg.date)
@@ -116,15 +120,19 @@ tools:
         check: paid_with("certificate") <= 1 and paid_with("credit_card") <= 1 and paid_with("gift_card") <= 3
         say: One booking takes no more than one certificate, one credit card and three gift cards.
       own-payment:
-        check: all(p.payment_id in profile(args.user_id).payment_methods for p in args.payment_methods)
-        say: Look up the customer, and pay only with methods in their profile.
+        check: stranger or all(p.payment_id in profile(args.user_id).payment_methods for p in args.payment_methods)
+        say: Pay only with methods in the customer's profile.
       bag-fees:
         check: >-
-          args.nonfree_baggages == max(0, args.total_baggages - len(args.passengers) * free_bags(args.user_id, args.cabin))
+          stranger or args.nonfree_baggages in [
+            extra_bags(args.passengers, free_bags(args.user_id, args.cabin)),
+            extra_bags(args.passengers, fewest_free(args.user_id, args.cabin))]
         say: Charge for exactly the bags beyond the allowance for this membership and cabin.
       route:
         check: goes(args.origin, args.destination, args.flight_type)
         say: The flights must make up the trip that is booked.
+    approve:
+      supervisor: stranger   # without the profile, the payment and the bags cannot be checked
     after: *remember
 
   update_reservation_flights:
@@ -159,7 +167,7 @@ tools:
       bag-fees:
         check: >-
           not seen or args.nonfree_baggages
-          <= max(trip.nonfree_baggages, args.total_baggages - len(trip.passengers) * free_bags(trip.user_id, trip.cabin))
+          <= max(trip.nonfree_baggages, extra_bags(trip.passengers, fewest_free(trip.user_id, trip.cabin)))
         say: Do not charge for bags that the allowance covers.
     after: *remember
 
@@ -167,10 +175,14 @@ tools:
     args: {reservation_id: str, passengers: "list[Passenger]"}
     returns: Reservation
     require:
-      looked-up: *looked-up
+      not-cancelled:
+        check: not seen or trip.status != "cancelled"
+        say: That reservation has been cancelled.
       same-party-size:
         check: not seen or len(args.passengers) == len(trip.passengers)
         say: Passengers can be replaced, but their number cannot change.
+    approve:
+      supervisor: not seen
     after: *remember
 
   cancel_reservation:
@@ -221,9 +233,9 @@ prove:
   bags-are-never-removed:
     whenever: update_reservation_baggages
     always: args.total_baggages >= trip.total_baggages
-  party-size-never-changes:
+  agent-never-changes-party-size:
     whenever: update_reservation_passengers
-    always: len(args.passengers) == len(trip.passengers)
+    always: approved("supervisor") or len(args.passengers) == len(trip.passengers)
   no-blind-cancellation:
     whenever: cancel_reservation
     always: seen and trip.status != "cancelled"

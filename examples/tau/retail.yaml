@@ -70,41 +70,49 @@ tools:
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: &looked-up
-        check: seen and order.user_id == customer
-        say: Look up the order first. It must be this customer's.
+      own-order: &own-order
+        check: not seen or order.user_id == customer
+        say: That order is another customer's.
       pending: &pending
         check: not seen or order.status == "pending"
         say: Only a pending order whose items have not been changed can be changed or cancelled.
       reason:
         check: args.reason in ["no longer needed", "ordered by mistake"]
         say: The reason must be "no longer needed" or "ordered by mistake".
+    approve: &blind
+      supervisor: not seen   # the rules cannot vouch for an order that the agent has not looked up
     after: *remember
   modify_pending_order_address:
     args: {order_id: str}
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: *looked-up
-      pending: *pending
+      own-order: *own-order
+      pending:
+        check: not seen or order.status.startswith("pending")
+        say: Only a pending order's address can be changed.
+    approve:
+      # Once its items have changed, the written rules close an order, yet tau2-bench rewards a new address.
+      supervisor: not seen or order.status != "pending"
     after: *remember
   modify_pending_order_payment:
     args: {order_id: str, payment_method_id: str}
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: *looked-up
+      own-order: *own-order
       pending: *pending
       another-method:
         check: not seen or args.payment_method_id != order.payment_history[0].payment_method_id
         say: The new payment method must differ from the one that was used.
+    approve: *blind
     after: *remember
   modify_pending_order_items:
     args: &swap {order_id: str, item_ids: "list[str]", new_item_ids: "list[str]"}
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: *looked-up
+      own-order: *own-order
       pending: *pending
       in-the-order: &in-the-order
         check: not seen or all(any(item.item_id == id for item in order.items) for id in args.item_ids)
@@ -117,6 +125,7 @@ tools:
       once:
         check: not called(modify_pending_order_items, order_id=args.order_id)
         say: An order's items can be changed once. Collect every change first.
+    approve: *blind
     after: *remember
 
   exchange_delivered_order_items:
@@ -124,19 +133,20 @@ tools:
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: *looked-up
+      own-order: *own-order
       delivered: &delivered
         check: not seen or order.status == "delivered"
         say: Only a delivered order can be returned or exchanged, and only once.
       in-the-order: *in-the-order
       another-variant: *another-variant
+    approve: *blind
     after: *remember
   return_delivered_order_items:
     args: {order_id: str, item_ids: "list[str]", payment_method_id: str}
     returns: Order
     require:
       signed-in: *signed-in
-      looked-up: *looked-up
+      own-order: *own-order
       delivered: *delivered
       in-the-order: *in-the-order
       refund-method:
@@ -144,18 +154,19 @@ tools:
           not seen or args.payment_method_id.startswith("gift_card")
           or args.payment_method_id == order.payment_history[0].payment_method_id
         say: A refund goes to the method that paid, or to one of the customer's gift cards.
+    approve: *blind
     after: *remember
 
 prove:
   only-own-address-is-changed:
     whenever: modify_user_address
     always: customer is not None and args.user_id == customer
-  only-own-pending-orders-are-cancelled:
+  unaided-only-own-pending-orders-are-cancelled:
     whenever: cancel_pending_order
-    always: order.user_id == customer and order.status == "pending"
-  only-own-delivered-orders-are-returned:
+    always: approved("supervisor") or (order.user_id == customer and order.status == "pending")
+  unaided-only-own-delivered-orders-are-returned:
     whenever: return_delivered_order_items
-    always: order.user_id == customer and order.status == "delivered"
+    always: approved("supervisor") or (order.user_id == customer and order.status == "delivered")
   items-change-once:
     whenever: modify_pending_order_items
     always: count(modify_pending_order_items, order_id=args.order_id) == 0

@@ -134,4 +134,4 @@ def test_the_retail_policy_keeps_an_agent_to_one_customer():
         ("cancel_pending_order", {"order_id": "1", "reason": "no longer needed"}, order),
     )
     rules = load_policy(ROOT / "examples" / "tau" / "retail.yaml")
-    assert decided(run, rules=rules) == ["allow", "deny own-order", "deny looked-up"]
+    assert decided(run, rules=rules) == ["allow", "deny own-order", "ask supervisor"]
