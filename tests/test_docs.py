@@ -19,7 +19,7 @@ def has_examples(page):
     return any((language, options) == ("python", "") for language, options, _ in blocks(page))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     names = {"__name__": "__main__"}
