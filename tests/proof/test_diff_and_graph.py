@@ -15,6 +15,7 @@ tools:
     approve: {boss: args.n > 3}
     after: used += args.n
 """
+GUARD = "guards: {rivals: {words: [acme]}}\n"
 
 
 @pytest.mark.parametrize(
@@ -32,14 +33,28 @@ tools:
     ],
 )
 def test_diff_gives_a_shortest_run_or_a_proof_each_way(old, new, calls):
-    found = vars(diff(policy(BASE), policy(BASE.replace(old, new)), seconds=200)).values()
+    found = diff(policy(BASE), policy(BASE.replace(old, new)), seconds=200).answers.values()
     assert [each.story and len(each.story.steps) for each in found] == calls
     assert [each.verdict for each in found] == ["none" if each is None else "found" for each in calls]
 
 
-def test_diff_claims_no_proof_where_it_cannot_compare():
-    found = diff(policy(BASE), policy(BASE + "error_prefix: Error\n"))
-    assert (found.same, found.only_new_admits.verdict) == (False, "unknown")
+@pytest.mark.parametrize(
+    ("added", "note"),
+    [
+        ("error_prefix: Error", "their `error_prefix` differs"),
+        (GUARD, "the guard rivals differs"),
+        ("    errors: doubt", "`errors` of pay differs"),
+        ("    effect: read", "`effect` of pay differs"),
+    ],
+)
+def test_diff_claims_no_proof_where_it_cannot_compare(added, note):
+    found = diff(policy(BASE + added), policy(BASE))
+    assert (found.same, found.to_json()["not_compared"]) == (False, [note])
+    assert {(each.verdict, each.reason) for each in found.answers.values()} == {("unknown", note)}
+
+
+def test_a_guard_that_only_moved_is_no_difference():
+    assert diff(policy(GUARD + BASE), policy(BASE + GUARD)).same
 
 
 def test_graph_draws_the_reachable_control_states():

@@ -10,7 +10,7 @@ from endstop.policy import types as t
 from endstop.policy.machine import explain
 from endstop.proof.checking import loaded
 from endstop.proof.goal import Goal
-from endstop.proof.pairing import GIVEN, MISTYPED, Pair
+from endstop.proof.pairing import GIVEN, MISTYPED, Pair, beyond_the_solver
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import told
 from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
@@ -38,19 +38,28 @@ class Difference:
 
 @dataclass(frozen=True)
 class Diff:
-    """The first two are about calls, results and final answers. The others are about calls that both admit."""
+    """The first two are about calls, results and final answers. The next two are about calls that both admit.
+
+    `not_compared` names what differs but is beyond the solver. If there is any, no answer is `none`.
+    """
 
     only_old_admits: Difference
     only_new_admits: Difference
     only_old_asks: Difference
     only_new_asks: Difference
+    not_compared: tuple[str, ...] = ()
+
+    @property
+    def answers(self) -> dict[str, Difference]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Difference)}
 
     @property
     def same(self) -> bool:
-        return all(each.verdict == "none" for each in vars(self).values())
+        return all(each.verdict == "none" for each in self.answers.values())
 
     def to_json(self) -> dict[str, Json]:
-        return {name: each.to_json() for name, each in vars(self).items()}
+        answers = {name: each.to_json() for name, each in self.answers.items()}
+        return {**answers, "not_compared": list(self.not_compared)}
 
 
 def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> Diff:
@@ -59,7 +68,7 @@ def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> D
     with proving(seconds) as deadline:
         old_admits, new_asks = _one_way(Pair(old, new), "new", deadline.share(0.5))
         new_admits, old_asks = _one_way(Pair(new, old), "old", deadline)
-    return Diff(old_admits, new_admits, old_asks, new_asks)
+    return Diff(old_admits, new_admits, old_asks, new_asks, tuple(beyond_the_solver(old, new)))
 
 
 def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, Difference]:

@@ -1,6 +1,6 @@
 """Two policies as one, which moves only on calls that both accept. Its states are those of both, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from endstop.policy import types as t
@@ -56,6 +56,21 @@ def entry(policy: Policy, name: str) -> ToolRules:
     return policy.tools.get(name) or ToolRules(name, "write", {}, None, require, approve, (), ())
 
 
+def beyond_the_solver(old: Policy, new: Policy) -> Iterator[str]:
+    """Differences that change what the gate does, but are no part of the formulas."""
+    a, b = ({each.name: replace(each, line=0) for each in policy.guards} for policy in (old, new))
+    yield from (f"the guard {name} differs" for name in sorted({*a, *b}) if a.get(name) != b.get(name))
+    if a == b and list(a) != list(b):
+        yield "the order of their guards differs"
+    for name in sorted({*old.tools, *new.tools}):
+        if entry(old, name).errors != entry(new, name).errors:
+            yield f"`errors` of {name} differs"
+        if name in old.tools and name in new.tools and old.tools[name].effect != new.tools[name].effect:
+            yield f"`effect` of {name} differs"
+    if old.error_prefix != new.error_prefix:
+        yield "their `error_prefix` differs"
+
+
 class Pair:
     """The opponent picks values that `first` takes. `gaps` says why a proof about the pair would not be one about both.
 
@@ -63,7 +78,7 @@ class Pair:
     """
 
     def __init__(self, first: Policy, second: Policy) -> None:
-        self.first, self.second, self.gaps = first, second, list[str]()
+        self.first, self.second, self.gaps = first, second, list(beyond_the_solver(first, second))
         names = [*first.tools, *(name for name in second.tools if name not in first.tools)]
         names.append(next(name for at in range(len(names) + 1) if (name := f"another_tool{at or ''}") not in names))
         self._context = self._contexts()
@@ -72,8 +87,6 @@ class Pair:
         self._twins = self._move_alike()
         self.sides = self._side(first, ""), self._side(second, "" if self._twins else "'")
         a, b = self.sides
-        if first.error_prefix != second.error_prefix:
-            self.gaps.append("their `error_prefix` differs")
         if (first.shared or second.shared) and first.shared_key != second.shared_key:
             self.gaps.append("their shared keys differ")
         self.policy = replace(

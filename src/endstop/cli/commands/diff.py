@@ -36,4 +36,6 @@ def diff(
             searched = "" if each.depth is None else f" There is none of up to {each.depth} calls."
             out.print(plain(f"         No proof, since {each.reason}.{searched}"), soft_wrap=True)
         tell(each.story)
+    for note in found.not_compared:
+        out.print(plain("warning ", "bold yellow") + plain(f"Not compared: {note}."), soft_wrap=True)
     raise typer.Exit(0 if found.same else 1)
