@@ -22,7 +22,7 @@ def test_the_demo_runs_from_a_fresh_install(source):
         run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", ROOT)
         url = next(Path("dist").resolve().glob("*.whl")).as_uri()
     elif (ROOT / ".git").exists():
-        url = f"git+{ROOT.as_uri()}"
+        url = f"git+{ROOT.as_uri()}".replace("://", "://localhost", 1)  # older pips refuse a URL with no host
     else:
         pytest.skip("this copy of the source is not a git clone")
     run(sys.executable, "-m", "venv", "venv")

@@ -44,7 +44,8 @@ def test_bad_options_get_one_message(words, message):
     assert (done.returncode, done.stdout, message in done.stderr, "Traceback" in done.stderr) == (2, "", True, False)
 
 
-def test_a_judge_that_cannot_work_loses_no_finding():
+def test_a_judge_that_cannot_work_loses_no_finding(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "not a URL")  # fails at once, where a closed port would be tried again
     done = endstop("diagnose", "runs.jsonl", "--json", "--judge", "openai:with-no-key")
     assert (done.returncode, "The judge failed" in done.stderr) == (2, True)
     assert [len(run["findings"]) for run in json.loads(done.stdout)["runs"]] == [3, 1]
