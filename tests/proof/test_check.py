@@ -124,6 +124,39 @@ KINDS = {
           space-proved: {whenever: send, always: '" " not in args.to'}
           case-1: {whenever: send, always: args.to.endswith("@corp.com")}
     """,
+    "text kept in a set": """
+        error_prefix: Error
+        state:
+          payees: set[str] = set()
+        tools:
+          pin:
+            args: {pin: str}
+            returns: str
+            require:
+              shape: matches(args.pin, "[0-9]{4}")
+          add: {args: {iban: str}, require: {german: args.iban.startswith("DE8")}, after: payees.add(args.iban)}
+          pay: {args: {iban: str}, require: {known: args.iban in payees}}
+        prove:
+          german-proved: {whenever: pay, always: args.iban.startswith("DE") and not args.iban.startswith("FR")}
+          longer-2: {whenever: pay, always: args.iban.startswith("DE89")}
+          third-try-3: {possible: failures(pin) == 2 and called(pin)}
+    """,
+    "sums of bounded items": """
+        state: {held: int = 0, top: int = 0}
+        tools:
+          receive:
+            args:
+              lots: list[int]
+            require: {sane: all(-2 <= n <= 10 for n in args.lots) and len(args.lots) <= 3}
+            after: |
+              top = max(args.lots)
+              for n in args.lots:
+                  held += n
+        prove:
+          rate-proved: {always: held <= 30 * count(receive) and top <= 10}
+          high-3: {always: held <= 60}
+          low-1: {always: held > -6}
+    """,
     "the ends of the calendar": """
         state: {last_day: date = date("9999-12-31")}
         tools:
@@ -147,6 +180,7 @@ KINDS = {
     """,
 }
 FLAWED = {"booking.yaml", "dosing.yaml", "refunds-holes.yaml", "refunds.yaml"}
+SLOW = {"examples/tau/retail.yaml"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -163,7 +197,8 @@ def shipped():
         lines = [line for line in path.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
         is_policy = lines[:1] and lines[0].startswith("endstop:") and any(line.startswith("tools:") for line in lines)
         if is_policy and not (path.parent == POLICIES and path.name in FLAWED):
-            yield pytest.param(path, id=path.relative_to(ROOT).as_posix())
+            marks = [pytest.mark.heavy] if path.relative_to(ROOT).as_posix() in SLOW else []
+            yield pytest.param(path, id=path.relative_to(ROOT).as_posix(), marks=marks)
 
 
 @pytest.mark.parametrize("path", list(shipped()))

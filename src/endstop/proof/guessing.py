@@ -59,7 +59,10 @@ class _Words:
         def encoded(word: Expr) -> Encoded:
             with encoder.binding():  # a word without keys stays outside, and so is the term that the rules have
                 encoder.bound += self.variables if keys_in(word) else []
-                return encoder.encode(word, replace(state.scope, locals=keys))
+                encoder.terse = not reads([word])  # a test of a key's text: Z3 drowns in the spelling of every key
+                found = encoder.encode(word, replace(state.scope, locals=keys))
+                encoder.terse = False
+                return found
 
         self.literals: list[Term] = []
         for atom in guess.atoms:

@@ -11,7 +11,7 @@ from math import inf
 import z3
 
 from endstop.proof.smt.encoder import Encoder
-from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, apply, eq, not_, number, number_in
+from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, apply, eq, is_true, not_, number, number_in
 
 _ABSURD = apply("absurd", BOOLS)
 
@@ -92,6 +92,12 @@ class Solver:
 
     def _spelled(self, rough: z3.ModelRef, deadline: Deadline, assuming: Sequence[Term]) -> Answer:
         encoder = self._encoder
+        if (constant := encoder.texts.all_constant()) is not FALSE:
+            if is_true(rough, constant):
+                return Answer(False, rough)
+            with self.supposing(constant):
+                if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
+                    return answer
         codes = [code for code, _ in encoder.texts.spelled.values()]
         # Most often the texts can be spelled as they are, and then the theory of strings has little to search.
         as_they_are = and_(*[eq(code, number(number_in(rough, code) or 0)) for code in codes])

@@ -40,12 +40,13 @@ from endstop.proof.smt.terms import (
     or_,
 )
 from endstop.proof.smt.values import Moment, Opt, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Place, all_nodes, expressions, reads, written
+from endstop.proof.syntax import Place, all_nodes, expressions, numbers, reads, written
 
 History = Callable[[tuple[Value, ...]], Value]
 
 # The clock is taken to be between these years, so that `now + days(30)` is on the calendar.
 EARLIEST, LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - ORIGIN) // MICROSECOND for year in (1970, 9000))
+_MOST_RATES = 12
 _LOOKS_INTO_TEXT = ("startswith", "endswith", "lower", "matches")
 
 
@@ -108,6 +109,7 @@ class System:
         nodes = list(all_nodes(policy))
         self.uses = {node.op for node in nodes}
         self._looks_into_text = any(map(looks_into_text, nodes))
+        self.encoder.rates = [number(each) for each in numbers(policy) if each][:_MOST_RATES]
         for node in nodes:
             if node.op == "const" and isinstance(node.value, str):
                 self.encoder.texts.constant(node.value)

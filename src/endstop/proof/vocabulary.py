@@ -101,10 +101,24 @@ def _is_input(expr: Expr, bound: frozenset[str]) -> bool:
     return any(node.op in _INPUTS for node in nodes)
 
 
+def _about_text(atom: Expr) -> Expr | None:
+    """A test of one text alone, as a test of a key: the state may keep only the texts that pass it."""
+    found: set[Expr] = set()
+
+    def as_key(node: Expr) -> Expr | None:
+        if node.op not in (*_INPUTS, "field", "now"):
+            return None
+        found.add(node)
+        return key(t.STR)
+
+    general = rewrite(atom, as_key)
+    return general if [each.type for each in found] == [t.STR] else None
+
+
 def _about_state(atom: Expr) -> Expr | None:
     """What a condition on a call suggests about the state: amounts become 0, times `now`, and the rest keys."""
     if not reads([atom]):
-        return None
+        return _about_text(atom)
     chosen: dict[Expr, Expr] = {}
 
     def visit(expr: Expr, bound: frozenset[str], is_key: bool) -> Expr:
@@ -234,10 +248,11 @@ def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *,
     places, moves = influence(policy, about)
     tools = [tool for tool in policy.tools.values() if any(move.tool == tool.name for move in moves)]
     parts = parts_of_state(policy, places)
+    keeps_text = any(key(t.STR) in keys_in(part) for part in parts)
 
     def usable(found: Iterable[Expr]) -> list[Expr]:
         general = (_about_state(atom) for atom in dict.fromkeys(found))
-        return [atom for atom in general if atom and reads([atom]) <= places]
+        return [atom for atom in general if atom and reads([atom]) <= places and (reads([atom]) or keeps_text)]
 
     wanted = usable(atom for claim in claims for atom in _conditions(claim, compound=True))
     measures = [part for part in parts if is_number(part.type)]

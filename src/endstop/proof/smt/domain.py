@@ -62,6 +62,7 @@ class Domain(Space):
         super().__init__()
         self.limit = limit
         self.texts = Texts(self)
+        self.rates: list[Term] = []  # numbers that may bound each term of a sum
 
     def fresh(self, kind: Type, name: str = "value") -> Value:
         """Any value of the type."""
@@ -229,7 +230,7 @@ class Domain(Space):
             return self.function_of(f"{purpose} {kind!r}", describe(self.bind(kind)), depth)
 
     def open_sum(self, table: Table, weight: Measure) -> Term:
-        """A sum of any number of terms is unknown, but for what their signs say."""
+        """A sum of any number of terms is unknown, but for what their signs and their extremes say."""
 
         def part(key: Value) -> Term:
             present, value = table.at(key)
@@ -246,6 +247,12 @@ class Domain(Space):
             signed = table.every_key(lambda key, value, order=order: order(ZERO, weight(key, value)))  # type: ignore[misc]
             covers = table.every_key(lambda key, value, order=order: order(weight(key, value), total))  # type: ignore[misc]
             self.assume(implies(signed, and_(order(ZERO, total), covers)))
+        if table.sized and self.rates:
+            name, args = self.depending_on("term", table.key, lambda key: [table.at(key)[0], part(key)])
+            for end, order in (("largest", le), ("least", lambda a, b: le(b, a))):
+                key = self.unknown(table.key, f"{name} {end}", args)
+                bounds = [implies(order(part(key), it), order(total, mul(it, table.size))) for it in self.rates]
+                self.assume(implies(lt(ZERO, table.size), and_(table.at(key)[0], *bounds)))
         return total
 
     def less(self, a: Value, b: Value, kind: Type) -> Term:

@@ -174,7 +174,7 @@ def _on_collection(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
         case "sum":
             return first.total(lambda _, item: item), FALSE
         case "min" | "max":
-            return _extreme(domain, first, expr), not_(first.some(lambda key, item: TRUE))
+            return _extreme(domain, first, expr), not_(_has_items(first))
     raise AssertionError(f"{expr.op} has no encoding")
 
 
@@ -185,6 +185,10 @@ def _contains(table: Table, item: Value) -> Term:
     return table.at(item)[0] if table.shape == "set" else table.some(lambda _, other: equal(item, other))
 
 
+def _has_items(table: Table) -> Term:
+    return lt(ZERO, table.size) if table.shape == "list" else table.some(lambda key, item: TRUE)
+
+
 def _extreme(domain: Domain, items: Table, expr: Expr) -> Value:
     def beats(a: Value, b: Value) -> Term:
         return domain.less(a, b, expr.type) if expr.op == "min" else domain.less(b, a, expr.type)
@@ -193,7 +197,7 @@ def _extreme(domain: Domain, items: Table, expr: Expr) -> Value:
         name, args = domain.depending_on(expr.op, items.key, lambda key: domain.spread(items.at(key)))
         present, best = items.at(domain.unknown(items.key, name, args))
         unbeaten = items.every(lambda _, item: not_(beats(item, best)))
-        domain.assume(implies(items.some(lambda key, item: TRUE), and_(present, unbeaten)))
+        domain.assume(implies(_has_items(items), and_(present, unbeaten)))
         return best
     seen, best = FALSE, None
     # Of equal datetimes the first wins, and it may be in another time zone.

@@ -20,12 +20,15 @@ class Space:
         self.about_spelling: set[int] = set()  # the addresses of the facts that need the theory of strings
         self.wishes: list[Term] = []
         self.bound: list[Term] = []
+        self.terse = False  # leaves out spelling and facts about bound variables, which can only cost a proof
         self._assumed: set[int] = set()
         self._names = 0
         self._shapes: dict[Hashable, tuple[str, Sequence[Term]]] = {}
 
     def assume(self, fact: Term, *, spelling: bool = False) -> None:
         """Under a quantifier, the fact must hold whatever its variables are."""
+        if self.terse and any(mentions(fact, variable) for variable in self.bound):
+            return
         if self.bound:
             fact = for_all(self.bound, fact)
         if fact is not TRUE and address(fact) not in self._assumed:

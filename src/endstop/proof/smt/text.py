@@ -5,6 +5,7 @@ Each operation is an unknown function and a separate fact that defines it, so a 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import z3
 
@@ -41,6 +42,8 @@ class Texts:
         self.constants: list[str] = []
         self.spelled: dict[int, tuple[Term, Term]] = {}
         self.well_formed: list[Term] = []  # that no text which is matched has a lone surrogate
+        self._affixes: dict[str, dict[str, Term]] = {"startswith": {}, "endswith": {}}
+        self._tabled = True  # whether the laws say what every operation gives for every constant
         self._codes: dict[str, int] = {}
         self._laws: dict[str, Callable[[Term, str], Term]] = {}
 
@@ -70,6 +73,8 @@ class Texts:
 
         if (text := self._text_of(term)) is not None and _fits(text):
             return literal(text)
+        if self._space.terse:
+            return _SPELLING(term)
         self._enact("spelling", law)
         if address(term) in self.spelled:
             return self.spelled[address(term)][1]
@@ -77,10 +82,13 @@ class Texts:
         self._space.assume(eq(_CODE(spelled), term), spelling=True)
         if not self._space.bound:
             self.spelled[address(term)] = term, spelled
+        self._tabled &= not self._space.bound
         return spelled
 
     def _defined(self, name: str, sort: Term, args: tuple[Term, ...], meaning: Term) -> Term:
-        self._space.assume(eq(term := apply(name, sort, args), meaning), spelling=True)
+        term = apply(name, sort, args)
+        if not self._space.terse:
+            self._space.assume(eq(term, meaning), spelling=True)
         return term
 
     def length(self, term: Term) -> Term:
@@ -100,6 +108,7 @@ class Texts:
         )
 
     def _spelled_as(self, code: Term, string: Term) -> Term:
+        self._tabled = False
         self._space.assume(eq(self.spelling(code), string), spelling=True)
         return code
 
@@ -110,7 +119,21 @@ class Texts:
             if (x := self._text_of(a)) is not None:
                 return truth(exact(x, y))
             self._enact(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
+            if op in self._affixes:
+                self._relate(op, a, y)
+        self._tabled &= y is not None
         return self._defined(op, BOOLS, (a, b), encoded(self.spelling(a), self.spelling(b)))
+
+    def _relate(self, op: str, term: Term, affix: str) -> None:
+        """Of two prefixes of one text, one begins the other. Saying so spares the theory of strings."""
+        extends, mine = _TESTS[op][0], apply(op, BOOLS, (term, self.constant(affix)))
+        for other, code in self._affixes[op].items():
+            theirs = apply(op, BOOLS, (term, code))
+            if extends(affix, other):
+                self._space.assume(implies(mine, theirs))
+            else:
+                self._space.assume(implies(theirs, mine if extends(other, affix) else not_(mine)))
+        self._affixes[op][affix] = self.constant(affix)
 
     def lower(self, term: Term) -> Term:
         """Z3 has no such function, so it is known only for constants and for ASCII that is in lower case already."""
@@ -138,14 +161,25 @@ class Texts:
         self._space.wish(not_(broken))
         self.well_formed += [] if self._space.bound else [not_(broken)]
         name = f"matches {pattern}"
+
+        def law(code: Term, text: str) -> Term:
+            return eq(apply(name, BOOLS, (code,)), truth(not _is_broken(text) and match(text)))
+
         if (expression := translate(pattern)) is not None:
+            for example in _examples(pattern):
+                self.constant(example)
+            self._enact(name, lambda code, t: or_(truth(_is_broken(t)), law(code, t)))
             return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression)), broken
-        self._enact(name, lambda code, t: eq(apply(name, BOOLS, (code,)), truth(not _is_broken(t) and match(t))))
+        self._enact(name, law)
         self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
         return apply(name, BOOLS, (term,)), broken
 
     def _is_constant(self, term: Term) -> Term:
         return or_(*[eq(term, number(code)) for code in range(len(self.constants))])
+
+    def all_constant(self) -> Term:
+        """That all text which rules look into is constant. A model of this needs no facts about spelling."""
+        return and_(truth(self._tabled), *[self._is_constant(code) for code, _ in self.spelled.values()])
 
     def printable(self) -> Term:
         """That all text which rules look into is easy to read."""
@@ -158,6 +192,15 @@ _TESTS: dict[str, tuple[Callable[[str, str], bool], Callable[[Term, Term], Term]
     "contains": (str.__contains__, z3.Contains),
     "<": (str.__lt__, lambda a, b: a < b),
 }
+
+
+@lru_cache(maxsize=256)
+def _examples(pattern: str) -> tuple[str, ...]:
+    """A text that matches, if one is quick to find."""
+    solver, text = z3.SimpleSolver(), z3.String("example")
+    solver.set(rlimit=200_000, timeout=1000, ctrl_c=False)
+    solver.add(z3.InRe(text, z3.Intersect(translate(pattern), _PRINTABLE)))
+    return (solver.model().eval(text, model_completion=True).as_string(),) if solver.check() == z3.sat else ()
 
 
 def _fits(text: str) -> bool:
