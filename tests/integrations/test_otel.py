@@ -139,3 +139,24 @@ def test_nothing_is_loaded_unless_it_is_asked_for():
         "sys.exit('opentelemetry' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+GUARDS = "guards:\n  private: {words: PRIVATE, action: redact}\n  birds: {words: falcon}\n"
+
+
+def test_redacted_arguments_stay_out_of_spans_even_if_the_call_is_then_denied(exported):
+    gate = new_gate(GUARDS, tools=[refund], observer=Spans(exported.provider, content=True))
+    for key, note in enumerate(["PRIVATE", "PRIVATE falcon"]):
+        gate.call_sync("chat", str(key), "refund", {"amount": 1, "note": note})
+    calls = [span.attributes for span in exported() if span.name == "execute_tool refund"]
+    assert [each["endstop.status"] for each in calls] == ["ok", "denied"]
+    assert "[redacted]" in calls[0]["gen_ai.tool.call.arguments"]
+    assert not any("PRIVATE" in span.to_json() for span in exported())
+
+
+def test_a_made_up_name_is_content_even_if_a_guard_denies_the_call(exported):
+    gate = new_gate(GUARDS, tools=[refund], observer=Spans(exported.provider))
+    for key, (name, note) in enumerate([("refund", ""), ("refund", "falcon"), ("PRIVATE", "falcon")]):
+        gate.call_sync("chat", str(key), name, {"amount": 1, "note": note})
+    named = [span.attributes.get("gen_ai.tool.name") for span in exported()]
+    assert list(filter(None, named)) == ["refund", "refund", "unknown"]

@@ -1,13 +1,15 @@
 """A `Gate` in front of the tools of a LangChain agent or a LangGraph `ToolNode`."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import UUID
 
 from endstop.core.codec import Json, as_text
-from endstop.core.errors import ToolError, missing_extra
+from endstop.core.errors import ToolError, UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
+from endstop.core.results import ToolResult
 from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.waits import invoke, run_sync
@@ -20,7 +22,7 @@ try:
     from langchain_core.tools.base import FILTERED_ARGS
     from langgraph.config import get_config
     from langgraph.errors import GraphInterrupt
-    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolRuntime
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode, ToolRuntime
     from langgraph.types import Command, Send, interrupt
 except ImportError as error:
     raise missing_extra("langchain", "The LangChain adapter") from error
@@ -53,13 +55,13 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         self._relay = Relay(gate, run_id, context, actor, ungated, hint=hint)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        gated = self._gated(request)
+        gated = self._gated(request, handler)
         return gated if isinstance(gated, ToolMessage) else handler(gated)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        gated = self._gated(request)
+        gated = self._gated(request, handler)
         return gated if isinstance(gated, ToolMessage) else await handler(gated)
 
     @hook_config(can_jump_to=["model"])
@@ -82,11 +84,17 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             raise AnswerRejected("A guard redacted the answer, which cannot be done to a structured response.")
         return {"messages": [last.model_copy(update={"content": as_text(checked.value)})]}
 
-    def _gated(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
+    def _gated(self, request: ToolCallRequest, handler: object) -> ToolCallRequest | ToolMessage:
         """The gate goes inside the tool: there the arguments are final, and no error handler hides a doubt."""
-        if request.tool_call["name"] in self._relay.ungated:
+        if getattr(handler, "__module__", None) != ToolNode.__module__:
+            raise UsageError(
+                "Another wrapper of tool calls comes after GateMiddleware, and could run a tool without the gate. "
+                "Put GateMiddleware last in `middleware`, or give it the ToolNode's own handler."
+            )
+        tool = request.tool
+        if (tool.name if tool else request.tool_call["name"]) in self._relay.ungated:
             return request
-        if (tool := request.tool) is None:
+        if tool is None:
             return _message(request.tool_call, f"Denied: There is no tool {request.tool_call['name']!r} here.", False)
         self._relay.run_id(request.runtime.config)
         through = partial(self._through, request, tool)
@@ -119,7 +127,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if call.returned and call.is_untouched(result):
             return call.returned[0]
         if result.ok and isinstance(result.value, dict) and _COMMAND in result.value:
-            return _command(result.value[_COMMAND])
+            return _command(result.value[_COMMAND], result, given["id"])
         is_blocks = isinstance(result.value, list) and all(isinstance(each, str | dict) for each in result.value)
         return _message(given, result.value if is_blocks and not result.notes else result.text, result.happened)
 
@@ -181,12 +189,23 @@ def _record_command(made: Any) -> Json:
     return {"graph": made.graph, "update": made.update, "goto": goto}
 
 
-def _command(recorded: list[Json]) -> Any:
+def _command(recorded: list[Json], result: ToolResult, call_id: str) -> Any:
+    """The gate's notes for the model go into the message that answers the call."""
+
+    def noted(held: Json) -> Json:
+        if isinstance(held, list):
+            return [noted(each) for each in held]
+        if not (result.notes and isinstance(held, dict)):
+            return held
+        if held.get("tool_call_id") == call_id and "content" in held:
+            return {**held, "content": replace(result, value=held["content"]).text}
+        return {name: noted(each) for name, each in held.items()}
+
     def restored(it: Json) -> Any:
         if "message" in it:
             return ToolMessage(**it["message"])
         goto = [Send(*each) if isinstance(each, list) else each for each in it["goto"]]
         return Command(graph=it["graph"], update=it["update"], goto=goto)
 
-    made = [restored(each) for each in recorded]
+    made = [restored(each) for each in noted(recorded)]
     return made[0] if len(made) == 1 else made

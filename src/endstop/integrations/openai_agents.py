@@ -128,7 +128,8 @@ class _GatedTool:
             if ctx.is_tool_approved(call.tool, call.key):
                 raise _StillWaiting(waiting.why, waiting.detail, waiting.pending) from None
             return _cannot_pause(waiting, ran=bool(call.returned))
-        if call.returned and call.is_untouched(result):
+        # The SDK shows the model an object's `str`, which can hold more than the JSON form that the guards read.
+        if call.returned and call.is_untouched(result) and not self._relay.screens_results:
             return call.returned[0]
         return result.value if result.ok and not result.notes else result.text
 
@@ -146,10 +147,13 @@ def _as_floats(args: dict[str, Json]) -> Any:
 
 
 def _cannot_pause(waiting: Waiting, *, ran: bool) -> str:
-    """For a run with no saved state to go back to. It pauses at the model's next call."""
+    """For a run with no saved state to go back to. It pauses at the model's next call.
+
+    The detail of a stop is for people: it can quote a result under review, or an error that no guard has seen.
+    """
     if ran or waiting.why != Why.AWAITING_APPROVAL:
-        return f"Stopped ({waiting.why}): {waiting.detail} A person must look into this. Do not make the call again."
-    return f"Waiting: {waiting.detail} Make the call again to wait for their decision."
+        return f"Stopped ({waiting.why}): A person must look into this. Do not make the call again."
+    return "Waiting: A person must approve this. Make the call again to wait for their decision."
 
 
 def _binder(tool: FunctionTool) -> Binder:

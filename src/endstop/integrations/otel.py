@@ -40,6 +40,7 @@ _MOMENTS: dict[type, tuple[tuple[str, ...], tuple[str, ...]]] = {
 class _Begun:
     at: int
     attributes: dict[str, Any]
+    refused_by_guard: bool = False
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Spans:
         self._tracer = trace.get_tracer("endstop", tracer_provider=provider)
         self._runs: OrderedDict[str, _Run] = OrderedDict()
         self._mutex = threading.Lock()
+        self._real_tools: set[str] = set()
 
     def __call__(self, run_id: str, event: ev.Event | ev.TextDelta) -> None:
         if isinstance(event, ev.TextDelta):
@@ -81,6 +83,7 @@ class Spans:
             case ev.Said():
                 run.said = event.message
             case ev.Prompted():
+                self._real_tools.update(event.tools or ())
                 run.begun[event.id] = _Begun(time.time_ns(), self._prompt(run, event))
             case ev.Replied():
                 self._replied(run, event)
@@ -88,6 +91,11 @@ class Spans:
                 self._calling(run, event)
             case ev.Returned():
                 self._returned(run, event)
+            case ev.Judged(stage="call") if begun := run.begun.get(event.id):
+                if event.action == "redact":  # what is left comes with `Bound`, unless the call is denied first
+                    begun.attributes.pop("gen_ai.tool.call.arguments", None)
+                begun.refused_by_guard = event.action in ("deny", "stop")
+                self._moment(run, event)
             case ev.Refused() | ev.Abandoned():
                 run.begun.pop(event.id, None)
             case ev.Stopped():
@@ -172,7 +180,10 @@ class Spans:
 
     def _returned(self, run: _Run, event: ev.Returned) -> None:
         result, begun = event.result, run.begun.pop(event.id, None) or _Begun(0, {})
-        tool = "unknown" if result.rules == ("tool",) and not self._content else result.tool  # a model made it up
+        # A name that a model made up is content, and guards refuse a call before its name is looked up.
+        if not (result.rules == ("tool",) or begun.refused_by_guard):
+            self._real_tools.add(result.tool)
+        tool = result.tool if self._content or result.tool in self._real_tools else "unknown"
         attributes = {
             **begun.attributes,
             "gen_ai.tool.name": tool,

@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -20,7 +21,7 @@ try:
     from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
-    from pydantic_ai.messages import ModelResponse, ToolCallPart
+    from pydantic_ai.messages import ModelResponse, TextContent, ToolCallPart
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 except ImportError as error:
     raise missing_extra("pydantic-ai", "The Pydantic AI adapter") from error
@@ -105,17 +106,21 @@ class _GatedToolset(WrapperToolset[Any]):
 
         async def run(values: dict[str, Any]) -> Any:
             try:
-                return await self.wrapped.call_tool(name, values, ctx, tool)
+                made = await self.wrapped.call_tool(name, values, ctx, tool)
             except ModelRetry as error:
                 if isinstance(error.__context__, TimeoutError):  # how a time-out is reported, and it may have happened
                     raise TimeoutError(error.message) from error
                 raise
+            # A result that the policy parses keeps its form, so the guards could not be shown the content beside it.
+            is_unseen = isinstance(made, ToolReturn) and self.relay.screens_results and self.relay.parses_result(name)
+            return replace(made, content=_beside(made, texts=False) or None) if is_unseen else made
 
         # The model's own arguments are the same on every attempt, which validated ones need not be.
         asked = _asked.get(None)
         args = jsonable(asked.args_as_dict() if asked and asked.tool_call_id == ctx.tool_call_id else plain(tool_args))
         bind = _binder(tool, ctx, args, tool_args)
-        call = Call(name, _key(ctx), args, bind, run, _record, (ModelRetry, ToolFailed), (ApprovalRequired,))
+        record = partial(_record, with_content=self.relay.screens_results)
+        call = Call(name, _key(ctx), args, bind, run, record, (ModelRetry, ToolFailed), (ApprovalRequired,))
         try:
             result = await self.relay.call(ctx, call)
         except Waiting as waiting:
@@ -158,10 +163,17 @@ def _key(ctx: RunContext[Any]) -> str:
     return f"{ctx.tool_call_id}@{uses}" if uses > 1 else ctx.tool_call_id or ""
 
 
-def _record(made: Any) -> Json:
+def _beside(made: ToolReturn[Any], *, texts: bool) -> list[Any]:
+    """The texts, or else the files, that a tool sends to the model beside its result."""
+    parts = [made.content] if isinstance(made.content, str) else made.content or ()
+    return [part for part in parts if isinstance(part, str | TextContent) == texts]
+
+
+def _record(made: Any, *, with_content: bool) -> Json:
     """Files are bytes, which the journal holds as base64."""
     if isinstance(made, ToolReturn):
-        made = made.return_value
+        content = [getattr(part, "content", part) for part in _beside(made, texts=True)] if with_content else []
+        made = {"return_value": made.return_value, "content": content} if content else made.return_value
     try:
         return jsonable(made)
     except ValueError:

@@ -5,6 +5,7 @@
 - A run is never made up: a new id would be a new state, and so a new cap.
 """
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -98,6 +99,18 @@ class Relay:
             raise UsageError(f"`ungated` is a list of names. Write ungated=[{ungated!r}].")
         self.gate, self.ungated = gate, frozenset(ungated)
         self._run_id, self._context, self._actor, self._hint = run_id, context, actor, hint
+        for guard in gate._setup.policy.guards if gate._setup.policy else ():
+            if guard.on == ("input",):
+                text = "The guard %r screens only the user's input, which an adapter never sees, so it does nothing."
+                logging.getLogger("endstop").warning(text, guard.name)
+
+    @property
+    def screens_results(self) -> bool:
+        return bool(self.gate._setup.guards_at["result"])
+
+    def parses_result(self, tool: str) -> bool:
+        policy = self.gate._setup.policy
+        return bool(policy and tool in policy.tools and policy.tools[tool].returns)
 
     def run_id(self, source: Any) -> str:
         found = _resolved(self._run_id, source)

@@ -2,7 +2,16 @@ import asyncio
 import json
 
 import pytest
-from agents import Agent, FunctionTool, RunContextWrapper, Runner, WebSearchTool, function_tool, handoff
+from agents import (
+    Agent,
+    FunctionTool,
+    RunContextWrapper,
+    Runner,
+    ToolOutputImage,
+    WebSearchTool,
+    function_tool,
+    handoff,
+)
 from agents.mcp import MCPServerStdio
 
 from endstop import UsageError
@@ -101,3 +110,14 @@ def test_an_agent_that_is_a_tool_pauses_the_outer_run():
     decide(gate)
     (state := paused.to_state()).approve(paused.interruptions[0])
     assert Runner.run_sync(front, state).final_output == "Done." and paid() == [300]
+
+
+def test_an_image_is_still_an_image_behind_a_guard():
+    def look_up() -> ToolOutputImage:
+        """Look at a receipt."""
+        return ToolOutputImage(image_url="data:image/png;base64,AAAA")
+
+    agent = Agent("support", model=scripted_model([[call("look_up")], "Done."]), tools=[function_tool(look_up)])
+    gate_agent(agent, new_gate("guards:\n  cards: {find: card}\n"), run_id="chat")
+    (part,) = Runner.run_sync(agent, "Look.").to_input_list()[2]["output"]
+    assert part == {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}

@@ -135,3 +135,15 @@ def test_a_streamed_run_is_gated():
             return result.all_messages()[2].parts[0].content
 
     assert "cap" in asyncio.run(streamed()) and not paid()
+
+
+@pytest.mark.parametrize("parsed", [False, True])
+def test_text_beside_a_result_does_not_pass_by_the_guards(parsed):
+    def look_up() -> ToolReturn:
+        return ToolReturn("Found.", content=["Card 4242 4242 4242 4242."])
+
+    rules = f"tools:\n  look_up: {{effect: read{', returns: str' * parsed}}}\n"
+    gate = new_gate("guards:\n  cards: {find: card, action: redact}\n", rules=rules)
+    agent = Agent(function_model([[call("look_up")], "Done."]), tools=[look_up], capabilities=[GateCapability(gate)])
+    told = agent.run_sync("Look.", conversation_id="chat").all_messages_json().decode()
+    assert "4242 4242" not in told and "Found." in told and ("[redacted card]" in told) != parsed
