@@ -32,6 +32,8 @@ KINDS = {
             always: not called(close, id=args.id)
           sizes-proved: {always: len(open) + len(closed) == count(start) and len(open) <= 3}
           few-3: {always: len(open) <= 2}
+          other-proved: {always: len(open) < 2 or any(x != "a" for x in open)}
+          lone-1: {always: len(open) < 1 or any(x != "a" for x in open)}
     """,
     "lists": """
         types:

@@ -247,6 +247,9 @@ class Domain(Space):
             signed = table.every_key(lambda key, value, order=order: order(ZERO, weight(key, value)))  # type: ignore[misc]
             covers = table.every_key(lambda key, value, order=order: order(weight(key, value), total))  # type: ignore[misc]
             self.assume(implies(signed, and_(order(ZERO, total), covers)))
+        if known(sample) == 1 and table.key == t.STR:  # two reviewers are not both the author
+            a, b = (self.unknown(t.STR, f"{name} member {at}", args) for at in range(2))
+            self.assume(implies(lt(ONE, total), and_(table.at(a)[0], table.at(b)[0], not_(eq(a, b)))))
         if table.sized and self.rates:
             name, args = self.depending_on("term", table.key, lambda key: [table.at(key)[0], part(key)])
             for end, order in (("largest", le), ("least", lambda a, b: le(b, a))):
