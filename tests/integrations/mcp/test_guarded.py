@@ -189,3 +189,18 @@ async def test_a_guard_redacts_both_the_text_and_the_structured_content():
     async with through(policy=rules) as client:
         order = await client.call_tool("get_order", {"order_id": "B"})
     assert order.structured_content["total"] == 900 and "user-other" not in order.model_dump_json()
+
+
+@pytest.mark.parametrize(("tools", "message"), [("", None), (", tools: [find_user]", "user-other")])
+@synchronous
+async def test_progress_tells_nothing_that_a_guard_would_take_from_the_result(tools, message):
+    guard = f"{{words: [user-other], on: result, action: block{tools}}}"
+    rules, heard = policy(f"tools: {{find_user: {{}}, get_order: {{}}}}\nguards: {{ids: {guard}}}"), []
+
+    async def hear(*report):
+        heard.append(report)
+
+    async with through(policy=rules) as client:
+        await client.call_tool("get_order", {"order_id": "B"}, progress_callback=hear)
+        await until(lambda: heard)
+    assert heard == [(1, 2, message)]

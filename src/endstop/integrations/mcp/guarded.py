@@ -212,10 +212,12 @@ class GuardedTools:
     async def _report(
         self, context: Context, name: str, progress: float, total: float | None, message: str | None
     ) -> None:
+        # Words about a result could give away what an `ensure` rule or a guard is going to withhold.
         rules = self._policy.tools.get(name)
+        is_screened = any("result" in each.on and name in (each.tools or (name,)) for each in self._policy.guards)
+        shown = None if is_screened or (rules and rules.ensure) else message
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-            # Words about a result could give away what an `ensure` rule is going to withhold.
-            await context.session.report_progress(progress, total, None if rules and rules.ensure else message)
+            await context.session.report_progress(progress, total, shown)
 
     async def _send(
         self, name: str, upstream: Upstream, definition: types.Tool, args: dict[str, Json], key: str

@@ -178,13 +178,23 @@ class Upstream:
         except MCPError as error:
             if isinstance(error, SessionNotFoundError):
                 lost.set()
-            elif isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            elif _never_left(error.__cause__):
                 raise ToolError(
                     f"The MCP server {self.name!r} did not answer, so nothing was sent.", retry=True
                 ) from None
             elif error.code in _TURNED_AWAY:
                 raise ToolError(error.message) from None
             raise
+
+
+def _never_left(cause: BaseException | None) -> bool:
+    """Only if it was a call's first request that found no server. The SDK makes more, to resume one that has begun."""
+    if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) or cause.request.method != "POST":
+        return False
+    try:
+        return not json.loads(cause.request.content)["params"].keys() & {"requestState", "inputResponses"}
+    except httpx2.RequestNotRead:  # it was redirected
+        return False
 
 
 def check_names(upstreams: Sequence[Upstream], matters: Callable[[str], bool]) -> None:
