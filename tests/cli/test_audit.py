@@ -115,3 +115,9 @@ def test_a_report_is_written_although_nobody_reads_the_terminal():
     subprocess.run(command, stdout=writer, stderr=subprocess.DEVNULL)
     os.close(writer)
     assert ElementTree.parse("r.xml").getroot().get("failures") == "1"
+
+
+def test_an_audit_says_that_it_leaves_guards_out():
+    Path("guarded.yaml").write_text("endstop: 1\nname: g\nguards:\n  w: {words: falcon}\n")
+    Path("chat.json").write_text('[{"role": "user", "content": "falcon"}]')
+    assert "guards were not applied" in endstop("audit", "guarded.yaml", "chat.json").stderr

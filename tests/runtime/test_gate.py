@@ -156,3 +156,18 @@ def test_a_forked_process_counts_as_a_restart(monkeypatch):
     assert pay(gate, "a", 5).ok
     monkeypatch.setattr("os.getpid", lambda: 1)
     assert waits(gate, "b", 5).why == "awaiting_approval"
+
+
+def test_what_a_guard_redacts_stays_out_of_the_journal():
+    card, sent = "4242 4242 4242 4242", []
+
+    def send(text: str) -> None:
+        sent.append(text)
+        if len(sent) > 1:
+            raise OSError(f"could not charge {card}")
+
+    gate = Gate(policy("others: allow\nguards:\n  cards: {find: card, action: redact}"), tools=[send])
+    assert gate.call_sync("r", "a", "send", {"text": card}).ok and gate.call_sync("r", "a", "send", {"text": card}).ok
+    with pytest.raises(Waiting, match="could not charge"):
+        gate.call_sync("r", "b", "send", {"text": "again"})
+    assert len(sent) == 2 and "4242 4242" not in f"{sent} {list(gate.runs.events('r'))}"

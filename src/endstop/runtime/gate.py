@@ -26,6 +26,8 @@ from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.kernel.run import Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
+from endstop.policy.machine import explain
+from endstop.runtime.guarding import judge
 from endstop.runtime.handlers import perform
 from endstop.runtime.log import Log
 from endstop.runtime.runs import Runs
@@ -191,9 +193,14 @@ class Gate:
     ) -> ToolResult | None:
         if not isinstance(key, str | None) or key == "" or not isinstance(args, Mapping):
             raise UsageError("A call needs a key, which is text, and its arguments as a mapping.")
-        effect = ToolCall(tool, jsonable(args))
-        asked = tool, self._setup.scrub(effect.args), actor
+        said: dict[str, Any] = {"text": "", "calls": [{"tool": tool, "args": jsonable(args)}]}
         async with self._holding(run_id, context) as (session, lease), AsyncExitStack() as stack:
+            # The call is all that a gate sees of a reply, and what is redacted here never reaches the journal.
+            screened = await judge(session, "reply", "", Scope(actor=actor), said)
+            if refusal := screened.refusal:
+                return ToolResult(tool, "denied", reason=explain([refusal]), rules=(refusal.rule,))
+            effect = ToolCall(tool, screened.subject["calls"][0]["args"])
+            asked = tool, self._setup.scrub(effect.args), actor
             id = f"k:{key}" if key else _continued(session.ledger, lease, asked)
             await stack.enter_async_context(lease.keys.setdefault(id, asyncio.Lock()))
             if (call := session.ledger.calls.get(id)) and _asked(call) != asked:
@@ -203,8 +210,8 @@ class Gate:
             await self._perform(session, id, effect, actor, check_only)
             if (result := session.ledger.calls[id].result) is None:
                 return None
-            if refusal := await self._review(session, id, result.review, actor):
-                return result.withheld(refusal)
+            if rejection := await self._review(session, id, result.review, actor):
+                return result.withheld(rejection)
             return replace(result, value=jsonable(result.value), review=())
 
     async def finish(self, run_id: str, answer: object = None, *, context: Mapping[str, Any] | None = None) -> Checked:

@@ -106,7 +106,9 @@ async def _execute(
             return
         result = result_of(session, call, "withheld", reason=str(error))
     except Unknown as error:
-        session.append(ev.Doubted(call.id, str(error)))
+        screened, refusal = await screen_result(session, scope, call, failure(session, call, str(error)))
+        reason = f"{call.tool} raised an error that is withheld: {explain([refusal])}" if refusal else screened.reason
+        session.append(ev.Doubted(call.id, reason))
         if (resolution := await _reconcile(session, scope, call)) is None:
             return
         result = _confirmed(session, call, resolution) if resolution.done else failure(session, call, str(error))

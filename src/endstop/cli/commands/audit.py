@@ -69,6 +69,9 @@ def audit(
     if auditor.undated:
         note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
         errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
+    if auditor.policy.guards:
+        note = "The policy's guards were not applied: an audit judges its rules only."
+        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
     reading.finish()
     raise typer.Exit(1 if summary.calls["deny"] else 0)
 
