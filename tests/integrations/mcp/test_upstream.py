@@ -1,4 +1,4 @@
-"""What is known of a write when a server on HTTP goes away."""
+"""What is known of a write when a server on HTTP goes away or answers badly."""
 
 import json
 import threading
@@ -10,6 +10,7 @@ import pytest
 from endstop import Gate
 from endstop.integrations.mcp import MCPTools
 from endstop.runtime.gate import Waiting
+from tests.support import policy
 
 COMPLETE = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 RESULTS = {
@@ -18,7 +19,8 @@ RESULTS = {
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "bank", "version": "1"},
     },
-    "tools/list": {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}], **COMPLETE},
+    "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("pay", "odd")], **COMPLETE},
+    "tools/call": {"content": [{"type": "json", "json": "secret"}]},
 }
 DISCOVERED = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **COMPLETE}
 
@@ -29,7 +31,7 @@ class Bank(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         results = RESULTS | ({"server/discover": DISCOVERED} if self.server.is_new else {})
-        if request["method"] == "tools/call":
+        if request["method"] == "tools/call" and request["params"]["name"] == "pay":
             self.server.paid += 1
             self.server.stop()
             self.server.socket.close()
@@ -65,13 +67,13 @@ class Mortal(HTTPServer):
 
 
 @contextmanager
-def bank(is_new):
+def bank(is_new, rules=None):
     server = Mortal(("127.0.0.1", 0), Bank)
     server.is_new = is_new
     (thread := threading.Thread(target=server.serve)).start()
     try:
-        with MCPTools(f"http://127.0.0.1:{server.server_port}/mcp") as tools:
-            yield server, thread, Gate(None, tools=tools, journal="runs.db")
+        with MCPTools(f"http://127.0.0.1:{server.server_port}/mcp", policy=rules) as tools:
+            yield server, thread, Gate(rules, tools=tools, journal="runs.db")
     finally:
         server.stop()
         thread.join()
@@ -91,3 +93,11 @@ def test_a_server_that_was_already_down_leaves_no_doubt(is_new):
         thread.join()
         result = gate.call_sync("r", "1", "pay", {})
     assert result.status == "failed" and "nothing was sent" in result.reason and not server.paid
+
+
+def test_an_invalid_answer_is_not_quoted_and_leaves_a_write_in_doubt():
+    with bank(False, policy("tools: {odd: {effect: read}}")) as (_, _, gate):
+        result = gate.call_sync("read", "1", "odd", {})
+    assert result.status == "failed" and "not a valid MCP result" in result.text and "secret" not in result.text
+    with bank(False) as (_, _, gate), pytest.raises(Waiting, match="doubt"):
+        gate.call_sync("write", "1", "odd", {})

@@ -18,6 +18,7 @@ from mcp.shared import subscriptions as changes
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 from endstop.core.codec import Json
 from endstop.core.errors import EndstopError, ToolError, UsageError
@@ -175,6 +176,8 @@ class Upstream:
         try:
             meta: Any = {KEY: key}
             return await client.call_tool(tool.name, args, progress_callback=progress, meta=meta)
+        except ValidationError:  # its text quotes the answer, which no rule has seen
+            raise MCPError(types.INTERNAL_ERROR, f"The answer of {self.name!r} is not a valid MCP result.") from None
         except MCPError as error:
             if isinstance(error, SessionNotFoundError):
                 lost.set()
