@@ -105,6 +105,14 @@ class Prover:
                 if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
                     return
 
+    def _plain_induction(self, goals: Sequence[Goal], deadline: Deadline) -> None:
+        """A property may be its own invariant, which is far cheaper to check than guesses about rules that iterate."""
+        for claim in self.policy.properties:
+            plain = claim.kind == "always" and not claim.whenever
+            waiting = any(goal.reads == (claim.check,) for goal in _open(goals))
+            if plain and waiting and self.knowledge.admit(Region([claim.check], {1}), deadline.within(0.1)):
+                self.knowledge.rule_out(goals, deadline)
+
     def _methods(
         self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
@@ -116,6 +124,8 @@ class Prover:
         for effort in efforts[:2] if hurried and self._large else efforts:
             if effort == "light" and not self._heavy:
                 continue
+            if effort == "whole" and self._heavy:
+                self._plain_induction(goals, deadline)
             # The dearest guesses are made for one goal at a time, since each may need only a corner of the policy.
             for group in [[goal] for goal in goals] if effort in ("near", "rich") else [goals]:
                 if _open(group) and self.learn(_reads(_open(group)), dear(0.4).within(_EFFORTS[effort]), effort):
