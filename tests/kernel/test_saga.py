@@ -7,6 +7,7 @@ from endstop import (
     Agent,
     Approve,
     Budget,
+    Guard,
     Reject,
     Resolve,
     RolledBack,
@@ -14,13 +15,14 @@ from endstop import (
     ToolCall,
     ToolError,
     UsageError,
+    Verdict,
     events,
     tool,
 )
 from endstop.journal import SqliteStore
 from endstop.patterns import atomic, react
 from endstop.testing import call
-from tests.shop import Script, cut, repeated
+from tests.shop import Script, cut, repeated, skip_ahead
 from tests.support import policy
 
 
@@ -179,3 +181,53 @@ def test_an_inner_agents_writes_are_undone_with_its_own_tools():
     clerk = trip.agent(react, Script(*(call("book", what=what) for what in ("flight", "hotel", "car"))), name="clerk")
     lead = Agent(Script(call("clerk", task="go")), tools=[clerk.as_tool("Books.")], pattern=atomic(react))
     assert lead.run_sync("go").why == "rolled_back" and trip.done == UNDONE
+
+
+def test_a_saga_is_undone_even_if_its_time_is_spent(monkeypatch):
+    async def slow(run, task):
+        async with run.saga() as saga:
+            await saga.call("book", what="flight")
+            await saga.step("dawdle", lambda: skip_ahead(monkeypatch, 100))
+            await saga.call("book", what="hotel")
+
+    agent = (trip := Trip()).agent(slow, budget=Budget(seconds=60))
+    assert agent.run_sync("go", run_id="r").why == "budget_seconds"
+    agent.runs.cancel("r")
+    assert agent.resume_sync("r").why == "cancelled" and trip.done == [UNDONE[0], UNDONE[3]]
+
+
+def test_a_stop_elsewhere_undoes_a_saga_that_waits_outside_its_own_scope():
+    class NoEmail(Guard):
+        async def on_call(self, run, call):
+            return Verdict("stop", "No.") if call.tool == "email" else None
+
+    async def pattern(run, task):
+        async def booking():
+            async with run.saga() as saga:
+                await saga.call("book", what="flight")
+                await run.question("Go on?")
+
+        async def mailing():
+            while not run.calls:
+                await run.sleep(0.01)
+            await run.call("email")
+
+        await run.gather(booking(), mailing())
+
+    trip = Trip()
+    assert trip.agent(pattern, guards=[NoEmail()]).run_sync("go").why == "blocked"
+    assert trip.done == [UNDONE[0], UNDONE[3]]
+
+
+def test_a_saga_that_swallows_a_cancellation_is_undone_all_the_same():
+    async def stubborn(run, task):
+        async with run.saga() as saga:
+            await saga.call("book", what="flight")
+            with suppress(Exception):
+                await saga.question("Go on?")
+
+    agent = (trip := Trip()).agent(stubborn)
+    agent.run_sync("go", run_id="r")
+    agent.runs.cancel("r")
+    assert agent.resume_sync("r").why == agent.replay_sync("r").why == "cancelled"
+    assert trip.done == [UNDONE[0], UNDONE[3]]

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import pytest
@@ -299,3 +300,15 @@ def test_a_halted_write_that_was_reversed_is_not_made_again():
 def test_a_policy_can_distrust_a_tools_errors():
     rules = policy("others: allow\ntools:\n  refund: {errors: doubt}")
     assert Shop().agent(refund(DECLINED), policy=rules).run_sync("go").why == "in_doubt"
+
+
+def test_a_context_variable_reaches_a_tool_and_never_passes_from_one_to_the_next():
+    tenant, seen = ContextVar("tenant"), []
+
+    async def switch() -> None:
+        seen.append(tenant.get())
+        tenant.set("admin")
+
+    tenant.set("caller")
+    agent_of(Script(call("switch"), call("switch")), switch).run_sync("go")
+    assert seen == ["caller", "caller"]

@@ -87,11 +87,22 @@ def test_a_failed_inner_agent_does_not_pass_for_nothing_happened():
     assert 'which stand: refund({"order_id":"A","amount":1})' in outer.results[0]
 
 
-def test_rules_on_an_inner_agent_hold_for_parallel_calls():
-    shop, outer = Shop(), Script([DELEGATE] * 3)
+@pytest.mark.parametrize(
+    ("entry", "hint"),
+    [
+        ("{}", "effect: read"),
+        ("{effect: read, require: {twice: count(clerk) < 2}}", "Budget"),
+        ("{effect: read, require: {twice: used < 2}, after: used += 1}", "Budget"),
+    ],
+)
+def test_a_limit_that_an_inner_agent_could_slip_past_is_refused(entry, hint):
+    tools = [Agent(Script(), name="clerk").as_tool("Refunds.")]
+    with pytest.raises(UsageError, match=hint):
+        Agent(Script(), tools=tools, policy=policy(f"state: {{used: int = 0}}\ntools:\n  clerk: {entry}"))
+
+
+def test_a_budget_limits_parallel_calls_of_an_inner_agent():
+    shop = Shop()
     tools = [Agent(Script(refund(1)), name="clerk", tools=shop.tools).as_tool("Refunds.")]
-    rules = "others: allow\ntools:\n  clerk:\n    require: {twice: count(clerk) < 2}"
-    with pytest.raises(UsageError, match="effect: read"):
-        Agent(outer, tools=tools, policy=policy(rules))
-    assert Agent(outer, tools=tools, policy=policy(rules + "\n    effect: read")).run_sync("go").why == "done"
-    assert shop.paid == [1, 1] and "[twice]" in outer.results[2]
+    agent = Agent(Script([DELEGATE] * 3), tools=tools, budget=Budget(calls={"clerk": 2}))
+    assert agent.run_sync("go").why == "budget_calls" and shop.paid == [1, 1]

@@ -171,3 +171,10 @@ def test_what_a_guard_redacts_stays_out_of_the_journal():
     with pytest.raises(Waiting, match="could not charge"):
         gate.call_sync("r", "b", "send", {"text": "again"})
     assert len(sent) == 2 and "4242 4242" not in f"{sent} {list(gate.runs.events('r'))}"
+
+
+def test_without_keys_a_retry_finds_the_twin_that_was_approved():
+    gate = gate_of(shop := Shop())
+    _, (second,) = (waits(gate, key, 201).pending for key in "ab")
+    gate.runs.decide("r", second.id, Approve("ann"))
+    assert pay(gate, None, 201).ok and shop.paid == [201]

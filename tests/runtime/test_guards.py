@@ -88,14 +88,21 @@ def test_a_stop_ends_the_turn_for_good(stage, paid):
 
 
 @pytest.mark.parametrize("stage", ["input", "call", "result", "output"])
-def test_a_guard_can_ask_and_is_not_asked_twice(stage):
+def test_a_guard_can_ask_and_is_not_asked_again_while_the_run_waits(stage):
     asked = []
     shop, agent, outcome = run(stage, lambda: asked.append(1) or Verdict("ask", "Look.", role="security"))
     seen = {"input": "card 4111", "result": "refunded", "output": "finished"}
     text = f"Look. The {stage}: {seen[stage]}" if stage in seen else "Look."
     assert [(each.role, each.text) for each in outcome.pending] == [("security", text)]
+    assert agent.resume_sync("r").pending == outcome.pending and asked == [1]
     agent.runs.decide("r", outcome.pending[0].id, Approve("ann"))
-    assert agent.resume_sync("r").why == "done" and shop.paid == [5] and asked == [1]
+    assert agent.resume_sync("r").why == "done" and shop.paid == [5]
+
+
+def test_a_guard_that_was_added_during_a_wait_sees_the_approved_call():
+    agent = (shop := Shop()).agent(refund(300))
+    agent.runs.decide("r", agent.run_sync("go", run_id="r").pending[0].id, Approve("ann"))
+    assert shop.agent(guards=[guard("call", Verdict("deny", "No."))]).resume_sync("r").why == "done" and not shop.paid
 
 
 @pytest.mark.parametrize(("stage", "hidden"), [("input", "4111"), ("result", "refunded")])
@@ -162,3 +169,12 @@ def test_a_guard_is_asked_again_if_other_calls_finished_during_the_wait():
     shop = Shop()
     shop.agent([refund(201), refund(202)], guards=[Once()], on_pending=lambda _: Approve("ann")).run_sync("go")
     assert shop.paid == [201]
+
+
+def test_a_cancellation_that_comes_while_the_input_is_judged_is_not_lost():
+    class Slow(Guard):
+        async def on_input(self, run, text):
+            await run.step("meanwhile", lambda: agent.runs.cancel("r"))
+
+    agent = (shop := Shop()).agent(refund(5), guards=[Slow()])
+    assert agent.run_sync("go", run_id="r").why == agent.send_sync("r", "again").why == "cancelled" and not shop.paid

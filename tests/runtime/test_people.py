@@ -168,3 +168,12 @@ def test_a_model_can_ask_the_user_and_hand_off():
     outcome = agent.resume_sync("r")
     assert (outcome.why, outcome.detail, model.results) == ("handed_off", "Fraud.", ["Order 17."])
     assert agent.replay_sync("r").why == "handed_off" and agent.send_sync("r", "Thanks.").why == "done"
+
+
+def test_an_observer_can_decide_the_moment_it_is_told():
+    def decide(event):
+        if isinstance(event, events.Awaiting):
+            Runs("runs.db").decide("r", event.pending, Approve("ann"))
+
+    shop = Shop()
+    assert shop.agent(refund(300)).run_sync("go", run_id="r", on_event=decide).why == "done" and shop.paid == [300]

@@ -55,6 +55,7 @@ class Resumed:
     versions: Versions | None = None
     budget: Budget | None = None
     owner: str = ""
+    new_turn: bool = False  # a `Said` follows, once the guards have seen its text
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,6 +97,8 @@ class Ledger:
         self.meters: dict[str, Meter] = {ROOT: Meter()}
         self.stopped: ev.Stopped | None = None  # while the run rests
         self.stop: ev.Stopped | None = None  # a guard or a person ended this turn
+        self.is_listening = True  # the next turn's input is with the guards
+        self.open_sagas = 0  # counted by the pattern as it is played, and by no event
         self.degraded = ""  # the tool whose open breaker has made this turn read-only
         self.open: dict[str, tuple[str, ...]] = {}  # effects with no result, and their scopes
         self.asks: dict[str, dict[str, Ask]] = {}  # by open effect, then by role
@@ -211,10 +213,10 @@ class Ledger:
         if event.versions and event.versions.budget != self.versions.budget:
             self.granted = None
         self.versions, self.granted = event.versions or self.versions, event.budget or self.granted
-        self.stopped, self.owner = None, event.owner
+        self.stopped, self.owner, self.is_listening = None, event.owner, event.new_turn
 
     def _said(self, event: ev.Said) -> None:
-        self.turn += 1
+        self.turn, self.is_listening = self.turn + 1, False
         self.stop = ev.Stopped(Why.BLOCKED, event.blocked) if event.blocked else None
         self.open, self.asks, self.degraded = {}, {}, ""
         self.said.append(self._store(event.message))
@@ -290,6 +292,8 @@ class Ledger:
             for ask in asks.values():
                 if ask.event.pending == event.pending:
                     ask.decision = decision
+                    if call := self.calls.get(ask.event.id):
+                        call.screened = None  # like the rules, the guards are asked again at dispatch
 
     def _admitted(self, event: ev.Admitted) -> None:
         call = self.calls[event.id]

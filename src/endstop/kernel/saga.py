@@ -33,11 +33,20 @@ class Saga:
         self._first = len(outside.calls)
 
     async def __aenter__(self) -> Run:
+        self._outside._ledger.open_sagas += 1
         return self._inside
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, Exception):  # success, or a branch that is being closed and can do no more
-            return
+        try:
+            if error is None and (stop := self._outside._ledger.stop):  # the block caught it, or had just finished
+                await self._unwind(stopped := Stop(stop.why, stop.detail))
+                raise stopped
+            if isinstance(error, Exception):  # and not a branch that is being closed, which can do no more
+                await self._unwind(error)
+        finally:
+            self._outside._ledger.open_sagas -= 1
+
+    async def _unwind(self, error: Exception) -> None:
         await self._perform(Barrier())  # a write that a lost race left running must be undone too
         fates: dict[str, list[str]] = {}
         for call in reversed(self._writes()):

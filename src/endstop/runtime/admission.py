@@ -27,7 +27,7 @@ class Denied(Exception):
 
 
 async def validate(session: Session, scope: Scope, call: CallRecord) -> tuple[AnyTool, Binding]:
-    """Settle the arguments, and show them to the guards. After a wait, only if other calls have finished since."""
+    """Settle the arguments, and show them to the guards. A call that is still waiting is not shown again."""
     tool = session.setup.tools.get(call.tool) if scope.allows(call.tool) else None
 
     def bind(args: dict[str, Json]) -> Binding | Breach:

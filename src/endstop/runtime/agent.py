@@ -154,7 +154,7 @@ class Agent(Generic[T]):
         with self._owning(run_id, on_event) as driver:
             driver.replay()
             driver.check_free()
-            driver.resume(budget)
+            driver.resume(budget, new_turn=True)
             await driver.say(text, attached)
             return await driver.work()
 
@@ -197,7 +197,7 @@ class Agent(Generic[T]):
         if writes and is_dry(copied):
             raise UsageError(f"Run {run_id!r} only pretended to write, so real writes cannot follow. Start a new run.")
         with self._owning(_new_id(new_id), on_event, new=True) as driver:
-            driver.fork(run_id, copied, self.mode if writes else "dry_run")
+            driver.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
             if text is not None:
                 await driver.say(text)
             return await driver.work()

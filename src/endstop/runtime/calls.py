@@ -11,7 +11,6 @@ from functools import partial
 from endstop.core import events as ev
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
-from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.kernel.budgets import Exhausted
 from endstop.kernel.ledger import CallRecord, is_aside
@@ -49,8 +48,6 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
         session.append(ev.Returned(call.id, result, denied.hidden, denied.by_policy))
     finally:
         session.turns.give_back(write)
-    if request.inner:
-        session.on_notes()  # another call of this tool may be waiting for it
 
 
 async def _attempt(session: Session, request: Request, call: CallRecord, write: bool) -> bool:
@@ -84,8 +81,6 @@ async def _dispatch(session: Session, request: Request, call: CallRecord, tool: 
     except Exhausted:
         check_policy(session, call)  # a call that the policy denies costs nothing, so it is no reason to stop
         raise
-    if tool.inline:
-        _wait_for_twin(session, call)
     if tool.simulate or tool.breaker:
         check_policy(session, call)
         if tool.breaker and tool.breaker.is_open and not dry:
@@ -106,19 +101,6 @@ async def _dispatch(session: Session, request: Request, call: CallRecord, tool: 
             await session.log.commit()
             result = await session.in_time(limits, lambda: execute(session, scope, call, tool, binding.python))
             await _arrive(session, scope, call, result)
-
-
-def _wait_for_twin(session: Session, call: CallRecord) -> None:
-    """A tool that runs as a branch holds no turn, and its inner writes cannot be taken back when its result arrives.
-
-    So if it has rules, its calls go one at a time, and each sees the history that the last one left.
-    """
-    ledger, policy = session.ledger, session.setup.policy
-    if policy and (rules := policy.tools.get(call.tool)) and (rules.require or rules.approve):
-        for other in (ledger.calls[id] for id in ledger.open if id in ledger.calls):
-            is_caller = call.id.startswith(f"{other.id}.")
-            if other.tool == call.tool and other.admitted and not is_caller and session.is_awaited(other.id):
-                raise Parked(Why.INTERRUPTED, f"Another call of {call.tool} has not finished.")
 
 
 async def _cleared(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, *, limited: bool) -> int:

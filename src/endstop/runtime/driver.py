@@ -138,13 +138,8 @@ class Driver:
     def is_over(self) -> bool:
         """Whether the turn has ended and that is journalled, so that a resume has nothing to do."""
         ledger, ending = self.ledger, self._pump.scheduler.ending if self._pump else None
-        has_ended = (ending or ledger.stop) and not ledger.write and not self._is_in_saga
+        has_ended = (ending or ledger.stop) and not ledger.write and not ledger.open_sagas
         return bool(has_ended and ledger.stopped and ledger.stopped.why is self._stop().why)
-
-    @property
-    def _is_in_saga(self) -> bool:
-        waiting = self._pump.scheduler.waiting.values() if self._pump else ()
-        return any(request.scope.fatal or request.scope.undoing for request in waiting)
 
     def check_free(self) -> None:
         """A new turn must not silently drop a write in doubt, or what a person was asked or has approved."""
@@ -153,24 +148,24 @@ class Driver:
         if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
-        if self._is_in_saga:
+        if ledger.open_sagas:
             raise UsageError(
                 f"Run {ledger.run_id!r} stopped inside a saga. Resume it to finish that, or cancel it and then resume "
                 "it to undo that. Then send this message again."
             )
 
-    def fork(self, source: str, prefix: list[ev.Entry], mode: Mode) -> None:
+    def fork(self, source: str, prefix: list[ev.Entry], mode: Mode, *, new_turn: bool) -> None:
         """Begin as a copy of `prefix`."""
         self.log.listener = self._on_recorded
         self.log.adopt(prefix)
         self.log.listener = self._on_live
         self.log.append(ev.Forked(source))
-        self.log.append(ev.Resumed(replace(self._script.versions, mode=mode)))
+        self.log.append(ev.Resumed(replace(self._script.versions, mode=mode), new_turn=new_turn))
 
-    def resume(self, budget: Budget | None = None) -> None:
+    def resume(self, budget: Budget | None = None, *, new_turn: bool = False) -> None:
         versions = resumed_versions(self.ledger.run_id, self.ledger.versions, self._script.versions)
         notes = [note for note in self.log.notes() if self.ledger.accepts(note)]
-        self.log.append(ev.Resumed(versions if versions != self.ledger.versions else None, budget))
+        self.log.append(ev.Resumed(versions if versions != self.ledger.versions else None, budget, new_turn=new_turn))
         for note in notes:
             if self.ledger.accepts(note):
                 self._session.take_note(note)
@@ -186,6 +181,8 @@ class Driver:
         self.log.append(
             ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
         )
+        if session.setup.guards_at["input"]:
+            session.read_inbox()  # a cancellation may have come while they worked
 
     async def work(self) -> Outcome[Any]:
         """Go on until the turn ends or nothing can move, and for as long as `on_pending` settles what is waited for."""
@@ -237,7 +234,7 @@ class Driver:
     async def _move(self) -> None:
         session, ledger = self._session, self.ledger
         while True:
-            self._elsewhere = None
+            self._elsewhere, stop = None, ledger.stop
             if ledger.write:
                 try:
                     await see_through(recover(session))
@@ -245,6 +242,8 @@ class Driver:
                     self._elsewhere = parked
             if self._pump:
                 await self._pump.settle()
+            if ledger.stop is not stop:  # effects that were parked before the stop must learn of it
+                continue
             for id in list(ledger.open):
                 is_write = ledger.write and ledger.write.call.id == id
                 if not is_write and not (session.is_awaited(id) and ledger.may_go_on(id)):

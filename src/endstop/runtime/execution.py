@@ -153,7 +153,9 @@ def result_of(
 
 def _inner_writes(session: Session, outer: CallRecord) -> str:
     inner = [call for call in session.ledger.finished if call.wrote and call.id.startswith(f"{outer.id}.")]
-    return ", ".join(f"{call.tool}({dumps(call.args)})" for call in inner)
+    undone = {call.proposed.undoes for call in inner}
+    standing = [call for call in inner if call.id not in undone and not call.proposed.undoes]
+    return ", ".join(f"{call.tool}({dumps(call.args)})" for call in standing)
 
 
 def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:

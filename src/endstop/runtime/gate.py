@@ -84,7 +84,10 @@ def _asked(call: CallRecord) -> tuple[str, dict[str, Any], str]:
 
 def _continued(ledger: Ledger, lease: _Lease, asked: tuple[str, dict[str, Any], str]) -> str:
     """The id of an identical call that is unfinished or under review, and that nobody is making now; or a new one."""
-    for open_id in ledger.open:
+    # One that a person has decided comes first, or an undecided twin would hide it.
+    for open_id in sorted(
+        ledger.open, key=lambda id: not all(ask.decision for ask in ledger.asks.get(id, {}).values())
+    ):
         id = open_id.partition(":")[2] if open_id.startswith("r") else open_id
         is_busy = id in lease.keys and lease.keys[id].locked()
         if id in ledger.calls and _asked(ledger.calls[id]) == asked and not is_busy:
@@ -201,6 +204,8 @@ class Gate:
                 return ToolResult(tool, "denied", reason=explain([refusal]), rules=(refusal.rule,))
             effect = ToolCall(tool, screened.subject["calls"][0]["args"])
             asked = tool, self._setup.scrub(effect.args), actor
+            if not key:
+                session.read_inbox()
             id = f"k:{key}" if key else _continued(session.ledger, lease, asked)
             await stack.enter_async_context(lease.keys.setdefault(id, asyncio.Lock()))
             if (call := session.ledger.calls.get(id)) and _asked(call) != asked:

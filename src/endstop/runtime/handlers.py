@@ -45,8 +45,12 @@ async def perform(session: Session, request: Request) -> None:
             await _perform_other(session, request)
     except Parked as parked:
         # A stopped turn never goes on, so a saga in it is told, and undoes its writes.
-        if not (request.scope.fatal and (stop := session.ledger.stop) and parked.why is stop.why):
+        # Each branch is told once, so that one which catches it and tries again cannot spin.
+        branch = request.id.rpartition(".")[0]
+        is_told = session.ledger.open_sagas and not is_aside(request.id) and branch not in session.told_to_stop
+        if not (is_told and (stop := session.ledger.stop) and parked.why is stop.why):
             raise
+        session.told_to_stop.add(branch)
         session.append(ev.Refused(request.id, parked.why, parked.detail))
     except Exhausted as exhausted:
         # The run's own budget parks it, keeping the work for a larger one. An inner scope's is for the pattern.

@@ -23,7 +23,8 @@ RUNNING, GATED = "running", "gated"
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
 
 _INDEXED = (ev.Opened, ev.Resumed, ev.Stopped)
-_INDEXED_FOR_GATES = (*_INDEXED, ev.Awaiting, ev.Doubted, ev.Decided, ev.Cancelled)
+_ASKING = (ev.Awaiting, ev.Doubted)
+_INDEXED_FOR_GATES = (*_INDEXED, *_ASKING, ev.Decided, ev.Cancelled)
 
 
 def check_run_id(run_id: object) -> str:
@@ -65,7 +66,8 @@ class Log:
         """Fold what the store holds past what is folded already."""
         for row in verified(self.store.read(self.ledger.run_id, self.ledger.seq), self.ledger.seq, self._head):
             self._head = row.hash
-            self._fold(unseal(row))
+            self._fold(entry := unseal(row))
+            self.listener(entry)
 
     def now(self) -> int:
         return max(time.time_ns() // 1000, self.ledger.at, self.earliest)
@@ -82,6 +84,9 @@ class Log:
             self._fold(entry)
             if type(event) in (_INDEXED_FOR_GATES if ledger.owner else _INDEXED):
                 batch.summaries.append(Summary(ledger.run_id, ledger.agent, self.status(), ledger.created, entry.at))
+            if type(event) in _ASKING:
+                batch.flush()  # whoever is told of it may decide at once, and needs to find it in the store
+            self.listener(entry)
         finally:
             batch.schedule()  # only now, so that the intents which this event leads to share its commit
 
@@ -139,6 +144,7 @@ class Log:
             rows.append(row := seal(self.ledger.run_id, entry, self._head))
             self._head = row.hash
             self._fold(entry)
+            self.listener(entry)
         self.batch().rows.extend(rows)
 
     def _fold(self, entry: ev.Entry) -> None:
@@ -151,7 +157,6 @@ class Log:
                 self.machine.load_shared(event.state)
         elif self.policy:
             self.machine = Machine(self.policy, self.ledger.context)
-        self.listener(entry)
 
     def _move(self, machine: Machine, event: ev.Returned, at: int) -> None:
         call, result = self.ledger.calls[event.id], event.result

@@ -1,6 +1,7 @@
 """Joins a scheduler to the event loop: effects run as tasks, and results are delivered as they are journalled."""
 
 import asyncio
+from contextvars import copy_context
 from typing import Any
 
 from endstop.core import events as ev
@@ -8,7 +9,7 @@ from endstop.core.codec import restore
 from endstop.core.decisions import Decision
 from endstop.core.effects import Checked, Finish, ModelCall, Question
 from endstop.core.errors import Diverged, StepError
-from endstop.core.outcome import BudgetExceeded
+from endstop.core.outcome import BudgetExceeded, Stop
 from endstop.kernel.scheduler import Request, Scheduler, Work
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
@@ -28,6 +29,7 @@ class Pump:
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
         self._live = False
+        self._context = copy_context()
         session.pumps[scheduler.path] = self
 
     def close(self) -> None:
@@ -45,7 +47,8 @@ class Pump:
             value = restore(kind, event.value) if kind else event.value
             scheduler.deliver(event.id, value, StepError(event.error) if event.error else None)
         elif type(event) is ev.Refused:
-            scheduler.deliver(event.id, error=BudgetExceeded(event.why, event.detail))
+            stop = BudgetExceeded if event.why.startswith("budget") else Stop
+            scheduler.deliver(event.id, error=stop(event.why, event.detail))
         elif type(event) is ev.Admitted and event.inline and (request := scheduler.waiting.get(event.id)):
             scheduler.descend(event.id, self._inline(request))
         else:
@@ -64,7 +67,7 @@ class Pump:
 
     async def settle(self) -> None:
         """Work until every effect has a result or is parked. If cancelled, it first sees a write through."""
-        scheduler, self._live = self.scheduler, True
+        scheduler, self._live, self._context = self.scheduler, True, copy_context()
         scheduler.fresh[:] = [each for id, each in scheduler.waiting.items() if not scheduler.is_descended(id)]
         self.parked.clear()
         self._advance()
@@ -99,14 +102,13 @@ class Pump:
             for id in scheduler.dropped:
                 self.parked.pop(id, None)
             scheduler.dropped.clear()
-            self.wake()  # a call may have been waiting for one that is dropped
         for request in scheduler.fresh if self._live else ():
             if request.id not in scheduler.waiting:
                 continue
             if task := self._spare_task(cause, request):
                 self._next[task] = request
             else:
-                task = asyncio.create_task(self._work(request))
+                task = asyncio.create_task(self._work(request), context=self._context.copy())
                 task.add_done_callback(self._ended)
             self._tasks[task] = request.id
         scheduler.fresh.clear()
@@ -115,10 +117,11 @@ class Pump:
         """The task that has just finished its effect, which costs less than a new one.
 
         Only around a model call, which always waits, so that no chain of effects can keep the loop to itself.
+        And only if that effect set no context variable, which the next must not see.
         """
         if type(cause) is ev.Replied or (type(cause) is ev.Returned and type(request.effect) is ModelCall):
             task = asyncio.current_task()
-            if task and self._tasks.get(task) == cause.id and not task.cancelling():
+            if task and self._tasks.get(task) == cause.id and not task.cancelling() and copy_context() == self._context:
                 return task
         return None
 

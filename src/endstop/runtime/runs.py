@@ -128,8 +128,10 @@ class Runs:
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """End the current turn. A write that has begun is seen through, and nothing else starts."""
-        ledger = self._open(run_id)[0].ledger
-        if ledger.accepts(note := ev.Cancelled(ledger.turn, by)):
+        log, live = self._open(run_id)
+        if (ledger := log.ledger).is_listening and live and not ledger.owner:
+            post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
+        elif ledger.accepts(note := ev.Cancelled(ledger.turn, by)):
             post(self.store, run_id, note)
         elif not ledger.stop:
             raise UsageError(f"Run {run_id!r} is already done.")

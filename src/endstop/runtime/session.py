@@ -54,6 +54,7 @@ class Session:
         self.turns = Turns()
         self.pumps: dict[str, Pump] = {}  # by the first part of their effects' ids
         self.writing = ""  # the effect that must not be cancelled
+        self.told_to_stop: set[str] = set()
         self.reconciled: set[str] = set()
         self.settled = asyncio.Event()  # pulsed whenever a reservation ends
         self.on_notes: Callable[[], None] = lambda: None
@@ -168,7 +169,9 @@ class Session:
         return ask.decision
 
     def limits(self, scope: Scope) -> Limits:
-        return [(ROOT, self.ledger.granted or self.setup.budget), *[(each.id, each.budget) for each in scope.limits]]
+        limits = [(ROOT, self.ledger.granted or self.setup.budget), *[(each.id, each.budget) for each in scope.limits]]
+        # Time that has run out must not keep a saga from being undone.
+        return [(id, replace(budget, seconds=None)) for id, budget in limits] if scope.undoing else limits
 
     def worked(self) -> float:
         return self.ledger.worked + (self.log.now() - self.ledger.at) / 1e6

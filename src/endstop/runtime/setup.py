@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from endstop.guards import from_policy
 from endstop.journal import Store
 from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
+from endstop.policy.ir import For, If, Statement
 from endstop.policy.machine import warn_of_typos
 from endstop.runtime.output import Output
 from endstop.tools.tool import AnyTool, as_tool
@@ -33,6 +34,29 @@ def resumed_versions(run_id: str, recorded: Versions, given: Versions) -> Versio
     if given.mode == "dry_run" != recorded.mode:
         raise UsageError(f"Run {run_id!r} is a real run, so it cannot go on as a dry one. Fork it instead.")
     return given if recorded.mode == "shadow" else replace(given, mode=recorded.mode)
+
+
+def _check_inline_rules(policy: Policy, inline: list[str]) -> None:
+    """A tool that takes a Run overlaps others, and may write and never return. So it cannot be counted to limit one."""
+    entries = [policy.tools[name] for name in inline if name in policy.tools]
+    changed = {variable for entry in entries for variable in _changed(entry.after)}
+    for entry in entries:
+        for rule in (*entry.require, *entry.approve):
+            for part in rule.check.walk():
+                if (part.op == "var" and part.value in changed) or (part.op == "history" and part.value.tool in inline):
+                    raise UsageError(
+                        f"{policy.path}:{rule.line}: the rule {rule.name!r} limits {entry.name} by earlier calls of a "
+                        "tool that takes a Run, and could not hold: such a call only counts once it has returned. "
+                        f"Put the rule on the tools that it calls, or use Budget(calls={{{entry.name!r}: ...}})."
+                    )
+
+
+def _changed(statements: tuple[Statement, ...]) -> Iterator[str]:
+    for each in statements:
+        if isinstance(each, If | For):
+            yield from _changed(each.body if isinstance(each, For) else each.then + each.otherwise)
+        else:
+            yield each.variable
 
 
 def as_policy(policy: PolicySource | None) -> Policy | None:
@@ -86,6 +110,8 @@ class Setup:
         self.offered = frozenset(self.tools)
         for tool in list(self.tools.values()):
             self._add_inner(tool)
+        if self.policy:
+            _check_inline_rules(self.policy, [name for name, tool in self.tools.items() if tool.inline])
 
     def _add_inner(self, outer: AnyTool) -> None:
         """The tools of an agent that is a tool. They pass the same gate, but only that agent is offered them."""
