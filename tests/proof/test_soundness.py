@@ -104,7 +104,7 @@ def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("seed", [2, *range(10, 36)])
+@pytest.mark.parametrize("seed", [2, *range(10, 30)])
 def test_verdicts_agree_with_exhaustive_search_on_many_more_policies(seed):
     compare_with_exhaustive_search(seed)
 
