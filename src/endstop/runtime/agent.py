@@ -21,6 +21,7 @@ from endstop.journal import Journal, open_store
 from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
+from endstop.runtime.crowding import crowd
 from endstop.runtime.delegation import AgentTool, check_delegates
 from endstop.runtime.driver import Driver, OnPending, Script
 from endstop.runtime.forking import is_dry, prefix
@@ -231,7 +232,7 @@ class Agent(Generic[T]):
                     f"Run {run_id!r} already exists in {store.location}. "
                     f"Carry on with resume({run_id!r}), add a turn with send({run_id!r}, ...), or choose another id."
                 )
-            with closing(driver):
+            with crowd, closing(driver):
                 yield driver
         finally:
             release()
