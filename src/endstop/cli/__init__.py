@@ -16,6 +16,7 @@ def main() -> None:
     """Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
+    app.registered_commands.sort(key=lambda command: command.rich_help_panel != "Run")  # where a newcomer begins
     try:
         try:
             app()

@@ -137,7 +137,7 @@ class SqliteStore(Store):
         if self._db is None or self._pid != os.getpid():
             if self.location != _MEMORY:
                 os.makedirs(os.path.dirname(self.location), exist_ok=True)
-            db = sqlite3.connect(self.location, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(self.location, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
                 self._prepare(db)
             except BaseException:

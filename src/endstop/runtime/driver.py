@@ -264,11 +264,9 @@ class Driver:
                 return ev.Stopped(ending.error.why, self._session.setup.scrub(detail))
             if ending.error:
                 raise ending.error
-            return (
-                ev.Stopped(Why.DEGRADED, f"{ledger.degraded} is unavailable.")
-                if ledger.degraded
-                else ev.Stopped(Why.DONE)
-            )
+            if ledger.degraded:
+                return ev.Stopped(Why.DEGRADED, f"{ledger.degraded} is unavailable.")
+            return ev.Stopped(Why.DONE)
         reasons = [ev.Stopped(each.why, each.detail) for each in (pump.parked.values() if pump else ())]
         waits = [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
         if ledger.stop:  # only a saga that is undoing can still wait for a person
@@ -283,13 +281,9 @@ class Driver:
         value = self._conversation.turn.best
         if stopped.why in ANSWERED and pump and pump.scheduler.ending:
             returned, accepted = pump.scheduler.ending.value
-            value = (
-                output.restore(ledger.run_id, accepted)
-                if output
-                else returned
-                if jsonable(returned) == accepted
-                else accepted
-            )
+            value = returned if jsonable(returned) == accepted else accepted  # unless a guard changed it
+            if output:
+                value = output.restore(ledger.run_id, accepted)
         others = {
             each.id + each.run_id: each
             for parked in (pump.parked.values() if pump else ())
