@@ -90,7 +90,9 @@ class _Database:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         deadline = time.monotonic() + self.timeout
         try:
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", self.timeout, uri=True)) as connection:
+            with closing(
+                sqlite3.connect(f"{self.path.as_uri()}?mode=ro", timeout=self.timeout, uri=True)
+            ) as connection:
                 connection.execute("PRAGMA query_only = ON")
                 connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
                 yield connection
