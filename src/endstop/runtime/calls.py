@@ -75,7 +75,7 @@ async def _dispatch(session: Session, request: Request, call: CallRecord, tool: 
     if effect != "read" and session.ledger.degraded and not scope.undoing:
         raise Denied(Breach("degraded", f"{session.ledger.degraded} is unavailable. {_ADVISE}"))
     try:
-        session.accounts.seconds_left(limits, session.worked())
+        session.check_seconds(limits)
         if not call.admitted:
             session.accounts.check_call(limits, call.tool)
     except Exhausted:

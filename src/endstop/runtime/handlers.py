@@ -77,7 +77,7 @@ async def _perform_other(session: Session, request: Request) -> None:
     id, effect, scope = request.id, request.effect, request.scope
     session.check_going(scope)
     if not isinstance(effect, Finish):  # an answer that is ready is not lost for want of time
-        session.accounts.seconds_left(session.limits(scope), session.worked())
+        session.check_seconds(session.limits(scope))
     if id not in session.ledger.open:
         session.append(
             ev.Requested(id, type(effect).__name__, detail_of(effect), scope.actor, scope.ids, scope.undoing)

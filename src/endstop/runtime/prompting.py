@@ -131,7 +131,7 @@ async def _reserve(
 
     while True:
         session.check_going(request.scope)
-        session.accounts.seconds_left(limits, session.worked())
+        session.check_seconds(limits)
         if request.id not in session.ledger.open:
             session.accounts.check_step(limits)
         try:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from endstop.core import events as ev
 from endstop.core.codec import digest, dumps, loads, restore
@@ -33,7 +33,6 @@ from endstop.tools.tool import ToolContext
 if TYPE_CHECKING:
     from endstop.runtime.pump import Pump
 
-T = TypeVar("T")
 Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
@@ -173,12 +172,15 @@ class Session:
         # Time that has run out must not keep a saga from being undone.
         return [(id, replace(budget, seconds=None)) for id, budget in limits] if scope.undoing else limits
 
-    def worked(self) -> float:
+    def _worked(self) -> float:
         return self.ledger.worked + (self.log.now() - self.ledger.at) / 1e6
+
+    def check_seconds(self, limits: Limits) -> None:
+        self.accounts.seconds_left(limits, self._worked())
 
     async def in_time(self, limits: Limits, work: Callable[[], Awaitable[Any]]) -> Any:
         """Do work that is safe to drop, for as long as the budgets of seconds allow."""
-        worked = self.worked()
+        worked = self._worked()
         if (left := self.accounts.seconds_left(limits, worked)) is None:
             return await work()
         deadline = asyncio.timeout(left if left < _SOON else None)
