@@ -1,11 +1,10 @@
 """ReAct (Yao et al., 2023): the model acts and observes in turn, until it gives an answer that is accepted."""
 
 from endstop.core.codec import Json
-from endstop.core.messages import assistant, correction
+from endstop.core.messages import correction
 from endstop.core.model import Options
 from endstop.kernel.run import Run
-
-_UNUSABLE = assistant("(no usable reply)")  # providers refuse an empty message, and some need roles to alternate
+from endstop.patterns.prompts import said
 
 
 async def react(run: Run, task: str) -> Json:
@@ -16,7 +15,7 @@ async def react(run: Run, task: str) -> Json:
             reply = await run.ask(messages, options=Options(schema=run.output))
         else:
             reply = await run.ask(messages, tools=None)
-        run.keep(messages := messages + [reply.message if reply.message.parts else _UNUSABLE])
+        run.keep(messages := messages + [said(reply)])
         if reply.problem:
             messages += [correction(f"{reply.problem} Nothing was run. Try again.")]
         elif reply.calls:
