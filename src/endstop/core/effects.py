@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum
+from typing import Any, Literal
 
 from endstop.core.codec import Json
 from endstop.core.model import Options
@@ -38,6 +39,57 @@ class Step:
     name: str
     args: tuple[Json, ...]
     work: Callable[[], Any] = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryOp:
+    """Gives what `work` returns, as JSON. `args` are journalled whole.
+
+    `work` takes a key that is the same if a crash makes it run again. With `writes`, it is left out of a dry run and
+    of a read-only scope, and gives `None`.
+    """
+
+    name: str
+    args: Json
+    work: Callable[[str], Any] = field(compare=False)
+    writes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Gives nothing, once `data` is in the journal."""
+
+    topic: str
+    data: Json
+
+
+class _Unknown(Enum):
+    UNKNOWN = "unknown"
+
+
+UNKNOWN = _Unknown.UNKNOWN  # in a plan, an argument that an earlier call has yet to give
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    tool: str
+    args: dict[str, Json]
+    unknown: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Gives a `Preview` of each call, and runs none."""
+
+    calls: tuple[Planned, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What the gate would say to a call, if those before it succeed. Guards are not asked."""
+
+    decision: Literal["allow", "ask", "deny", "unknown"]
+    reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +130,7 @@ class Finish:
     answer: Json
 
 
-Effect = ModelCall | ToolCall | Step | Clock | Random | Sleep | Barrier | Question | Finish
+Effect = ModelCall | ToolCall | Step | MemoryOp | Note | Plan | Clock | Random | Sleep | Barrier | Question | Finish
 
 
 @dataclass(frozen=True, slots=True)

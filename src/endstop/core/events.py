@@ -4,6 +4,7 @@
 
     a model call   Prompted Retried* Replied
     a tool call    Proposed (Judged | Bound | Awaiting | Decided)* [Admitted (Retried | Doubted | Decided)*] Returned
+    a note         Noted
     anything else  Requested [Awaiting Decided] Completed
 
 Any of them may end in `Refused` or `Abandoned` instead.
@@ -265,6 +266,16 @@ class Completed:
 
 
 @dataclass(frozen=True, slots=True)
+class Noted:
+    """What a pattern records of its own work, such as a node of its search."""
+
+    id: str
+    topic: str
+    data: Json
+    actor: str = ROOT_ACTOR
+
+
+@dataclass(frozen=True, slots=True)
 class Refused:
     """An inner scope's budget did not cover the effect, or the turn was stopped while it was in a saga."""
 
@@ -311,7 +322,7 @@ class Stopped:
 Event = (
     Opened | Resumed | Said | Prompted | Replied | Proposed | Bound | Judged | Awaiting | Decided | Admitted | Retried
     | Doubted | Released | Returned | Requested | Completed | Refused | Abandoned | Synced | Published | Cancelled
-    | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked
+    | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked | Noted
 )  # fmt: skip
 
 KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}

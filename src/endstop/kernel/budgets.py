@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from endstop.core.budget import Budget
 from endstop.core.outcome import Usage, Why
@@ -51,6 +51,21 @@ class _Hold(NamedTuple):
 
 Limits = Sequence[tuple[str, Budget]]
 _UNUSED = Meter()
+
+
+def remaining(meters: Mapping[str, Meter], limits: Limits, worked: float) -> Budget:
+    """The least that is left in any of `limits`. What calls in flight have reserved is not taken off."""
+    left: dict[str, Any] = {"steps": None}
+    calls: dict[str, int] = {}
+    for scope, budget in limits:
+        meter = meters.get(scope) or Meter(began=worked)
+        tokens, seconds = meter.input_tokens + meter.output_tokens, worked - meter.began
+        for name, spent in (("steps", meter.steps), ("tokens", tokens), ("cost", meter.cost), ("seconds", seconds)):
+            if (limit := getattr(budget, name)) is not None:
+                left[name] = max(0, min(limit - spent, math.inf if left.get(name) is None else left[name]))
+        for tool, most in (budget.calls or {}).items():
+            calls[tool] = max(0, min(most - meter.calls[tool], calls.get(tool, most)))
+    return Budget(**left, calls=calls or None)
 
 
 class Accounts:

@@ -11,13 +11,30 @@ from typing import Any, TypeVar
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
 from endstop.core.decisions import Answer, Approve, Reject
-from endstop.core.effects import Checked, Clock, Effect, Finish, ModelCall, Question, Random, Sleep, Step, ToolCall
+from endstop.core.effects import (
+    UNKNOWN,
+    Checked,
+    Clock,
+    Effect,
+    Finish,
+    ModelCall,
+    Note,
+    Plan,
+    Planned,
+    Preview,
+    Question,
+    Random,
+    Sleep,
+    Step,
+    ToolCall,
+)
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Call, Message, system, user
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
-from endstop.core.results import ToolResult
+from endstop.core.results import ToolEffect, ToolResult
 from endstop.core.transcript import Transcript
+from endstop.kernel.budgets import ROOT, remaining
 from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.kernel.saga import Saga, StepFailed
 from endstop.kernel.scheduler import Fork, Request, as_work
@@ -48,6 +65,7 @@ class Run:
 
     _ledger: Ledger
     _specs: Mapping[str, ToolSpec]
+    _effects: Mapping[str, ToolEffect]
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
 
@@ -76,6 +94,14 @@ class Run:
     def usage(self) -> Usage:
         """What the whole run has spent."""
         return self._ledger.usage
+
+    @property
+    def remaining(self) -> Budget:
+        """What is left to spend here: the least over the run's budget and those of the enclosing scopes."""
+        ledger = self._ledger
+        own = ledger.granted or ledger.versions.budget or Budget(steps=None)
+        limits = [(each.id or "unused", each.budget) for each in self._scope.limits]
+        return remaining(ledger.meters, [(ROOT, own), *limits], ledger.worked)
 
     @property
     def turn(self) -> int:
@@ -122,13 +148,18 @@ class Run:
         actor: str | None = None,
         model: Model | str | None = None,
         instructions: str | None = None,
+        read_only: bool = False,
     ) -> Run:
         """A handle with less: `budget` applies beside the enclosing ones, and `tools` can only drop tools.
 
         With `instructions`, it begins a conversation of its own, and its answer is not the run's.
+        With `read_only`, nothing in it can write, through an inner agent or to memory either.
         """
         outer, turn = self._scope, self._turn
         kept = outer.tools if tools is None else frozenset(filter(outer.allows, self._known(tools)))
+        if read_only:
+            kept = frozenset(name for name in (self._specs if kept is None else kept) if self._effects[name] == "read")
+            outer = replace(outer, read_only=True)
         limits = (*outer.limits, Limit(budget)) if budget else outer.limits
         if instructions is not None:
             turn = Turn(Transcript([*([system(instructions)] if instructions else []), user("")]), inner=Checked)
@@ -180,6 +211,17 @@ class Run:
         if result.status in self._scope.fatal and (result.status == "denied" or self._is_write(result)):
             raise StepFailed(Why.ERROR, f"{result.tool} did not go through. {result.text}")
         return result
+
+    async def preview(self, calls: Iterable[Call]) -> list[Preview]:
+        """What the tools and the policy would say to these calls, in order, if each succeeded. Nothing is run.
+
+        An argument that an earlier call has yet to give is `UNKNOWN`.
+        """
+        return list(await self.perform(Plan(tuple(map(_planned, calls)))))
+
+    async def note(self, topic: str, data: object) -> None:
+        """Journal `data` for those who read the run, free of any budget. With `id` and `parents`, it is a node."""
+        await self.perform(Note(topic, jsonable(data)))
 
     def _is_write(self, result: ToolResult) -> bool:
         admitted = next(call.admitted for call in reversed(self.calls) if call.tool == result.tool)
@@ -236,3 +278,13 @@ class Run:
     async def sleep(self, seconds: float) -> None:
         """Past a minute, the run stops as `sleeping`, and a resume after that time carries on."""
         await self.perform(Sleep(await self.perform(Clock()) + int(seconds * 1e6)))
+
+
+def _planned(call: Call) -> Planned:
+    unknown = tuple(name for name, value in call.args.items() if _has_unknown(value))
+    return Planned(call.tool, jsonable({name: call.args[name] for name in call.args if name not in unknown}), unknown)
+
+
+def _has_unknown(value: object) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return value is UNKNOWN or any(map(_has_unknown, items))

@@ -27,6 +27,7 @@ class Scope:
     model: Model | str | None = field(default=None, compare=False)
     reach: frozenset[str] = frozenset()  # every tool that this agent or its callers have, narrowed away or not
     fatal: tuple[str, ...] = ()  # inside a saga, the statuses of a write that end it
+    read_only: bool = False
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
 
     @property

@@ -72,6 +72,8 @@ async def _dispatch(session: Session, request: Request, call: CallRecord, tool: 
     scope = request.scope
     effect, limits = session.setup.effects[call.tool], session.limits(scope)
     dry = effect != "read" and session.mode == "dry_run"
+    if effect != "read" and scope.read_only:
+        raise Denied(Breach("read-only", "Nothing can be changed in this part of the run."))
     if effect != "read" and session.ledger.degraded and not scope.undoing:
         raise Denied(Breach("degraded", f"{session.ledger.degraded} is unavailable. {_ADVISE}"))
     try:

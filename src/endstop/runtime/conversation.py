@@ -38,7 +38,7 @@ class Conversation:
         output = session.setup.output
         self.turn = turn = Turn(self._history + [said.message], output.schema if output else None)
         self._heard, self._answered = False, None
-        run = Run(session.ledger, session.setup.specs, turn, session.setup.root_scope)
+        run = Run(session.ledger, session.setup.specs, session.setup.effects, turn, session.setup.root_scope)
         if refusal := said.blocked or await run.review(said.review):
             raise Stop(session.ledger.stop.why if session.ledger.stop else Why.BLOCKED, refusal)
         self._heard = True

@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from endstop.core import events as ev
 from endstop.core.codec import digest, dumps
-from endstop.core.effects import Finish, ModelCall, Step, ToolCall
+from endstop.core.effects import Finish, MemoryOp, ModelCall, Note, Step, ToolCall
 from endstop.core.errors import Diverged
 from endstop.core.messages import Message
 from endstop.core.outcome import moment
@@ -17,7 +17,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.handlers import detail_of
 from endstop.runtime.session import Session
 
-Asked = ev.Prompted | ev.Proposed | ev.Requested
+Asked = ev.Prompted | ev.Proposed | ev.Requested | ev.Noted
 _SHOWN = 400
 
 
@@ -40,8 +40,10 @@ def describe(request: Request | None) -> str:
     effect = request.effect
     if isinstance(effect, ToolCall):
         return f"{effect.tool}({dumps(effect.args)}) as {request.scope.actor}"
-    if isinstance(effect, Step):
-        return f"Step {effect.name}"
+    if isinstance(effect, Step | MemoryOp):
+        return f"{type(effect).__name__} {effect.name}"
+    if isinstance(effect, Note):
+        return f"Note {effect.topic}"
     return "a model call" if isinstance(effect, ModelCall) else type(effect).__name__
 
 
@@ -55,14 +57,16 @@ def check_request(session: Session, event: Asked, request: Request | None, *, st
         recorded = f"{event.tool}({dumps(event.args)}) as {event.actor}"
     elif isinstance(event, ev.Prompted):
         recorded = "a model call"
+    elif isinstance(event, ev.Noted):
+        recorded = f"Note {event.topic}"
     else:
-        recorded = f"Step {event.detail[0]}" if event.effect == "Step" else event.effect
+        recorded = f"{event.effect} {event.detail[0]}" if event.effect in ("Step", "MemoryOp") else event.effect
     if recorded != (now := session.setup.scrub(describe(request))):
         raise diverged(session, "the agent asks for something else", recorded, now)
     assert request
     if strict and isinstance(event, ev.Prompted) and isinstance(request.effect, ModelCall):
         _check_prompt(session, event, request.effect)
-    elif strict and isinstance(event, ev.Requested) and event.detail != detail_of(request.effect):
+    elif strict and isinstance(event, ev.Requested) and event.detail != session.setup.scrub(detail_of(request.effect)):
         raise diverged(session, f"its {recorded} differs", f"(fingerprint) {event.detail}", repr(request.effect))
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -173,7 +173,8 @@ class Driver:
     async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
         session = self._session
         self.ledger.stop = None  # the last turn's; it must not stop the guards of this one
-        judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
+        with self._polling():
+            judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
         if judgement.refusal:
             self.log.append(ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal])))
             return
@@ -205,19 +206,28 @@ class Driver:
                 decided = True
         return decided
 
-    def _poll_later(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+    @contextmanager
+    def _polling(self, *, inbox: bool = False) -> Iterator[None]:
+        self._poll_later(inbox)
+        try:
+            yield
+        finally:
+            self._timer.cancel()
 
-    def _poll(self) -> None:
-        self._poll_later()
+    def _poll_later(self, inbox: bool) -> None:
+        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll, inbox)
+
+    def _poll(self, inbox: bool) -> None:
+        self._poll_later(inbox)
         self._session.arm_deadlines()
         with suppress(JournalError):  # the next append reports it
-            self._session.read_inbox()
+            if inbox:
+                self._session.read_inbox()
 
     async def _segment(self) -> None:
-        self._poll_later()
         try:
-            await self._move()
+            with self._polling(inbox=True):
+                await self._move()
             stopped = self._stop()
         except (Exception, asyncio.CancelledError) as error:
             cut = isinstance(error, asyncio.CancelledError)
@@ -226,8 +236,6 @@ class Driver:
                     ev.Stopped(Why.INTERRUPTED) if cut else ev.Stopped(Why.ERROR, self._session.setup.describe(error))
                 )
             raise
-        finally:
-            self._timer.cancel()
         self.log.append(stopped, durable=True)
         await self.log.commit()
 

@@ -2,16 +2,20 @@
 
 import asyncio
 import random
+from functools import partial
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, digest, dumps, loads
+from endstop.core.codec import Json, digest, dumps, jsonable, loads
 from endstop.core.effects import (
     Barrier,
     Checked,
     Clock,
     Effect,
     Finish,
+    MemoryOp,
     ModelCall,
+    Note,
+    Plan,
     Question,
     Random,
     Sleep,
@@ -27,6 +31,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.calls import perform_call
 from endstop.runtime.execution import storable
 from endstop.runtime.guarding import judge
+from endstop.runtime.previews import preview
 from endstop.runtime.prompting import perform_prompt
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked, invoke
@@ -41,6 +46,9 @@ async def perform(session: Session, request: Request) -> None:
             await perform_call(session, request, effect)
         elif isinstance(effect, ModelCall):
             await perform_prompt(session, request, effect)
+        elif isinstance(effect, Note):
+            session.check_going(request.scope)
+            session.append(ev.Noted(request.id, effect.topic, session.setup.scrub(effect.data), request.scope.actor))
         else:
             await _perform_other(session, request)
     except Parked as parked:
@@ -64,6 +72,10 @@ def detail_of(effect: Effect) -> Json:
     match effect:
         case Step():
             return [effect.name, digest(effect.args)]
+        case MemoryOp():
+            return [effect.name, jsonable(effect.args)]
+        case Plan():
+            return digest(effect.calls)
         case Finish():
             return digest(effect.answer)
         case Question():
@@ -79,17 +91,21 @@ async def _perform_other(session: Session, request: Request) -> None:
     if not isinstance(effect, Finish):  # an answer that is ready is not lost for want of time
         session.check_seconds(session.limits(scope))
     if id not in session.ledger.open:
-        session.append(
-            ev.Requested(id, type(effect).__name__, detail_of(effect), scope.actor, scope.ids, scope.undoing)
-        )
+        detail = session.setup.scrub(detail_of(effect))
+        session.append(ev.Requested(id, type(effect).__name__, detail, scope.actor, scope.ids, scope.undoing))
     match effect:
         case Clock():
             session.append(ev.Completed(id, session.log.now()))
         case Random():
             session.append(ev.Completed(id, random.SystemRandom().random()))
-        case Step():
+        case MemoryOp() if effect.writes and (scope.read_only or session.mode == "dry_run"):
+            session.append(ev.Completed(id))
+        case Step() | MemoryOp():
             await session.log.commit()
             session.append(await session.in_time(session.limits(scope), lambda: _step(session, id, effect)))
+        case Plan():
+            async with session.shared_turn(write=False):
+                session.append(ev.Completed(id, loads(dumps(preview(session, scope, effect.calls)))))
         case Sleep():
             if (left := (effect.until - session.log.now()) / 1e6) > LONGEST_SLEEP:
                 raise Parked(Why.SLEEPING, f"Resume the run at {moment(effect.until):%Y-%m-%d %H:%M:%S} UTC or later.")
@@ -108,9 +124,10 @@ async def _perform_other(session: Session, request: Request) -> None:
             raise UsageError(f"{effect!r} is not an effect.")
 
 
-async def _step(session: Session, id: str, step: Step) -> ev.Completed:
+async def _step(session: Session, id: str, step: Step | MemoryOp) -> ev.Completed:
+    work = step.work if isinstance(step, Step) else partial(step.work, digest([session.ledger.nonce, id]))
     try:
-        return ev.Completed(id, storable(session, await invoke(step.work)))
+        return ev.Completed(id, storable(session, await invoke(work)))
     except Exception as error:
         return ev.Completed(id, error=f"The step {step.name!r} raised {session.setup.describe(error)}")
 

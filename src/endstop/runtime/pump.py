@@ -7,14 +7,14 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.codec import restore
 from endstop.core.decisions import Decision
-from endstop.core.effects import Checked, Finish, ModelCall, Question
+from endstop.core.effects import Checked, Finish, ModelCall, Plan, Preview, Question
 from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded, Stop
 from endstop.kernel.scheduler import Request, Scheduler, Work
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
 
-_RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision}
+_RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision, Plan: tuple[Preview, ...]}
 
 
 class Pump:
@@ -46,6 +46,8 @@ class Pump:
             kind = _RESULT_TYPES.get(type(request.effect))
             value = restore(kind, event.value) if kind else event.value
             scheduler.deliver(event.id, value, StepError(event.error) if event.error else None)
+        elif type(event) is ev.Noted:
+            scheduler.deliver(event.id, None)
         elif type(event) is ev.Refused:
             stop = BudgetExceeded if event.why.startswith("budget") else Stop
             scheduler.deliver(event.id, error=stop(event.why, event.detail))

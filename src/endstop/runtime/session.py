@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
-_DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused)
+_DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused, ev.Noted)
 _SOON = 10.0  # seconds
 _NO_LOCK = nullcontext()
 _NO_TURN = Transcript([user("")])
@@ -94,7 +94,7 @@ class Session:
         return f"{ASIDE}{self.ledger.seq}-{self._side_branches}"
 
     def inner_run(self, scope: Scope) -> Run:
-        return Run(self.ledger, self.setup.specs, Turn(_NO_TURN, inner=Checked), scope)
+        return Run(self.ledger, self.setup.specs, self.setup.effects, Turn(_NO_TURN, inner=Checked), scope)
 
     def guard_run(self, scope: Scope) -> Run:
         if self._guard_run is None or self._guard_run[0] is not scope:
