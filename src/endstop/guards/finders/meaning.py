@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib import resources
-from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from endstop.core.errors import UsageError, missing_extra, suggestion
+from endstop.core.errors import UsageError, suggestion
 from endstop.guards.finders.text import Hit, Piece, plain
+from endstop.models import encoder
 from endstop.policy.filters import BUILT_IN
 
 if TYPE_CHECKING:
@@ -22,15 +20,13 @@ if TYPE_CHECKING:
 # Gives, for each sentence, a score from 0 to 1 under each of its labels.
 Classifier = Callable[[Sequence[str]], Iterable[Mapping[str, float]]]
 
-ENCODER = "Xenova/all-MiniLM-L6-v2"
-ENCODER_VARIABLE = "ENDSTOP_ENCODER"
 PLUG_INS = "endstop.classifiers"
 TOPIC_THRESHOLD = 0.4
 HARM_THRESHOLD = 0.6
 
 # Chosen, with the threshold, by leaving out one example at a time and by false alarms on tau-bench.
 _SHARPNESS, _RIDGE = 2, 0.3
-_BATCH = 32
+_FEATURE = "A guard on topics or moderation"
 _SENTENCE = re.compile(r"\S(?:[^\n.!?]|[.!?](?!\s)){0,400}+[^\s]{0,40}+")
 _LETTERS = re.compile(r"[^\W\d_]{2}")
 
@@ -59,7 +55,7 @@ def named_classifier(name: str) -> Classifier:
     from importlib.metadata import entry_points
 
     if name == BUILT_IN:
-        _check_installed()
+        encoder.check_installed("local", _FEATURE)
         return harms
     offered = entry_points(group=PLUG_INS)
     if name not in offered.names:
@@ -72,7 +68,7 @@ def named_classifier(name: str) -> Classifier:
 
 def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Classifier:
     """A topic's score is the cosine to the mean of its examples, or 0 if an allowed sentence is nearer."""
-    _check_installed()
+    encoder.check_installed("local", _FEATURE)
 
     @cache
     def anchors() -> tuple[dict[str, NDArray[Any]], NDArray[Any] | None]:
@@ -80,7 +76,7 @@ def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Cla
 
         vectors = {name: embed(some) for name, some in examples.items()}
         # One example counts too, for less, so that an unusual one is not lost in the mean.
-        sought = {name: np.vstack([_unit(each.mean(0)), 0.75 * each]) for name, each in vectors.items()}
+        sought = {name: np.vstack([encoder.unit(each.mean(0)), 0.75 * each]) for name, each in vectors.items()}
         return sought, embed(allowed) if allowed else None
 
     def classify(sentences: Sequence[str]) -> Iterable[Mapping[str, float]]:
@@ -120,59 +116,4 @@ def _likeness(vectors: NDArray[Any], examples: NDArray[Any]) -> NDArray[Any]:
 
 
 def embed(sentences: Sequence[str]) -> NDArray[Any]:
-    """A unit vector for each: the mean of its tokens' vectors."""
-    import numpy as np
-
-    tokenizer, session = _encoder(os.environ.get(ENCODER_VARIABLE, ""))
-    encoded = [tokenizer.encode(plain(sentence)).ids for sentence in sentences]
-    by_length = sorted(range(len(encoded)), key=lambda at: len(encoded[at]))  # so that little is padding
-    vectors: dict[int, NDArray[Any]] = {}
-    for start in range(0, len(encoded), _BATCH):
-        batch = by_length[start : start + _BATCH]
-        ids, mask = np.zeros((2, len(batch), len(encoded[batch[-1]])), np.int64)
-        for row, at in enumerate(batch):
-            ids[row, : len(encoded[at])], mask[row, : len(encoded[at])] = encoded[at], 1
-        tokens = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})[0]
-        vectors.update(zip(batch, _unit((tokens * mask[..., None]).sum(1)), strict=True))
-    return np.array([vectors[at] for at in range(len(encoded))])
-
-
-def _unit(vectors: NDArray[Any]) -> NDArray[Any]:
-    return vectors / (vectors**2).sum(-1, keepdims=True) ** 0.5  # type: ignore[no-any-return]
-
-
-def _check_installed() -> None:
-    if not all(map(find_spec, ("huggingface_hub", "numpy", "onnxruntime", "tokenizers"))):
-        raise missing_extra("local", "A guard on topics or moderation")
-
-
-@cache
-def _encoder(folder: str) -> tuple[Any, Any]:
-    import onnxruntime
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(_file(folder, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(512)  # a sentence has at most 441 characters
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    model = _file(folder, "onnx/model.onnx")
-    return tokenizer, onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def _file(folder: str, name: str) -> str:
-    import huggingface_hub as hub
-
-    if folder:
-        if not (path := Path(folder, name).expanduser()).is_file():
-            raise UsageError(f"{ENCODER_VARIABLE} must be a folder that holds {ENCODER}, but there is no {path}.")
-        return str(path)
-    try:
-        cached = hub.try_to_load_from_cache(ENCODER, name)
-        return cached if isinstance(cached, str) else str(hub.hf_hub_download(ENCODER, name))
-    except Exception as error:  # the HTTP client's errors have no common base with the Hub's
-        raise UsageError(
-            f"Cannot download {ENCODER} from Hugging Face ({type(error).__name__}). The first use needs the network. "
-            f"Offline, copy the model to a folder and set {ENCODER_VARIABLE} to it."
-        ) from error
+    return encoder.embed(list(map(plain, sentences)))

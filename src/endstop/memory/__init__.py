@@ -1,0 +1,8 @@
+"""Long-term memory: one SQLite file, searched by words and by meaning, and reached from a run by journalled effects."""
+
+from endstop.memory.items import Hit, Item
+from endstop.memory.memory import Memory
+from endstop.memory.policies import Admission, Lifetime, Retrieval
+from endstop.memory.slots import citations, slots
+
+__all__ = ["Admission", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "slots"]

@@ -1,0 +1,277 @@
+"""`Memory`. Methods that take a run are journalled effects. The others are for the host, outside any run."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.effects import MemoryOp
+from endstop.core.errors import UsageError
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.run import Run
+from endstop.memory.items import KINDS, LAYERS, STATES, TIERS, WAITING, Hit, Item, Kind, Reader, State, Trust, one_of
+from endstop.memory.policies import Admission, Retrieval
+from endstop.memory.search import MAX_HITS, search, visible
+from endstop.memory.store import AMONG, Store
+from endstop.memory.vectors import Embedder, Vectors, minilm
+from endstop.memory.writing import Details, Writer, drafted, listed
+
+DEFAULT_PATH = ".endstop/memory.db"
+OWN_TOOLS = ("recall", "remember", "forget")
+
+_ADMISSION, _RETRIEVAL = Admission(), Retrieval()
+
+
+class Memory:
+    """Episodic and semantic memory in one SQLite file, or in ":memory:".
+
+    - `embedder`: texts to vectors. With `None`, only words are matched, and nothing beyond Python is needed.
+    - `user_key`: the key of a run's context that names its user, which every run must then have. By default it is
+      "user", and runs without one share a part of their own.
+    - `trusted_tools`: those whose results no outsider can write. After any other's, a run's writes are quarantined.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = DEFAULT_PATH,
+        embedder: Embedder | None = minilm,
+        *,
+        user_key: str | None = None,
+        trusted_tools: Iterable[str] = (),
+        admission: Admission = _ADMISSION,
+        retrieval: Retrieval = _RETRIEVAL,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._store = Store(path)
+        self._vectors = Vectors(self._store, embedder) if embedder else None
+        self._writer = Writer(self._store, self._vectors, admission)
+        self._user_key, self._trusted = user_key, frozenset([*listed(trusted_tools), *OWN_TOOLS])
+        self._retrieval, self._clock = retrieval, clock
+
+    def __repr__(self) -> str:
+        return f"Memory({self._store.location!r})"
+
+    # From a run.
+
+    async def retrieve(
+        self,
+        run: Run,
+        query: str,
+        k: int = 5,
+        kind: Kind | None = None,
+        *,
+        facts: Mapping[str, Json] | None = None,
+        policy: Retrieval | None = None,
+    ) -> list[Hit]:
+        """The best `k` that the run may see. Conditions are held against its context, and `facts` on top of that."""
+        reader, policy = self._reader(run.context, run.id, facts), policy or self._retrieval
+        _check_search(query, k, kind)
+
+        def work(key: str) -> Json:
+            hits = self._shown(reader, self._search(reader, query, k, kind, policy))
+            settings = {"id": policy.id, "embedder": self._vectors and self._vectors.name, **jsonable(policy)}
+            return {"settings": settings, "hits": jsonable(hits)}
+
+        found = await run.perform(MemoryOp("retrieve", jsonable((query, k, kind, facts)), work))
+        return await self._used(run, [Hit(**hit) for hit in found["hits"]], "use")
+
+    async def write(
+        self,
+        run: Run,
+        text: str,
+        *,
+        source: str | None = None,
+        shared: bool = False,
+        replaces: Iterable[str] = (),
+        **details: Unpack[Details],
+    ) -> str:
+        """Keep `text` for the run's user, or with `shared` for all, and give its id. A dry run keeps nothing.
+
+        Without `trust`, it is silver, and is quarantined if the run has read anything untrusted. With it, the calling
+        code vouches for the text, so it must never come from a model.
+        """
+        reader, old = self._reader(run.context, run.id), listed(replaces or ())
+        # A fork has another id and the same journal, so what is journalled as asked cannot hold the run's id.
+        item = replace(drafted(text, source or "run", None if shared else reader.user, **details), run=run.id)
+
+        def work(key: str) -> Json:
+            own = replace(item, id=drafted(item.id, run.id, None).id) if item.kind == "working" else item
+            taint = "" if details.get("trust") else self._taint(reader, run.calls)
+            self._writer.write(
+                [own], self._clock(), taint=taint, replaces=[i.id for i in self._own(reader, old, shared)]
+            )
+            held = self.get(own.id)
+            return {name: getattr(held, name) for name in ("id", "version", "state", "trust", "reason", "policy")}
+
+        asked = (item.text, item.kind, item.source, item.meta, item.links, details.get("trust"), shared, old)
+        written = await run.perform(MemoryOp("write", jsonable(asked), work, writes=True))
+        return str(written["id"]) if written else item.id
+
+    async def page_in(self, run: Run, ids: Iterable[str], *, facts: Mapping[str, Json] | None = None) -> list[Hit]:
+        """Those of the items that the run may see, from any layer. The user's own raw ones become hot again."""
+        reader, wanted = self._reader(run.context, run.id, facts), listed(ids)
+
+        def work(key: str) -> Json:
+            found = {item.id: Hit(**vars(item)) for item in self._reachable(reader, wanted)}
+            return jsonable(self._shown(reader, [found[id] for id in dict.fromkeys(wanted) if id in found]))
+
+        found = await run.perform(MemoryOp("page_in", jsonable((wanted, facts)), work))
+        return await self._used(run, [Hit(**hit) for hit in found], "heat")
+
+    async def evict(self, run: Run, ids: Iterable[str], reason: str = "", *, shared: bool = False) -> list[str]:
+        """Move the user's items, or with `shared` everyone's, to the raw layer, which a search leaves out."""
+        reader, wanted = self._reader(run.context, run.id), listed(ids)
+
+        def work(key: str) -> Json:
+            with self._store.transaction():
+                for item in (own := self._own(reader, wanted, shared)):
+                    if item.layer != "raw":
+                        self._store.decide(item.id, self._clock(), "raw", f"run {run.id}", reason, layer="raw")
+            return [item.id for item in own]
+
+        return await run.perform(MemoryOp("evict", jsonable((wanted, reason, shared)), work, writes=True)) or []
+
+    # From the host.
+
+    def add(self, text: str, source: str = "host", *, user: str | None = None, **details: Unpack[Details]) -> str:
+        """Keep `text` for one user, or for all, and give its id."""
+        return self.add_all([text], source, user=user, **details)[0]
+
+    def add_all(
+        self, texts: Iterable[str], source: str = "host", *, user: str | None = None, **details: Unpack[Details]
+    ) -> list[str]:
+        """Many texts of one source, in one transaction."""
+        items = [drafted(text, source, _named(user), **details) for text in listed(texts)]
+        self._writer.write(items, self._clock())
+        return [item.id for item in items]
+
+    def search(
+        self,
+        query: str,
+        k: int = 5,
+        kind: Kind | None = None,
+        *,
+        user: str | None = None,
+        facts: Mapping[str, Json] | None = None,
+        policy: Retrieval | None = None,
+    ) -> list[Hit]:
+        """What a new run of `user` would retrieve. It counts as no use."""
+        _check_search(query, k, kind)
+        return self._search(Reader(_named(user) or "", "", facts or {}), query, k, kind, policy or self._retrieval)
+
+    def get(self, id: str) -> Item:
+        if not (found := self._store.items(f"id {AMONG}", dumps([id]))):
+            raise UsageError(f"{self._store.location} has no item {id!r}.")
+        return found[0]
+
+    def items(self, *states: State, kind: Kind | None = None, user: str | None = None) -> list[Item]:
+        """Items in these states, or in any, oldest first. With no `user`, everyone's."""
+        for state in states:
+            one_of("state", state, STATES)
+        where = f"state {AMONG} and kind {AMONG} and (? is null or user = ?)"
+        kinds = [kind] if kind else ["semantic", "episodic"]
+        return self._store.items(where, dumps(list(states or STATES)), dumps(kinds), _named(user), _named(user))
+
+    def history(self, id: str) -> list[dict[str, Json]]:
+        """Each decision about an item: when, what, by whom and why."""
+        rows = self._store.rows(
+            "select at, what, by, reason from decisions where item = ? order by rowid", self.get(id).id
+        )
+        return [dict(zip(("at", "what", "by", "reason"), row, strict=True)) for row in rows]
+
+    def approve(self, id: str, *, by: str, trust: Trust = "silver") -> None:
+        """A person's word publishes an item that waits, whatever it waits for."""
+        one_of("trust tier", trust, TIERS)
+        with self._store.transaction():
+            if (item := self.get(id)).state not in WAITING or item.kind == "working":
+                raise UsageError(f"{id} does not wait for review: it is a {item.kind} item, and {item.state}.")
+            self._store.decide(id, self._clock(), "published", by, state="published", trust=trust, reason="")
+
+    def reject(self, id: str, *, by: str, reason: str = "") -> None:
+        """Withdraw an item for good. It stays on file, so that the same text is not let in again."""
+        with self._store.transaction():
+            self._writer.withdraw(self.get(id).id, self._clock(), "rejected", by, reason)
+
+    def reindex(self) -> None:
+        """Make every vector again, with this memory's embedder."""
+        if self._vectors:
+            self._vectors.fill(afresh=True)
+
+    def _reader(self, context: Mapping[str, Json], run: str, facts: Mapping[str, Json] | None = None) -> Reader:
+        user = context.get(key := self._user_key or "user")
+        if user is None and self._user_key:
+            raise UsageError(
+                f"This memory is kept by user, and the run has none. Start it with context={{{key!r}: ...}}."
+            )
+        return Reader(_named(user) or "", run, {**context, **(facts or {})})
+
+    def _search(self, reader: Reader, query: str, k: int, kind: Kind | None, policy: Retrieval) -> list[Hit]:
+        return search(self._store, self._vectors, query, k, policy, visible(reader, kind, policy, self._clock()))
+
+    def _reachable(self, reader: Reader, ids: Sequence[str]) -> list[Item]:
+        policy, found = replace(self._retrieval, layers=LAYERS), []
+        for kind in KINDS:
+            seen = visible(reader, kind, policy, self._clock())
+            found += self._store.items(f"id {AMONG} and {seen.sql}", dumps(list(ids)), *seen.given)
+        return found
+
+    def _own(self, reader: Reader, ids: Sequence[str], shared: bool) -> list[Item]:
+        where = f"id {AMONG} and (user = ? or ? and user is null) and (kind != 'working' or run = ?)"
+        return self._store.items(where, dumps(list(ids)), reader.user, shared, reader.run)
+
+    def _shown(self, reader: Reader, hits: list[Hit]) -> list[Hit]:
+        """That a run read untrusted text is noted even in a read-only scope, since the run may write after it."""
+        self._note_reads(reader.run, [hit.id for hit in hits if hit.trust == "untrusted"])
+        return [hit if hit.state == "published" else replace(hit, trust="untrusted") for hit in hits]
+
+    def _note_reads(self, run: str, ids: Sequence[str]) -> None:
+        if ids:
+            self._store.rows(
+                f"insert or ignore into reads select id, ? from items where id {AMONG}", run, dumps(list(ids))
+            )
+
+    async def _used(self, run: Run, hits: list[Hit], name: str) -> list[Hit]:
+        ids, user = [hit.id for hit in hits], self._reader(run.context, run.id).user
+
+        def work(key: str) -> None:
+            now, chosen = self._clock(), dumps(ids)
+            with self._store.transaction() as db:
+                counted = "uses = uses + 1, used = ?, expires = iif(refresh, ? + ttl, expires)"
+                db.execute(f"update items set {counted} where id {AMONG}", (now, now, chosen))
+                self._note_reads(run.id, ids)
+                for item in self._store.items(f"id {AMONG} and layer = 'raw' and user = ?", chosen, user):
+                    if name == "heat" and not item.made_from:
+                        self._store.decide(item.id, now, "hot", f"run {run.id}", "It was paged in.", layer="hot")
+
+        if ids:
+            await run.perform(MemoryOp(name, tuple(ids), work, writes=True))
+        return hits
+
+    def _taint(self, reader: Reader, calls: Sequence[CallRecord]) -> str:
+        """Why what the run says may be an outsider's words, or ""."""
+        for call in list(calls):
+            if call.tool not in self._trusted and call.result and call.result.status in ("ok", "failed"):
+                return f"Its run had read a result of {call.tool}, which is not among the trusted tools."
+        read = "select id from reads join items on id = item where reads.run = ? and trust = 'untrusted' limit 1"
+        return next((f"Its run had read {id}, which is untrusted." for (id,) in self._store.rows(read, reader.run)), "")
+
+
+def _named(user: Any) -> str | None:
+    if user is None:
+        return None
+    if isinstance(user, bool) or not isinstance(user, str | int) or not (name := str(user)) or not name.isprintable():
+        raise UsageError(f"A user of a memory is named by printable text or a whole number, not {user!r}.")
+    return name
+
+
+def _check_search(query: str, k: int, kind: Kind | None) -> None:
+    if not isinstance(query, str):
+        raise UsageError(f"A query must be a str, not a {type(query).__name__}.")
+    if not (isinstance(k, int) and 1 <= k <= MAX_HITS):
+        raise UsageError(f"k is {k!r}. Ask for 1 to {MAX_HITS} hits.")
+    if kind is not None:
+        one_of("kind", kind, KINDS)
