@@ -7,7 +7,7 @@ import pytest
 from endstop import JournalError, events
 from endstop.journal import SqliteStore
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
-from endstop.journal.store import Summary
+from endstop.journal.index import Summary, Where
 
 
 @pytest.fixture(params=["runs.db", ":memory:"])
@@ -41,7 +41,7 @@ def test_the_index_lists_the_newest_first(store):
     store.commit([], [Summary(id, "x", "running", at, at) for at, id in enumerate("abc")], durable=False)
     store.commit([], [Summary("a", "x", "done", 0, 9)], durable=False)
     assert [each.run_id for each in store.summaries(limit=2)] == ["c", "b"]
-    assert [each.run_id for each in store.summaries(limit=9, status="done")] == ["a"]
+    assert [each.run_id for each in store.summaries(Where("done"), limit=9)] == ["a"]
 
 
 def test_the_first_note_under_a_key_stands(store):

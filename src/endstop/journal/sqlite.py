@@ -5,29 +5,58 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from hashlib import sha256
 from typing import Any
 
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
+from endstop.journal.index import HOUR, Summary
 from endstop.journal.locks import LockTable, lock_table
-from endstop.journal.store import Release, Store, Summary
+from endstop.journal.sql import APPEND, INDEX, SqlStore, Statement, index_values
+from endstop.journal.store import Release
 
 FORMAT = 1
 BUSY_SECONDS = 30.0
 
 _MEMORY = ":memory:"
 _APPLICATION = int.from_bytes(b"Ends")
-_PAGE = 2000
+# A statement with triggers keeps an undo log, which would otherwise be a temporary file.
+_SETTINGS = "pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory"
+_COUNT = "insert into counts values ({}.status, {}) on conflict (status) do update set runs = runs + excluded.runs;"
+_ADD_TO_HOUR = """on conflict (hour) do update set runs = runs + excluded.runs, denials = denials + excluded.denials,
+    cost = cost + excluded.cost;"""
+_ADD_WORDS = "insert into words select value, new.created, new.id from json_each(new.words);"
+_DROP_WORDS = """delete from words where word in (select value from json_each(old.words)) and created = old.created
+    and run = old.id;"""
 _SCHEMA = (
     """create table events(stream text not null, seq integer not null, at integer not null, kind text not null,
        body blob, erased blob, hash blob not null, primary key(stream, seq))""",
     """create table runs(id text primary key, agent text not null, status text not null, created integer not null,
-       updated integer not null) without rowid""",
+       updated integer not null, title text not null, cost real not null, steps integer not null,
+       denials integer not null, words text not null) without rowid""",
     "create index runs_by_time on runs(created)",
     "create index runs_by_status on runs(status, created)",
+    "create index runs_by_agent on runs(agent, created)",
+    "create index runs_by_both on runs(status, agent, created)",
+    "create table words(word text, created integer, run text, primary key(word, created, run)) without rowid",
+    "create table counts(status text primary key, runs integer not null) without rowid",
+    "create table hours(hour integer primary key, runs integer not null, denials integer not null, cost real not null)",
+    f"""create trigger run_added after insert on runs begin {_COUNT.format("new", 1)} {_ADD_WORDS}
+        insert into hours values (new.created / {HOUR}, 1, 0, 0) {_ADD_TO_HOUR}
+        insert into hours select new.updated / {HOUR}, 0, new.denials, new.cost where new.denials or new.cost
+        {_ADD_TO_HOUR} end""",
+    f"""create trigger run_moved after update on runs when new.status <> old.status
+        begin {_COUNT.format("old", -1)} {_COUNT.format("new", 1)} end""",
+    f"""create trigger run_spent after update on runs when new.denials <> old.denials or new.cost <> old.cost begin
+        insert into hours values (new.updated / {HOUR}, 0, new.denials - old.denials, new.cost - old.cost)
+        {_ADD_TO_HOUR} end""",
+    f"create trigger run_named after update on runs when new.words <> old.words begin {_DROP_WORDS} {_ADD_WORDS} end",
+    f"create trigger run_removed after delete on runs begin {_COUNT.format('old', -1)} {_DROP_WORDS} end",
     """create table inbox(number integer primary key autoincrement, run text not null, key text not null,
-       body blob not null, unique(run, key))""",
+       body blob not null, announced integer not null default false, unique(run, key))""",
+    "create index inbox_unannounced on inbox(number) where not announced",
+    "create table records(key text primary key, value blob not null) without rowid",
     f"pragma application_id = {_APPLICATION}",
     f"pragma user_version = {FORMAT}",
 )
@@ -47,7 +76,7 @@ def _close(db: sqlite3.Connection, owner: int) -> None:
         db.close()
 
 
-class SqliteStore(Store):
+class SqliteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.location = _MEMORY if path == _MEMORY else os.path.realpath(os.path.expanduser(path))
         self._private_locks = LockTable(None) if path == _MEMORY else None
@@ -61,44 +90,39 @@ class SqliteStore(Store):
             try:
                 with self._writer(durable) as db:
                     db.execute("begin immediate")
-                    db.executemany("insert into events values (?, ?, ?, ?, ?, ?, ?)", rows)
+                    db.executemany(APPEND, rows)
                     if summaries:
-                        db.executemany("insert or replace into runs values (?, ?, ?, ?, ?)", summaries)
+                        db.executemany(INDEX, map(index_values, summaries))
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
 
-    def read(self, stream: str, after: int = 0) -> Iterator[Row]:
-        while rows := self._query(
-            "select * from events where stream = ? and seq > ? order by seq limit ?", stream, after, _PAGE
-        ):
-            yield from map(Row._make, rows)
-            if len(rows) < _PAGE:
-                return
-            after = rows[-1][1]
-
-    def last(self, stream: str) -> list[Row]:
-        rows = self._query("select * from events where stream = ? order by seq desc limit 2", stream)
-        return [Row._make(row) for row in reversed(rows)]
-
-    def streams(self) -> list[str]:
-        return [name for (name,) in self._query("select stream from events union select id from runs order by 1")]
-
-    def summaries(self, *, limit: int, status: str | None = None) -> list[Summary]:
-        where, given = ("where status = ?", [status]) if status else ("", [])
-        return list(
-            map(Summary._make, self._query(f"select * from runs {where} order by created desc limit ?", *given, limit))
-        )
-
-    def post(self, run_id: str, key: str, body: bytes) -> bool:
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool:
         with self._mutex:
             try:
-                insert = "insert or ignore into inbox(run, key, body) values (?, ?, ?)"
-                return self._writer(durable=True).execute(insert, (run_id, key, body)).rowcount == 1
+                return self._writer(durable=True).execute(sql, given).rowcount > 0
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
 
-    def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
-        return sorted(self._query("select number, body from inbox where run = ? and +number > ?", run_id, after))
+    def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
+        with self._mutex:
+            try:
+                with self._writer(durable=True) as db:
+                    db.execute("begin immediate")
+                    for sql, values in statements:
+                        db.executemany(sql, values)
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
+
+    def compact(self) -> None:
+        with self._mutex:
+            self.query("pragma temp_store = file")  # the copy may be larger than memory
+            self.query("vacuum")
+            self.query("pragma temp_store = memory")
+        if any(busy for busy, *_ in self.query("pragma wal_checkpoint(truncate)")):
+            raise JournalError(
+                f"Another program is reading {self.location}, so deleted text is still in its -wal file. "
+                "Close that program, and run this again."
+            )
 
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:
         try:
@@ -117,7 +141,7 @@ class SqliteStore(Store):
     def _locks(self) -> LockTable:
         return self._private_locks or lock_table(f"{self.location}-lock")
 
-    def _query(self, sql: str, *given: object) -> list[Any]:
+    def query(self, sql: str, *given: object) -> list[Any]:
         with self._mutex:
             if self._db is None and self.location != _MEMORY and not os.path.exists(self.location):
                 return []  # looking must not create a journal at a mistyped path
@@ -139,6 +163,7 @@ class SqliteStore(Store):
                 os.makedirs(os.path.dirname(self.location), exist_ok=True)
             db = sqlite3.connect(self.location, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
+                db.create_function("sha256", 1, lambda body: sha256(body).digest())
                 self._prepare(db)
             except BaseException:
                 db.close()
@@ -152,7 +177,7 @@ class SqliteStore(Store):
         deadline = time.monotonic() + BUSY_SECONDS
         while True:
             try:
-                db.executescript("pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on")
+                db.executescript(_SETTINGS)
                 break
             except sqlite3.OperationalError as error:
                 # Switching to WAL ignores the busy time-out, and processes that start together all try it.

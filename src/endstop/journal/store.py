@@ -1,24 +1,47 @@
 """What a journal's storage must do. `tests/journal/test_conformance.py` holds every store to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
+from endstop.journal.index import EVERY_RUN, Where
+from endstop.journal.index import Summary as Summary
+from endstop.journal.records import Records
 
 Release = Callable[[], None]
 
 SHARED_PREFIX = "shared:"
+PINS_PREFIX = "mcp-tools:"
+TASK_PREFIX = "queued-task:"
+RESERVED_PREFIXES = (SHARED_PREFIX, PINS_PREFIX, TASK_PREFIX)
 
 
-class Summary(NamedTuple):
-    """A line of the index of runs, which is derived from their events. `status` is a why-stopped code or `running`."""
+def boxes_of(run_id: str) -> tuple[str, ...]:
+    """The inboxes that belong to a run, and so are moved, erased and removed with it."""
+    return run_id, PINS_PREFIX + run_id, TASK_PREFIX + run_id
 
-    run_id: str
-    agent: str
-    status: str
-    created: int
-    updated: int
+
+class LeaseLost(JournalError):
+    """This process was silent for too long, and what it had locked has passed to another."""
+
+
+class Note(NamedTuple):
+    box: str
+    key: str
+    body: bytes
+
+
+class Share:
+    """One run's part of a group commit. `locks` are those, from `try_lock`, under which it was written."""
+
+    __slots__ = ("locks", "rows", "summary")
+
+    def __init__(self, locks: Sequence[Release]) -> None:
+        self.locks = locks
+        self.rows: list[Row] = []
+        self.summary: Summary | None = None
 
 
 class Store(ABC):
@@ -30,9 +53,21 @@ class Store(ABC):
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
         """Append all or nothing. A place that is taken is an error. `durable` commits outlast a power cut."""
 
+    def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
+        """Commit each share whose locks still hold, and say why any other was left out. Here, no lock is ever lost."""
+        rows = shares[0].rows if len(shares) == 1 else [row for share in shares for row in share.rows]
+        self.commit(rows, [share.summary for share in shares if share.summary], durable=durable)
+        return {}
+
+    def confirm(self, locks: Sequence[Release]) -> None:  # noqa: B027
+        """Raise `LeaseLost` unless the locks still hold. It is asked before every effect, so it must be cheap."""
+
     @abstractmethod
     def read(self, stream: str, after: int = 0) -> Iterator[Row]:
         """The rows past `after`, in order."""
+
+    @abstractmethod
+    def first(self, stream: str) -> Row | None: ...
 
     @abstractmethod
     def last(self, stream: str) -> list[Row]:
@@ -43,8 +78,23 @@ class Store(ABC):
         """Every stream that has rows or is in the index."""
 
     @abstractmethod
-    def summaries(self, *, limit: int, status: str | None = None) -> list[Summary]:
-        """The newest runs first."""
+    def summary(self, run_id: str) -> Summary | None: ...
+
+    @abstractmethod
+    def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
+        """The newest runs first or, given a prefix, in the order of their ids."""
+
+    @abstractmethod
+    def counts(self) -> dict[str, int]:
+        """How many runs have each status."""
+
+    @abstractmethod
+    def totals(self, since: int, until: int) -> list[tuple[int, int, int, float]]:
+        """For each hour in which something happened: its start, runs begun, calls denied and cost."""
+
+    @property
+    @abstractmethod
+    def records(self) -> Records: ...
 
     @abstractmethod
     def post(self, run_id: str, key: str, body: bytes) -> bool:
@@ -53,6 +103,37 @@ class Store(ABC):
     @abstractmethod
     def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
         """A run's notes with their numbers, in order."""
+
+    @abstractmethod
+    def notes(self, box: str) -> list[Note]:
+        """The same with their keys, for copying."""
+
+    @abstractmethod
+    def clear(self, box: str) -> None:
+        """Delete an inbox's notes."""
+
+    @abstractmethod
+    def unannounced(self, agent: str, limit: int) -> list[tuple[int, str]]:
+        """The number and run of notes for this agent's runs that no scheduler has been told of."""
+
+    @abstractmethod
+    def mark_announced(self, number: int) -> None: ...
+
+    @abstractmethod
+    def restore(self, rows: Sequence[Row], summary: Summary | None, notes: Sequence[Note]) -> None:
+        """Add a stream's rows from another store, with its line in the index and its notes: all or nothing."""
+
+    @abstractmethod
+    def remove(self, run_id: str) -> None:
+        """Delete a run whole, with its inboxes. The caller holds its lock."""
+
+    @abstractmethod
+    def erase(self, run_id: str) -> None:
+        """Delete a run's bodies, title, words and inboxes, leaving its chain whole. The caller holds its lock."""
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Clear away what was deleted, as far as the storage allows."""
 
     @abstractmethod
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:

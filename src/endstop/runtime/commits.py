@@ -1,11 +1,11 @@
 """Group commit: the rows that all runs append in one pass of an event loop go to their store in one transaction."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Protocol
 
 from endstop.core.errors import JournalError
-from endstop.journal.chain import Row
-from endstop.journal.store import Store, Summary
+from endstop.journal.store import Share, Store
 
 
 class Writer(Protocol):
@@ -15,9 +15,7 @@ class Writer(Protocol):
 class Batch:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
         self._store, self._loop = store, loop
-        self.rows: list[Row] = []
-        self.summaries: list[Summary] = []
-        self.writers: set[Writer] = set()
+        self.shares: dict[Share, Writer] = {}
         self.durable = self.closed = self._scheduled = False
         self._waiters: list[asyncio.Future[None]] = []
 
@@ -42,18 +40,19 @@ class Batch:
         self.closed = True
         del _open[self._store, self._loop]
         failure: JournalError | None = JournalError("The process was interrupted during a commit. Resume the run.")
+        refused: Mapping[Share, JournalError] = {}
         try:
-            self._store.commit(self.rows, self.summaries, durable=self.durable)
+            refused = self._store.commit_group(list(self.shares), durable=self.durable)
             failure = None
         except JournalError as error:
             failure = error
         finally:
-            for writer in self.writers if failure else ():
-                writer.failure = failure
+            for share, error_of_share in (dict.fromkeys(self.shares, failure) if failure else refused).items():
+                self.shares[share].failure = error_of_share
             for waiter in self._waiters:
                 if not waiter.done():
                     waiter.set_result(None)
-            self.rows, self.summaries, self.writers, self._waiters = [], [], set(), []
+            self.shares, self._waiters = {}, []
 
 
 _open: dict[tuple[Store, asyncio.AbstractEventLoop], Batch] = {}

@@ -12,26 +12,28 @@ from endstop.core.codec import dumps, loads, restore, to_bytes
 from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
 from endstop.core.outcome import Why, moment
 from endstop.core.results import ToolResult
-from endstop.journal.chain import seal, unseal, verified
-from endstop.journal.store import SHARED_PREFIX, Store, Summary
+from endstop.journal.chain import Row, seal, unseal, verified
+from endstop.journal.index import Summary, storable, title_of
+from endstop.journal.store import RESERVED_PREFIXES, Release, Share, Store
+from endstop.kernel.budgets import ROOT
 from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.policy import Attempt, Breach, Machine, Policy
 from endstop.policy.machine import explain
 from endstop.runtime.commits import Batch
 
-RUNNING, GATED = "running", "gated"
+RUNNING, GATED, QUEUED = "running", "gated", "queued"
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
 
-_INDEXED = (ev.Opened, ev.Resumed, ev.Stopped)
+_INDEXED = frozenset([ev.Opened, ev.Said, ev.Resumed, ev.Stopped])
 _ASKING = (ev.Awaiting, ev.Doubted)
-_INDEXED_FOR_GATES = (*_INDEXED, *_ASKING, ev.Decided, ev.Cancelled)
+_INDEXED_FOR_GATES = _INDEXED | {*_ASKING, ev.Decided, ev.Cancelled}
 
 
 def check_run_id(run_id: object) -> str:
     if not isinstance(run_id, str) or not 0 < len(run_id) <= 200 or not run_id.isprintable():
         raise UsageError(f"A run's id is 1 to 200 printable characters, not {run_id!r}.")
-    if run_id.startswith(SHARED_PREFIX):
-        raise UsageError(f"Ids that begin with {SHARED_PREFIX!r} are kept for shared state. Choose another.")
+    if run_id.startswith(RESERVED_PREFIXES):
+        raise UsageError(f"Ids that begin with '{run_id.partition(':')[0]}:' are kept for Endstop. Choose another.")
     return run_id
 
 
@@ -50,6 +52,11 @@ def read_note(body: bytes) -> ev.Event:
     return restore(ev.KINDS[kind], fields)
 
 
+def _is_news_of_a_gate(event: ev.Event) -> bool:
+    """A gated run never stops, so its line in the index follows what waits and what is denied."""
+    return type(event) in _INDEXED_FOR_GATES or (type(event) is ev.Returned and event.result.status == "denied")
+
+
 class Log:
     def __init__(self, store: Store, run_id: str, policy: Policy | None = None, *, strict: bool = False) -> None:
         self.store, self.policy, self.strict = store, policy, strict
@@ -60,7 +67,10 @@ class Log:
         self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
         self._head = b""
         self._notes_read = 0
+        self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
         self._batch: Batch | None = None
+        self._share = Share(self.locks)
+        self._denials = self._calls_counted = 0
 
     def load(self) -> None:
         """Fold what the store holds past what is folded already."""
@@ -77,13 +87,13 @@ class Log:
         entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
         row = seal(ledger.run_id, entry, self._head)
         batch = self.batch()
-        batch.rows.append(row)
+        (share := self._share).rows.append(row)
         batch.durable |= durable
         self._head = row.hash
         try:
             self._fold(entry)
-            if type(event) in (_INDEXED_FOR_GATES if ledger.owner else _INDEXED):
-                batch.summaries.append(Summary(ledger.run_id, ledger.agent, self.status(), ledger.created, entry.at))
+            if _is_news_of_a_gate(event) if ledger.owner else type(event) in _INDEXED:
+                share.summary = self.summary()
             if type(event) in _ASKING:
                 batch.flush()  # whoever is told of it may decide at once, and needs to find it in the store
             self.listener(entry)
@@ -94,16 +104,22 @@ class Log:
         if self.failure:
             raise self.failure
         if self._batch is None or self._batch.closed:
-            self._batch = Batch.current(self.store)
-            self._batch.writers.add(self)
+            self._batch, self._share = Batch.current(self.store), Share(self.locks)
+            self._batch.shares[self._share] = self
         return self._batch
 
+    def attach(self, row: Row) -> None:
+        """Commit a row of another stream together with this run's own."""
+        self.batch().schedule()
+        self._share.rows.append(row)
+
     async def commit(self) -> None:
-        """Wait until all that was appended is in the store."""
+        """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if self._batch and not self._batch.closed:
             await self._batch.flushed()
         if self.failure:
             raise self.failure
+        self.store.confirm(self.locks)
 
     def flush(self) -> None:
         """Commit now. For when a lock is about to be released, and there may be no chance to wait."""
@@ -116,6 +132,14 @@ class Log:
             return ledger.stopped.why if ledger.stopped else RUNNING
         waits = [WAITS[each.kind] for each in ledger.pending(live=True)]
         return waits[0] if waits else ledger.stop.why if ledger.stop else GATED
+
+    def summary(self) -> Summary:
+        ledger = self.ledger
+        fresh, self._calls_counted = ledger.finished[self._calls_counted :], len(ledger.finished)
+        self._denials += sum([call.result.status == "denied" for call in fresh if call.result])
+        names = ledger.run_id, storable(ledger.agent), self.status()
+        title, spent = title_of(ledger.said[0].text) if ledger.said else "", ledger.meters[ROOT]
+        return Summary(*names, ledger.created, ledger.at, title, spent.cost, spent.steps, self._denials)
 
     def notes(self, *, keep: bool = False) -> list[ev.Event]:
         """What has come to the inbox since the last look that did not `keep` it there."""
@@ -145,7 +169,8 @@ class Log:
             self._head = row.hash
             self._fold(entry)
             self.listener(entry)
-        self.batch().rows.extend(rows)
+        self.batch()
+        self._share.rows.extend(rows)
 
     def _fold(self, entry: ev.Entry) -> None:
         self.ledger.apply(entry)

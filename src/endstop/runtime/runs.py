@@ -1,9 +1,13 @@
 """The operator's side of a journal: look at runs, decide what is pending, cancel, and verify. It needs no agent."""
 
+import re
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from heapq import merge
+from itertools import islice
 
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
@@ -12,9 +16,13 @@ from endstop.core.errors import UsageError
 from endstop.core.outcome import Pending, Usage, Why, moment
 from endstop.journal import Journal, Store, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
+from endstop.journal.index import ERASED, Summary, Where, storable
+from endstop.journal.store import TASK_PREFIX
 from endstop.kernel.ledger import Ledger
-from endstop.runtime.log import RUNNING, Log, no_such_run, post
+from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
 
+_CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
+_LARGEST_PAGE = 1000
 _HOW = {
     "approval": "approve or reject it",
     "question": "answer or reject it",
@@ -24,13 +32,25 @@ _HOW = {
 
 @dataclass(frozen=True)
 class RunInfo:
-    """`status` is a why-stopped code, `running`, or `gated` for a run that a `Gate` keeps."""
+    """`status` is a why-stopped code, `queued`, `running`, `erased`, or `gated` for a run that a `Gate` keeps.
+
+    `title` is how its first task begins. In a list, the figures are those of its last start or stop.
+    """
 
     run_id: str
     agent: str
     status: str
     created: datetime
     updated: datetime
+    title: str
+    cost: float
+    steps: int
+    denials: int
+
+    @property
+    def cursor(self) -> str:
+        """For `Runs.list(after=...)`."""
+        return f"{_micros(self.created)}:{self.run_id}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,16 @@ class RunDetail(RunInfo):
 
 
 @dataclass(frozen=True)
+class HourTotal:
+    """Runs that began in the hour from `start`, and the denials and cost of those that stopped or paused in it."""
+
+    start: datetime
+    runs: int
+    denials: int
+    cost: float
+
+
+@dataclass(frozen=True)
 class Verified:
     """One stream. Keep `head` elsewhere: only against it does a deleted tail show. `problem` is "" if all is well."""
 
@@ -48,6 +78,24 @@ class Verified:
     events: int
     head: str
     problem: str = ""
+
+
+def _micros(time: datetime) -> int:
+    return (time.replace(tzinfo=time.tzinfo or UTC) - moment(0)) // timedelta(microseconds=1)
+
+
+def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetime, str, float, int, int]:
+    times = moment(row.created), moment(row.updated)
+    return row.run_id, row.agent, status, *times, row.title, row.cost, row.steps, row.denials
+
+
+def walk(store: Store, where: Where, page: int = _LARGEST_PAGE) -> Iterator[Summary]:
+    """Every run that fits, read a page at a time."""
+    while True:
+        yield from (rows := store.summaries(where, limit=page))
+        if len(rows) < page:
+            return
+        where = where._replace(after=(rows[-1].created, rows[-1].run_id))
 
 
 def decide(
@@ -94,30 +142,65 @@ class Runs:
     def __init__(self, journal: Journal | None = None) -> None:
         self.store = open_store(journal)
 
-    def list(self, *, limit: int = 50, status: str | None = None) -> list[RunInfo]:
-        """The newest first."""
-        rows = self.store.summaries(limit=limit, status=status)
-        if status == Why.INTERRUPTED:
-            rows = sorted(rows + self.store.summaries(limit=limit, status=RUNNING), key=lambda row: -row.created)
-        found = [
-            RunInfo(r.run_id, r.agent, self._status(r.run_id, r.status), moment(r.created), moment(r.updated))
-            for r in rows
-        ]
-        return [each for each in found if status in (None, each.status)][:limit]
+    def list(
+        self,
+        *,
+        limit: int = 50,
+        status: str | None = None,
+        agent: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        prefix: str = "",
+        search: str = "",
+        after: str | None = None,
+    ) -> list[RunInfo]:
+        """The newest first or, given a `prefix` of their ids, in the order of those.
+
+        They began from `since` and before `until` (UTC, unless a zone is given), and their titles hold every word of
+        `search`. `after` is the `cursor` of the last run on the page before.
+        """
+        if (place := _CURSOR.fullmatch(after or "")) is None and after:
+            raise UsageError(f"Expected the cursor of a run from an earlier page, found {after[:80]!r}.")
+        times = _micros(since) if since else None, _micros(until) if until else None
+        where = Where(status, agent, *times, prefix, search, (int(place[1]), place[2]) if place else None)
+        limit = max(0, min(limit, 2**62))
+        page = max(1, min(limit, _LARGEST_PAGE))
+        rows = walk(self.store, where, page)
+        if status == Why.INTERRUPTED:  # a process that was killed could not say so
+            cut_off = walk(self.store, where._replace(status=RUNNING), page)
+            rows = merge(rows, cut_off, key=lambda row: (0 if prefix else row.created, row.run_id), reverse=not prefix)
+        found = (RunInfo(*_fields(row, self._status(row.run_id, row.status))) for row in rows)
+        return list(islice((each for each in found if status in (None, each.status)), limit))
+
+    def counts(self) -> dict[str, int]:
+        """How many runs have each status. Only those recorded as running are looked at, for whether they still are."""
+        counts = Counter(self.store.counts())
+        cut_off = sum(not self.store.is_locked(row.run_id) for row in walk(self.store, Where(RUNNING)))
+        counts.update({RUNNING: -cut_off, Why.INTERRUPTED.value: cut_off})
+        return dict(+counts)
+
+    def totals(self, since: datetime | None = None, until: datetime | None = None) -> Sequence[HourTotal]:
+        """By hour, oldest first, less the hours in which nothing happened. Removing runs does not lower them."""
+        rows = self.store.totals(_micros(since) if since else 0, _micros(until) if until else 2**62)
+        return [HourTotal(moment(start), runs, denials, cost) for start, runs, denials, cost in rows]
 
     def get(self, run_id: str) -> RunDetail:
+        if (row := self.store.summary(check_run_id(run_id))) and row.status == ERASED:
+            usage = Usage(row.steps, cost=row.cost)
+            return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, ())
         log, live = self._open(run_id)
         ledger = log.ledger
-        times = moment(ledger.created), moment(ledger.at)
         status, detail = self._status(run_id, log.status()), ledger.stopped.detail if ledger.stopped else ""
+        if ledger.seq == 1 and self.store.inbox(TASK_PREFIX + run_id):
+            status = QUEUED
         if (
             ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
         ):  # a cancellation that no resume has journalled yet
             status, detail = ledger.stop.why, ledger.stop.detail
-        return RunDetail(run_id, ledger.agent, status, *times, detail, ledger.usage, ledger.pending(live=live))
+        return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, ledger.pending(live=live))
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:
-        if not self.store.last(run_id):
+        if not self.store.last(storable(str(run_id))):
             raise no_such_run(self.store, run_id)
         return map(unseal, verified(self.store.read(run_id)))
 

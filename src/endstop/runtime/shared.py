@@ -86,8 +86,7 @@ class Shared:
             self._last = ev.Published(log.ledger.run_id, state, held)
             row = seal(self.stream, ev.Entry(self._seq + 1, log.ledger.at, self._last), self._head)
             self._seq, self._head = row.seq, row.hash
-            (batch := log.batch()).rows.append(row)
-            batch.schedule()
+            log.attach(row)
 
     def _blocked(self, run_id: str) -> Parked:
         other = Log(self._log.store, run_id)

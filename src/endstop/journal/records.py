@@ -1,0 +1,54 @@
+"""A small durable table of keys and values beside the runs, for outboxes and the like. It is not hash-chained."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from endstop.core.errors import UsageError
+
+MAX_KEY_CHARS = 500
+LAST_CHARACTER = "\U0010ffff"
+
+
+class Database(Protocol):
+    def query(self, sql: str, *given: object) -> list[Any]: ...
+
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool: ...
+
+
+class Records:
+    """Each change is atomic across processes, and on disk when it returns. Begin keys with a name of your own."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: str) -> bytes | None:
+        found = self._database.query("select value from records where key = ?", _checked(key))
+        return found[0][0] if found else None
+
+    def put(self, key: str, value: bytes) -> bool:
+        """False, with nothing changed, if the key is taken."""
+        sql = "insert into records values (?, ?) on conflict do nothing"
+        return self._database.change(sql, _checked(key), value, landed=lambda: self.get(key) == value)
+
+    def swap(self, key: str, old: bytes, new: bytes) -> bool:
+        """False, with nothing changed, unless the key holds `old`."""
+        sql = "update records set value = ? where key = ? and value = ?"
+        return self._database.change(sql, new, _checked(key), old, landed=lambda: self.get(key) == new)
+
+    def delete(self, key: str, old: bytes | None = None) -> bool:
+        """False if there is no such key or, where `old` is given, it holds something else."""
+        sql, given = ("", ()) if old is None else (" and value = ?", (old,))
+        return self._database.change(
+            f"delete from records where key = ?{sql}", _checked(key), *given, landed=lambda: self.get(key) is None
+        )
+
+    def list(self, prefix: str, *, after: str = "", limit: int = 1000) -> list[tuple[str, bytes]]:
+        """Keys that begin with `prefix` and sort past `after`, in order, with their values."""
+        sql = "select key, value from records where key >= ? and key < ? and key <> ? order by key limit ?"
+        return self._database.query(sql, max(_checked(prefix), _checked(after)), prefix + LAST_CHARACTER, after, limit)
+
+
+def _checked(key: str) -> str:
+    if len(key) > MAX_KEY_CHARS or not key.isprintable():
+        raise UsageError(f"A record's key is at most {MAX_KEY_CHARS} printable characters, not {key[:80]!r}.")
+    return key

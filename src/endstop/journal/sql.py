@@ -1,0 +1,155 @@
+"""What SQLite and PostgreSQL do with the same statements. Triggers on `runs` keep the rest of the index."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from endstop.journal.chain import Row
+from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Summary, Where, packed_words, storable, words_of
+from endstop.journal.records import LAST_CHARACTER, Records
+from endstop.journal.store import Note, Store, boxes_of
+
+Statement = tuple[str, Sequence[Sequence[object]]]  # with the values for each time that it runs
+
+APPEND = "insert into events values (?, ?, ?, ?, ?, ?, ?)"
+ON_KNOWN_RUN = """on conflict (id) do update set status = excluded.status, updated = excluded.updated,
+    title = excluded.title, cost = excluded.cost, steps = excluded.steps, denials = excluded.denials,
+    words = excluded.words"""
+INDEX = f"insert into runs values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {ON_KNOWN_RUN}"
+
+_POST = "insert into inbox(run, key, body) values (?, ?, ?) on conflict do nothing"
+_CLEAR = "delete from inbox where run = ?"
+_SUMMARY = "r.id, r.agent, r.status, r.created, r.updated, r.title, r.cost, r.steps, r.denials"
+_PAGE = 2000
+_RARITY_SAMPLE = 200
+
+
+def index_values(summary: Summary) -> tuple[object, ...]:
+    return *summary, packed_words(summary.title)
+
+
+class SqlStore(Store):
+    @abstractmethod
+    def query(self, sql: str, *given: object) -> list[Any]: ...
+
+    @abstractmethod
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool:
+        """Whether one durable statement changed a row. If its answer was lost, `landed` looks for its effect."""
+
+    @abstractmethod
+    def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
+        """Run all or none, durably."""
+
+    def read(self, stream: str, after: int = 0) -> Iterator[Row]:
+        sql = "select * from events where stream = ? and seq > ? order by seq limit ?"
+        while rows := self.query(sql, stream, after, _PAGE):
+            yield from map(Row._make, rows)
+            if len(rows) < _PAGE:
+                return
+            after = rows[-1][1]
+
+    def first(self, stream: str) -> Row | None:
+        rows = self.query("select * from events where stream = ? order by seq limit 1", stream)
+        return Row._make(rows[0]) if rows else None
+
+    def last(self, stream: str) -> list[Row]:
+        rows = self.query("select * from events where stream = ? order by seq desc limit 2", stream)
+        return [Row._make(row) for row in reversed(rows)]
+
+    def streams(self) -> list[str]:
+        return [name for (name,) in self.query("select stream from events union select id from runs order by 1")]
+
+    def summary(self, run_id: str) -> Summary | None:
+        rows = self.query(f"select {_SUMMARY} from runs r where id = ?", storable(run_id))
+        return Summary._make(rows[0]) if rows else None
+
+    def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
+        words = words_of(where.search)
+        if where.search.strip() and not words:
+            return []
+        if len(words) > 1:
+            words.sort(key=self._frequency)
+        source, time, id = "runs r", "r.created", "r.id"
+        tests: list[tuple[Any, ...]] = [("r.status = ?", where.status), ("r.agent = ?", where.agent)]
+        if words and not where.prefix:  # walk the rarest word's runs, which are kept in order of time
+            source, time, id = "words w cross join runs r", "w.created", "w.run"
+            tests.append(("r.id = w.run and w.word = ?", words.pop(0)))
+        has_word = "exists (select 1 from words o where o.word = ? and o.created = r.created and o.run = r.id)"
+        tests += [(has_word, word) for word in words]
+        tests += [(f"{time} >= ?", where.since), (f"{time} < ?", where.until)]
+        if where.prefix:
+            order, past = "r.id", where.after[1] if where.after else ""
+            tests.append(("r.id >= ? and r.id < ?", max(where.prefix, past), where.prefix + LAST_CHARACTER))
+            tests.append(("r.id <> ?", past))
+        else:
+            order = f"{time} desc, {id} desc"
+            tests += [(f"({time}, {id}) < (?, ?)", *where.after)] if where.after else []
+        tests = [test for test in tests if test[1] is not None]
+        given = [storable(each) if isinstance(each, str) else each for test in tests for each in test[1:]]
+        conditions = " and ".join(test[0] for test in tests) or "true"
+        sql = f"select {_SUMMARY} from {source} where {conditions} order by {order} limit ?"
+        return list(map(Summary._make, self.query(sql, *given, limit)))
+
+    def _frequency(self, word: str) -> tuple[int, int]:
+        """Lower for a rarer word: it has fewer runs or, past the sample, its newest ones reach further back."""
+        sample = "select created from words where word = ? order by created desc limit ?"
+        found = self.query(f"select count(*), coalesce(min(created), 0) from ({sample}) s", word, _RARITY_SAMPLE)
+        return found[0] if found else (0, 0)
+
+    def counts(self) -> dict[str, int]:
+        return {status: int(n) for status, n in self.query("select status, sum(runs) from counts group by 1") if n}
+
+    def totals(self, since: int, until: int) -> list[tuple[int, int, int, float]]:
+        sql = "select hour, sum(runs), sum(denials), sum(cost) from hours where hour >= ? and hour * ? < ?"
+        rows = self.query(f"{sql} group by 1 order by 1", since // HOUR, HOUR, until)
+        return [(hour * HOUR, int(runs), int(denials), cost) for hour, runs, denials, cost in rows]
+
+    @property
+    def records(self) -> Records:
+        return Records(self)
+
+    def post(self, run_id: str, key: str, body: bytes) -> bool:
+        return self.change(_POST, run_id, key, body, landed=lambda: (run_id, key, body) in self.notes(run_id))
+
+    def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
+        return sorted(self.query("select number, body from inbox where run = ? and +number > ?", run_id, after))
+
+    def notes(self, box: str) -> list[Note]:
+        rows = self.query("select number, run, key, body from inbox where run = ?", box)
+        return [Note._make(row[1:]) for row in sorted(rows)]
+
+    def clear(self, box: str) -> None:
+        self.change(_CLEAR, box)
+
+    def unannounced(self, agent: str, limit: int) -> list[tuple[int, str]]:
+        sql = "select number, run from inbox cross join runs r where not announced and r.id = run and r.agent = ?"
+        return self.query(f"{sql} order by number limit ?", agent, limit)
+
+    def mark_announced(self, number: int) -> None:
+        self.change("update inbox set announced = true where number = ?", number)
+
+    def restore(self, rows: Sequence[Row], summary: Summary | None, notes: Sequence[Note]) -> None:
+        def landed() -> bool:
+            return bool(rows) and self.last(rows[-1].stream)[-1:] == [rows[-1]]
+
+        indexed = [index_values(summary)] if summary else []
+        self.transact([(APPEND, rows), (INDEX, indexed), (_POST, notes)], landed=landed)
+
+    def remove(self, run_id: str) -> None:
+        self.transact(
+            [
+                ("delete from events where stream = ?", [(run_id,)]),
+                (_CLEAR, [(box,) for box in boxes_of(run_id)]),
+                ("delete from runs where id = ?", [(run_id,)]),
+            ]
+        )
+
+    def erase(self, run_id: str) -> None:
+        bodies = "update events set erased = sha256(body), body = null where stream = ? and body is not null"
+        self.transact(
+            [
+                (bodies, [(run_id,)]),
+                (_CLEAR, [(box,) for box in boxes_of(run_id)]),
+                ("update runs set status = ?, title = '', words = '[]' where id = ?", [(ERASED, run_id)]),
+            ]
+        )
