@@ -29,7 +29,7 @@ from endstop.core.effects import (
     ToolCall,
 )
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.messages import Call, Message, system, user
+from endstop.core.messages import Call, Message, Text, system, user
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
 from endstop.core.results import ToolEffect, ToolResult
@@ -177,9 +177,12 @@ class Run:
         return names
 
     def prompt(self, task: str) -> Transcript:
-        """The instructions, the earlier turns, and `task` as the user's message."""
+        """The instructions, the earlier turns, and `task` as the user's message, with the images that they sent."""
         opening = self._turn.opening
-        return opening if opening[-1].text == task else Transcript([*opening[:-1], user(task)])
+        if opening[-1].text == task:
+            return opening
+        attached = (part for part in opening[-1].parts if not isinstance(part, Text))
+        return Transcript([*opening[:-1], Message("user", (*user(task).parts, *attached))])
 
     def keep(self, messages: Transcript) -> None:
         """Show the next turn these messages, which extend `prompt(task)`. Otherwise it sees the task and the answer."""

@@ -11,6 +11,7 @@ from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
 from endstop.policy import Attempt, Machine, Policy
+from endstop.policy.frames import CURRENT, STACK
 from endstop.policy.ir import Tracker
 from endstop.policy.values import to_json
 from endstop.proof.system import tracked_type
@@ -116,10 +117,10 @@ class Story:
         told = []
         for step in self.steps:
             machine = machines[step.run]
-            ruling, before = machine.check(step.attempt), dict(_readings(machine))
+            ruling, before = machine.check(step.attempt), dict(readings(machine))
             if step.outcome in ("ok", "failed") and (ruling.breaches or not _apply(machine, step)):
                 return None
-            changed = tuple(f"{name} = {value}" for name, value in _readings(machine) if before.get(name) != value)
+            changed = tuple(f"{name} = {value}" for name, value in readings(machine) if before.get(name) != value)
             told.append(replace(step, approved=tuple(role for role, _ in ruling.asks), changes=changed))
             for other in machines:
                 other.load_shared(machine.snapshot(policy.shared))
@@ -144,10 +145,11 @@ def _apply(machine: Machine, step: Event) -> bool:
     return not machine.is_failure(step.result) and not machine.succeed(step.attempt, step.result)
 
 
-def _readings(machine: Machine) -> Iterator[tuple[str, str]]:
+def readings(machine: Machine) -> Iterator[tuple[str, str]]:
     policy = machine.policy
-    for name, value in machine.snapshot({**policy.state, **policy.shared}).items():
-        yield name, dumps(value)
+    shown = {name: variable for name, variable in {**policy.state, **policy.shared}.items() if name != STACK}
+    for name, value in machine.snapshot(shown).items():
+        yield name, " > ".join(machine.frames) if policy.frames and name == CURRENT else dumps(value)
     for tracker, seen in machine.history.items():
         for key, value in seen.items() if tracker.kind != "last" else ():  # a result is shown with its call
             if not any(isinstance(part, frozenset | tuple) for part in key):

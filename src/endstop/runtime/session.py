@@ -110,7 +110,15 @@ class Session:
         return lambda kind: (
             self.inner_run(scope)
             if kind is Run
-            else ToolContext(ledger.run_id, self.key(call), call.actor, dict(ledger.context), setup.deps, setup.secrets)
+            else ToolContext(
+                ledger.run_id,
+                self.key(call),
+                call.actor,
+                dict(ledger.context),
+                setup.deps,
+                setup.secrets,
+                ledger.finished,
+            )
         )
 
     def key(self, call: CallRecord) -> str:

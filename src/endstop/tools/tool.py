@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -13,6 +13,7 @@ from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError, suggestion
 from endstop.core.model import ToolSpec
 from endstop.core.results import TOOL_EFFECTS, ToolEffect
+from endstop.kernel.ledger import CallRecord
 from endstop.kernel.run import Run
 from endstop.tools.arguments import Binder, bind_schema, bind_signature, injected_parameters
 from endstop.tools.resilience import Breaker, RateLimit, Retry
@@ -28,6 +29,7 @@ class ToolContext:
     """Annotate a parameter with this to be given it. The model never sees that parameter.
 
     `key` is an idempotency key: the same on every attempt at this call, in any process, and for no other call.
+    `calls` are the run's finished calls, oldest first.
     """
 
     run_id: str
@@ -36,6 +38,7 @@ class ToolContext:
     context: Mapping[str, Json]
     deps: Any = field(repr=False)
     _secrets: Mapping[str, str] = field(repr=False)
+    calls: Sequence[CallRecord] = field(default=(), repr=False)
 
     def secret(self, name: str) -> str:
         if name not in self._secrets:
