@@ -166,9 +166,25 @@ class Filter:
     line: int = 0
 
 
+@dataclass(frozen=True)
+class SubTask:
+    """An entry of `frames`. `tools` is all that it may call: tools, other frames, and its own `leave`."""
+
+    name: str
+    tools: tuple[str, ...]
+    state: tuple[str, ...]
+    leave: str
+    about: str = ""
+    instructions: str = ""
+    line: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A loaded policy. `digest` is the fingerprint of `source`, and `path` is where that came from."""
+    """A loaded policy. `digest` is the fingerprint of `source`, and `path` is where that came from.
+
+    `frames` describes; what enforces them is in `state`, `tools` and `finish`, as `endstop.policy.frames` explains.
+    """
 
     name: str
     path: str
@@ -185,6 +201,7 @@ class Policy:
     finish: tuple[Rule, ...]
     properties: tuple[Property, ...]
     guards: tuple[Filter, ...] = ()
+    frames: Mapping[str, SubTask] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Policy {self.name} from {self.path}>"

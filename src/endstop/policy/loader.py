@@ -14,6 +14,8 @@ from endstop.policy.checker import CALLABLE, RESERVED, Checker, Definition, Name
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.filters import read_filter
+from endstop.policy.frame_section import FrameSection
+from endstop.policy.frames import CURRENT, current_variable, enforced
 from endstop.policy.ir import Expr, Policy, Property, Rule, Statement, ToolRules, Variable
 from endstop.policy.statements import check_block
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_declaration, parse_expression, parse_statements, read_type
@@ -54,7 +56,7 @@ class _Loader:
         if version.text() != FORMAT:
             advice = "Upgrade Endstop" if version.text().isdecimal() else f"Write `endstop: {FORMAT}`"
             raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. {advice}")
-        self.top = document.root.entries((*_KEYS, "finish", "prove", "guards"))
+        self.top = document.root.entries((*_KEYS, "finish", "prove", "guards", "frames"))
         self.declared_records = _entries(self.top, "types")
         self.records: dict[str, Record] = {}
         self.sizes: dict[str, int] = {}
@@ -75,13 +77,18 @@ class _Loader:
         state = self.variables(_entries(top, "state"), needs_start=True)
         shared = self.variables(_entries(shared_section, "state"), needs_start=True)
         tools = _entries(top, "tools")
+        writable = [*state, *shared]
+        if section := FrameSection(top["frames"], tools) if "frames" in top else None:
+            self.claim_name(CURRENT, top["frames"])
+            state |= self.variables(section.locals, needs_start=True) | {CURRENT: current_variable(section.frames)}
+            tools, writable = tools | section.boundaries, [*writable, *section.locals]
         kinds = {name: variable.type for name, variable in (context | state | shared).items()}
         names = Names(kinds, self.defines(), {name: self.signature(node) for name, node in tools.items()})
         self.check_defines(names)
-        entries = {name: self.tool(node, replace(names, tool=name), [*state, *shared]) for name, node in tools.items()}
+        entries = {name: self.tool(node, replace(names, tool=name), writable) for name, node in tools.items()}
         finish = self.rules(_entries(top, "finish"), names)
         properties = tuple(self.claim(node, names) for node in _entries(top, "prove").values())
-        return Policy(
+        policy = Policy(
             name=top["name"].text(),
             path=self.document.path,
             source=source,
@@ -98,6 +105,12 @@ class _Loader:
             properties=properties,
             guards=tuple(read_filter(node, tools) for node in _entries(top, "guards").values()),
         )
+        if section is None:
+            return policy
+        # A boundary changes nothing in the world, so a crash leaves no doubt about it.
+        entries |= {name: replace(entries[name], effect="read") for name in section.boundaries}
+        section.check_reach(policy := replace(policy, tools=entries, frames=section.frames))
+        return enforced(policy)
 
     def record(self, name: str) -> Record | None:
         if name not in self.declared_records:

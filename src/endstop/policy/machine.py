@@ -19,6 +19,7 @@ from endstop.core.codec import Json, frozen
 from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_block, compile_expr, constant
+from endstop.policy.frames import CURRENT, STACK
 from endstop.policy.ir import Expr, Policy, Rule, ToolRules, Tracker, Variable
 from endstop.policy.values import Mismatch, as_key, from_json, result_from_json, to_json
 
@@ -132,6 +133,14 @@ class Machine:
                 self.variables[name] = from_json(given[name], variable.type, f"{where}.{name}", where == "shared")
             else:
                 self.variables[name] = constant(variable.start)
+
+    @property
+    def frames(self) -> tuple[str, ...]:
+        """The open sub-task frames, from `main` to the current one. A policy without frames has none."""
+        if not self.policy.frames:
+            return ()
+        below = self.snapshot({STACK: self.policy.state[STACK]})[STACK]
+        return (*(caller[CURRENT] for caller in below), self.variables[CURRENT])
 
     def check(self, attempt: Attempt) -> Ruling:
         """May this call start? Changes nothing."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
@@ -12,6 +13,7 @@ from endstop.proof.exploring import ELSEWHERE, Diagram, explore
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.slicing import is_heavy, sketch
 from endstop.proof.solving import until
+from endstop.proof.summaries import explore_frames
 from endstop.proof.syntax import expressions, reads
 from endstop.proof.system import Move, moves_of
 from endstop.proof.vocabulary import control_atoms, keys_in, parts_of_state
@@ -67,7 +69,8 @@ def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
         for keep in (_name, lambda part: part.op != "history", lambda part: isinstance(part.type, t.OneOf)):
             atoms = list(control_atoms(filter(keep, parts)))
             lean = sketch(policy, exprs, near=False) if is_heavy(policy) else policy
-            if diagram := explore(prover.knowledge, atoms, moves, deadline, MOST_DRAWN, lean):
+            listing = explore_frames if policy.frames else partial(explore, sketch=lean)
+            if diagram := listing(prover.knowledge, atoms, moves, deadline, MOST_DRAWN):
                 return _drawn(policy, diagram)
     raise UsageError(f"{policy.path} has over {MOST_DRAWN} control states, or they took over {seconds:g} s to list.")
 

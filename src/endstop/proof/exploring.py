@@ -4,13 +4,13 @@ Every real call is an edge, so a state or a path that is not listed does not exi
 rules read, as they do in a finite policy, then everything listed is real too.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.induction import Knowledge, Obligation, obligations
 from endstop.proof.smt.terms import ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.syntax import all_nodes, constant, numbers, rewrite, test
@@ -21,6 +21,7 @@ MOST_STATES = 5000
 MOST_VALUES = 64
 
 Node = int  # bit `n` is atom `n`
+Successors = Callable[[Term], Iterator[tuple[Move, Node]]]
 ELSEWHERE = Move("")  # a call of another run
 
 
@@ -59,7 +60,7 @@ class Diagram:
         return self.edges.keys() - hopeful
 
 
-class _TooMany(Exception):
+class TooMany(Exception):
     pass
 
 
@@ -71,13 +72,45 @@ def _is(literals: Sequence[tuple[Term, Term]], node: Node) -> Term:
     return and_(*[pair[node >> at & 1] for at, pair in enumerate(literals)])
 
 
-class _View:
+class View:
     def __init__(self, system: System, atoms: Sequence[Expr], state: State) -> None:
         encoder = system.encoder
         names = [encoder.fresh(t.BOOL, "atom") for _ in atoms]
         encoder.assume(and_(*[eq(x, encoder.holds(atom, state.scope)) for x, atom in zip(names, atoms, strict=True)]))
         self.literals = _literals(names)
         self.node = add(*[ite(name, number(1 << at), ZERO) for at, name in enumerate(names)])
+
+    def at(self, node: Node) -> Term:
+        return _is(self.literals, node)
+
+
+def lister(
+    system: System, atoms: Sequence[Expr], given: Term, after: State, labels: Mapping[Move, Term], deadline: Deadline
+) -> Successors:
+    """Lists the nodes that `after` can be in under a condition, with each of the `labels` that leads there."""
+    solver, there = Solver(system.encoder, spells=False), View(system, atoms, after)
+    solver.add(given)
+
+    def successors(source: Term) -> Iterator[tuple[Move, Node]]:
+        if not solver.ready(deadline):
+            raise TooMany
+        with solver.supposing(source):
+            while not (answer := solver.ask(deadline)).impossible:
+                if answer.model is None or (node := number_in(answer.model, there.node)) is None:
+                    raise TooMany
+                move = next((move for move, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE)
+                solver.add(not_(and_(there.at(int(node)), *([labels[move]] if labels else []))))
+                yield move, int(node)
+
+    return successors
+
+
+def successors_of(
+    knowledge: Knowledge, system: System, atoms: Sequence[Expr], duty: Obligation, own: bool, deadline: Deadline
+) -> Successors:
+    """Only the run's `own` calls are named."""
+    given = and_(duty.given, knowledge.of(system, *duty.before))
+    return lister(system, atoms, given, duty.after, duty.step.taken if own and duty.step else {}, deadline)
 
 
 def finishes(step: Step) -> Term:
@@ -95,43 +128,25 @@ def explore(
     """`None` if there are too many states, or too little time."""
     system = System(sketch or knowledge.policy)
     start, *duties = obligations(system, moves)
-    here, own = _View(system, atoms, duties[0].before[0]), duties[0].step
+    here, own = View(system, atoms, duties[0].before[0]), duties[0].step
     assert own
 
-    def lister(given: Term, after: State, step: Step | None) -> Callable[[Term], Iterator[tuple[Move, Node]]]:
-        solver, there = Solver(system.encoder, spells=False), _View(system, atoms, after)
-        solver.add(given)
-        labels = step.taken if step is own else {}
-
-        def successors(source: Term) -> Iterator[tuple[Move, Node]]:
-            if not solver.ready(deadline):
-                raise _TooMany
-            with solver.supposing(source):
-                while not (answer := solver.ask(deadline)).impossible:
-                    if answer.model is None or (node := number_in(answer.model, there.node)) is None:
-                        raise _TooMany
-                    move = next((move for move, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE)
-                    solver.add(not_(and_(_is(there.literals, int(node)), *([labels[move]] if labels else []))))
-                    yield move, int(node)
-
-        return successors
-
-    listers = [lister(and_(it.given, knowledge.of(system, *it.before)), it.after, it.step) for it in duties]
+    listers = [successors_of(knowledge, system, atoms, duty, duty is duties[0], deadline) for duty in duties]
     ending = Solver(system.encoder, spells=False)
     ending.add(and_(knowledge.of(system, own.state), finishes(own)))
     try:
-        starts = [node for _, node in lister(start.given, start.after, None)(and_())]
+        starts = [node for _, node in lister(system, atoms, start.given, start.after, {}, deadline)(and_())]
         diagram, queue = Diagram(atoms, starts, {}, set()), list(starts)
         for node in queue:
             if node not in diagram.edges:
-                source = _is(here.literals, node)
+                source = here.at(node)
                 diagram.edges[node] = [edge for successors in listers for edge in successors(source)]
                 queue += [target for _, target in diagram.edges[node]]
                 if not knowledge.policy.finish or not ending.ask(deadline, source).impossible:
                     diagram.finishing.add(node)
                 if len(diagram.edges) > most:
-                    raise _TooMany
-    except _TooMany:
+                    raise TooMany
+    except TooMany:
         return None
     return diagram
 

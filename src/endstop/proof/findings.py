@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from endstop.policy import Machine, Policy
+from endstop.policy.frames import CURRENT
 from endstop.policy.ir import Expr, Rule, ToolRules
 from endstop.proof.exploring import Region, abstractions, explore, finishes
 from endstop.proof.goal import Goal
@@ -14,6 +15,7 @@ from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import TRUE, Term, and_, not_
 from endstop.proof.solving import Deadline
 from endstop.proof.story import Event, Story
+from endstop.proof.summaries import explore_frames, frame_abstractions
 from endstop.proof.syntax import expressions, test
 from endstop.proof.system import Step
 
@@ -78,6 +80,7 @@ def _rule_faults(prover: Prover, tools: list[ToolRules], deadline: Deadline) -> 
         sections: dict[_Section, tuple[Rule, ...]] = {"require": tool.require, "approve": tool.approve}
         sections["ensure"] = tool.ensure
         rules += [(tool, name, rule) for name, group in sections.items() for rule in group]
+    rules = [each for each in rules if not (policy.frames and each[2].name == CURRENT)]  # nobody wrote those
     idle = dict(_never_fails(*each) for each in rules)
     shown = dict(_cannot_evaluate(policy, *each) for each in rules)
     shown |= dict(_halts(policy, tool) for tool in tools if tool.effect != "read" and (tool.ensure or tool.after))
@@ -150,12 +153,14 @@ def _halts(policy: Policy, tool: ToolRules) -> tuple[Goal, Finding]:
 
 def _dead_ends(prover: Prover, ending: Goal, deadline: Deadline) -> Iterator[Finding]:
     policy, goal = prover.policy, None
-    for atoms, moves in abstractions(policy, ending.reads):
-        if (diagram := explore(prover.knowledge, atoms, moves, deadline.within(2 * _PATIENCE))) is None:
+    listing = explore_frames if policy.frames else explore
+    for atoms, moves in (frame_abstractions if policy.frames else abstractions)(policy, ending.reads):
+        if (diagram := listing(prover.knowledge, atoms, moves, deadline.within(2 * _PATIENCE))) is None:
             break
         if stuck := diagram.stuck():
             goal = _entering(policy, Region(atoms, stuck))
             prover.search.run([goal], deadline.within(_PATIENCE))
+            prover.summarise([goal], deadline, lambda: deadline.within(_PATIENCE))
             if goal.story:
                 yield Finding(
                     "dead-end", "finish", "A run can reach a state from which it can never finish.", 0, goal.story

@@ -36,7 +36,10 @@ class Obligation(NamedTuple):
     step: Step | None = None
 
 
-def obligations(system: System, moves: Iterable[Move] | None = None) -> list[Obligation]:
+def obligations(
+    system: System, moves: Iterable[Move] | None = None, others: Iterable[Move] | None = None
+) -> list[Obligation]:
+    """`others` are the moves of other runs, if they are not the same."""
     policy, start, mine = system.policy, system.start(), system.anywhere()
     moves = moves_of(policy) if moves is None else list(moves)
     step = Step(system, mine, moves)
@@ -48,14 +51,15 @@ def obligations(system: System, moves: Iterable[Move] | None = None) -> list[Obl
         found.append(Obligation((mine,), system.same_key(mine, mine), replace(mine, clock=step.now.instant)))
     if policy.shared:
         theirs = system.sharing(system.anywhere(), mine)
-        other = Step(system, theirs, [move for move in moves if changes(policy, move) & policy.shared.keys()])
+        others = moves if others is None else others
+        other = Step(system, theirs, [move for move in others if changes(policy, move) & policy.shared.keys()])
         given = and_(system.same_key(mine, theirs), other.happens)
         found.append(Obligation((mine, theirs), given, system.sharing(mine, other.after), other))
     return found
 
 
 class Knowledge:
-    """Invariants that have passed `admit`. Nothing else is ever assumed in a proof."""
+    """Invariants that have passed `admit`, and what summaries list. Nothing else is ever assumed in a proof."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
@@ -81,6 +85,10 @@ class Knowledge:
                 return False
         self._invariants.append(invariant)
         return True
+
+    def adopt(self, reached: Invariant) -> None:
+        """Take in all that summaries reach. It is not inductive by itself: a return depends on the matching entry."""
+        self._invariants.append(reached)
 
     def rule_out(
         self, goals: Sequence[Goal], deadline: Deadline, *, patience: float = 1.0, thorough: bool = False

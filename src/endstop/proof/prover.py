@@ -10,14 +10,15 @@ import z3
 
 from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.exploring import Region, abstractions, explore
+from endstop.proof.exploring import Region, TooMany, abstractions, explore
 from endstop.proof.goal import Goal
 from endstop.proof.guessing import find_invariant
 from endstop.proof.induction import Knowledge
-from endstop.proof.search import MOST_CALLS, Search
+from endstop.proof.search import MOST_CALLS, Search, follow
 from endstop.proof.slicing import is_heavy, sketch
 from endstop.proof.smt.terms import LOCK
 from endstop.proof.solving import Deadline, until
+from endstop.proof.summaries import Summaries, frame_abstractions
 from endstop.proof.vocabulary import vocabulary
 
 Effort = Literal["near", "light", "whole", "rich"]
@@ -76,6 +77,7 @@ class Prover:
         self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
         self._asked: list[set[object]] = []
         self._explored: set[frozenset[Expr]] = set()
+        self._summaries: dict[frozenset[Expr], Summaries] = {}
 
     def learn(self, about: Sequence[Expr], deadline: Deadline, effort: Effort) -> bool:
         """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
@@ -113,12 +115,32 @@ class Prover:
             if plain and waiting and self.knowledge.admit(Region([claim.check], {1}), deadline.within(0.1)):
                 self.knowledge.rule_out(goals, deadline)
 
+    def summarise(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[], Deadline]) -> None:
+        """Each listing serves every goal. One that ran out of room or time is not tried twice in one turn."""
+        tried: set[frozenset[Expr]] = set()
+        for goal in goals if self.policy.frames else ():
+            for atoms, moves in frame_abstractions(self.policy, goal.reads):
+                if goal.reachable is not None or deadline.passed or (asked := frozenset(atoms)) in tried:
+                    continue
+                tried.add(asked)
+                if asked not in self._summaries:
+                    try:
+                        self._summaries[asked] = Summaries(self.knowledge, atoms, moves, allowance())
+                    except TooMany:
+                        break
+                    self.knowledge.adopt(self._summaries[asked].region)
+                    self.knowledge.rule_out(goals, deadline)
+                for each, route in self._summaries[asked].routes(_open(goals), allowance()):
+                    follow(self.policy, each, route, allowance())
+
     def _methods(
         self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
         """Pauses after each method."""
         self.knowledge.rule_out(goals, deadline)
         self.search.run(goals, deadline.share(0.3).within(0.3 + 0.2 * len(goals)), _SHALLOW)
+        yield
+        self.summarise(goals, deadline, lambda: dear(0.2).within(3.0))
         yield
         efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich")
         for effort in efforts[:2] if hurried and self._large else efforts:
@@ -134,6 +156,8 @@ class Prover:
             self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW)
             yield
         self.knowledge.rule_out(goals, deadline, patience=0.2, thorough=True)
+        self._summaries.clear()  # with what has been learnt since, they may list less
+        self.summarise(goals, deadline, lambda: dear(0.7))
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:

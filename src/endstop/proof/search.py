@@ -21,7 +21,7 @@ from endstop.proof.goal import Goal
 from endstop.proof.pace import Pace
 from endstop.proof.slicing import is_heavy, sketch
 from endstop.proof.smt.reader import Reader, Unreadable, pleasing
-from endstop.proof.smt.terms import ZERO, Term, and_, between, eq, implies, is_true, le, number_in
+from endstop.proof.smt.terms import TRUE, ZERO, Term, and_, between, eq, implies, is_true, le, number_in
 from endstop.proof.smt.values import Value, equal
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.story import Event, Story
@@ -154,6 +154,33 @@ class Unrolling:
             events.append(Event(move.tool, args, result, outcome, *moment(step), run=list(contexts).index(whose)))
         mine, *others = contexts.values()
         return Story(mine, tuple(events), tuple(others), *moment(steps[-1]))
+
+
+class _Route(Unrolling):
+    """The runs in which one run takes these very moves."""
+
+    def __init__(self, policy: Policy, limit: int, moves: Sequence[Move]) -> None:
+        super().__init__(policy, limit, frozenset())
+        state = self._first
+        for move in moves:
+            self.steps.append(step := Step(self.system, state, []))
+            step.taken[move] = TRUE
+            self.solver.add(step.happens)
+            state = step.after
+        self.steps.append(Step(self.system, state, []))
+        self._runs = [ZERO] * len(self.steps)
+
+
+def follow(policy: Policy, goal: Goal, moves: Sequence[Move], deadline: Deadline) -> None:
+    """Settle a goal if there are arguments and results with which these moves reach it. No fewer moves must do."""
+    for limit in (each for each in _limits(policy) if each is not None):
+        route = _Route(policy, limit, moves)
+        assumed = route.assumptions(goal, len(moves), None)
+        if (model := route.solver.ask(deadline, assuming=assumed).model) is not None:
+            story = route.tell(goal, len(moves), assumed, model, Deadline(deadline.wall)) if goal.confirm else None
+            if story or not goal.confirm:
+                goal.reachable, goal.story = True, story
+                return
 
 
 def _noun(tool: str) -> str:

@@ -9,6 +9,7 @@ from functools import reduce
 from itertools import combinations, product
 
 from endstop.policy import types as t
+from endstop.policy.frames import STACK
 from endstop.policy.ir import Assign, Expr, Policy, SetUpdate, ToolRules
 from endstop.proof.syntax import (
     NOW,
@@ -275,6 +276,7 @@ def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *,
         atoms += _instances(list(dict.fromkeys(atoms)), parts)
         atoms += _remainders(tools, measures)
         atoms += _relations(parts, measures)
+    atoms = [atom for atom in atoms if STACK not in reads([atom])] if policy.frames else atoms
     return Vocabulary(tuple(dict.fromkeys(atoms))[:MOST_ATOMS], tuple(measures), rich)
 
 

@@ -1,0 +1,116 @@
+"""Sub-task frames, compiled to ordinary state, rules and statements. The gate, the audit and the prover run those.
+
+- The frame `F` is two tools: `F` enters it and `leave_F` returns from it.
+- Entering saves every local variable and `frame` on a stack, and starts them afresh. Leaving restores them.
+- A boundary's rules see the frame that the call comes from, and its `after` the frame that it leads to.
+- No expression can name the stack, so a caller's variables are out of reach until it is returned to.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
+
+from endstop.policy import operators as ops
+from endstop.policy.ir import Assign, Expr, For, If, Policy, Rule, Statement, SubTask, ToolRules, Variable
+from endstop.policy.types import BOOL, INT, ListOf, OneOf, Record
+
+MAIN = "main"
+CURRENT = "frame"  # the variable that names the current frame, and the built-in rule that reads it
+STACK = "callers' frames"
+
+
+def stack_move(policy: Policy, tool: str) -> int:
+    """1 if a successful call of `tool` enters a frame, -1 if it leaves one, and otherwise 0."""
+    if tool != MAIN and tool in policy.frames:
+        return 1
+    left = policy.frames.get(tool.removeprefix("leave_"))
+    return -1 if left and left.leave == tool else 0
+
+
+def callers(frames: Mapping[str, SubTask], tool: str) -> list[str]:
+    return [name for name, frame in frames.items() if tool in frame.tools]
+
+
+def recursion(policy: Policy) -> list[str]:
+    """A shortest cycle of frames that can enter each other, first frame repeated at the end, or nothing."""
+    cycles = []
+    for start in policy.frames:
+        paths, seen = [[start]], set[str]()
+        for path in paths:
+            for inner in (name for name in policy.frames[path[-1]].tools if stack_move(policy, name) > 0):
+                if inner == start:
+                    cycles.append([*path, inner])
+                elif inner not in seen:
+                    seen.add(inner)
+                    paths.append([*path, inner])
+    return min(cycles, key=len, default=[])
+
+
+def current_variable(names: Iterable[str]) -> Variable:
+    return Variable(CURRENT, OneOf(frozenset(names)), _text(MAIN))
+
+
+def saved(policy: Policy) -> Expr:
+    """A stack that holds the current frame alone."""
+    names = sorted({CURRENT, *(name for frame in policy.frames.values() for name in frame.state)})
+    kind = Record(tuple((name, policy.state[name].type) for name in names))
+    return Expr("list", ListOf(kind), (Expr("record", kind, tuple(_read(policy, name) for name in names)),))
+
+
+def mentioned(block: Iterable[Statement]) -> Iterator[Expr | str]:
+    """The expressions that statements evaluate, and the names of the variables that they change."""
+    for each in block:
+        if isinstance(each, If):
+            yield from (each.test, *mentioned(each.then), *mentioned(each.otherwise))
+        elif isinstance(each, For):
+            yield from (each.items, *mentioned(each.body))
+        else:
+            yield from (each.variable, *each.keys, each.value if isinstance(each, Assign) else each.item)
+
+
+def enforced(policy: Policy) -> Policy:
+    """The policy with its stack, the statements that move it, and the rules that keep each tool to its frames."""
+    top = saved(policy)
+    record = top.args[0].type
+    assert isinstance(record, Record)
+    stack, last = Expr("var", top.type, value=STACK), Expr("const", INT, value=-1)
+    caller = Expr("index", record, (stack, last))
+    pop = (
+        *(Assign(name, (), Expr("field", kind, (caller,), at)) for at, (name, kind) in enumerate(record.fields)),
+        Assign(STACK, (), ops.sliced(stack, None, last)),
+    )
+
+    def push(frame: str) -> Iterator[Statement]:
+        yield Assign(STACK, (), Expr("+", top.type, (stack, top)))
+        for name in record.names:
+            start = _text(frame) if name == CURRENT else policy.state[name].start
+            assert start
+            yield Assign(name, (), start)
+
+    def confined(tool: ToolRules) -> ToolRules:
+        move = stack_move(policy, tool.name)
+        first = tuple(push(tool.name)) if move > 0 else pop if move < 0 else ()
+        homes = callers(policy.frames, tool.name)
+        rule = _within(policy, homes, f"{tool.name} can only be called in: {', '.join(homes)}.")
+        return replace(tool, require=(rule, *tool.require), after=(*first, *tool.after))
+
+    return replace(
+        policy,
+        state={**policy.state, STACK: Variable(STACK, top.type, Expr("list", top.type))},
+        tools={name: confined(tool) for name, tool in policy.tools.items()},
+        finish=(_within(policy, [MAIN], "A sub-task is still open. Leave it first."), *policy.finish),
+    )
+
+
+def _within(policy: Policy, frames: list[str], say: str) -> Rule:
+    tests = [Expr("==", BOOL, (_read(policy, CURRENT), _text(name))) for name in frames]
+    check = reduce(lambda a, b: Expr("or", BOOL, (a, b)), tests)
+    return Rule(CURRENT, check, " or ".join(f"{CURRENT} == {name!r}" for name in frames), say)
+
+
+def _read(policy: Policy, name: str) -> Expr:
+    return Expr("var", policy.state[name].type, value=name)
+
+
+def _text(value: str) -> Expr:
+    return Expr("const", OneOf(frozenset({value}), declared=False), value=value)

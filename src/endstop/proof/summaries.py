@@ -1,0 +1,232 @@
+"""Lists what a policy with frames can reach at any depth, by summaries (Reps, Horwitz and Sagiv, 1995).
+
+A frame cannot see its callers, so all that it can do follows from the state in which it is entered. For each such
+entry, the states that the frame can reach are listed once, and those from which it can leave are joined to every caller
+that enters so. States are told apart by atoms, as in `exploring`. Every real run is listed. If the atoms decide all
+that the rules read, as they do for finite state, everything listed is real too.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple
+
+from endstop.policy.frames import CURRENT, STACK, saved, stack_move
+from endstop.policy.ir import Expr, Policy
+from endstop.proof.exploring import (
+    ELSEWHERE,
+    MOST_STATES,
+    Diagram,
+    Node,
+    Region,
+    Successors,
+    TooMany,
+    View,
+    abstractions,
+    finishes,
+    lister,
+    successors_of,
+)
+from endstop.proof.finite import deciding_atoms
+from endstop.proof.goal import Goal
+from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.smt.terms import Term, and_
+from endstop.proof.solving import Deadline, Solver
+from endstop.proof.syntax import Place, reads
+from endstop.proof.system import Move, State, Step, System, changes, influence
+
+MOST_ROUTE = 1000  # calls in a run that is told
+
+Fact = tuple[Node, Node]  # a frame that is entered in the first state can reach the second, at the same depth
+
+
+class _Way(NamedTuple):
+    """The shortest known way to a fact from its entry: facts, whose own ways are taken, and moves."""
+
+    calls: int
+    parts: tuple[Fact | Move, ...]
+
+
+def frame_abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Move]]]:
+    """Atoms and the moves that matter to them: first without the values of ints, then with them."""
+    about = [*about, Expr("var", policy.state[CURRENT].type, value=CURRENT)]
+    conditions, moves = next(abstractions(policy, about))
+    for counting in (False, True):
+        atoms = [*deciding_atoms(policy, influence(policy, about)[0], counting=counting), *conditions]
+        yield [atom for atom in dict.fromkeys(atoms) if STACK not in reads([atom])], moves
+
+
+def _shift(policy: Policy, move: Move) -> int:
+    return 0 if move.failed else stack_move(policy, move.tool)
+
+
+def _touched(policy: Policy, frame: str) -> set[Place]:
+    """All that can change between entering a frame and leaving it."""
+    tools = list(policy.frames[frame].tools)
+    for tool in tools:
+        if stack_move(policy, tool) > 0:
+            tools += [each for each in policy.frames[tool].tools if each not in tools]
+    moves = [Move(tool, failed) for tool in (frame, *tools) for failed in (False, True)]
+    return {*policy.shared, *(place for move in moves for place in changes(policy, move))}
+
+
+class _Edges:
+    """Asks the solver where calls lead."""
+
+    def __init__(self, knowledge: Knowledge, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline) -> None:
+        self._knowledge, self._atoms, self._deadline = knowledge, atoms, deadline
+        policy, self._system = knowledge.policy, System(knowledge.policy)
+        start, *duties = obligations(self._system, [move for move in moves if _shift(policy, move) >= 0], moves)
+        self._here = View(self._system, atoms, duties[0].before[0])
+        self._listers = [successors_of(knowledge, self._system, atoms, it, it is duties[0], deadline) for it in duties]
+        self.starts = [node for _, node in lister(self._system, atoms, start.given, start.after, {}, deadline)(and_())]
+        kept = reads([saved(policy)])
+        self._kept = [at for at, atom in enumerate(atoms) if reads([atom]) & kept]
+        self.kept_mask = sum(1 << at for at in self._kept)
+        self.within, self.returns, self._leaving = cache(self._within), cache(self._returns), cache(self._leave)
+
+    def _within(self, node: Node) -> list[tuple[Move, Node]]:
+        """The calls that stay in a frame or enter another."""
+        return [edge for successors in self._listers for edge in successors(self._here.at(node))]
+
+    def _returns(self, frame: str, caller: Node, last: Node) -> list[Node]:
+        """Where leaving from `last` leads, if the frame was entered from `caller`."""
+        outer, inner, successors = self._leaving(frame)
+        kept = [outer.literals[at][caller >> at & 1] for at in self._kept]
+        return [node for _, node in successors(and_(*kept, inner.at(last)))]
+
+    def _leave(self, frame: str) -> tuple[View, View, Successors]:
+        system, policy = System(self._knowledge.policy), self._knowledge.policy
+        inner, outer, touched = system.anywhere(), system.anywhere(), _touched(policy, frame)
+        outer = State(
+            {name: (outer if name in touched else inner).variables[name] for name in inner.variables},
+            {tracker: (outer if tracker in touched else inner).history[tracker] for tracker in inner.history},
+            outer.clock,
+        )
+        # Leaving reads only the top of the stack, and no atom reads any of it.
+        stack = system.encoder.encode(saved(policy), outer.scope).value
+        step = Step(system, replace(inner, variables={**inner.variables, STACK: stack}), [_leave_move(policy, frame)])
+        given = and_(self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
+        views = View(system, self._atoms, outer), View(system, self._atoms, inner)
+        return *views, lister(system, self._atoms, given, step.after, {}, self._deadline)
+
+
+def _leave_move(policy: Policy, frame: str) -> Move:
+    return Move(policy.frames[frame].leave)
+
+
+class Summaries:
+    """Raises `TooMany` if there are too many states, or too little time."""
+
+    def __init__(
+        self,
+        knowledge: Knowledge,
+        atoms: Sequence[Expr],
+        moves: list[Move],
+        deadline: Deadline,
+        most: int = MOST_STATES,
+    ) -> None:
+        self._knowledge, self._policy, self._atoms = knowledge, knowledge.policy, atoms
+        self._edges = _Edges(knowledge, atoms, moves, deadline)
+        self._ways: dict[Fact, _Way] = {}
+        self._reached: dict[Node, dict[Node, None]] = defaultdict(dict)  # by entry
+        self._callers: dict[Node, dict[tuple[Fact, Move], None]] = defaultdict(dict)  # by entry
+        self._exits: dict[Node, set[tuple[Move, Node]]] = defaultdict(set)
+        self._queue: list[tuple[int, int, Fact]] = []
+        self._order, nodes = count(), set[Node]()
+        for start in self._edges.starts:
+            self._offer((start, start))
+        while self._queue:
+            calls, _, fact = heappop(self._queue)
+            nodes.add(fact[1])
+            if len(nodes) > most or deadline.passed:
+                raise TooMany
+            if calls == self._ways[fact].calls:
+                self._extend(fact)
+        self.region = Region(atoms, nodes)
+
+    def _offer(self, fact: Fact, *parts: Fact | Move) -> None:
+        calls = sum(1 if isinstance(part, Move) else self._ways[part].calls for part in parts)
+        if fact not in self._ways or calls < self._ways[fact].calls:
+            self._ways[fact] = _Way(calls, parts)
+            heappush(self._queue, (calls, next(self._order), fact))
+
+    def _extend(self, fact: Fact) -> None:
+        entry, node = fact
+        self._reached[entry][node] = None
+        for move, target in self._edges.within(node):
+            if _shift(self._policy, move) == 0:
+                self._offer((entry, target), fact, move)
+                continue
+            self._offer((target, target))
+            self._callers[target][fact, move] = None
+            for last in self._reached[target]:
+                self._join(fact, move, (target, last))
+        for caller, move in self._callers[entry]:
+            self._join(caller, move, fact)
+
+    def _join(self, caller: Fact, enter: Move, inner: Fact) -> None:
+        leave = _leave_move(self._policy, enter.tool)
+        for node in self._edges.returns(enter.tool, caller[1] & self._edges.kept_mask, inner[1]):
+            self._exits[inner[1]].add((leave, node))
+            self._offer((caller[0], node), caller, enter, inner, leave)
+
+    def _from_start(self) -> dict[Node, _Way]:
+        """The shortest way to each state from the start of a run, with frames left open."""
+        entries = dict.fromkeys(self._edges.starts, _Way(0, ()))
+        calls = [(fact, move, entry) for entry, found in self._callers.items() for fact, move in found]
+        changed = True
+        while changed:
+            changed = False
+            for fact, move, entry in (call for call in calls if call[0][0] in entries):
+                length = entries[fact[0]].calls + self._ways[fact].calls + 1
+                if entry not in entries or length < entries[entry].calls:
+                    entries[entry], changed = _Way(length, (*entries[fact[0]].parts, fact, move)), True
+        nearest: dict[Node, _Way] = {}
+        for (entry, node), way in self._ways.items():
+            if node not in nearest or entries[entry].calls + way.calls < nearest[node].calls:
+                nearest[node] = _Way(entries[entry].calls + way.calls, (*entries[entry].parts, (entry, node)))
+        return nearest
+
+    def routes(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[tuple[Goal, list[Move]]]:
+        """For each goal, moves that may lead to it. No run with fewer calls does."""
+        nearest = sorted(self._from_start().items(), key=lambda pair: pair[1].calls) if goals else []
+        for goal in goals:
+            meets = self._may_meet(goal.condition, deadline)
+            way = next((way for node, way in nearest if meets(node)), None)
+            if way and way.calls <= MOST_ROUTE and ELSEWHERE not in (moves := self._moves(way)):
+                yield goal, moves
+
+    def diagram(self, deadline: Deadline) -> Diagram:
+        """The stack is left out, so a state has an edge back to each caller that it may have."""
+        edges = {node: [*self._edges.within(node), *sorted(self._exits[node])] for _, node in self._ways}
+        return Diagram(self._atoms, self._edges.starts, edges, set(filter(self._may_meet(finishes, deadline), edges)))
+
+    def _may_meet(self, condition: Callable[[Step], Term], deadline: Deadline) -> Callable[[Node], bool]:
+        system = System(self._policy)
+        step, solver = Step(system, system.anywhere()), Solver(system.encoder, spells=False)
+        here = View(system, self._atoms, step.state)
+        solver.add(and_(self._knowledge.of(system, step.state), condition(step)))
+        return lambda node: not solver.ask(deadline, here.at(node)).impossible
+
+    def _moves(self, way: _Way) -> list[Move]:
+        moves, left = [], list(reversed(way.parts))
+        while left:
+            if isinstance(part := left.pop(), Move):
+                moves.append(part)
+            else:
+                left += reversed(self._ways[part].parts)
+        return moves
+
+
+def explore_frames(
+    knowledge: Knowledge, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline, most: int = MOST_STATES
+) -> Diagram | None:
+    """`explore`, for a policy with frames."""
+    try:
+        return Summaries(knowledge, atoms, moves, deadline, most).diagram(deadline)
+    except TooMany:
+        return None
