@@ -86,7 +86,7 @@ def test_the_shape_of_the_frames_is_plain_data():
         ("[note, plan]", "[note, main]", "'main' is no tool and no frame to enter"),
         ("  main:", "  top:", "`frames` needs `main`"),
         ("pay: {}", "pay: {}\n      leave_plan: {}", "needs the name leave_plan"),
-        ("limit: int = 100}", "limit: int = 1}", "declares best otherwise"),
+        ("limit: int = 100}", "limit: int = 1}", "declares limit otherwise"),
         ("{spent: int = 0}", "{spent: int = 0, best: int = 0}", "'best' is already declared"),
         ("{spent: int = 0}", "{spent: int = 0, frame: int = 0}", "'frame' is already declared"),
         ("args: {price: int}", "returns: int", "unknown key 'returns'"),
