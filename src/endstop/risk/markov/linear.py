@@ -1,0 +1,118 @@
+"""Solves x = b + A x for one policy, approximately. Nothing here is trusted: the caller checks what comes out."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csc_array, csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import LinearOperator, bicgstab, spilu, splu
+
+from endstop.risk.markov.equations import Deadline, Equations, Unsolved
+from endstop.risk.markov.graph import adjacency, components
+from endstop.risk.markov.model import Floats, Ints, expanded, offsets_of
+
+Solver = Callable[[Floats], Floats]
+
+_DENSE = 48  # unknowns
+_SMALL_CYCLE = 40  # states in a component, up to which no reordering pays
+_LARGE_CYCLE = 600  # and up to which a factorisation is cheap however it fills
+_AFFORDABLE = 2000  # operations of a banded factorisation, for each edge
+_KRYLOV_STEPS = 150
+_DIAGONAL_PIVOTS = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True, "Equil": False}}
+
+
+class Linear:
+    """`noise` is the error to expect in every unknown, relative to the largest. It is 0 where small ones stay sharp."""
+
+    def __init__(self, equations: Equations, deadline: Deadline) -> None:
+        self._matrix, self._deadline, self.noise = equations.matrix, deadline, 0.0
+        self._policy: Ints | None = None
+        self._solver: Solver
+
+    def solve(self, policy: Ints, gains: Floats) -> Floats:
+        self._deadline.check()
+        try:
+            if self._policy is None or not np.array_equal(policy, self._policy):
+                self._policy, self._solver = policy, self._prepare(policy)
+            values = self._solver(gains[policy])
+        except (RuntimeError, np.linalg.LinAlgError):
+            raise Unsolved("The equations are singular in floating point.") from None
+        if not np.isfinite(values).all():
+            raise Unsolved("The values overflow.")
+        return values
+
+    def _prepare(self, policy: Ints) -> Solver:
+        size = len(policy)
+        if size <= _DENSE:
+            # Transposed, the diagonal dominates each column, so no rows are swapped and a value of 0 stays 0.
+            inverse = np.linalg.inv(np.eye(size) - self._matrix.toarray()[policy].T).T
+            return lambda gains: inverse @ gains
+        step = self._matrix if size == self._matrix.shape[0] else self._matrix[policy]
+        groups, rows = components(step.indptr, step.indices), expanded(step.indptr)
+        largest = np.bincount(groups).max()
+        if largest > _LARGE_CYCLE and _band_cost(step, rows, groups) > _AFFORDABLE * step.nnz:
+            self.noise = 1e-9
+            return _Krylov(_transposed_system(step, rows, np.arange(size)).T, self._deadline)
+        order = np.argsort(groups, kind="stable")
+        place = np.empty(size, int)
+        place[order] = np.arange(size)
+        factors = splu(
+            _transposed_system(step, rows, place),
+            "NATURAL" if largest <= _SMALL_CYCLE else "COLAMD",
+            relax=1,
+            panel_size=1,
+            **_DIAGONAL_PIVOTS,
+        )
+        return lambda gains: factors.solve(gains[order], "T")[place]
+
+
+def _transposed_system(step: csr_array, rows: Ints, place: Ints) -> csc_array:
+    """(I - step) transposed, with the unknowns renumbered."""
+    diagonal = np.arange(len(place))
+    at = np.concatenate([place[step.indices], diagonal]), np.concatenate([place[rows], diagonal])
+    return csc_array((np.concatenate([-step.data, np.ones(len(place))]), at), shape=step.shape)
+
+
+def _band_cost(step: csr_array, rows: Ints, groups: Ints) -> float:
+    """An upper estimate of a factorisation's work. It is huge for one large, well-mixed cycle."""
+    inside, size = groups[rows] == groups[step.indices], len(groups)
+    sources, targets = rows[inside], step.indices[inside]
+    place = np.empty(size, int)
+    place[reverse_cuthill_mckee(adjacency(offsets_of(sources, size), targets))] = np.arange(size)
+    a, b, widths = place[sources], place[targets], np.zeros(size, int)
+    np.maximum.at(widths, np.maximum(a, b), abs(a - b))
+    return float(widths.astype(float) @ widths)
+
+
+class _Krylov:
+    """BiCGSTAB, which is quick where states mix well. Elsewhere it is given a factorisation of bounded size."""
+
+    def __init__(self, system: csr_array, deadline: Deadline) -> None:
+        self._system, self._deadline = system, deadline
+        self._guide: LinearOperator | None = None
+
+    def __call__(self, gains: Floats) -> Floats:
+        values, residual = np.zeros(len(gains)), gains
+        for _ in range(12):
+            if not (scale := abs(residual).max()) > 1e-14 * abs(values).max():
+                break
+            # A few plain steps spread a gain that sits in one state, on which BiCGSTAB would break down.
+            start = residual / scale
+            for _ in range(3):
+                start = start + residual / scale - self._system @ start
+            change, _ = bicgstab(
+                self._system,
+                residual / scale,
+                start,
+                rtol=1e-8,
+                maxiter=_KRYLOV_STEPS,
+                M=self._guide,
+                callback=lambda _: self._deadline.check(),
+            )
+            left = gains - self._system @ (better := values + scale * change)
+            if abs(left).max() < scale:
+                values, residual = better, left
+            if not (abs(left).max() < max(scale / 100, 1e-14 * abs(values).max()) or self._guide):
+                factors = spilu(self._system.tocsc(), drop_tol=1e-9, fill_factor=30, **_DIAGONAL_PIVOTS)
+                self._guide = LinearOperator(self._system.shape, factors.solve)
+        return values

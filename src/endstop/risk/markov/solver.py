@@ -1,0 +1,135 @@
+"""Answers a query: first what the graph settles exactly, then the rest with bounds that allow for rounding."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from endstop.core.errors import UsageError
+from endstop.risk.markov import elimination, graph, iteration
+from endstop.risk.markov.equations import Choices, Deadline, Equations, Unsolved, reduced
+from endstop.risk.markov.model import Floats, Markov, Mask
+from endstop.risk.markov.query import Query, parse
+
+PRECISION = 1e-7  # relative; with wider bounds than this, a slower method is tried
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The true value lies from `lower` to `upper`, and each state's from `lowers[state]` to `uppers[state]`.
+
+    If `unknown` gives a reason, no bounds were found, and these hold only because they say nothing.
+    """
+
+    lower: float
+    upper: float
+    lowers: Floats = field(repr=False)
+    uppers: Floats = field(repr=False)
+    unknown: str = ""
+
+
+def solve(model: Markov, query: str, *, seconds: float = 60) -> Solution:
+    """`query` is PCTL, such as `Pmax=? [F "bad"]`."""
+    if not seconds > 0:
+        raise UsageError(f"The time limit is {seconds!r} seconds. Give a number above 0.")
+    parsed, deadline, unknown = parse(query, model), Deadline(time.monotonic() + seconds), ""
+    most = 1 if parsed.rewards is None else math.inf
+    method = _stepwise if parsed.steps is not None else _probability if parsed.rewards is None else _reward
+    try:
+        with np.errstate(all="ignore"):
+            lowers, uppers = method(model, parsed, deadline)
+    except Unsolved as error:
+        lowers, uppers, unknown = np.zeros(model.size), np.full(model.size, float(most)), str(error)
+    uppers = np.minimum(uppers, most)
+    if parsed.negated:
+        lowers, uppers = _complement(uppers, 0), _complement(lowers, 1)
+    return Solution(float(lowers[model.initial]), float(uppers[model.initial]), lowers, uppers, unknown)
+
+
+def _complement(values: Floats, towards: float) -> Floats:
+    return np.where((values == 0) | (values == 1), 1 - values, np.nextafter(1 - values, towards))
+
+
+def _probability(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
+    free, best = query.through & ~query.goal, query.maximise
+    hopeful = graph.possible(model, query.goal, free, best=best)
+    sure = graph.certain(model, query.goal, free, hopeful, best=best)
+    usable, values = (hopeful & ~sure)[model.owners], sure.astype(float)
+    # A policy that maximises gains nothing by staying in an end component, and one that minimises has none left.
+    return _solve(model, values, usable, model.matrix @ values, usable if best else None, sure, best, deadline)
+
+
+def _reward(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
+    assert query.rewards is not None
+    free, best = ~query.goal, not query.maximise
+    sure = graph.certain(model, query.goal, free, graph.possible(model, query.goal, free, best=best), best=best)
+    usable = (sure & free)[model.owners] & (model.matrix @ ~sure == 0)
+    if query.maximise or model.is_chain:
+        usable &= graph.can_reach(model, _owning(model, usable & (query.rewards > 0)), usable)[model.owners]
+    gains = query.rewards * np.bincount(model.rows, model.matrix.data)
+    idle = usable & (query.rewards == 0) if best else None  # staying for ever at no cost is no way to the goal
+    values = np.where(sure, 0.0, math.inf)
+    return _solve(model, values, usable, gains, idle, sure & ~_owning(model, usable), query.maximise, deadline)
+
+
+def _owning(model: Markov, choices: Mask) -> Mask:
+    found = np.zeros(model.size, bool)
+    found[model.owners[choices]] = True
+    return found
+
+
+def _solve(
+    model: Markov,
+    values: Floats,
+    usable: Mask,
+    gains: Floats,
+    idle: Mask | None,
+    goal: Mask,
+    maximise: bool,
+    deadline: Deadline,
+) -> tuple[Floats, Floats]:
+    """`values` with bounds for the states that have a `usable` choice. End components of `idle` ones are merged."""
+    if not usable.any():
+        return values, values
+    groups, nearest = np.arange(model.size), None
+    if not model.is_chain:
+        nearest = graph.backwards(model, goal, usable)
+        if idle is not None and idle.any():
+            groups, inside = graph.end_components(model, idle)
+            usable = usable & ~inside
+    equations, unknowns = reduced(model, groups, usable, gains, nearest, maximise=maximise)
+    lowers, uppers = _bounds(equations, int(unknowns[model.initial]), deadline)
+    return np.where(unknowns < 0, values, lowers[unknowns]), np.where(unknowns < 0, values, uppers[unknowns])
+
+
+def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Floats, Floats]:
+    try:
+        lowers, uppers = iteration.bounds(equations, deadline)
+    except Unsolved:
+        return elimination.bounds(equations, deadline)
+    if initial < 0 or uppers[initial] - lowers[initial] <= PRECISION * lowers[initial] + 1e-200:
+        return lowers, uppers
+    try:
+        return elimination.bounds(equations, deadline)
+    except Unsolved:
+        return lowers, uppers
+
+
+def _stepwise(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
+    """Only numbers from 0 up are added and multiplied, so each step adds at most one row's relative error."""
+    assert query.steps is not None
+    matrix, choices = model.matrix.copy(), Choices(model.first)
+    free = (query.through & ~query.goal)[model.sources]
+    matrix.data *= free / np.bincount(model.rows, matrix.data)[model.rows]
+    values = query.goal.astype(float)
+    gains = values[model.owners] if query.rewards is None else query.rewards
+    for step in range(query.steps):
+        deadline.check()
+        worth = matrix @ values
+        worth += gains
+        values, before = choices.best(worth, query.maximise), values
+        if step % 32 == 31 and np.array_equal(values, before):
+            break
+    error, lost = math.expm1(query.steps * model.rounding), query.steps * iteration.UNDERFLOW
+    return np.maximum(values * (1 - error) - lost, query.goal), values * (1 + error) + lost
