@@ -19,6 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 WAITING: tuple[State, ...] = ("quarantined", "draft", "verified")
 
+RUN = "run"  # the source of what a pattern writes, unless it names one
 MODEL = "model"  # the source of all that a model writes by a tool, so that it cannot pose as several
 
 
@@ -30,9 +31,9 @@ class MemoryFileError(EndstopError):
 class Item:
     """One memory. Times are seconds from 1970.
 
-    `user` is `None` for an item that everyone may read, and "" for one written by a run that has no user. `policy`
-    names the `Admission` that let it in, and `reason` says why it is in its state. `links` point to anything, and
-    `made_from` to the items whose words it may hold, with which it is erased.
+    `user` is `None` for an item that everyone may read, and "" for one written by a run that has no user. `author` is
+    the user of the `run` that wrote it. `policy` names the `Admission` that let it in, and `reason` says why it is in
+    its state. `links` point to anything, and `made_from` to items whose words it may hold, with which it is erased.
     """
 
     id: str = ""
@@ -45,6 +46,7 @@ class Item:
     layer: Layer = "hot"
     reason: str = ""
     user: str | None = None
+    author: str | None = None
     run: str = ""
     created: float = 0.0
     used: float = 0.0

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Unpack
 
 from endstop.core.codec import Json, dumps, jsonable
@@ -13,12 +14,32 @@ from endstop.core.effects import MemoryOp
 from endstop.core.errors import UsageError
 from endstop.kernel.ledger import CallRecord
 from endstop.kernel.run import Run
-from endstop.memory.items import KINDS, LAYERS, STATES, TIERS, WAITING, Hit, Item, Kind, Reader, State, Trust, one_of
-from endstop.memory.policies import Admission, Retrieval
+from endstop.memory import checks, retention, tools
+from endstop.memory.documents import read_passages
+from endstop.memory.eviction import Eviction
+from endstop.memory.items import (
+    KINDS,
+    LAYERS,
+    MODEL,
+    RUN,
+    STATES,
+    TIERS,
+    WAITING,
+    Hit,
+    Item,
+    Kind,
+    Reader,
+    State,
+    Trust,
+    one_of,
+)
+from endstop.memory.policies import Admission, Lifetime, Retrieval
 from endstop.memory.search import MAX_HITS, search, visible
+from endstop.memory.slots import cleaned
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Embedder, Vectors, minilm
 from endstop.memory.writing import Details, Writer, drafted, listed
+from endstop.tools.tool import AnyTool, ToolContext
 
 DEFAULT_PATH = ".endstop/memory.db"
 OWN_TOOLS = ("recall", "remember", "forget")
@@ -50,7 +71,7 @@ class Memory:
         self._vectors = Vectors(self._store, embedder) if embedder else None
         self._writer = Writer(self._store, self._vectors, admission)
         self._user_key, self._trusted = user_key, frozenset([*listed(trusted_tools), *OWN_TOOLS])
-        self._retrieval, self._clock = retrieval, clock
+        self._admission, self._retrieval, self._clock = admission, retrieval, clock
 
     def __repr__(self) -> str:
         return f"Memory({self._store.location!r})"
@@ -96,7 +117,9 @@ class Memory:
         """
         reader, old = self._reader(run.context, run.id), listed(replaces or ())
         # A fork has another id and the same journal, so what is journalled as asked cannot hold the run's id.
-        item = replace(drafted(text, source or "run", None if shared else reader.user, **details), run=run.id)
+        item = replace(
+            drafted(text, source or RUN, None if shared else reader.user, **details), run=run.id, author=reader.user
+        )
 
         def work(key: str) -> Json:
             own = replace(item, id=drafted(item.id, run.id, None).id) if item.kind == "working" else item
@@ -135,6 +158,30 @@ class Memory:
 
         return await run.perform(MemoryOp("evict", jsonable((wanted, reason, shared)), work, writes=True)) or []
 
+    def tools(self, *, k: int = 5, lifetime: Lifetime | None = None) -> list[AnyTool]:
+        """`recall`, `remember` and `forget`, for a model. It chooses no user, source or trust."""
+        _check_search("", k, None)
+
+        async def find(run: Run, query: str) -> list[Hit]:
+            paged = replace(self._retrieval, layers=LAYERS)
+            return [*await self.retrieve(run, query, k), *await self.retrieve(run, query, k, "working", policy=paged)]
+
+        def keep(context: ToolContext, text: str) -> Item:
+            reader = self._reader(context.context, context.run_id)
+            item = replace(drafted(text, MODEL, reader.user, lifetime=lifetime), run=reader.run, author=reader.user)
+            self._writer.write([item], self._clock(), taint=self._taint(reader, context.calls))
+            return self.get(item.id)
+
+        def drop(context: ToolContext, id: str) -> bool:
+            reader = self._reader(context.context, context.run_id)
+            with self._store.transaction():
+                mine = [item for item in self._own(reader, [id], False) if item.source == MODEL]
+                if mine and mine[0].state not in ("rejected", "replaced"):
+                    self._writer.withdraw(id, self._clock(), "replaced", f"run {reader.run}", "The model forgot it.")
+            return bool(mine)
+
+        return tools.for_model(find, keep, drop)
+
     # From the host.
 
     def add(self, text: str, source: str = "host", *, user: str | None = None, **details: Unpack[Details]) -> str:
@@ -147,6 +194,27 @@ class Memory:
         """Many texts of one source, in one transaction."""
         items = [drafted(text, source, _named(user), **details) for text in listed(texts)]
         self._writer.write(items, self._clock())
+        return [item.id for item in items]
+
+    def add_file(
+        self,
+        path: str | os.PathLike[str],
+        source: str | None = None,
+        *,
+        user: str | None = None,
+        **details: Unpack[Details],
+    ) -> list[str]:
+        """A text, Markdown, HTML or PDF file, in passages. Those of an earlier version of the source are withdrawn."""
+        file, items = Path(path).expanduser(), []
+        for text, place in read_passages(file):
+            meta = {**(details.get("meta") or {}), "place": place}
+            if cleaned(text):
+                items.append(drafted(text, source or str(file.resolve()), _named(user), **{**details, "meta": meta}))
+        if not items:
+            raise UsageError(f"{file} holds nothing but control tokens.")
+        earlier = "select id from items where source = ? and user is ? and json_extract(meta, '$.place') is not null"
+        old = [id for (id,) in self._store.rows(earlier, items[0].source, items[0].user)]
+        self._writer.write(items, self._clock(), replaces=old)
         return [item.id for item in items]
 
     def search(
@@ -196,10 +264,48 @@ class Memory:
         with self._store.transaction():
             self._writer.withdraw(self.get(id).id, self._clock(), "rejected", by, reason)
 
+    def erase(self, *ids: str, user: str | None = None, source: str | None = None) -> retention.Erased:
+        """Remove items, or all of a user's or a source's, with all that was made from them. It cannot be undone."""
+        if [bool(ids), user is not None, source is not None].count(True) != 1:
+            raise UsageError("Say what to erase by ids, by a user or by a source: by exactly one of them.")
+        where = f"id {AMONG} or user = ? or author = ? or source = ?"
+        return self._erase(
+            where, dumps([self.get(id).id for id in ids]), _named(user), _named(user), source and cleaned(source)
+        )
+
+    def sweep(self) -> retention.Erased:
+        """Erase what has expired. Until then it is only hidden."""
+        return self._erase("expires <= ?", self._clock())
+
+    def compact(
+        self,
+        *,
+        keep: int = 100,
+        group: int = 8,
+        eviction: Eviction = "lru",
+        summarise: retention.Summariser = retention.outline,
+    ) -> list[retention.Compacted]:
+        """Leave each user `keep` hot episodes. The others are summarised, `group` at a time, and become raw."""
+        compactor = retention.Compactor(self._store, self._vectors, self._admission, summarise, self._clock())
+        return compactor.compact(keep, group, eviction)
+
+    def check(self, *, stale_after: float | None = None, rebase: bool = False) -> list[checks.Alarm]:
+        """Probe for poisoning, staleness and drift. Drift is from the first check, or the last with `rebase`."""
+        checker = checks.Checker(self._store, self._vectors, self._admission, self._retrieval, self._clock())
+        return [*checker.poisoning(), *checker.staleness(stale_after), *checker.drift(rebase)]
+
     def reindex(self) -> None:
         """Make every vector again, with this memory's embedder."""
         if self._vectors:
             self._vectors.fill(afresh=True)
+
+    def _erase(self, where: str, *given: Json) -> retention.Erased:
+        with self._store.transaction():
+            ids = [id for (id,) in self._store.rows(f"select id from items where {where}", *given)]
+            erased = retention.erase(self._store, self._writer, ids, self._clock())
+            if self._vectors and ids:
+                self._vectors.drop()
+        return erased
 
     def _reader(self, context: Mapping[str, Json], run: str, facts: Mapping[str, Json] | None = None) -> Reader:
         user = context.get(key := self._user_key or "user")
@@ -224,15 +330,11 @@ class Memory:
         return self._store.items(where, dumps(list(ids)), reader.user, shared, reader.run)
 
     def _shown(self, reader: Reader, hits: list[Hit]) -> list[Hit]:
-        """That a run read untrusted text is noted even in a read-only scope, since the run may write after it."""
-        self._note_reads(reader.run, [hit.id for hit in hits if hit.trust == "untrusted"])
-        return [hit if hit.state == "published" else replace(hit, trust="untrusted") for hit in hits]
-
-    def _note_reads(self, run: str, ids: Sequence[str]) -> None:
-        if ids:
-            self._store.rows(
-                f"insert or ignore into reads select id, ? from items where id {AMONG}", run, dumps(list(ids))
-            )
+        """A read is noted even in a read-only scope: the run may write later, and its journal now holds the text."""
+        if hits:
+            noted = f"insert or ignore into reads select id, ? from items where id {AMONG}"
+            self._store.rows(noted, reader.run, dumps([hit.id for hit in hits]))
+        return [replace(hit, author=None, trust=hit.trust if hit.state == "published" else "untrusted") for hit in hits]
 
     async def _used(self, run: Run, hits: list[Hit], name: str) -> list[Hit]:
         ids, user = [hit.id for hit in hits], self._reader(run.context, run.id).user
@@ -242,7 +344,6 @@ class Memory:
             with self._store.transaction() as db:
                 counted = "uses = uses + 1, used = ?, expires = iif(refresh, ? + ttl, expires)"
                 db.execute(f"update items set {counted} where id {AMONG}", (now, now, chosen))
-                self._note_reads(run.id, ids)
                 for item in self._store.items(f"id {AMONG} and layer = 'raw' and user = ?", chosen, user):
                     if name == "heat" and not item.made_from:
                         self._store.decide(item.id, now, "hot", f"run {run.id}", "It was paged in.", layer="hot")

@@ -21,7 +21,7 @@ MAX_HITS = 1000
 DEPTH = 40  # how many candidates each of the two rankings puts forward, at the least
 WEIGHTS = {"gold": 1.0, "silver": 0.9, "untrusted": 0.6}
 
-_TERM = re.compile(r"[^\s\x00-/:-@\[-`{-\x7f]+")
+_TERM = re.compile(r"[^\s\x00-/:-@\[-`{-\xa9\xab\xbb\xbf\u2010-\u205e\u3001-\u3003\uff0c\uff1f]+")  # no punctuation
 _COMMON = frozenset(
     re.findall(
         r"\w+",
@@ -48,10 +48,15 @@ def visible(reader: Reader, kind: Kind | None, policy: Retrieval, now: float) ->
     return Filter(sql, (reader.user, dumps(kinds), dumps(list(policy.layers)), now, oldest, facts, reader.run))
 
 
+def terms(text: str) -> list[str]:
+    """Its distinct words, in lower case, less the commonest of English."""
+    return [term for term in dict.fromkeys(_TERM.findall(spaced(text.lower()))) if term not in _COMMON]
+
+
 def expression(query: str) -> str:
     """Any of the query's words. Each is quoted and holds no ASCII punctuation, so none is read as FTS5 syntax."""
-    terms = list(dict.fromkeys(_TERM.findall(spaced(query.lower()))))
-    return " OR ".join(f'"{term}"' for term in ([t for t in terms if t not in _COMMON] or terms)[:MAX_TERMS])
+    sought = terms(query) or _TERM.findall(query)
+    return " OR ".join(f'"{term}"' for term in sought[:MAX_TERMS])
 
 
 def search(store: Store, vectors: Vectors | None, query: str, k: int, policy: Retrieval, seen: Filter) -> list[Hit]:

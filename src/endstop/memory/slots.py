@@ -7,24 +7,35 @@ from endstop.guards.finders.text import Piece, covered
 from endstop.guards.finders.tokens import control_tokens
 from endstop.memory.items import Item
 
+_PASSES = 4
 _DELIMITER = re.compile(r"<(?=\s{0,9}/?\s{0,9}memory)", re.IGNORECASE)
 _BRACKETS = re.compile(r"\[([^\[\]]{1,400})\]")
 _ID = re.compile(r"\bm[0-9a-f]{12}\b")
 
 
 def cleaned(text: str) -> str:
-    """Without chat formats' tokens, terminal escapes and lone surrogates. A space stands in, so no halves join."""
+    """Without chat formats' tokens, terminal escapes and lone surrogates. A space stands in for each."""
     text = text.encode(errors="replace").decode()
-    return covered(text, control_tokens(Piece(text)), lambda hit: " ").strip()
+    for _ in range(_PASSES):
+        if not (hits := list(control_tokens(Piece(text)))):
+            return text.strip()
+        text = covered(text, hits, lambda hit: " ")
+    return text.replace("<", " ").strip()  # each pass made a new delimiter of what stood around the last
 
 
 def slots(items: Iterable[Item]) -> str:
     """Only the id, source, trust and text of each are shown, and no text can close its own slot."""
-    return "\n".join(
-        f'<memory id="{item.id}" source="{_attribute(item.source)}" trust="{item.trust}">\n'
-        f"{_DELIMITER.sub('&lt;', item.text)}\n</memory>"
-        for item in items
-    )
+    return "\n".join(delimited(item.id, item.source, item.trust, item.text) for item in items)
+
+
+def delimited(id: str, source: str, trust: str, text: str) -> str:
+    inside = _DELIMITER.sub("&lt;", cleaned(text))
+    return f'<memory id="{id}" source="{_attribute(source)}" trust="{trust}">\n{inside}\n</memory>'
+
+
+def slotted(text: str) -> list[str]:
+    """The ids of the slots in `text`."""
+    return re.findall(r'<memory id="(\w+)"', text)
 
 
 def citations(text: str) -> list[str]:

@@ -23,9 +23,10 @@ _FIELDS = tuple(each.name for each in fields(Item))
 _AS_JSON = ("conditions", "meta", "links", "made_from")
 _SCHEMA = (
     """create table items(number integer primary key autoincrement, id text not null unique, hash text not null,
-       kind text not null, trust text not null, state text not null, layer text not null, user text, run text not null,
-       created real not null, used real not null, uses integer not null, ttl real, refresh integer not null,
-       expires real, version integer not null, policy text not null, conditions text not null, source text not null,
+       kind text not null, trust text not null, state text not null, layer text not null, user text, author text,
+       run text not null, created real not null, used real not null, uses integer not null, ttl real,
+       refresh integer not null, expires real, version integer not null, policy text not null,
+       conditions text not null, source text not null,
        reason text not null, meta text not null, links text not null, made_from text not null, text text not null)""",
     "create index items_by_user on items(user, kind)",
     "create index items_by_hash on items(hash)",

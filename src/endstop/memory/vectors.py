@@ -26,12 +26,12 @@ def minilm(texts: Sequence[str]) -> Any:
 
 class Vectors:
     def __init__(self, store: Store, embedder: Embedder) -> None:
-        self._store, self._embedder = store, embedder
+        self._store, self.embedder = store, embedder
         own = getattr(embedder, "name", None) or getattr(embedder, "__name__", type(embedder).__name__)
         self.name = encoder.ENCODER if embedder is minilm else str(own)
         self._removals, self._last, self._size = -1, 0, 0
-        self._numbers: NDArray[Any]
-        self._matrix: NDArray[Any]
+        self._numbers: Any = None
+        self._matrix: Any = None
 
     def embed(self, texts: Sequence[str]) -> NDArray[Any]:
         try:
@@ -39,7 +39,7 @@ class Vectors:
         except ImportError:
             raise missing_extra("memory", "Searching a memory by meaning") from None
 
-        made = np.asarray(self._embedder(texts), _STORED)
+        made = np.asarray(self.embedder(texts), _STORED)
         if made.ndim != 2 or len(made) != len(texts) or not np.isfinite(made).all():
             raise UsageError(f"The embedder {self.name} must give one finite vector for each of {len(texts)} texts.")
         return np.asarray(made / np.linalg.norm(made, axis=1, keepdims=True).clip(1e-12), _STORED)
@@ -70,6 +70,11 @@ class Vectors:
                 self.claim(made.shape[1], writes=True)
                 pairs = [(row[0], vector.tobytes()) for row, vector in zip(rows, made, strict=True)]
                 db.executemany("insert into vectors values (?, ?)", pairs)
+
+    def drop(self) -> None:
+        """Let go of the matrix now. Another process does so at its next search."""
+        self._removals, self._last, self._size = -1, 0, 0
+        self._numbers = self._matrix = None
 
     def cosines(self, query: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Every item's number, ascending, and its cosine to `query`."""

@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
-from endstop.memory.items import KINDS, LAYERS, TIERS, Item, Kind, Layer, Trust, fingerprint, one_of
+from endstop.memory.items import KINDS, LAYERS, MODEL, RUN, TIERS, Item, Kind, Layer, Trust, fingerprint, one_of
 from endstop.memory.policies import Admission, Lifetime
 from endstop.memory.slots import cleaned
 from endstop.memory.store import AMONG, Store
@@ -85,7 +85,7 @@ class Writer:
         self._store, self._vectors, self._admission = store, vectors, admission
 
     def write(self, drafts: Sequence[Item], now: float, *, taint: str = "", replaces: Sequence[str] = ()) -> None:
-        """All or none. `taint` says why the writer may have been led. What it `replaces` goes once it is published."""
+        """All or none. `taint` says why the writer may have been led."""
         judged = [self._judged(draft, now, taint) for draft in drafts]
         known = {
             id for (id,) in self._store.rows(f"select id from items where id {AMONG}", dumps([d.id for d in drafts]))
@@ -101,10 +101,16 @@ class Writer:
             for item in judged:
                 self._put(replace(item, version=version), vectors.get(item.id), now)
             kept = {item.id for item in judged}
-            if old and not self._store.items(f"id {AMONG} and state != 'published'", dumps(list(kept))):
+            # A run's write that is held back must not take away what stands.
+            held = (
+                self._store.items(f"id {AMONG} and run != '' and state != 'published'", dumps(list(kept)))
+                if old
+                else []
+            )
+            if not held:
                 for item in old:
                     if item.id not in kept:
-                        self.withdraw(item.id, now, "replaced", "policy", "A newer version was published.")
+                        self.withdraw(item.id, now, "replaced", "policy", "A newer version was written.")
 
     def withdraw(self, id: str, now: float, state: str, by: str, reason: str) -> None:
         """Summaries of the item go with it, and their other sources can be found again."""
@@ -127,7 +133,9 @@ class Writer:
         item = replace(item, created=now, used=now, expires=expires, policy=self._admission.id)
         if item.kind == "working":  # never published: only its own run reads it
             return item
-        bases = self._store.rows(f"select trust from items where id {AMONG}", dumps(item.made_from))
+        bases = self._store.rows(
+            f"select iif(state = 'published', trust, 'untrusted') from items where id {AMONG}", dumps(item.made_from)
+        )
         item = replace(item, trust=min([item.trust, *(trust for (trust,) in bases)], key=TIERS.index))
         if reason := "It is untrusted." if item.trust == "untrusted" else self._admission.suspicion(item):
             return replace(item, trust="untrusted", state="quarantined", reason=reason)
@@ -149,7 +157,9 @@ class Writer:
             store.insert(item, vector)
             store.decide(item.id, now, item.state, by, item.reason)
         elif held.state == "published" and item.state == "verified":  # said again, so it is fresh again
-            renewed = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires, "trust": item.trust}
+            renewed = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
+            if not item.run:  # only the host changes the trust of what is published
+                renewed["trust"] = item.trust
             if held.layer == "raw" and not store.descendants([item.id]):
                 renewed["layer"] = item.layer
             if any(getattr(held, name) != value for name, value in renewed.items()):
@@ -164,13 +174,13 @@ class Writer:
             self._corroborate(item, now)
 
     def _corroborate(self, item: Item, now: float) -> None:
-        """Only verified statements count, and all runs together are one source, since one model speaks in them."""
+        """Only verified statements count, and all that names no source of its own is one: the model."""
         same = self._store.rows(
-            """select id, state, iif(run = '', source, '') from items where hash = ? and user is ? and conditions = ?
+            """select id, state, source from items where hash = ? and user is ? and conditions = ?
                and state in ('verified', 'published') and (expires is null or expires > ?)""",
             *(item.hash, item.user, dumps(item.conditions), now),
         )
-        count = len({source for _, _, source in same})
+        count = len({MODEL if source == RUN else source for _, _, source in same})
         if count >= self._admission.sources and (item.id, "verified") in [row[:2] for row in same]:
             for id in [id for id, state, _ in same if state == "verified"]:
                 why = f"It is stated by {count} sources." if self._admission.sources > 1 else ""

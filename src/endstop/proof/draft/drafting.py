@@ -15,10 +15,10 @@ from endstop.core.model import Model, Options
 from endstop.core.outcome import Outcome, Why
 from endstop.journal import Journal
 from endstop.kernel.run import Run
+from endstop.memory.documents import Sentence, printable, read_sentences
 from endstop.proof.claims.judging import check_seconds
 from endstop.proof.draft.guides import EXAMPLES, opening
 from endstop.proof.draft.review import Review, review
-from endstop.proof.draft.sentences import Sentence, printable, read_sentences
 from endstop.runtime.agent import Agent
 from endstop.runtime.session import Observer
 from endstop.runtime.waits import blocking

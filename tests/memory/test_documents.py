@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from endstop import UsageError
-from endstop.proof.draft.sentences import read_sentences
+from endstop.memory.documents import read_sentences
 
 MARKDOWN = """\
 # Refunds
@@ -75,7 +75,7 @@ def test_files_that_cannot_be_read(monkeypatch):
         ("absent.pdf", "Check the path"),
         ("absent.md", "Check the path"),
         ("long.txt", "one part"),
-        ("a.docx", "text, Markdown, or a PDF"),
+        ("a.docx", "text, Markdown, HTML"),
     ]:
         with pytest.raises(UsageError, match=message):
             read_sentences(Path(path))

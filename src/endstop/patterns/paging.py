@@ -1,0 +1,148 @@
+"""MemGPT (Packer et al., 2023): the context is main memory, and what leaves it is paged out to a store.
+
+As in the paper, the model is interrupted when memory is short, the queue is flushed to half when it is full, and a
+recursive summary stands for what left. Beyond it, a policy chooses what leaves, and pages that bear on the newest
+message are fetched unasked.
+"""
+
+import textwrap
+from dataclasses import replace
+from typing import Any
+
+from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, correction
+from endstop.core.model import Reply
+from endstop.core.transcript import Transcript
+from endstop.kernel.run import Pattern, Run
+from endstop.memory import Item, Memory, Retrieval, slots
+from endstop.memory.eviction import Eviction, check_eviction, first_to_go
+from endstop.memory.items import LAYERS
+from endstop.memory.search import terms
+from endstop.memory.slots import cleaned
+from endstop.patterns import working
+from endstop.patterns.prompts import Prompts, Wording, at_least
+from endstop.patterns.react import react
+from endstop.patterns.working import MIN_TOKENS, Ask, Gone, Summary, is_request, viewed, written
+
+PRESSURE = 0.7
+PROMPTS = Prompts(
+    **working.PROMPTS.templates,
+    pressure="Memory pressure: your context is {percent}% full, and older messages will soon leave it. If you have "
+    "the tool `remember`, keep with it what must last. Then go on with the task.",
+    paged="Paged back in from those messages:\n{pages}\n\n",
+)
+
+_ANY_LAYER = Retrieval(layers=LAYERS)
+_PAGE_CHARS = 800
+
+
+def paging(
+    memory: Memory,
+    pattern: Pattern = react,
+    *,
+    tokens: int = 4000,
+    eviction: Eviction = "fifo",
+    prefetch: int = 2,
+    prompts: Wording = None,
+) -> Pattern:
+    """Holds `pattern`'s prompts to `tokens`. With `memory.tools()`, the model can also search what was paged out."""
+    at_least(MIN_TOKENS, tokens=tokens)
+    at_least(0, prefetch=prefetch)
+    check_eviction(eviction)
+    say = PROMPTS.replaced(prompts)
+
+    async def with_paging(run: Run, task: str) -> Any:
+        return await pattern(viewed(run, _Pager(run, tokens, say, memory, eviction, prefetch)), task)
+
+    return with_paging
+
+
+class _Pager(Summary):
+    def __init__(self, run: Run, tokens: int, say: Prompts, memory: Memory, eviction: Eviction, prefetch: int) -> None:
+        super().__init__(run, tokens, say)
+        self.memory, self.eviction, self.prefetch = memory, eviction, prefetch
+        self.warned: set[str] = set()
+        self.fetched: list[str] = []
+
+    async def __call__(self, run: Run, messages: Transcript, ask: Ask) -> Reply:
+        gone = await self.fitted(run, messages)
+        size, interrupt = self.size(messages, gone), []
+        if size > PRESSURE * self.tokens and gone.mark not in self.warned:  # once between two flushes
+            self.warned.add(gone.mark)
+            interrupt = [correction(self.say("pressure", percent=(percent := 100 * size // self.tokens)))]
+            await run.note("working-memory", {"pressure": percent})
+        room = self.tokens - size - sum(message.tokens for message in interrupt)
+        return await ask(
+            _ended(self.shown(messages, gone, *await self._paged_in(run, messages, gone, room)), interrupt)
+        )
+
+    def in_order(self, messages: Transcript, pages: list[list[int]]) -> list[list[int]]:
+        """A page is used when the model or the user later says a word that first stood in it."""
+        spoken = {
+            at: set(terms(written([each])))
+            for at, each in enumerate(messages)
+            if at > pages[0][0] and each.role != "tool"
+        }
+        items, met = [], {"user", "assistant", "tool"}
+        for number, page in enumerate(pages):
+            text = written(messages[at] for at in page)
+            own = (
+                set(terms(text))
+                - met
+                - {term for at in page for c in messages[at].calls for term in terms(" ".join([c.tool, *c.args]))}
+            )
+            uses = [at for at, words in spoken.items() if at > page[-1] and own & words]
+            met.update(terms(text))
+            items.append(
+                Item(
+                    id=str(number),
+                    text=text,
+                    source="",
+                    created=page[0],
+                    used=max(uses, default=page[-1]),
+                    uses=len(uses),
+                )
+            )
+        task = next(message.text for message in reversed(messages) if is_request(message))
+        return [pages[int(item.id)] for item in first_to_go(items, self.eviction, task)]
+
+    async def leave(self, run: Run, pages: list[str]) -> None:
+        """Pages are cut small, so that one can come back without filling the context."""
+        size = min(_PAGE_CHARS, self.tokens * CHARS_PER_TOKEN // 6)
+        parts = [part for page in pages for part in _cut(page, size)]
+        ids = [await self.memory.write(run, part, kind="working", source="this conversation") for part in parts]
+        await self.memory.evict(run, ids, "The context was full.")
+
+    async def _paged_in(self, run: Run, messages: Transcript, gone: Gone, room: int) -> list[Text]:
+        if not (gone.places and self.prefetch):
+            return []
+        latest = [each for each in messages if is_request(each)][-1:] + [each for each in messages[-4:] if each.calls][
+            -1:
+        ]
+        query = " ".join(
+            " ".join([each.text, *(str(arg) for c in each.calls for arg in c.args.values())]) for each in latest
+        )
+        hits = await self.memory.retrieve(run, query, self.prefetch, "working", policy=_ANY_LAYER)
+        while hits and Message("user", (Text(self.say("paged", pages=slots(hits))),)).tokens > room:
+            hits.pop()
+        before, self.fetched = self.fetched, [hit.id for hit in hits]
+        if stale := [id for id in before if id not in self.fetched]:
+            await self.memory.evict(run, stale, "It no longer bears on the conversation.")
+        if new := [hit.id for hit in hits if hit.id not in before]:
+            await self.memory.page_in(run, new)
+        return [Text(self.say("paged", pages=slots(hits)), "memory", trusted=False)] if hits else []
+
+
+def _cut(text: str, size: int) -> list[str]:
+    return [
+        part
+        for part in map(cleaned, textwrap.wrap(text, size, replace_whitespace=False, break_on_hyphens=False))
+        if part
+    ]
+
+
+def _ended(messages: Transcript, interrupt: list[Message]) -> Transcript:
+    """After a message of the user's, the interrupt is a part of it, because some providers need roles to alternate."""
+    if not interrupt or messages[-1].role != "user":
+        return messages + interrupt
+    last = replace(messages[-1], parts=(*messages[-1].parts, Text(f"\n\n{interrupt[0].text}", "memory")))
+    return Transcript([*messages[:-1], last])
