@@ -1,0 +1,157 @@
+"""Sees one role through its turns: the interlock on repeated errors, pre-emption, restarts and its standby."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.errors import EndstopError, StepError
+from endstop.core.outcome import BudgetExceeded, Stop, Why
+from endstop.core.results import ToolResult
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.run import Run
+from endstop.patterns.prompts import BadReply, ask_typed
+from endstop.teams.messages import Attempt, Post, report
+from endstop.teams.protocol import Edge
+from endstop.teams.roles import Role
+from endstop.teams.seat import Seat, Watch, marked, run_fields, scope_id
+from endstop.teams.turns import Cue, Turn
+
+if TYPE_CHECKING:
+    from endstop.teams.conversation import Conversation
+
+# What a restart could get past. Any other stop, such as an escalation or a safe halt, ends the whole team.
+_FAILURES = (Why.NO_ANSWER, Why.ERROR, Why.NO_PROGRESS, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
+
+
+class Preempted(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Review:
+    reason: str
+    preempt: bool
+
+
+@dataclass(frozen=True)
+class Spoken:
+    """What came of a turn. With `failure`, the member sent nothing, and `post` is the engine's word on that.
+
+    `record` is what it takes to play the turn again.
+    """
+
+    edge: Edge
+    post: Post
+    calls: list[CallRecord]
+    parents: tuple[str, ...]
+    record: dict[str, Json]
+    failure: Stop | None = None
+
+
+class Member:
+    def __init__(self, talk: Conversation, role: Role) -> None:
+        self.talk, self.role, self.oversight = talk, role, talk.team.oversight
+        self.run = talk.run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget)
+        self.is_worker = talk.team.supervisor not in (None, role.name)
+        self.retired = False
+        self.read = 0  # how many messages there were when it last spoke
+        self.last = ""  # the id of what it said then
+        self._restarts, self._standby = role.restarts, role.standby
+        self._errors: Counter[tuple[str, str]] = Counter()
+
+    async def speak(self, cue: Cue, parents: tuple[str, ...]) -> Spoken:
+        talk, calls = self.talk, list[CallRecord]()
+        while True:
+            turn = Turn(self.role, talk.team.protocol, cue, talk.posts, talk.say)
+            watch = self._watch(parents)
+            try:
+                edge, post = await turn.take(Seat.under(watch), lambda: _attempts(calls + watch.calls))  # noqa: B023
+                watch.check()
+            except Exception as error:
+                calls += watch.calls
+                if ending := await self._recover(watch, error):
+                    edge = talk.team.protocol[cue.rows[0]]
+                    post = Post("", self.role.name, ending[0], talk.team.supervisor or edge.to, ending[1].detail)
+                    post = replace(post, calls=_attempts(calls), blind=edge.blind)
+                    return Spoken(edge, post, calls, parents, {}, ending[1])
+                done = dumps([[call.tool, call.args, call.status] for call in _attempts(calls)])
+                again = f"Your turn was restarted. These calls were already made, and their effects stand: {done}"
+                cue = replace(cue, advice=(*cue.advice, again)) if watch.calls else cue
+                continue
+            calls += watch.calls
+            record = {"cue": jsonable(cue), "scope": scope_id(watch.run), "prompt": turn.digest}
+            post = replace(post, calls=_attempts(calls), reported=self.oversight.reports)
+            return Spoken(edge, post, calls, parents, record)
+
+    def _watch(self, parents: tuple[str, ...]) -> Watch:
+        run = marked(self.run, self.oversight.deadline if self.is_worker else None)
+        others = {name for role in self.talk.team.roles if role is not self.role for name in role.family}
+        return Watch(run, self._after, frozenset(others), parents, self.talk.outer)
+
+    async def _recover(self, watch: Watch, error: Exception) -> tuple[str, Stop] | None:
+        """`None` if the turn is to start over, or else the act and the reason with which it ends."""
+        if watch.outer:
+            watch.outer.check()
+        name, error = self.role.name, watch.ended or error
+        if isinstance(error, Preempted):
+            return "preempted", Stop(Why.NO_ANSWER, f"{name} was pre-empted. {error}")
+        if isinstance(error, BudgetExceeded):
+            self.retired = not (self.is_worker and self.oversight.deadline) or self.run.remaining.steps == 0
+            detail = f"{name} was stopped. {error.detail}"
+            return "failed" if self.retired else "preempted", BudgetExceeded(error.why, detail)
+        is_setup = isinstance(error, EndstopError | AssertionError) and not isinstance(error, StepError)
+        if is_setup or watch.ended or (isinstance(error, Stop) and error.why not in _FAILURES):
+            raise error
+        reason = error.detail if isinstance(error, Stop) else f"{type(error).__name__}: {error}"
+        if self._restarts:
+            self._restarts, remedy = self._restarts - 1, "restarted"
+        elif self._standby:
+            self.run, self._standby, remedy = self.run.scope(model=self._standby), None, "replaced"
+        else:
+            self.retired, remedy = True, "retired"
+        await self.run.note("member", {"version": 1, "role": name, "remedy": remedy, "reason": reason})
+        why = error.why if isinstance(error, Stop) else Why.ERROR
+        return ("failed", Stop(why, f"{name} failed. {reason}")) if self.retired else None
+
+    async def _after(self, watch: Watch, result: ToolResult) -> ToolResult:
+        if not self.role.members:  # a nested team has an interlock of its own
+            result = await self._interlock(result)
+        every = self.oversight.review_every
+        if every and self.is_worker and len(watch.calls) >= watch.reviewed + every:
+            watch.reviewed = len(watch.calls)
+            await self._review(watch)
+        return result
+
+    async def _interlock(self, result: ToolResult) -> ToolResult:
+        if result.happened:
+            self._errors = Counter({key: seen for key, seen in self._errors.items() if key[0] != result.tool})
+            return result
+        self._errors[key := (result.tool, result.reason)] += 1
+        if self._errors[key] != self.oversight.same_errors:
+            return result
+        times = self._errors.pop(key)
+        question = f"{self.role.name} got the same error from {result.tool} {times} times: {result.reason}"
+        answer = await self.talk.consult(Why.NEEDS_CLARIFICATION, f"{question} How should it go on?")
+        return replace(result, notes=(*result.notes, f"A person has clarified: {answer}"))
+
+    async def _review(self, watch: Watch) -> None:
+        talk = self.talk
+        boss = talk.members[talk.team.supervisor or ""]
+        name = self.role.name
+        asked = (post for post in reversed(talk.posts.values()) if (post.role, post.to) == (boss.role.name, name))
+        assignment = next((post.payload for post in asked), talk.task)
+        prompt = talk.say("review", worker=name, assignment=assignment, status=report(_attempts(watch.calls)))
+        instructions = f"{talk.say('identity', name=boss.role.name)}\n\n{boss.role.instructions}".strip()
+        try:
+            review = await ask_typed(Run(**run_fields(boss.run)).scope(instructions=instructions), prompt, Review)
+        except (BadReply, BudgetExceeded) as error:  # work that cannot be reviewed does not go on
+            raise Preempted(f"The supervisor could not review its work. {error.detail}") from None
+        if review.preempt:
+            raise Preempted(review.reason)
+
+
+def _attempts(calls: list[CallRecord]) -> tuple[Attempt, ...]:
+    return tuple(map(Attempt.of, calls))
