@@ -10,14 +10,14 @@ A pattern keeps its wording in one `Prompts`, and takes `prompts={"name": "text"
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import make_dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.messages import Message, assistant, correction
+from endstop.core.messages import Message, assistant, correction, system
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Stop, Why
 from endstop.core.transcript import Transcript
@@ -78,17 +78,24 @@ def said(reply: Reply) -> Message:
 
 def aside(run: Run) -> Run:
     """A handle for a part of the work: it has the agent's instructions, but not its output type or earlier turns."""
-    first = run.prompt("")[0]
-    instructions = first.text if first.role == "system" else ""
-    # The request for the output type is the last paragraph of the instructions.
-    return run.scope(instructions=instructions.rpartition("\n\n")[0] if run.output else instructions)
+    first = working(run, "")[0]
+    return run.scope(instructions=first.text if first.role == "system" else "")
+
+
+def working(run: Run, text: str) -> Transcript:
+    """`run.prompt(text)` for a reply that is not the final answer, so without the request for the output type."""
+    messages = run.prompt(text)
+    if not run.output or messages[0].role != "system":
+        return messages
+    own = messages[0].text.rpartition("\n\n")[0]  # that request is the last paragraph
+    return Transcript([*([system(own)] if own else []), *messages[1:]])
 
 
 async def ask_parsed(
     run: Run, prompt: Prompt, parse: Callable[[str], T], *, options: Options = DEFAULT_OPTIONS, tries: int = TRIES
 ) -> T:
     """`parse(reply)`. If the reply was cut, or `parse` raises `ValueError`, the model is told why and asked again."""
-    messages, problem = _transcript(run, prompt), ""
+    messages, problem = working(run, prompt) if isinstance(prompt, str) else Transcript(prompt), ""
     for _ in range(tries):
         reply = await run.ask(messages, options=options)
         if not (problem := reply.problem):
@@ -117,12 +124,11 @@ async def ask_typed(
     """A reply of type `kind`, best a dataclass. `check` may raise `ValueError` to have the model asked again."""
     import pydantic
 
-    adapter, schema = _adapter(kind)  # type: ignore[arg-type]
+    adapter, schema = _adapter(cast(Hashable, kind))
 
     def parse(text: str) -> T:
-        fenced = _FENCED.fullmatch(text.strip())
         try:
-            value: T = adapter.validate_json(fenced[1] if fenced else text)
+            value: T = adapter.validate_json(unfenced(text))
         except pydantic.ValidationError as error:
             found = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
             raise ValueError(f"{found} Reply with JSON alone, fitting this schema: {dumps(schema)}") from None
@@ -133,9 +139,15 @@ async def ask_typed(
     return await ask_parsed(run, prompt, parse, options=replace(options, schema=schema), tries=tries)
 
 
+async def ask_choice(run: Run, prompt: Prompt, choices: Iterable[str], *, options: Options = DEFAULT_OPTIONS) -> str:
+    """One of `choices`, which the model gives as `{"choice": ...}`."""
+    return str((await ask_typed(run, prompt, _choice(tuple(choices)), options=options)).choice)
+
+
 async def answer(run: Run, prompt: Prompt, *, options: Options = DEFAULT_OPTIONS, tries: int = TRIES) -> Json:
     """A final answer that the output type, the guards and the `finish` rules accept."""
-    messages, problem, why = _transcript(run, prompt), "", Why.NO_ANSWER
+    messages = run.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
+    problem, why = "", Why.NO_ANSWER
     for _ in range(tries):
         reply = await run.ask(messages, options=replace(options, schema=run.output))
         problem, why = reply.problem, Why.NO_ANSWER
@@ -156,17 +168,16 @@ async def conclude(run: Run, task: str, found: object) -> Json:
     return await answer(run, opening + [draft, correction(f"That answer was not accepted. {checked.objection}")])
 
 
+def unfenced(text: str) -> str:
+    """A reply without the Markdown fence that models put around JSON."""
+    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
+
+
 def at_least(least: int, **settings: int) -> None:
     """Refuses a pattern's setting that is no whole number from `least` up."""
     for name, value in settings.items():
         if type(value) is not int or value < least:
             raise UsageError(f"`{name}` is {value!r}. Give a whole number from {least} up.")
-
-
-def _transcript(run: Run, prompt: Prompt) -> Transcript:
-    if isinstance(prompt, Transcript):
-        return prompt
-    return run.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
 
 
 @lru_cache(maxsize=256)
@@ -175,3 +186,8 @@ def _adapter(kind: Any) -> tuple[Any, dict[str, Json]]:
 
     adapter = pydantic.TypeAdapter(kind)
     return adapter, adapter.json_schema()
+
+
+@lru_cache(maxsize=256)
+def _choice(choices: tuple[str, ...]) -> type[Any]:
+    return make_dataclass("Choice", [("choice", Literal[choices])])

@@ -1,0 +1,48 @@
+"""The patterns on GSM8K (Cobbe et al., 2021), through `endstop eval`.
+
+    python benchmarks/gsm8k.py test.jsonl [--limit 30] [--model NAME] [any other option of `endstop eval`]
+
+`test.jsonl` is from github.com/openai/grade-school-math. The same command carries an interrupted run on.
+"""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from endstop import Agent, Budget, Options, patterns
+
+SHORT = Options(temperature=0, max_tokens=160)
+
+
+@dataclass
+class Answer:
+    answer: Annotated[int, Field(ge=-(10**7), le=10**7)]  # with no bound, a small model may write digits for ever
+
+
+# Written for this script, so that no problem of the data set is shown to the model.
+EXAMPLES = [
+    ("A crate holds 12 melons. A shop gets 4 crates and sells 30 melons. How many melons are left?", Answer(18)),
+    ("Tickets cost $9 for adults and $5 for children. What do 2 adults and 3 children pay?", Answer(33)),
+    ("A cyclist rides 45 km in 3 hours. At that speed, how many km does she ride in 5 hours?", Answer(75)),
+]
+
+direct = partial(patterns.direct, options=SHORT)
+few_shot = partial(patterns.few_shot, examples=EXAMPLES, options=SHORT)
+chain_of_thought = partial(patterns.chain_of_thought, options=SHORT)
+plan_and_solve = partial(patterns.plan_and_solve, options=SHORT)
+
+agent = Agent("local", output=Answer, budget=Budget(steps=4), journal=".endstop/gsm8k.db")
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    names = ("direct", "few_shot", "chain_of_thought", "plan_and_solve")
+    command = [Path(sys.executable).with_name("endstop"), "eval", "gsm8k:agent", "--limit=30", "--concurrency=1"]
+    command += [f"--pattern=gsm8k:{name}" for name in names]
+    sys.exit(subprocess.call([*command, *sys.argv[1:]], env={**os.environ, "PYTHONPATH": str(Path(__file__).parent)}))

@@ -1,0 +1,94 @@
+"""A plan as an object: steps that name tools, with arguments that may refer to the results of earlier steps."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from endstop.core.codec import Json, as_text, dumps, jsonable
+from endstop.core.effects import UNKNOWN
+from endstop.core.messages import Call
+from endstop.kernel.run import Run
+
+THINK = "LLM"  # the paper's name for the worker that is the model itself
+
+_REFERENCE = re.compile(r"#E(\d{1,9})((?:\.\w+)*)")
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """In `args`, `#E1` stands for the result of step 1, and `#E1.items.0` for a part of it."""
+
+    reason: str
+    tool: str
+    args: dict[str, Any]
+
+    @property
+    def needs(self) -> list[int]:
+        found: list[int] = []
+        _filled(self.args, lambda reference: found.append(int(reference[1])))
+        return sorted(set(found))
+
+    def call(self, results: Mapping[int, Json]) -> Call:
+        """With `results` in place of the references. Raises `LookupError` if one is not there."""
+        return Call(self.tool, _filled(self.args, lambda reference: _part(results, reference)))
+
+    def __str__(self) -> str:
+        return f"{' '.join(self.tool.split())}({dumps(jsonable(self.args))})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[PlanStep]
+
+    def __str__(self) -> str:
+        """One line to a step, and the call first, so that no reason can pose as another step."""
+        return "\n".join(
+            f"#E{number} = {step} because {dumps(step.reason)}" for number, step in enumerate(self.steps, 1)
+        )
+
+    async def problems(self, run: Run) -> list[str]:
+        """What is known to be wrong before anything runs, by the references, the tools, the policy and the budget."""
+        found, calls = [], {}
+        for number, step in enumerate(self.steps, 1):
+            found += [f"#E{number} uses #E{n}, which is no earlier step." for n in step.needs if not 0 < n < number]
+            if step.tool != THINK:
+                calls[number] = Call(step.tool, _filled(step.args, lambda reference: UNKNOWN))
+            elif list(step.args) != ["prompt"]:
+                found.append(f"#E{number}: {THINK} takes one argument, `prompt`.")
+        for number, preview in zip(calls, await run.preview(calls.values()), strict=True):
+            if preview.decision == "deny":
+                found.append(f"#E{number} would be refused. {preview.reason}")
+        left, planned = run.remaining, Counter(step.tool for step in self.steps)
+        if left.steps is not None and planned[THINK] and planned[THINK] >= left.steps:
+            found.append(f"It has {planned[THINK]} {THINK} steps, and the budget allows {max(0, left.steps - 1)}.")
+        for tool, most in (left.calls or {}).items():
+            if planned[tool] > most:
+                found.append(f"It has {planned[tool]} calls of {tool}, and the budget allows {most}.")
+        return found
+
+
+def _filled(value: Any, fill: Callable[[re.Match[str]], Any]) -> Any:
+    """A reference that is a whole argument keeps its type. What is filled in is never searched for references."""
+    if isinstance(value, dict):
+        return {key: _filled(item, fill) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, fill) for item in value]
+    if not isinstance(value, str):
+        return value
+    if whole := _REFERENCE.fullmatch(value):
+        return fill(whole)
+    if any(fill(reference) is UNKNOWN for reference in _REFERENCE.finditer(value)):
+        return UNKNOWN
+    return _REFERENCE.sub(lambda reference: as_text(fill(reference)), value)
+
+
+def _part(results: Mapping[int, Json], reference: re.Match[str]) -> Json:
+    try:
+        value = results[int(reference[1])]
+        for key in reference[2].split(".")[1:]:
+            value = value[int(key) if isinstance(value, list) else key]
+    except (LookupError, TypeError, ValueError):
+        raise LookupError(f"{reference[0]} has no value.") from None
+    return value

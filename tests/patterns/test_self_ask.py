@@ -1,0 +1,46 @@
+from functools import partial
+
+import pytest
+
+from endstop import UsageError
+from endstop.patterns import self_ask
+from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.suite import Case, Suite, run_embedded
+
+reply = by_words(
+    ("Follow up: seven?", "So the final answer is: 42"),
+    ("Follow up: six?", "**Follow-up:** seven?\nIntermediate answer: made up\nSo the final answer is: 1"),
+    ("Question:", "Are follow up questions needed here: Yes.\nFollow up: six?"),
+    ("", "a number"),
+)
+searching = partial(self_ask, search="lookup")
+
+
+class TestWithSearch(Suite):
+    case = Case(searching, reply, "42", offers_after=1)
+
+
+class TestAlone(Suite):
+    case = Case(self_ask, reply, 42, build=lambda _: {"output": int}, offers_after=2)
+
+    @pytest.mark.heavy
+    def test_on_the_embedded_model(self):
+        run_embedded(partial(self_ask, follow_ups=1), "Which language is spoken in Paris?", steps=3, tokens=24)
+
+
+def test_the_tool_answers_each_follow_up_and_the_models_own_guess_is_dropped():
+    script, prompts = listening(reply)
+    world, agent, _ = Case(searching, script, "42").run()
+    assert world.read == ["six?", "seven?"] == [node.label for node in nodes(agent, "self_ask")[1:]]
+    assert prompts[-1][-1].text.endswith("Intermediate answer: fact about seven?\n")
+
+
+def test_past_its_follow_ups_it_must_answer():
+    script = by_words(("Give the final", "42"), ("", "Follow up: why?"))
+    world, _, outcome = Case(partial(searching, follow_ups=2), script, None).run()
+    assert (outcome.value, len(world.read)) == ("42", 2)
+
+
+def test_an_unknown_search_tool_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'lookup'"):
+        Case(partial(self_ask, search="lookp"), reply, None).run()
