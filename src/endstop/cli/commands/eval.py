@@ -115,7 +115,7 @@ def _json(result: "Result", first: "Result") -> dict[str, object]:
         "pass_rate": result.pass_rate,
         "interval": result.interval,
         "pass_hat": {str(n): chance for n, chance in result.pass_hat.items()},
-        "per_success": {spent: result.per_success(spent) for spent in ("cost", "tokens", "steps")},  # type: ignore[arg-type]
+        "per_success": {spent: result.per_success(spent) for spent in ("cost", "tokens", "steps")},
         "why": {why.value: times for why, times in result.whys.items()},
         "against_first": result.against(first)._asdict(),
         "trials": [dataclasses.asdict(trial) for trial in result.trials],
