@@ -31,10 +31,18 @@ def callers(frames: Mapping[str, SubTask], tool: str) -> list[str]:
     return [name for name, frame in frames.items() if tool in frame.tools]
 
 
-def recursion(policy: Policy) -> list[str]:
-    """A shortest cycle of frames that can enter each other, first frame repeated at the end, or nothing."""
+def reachable(policy: Policy, entered: Iterable[str]) -> list[str]:
+    """These frames, and all that can be opened inside them."""
+    found = list(entered)
+    for frame in found:
+        found += [name for name in policy.frames[frame].tools if stack_move(policy, name) > 0 and name not in found]
+    return found
+
+
+def recursion(policy: Policy, entered: Iterable[str] | None = None) -> list[str]:
+    """A shortest cycle of frames, with its first repeated at the end, or nothing. `entered` narrows where to look."""
     cycles = []
-    for start in policy.frames:
+    for start in policy.frames if entered is None else reachable(policy, entered):
         paths, seen = [[start]], set[str]()
         for path in paths:
             for inner in (name for name in policy.frames[path[-1]].tools if stack_move(policy, name) > 0):

@@ -2,15 +2,19 @@
 
 With shared state the argument is about one run among any number. Its invariant must survive its own calls, and the call
 of another run, which has its own context and history and satisfies the same invariant.
+
+With frames, a return brings back a caller's variables. The invariant held when that caller entered, which was earlier.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+from endstop.policy.frames import stack_move
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.goal import Goal
-from endstop.proof.smt.terms import Term, and_, not_
+from endstop.proof.returning import with_caller
+from endstop.proof.smt.terms import TRUE, Term, and_, not_
 from endstop.proof.solving import Deadline, Solver
 from endstop.proof.system import Move, State, Step, System, changes, influence, moves_of
 
@@ -42,10 +46,15 @@ def obligations(
     """`others` are the moves of other runs, if they are not the same."""
     policy, start, mine = system.policy, system.start(), system.anywhere()
     moves = moves_of(policy) if moves is None else list(moves)
+    before: tuple[State, ...] = (mine,)
+    related = TRUE
+    if any(stack_move(policy, move.tool) < 0 for move in moves):
+        mine, caller, related = with_caller(system, mine)
+        before = mine, caller
     step = Step(system, mine, moves)
     found = [
         Obligation((), system.same_key(start, start), start),
-        Obligation((mine,), and_(system.same_key(mine, mine), step.happens), step.after, step),
+        Obligation(before, and_(related, system.same_key(mine, mine), step.happens), step.after, step),
     ]
     if "now" in system.uses:  # calls that change nothing of interest still move the clock
         found.append(Obligation((mine,), system.same_key(mine, mine), replace(mine, clock=step.now.instant)))

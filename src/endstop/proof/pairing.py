@@ -98,6 +98,7 @@ class Pair:
             trackers=tuple(self._trackers),
             finish=a.finish + b.finish,
             properties=self._hints(),
+            frames={},  # the two need not nest alike, so each stack is state like any other
         )
 
     def _contexts(self) -> dict[str, Variable]:

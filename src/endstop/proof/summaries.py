@@ -8,7 +8,6 @@ that the rules read, as they do for finite state, everything listed is real too.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count
@@ -33,10 +32,11 @@ from endstop.proof.exploring import (
 from endstop.proof.finite import deciding_atoms
 from endstop.proof.goal import Goal
 from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.returning import with_caller
 from endstop.proof.smt.terms import Term, and_
 from endstop.proof.solving import Deadline, Solver
-from endstop.proof.syntax import Place, reads
-from endstop.proof.system import Move, State, Step, System, changes, influence
+from endstop.proof.syntax import reads
+from endstop.proof.system import Move, Step, System, influence
 
 MOST_ROUTE = 1000  # calls in a run that is told
 
@@ -61,16 +61,6 @@ def frame_abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[
 
 def _shift(policy: Policy, move: Move) -> int:
     return 0 if move.failed else stack_move(policy, move.tool)
-
-
-def _touched(policy: Policy, frame: str) -> set[Place]:
-    """All that can change between entering a frame and leaving it."""
-    tools = list(policy.frames[frame].tools)
-    for tool in tools:
-        if stack_move(policy, tool) > 0:
-            tools += [each for each in policy.frames[tool].tools if each not in tools]
-    moves = [Move(tool, failed) for tool in (frame, *tools) for failed in (False, True)]
-    return {*policy.shared, *(place for move in moves for place in changes(policy, move))}
 
 
 class _Edges:
@@ -100,16 +90,9 @@ class _Edges:
 
     def _leave(self, frame: str) -> tuple[View, View, Successors]:
         system, policy = System(self._knowledge.policy), self._knowledge.policy
-        inner, outer, touched = system.anywhere(), system.anywhere(), _touched(policy, frame)
-        outer = State(
-            {name: (outer if name in touched else inner).variables[name] for name in inner.variables},
-            {tracker: (outer if tracker in touched else inner).history[tracker] for tracker in inner.history},
-            outer.clock,
-        )
-        # Leaving reads only the top of the stack, and no atom reads any of it.
-        stack = system.encoder.encode(saved(policy), outer.scope).value
-        step = Step(system, replace(inner, variables={**inner.variables, STACK: stack}), [_leave_move(policy, frame)])
-        given = and_(self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
+        inner, outer, related = with_caller(system, system.anywhere(), frame)
+        step = Step(system, inner, [_leave_move(policy, frame)])
+        given = and_(related, self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
         views = View(system, self._atoms, outer), View(system, self._atoms, inner)
         return *views, lister(system, self._atoms, given, step.after, {}, self._deadline)
 
