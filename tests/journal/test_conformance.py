@@ -1,18 +1,14 @@
 """What every store must do."""
 
+import random
 from hashlib import sha256
 
 import pytest
 
-from endstop import JournalError, events
-from endstop.journal import SqliteStore
+from endstop import JournalError, UsageError, events
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
-from endstop.journal.index import Summary, Where
-
-
-@pytest.fixture(params=["runs.db", ":memory:"])
-def store(request):
-    return SqliteStore(request.param)
+from endstop.journal.index import HOUR, Summary, Where
+from endstop.journal.store import Note
 
 
 def chain(stream, length):
@@ -42,6 +38,74 @@ def test_the_index_lists_the_newest_first(store):
     store.commit([], [Summary("a", "x", "done", 0, 9)], durable=False)
     assert [each.run_id for each in store.summaries(limit=2)] == ["c", "b"]
     assert [each.run_id for each in store.summaries(Where("done"), limit=9)] == ["a"]
+
+
+def test_every_filter_and_page_agrees_with_a_scan(store):
+    pick, words = random.Random(1), ["refund", "Order", "ÉCOLE", "17", "seat"]
+    runs = [
+        Summary(f"{pick.choice('ab%_é')}{n}", pick.choice("xy"), "running", n // 3, n, " ".join(pick.sample(words, 2)))
+        for n in range(150)
+    ]
+    store.commit([], [run._replace(title="draft") for run in runs], durable=False)
+    runs = [run._replace(status=pick.choice(["done", "halted"])) for run in runs]
+    store.commit([], runs, durable=False)
+    for _ in range(150):
+        where = Where(
+            pick.choice([None, "done"]),
+            pick.choice([None, "x"]),
+            pick.choice([None, 10]),
+            pick.choice([None, 40]),
+            pick.choice(["", "", "a", "%", "é1"]),
+            pick.choice(["", "", "order", "école, 17!", "draft", "refund absent"]),
+        )
+        asked = {word.strip(",!") for word in where.search.split()}
+        expected = [
+            run
+            for run in sorted(runs, key=lambda run: (run.created, run.run_id), reverse=True)
+            if where.status in (None, run.status) and where.agent in (None, run.agent)
+            if (where.since or 0) <= run.created < (where.until or 99) and run.run_id.startswith(where.prefix)
+            if asked <= set(run.title.lower().split())
+        ]
+        assert list(store.walk(where, page=7)) == (sorted(expected) if where.prefix else expected), where
+
+
+@pytest.mark.parametrize("text", ["\0", "\ud800", "' or 1=1 --", "%", "?", "\U0010ffff", "x" * 100_000])
+def test_odd_filters_find_nothing(store, text):
+    store.commit([], [Summary("a", "x", "done", 1, 1, "hello")], durable=False)
+    for field in ("status", "agent", "prefix", "search"):
+        assert store.summaries(Where(**{field: text}), limit=5) == []
+
+
+def test_counts_follow_the_index_and_totals_outlast_it(store):
+    first = Summary("a", "x", "running", 5, 5, cost=0.5, denials=1)
+    store.commit([], [first, Summary("b", "x", "done", HOUR, HOUR)], durable=False)
+    store.commit([], [first._replace(status="done", updated=HOUR + 1, cost=2.0, denials=4)], durable=False)
+    assert store.counts() == {"done": 2} and store.summary("a").cost == 2.0 and store.summary("c") is None
+    store.remove("a")
+    assert store.counts() == {"done": 1} and store.totals(0, 9 * HOUR) == [(0, 1, 1, 0.5), (HOUR, 1, 3, 1.5)]
+    assert [hour for hour, *_ in store.totals(0, HOUR) + store.totals(HOUR + 5, HOUR + 6)] == [0, HOUR]
+
+
+def test_records_change_only_from_what_was_expected(store):
+    records = store.records
+    assert records.get("a/1") is None and records.put("a/1", b"\0") and not records.put("a/1", b"other")
+    assert not records.swap("a/1", b"other", b"new") and records.swap("a/1", b"\0", b"new")
+    assert all(records.put(key, b"") for key in ("a/é", "a/2", "a0", "a"))
+    assert records.list("a/", limit=2) == [("a/1", b"new"), ("a/2", b"")]
+    assert records.list("a/", after="a/2") == [("a/é", b"")]
+    assert not records.delete("a/1", b"old") and records.delete("a/1", b"new") and not records.delete("a/1")
+    with pytest.raises(UsageError, match="printable"):
+        records.put("\0", b"")
+
+
+def test_each_note_and_queued_task_is_announced_until_it_is_marked(store):
+    store.restore(chain("a", 1), Summary("a", "x", "queued", 1, 1), [Note("queued-task:a", "1", b"go")])
+    store.post("a", "k", b"")
+    store.post("mcp-tools:a", "k", b"")
+    (first, _), _ = found = store.unannounced("x", 9)
+    assert [run for _, run in found] == ["a", "a"] and store.unannounced("y", 9) == []
+    store.mark_announced(first)
+    assert store.unannounced("x", 9) == found[1:]
 
 
 def test_the_first_note_under_a_key_stands(store):

@@ -1,18 +1,18 @@
 """Arguments and options that several commands take."""
 
-import os
 from typing import Annotated
 
 import typer
 
 from endstop.core.codec import Json, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
-from endstop.journal import DEFAULT_PATH
+from endstop.journal import DEFAULT_PATH, is_url
 from endstop.runtime.runs import Runs
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 JournalPath = Annotated[
-    str | None, typer.Option("--journal", metavar="PATH", help=f"The journal. By default, {DEFAULT_PATH}.")
+    str | None,
+    typer.Option("--journal", metavar="PATH", help=f"A file or a postgresql:// URL. By default, {DEFAULT_PATH}."),
 ]
 
 
@@ -32,6 +32,7 @@ def parse_object(text: str, option: str) -> dict[str, Json]:
 def open_runs(journal: str | None) -> Runs:
     """A mistyped path is an error, so that it never passes for a journal with nothing wrong in it."""
     path = DEFAULT_PATH if journal is None else journal
-    if "://" not in path and not os.path.exists(os.path.expanduser(path)):
-        raise UsageError(f"There is no journal at {path}. Give its path with --journal, or start a run first.")
-    return Runs(path)
+    if not (runs := Runs(path)).store.exists():
+        shown = runs.store.location if is_url(path) else path
+        raise UsageError(f"There is no journal at {shown}. Give its path with --journal, or start a run first.")
+    return runs

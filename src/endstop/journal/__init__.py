@@ -1,7 +1,9 @@
 """Where events are kept: append-only, hash-chained streams, one for each run and each shared key."""
 
 import os
+import re
 
+from endstop.journal.postgres import PostgresStore
 from endstop.journal.sqlite import SqliteStore
 from endstop.journal.store import Store
 
@@ -9,9 +11,22 @@ DEFAULT_PATH = ".endstop/runs.db"
 
 Journal = Store | str | os.PathLike[str]
 
-__all__ = ["DEFAULT_PATH", "Journal", "SqliteStore", "Store", "open_store"]
+__all__ = ["DEFAULT_PATH", "Journal", "PostgresStore", "SqliteStore", "Store", "is_url", "open_store"]
+
+# A mistyped URL counts too, or its password would become the name of a folder.
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]*://|postgres(ql)?:)", re.IGNORECASE)
+
+
+def is_url(journal: object) -> bool:
+    return isinstance(journal, str | os.PathLike) and bool(_URL.match(os.fspath(journal)))
 
 
 def open_store(journal: Journal | None) -> Store:
-    """The store at a path, or `":memory:"` for one that lasts as long as the object. Nothing is opened until used."""
-    return journal if isinstance(journal, Store) else SqliteStore(DEFAULT_PATH if journal is None else journal)
+    """The store at a path or a `postgresql://` URL. Nothing is opened until it is used.
+
+    `":memory:"` gives one that lasts as long as the object.
+    """
+    if isinstance(journal, Store):
+        return journal
+    named = DEFAULT_PATH if journal is None else journal
+    return PostgresStore(os.fspath(named)) if is_url(named) else SqliteStore(named)

@@ -7,7 +7,7 @@ from typing import Any
 from endstop.journal.chain import Row
 from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Summary, Where, packed_words, storable, words_of
 from endstop.journal.records import LAST_CHARACTER, Records
-from endstop.journal.store import Note, Store, boxes_of
+from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
 
 Statement = tuple[str, Sequence[Sequence[object]]]  # with the values for each time that it runs
 
@@ -122,8 +122,10 @@ class SqlStore(Store):
         self.change(_CLEAR, box)
 
     def unannounced(self, agent: str, limit: int) -> list[tuple[int, str]]:
-        sql = "select number, run from inbox cross join runs r where not announced and r.id = run and r.agent = ?"
-        return self.query(f"{sql} order by number limit ?", agent, limit)
+        owner = "case when substr(run, 1, ?) = ? then substr(run, ?) else run end"
+        sql = f"select number, r.id from inbox cross join runs r where not announced and r.id = {owner} and r.agent = ?"
+        length = len(TASK_PREFIX)
+        return self.query(f"{sql} order by number limit ?", length, TASK_PREFIX, length + 1, agent, limit)
 
     def mark_announced(self, number: int) -> None:
         self.change("update inbox set announced = true where number = ?", number)

@@ -70,6 +70,14 @@ _ADVICE = {
 }
 
 
+def is_sqlite(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False  # whoever reads it as something else says why
+
+
 def _close(db: sqlite3.Connection, owner: int) -> None:
     """The last to close folds the -wal file in, so that the journal is one file. A forked child leaves that alone."""
     if os.getpid() == owner:
@@ -84,6 +92,9 @@ class SqliteStore(SqlStore):
         self._db: sqlite3.Connection | None = None
         self._pid = 0
         self._durable = True
+
+    def exists(self) -> bool:
+        return self._db is not None or self.location == _MEMORY or os.path.exists(self.location)
 
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
         with self._mutex:
@@ -143,7 +154,7 @@ class SqliteStore(SqlStore):
 
     def query(self, sql: str, *given: object) -> list[Any]:
         with self._mutex:
-            if self._db is None and self.location != _MEMORY and not os.path.exists(self.location):
+            if not self.exists():
                 return []  # looking must not create a journal at a mistyped path
             try:
                 return self._connection().execute(sql, given).fetchall()

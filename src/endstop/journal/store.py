@@ -47,7 +47,11 @@ class Share:
 class Store(ABC):
     """Every method raises `JournalError` if the storage fails, and may be called from any thread."""
 
-    location: str
+    location: str  # for people, so it holds no password
+
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether there is a journal here yet. Only writing creates one."""
 
     @abstractmethod
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
@@ -84,6 +88,14 @@ class Store(ABC):
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
         """The newest runs first or, given a prefix, in the order of their ids."""
 
+    def walk(self, where: Where, page: int = 1000) -> Iterator[Summary]:
+        """Every run that fits, read a page at a time."""
+        while True:
+            yield from (rows := self.summaries(where, limit=page))
+            if len(rows) < page:
+                return
+            where = where._replace(after=(rows[-1].created, rows[-1].run_id))
+
     @abstractmethod
     def counts(self) -> dict[str, int]:
         """How many runs have each status."""
@@ -114,7 +126,7 @@ class Store(ABC):
 
     @abstractmethod
     def unannounced(self, agent: str, limit: int) -> list[tuple[int, str]]:
-        """The number and run of notes for this agent's runs that no scheduler has been told of."""
+        """The number and run of notes and queued tasks, for this agent's runs, that no scheduler has been told of."""
 
     @abstractmethod
     def mark_announced(self, number: int) -> None: ...
@@ -137,7 +149,7 @@ class Store(ABC):
 
     @abstractmethod
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:
-        """Take a lock that ends with its process, if it is free. It excludes threads and tasks as well."""
+        """Take a lock that ends with its process, or soon after, if it is free. It excludes threads and tasks too."""
 
     @abstractmethod
     def is_locked(self, name: str) -> bool:

@@ -52,6 +52,7 @@ class Agent(Generic[T]):
     - `fallback`: models to ask in turn when the one before has failed for good.
     - `mode`: `shadow` records what the policy would do and enforces none of it. `dry_run` performs no write.
     - `window`: trim prompts to about this many tokens.
+    - `history`: show the model only its last so many replies, with their results. `window` is then a hard limit.
     """
 
     model: Model | str
@@ -72,6 +73,7 @@ class Agent(Generic[T]):
     distinct_approvers: bool = False
     guided: bool | None = None
     window: int | None = None
+    history: int | None = None
     fallback: Model | str | Sequence[Model | str] = ()
     mode: Mode = "enforce"
     name: str = "agent"
@@ -104,6 +106,9 @@ class Agent(Generic[T]):
             self.distinct_approvers,
             self.observer,
         )
+        if self.history is not None and (type(self.history) is not int or self.history < 1):
+            raise UsageError(f"`history` is {self.history!r}. Give a number of replies from 1 up, or None for all.")
+        setup.history = self.history
         setup.add_tools(tools)
         check_delegates(setup)
         _check_budget(setup, setup.budget)
@@ -226,6 +231,7 @@ class Agent(Generic[T]):
             raise no_such_run(store, run_id)
         if (release := store.try_lock(run_id)) is None:
             raise RunBusy(f"Run {run_id!r} is at work in another process or task. Resume it once that has stopped.")
+        driver.log.locks.append(release)
         try:
             if new and store.last(run_id):
                 raise UsageError(

@@ -298,6 +298,7 @@ class Gate:
             )
         with self._mutex:
             log, completed = self._resting.pop(run_id, (fresh, {}))
+        log.locks[:] = [lease.release]
         session = Session(setup, log, perform)
 
         def listen(entry: ev.Entry) -> None:

@@ -13,7 +13,7 @@ from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
 from endstop.core.outcome import Why, moment
 from endstop.core.results import ToolResult
 from endstop.journal.chain import Row, seal, unseal, verified
-from endstop.journal.index import Summary, storable, title_of
+from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
 from endstop.journal.store import RESERVED_PREFIXES, Release, Share, Store
 from endstop.kernel.budgets import ROOT
 from endstop.kernel.ledger import CallRecord, Ledger
@@ -74,7 +74,11 @@ class Log:
 
     def load(self) -> None:
         """Fold what the store holds past what is folded already."""
-        for row in verified(self.store.read(self.ledger.run_id, self.ledger.seq), self.ledger.seq, self._head):
+        run_id, seq = self.ledger.run_id, self.ledger.seq
+        rows = self.store.read(run_id, max(seq - 1, 0))
+        if seq and ((known := next(rows, None)) is None or known.body is None or known.hash != self._head):
+            raise JournalError(f"Run {run_id!r} has been erased or removed since its last call. Use a new run id.")
+        for row in verified(rows, seq, self._head):
             self._head = row.hash
             self._fold(entry := unseal(row))
             self.listener(entry)
@@ -137,7 +141,7 @@ class Log:
         ledger = self.ledger
         fresh, self._calls_counted = ledger.finished[self._calls_counted :], len(ledger.finished)
         self._denials += sum([call.result.status == "denied" for call in fresh if call.result])
-        names = ledger.run_id, storable(ledger.agent), self.status()
+        names = ledger.run_id, storable(ledger.agent[:TITLE_CHARS]), self.status()
         title, spent = title_of(ledger.said[0].text) if ledger.said else "", ledger.meters[ROOT]
         return Summary(*names, ledger.created, ledger.at, title, spent.cost, spent.steps, self._denials)
 

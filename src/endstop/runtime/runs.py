@@ -1,24 +1,30 @@
 """The operator's side of a journal: look at runs, decide what is pending, cancel, and verify. It needs no agent."""
 
+import os
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from heapq import merge
 from itertools import islice
+from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
 from endstop.core.errors import UsageError
 from endstop.core.outcome import Pending, Usage, Why, moment
-from endstop.journal import Journal, Store, open_store
+from endstop.journal import Journal, Store, is_url, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
 from endstop.journal.index import ERASED, Summary, Where, storable
+from endstop.journal.sqlite import is_sqlite
 from endstop.journal.store import TASK_PREFIX
+from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
 from endstop.kernel.ledger import Ledger
+from endstop.runtime import upkeep
 from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
@@ -89,15 +95,6 @@ def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetim
     return row.run_id, row.agent, status, *times, row.title, row.cost, row.steps, row.denials
 
 
-def walk(store: Store, where: Where, page: int = _LARGEST_PAGE) -> Iterator[Summary]:
-    """Every run that fits, read a page at a time."""
-    while True:
-        yield from (rows := store.summaries(where, limit=page))
-        if len(rows) < page:
-            return
-        where = where._replace(after=(rows[-1].created, rows[-1].run_id))
-
-
 def decide(
     store: Store, ledger: Ledger, pending_id: str, decision: Decision, *, live: bool = False, racing: bool = False
 ) -> None:
@@ -165,9 +162,9 @@ class Runs:
         where = Where(status, agent, *times, prefix, search, (int(place[1]), place[2]) if place else None)
         limit = max(0, min(limit, 2**62))
         page = max(1, min(limit, _LARGEST_PAGE))
-        rows = walk(self.store, where, page)
+        rows = self.store.walk(where, page)
         if status == Why.INTERRUPTED:  # a process that was killed could not say so
-            cut_off = walk(self.store, where._replace(status=RUNNING), page)
+            cut_off = self.store.walk(where._replace(status=RUNNING), page)
             rows = merge(rows, cut_off, key=lambda row: (0 if prefix else row.created, row.run_id), reverse=not prefix)
         found = (RunInfo(*_fields(row, self._status(row.run_id, row.status))) for row in rows)
         return list(islice((each for each in found if status in (None, each.status)), limit))
@@ -175,7 +172,7 @@ class Runs:
     def counts(self) -> dict[str, int]:
         """How many runs have each status. Only those recorded as running are looked at, for whether they still are."""
         counts = Counter(self.store.counts())
-        cut_off = sum(not self.store.is_locked(row.run_id) for row in walk(self.store, Where(RUNNING)))
+        cut_off = sum(not self.store.is_locked(row.run_id) for row in self.store.walk(Where(RUNNING)))
         counts.update({RUNNING: -cut_off, Why.INTERRUPTED.value: cut_off})
         return dict(+counts)
 
@@ -223,6 +220,29 @@ class Runs:
         """Check every chain. `heads` maps streams to hashes printed earlier, which their chains must still hold."""
         heads = heads or {}
         return [self._verify(stream, heads.get(stream)) for stream in sorted({*self.store.streams(), *heads}, key=str)]
+
+    def export(self, path: str | os.PathLike[str], run_ids: Sequence[str] = (), *, shared: bool = True) -> Moved:
+        """Write these runs, or all, to a new file, with their inboxes and, if `shared`, all shared state."""
+        if is_url(path):
+            raise UsageError("An export goes to a file. To copy into a database, import this journal from that one.")
+        run_ids = [run_ids] if isinstance(run_ids, str) else run_ids
+        return write_file(parcels_in(self.store, run_ids, shared=shared), os.path.expanduser(path))
+
+    def import_from(self, source: Journal) -> Moved:
+        """Add what this journal lacks from an export or another journal. Nothing is added if a chain is broken."""
+        if not (isinstance(source, Store) or is_url(source) or is_sqlite(os.path.expanduser(source))):
+            return deliver(partial(read_file, os.path.expanduser(source)), self.store)
+        if not (store := open_store(source)).exists():
+            raise UsageError(f"There is no journal at {store.location}. Check the URL.")
+        return deliver(partial(parcels_in, store), self.store)
+
+    def prune(self, before: datetime, *, dry_run: bool = False) -> upkeep.Swept:
+        """Remove, whole, each finished run whose last event came before `before`. Shared state stays."""
+        return upkeep.prune(self.store, _micros(before), dry_run=dry_run)
+
+    def erase(self, context: Mapping[str, Any], *, dry_run: bool = False) -> upkeep.Swept:
+        """Erase the contents of each run whose context holds all of `context`. Its chain still verifies."""
+        return upkeep.erase(self.store, context, dry_run=dry_run)
 
     def _verify(self, stream: str, known: str | None) -> Verified:
         count, head, problem = 0, "", ""

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 from endstop.core.outcome import Pending, Why
 from endstop.journal.store import Release, Store
@@ -73,6 +74,17 @@ async def acquire(store: Store, name: str, *, shared: bool = False, seconds: flo
             break
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.02)
+    return release
+
+
+_queues: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
+
+
+async def queue_for(store: Store, name: str, *, shared: bool = False) -> Release:
+    """Take a lock, however long that takes. Of the tasks that wait for it only the first asks the store, in turn."""
+    async with _queues.setdefault((asyncio.get_running_loop(), store, name), asyncio.Lock()):
+        release = await acquire(store, name, shared=shared)
+    assert release
     return release
 
 

@@ -18,6 +18,7 @@ from typing import IO, NamedTuple, cast
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
+from endstop.journal import is_url
 from endstop.traces.building import DECODER
 from endstop.traces.trace import Problem
 
@@ -41,6 +42,9 @@ def expand(paths: Iterable[str | PathLike[str]]) -> list[str]:
     files = []
     for given in map(str, paths):
         path = Path(given)
+        if is_url(given):
+            files.append(given)
+            continue
         if given != STDIN and not path.exists():
             raise UsageError(f"There is no file or folder {given!r}. Give files, folders, or - for standard input.")
         if given == STDIN or not path.is_dir():

@@ -6,11 +6,13 @@ from functools import cached_property
 
 from endstop.core.codec import Json
 from endstop.core.errors import CodecError, UsageError
+from endstop.journal import is_url
+from endstop.journal.sqlite import is_sqlite
 from endstop.traces.building import first
 from endstop.traces.files import STDIN, Source, expand
 from endstop.traces.formats import platforms
 from endstop.traces.formats.chats import body_of, listed_messages, read_chat, tau2_simulations
-from endstop.traces.formats.journals import is_journal, read_journal
+from endstop.traces.formats.journals import read_journal
 from endstop.traces.formats.messages import is_message, kind_of
 from endstop.traces.formats.spans import is_span, otlp_logs, otlp_spans, read_span
 from endstop.traces.formats.weaving import weave
@@ -38,7 +40,7 @@ def read_traces(
     done = 0
     for path in expand(paths):
         source, is_file = Source(path), path != STDIN and os.path.isfile(path)
-        for found in read_journal(path) if is_file and is_journal(path) else _File(source).read():
+        for found in read_journal(path) if is_url(path) or (is_file and is_sqlite(path)) else _File(source).read():
             if isinstance(found, Trace):
                 if on_progress:
                     on_progress(done + source.position)

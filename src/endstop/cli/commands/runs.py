@@ -1,7 +1,8 @@
-"""Looking into a journal. None of these needs the agent, and none changes a run."""
+"""Looking into a journal, and its upkeep. None of these needs the agent."""
 
 import json
 import re
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -10,26 +11,35 @@ from rich.table import Table
 from rich.text import Text
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.options import JournalPath, RunId, open_runs
+from endstop.cli.options import JournalPath, RunId, open_runs, parse_object
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, one_line, print_status, status_style
 from endstop.core.codec import dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.outcome import Why, moment
+from endstop.journal.transfer import Moved
+from endstop.runtime.runs import Runs
+from endstop.runtime.upkeep import Swept
 
-STATUSES = (*map(str, Why), "running", "gated")
+STATUSES = (*map(str, Why), "queued", "running", "gated", "erased")
 MAX_HEADS_BYTES = 200_000_000
 
 _HEADS_ADVICE = "Expected what `endstop runs verify --json` prints."
 _HEAD = re.compile(r"(.+)=([0-9a-fA-F]{64})")
 
-runs_app = typer.Typer(help="List, show and verify the runs in a journal.", no_args_is_help=True)
+Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be done.")]
+
+runs_app = typer.Typer(help="List, show, verify, move and remove the runs in a journal.", no_args_is_help=True)
 app.add_typer(runs_app, name="runs", rich_help_panel="Inspect")
 
 
 @runs_app.command("list")
 def list_runs(
     status: Annotated[str | None, typer.Option(metavar="WHY", help="Only runs with this status.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="Only runs whose title has all of these.")
+    ] = "",
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 50,
     journal: JournalPath = None,
     as_json: AsJson = False,
@@ -37,7 +47,7 @@ def list_runs(
     """The newest runs first."""
     if status is not None and status not in STATUSES:
         raise UsageError(f"No run has the status {status!r}. {suggestion(status, STATUSES)}")
-    found = open_runs(journal).list(limit=limit + 1, status=status)
+    found = open_runs(journal).list(limit=limit + 1, status=status, agent=agent, search=search)
     found, more = found[:limit], len(found) > limit
     if as_json:
         print_json({"runs": found, "more": more})
@@ -63,15 +73,16 @@ def show(
     """What a run did, and what it waits for."""
     runs = open_runs(journal)
     detail = runs.get(run)
+    entries = () if detail.status == "erased" else runs.events(run)
     if as_json:
         events = [
             {"seq": seq, "at": moment(at), "kind": type(event).__name__, "event": loads(dumps(event))}
-            for seq, at, event in runs.events(run)
+            for seq, at, event in entries
         ]
         print_json({**jsonable(detail), "events": events})
         return
     timeline = Timeline(full=full)
-    for entry in runs.events(run):
+    for entry in entries:
         timeline(entry.event)
     out.print()
     print_status(detail, journal=journal or "")
@@ -108,6 +119,81 @@ def verify(
                 "To notice a deleted tail, keep these heads elsewhere and give them back with --head.", style="dim"
             )
     raise typer.Exit(1 if broken else 0)
+
+
+@runs_app.command()
+def export(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A new file.")],
+    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN...]", help="By default, every run.")] = None,
+    no_shared: Annotated[bool, typer.Option("--no-shared", help="Leave out the state that runs share.")] = False,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write runs to a file, with their chains, their inboxes and all shared state."""
+    _report_moved("Exported", open_runs(journal).export(file, runs or (), shared=not no_shared), as_json)
+
+
+@runs_app.command("import")
+def import_runs(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="An export, or another journal's path or URL.")],
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add the runs of an export or of another journal. Every chain is checked first."""
+    _report_moved("Imported", Runs(journal).import_from(source), as_json)
+
+
+@runs_app.command()
+def prune(
+    days: Annotated[float, typer.Option("--days", metavar="N", help="Keep the runs of the last N days.")],
+    yes: Yes = False,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old finished runs, whole. Shared state and unfinished runs stay."""
+    if not 0 <= days <= 36_500:
+        raise UsageError(f"--days takes a number from 0 to 36500, not {days:g}.")
+    swept = open_runs(journal).prune(datetime.now(UTC) - timedelta(days=days), dry_run=not yes)
+    _report_swept("remove", swept, yes, as_json)
+
+
+@runs_app.command()
+def erase(
+    context: Annotated[str, typer.Option("--context", metavar="JSON", help='Whose runs, as in {"user": "ada"}.')],
+    yes: Yes = False,
+    journal: JournalPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Erase what one person's runs hold. Their chains still verify. Exits with 1 if any had to be kept."""
+    swept = open_runs(journal).erase(parse_object(context, "--context"), dry_run=not yes)
+    _report_swept("erase", swept, yes, as_json)
+    raise typer.Exit(1 if swept.kept else 0)
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def _report_moved(verb: str, moved: Moved, as_json: bool) -> None:
+    if as_json:
+        print_json(moved)
+        return
+    streams = f"{_counted(moved.runs, 'run')} and {_counted(moved.shared, 'shared stream')}"
+    present = f" Already there: {_counted(moved.present, 'stream')}." if moved.present else ""
+    out.print(f"{verb} {streams}, with {_counted(moved.events, 'event')}.{present}", soft_wrap=True)
+
+
+def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
+    if as_json:
+        print_json({"done": done, "runs": swept.runs, "kept": swept.kept})
+        return
+    for run_id, reason in swept.kept.items():
+        out.print(one_line(f"Kept {run_id}: {reason}", "yellow"), soft_wrap=True)
+    named = f": {', '.join(swept.runs[:10])}{', ...' if len(swept.runs) > 10 else ''}" if swept.runs else "."
+    said = f"{verb.capitalize()}d" if done else f"Would {verb}"
+    out.print(one_line(f"{said} {_counted(len(swept.runs), 'run')}{named}"), soft_wrap=True)
+    if swept.runs and not done:
+        out.print("This cannot be undone. Add --yes to do it.", style="dim")
 
 
 def _read_heads(path: Path) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """Endstop's own journal. The calls are those that reached the gate, with the arguments that it judged."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from endstop.core import events as ev
+from endstop.core.codec import Json
 from endstop.core.errors import JournalError
 from endstop.core.messages import Message
 from endstop.core.outcome import moment
-from endstop.journal import SqliteStore
+from endstop.journal import is_url, open_store
 from endstop.journal.chain import unseal, verified
+from endstop.journal.index import ERASED
 from endstop.journal.store import SHARED_PREFIX
 from endstop.traces.building import Builder
 from endstop.traces.trace import Problem, Step, ToolCall, Trace
@@ -15,25 +18,20 @@ from endstop.traces.trace import Problem, Step, ToolCall, Trace
 _EVERY = 2**62
 
 
-def is_journal(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:
-        return False  # the reader of JSON says why
-
-
 def read_journal(path: str) -> Iterator[Trace | Problem]:
-    """The runs, oldest first. One whose chain is broken is a problem."""
-    store = SqliteStore(path)
+    """The runs, oldest first, less those that were erased. One whose chain is broken is a problem."""
+    store = open_store(path)
+    path = store.location if is_url(path) else path  # without its password
     try:
-        indexed = [summary.run_id for summary in reversed(store.summaries(limit=_EVERY))]
+        if not store.exists():
+            raise JournalError("There is no journal in this database")
+        indexed = {summary.run_id: summary.status for summary in reversed(store.summaries(limit=_EVERY))}
         streams = dict.fromkeys([*indexed, *store.streams()])
     except JournalError as error:
         yield Problem(path, str(error))
         return
     for run_id in streams:
-        if not run_id.startswith(SHARED_PREFIX):
+        if not run_id.startswith(SHARED_PREFIX) and indexed.get(run_id) != ERASED:
             try:
                 yield trace_of(run_id, map(unseal, verified(store.read(run_id))), path)
             except JournalError as error:
@@ -53,6 +51,7 @@ class _Fold:
         self._speakers: dict[str, str] = {}
         self._replies: dict[str, Step] = {}
         self._calls: dict[str, ToolCall] = {}
+        self._drafts: dict[str, list[Step]] = {}  # what each speaker's model has said since its last team message
 
     def apply(self, entry: ev.Entry) -> None:
         builder, trace, time = self.builder, self.builder.trace, moment(entry.at)
@@ -68,6 +67,9 @@ class _Fold:
             case ev.Replied():
                 step = builder.step("assistant", event.reply.message.text, self._speakers.pop(event.id, ""), time)
                 self._replies.update((made.id, step) for made in event.reply.message.calls)
+                self._drafts.setdefault(step.agent, []).append(step)
+            case ev.Noted(topic="conversation", data={"version": 1, "message": dict(message)}):
+                self._deliver(message, is_own="cue" in event.data, time=time)
             case ev.Proposed():
                 proposer = self._replies.pop(event.call_id, None)
                 if proposer is None or proposer.agent != _name(event.actor):
@@ -88,6 +90,23 @@ class _Fold:
                 self._answer(self._calls.pop(event.id), event)
             case ev.Stopped():
                 trace.metadata["why"] = event.why.value
+
+    def _deliver(self, message: dict[str, Json], *, is_own: bool, time: datetime) -> None:
+        """A team's message, as its readers got it. The replies that led up to it were the sender's thoughts."""
+        sender, text = str(message.get("role")), str(message.get("payload"))
+        if sender == "user":
+            if message.get("act") != "task":  # which the run has recorded already
+                self.builder.step("user", text, "", time)
+            return
+        drafts = self._drafts.pop(sender, [])
+        for draft in drafts:
+            draft.note = "thought"
+        is_reply = is_own and drafts and not drafts[-1].calls
+        step = drafts[-1] if is_reply else self.builder.step("assistant", "", sender, time)
+        calls = message.get("calls") if message.get("reported") else None
+        failed = [call for call in calls if isinstance(call, dict) and call.get("error")] if type(calls) is list else []
+        step.text = text + "".join(f"\n[Status: a call of {call.get('tool')} failed.]" for call in failed)
+        step.note = f"-> {message.get('to')}"
 
     def _answer(self, made: ToolCall, event: ev.Returned) -> None:
         result = event.result

@@ -1,0 +1,114 @@
+"""Locks across machines. A lease lasts for some seconds of the database's clock, and a thread renews it.
+
+One that has expired can be taken by another, under a higher epoch. Every commit names its epochs, so the old holder
+can append nothing more, and so starts nothing more.
+"""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from endstop.core.errors import JournalError
+from endstop.journal.locks import LockTable
+from endstop.journal.postgres.address import Address
+from endstop.journal.postgres.link import Link
+from endstop.journal.store import LeaseLost
+
+_RENEW = """update leases set expires = clock_timestamp() + make_interval(secs => %s) where epoch in
+    (select epoch from leases where epoch = any(%s) and token = any(%s) for update {}) returning token"""
+
+
+@dataclass(eq=False)
+class Lease:
+    """Calling it ends it. `renewed` is this machine's time just before the last renewal that succeeded was sent."""
+
+    name: str
+    epoch: int
+    token: str
+    renewed: float
+    end: Callable[["Lease"], None]
+
+    def __call__(self) -> None:
+        self.end(self)
+
+
+def lost(name: str) -> LeaseLost:
+    return LeaseLost(
+        f"The lease on {name!r} ran out while this process was paused or cut off, and another may have taken over. "
+        "This one records and starts nothing more for the run. Resume it if nobody else has."
+    )
+
+
+class Leases:
+    def __init__(self, address: Address, link: Link) -> None:
+        self._address, self._link, self.seconds = address, link, address.lease_seconds
+        self._mutex = threading.Lock()
+        self._pid = 0
+
+    def take(self, name: str, shared: bool) -> Lease | None:
+        self._forget_parent()
+        # Asking here first spares the database, and keeps a run from two owners in one process even if a lease is lost.
+        if (release := self._here.try_lock(name, shared)) is None:
+            return None
+        token, sent, epoch = secrets.token_hex(8), time.time(), None
+        try:
+            sql, given = "select take_lease(%s, %s, %s, %s)", (name, token, shared, self.seconds)
+            epoch = self._link.run(lambda db, _: db.execute(sql, given).fetchall())[0][0]
+        finally:
+            if epoch is None:
+                release()
+        if epoch is None:
+            return None
+        with self._mutex:
+            self._held[lease := Lease(name, epoch, token, sent, self._end)] = release
+            if not self._is_renewing:
+                self._is_renewing = True
+                threading.Thread(target=self._keep_renewing, name="endstop-leases", daemon=True).start()
+        return lease
+
+    def confirm(self, leases: Sequence[Lease]) -> None:
+        """Ask the database only about those not renewed lately, as after a pause."""
+        if stale := [lease for lease in leases if abs(time.time() - lease.renewed) > self.seconds / 2]:
+            for lease in self._renew(self._link, stale, ""):
+                raise lost(lease.name)
+
+    def _end(self, lease: Lease) -> None:
+        with self._mutex:
+            release = self._held.pop(lease, None)
+        if release:
+            try:
+                with suppress(JournalError):  # it will expire
+                    self._link.run(lambda db, _: db.execute("select end_lease(%s, %s)", (lease.epoch, lease.token)))
+            finally:
+                release()
+
+    def _renew(self, link: Link, leases: Sequence[Lease], waiting: str) -> list[Lease]:
+        """Those that were not renewed."""
+        sent, given = time.time(), (self.seconds, [each.epoch for each in leases], [each.token for each in leases])
+        kept = {token for (token,) in link.run(lambda db, _: db.execute(_RENEW.format(waiting), given).fetchall())}
+        for lease in leases:
+            lease.renewed = sent if lease.token in kept else lease.renewed
+        return [lease for lease in leases if lease.token not in kept]
+
+    def _keep_renewing(self) -> None:
+        link = Link(self._address, patience=0)  # its own, so that a long query cannot delay it
+        while True:
+            time.sleep(self.seconds / 4)
+            with self._mutex:
+                if not (held := list(self._held)):
+                    self._is_renewing = False
+                    break
+            with suppress(JournalError):
+                self._renew(link, held, "skip locked")  # a locked one is being renewed by a commit, or taken
+        link.close()
+
+    def _forget_parent(self) -> None:
+        """A forked child holds none of its parent's leases."""
+        with self._mutex:
+            if self._pid != os.getpid():
+                self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False
+                self._held: dict[Lease, Callable[[], None]] = {}

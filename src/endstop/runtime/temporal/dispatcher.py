@@ -1,0 +1,107 @@
+"""Hands runs to workers."""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+from urllib.parse import quote
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+
+from endstop.core.errors import EndstopError, UsageError, suggestion
+from endstop.journal import PostgresStore
+from endstop.journal.store import TASK_PREFIX
+from endstop.runtime.agent import Agent
+from endstop.runtime.log import check_run_id, no_such_run
+from endstop.runtime.temporal.segment import enqueue
+from endstop.runtime.temporal.workflow import WAKE, WORKFLOW
+
+DEFAULT_ADDRESS = "127.0.0.1:7233"
+
+_PATIENCE = timedelta(seconds=10)
+_SILENCE = 5.0  # seconds, where the journal has no leases to go by
+
+
+class TemporalError(EndstopError):
+    """Temporal cannot be reached, or has refused. The journal is intact."""
+
+
+def queue_of(agent_name: str) -> str:
+    return f"endstop/{quote(agent_name, safe='', errors='surrogatepass')}"
+
+
+class Dispatcher:
+    """Starts and wakes the runs of `agents`, each known by its `name`, on whichever `endstop worker` is free.
+
+    What is not given here comes from Temporal's own settings, such as `TEMPORAL_ADDRESS` and `TEMPORAL_API_KEY`.
+    """
+
+    def __init__(self, agents: Iterable[Agent[Any]], address: str | None = None, namespace: str | None = None) -> None:
+        self.agents: dict[str, Agent[Any]] = {}
+        for agent in agents:
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise UsageError(f"Two agents are named {agent.name!r}. Give each its own, as in Agent(name='sales').")
+        try:
+            self._settings = ClientConfig.load_client_connect_config()
+        except (RuntimeError, ValueError, OSError) as error:
+            raise UsageError(f"Cannot read Temporal's settings: {error}") from None
+        self.address = self._settings["target_host"] = address or self._settings.get("target_host") or DEFAULT_ADDRESS
+        self.namespace = self._settings["namespace"] = namespace or self._settings.get("namespace") or "default"
+        self._client: Client | None = None
+
+    async def start(
+        self, agent_name: str, task: str, *, run_id: str | None = None, context: Mapping[str, Any] | None = None
+    ) -> str:
+        """The new run's id. It is in the journal by then, and a worker will take it up whatever else fails."""
+        agent = self._agent(agent_name)
+        await self.client()
+        run_id, store = enqueue(agent, task, run_id, context), agent.runs.store
+        try:
+            await self.wake(agent_name, run_id)
+            for number, _ in store.inbox(TASK_PREFIX + run_id):
+                store.mark_announced(number)
+        except EndstopError as error:
+            logging.getLogger("endstop").warning("Run %r is queued, and a worker will find it. %s", run_id, error)
+        return run_id
+
+    async def wake(self, agent_name: str, run_id: str) -> None:
+        """Have a worker resume the run. It does no harm if the run is at work, has ended or still waits."""
+        store, queue = self._agent(agent_name).runs.store, queue_of(agent_name)
+        if not store.first(check_run_id(run_id)):
+            raise no_such_run(store, run_id)
+        silence = store.lease_seconds if isinstance(store, PostgresStore) else _SILENCE
+        try:
+            await (await self.client()).start_workflow(
+                WORKFLOW,
+                args=[run_id, silence],
+                id=f"{queue}/{run_id}",
+                task_queue=queue,
+                task_timeout=timedelta(seconds=min(max(silence, 2), 10)),
+                start_signal=WAKE,
+                rpc_timeout=_PATIENCE,
+            )
+        except RPCError as error:
+            raise self.failure(error) from None
+
+    async def client(self) -> Client:
+        if self._client is None:
+            try:
+                self._client = await asyncio.wait_for(Client.connect(**self._settings), _PATIENCE.total_seconds())
+            except (RuntimeError, ValueError, TimeoutError) as error:
+                raise self.failure(error) from None
+        return self._client
+
+    def failure(self, error: Exception) -> TemporalError:
+        said = "the connection was refused" if "ConnectionRefused" in str(error) else str(error)[:300] or "no answer"
+        return TemporalError(
+            f"Cannot use Temporal at {self.address}, namespace {self.namespace!r}: {said.rstrip('.')}. "
+            "Check the address and the namespace, or start a server to try things with: temporal server start-dev"
+        )
+
+    def _agent(self, name: str) -> Agent[Any]:
+        if name not in self.agents:
+            raise UsageError(f"There is no agent named {name!r}. {suggestion(name, self.agents)}")
+        return self.agents[name]

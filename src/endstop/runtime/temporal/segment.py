@@ -1,0 +1,130 @@
+"""The journal's side of a worker: queue a run, work on it until it rests, and find the runs that can go on.
+
+Whatever must wake a run is in the journal first. So a signal that is lost, or never sent, only costs a second.
+"""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.codec import digest, dumps, loads, to_bytes
+from endstop.core.errors import JournalError, UsageError
+from endstop.core.outcome import Why
+from endstop.journal.chain import seal
+from endstop.journal.index import TITLE_CHARS, Summary, storable
+from endstop.journal.store import TASK_PREFIX, Note, Store
+from endstop.runtime.agent import Agent, _check_task, _new_id
+from endstop.runtime.driver import Driver
+from endstop.runtime.log import QUEUED, Log
+from endstop.runtime.runs import Runs
+from endstop.runtime.shared import is_stuck, stream_name
+
+_WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
+_BATCH = 200
+
+
+def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[str, Any] | None) -> str:
+    """Open a run, with its task beside it. The task joins the chain once a worker's guards have seen it."""
+    _check_task(task)
+    setup, run_id = agent._setup, _new_id(run_id)
+    opened = ev.Opened(agent.name, secrets.token_hex(12), agent._script.versions, setup.checked_context(context))
+    store, now = setup.store, Log(setup.store, run_id).now()
+    row = seal(run_id, ev.Entry(1, now, opened), b"")
+    summary = Summary(run_id, storable(agent.name[:TITLE_CHARS]), QUEUED, now, now)
+    try:
+        store.restore([row], summary, [Note(TASK_PREFIX + run_id, "1", to_bytes(setup.scrub(task)))])
+    except JournalError:
+        if store.first(run_id) not in (None, row):
+            raise UsageError(f"Run {run_id!r} already exists in {store.location}. Choose another id.") from None
+        raise
+    return run_id
+
+
+async def advance(agent: Agent[Any], run_id: str) -> tuple[str, float | None]:
+    """Work until the run rests. Gives its status and, if time alone will wake it, after how many seconds."""
+    with agent._owning(run_id, None) as driver:
+        log = driver.log
+        if (row := log.store.summary(run_id)) and row.agent != storable(agent.name[:TITLE_CHARS]):
+            raise UsageError(f"Run {run_id!r} belongs to the agent {row.agent!r}, not to {agent.name!r}.")
+        driver.replay()
+        began = log.now()
+        if not (driver.is_over or _still_waits(log, began)):
+            await _take_up(driver)
+            await driver.work()
+        _note_if_blocked(log)
+        due = [time for time in _alarms(log) if time > began]
+        return log.status(), max((min(due) - log.now()) / 1e6, 0.001) if due else None
+
+
+async def _take_up(driver: Driver) -> None:
+    log, box = driver.log, TASK_PREFIX + driver.ledger.run_id
+    queued = log.store.inbox(box)
+    driver.resume(new_turn=bool(queued) and not driver.ledger.turn)
+    if queued:
+        if not (driver.ledger.turn or driver.ledger.stop):
+            await driver.say(queued[0][1].decode("utf-8", "surrogatepass"))
+        await log.commit()
+        log.store.clear(box)
+
+
+def _still_waits(log: Log, now: int) -> bool:
+    """Whether a wake has come for nothing. It then leaves no mark in the journal."""
+    is_waiting = log.ledger.stopped and log.ledger.stopped.why in _WAITING
+    return bool(is_waiting) and not _has_news(log) and all(time > now for time in _alarms(log))
+
+
+def _has_news(log: Log) -> bool:
+    return any(log.ledger.accepts(note) for note in log.notes(keep=True))
+
+
+def _alarms(log: Log) -> list[int]:
+    """When the sleeps of a waiting run end, and its approvals expire."""
+    ledger = log.ledger
+    if not (ledger.stopped and ledger.stopped.why in _WAITING):
+        return []
+    asks = (ask for asks in ledger.asks.values() for ask in asks.values())
+    times = [ask.event.expires + 1 for ask in asks if ask.event.expires and not ask.decision]
+    if ledger.open.keys() - ledger.calls.keys():
+        for _, _, event in Runs(log.store).events(ledger.run_id):
+            if isinstance(event, ev.Requested) and event.effect == "Sleep" and event.id in ledger.open:
+                times.append(event.detail)
+    return times
+
+
+def _blocked_prefix(agent: str) -> str:
+    return f"worker/1/blocked/{digest(agent)}/"
+
+
+def _note_if_blocked(log: Log) -> None:
+    """A run that waits for another's write in doubt gets no note of its own when that is resolved."""
+    ledger, machine = log.ledger, log.machine
+    if log.status() == Why.IN_DOUBT and not ledger.write and machine and (key := machine.shared_key()) is not None:
+        name = _blocked_prefix(ledger.agent) + ledger.run_id
+        log.store.records.delete(name)
+        # The number tells this wait from an earlier one, which a worker may be about to strike off.
+        log.store.records.put(name, to_bytes(dumps([stream_name(machine, key), ledger.seq])))
+
+
+def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], object]]]:
+    """Runs to wake, each with what to call once Temporal has been told. `None` stands for old news."""
+    for number, run_id in store.unannounced(storable(agent[:TITLE_CHARS]), _BATCH):
+        yield run_id if _wants_worker(store, run_id) else None, partial(store.mark_announced, number)
+    prefix, after, stuck = _blocked_prefix(agent), "", cache(partial(is_stuck, store))
+    while found := store.records.list(prefix, after=after, limit=_BATCH):
+        for name, value in found:
+            if not stuck(loads(value.decode())[0]):
+                run_id = name.removeprefix(prefix)
+                is_blocked = (row := store.summary(run_id)) and row.status == Why.IN_DOUBT
+                yield run_id if is_blocked else None, partial(store.records.delete, name, value)
+        after = found[-1][0]
+
+
+def _wants_worker(store: Store, run_id: str) -> bool:
+    log = Log(store, run_id)
+    try:
+        log.load()
+        return not log.ledger.owner and (not log.ledger.turn or _has_news(log))
+    except JournalError:
+        return True  # the segment tries again, or reports it
