@@ -1,0 +1,95 @@
+"""Builds the console as an ASGI application."""
+
+from collections.abc import Iterable
+from http import HTTPStatus
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.staticfiles import StaticFiles
+
+from endstop.console import api, gate_api, monitoring, pages
+from endstop.console.carrying import Carrier, Overloaded, logger
+from endstop.console.door import Door
+from endstop.console.rendering import STATIC, problem, wants_page
+from endstop.console.service import Forbidden, NotFound, Service
+from endstop.console.webhook import Webhook, check_url
+from endstop.core.errors import EndstopError, JournalError, UsageError
+from endstop.journal import Journal
+from endstop.journal.chain import BrokenChain
+from endstop.runtime.agent import Agent
+from endstop.runtime.setup import PolicySource
+
+MAX_BODY_BYTES = 1_000_000
+
+_STATUSES = {NotFound: 404, Forbidden: 403, Overloaded: 429}
+
+
+def create_app(
+    agents: Iterable[Agent[Any]] = (),
+    *,
+    gates: Iterable[PolicySource] = (),
+    journal: Journal | None = None,
+    url: str = "http://127.0.0.1:8700",
+    webhook: Webhook | None = None,
+    carrier: Carrier | None = None,
+    report_seconds: float = 300,
+) -> FastAPI:
+    """Serve it at the root of `url`, with its lifespan on, since that is what carries runs on.
+
+    - `gates`: policies to offer to callers that run their own tools, and have `report_seconds` to report on each.
+    - `journal`: by default the agents' own.
+    - `carrier`: what works on runs, if not this process.
+    """
+    check_url(url := url.rstrip("/"), "The console's address")
+    if any(urlsplit(url)[2:]):
+        raise UsageError(f"The console is served at the root of its host, so its address has no path, unlike {url}.")
+    if not 0 < report_seconds <= 86400:
+        raise UsageError(f"The time for a report is above 0 and at most 86,400 seconds, not {report_seconds}.")
+    service = Service(agents, gates, journal, url=url, webhook=webhook, carrier=carrier, report_seconds=report_seconds)
+    app = FastAPI(
+        title="Endstop",
+        summary="Runs, approvals and the gate.",
+        version=version("endstop"),
+        lifespan=lambda _: service.working(),
+        docs_url=None,  # these two load their scripts from another site
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.service = service
+    for router in (api.router, gate_api.router, monitoring.open_router, monitoring.router, pages.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=STATIC))
+    for kind in (EndstopError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(Door, tokens=service.tokens, url=url, on_failure=lambda error: problem(*_told(error)))
+    return app
+
+
+def _told(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        return error.status_code, error.detail
+    if isinstance(error, RequestValidationError):
+        faults = [f"{'.'.join(map(str, each['loc']))[:100]}: {each['msg']}." for each in error.errors()[:5]]
+        return 422, " ".join(faults)
+    if isinstance(error, JournalError) and not isinstance(error, BrokenChain):
+        logger.error("%s", error)
+        return 503, "The journal cannot be read or written. The server's log says why."
+    return _STATUSES.get(type(error), 409), str(error)
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    status, detail = _told(error)
+    if wants_page(request) and hasattr(request.state, "caller"):
+        values = {"heading": HTTPStatus(status).phrase.capitalize(), "detail": detail}
+        response = pages.framed(request, "error.html", "", lambda: values)
+        response.status_code = status
+    else:
+        response = problem(status, detail)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response

@@ -1,0 +1,209 @@
+"""A `Gate` whose tools run in the caller's process, in any language: ask, act if allowed, then report.
+
+- The call's handler is a wait for the report, so the intent is on disk before the caller hears `allow`.
+- `allow` is said once for each attempt. Whoever asks again cannot know that the first asker did nothing.
+- A write that is not reported in time, or whose server dies, is in doubt.
+"""
+
+import asyncio
+import warnings
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal
+
+from endstop.console.carrying import Overloaded
+from endstop.console.history import History, read_history
+from endstop.core.codec import Json
+from endstop.core.decisions import Resolve
+from endstop.core.errors import ToolError, UsageError
+from endstop.core.outcome import Pending
+from endstop.core.results import ToolResult
+from endstop.journal import Store
+from endstop.policy import Policy
+from endstop.runtime.gate import Gate, Waiting
+from endstop.tools.tool import Tool
+
+PATIENCE = 20.0  # seconds for which a request waits behind the run's other calls
+MAX_OPEN_CALLS = MAX_UNLISTED_TOOLS = 1000
+
+_KEYED = "k:"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """Run the tool only on `allow`, with `args`. For `deny` and `done`, `text` is what to give your model."""
+
+    decision: Literal["allow", "deny", "wait", "running", "done"]
+    text: str
+    args: dict[str, Json] | None = None
+    status: Literal["ok", "failed", "denied", "withheld"] | None = None
+    value: Json = None
+    rules: tuple[str, ...] = ()
+    pending: tuple[Pending, ...] = ()
+
+
+@dataclass(frozen=True)
+class Asked:
+    tool: str
+    args: dict[str, Json]
+    actor: str
+    context: dict[str, Json] | None = None
+
+
+@dataclass(eq=False)
+class _Exchange:
+    """One call while it is inside the gate. `admitted` gives the arguments to run it with."""
+
+    asked: Asked
+    admitted: asyncio.Future[dict[str, Json]] = field(default_factory=asyncio.Future)
+    report: asyncio.Future[tuple[Json, str | None]] = field(default_factory=asyncio.Future)
+    told: bool = False
+    task: asyncio.Task[Ruling] = field(init=False)
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("exchange")
+
+
+class RemoteGate:
+    def __init__(self, policy: Policy, store: Store, report_seconds: float) -> None:
+        self.policy, self.name = policy, policy.name
+        self._store, self._seconds = store, report_seconds
+        self._gate = Gate(policy, journal=store, distinct_approvers=True, name=policy.name)
+        self._tools: set[str] = set()
+        self._exchanges: dict[tuple[str, str], _Exchange] = {}
+        for name in policy.tools:
+            self._register(name)
+
+    async def ask(self, run_id: str, key: str, asked: Asked) -> Ruling:
+        if (exchange := self._exchanges.get((run_id, key))) is None:
+            exchange = self._begin(run_id, key, asked)
+        elif exchange.asked != asked:
+            raise UsageError(f"The key {key!r} was used for another call of {exchange.asked.tool}. Give each its own.")
+        either: list[asyncio.Future[Json]] = [exchange.admitted, exchange.task]
+        await asyncio.wait(either, timeout=PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+        if exchange.task.done() and not exchange.task.cancelled():
+            return exchange.task.result()
+        if not exchange.admitted.done():
+            exchange.task.cancel()
+            return Ruling("wait", "Another call of this run, or of one that shares its state, is not reported yet.")
+        if exchange.told:
+            return Ruling("running", "This call was allowed already. Do not run it again: report what became of it.")
+        exchange.told = True
+        return Ruling("allow", f"Run it, and report within {self._seconds:g} seconds.", exchange.admitted.result())
+
+    async def report(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Ruling:
+        """`error` says that nothing happened. The first report stands, and a repeated one gets the same answer."""
+        if exchange := self._exchanges.get((run_id, key)):
+            if not exchange.told:
+                raise UsageError(f"The call {key!r} has not been allowed, so there is nothing to report.")
+            is_late = exchange.report.cancelled()
+            if not exchange.report.done():
+                exchange.report.set_result((value, error))
+            ruling = await asyncio.shield(exchange.task)
+            if not is_late:
+                return ruling
+        return await self._report_late(run_id, key, value, error, by)
+
+    async def finish(self, run_id: str, answer: Json, context: dict[str, Json] | None) -> Ruling:
+        self._check_owner(run_id)
+        try:
+            checked = await self._gate.finish(run_id, answer, context=context)
+        except Waiting as waiting:
+            return Ruling("wait", waiting.detail, pending=waiting.pending)
+        if checked.objection:
+            return Ruling("deny", checked.objection)
+        return Ruling("done", "The answer stands.", value=checked.value)
+
+    async def catch_up(self, history: History) -> None:
+        """Journal what people have decided, since a doubt holds shared state and its caller may never come back."""
+        ledger = history.ledger
+        ids = [ledger.write.call.id] if ledger.write else [id for id in ledger.open if id in ledger.calls]
+        for call in (ledger.calls[id] for id in ids[:1] if id.startswith(_KEYED)):
+            self._admit_tool(call.tool)
+            with suppress(Waiting):
+                key = call.id.removeprefix(_KEYED)
+                await self._gate.check(ledger.run_id, key, call.tool, call.proposed.args, actor=call.actor)
+
+    async def close(self) -> None:
+        """Writes that are out go into doubt, from which a late report takes them."""
+        exchanges = list(self._exchanges.values())
+        for exchange in exchanges:
+            exchange.report.cancel()
+            exchange.task.cancel()
+        await asyncio.gather(*(exchange.task for exchange in exchanges), return_exceptions=True)
+
+    async def _report_late(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Ruling:
+        self._check_owner(run_id)
+        history = await asyncio.to_thread(read_history, self._store, run_id)
+        call, write = history.ledger.calls.get(_KEYED + key), history.ledger.write
+        write = write if write and write.call is call else None
+        if call is None or not (call.result or write) or (write and write.resolution and not write.resolution.done):
+            raise UsageError(f"Run {run_id!r} waits for no report under the key {key!r}. Ask for the call first.")
+        if write and not write.resolution:
+            doubts = tuple(each for each in history.pending if each.kind == "doubt")
+            if not doubts:
+                raise UsageError(f"The call {key!r} was allowed by another server. Report to that one.")
+            # A failure that comes this late may be the caller's own time-out, which proves nothing.
+            if error is not None or (write.doubt and write.doubt.halted):
+                return Ruling("wait", write.reason, pending=doubts)
+            await asyncio.to_thread(self._gate.runs.decide, run_id, write.pending, Resolve(True, value, by))
+        return await self.ask(run_id, key, Asked(call.tool, call.proposed.args, call.actor))
+
+    def _begin(self, run_id: str, key: str, asked: Asked) -> _Exchange:
+        if len(self._exchanges) >= MAX_OPEN_CALLS:
+            raise Overloaded(f"{MAX_OPEN_CALLS} calls wait for their reports, which is the limit. Try again shortly.")
+        self._check_owner(run_id)
+        self._admit_tool(asked.tool)
+        exchange = self._exchanges[run_id, key] = _Exchange(asked)
+        exchange.task = asyncio.create_task(self._pass(run_id, key, exchange))
+        exchange.task.add_done_callback(lambda _: self._exchanges.pop((run_id, key)))
+        return exchange
+
+    def _check_owner(self, run_id: str) -> None:
+        """Or a caller could carry a run over to a laxer policy."""
+        if (summary := self._store.summary(run_id)) and summary.agent != self.name:
+            raise UsageError(f"Run {run_id!r} belongs to {summary.agent!r}. Give this gate a run id of its own.")
+
+    async def _pass(self, run_id: str, key: str, exchange: _Exchange) -> Ruling:
+        _exchange.set(exchange)
+        asked = exchange.asked
+        try:
+            result = await self._gate.call(
+                run_id, key, asked.tool, asked.args, context=asked.context, actor=asked.actor
+            )
+        except Waiting as waiting:
+            return Ruling("wait", waiting.detail, pending=waiting.pending)
+        return _ruling(result)
+
+    def _admit_tool(self, name: str) -> None:
+        if name not in self._tools and self.policy.others != "deny":
+            if len(self._tools) >= len(self.policy.tools) + MAX_UNLISTED_TOOLS:
+                raise UsageError(f"The limit of {MAX_UNLISTED_TOOLS} tools with no entry in the policy is reached.")
+            self._register(name)
+
+    def _register(self, name: str) -> None:
+        """The gate cannot repeat an idempotent call for a caller that is gone, so that too is a write."""
+        is_read = name in self.policy.tools and self.policy.tools[name].effect == "read"
+        seconds = self._seconds
+
+        async def hand_over(**args: Json) -> Json:
+            (exchange := _exchange.get()).admitted.set_result(args)
+            try:
+                value, error = await asyncio.wait_for(exchange.report, seconds)
+            except TimeoutError:
+                if not exchange.told:
+                    raise ToolError("The caller had gone when the call was allowed.") from None
+                raise TimeoutError(f"its caller did not report within {seconds:g} seconds") from None
+            if error is not None:
+                raise ToolError(error)
+            return value
+
+        with warnings.catch_warnings(action="ignore"):
+            self._gate.register(Tool(hand_over, name=name, schema={}, effect="read" if is_read else "write"))
+        self._tools.add(name)
+
+
+def _ruling(result: ToolResult) -> Ruling:
+    decision: Literal["deny", "done"] = "deny" if result.status == "denied" else "done"
+    return Ruling(decision, result.text, None, result.status, result.value, result.rules)

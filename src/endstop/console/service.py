@@ -1,0 +1,216 @@
+"""What the API and the pages share: the agents and gates that are served, who may do what, and the background work."""
+
+import asyncio
+import dataclasses
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from endstop.console.carrying import Carrier, InProcess, Overloaded, logger
+from endstop.console.gates import RemoteGate
+from endstop.console.history import Version, read_history
+from endstop.console.proofs import Proofs
+from endstop.console.tokens import OPERATOR, Caller, Tokens
+from endstop.console.watching import Item, Watcher
+from endstop.console.webhook import Outbox, Webhook
+from endstop.core.decisions import Approve, Decision
+from endstop.core.errors import EndstopError, RunBusy, UsageError, suggestion
+from endstop.journal import Journal, Store, open_store
+from endstop.journal.index import ERASED, Summary
+from endstop.journal.store import SHARED_PREFIX
+from endstop.policy import Policy, load_policy
+from endstop.runtime.agent import Agent
+from endstop.runtime.log import QUEUED, RUNNING, check_run_id
+from endstop.runtime.runs import Runs
+from endstop.runtime.setup import PolicySource
+from endstop.runtime.waits import acquire
+
+SWEEP_SECONDS = 0.5
+RETRY_SECONDS = 30.0  # before a run that a wake did not move is woken again
+
+
+class NotFound(EndstopError):
+    """There is no such thing here."""
+
+
+class Forbidden(EndstopError):
+    """The caller's token does not allow it."""
+
+
+def require(caller: Caller, role: str, action: str) -> None:
+    if role not in caller.roles:
+        raise Forbidden(f"It takes the role {role!r} to {action}, and the token of {caller.name} lacks it.")
+
+
+def refusal(caller: Caller, item: Item, *, approving: bool = True) -> str:
+    """Why this caller may not decide this, or ""."""
+    if item.pending.role not in caller.roles:
+        return f"Only the role {item.pending.role!r} can decide this, and your token lacks it."
+    for role, name in item.signed if approving else ():
+        if name.strip().casefold() == caller.name.casefold():
+            return f"You have approved this call as {role}, so the {item.pending.role} must be another person."
+    return ""
+
+
+def one_store(agents: Iterable[Agent[Any]], journal: Journal | None) -> Store:
+    stores = {store.location: store for store in (open_store(agent.journal) for agent in agents)}
+    if journal is None and len(stores) > 1:
+        raise UsageError(f"The agents keep different journals: {', '.join(stores)}. Choose one with --journal.")
+    return next(iter(stores.values())) if journal is None and stores else open_store(journal)
+
+
+class Service:
+    def __init__(
+        self,
+        agents: Iterable[Agent[Any]],
+        gates: Iterable[PolicySource],
+        journal: Journal | None,
+        *,
+        url: str,
+        webhook: Webhook | None,
+        carrier: Carrier | None,
+        report_seconds: float,
+    ) -> None:
+        agents, policies = list(agents), [each if isinstance(each, Policy) else load_policy(each) for each in gates]
+        names = [each.name for each in agents] + [each.name for each in policies]
+        for name in (name for name in names if names.count(name) > 1):
+            raise UsageError(
+                f"Two agents or gates are named {name!r}. A run is matched to its own by name: rename one."
+            )
+        self.store = store = one_store(agents, journal)
+        self.agents = {
+            each.name: each if each.journal is store else dataclasses.replace(each, journal=store) for each in agents
+        }
+        self.gates = {policy.name: RemoteGate(policy, store, report_seconds) for policy in policies}
+        self.policies = {each.name: each.policy for each in agents if isinstance(each.policy, Policy)}
+        self.policies |= {policy.name: policy for policy in policies}
+        self.runs, self.tokens, self.proofs = Runs(store), Tokens(store), Proofs()
+        self.watcher = Watcher(store, self.policies.get)
+        self.outbox = Outbox(webhook, store, self.watcher, url) if webhook else None
+        self.local = InProcess(self.agents)
+        self.carrier: Carrier = carrier or self.local
+        self.swept = 0.0
+        self._woken: dict[str, tuple[Version, float]] = {}
+        self._catching_up: dict[str, asyncio.Task[None]] = {}
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        await asyncio.to_thread(self.watcher.sweep)
+        jobs = [self._sweep, *([self.outbox.deliver] if self.outbox else [])]
+        tasks = [asyncio.create_task(_repeat(job)) for job in jobs]
+        try:
+            yield
+        finally:
+            for task in (tasks := [*tasks, *self._catching_up.values()]):
+                task.cancel()
+            gates = [gate.close() for gate in self.gates.values()]
+            await asyncio.gather(*tasks, *gates, self.local.close(), self.proofs.close(), return_exceptions=True)
+
+    def summary(self, run_id: str, *, whole: bool = False) -> Summary:
+        """With `whole`, a run whose contents were erased is not found either."""
+        found = None
+        with suppress(UsageError):
+            found = self.store.summary(check_run_id(run_id))
+        if found is None:
+            raise NotFound(f"There is no run {run_id[:200]!r} in this journal.")
+        if whole and found.status == ERASED:
+            raise NotFound(f"The contents of run {run_id!r} were erased.")
+        return found
+
+    def check_served(self, agent: str) -> None:
+        if agent not in self.agents:
+            raise NotFound(f"This server has no agent {agent[:200]!r}. {suggestion(agent[:200], self.agents)}")
+
+    def is_moving(self, run_id: str) -> bool:
+        """Whether the run is at work, or is about to be."""
+        seen = self.watcher.look(run_id)
+        if seen.version.live or seen.version.status == QUEUED:
+            return True
+        is_ours = seen.agent in self.agents and run_id not in self.local.problems
+        return is_ours and self.watcher.is_due(seen)
+
+    async def decide(self, caller: Caller, run_id: str, pending_id: str, decision: Decision) -> None:
+        """`decision` bears the caller's name."""
+
+        def post() -> None:
+            item = next((each for each in self.watcher.look(run_id).items if each.pending.id == pending_id), None)
+            if item is None:
+                raise UsageError(f"Nothing waits under the id {pending_id[:50]!r}. Someone may have just decided it.")
+            if why := refusal(caller, item, approving=isinstance(decision, Approve)):
+                raise Forbidden(why)
+            self.runs.decide(run_id, pending_id, decision)
+
+        await asyncio.to_thread(self.summary, run_id, whole=True)
+        # Or one person could approve in two roles with two requests at once.
+        if (release := await acquire(self.store, f"{SHARED_PREFIX}console decides {run_id}", seconds=10)) is None:
+            raise RunBusy(f"Another decision on run {run_id!r} is being taken. Try again.")
+        try:
+            await asyncio.to_thread(post)
+        finally:
+            release()
+        await self._nudge(run_id)
+
+    async def cancel(self, caller: Caller, run_id: str) -> None:
+        require(caller, OPERATOR, "cancel a run")
+        await asyncio.to_thread(self.summary, run_id, whole=True)
+        await asyncio.to_thread(self.runs.cancel, run_id, by=caller.name)
+        await self._nudge(run_id)
+
+    async def resume(self, caller: Caller, run_id: str) -> None:
+        require(caller, OPERATOR, "resume a run")
+        summary = await asyncio.to_thread(self.summary, run_id, whole=True)
+        if summary.agent not in self.agents:
+            raise UsageError(f"This server has no agent {summary.agent!r}, so it cannot resume run {run_id!r}.")
+        if summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
+            await self.carrier.wake(summary.agent, run_id)
+
+    async def _nudge(self, run_id: str) -> None:
+        """Only for speed: what was posted is durable, and the next sweep would find it."""
+        if (seen := await asyncio.to_thread(self.watcher.look, run_id)).due == 0:
+            await self._wake(seen.agent, run_id, seen.version)
+
+    async def _sweep(self) -> None:
+        due = await asyncio.to_thread(self.watcher.sweep)
+        self.swept = time.time()
+        self._woken = {run_id: woken for run_id, woken in self._woken.items() if self.swept < woken[1]}
+        for run_id, seen in due.items():
+            await self._wake(seen.agent, run_id, seen.version)
+
+    async def _wake(self, agent: str, run_id: str, version: Version) -> None:
+        if run_id in self._woken and self._woken[run_id][0] == version:
+            return
+        self._woken[run_id] = version, time.time() + RETRY_SECONDS
+        if agent in self.gates and run_id not in self._catching_up:
+            self._catching_up[run_id] = asyncio.create_task(self._catch_up(self.gates[agent], run_id))
+        elif agent in self.agents:
+            try:
+                await self.carrier.wake(agent, run_id)
+            except Overloaded:
+                self._woken.pop(run_id, None)
+            except EndstopError as error:
+                logger.error("Run %r could not be woken, and will be tried again: %s", run_id, error)
+
+    async def _catch_up(self, gate: RemoteGate, run_id: str) -> None:
+        try:
+            await gate.catch_up(await asyncio.to_thread(read_history, self.store, run_id))
+        except EndstopError as error:
+            logger.error("Run %r cannot take up its decision: %s", run_id, error)
+        finally:
+            del self._catching_up[run_id]
+
+
+async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
+    """However many runs wait, a job is given at most a third of the time."""
+    while True:
+        began, pause = time.monotonic(), SWEEP_SECONDS
+        try:
+            await job()
+        except Exception as error:
+            logger.error(
+                "Background work failed, and will be tried again: %s",
+                error,
+                exc_info=not isinstance(error, EndstopError),
+            )
+            pause = 5.0
+        await asyncio.sleep(max(pause, min(2 * (time.monotonic() - began), 10.0)))
