@@ -70,13 +70,13 @@ def storm_values(model, query):
 def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices):
     stormpy = pytest.importorskip("stormpy")
 
-    def give_up(*_):
+    def give_up(*_, **__):
         raise Unsolved
 
     if method == "elimination":
         monkeypatch.setattr(iteration, "bounds", give_up)
     for seed in range(25):
-        model = random_model(seed, [4, 7, 12, 30, 120][seed % (5 if method == "iteration" else 4)], most_choices)
+        model = random_model(seed, [4, 7, 12, 30, 400][seed % (5 if method == "iteration" else 4)], most_choices)
         (tmp_path / "m.drn").write_text(to_drn(model))
         theirs = stormpy.build_model_from_drn(tmp_path / "m.drn")
         for query in (form.format(way) for form in QUERIES for way in ("min", "max")):
@@ -130,6 +130,15 @@ def test_one_large_random_cycle(leak, choices):
     rows = [[row(win) for win in (0.25, 0.125)[:choices]] for _ in range(size)]
     model = Markov.of([*rows, [{size: 1}], [{size + 1: 1}]], labels={"goal": [size]})
     assert_tight(solve(model, 'Pmax=? [F "goal"]'), 0.25)
+
+
+def test_long_paths_and_rings_of_single_steps():
+    size = 1000
+    ring = [[{(state + 1) % size: 0.999, size: 0.001}] for state in range(size)]
+    line = [[{state + 1: 1}] for state in range(size)]
+    for rows in (ring, line):
+        model = Markov.of([*rows, [{size: 1}]], labels={"end": [size]}, rewards={"n": [[1]] * (size + 1)})
+        assert_tight(solve(model, 'R=? [F "end"]'), 1000)
 
 
 def test_a_long_fair_walk():

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from endstop.risk.markov.equations import Deadline, Equations, Unsolved
-from endstop.risk.markov.iteration import UNDERFLOW
+from endstop.risk.markov.equations import UNDERFLOW, Deadline, Equations, Unsolved
 from endstop.risk.markov.model import Floats
 
 MAX_FILL = 3_000_000  # entries
@@ -44,6 +43,7 @@ def bounds(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
 
 
 def _rows(equations: Equations, number: Callable[[float], Any]) -> list[_Row]:
+    assert equations.exits is not None
     matrix, rows = equations.matrix, []
     offsets, targets, data = matrix.indptr.tolist(), matrix.indices.tolist(), matrix.data.tolist()
     for at, (exit, gain) in enumerate(zip(equations.exits.tolist(), equations.gains.tolist(), strict=True)):

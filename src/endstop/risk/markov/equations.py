@@ -11,6 +11,8 @@ from scipy.sparse import csr_array
 
 from endstop.risk.markov.model import Floats, Ints, Markov, Mask, expanded, offsets_of
 
+UNDERFLOW = 1e-300
+
 
 class Unsolved(Exception):
     """This method gives no bounds."""
@@ -27,14 +29,14 @@ class Deadline:
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """They have one solution. `exits` is each choice's probability of leaving the unknowns; no choice has a loop.
+    """They have one solution. With `exits`, each choice's probability of leaving the unknowns, no choice has a loop.
 
     Every number is within the relative error `rounding` of the true one. `start` is a policy that is sure to leave.
     """
 
     first: Ints
     matrix: csr_array
-    exits: Floats
+    exits: Floats | None
     gains: Floats
     start: Ints
     maximise: bool
@@ -57,15 +59,22 @@ class Choices:
     """Picks among each state's choices. Most states have one or two, which `np.maximum.reduceat` is slow at."""
 
     def __init__(self, first: Ints) -> None:
-        self.owners, self._first = expanded(first), first[:-1]
+        self.owners, self._first = expanded(first), first[:-1].astype(int)
         self._later = np.flatnonzero(np.arange(len(self.owners)) != first[self.owners])
         self._later_owners = self.owners[self._later]
+        most = int((first[1:] - self._first).max(initial=1))
+        # Where states have about as many choices, a table with the last repeated is quicker still.
+        is_even = most * len(self._first) <= 1.5 * len(self.owners)
+        self._table = np.minimum(self._first + np.arange(most)[:, None], first[1:] - 1) if is_even else None
 
     def best(self, values: Floats, maximise: bool) -> Floats:
         if not len(self._later):
             return values
+        pick = np.maximum if maximise else np.minimum
+        if self._table is not None:
+            return np.asarray(pick.reduce(values.take(self._table)))
         found = values[self._first]
-        (np.maximum if maximise else np.minimum).at(found, self._later_owners, values[self._later])
+        pick.at(found, self._later_owners, values[self._later])
         return found
 
     def taking(self, values: Floats, best: Floats) -> Ints:
@@ -77,7 +86,7 @@ class Choices:
 
 
 def reduced(
-    model: Markov, groups: Ints, usable: Mask, gains: Floats, nearest: Ints | None, *, maximise: bool
+    model: Markov, groups: Ints | None, usable: Mask, gains: Floats, nearest: Ints | None, *, maximise: bool
 ) -> tuple[Equations, Ints]:
     """The equations of the `usable` choices, with one unknown for each group of states; and each state's unknown.
 
@@ -85,10 +94,10 @@ def reduced(
     order of their distance from the goal.
     """
     matrix = model.matrix
-    is_unknown = np.zeros(model.size, bool)
-    is_unknown[groups[model.owners[usable]]] = True
+    is_unknown, group = np.zeros(model.size, bool), np.arange(model.size) if groups is None else groups
+    is_unknown[group[model.owners[usable]]] = True
     size = int(is_unknown.sum())
-    unknowns = np.where(is_unknown, is_unknown.cumsum() - 1, -1)[groups]
+    unknowns = np.where(is_unknown, is_unknown.cumsum() - 1, -1)[group]
     # Loops are dropped and the rest is scaled up, which avoids the subtraction 1 - p.
     edges = np.flatnonzero(usable[model.rows])
     rows, targets = model.rows[edges], unknowns[matrix.indices[edges]]
@@ -96,13 +105,15 @@ def reduced(
     rows, targets, weights = rows[away], targets[away], matrix.data[edges[away]]
     sums = np.bincount(rows, weights, len(usable))
     kept = np.flatnonzero(sums)
-    kept = kept[np.argsort(unknowns[model.owners[kept]], kind="stable")]
+    if groups is not None:
+        kept = kept[np.argsort(unknowns[model.owners[kept]], kind="stable")]
     place = np.zeros(len(usable), int)
     place[kept] = np.arange(len(kept))
     weights, rows, inside = weights / sums[rows], place[rows], targets >= 0
     exits = np.bincount(rows[~inside], weights[~inside], len(kept))
     order = np.flatnonzero(inside)
-    order = order[np.argsort(rows[order], kind="stable")]
+    if groups is not None:
+        order = order[np.argsort(rows[order], kind="stable")]
     arrays = weights[order], targets[order].astype(np.int32), offsets_of(rows[order], len(kept))
     first = offsets_of(unknowns[model.owners[kept]], size)
     start = first[:-1]

@@ -31,7 +31,7 @@ def backwards(model: Markov, goal: Mask, usable: Mask) -> Ints:
 
 
 def can_reach(model: Markov, goal: Mask, usable: Mask) -> Mask:
-    if model.matrix.nnz < _SMALL:
+    if model.matrix.nnz < _SMALL or not goal.any():
         return _attract(model, goal, usable, np.ones(model.size, int))[0]
     found = np.zeros(model.size, bool)
     found[backwards(model, goal, usable)] = True

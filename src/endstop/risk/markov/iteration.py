@@ -6,17 +6,24 @@ If one step of the equations, rounded up, takes `upper` no higher, the solution 
 
 import numpy as np
 
-from endstop.risk.markov.equations import Deadline, Equations, Unsolved
+from endstop.risk.markov.contraction import contracted
+from endstop.risk.markov.equations import UNDERFLOW, Deadline, Equations, Unsolved
 from endstop.risk.markov.linear import Linear
 from endstop.risk.markov.model import Floats, Ints
 
-UNDERFLOW = 1e-300
-_SWEEPS = 16  # steps of value iteration between two policies; together they cost about one factorisation
+_SWEEPS = 24  # steps of value iteration between two policies; together they cost about one factorisation
 _POLICIES = 2000
 
 
-def bounds(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
-    linear, matrix, gains = Linear(equations, deadline), equations.matrix, equations.gains
+def bounds(equations: Equations, deadline: Deadline, *, patient: bool = False) -> tuple[Floats, Floats]:
+    """A `patient` try keeps every rounding small, and factorises at greater cost."""
+    smaller, expand = (equations, None) if patient else contracted(equations)
+    found = _checked(smaller, Linear(smaller, deadline, patient)) if smaller.size else (np.zeros(0), np.zeros(0))
+    return expand(found) if expand else found
+
+
+def _checked(equations: Equations, linear: Linear) -> tuple[Floats, Floats]:
+    matrix, gains = equations.matrix, equations.gains
     values, policy = _optimise(equations, linear, gains, equations.start, equations.maximise)
     values, owners = np.maximum(values, 0), equations.choices.owners
     excess = (gains + matrix @ values - values[owners]) * (1 if equations.maximise else -1)

@@ -15,8 +15,9 @@ Solver = Callable[[Floats], Floats]
 
 _DENSE = 48  # unknowns
 _SMALL_CYCLE = 40  # states in a component, up to which no reordering pays
-_LARGE_CYCLE = 600  # and up to which a factorisation is cheap however it fills
+_LARGE_CYCLE = 1000  # and up to which a factorisation is cheap however it fills
 _AFFORDABLE = 2000  # operations of a banded factorisation, for each edge
+_BEARABLE = 1e11  # and in all, when nothing else has helped
 _KRYLOV_STEPS = 150
 _DIAGONAL_PIVOTS = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True, "Equil": False}}
 
@@ -24,7 +25,8 @@ _DIAGONAL_PIVOTS = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True,
 class Linear:
     """`noise` is the error to expect in every unknown, relative to the largest. It is 0 where small ones stay sharp."""
 
-    def __init__(self, equations: Equations, deadline: Deadline) -> None:
+    def __init__(self, equations: Equations, deadline: Deadline, patient: bool) -> None:
+        self._most_work = _BEARABLE if patient else _AFFORDABLE * equations.matrix.nnz
         self._matrix, self._deadline, self.noise = equations.matrix, deadline, 0.0
         self._policy: Ints | None = None
         self._solver: Solver
@@ -50,7 +52,7 @@ class Linear:
         step = self._matrix if size == self._matrix.shape[0] else self._matrix[policy]
         groups, rows = components(step.indptr, step.indices), expanded(step.indptr)
         largest = np.bincount(groups).max()
-        if largest > _LARGE_CYCLE and _band_cost(step, rows, groups) > _AFFORDABLE * step.nnz:
+        if largest > _LARGE_CYCLE and _band_cost(step, rows, groups) > self._most_work:
             self.noise = 1e-9
             return _Krylov(_transposed_system(step, rows, np.arange(size)).T, self._deadline)
         order = np.argsort(groups, kind="stable")
@@ -68,9 +70,14 @@ class Linear:
 
 def _transposed_system(step: csr_array, rows: Ints, place: Ints) -> csc_array:
     """(I - step) transposed, with the unknowns renumbered."""
-    diagonal = np.arange(len(place))
-    at = np.concatenate([place[step.indices], diagonal]), np.concatenate([place[rows], diagonal])
-    return csc_array((np.concatenate([-step.data, np.ones(len(place))]), at), shape=step.shape)
+    size, lengths = len(place), np.zeros(len(place) + 1, np.int32)
+    lengths[place + 1] = np.diff(step.indptr) + 1
+    offsets = lengths.cumsum(dtype=np.int32)
+    targets, weights = np.empty(step.nnz + size, np.int32), np.ones(step.nnz + size)
+    targets[offsets[:-1]] = np.arange(size)
+    at = (offsets[place] + 1 - step.indptr[:-1])[rows] + np.arange(step.nnz)
+    targets[at], weights[at] = place[step.indices], -step.data
+    return csc_array((weights, targets, offsets), shape=step.shape)
 
 
 def _band_cost(step: csr_array, rows: Ints, groups: Ints) -> float:

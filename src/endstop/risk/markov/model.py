@@ -36,15 +36,17 @@ class Markov:
     labels: Mapping[str, Mask] = field(default_factory=dict)
     rewards: Mapping[str, Floats] = field(default_factory=dict)
     initial: int = 0
+    sums: Floats = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         matrix = self.matrix
+        object.__setattr__(self, "sums", sums := matrix @ np.ones(matrix.shape[1]))
         if not 0 <= self.initial < self.size:
             raise UsageError(f"The initial state is {self.initial}, but the states are 0 to {self.size - 1}.")
         if len(odd := np.flatnonzero(~(matrix.data >= SMALLEST))):
             state, found = self.sources[odd[0]], matrix.data[odd[0]]
             raise UsageError(f"State {state} has the probability {found:g}. Give 0, or from {SMALLEST:g} to 1.")
-        if len(odd := np.flatnonzero(abs((sums := matrix.sum(axis=1)) - 1) > _SUM_TOLERANCE)):
+        if len(odd := np.flatnonzero(abs(sums - 1) > _SUM_TOLERANCE)):
             raise UsageError(f"A choice of state {self.owners[odd[0]]} sums to {sums[odd[0]]:.9g}. It must sum to 1.")
 
     @classmethod
@@ -119,7 +121,7 @@ class Markov:
 
 def expanded(offsets: Ints) -> Ints:
     """For each item of consecutive groups, the number of its group."""
-    return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
+    return np.bincount(offsets[1:], minlength=offsets[-1] + 1)[:-1].cumsum()
 
 
 def offsets_of(groups: Ints, count: int) -> Ints:

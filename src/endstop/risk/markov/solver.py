@@ -3,12 +3,13 @@
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from endstop.core.errors import UsageError
 from endstop.risk.markov import elimination, graph, iteration
-from endstop.risk.markov.equations import Choices, Deadline, Equations, Unsolved, reduced
+from endstop.risk.markov.equations import UNDERFLOW, Choices, Deadline, Equations, Unsolved, reduced
 from endstop.risk.markov.model import Floats, Markov, Mask
 from endstop.risk.markov.query import Query, parse
 
@@ -67,7 +68,7 @@ def _reward(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Fl
     usable = (sure & free)[model.owners] & (model.matrix @ ~sure == 0)
     if query.maximise or model.is_chain:
         usable &= graph.can_reach(model, _owning(model, usable & (query.rewards > 0)), usable)[model.owners]
-    gains = query.rewards * np.bincount(model.rows, model.matrix.data)
+    gains = query.rewards * model.sums
     idle = usable & (query.rewards == 0) if best else None  # staying for ever at no cost is no way to the goal
     values = np.where(sure, 0.0, math.inf)
     return _solve(model, values, usable, gains, idle, sure & ~_owning(model, usable), query.maximise, deadline)
@@ -92,44 +93,51 @@ def _solve(
     """`values` with bounds for the states that have a `usable` choice. End components of `idle` ones are merged."""
     if not usable.any():
         return values, values
-    groups, nearest = np.arange(model.size), None
+    groups = nearest = None
     if not model.is_chain:
         nearest = graph.backwards(model, goal, usable)
         if idle is not None and idle.any():
             groups, inside = graph.end_components(model, idle)
-            usable = usable & ~inside
+            groups, usable = groups if inside.any() else None, usable & ~inside
     equations, unknowns = reduced(model, groups, usable, gains, nearest, maximise=maximise)
     lowers, uppers = _bounds(equations, int(unknowns[model.initial]), deadline)
     return np.where(unknowns < 0, values, lowers[unknowns]), np.where(unknowns < 0, values, uppers[unknowns])
 
 
 def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Floats, Floats]:
-    try:
-        lowers, uppers = iteration.bounds(equations, deadline)
-    except Unsolved:
-        return elimination.bounds(equations, deadline)
-    if initial < 0 or uppers[initial] - lowers[initial] <= PRECISION * lowers[initial] + 1e-200:
-        return lowers, uppers
-    try:
-        return elimination.bounds(equations, deadline)
-    except Unsolved:
-        return lowers, uppers
+    """Tries ever slower methods until the initial state's bounds are narrow. Wide ones are better than none."""
+    found, failure = None, None
+    for method in (iteration.bounds, partial(iteration.bounds, patient=True), elimination.bounds):
+        try:
+            lowers, uppers = method(equations, deadline)
+        except Unsolved as error:
+            failure = error
+            continue
+        if found:
+            lowers, uppers = np.maximum(lowers, found[0]), np.minimum(uppers, found[1])
+        found = lowers, uppers
+        if initial < 0 or uppers[initial] - lowers[initial] <= PRECISION * lowers[initial] + 1e-200:
+            break
+    if not found:
+        raise Unsolved(str(failure))
+    return found
 
 
 def _stepwise(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
     """Only numbers from 0 up are added and multiplied, so each step adds at most one row's relative error."""
     assert query.steps is not None
-    matrix, choices = model.matrix.copy(), Choices(model.first)
-    free = (query.through & ~query.goal)[model.sources]
-    matrix.data *= free / np.bincount(model.rows, matrix.data)[model.rows]
+    matrix, choices = model.matrix, Choices(model.first)
+    scale = (query.through & ~query.goal)[model.owners] / model.sums
     values = query.goal.astype(float)
     gains = values[model.owners] if query.rewards is None else query.rewards
     for step in range(query.steps):
-        deadline.check()
         worth = matrix @ values
+        worth *= scale
         worth += gains
         values, before = choices.best(worth, query.maximise), values
-        if step % 32 == 31 and np.array_equal(values, before):
-            break
-    error, lost = math.expm1(query.steps * model.rounding), query.steps * iteration.UNDERFLOW
+        if step % 32 == 31:
+            deadline.check()
+            if np.array_equal(values, before):
+                break
+    error, lost = math.expm1(query.steps * model.rounding), query.steps * UNDERFLOW
     return np.maximum(values * (1 - error) - lost, query.goal), values * (1 + error) + lost
