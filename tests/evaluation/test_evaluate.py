@@ -138,6 +138,7 @@ def test_the_statistics_match_their_definitions():
         ("auto", 1250, "That is $1,250.00.", "1250 less 1"),
         ("auto", "3 - 8\n#### -5", "It is -$5", "pages 3-5"),
         ("auto", 0.5, {"share": 0.5, "unit": "all"}, "5"),
+        ("auto", "12", "12 euros", "120"),
         ("auto", "Paris", " paris. ", "Not Paris"),
         ("auto", True, "True.", "1"),
         ("exact", {"a": [1]}, '{"a": [1.0]}', {"a": [2]}),

@@ -41,9 +41,9 @@ def number(task: Task, outcome: Outcome[Any]) -> bool:
 
 
 def auto(task: Task, outcome: Outcome[Any]) -> bool:
-    """`number` where a number is expected, or a solution that ends in GSM8K's `#### 42`. Otherwise `exact`."""
-    expected = task.expected
-    is_number = _GSM8K.search(expected) if isinstance(expected, str) else _is_number(expected)
+    """`number` where a number is expected, even as text or after GSM8K's `####`. Otherwise `exact`."""
+    text = task.expected.strip() if isinstance(task.expected, str) else ""
+    is_number = _is_number(task.expected) or _NUMBER.fullmatch(text) or _GSM8K.search(text)
     return (number if is_number else exact)(task, outcome)
 
 

@@ -54,7 +54,7 @@ def _task(item: Json, where: str) -> Task:
         raise UsageError(f'{where}: expected an object such as {{"task": "..."}}, found {as_text(item)[:60]!r}.')
     text, expected = (next((item[key] for key in keys if key in item), None) for keys in (_TEXT, _EXPECTED))
     if not isinstance(text, str) or not text.strip():
-        found = ", ".join(item)[:200] or "no key"
+        found = as_text(item)[:120]
         raise UsageError(f"{where}: expected the task as text, under one of {', '.join(_TEXT)}. Found {found}.")
     if not isinstance(context := item.get("context"), dict | None):
         raise UsageError(f"{where}: `context` is an object of the policy's constants. Put a passage in the task.")

@@ -122,23 +122,25 @@ def _json(result: "Result", first: "Result") -> dict[str, object]:
     }
 
 
-def _print(results: "list[Result]") -> None:
-    from rich.table import Column, Table
-
-    first, k = results[0], results[0].k
-    priced = any(trial.usage.cost for each in results for trial in each.trials)
-    figures = ["Passed", "95% interval", *[f"pass^{k}"] * (k > 1), "Tokens/pass", *["Cost/pass"] * priced]
-    columns = (Column(title, justify="right", no_wrap=True) for title in figures)
-    table = Table(
-        Column("", overflow="fold"), *columns, Column("Why stopped", overflow="fold"), box=None, pad_edge=False
-    )
+def _table(results: "list[Result]") -> str:
+    """At its natural width, since a name that is folded cannot be read or searched for."""
+    k, priced = results[0].k, any(trial.usage.cost for each in results for trial in each.trials)
+    rows = [["", "Passed", "95% interval", *[f"pass^{k}"] * (k > 1), "Tokens/pass", *["Cost/pass"] * priced]]
+    rows[0].append("Why stopped")
     for each in results:
         (low, high), tokens, cost = each.interval, each.per_success("tokens"), each.per_success("cost")
         cells = [each.name, f"{each.pass_rate:.1%}", f"{low:.0%} to {high:.0%}", *[f"{each.pass_hat[k]:.1%}"] * (k > 1)]
-        cells += ["-" if tokens is None else f"{tokens:,.0f}", *[f"${cost:.4g}" if cost else "-"] * priced]
-        table.add_row(*map(plain, cells), plain(", ".join(f"{why} {times}" for why, times in each.whys.items())))
-    out.print(f"Tasks: {len(first.passes)}. Trials of each: {k}.\n")
-    out.print(table)
+        cells += ["-" if tokens is None else f"{tokens:,.0f}", *["-" if cost is None else f"${cost:.4g}"] * priced]
+        rows.append([*cells, ", ".join(f"{why} {times}" for why, times in each.whys.items())])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows
+    )
+
+
+def _print(results: "list[Result]") -> None:
+    first = results[0]
+    out.print(plain(f"Tasks: {len(first.passes)}. Trials of each: {first.k}.\n\n{_table(results)}"), soft_wrap=True)
     lines = []
     for each in results[1:]:
         better, worse, p = each.against(first)
