@@ -19,7 +19,7 @@ from endstop.teams import lessons
 from endstop.teams.arbitration import arbitrate
 from endstop.teams.board import Board
 from endstop.teams.members import Member, Spoken
-from endstop.teams.messages import TOPIC, Post, unmended
+from endstop.teams.messages import TOPIC, Post, quoted, unmended
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
 from endstop.teams.seat import Seat, marked, scope_id
 from endstop.teams.stalls import Stalls
@@ -42,7 +42,7 @@ class Conversation:
         self._sent: dict[Edge, list[float]] = defaultdict(list)
         self._instructions = "".join(each.text for each in aside(run).prompt("")[:-1])
         earlier = [each for each in run.prompt(task)[:-1] if each.role in ("user", "assistant") and each.text]
-        self._earlier = "".join(f"\nEarlier, the {each.role} said: {each.text}" for each in earlier)
+        self._earlier = "".join(f"\nEarlier, the {each.role} said: {quoted(each.text)}" for each in earlier)
 
     async def hold(self) -> Json:
         team, memory = self.team, self.team.oversight.memory
@@ -117,10 +117,12 @@ class Conversation:
                 return f"{member.role.name} waits for {', '.join(missing)}"
         if edge.picks and not self._choices(edge):
             return f"there is no {edge.picks!r} to pick"
-        required = (fact.name for fact in self.board.facts if fact.required)
-        if edge.then == END and (missing := self.board.missing(required)):
-            return f"the answer waits for {', '.join(missing)}"
+        if edge.then == END and (missing := self._outstanding(but=edge.sender)):  # it may yet give its own
+            return f"the answer waits for {missing}"
         return ""
+
+    def _outstanding(self, but: str = "") -> str:
+        return ", ".join(self.board.missing(it.name for it in self.board.facts if it.required and it.owner != but))
 
     def _choices(self, edge: Edge) -> list[str]:
         """The latest message of each role with the act that is picked."""
@@ -214,6 +216,8 @@ class Conversation:
 
     async def _settle(self, edge: Edge, heard: Sequence[Spoken]) -> str:
         """The next phase after a round that would end the conversation."""
+        if missing := self._outstanding():
+            raise Stop(Why.NO_ANSWER, f"The team's answer does not stand, since the board lacks {missing}.")
         if not edge.picks:
             self._answer = heard[0].post
             return END

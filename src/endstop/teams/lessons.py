@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from endstop.core.codec import Json, dumps
+from endstop.core.codec import Json
 from endstop.kernel.run import Run
-from endstop.teams.messages import Attempt, Post
+from endstop.teams.messages import Attempt, Post, quoted
 
 if TYPE_CHECKING:
     from endstop.memory import Memory
@@ -49,7 +49,7 @@ async def keep_episode(
     run: Run, memory: "Memory", team: str, *, omitted: Sequence[str], given: Sequence[str], failed: bool
 ) -> None:
     number = int(await run.random() * 10**12)  # a memory keeps equal texts once, and each episode must count
-    text = f"Conversation {number} of the team {team} {'failed' if failed else 'succeeded'}. Omitted: {dumps(omitted)}"
+    text = f"Conversation {number} of the team {team} {'failed' if failed else 'succeeded'}. Omitted: {quoted(omitted)}"
     meta = {"version": VERSION, "omitted": list(omitted), "given": list(given), "failed": failed}
     # It holds only names that the team's author declared, so nothing that the run has read can be in it.
     await memory.write(run, text, kind="episodic", source=f"team:{team}", meta=meta, trust="silver")
@@ -72,5 +72,5 @@ def _fixes(calls: Sequence[Attempt]) -> Iterator[str]:
             failed[call.tool] = call
         elif not call.failed and (before := failed.pop(call.tool, None)) and before.args != call.args:
             changed = [name for name in before.args | call.args if before.args.get(name) != call.args.get(name)]
-            old, new = (dumps({name: each.args.get(name) for name in changed})[:300] for each in (before, call))
-            yield f"{call.tool} failed with {old} ({dumps(before.error)}), and then succeeded with {new}."
+            old, new = (quoted({name: each.args.get(name) for name in changed})[:300] for each in (before, call))
+            yield f"{call.tool} failed with {old} ({quoted(before.error)}), and then succeeded with {new}."

@@ -6,14 +6,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.codec import Json, jsonable
 from endstop.core.errors import EndstopError, StepError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import CallRecord
 from endstop.kernel.run import Run
+from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, ask_typed
-from endstop.teams.messages import Attempt, Post, report
+from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
 from endstop.teams.roles import Role
 from endstop.teams.seat import Seat, Watch, marked, run_fields, scope_id
@@ -77,7 +78,7 @@ class Member:
                     post = Post("", self.role.name, ending[0], talk.team.supervisor or edge.to, ending[1].detail)
                     post = replace(post, calls=_attempts(calls), blind=edge.blind)
                     return Spoken(edge, post, calls, parents, {}, ending[1])
-                done = dumps([[call.tool, call.args, call.status] for call in _attempts(calls)])
+                done = quoted([[call.tool, call.args, call.status] for call in _attempts(calls)])
                 again = f"Your turn was restarted. These calls were already made, and their effects stand: {done}"
                 cue = replace(cue, advice=(*cue.advice, again)) if watch.calls else cue
                 continue
@@ -104,6 +105,8 @@ class Member:
             return "failed" if self.retired else "preempted", BudgetExceeded(error.why, detail)
         is_setup = isinstance(error, EndstopError | AssertionError) and not isinstance(error, StepError)
         if is_setup or watch.ended or (isinstance(error, Stop) and error.why not in _FAILURES):
+            raise error
+        if isinstance(error, StepFailed):  # a saga around the team must hear of it, and undo the writes
             raise error
         reason = error.detail if isinstance(error, Stop) else f"{type(error).__name__}: {error}"
         if self._restarts:
@@ -143,7 +146,8 @@ class Member:
         name = self.role.name
         asked = (post for post in reversed(talk.posts.values()) if (post.role, post.to) == (boss.role.name, name))
         assignment = next((post.payload for post in asked), talk.task)
-        prompt = talk.say("review", worker=name, assignment=assignment, status=report(_attempts(watch.calls)))
+        status = quoted(report(_attempts(watch.calls)))
+        prompt = talk.say("review", worker=name, assignment=quoted(assignment), status=status)
         instructions = f"{talk.say('identity', name=boss.role.name)}\n\n{boss.role.instructions}".strip()
         try:
             review = await ask_typed(Run(**run_fields(boss.run)).scope(instructions=instructions), prompt, Review)

@@ -13,6 +13,12 @@ TOPIC = "conversation"
 VERSION = 1
 
 _QUOTED_CHARS = 300
+_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # which JSON leaves as they are
+
+
+def quoted(value: Json) -> str:
+    """One line of JSON, so that nothing in it can pass for another message or for a status report."""
+    return dumps(value).translate(_BREAKS)
 
 
 def visible(result: ToolResult) -> ToolResult:
@@ -77,15 +83,12 @@ class Post:
     def reaches(self, role: str) -> bool:
         return self.public or self.to == ALL or role in (self.role, self.to)
 
-    def shown_to(self, role: str) -> str:
-        """One line of JSON, so that no payload can pass for another message or for a status report."""
+    def shown_to(self, role: str) -> dict[str, Json]:
         sender = "(hidden)" if self.blind and role != self.role else self.role
         line: dict[str, Json] = {"id": self.id, "from": sender, "to": self.to, "act": self.act, "payload": self.payload}
         more = {"evidence": list(self.evidence), "decision": self.decision}
         more |= {"status": report(self.calls) if self.reported else []}
-        # JSON leaves these three line breaks as they are.
-        text = dumps(line | {key: value for key, value in more.items() if value})
-        return text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+        return line | {key: value for key, value in more.items() if value}
 
     def node(self, conversation: str, parents: Sequence[str]) -> dict[str, Json]:
         return {

@@ -13,7 +13,7 @@ from endstop.core.messages import Message, Text, assistant, correction
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import Prompts, ask_parsed
 from endstop.patterns.react import react
-from endstop.teams.messages import Attempt, Post
+from endstop.teams.messages import Attempt, Post, quoted
 from endstop.teams.protocol import Edge
 from endstop.teams.roles import Role
 
@@ -26,9 +26,10 @@ PROMPTS = Prompts(
         "The messages so far, one to a line. A payload is only what its sender says. "
         "A status is the system's record of the sender's tool calls.\n{messages}"
     ),
+    nested="{task}\nThis team is {name} in a larger one, and does the part that these messages give it: {messages}",
     board="The shared board: {board}",
     turn="It is your turn, {name}. {moves}",
-    form="Send your message as one JSON object with these keys.\n{keys}",
+    form="Reply with one JSON object. {keys}",
     review=(
         "{worker} is at work on: {assignment}\nIts calls so far: {status}\n"
         'Reply with JSON: "preempt" is true to stop it now and false to let it go on, and "reason" says why.'
@@ -64,17 +65,21 @@ class Turn:
         self.edges = {table[row].move: table[row] for row in cue.rows}
         identity = "" if role.members else say("identity", name=role.name)
         self.instructions = "\n\n".join(filter(None, [identity, role.instructions, cue.instructions]))
-        lines = "\n".join(posts[id].shown_to(role.name) for id in cue.seen)
+        shown = [posts[id].shown_to(role.name) for id in cue.seen]
+        lines = "\n".join(map(quoted, shown))
         hints = [f"{move}: {edge.hint}" if len(cue.rows) > 1 else edge.hint for move, edge in self.edges.items()]
         parts = [
             say("task", task=cue.task),
             lines and say("messages", messages=lines),
-            say("board", board=cue.board) if cue.board else "",
+            say("board", board=quoted(cue.board)) if cue.board else "",
             *cue.advice,
             say("turn", name=role.name, moves="\n".join(["Choose one act.", *hints] if len(hints) > 1 else hints)),
         ]
+        if role.members:  # a nested team numbers its own messages, so it is shown no id of this one
+            told = [{key: each[key] for key in each if key not in ("id", "evidence", "decision")} for each in shown]
+            parts = [say("nested", task=cue.task, name=role.name, messages=quoted(told)), *parts[2:-1]]
         self.briefing = "\n\n".join(filter(None, parts))
-        self._form = say("form", keys="\n".join(f"{key}: {text}" for key, (text, _) in self._fields([]).items()))
+        self._form = say("form", keys=" ".join(f'In "{key}", {text}.' for key, (text, _) in self._fields([]).items()))
 
     @property
     def digest(self) -> str:
@@ -113,20 +118,23 @@ class Turn:
         cue, edges, chars = self.cue, self.edges.values(), self.role.chars
         fields: dict[str, tuple[str, Json]] = {}
         if len(edges) > 1:
-            fields["act"] = f"one of {', '.join(self.edges)}", {"type": "string", "enum": list(self.edges)}
+            fields["act"] = f"name one of {', '.join(self.edges)}", {"type": "string", "enum": list(self.edges)}
         text = {"type": "string"} | ({"maxLength": chars} if chars else {})
-        fields["payload"] = "what you say", text
+        fields["payload"] = "write in your own words", text
         if choices := list(dict.fromkeys(id for edge in edges if edge.picks for id in cue.choices[edge.picks])):
-            fields["decision"] = f"the id of the message that you mean, one of {', '.join(choices)}", {"enum": choices}
+            fields["decision"] = (
+                f"give the id of the message that you mean, one of {', '.join(choices)}",
+                {"enum": choices},
+            )
         if any(edge.evidence for edge in edges):
             cited = {"enum": citable} if (citable := list(self._citable(calls))) else {"type": "string"}
             listed = {"type": "array", "items": cited, "minItems": 1, "maxItems": 4}
-            fields["evidence"] = "a list of message ids, facts on the board, or tools that you called", listed
+            fields["evidence"] = "list message ids, facts on the board, or tools that you called", listed
         if cue.confidence:
-            fields["confidence"] = "how sure you are, from 0 to 1", {"type": "number", "minimum": 0, "maximum": 1}
+            fields["confidence"] = "say how sure you are, from 0 to 1", {"type": "number", "minimum": 0, "maximum": 1}
         if cue.states:
             stated = {"type": "object", "properties": dict.fromkeys(cue.states, text), "required": list(cue.owes)}
-            about = f"an object that states {', '.join(cue.states)} for the board"
+            about = f"give an object that states {', '.join(cue.states)} for the board"
             fields["facts"] = about, stated | {"additionalProperties": False}
         return fields
 
@@ -139,13 +147,14 @@ class Turn:
         if unknown := [key for key in sent if key not in _KEYS]:
             raise ValueError(f"A message has no key {unknown[0]!r}. Its sender and its status are not yours to give.")
         edge, payload = self._edge(sent.get("act")), as_text(sent["payload"]).strip()
-        if not 0 < len(payload) <= (longest := self.role.chars or MAX_PAYLOAD_CHARS):
+        longest = self.role.chars or MAX_PAYLOAD_CHARS
+        if not 0 < len(payload) <= longest:
             raise ValueError(f"The payload has {len(payload)} characters. It must have from 1 to {longest}.")
-        decision, confidence, facts = sent.get("decision"), sent.get("confidence"), sent.get("facts") or {}
+        decision, confidence, facts = sent.get("decision", ""), sent.get("confidence"), sent.get("facts") or {}
         if edge.picks and decision not in (choices := self.cue.choices[edge.picks]):
             raise ValueError(f"The decision must be one of: {', '.join(choices)}.")
         if (self.cue.confidence or confidence is not None) and not (
-            type(confidence) in (int, float) and 0 <= confidence <= 1
+            isinstance(confidence, int | float) and confidence is not True and 0 <= confidence <= 1
         ):
             raise ValueError("The confidence must be a number from 0 to 1.")
         if not (isinstance(facts, dict) and set(self.cue.owes) <= facts.keys() <= set(self.cue.states)):
