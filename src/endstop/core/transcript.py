@@ -72,6 +72,11 @@ class Transcript(Sequence[Message]):
         """An estimate that needs no tokenizer."""
         return self._sums[3 * self._length]
 
+    @property
+    def request(self) -> int:
+        """The place of the user's latest request, or -1."""
+        return self._sums[3 * self._length + 1]
+
     def trimmed(self, tokens: int) -> "Transcript":
         """The system messages, the user's latest request, and as many of the newest messages as fit in `tokens`.
 
@@ -80,7 +85,7 @@ class Transcript(Sequence[Message]):
         if self.tokens <= tokens:
             return self
         head = next((at for at, message in enumerate(self) if message.role != "system"), self._length)
-        request = self._sums[3 * self._length + 1]
+        request = self.request
         room = tokens - self._sums[3 * head]
         start = self._length
         for at in range(self._length - 1, head - 1, -1):

@@ -211,6 +211,8 @@ class Run:
         result: ToolResult = await Request(ToolCall(call.tool, jsonable(call.args), call.id), self._scope)
         if result.review and (refusal := await self.review(result.review)):
             result = result.withheld(refusal)
+        if self._scope.frames:
+            result = await self._scope.frames(self, result)
         if result.status in self._scope.fatal and (result.status == "denied" or self._is_write(result)):
             raise StepFailed(Why.ERROR, f"{result.tool} did not go through. {result.text}")
         return result

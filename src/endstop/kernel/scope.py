@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from endstop.core.budget import Budget
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.model import Model
+from endstop.core.results import ToolResult
 
 
 @dataclass(eq=False)
@@ -29,6 +32,9 @@ class Scope:
     fatal: tuple[str, ...] = ()  # inside a saga, the statuses of a write that end it
     read_only: bool = False
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
+    frame: str = ""  # the id of the call that entered the sub-task frame that this is in
+    # Under a policy with frames, it is given a run and each call's result, and works through any frame that it opens.
+    frames: Callable[[Any, ToolResult], Awaitable[ToolResult]] | None = field(default=None, compare=False)
 
     @property
     def ids(self) -> tuple[str, ...]:

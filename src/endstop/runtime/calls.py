@@ -38,6 +38,8 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
         )
     call = ledger.calls[request.id]
     write = session.setup.effects.get(call.tool, "read") != "read"
+    if session.frames and session.frames.is_boundary(call.tool):
+        write = True  # it has the turn to itself, so that no call begins in one frame and ends in another
     await session.turns.take(write)
     try:
         while call.result is None and not await _attempt(session, request, call, write):
@@ -53,6 +55,8 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
 async def _attempt(session: Session, request: Request, call: CallRecord, write: bool) -> bool:
     """False if the call changed on the way, and must start over."""
     session.check_going(request.scope, for_call=True)
+    if session.frames and session.mode != "shadow" and (objection := session.frames.objection(request.scope)):
+        raise Denied(objection)
     try:
         if request.inner:
             async with session.shared_turn(write=False):

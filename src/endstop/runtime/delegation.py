@@ -20,7 +20,7 @@ from endstop.tools.tool import Tool
 
 class AgentTool(Tool[..., Any]):
     def __init__(self, setup: Setup, script: Script, description: str) -> None:
-        self.setup = setup
+        self.setup, self.pattern = setup, script.pattern
 
         async def delegate(run: Run, task: str) -> Any:
             outer = run._scope
@@ -59,6 +59,7 @@ def check_delegates(caller: Setup) -> None:
             "guards": any(each not in caller.guards for each in inner.own_guards if not isinstance(each, NoProgress)),
             "deps": inner.deps is not None and inner.deps is not caller.deps,
             "secrets": not inner.secrets.items() <= caller.secrets.items(),
+            "history": inner.history not in (None, caller.history),
             "fallback": len(inner.models) > 1,
             "mode": inner.mode == "dry_run" != caller.mode,
             "distinct_approvers": inner.distinct_approvers and not caller.distinct_approvers,

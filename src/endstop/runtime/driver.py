@@ -148,6 +148,11 @@ class Driver:
         if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
+        if self._session.frames and self._session.frames.top:
+            raise UsageError(
+                f"Run {ledger.run_id!r} stopped inside a sub-task, which only that sub-task can leave. Resume the run "
+                "to finish it, and then send this message again. If it cannot go on, start a new run."
+            )
         if ledger.open_sagas:
             raise UsageError(
                 f"Run {ledger.run_id!r} stopped inside a saga. Resume it to finish that, or cancel it and then resume "

@@ -24,6 +24,7 @@ from endstop.models.replies import vetted
 from endstop.policy.guidance import narrow, restrict
 from endstop.policy.machine import explain
 from endstop.runtime.guarding import judge
+from endstop.runtime.history import recent
 from endstop.runtime.session import Session
 from endstop.runtime.waits import Parked
 from endstop.tools import Retry
@@ -52,7 +53,10 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     tools = _offer(session, models[0], [setup.specs[name] for name in names], scope.actor)
     overhead = sum([spec.tokens for spec in tools])
     longest = effect.options.max_tokens or models[0].max_tokens
-    messages = _fitted(effect.messages, models[0], setup.window, longest, overhead)
+    messages = effect.messages
+    if setup.history and not is_aside(id):
+        messages = recent(messages, setup.history, setup.window)
+    messages = _fitted(messages, models[0], setup.window, longest, overhead)
     screened = bool(setup.guards_at["reply"]) and not is_aside(id)
     streams = session.is_watched and not screened and not is_aside(id)
     on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if streams else None
@@ -189,6 +193,8 @@ def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) ->
         return tuple(specs)
     now = moment(session.log.now())
     narrowed = (narrow(spec, machine, now, actor) for spec in specs)
+    if session.frames or session.setup.history:  # what was turned down may be in another frame, or long ago
+        return tuple(filter(None, narrowed))
     return tuple(kept for spec in narrowed if spec and (kept := _without_rejected(session, spec)))
 
 

@@ -24,6 +24,7 @@ from endstop.kernel.run import Run, Turn
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import Breach, explain
+from endstop.runtime.frames import OpenFrames
 from endstop.runtime.log import Log
 from endstop.runtime.setup import Setup
 from endstop.runtime.shared import Shared
@@ -51,6 +52,7 @@ class Session:
         self.append = log.append
         self.accounts = Accounts(log.ledger.meters)
         self.turns = Turns()
+        self.frames = OpenFrames(setup.policy, log.ledger) if setup.policy and setup.policy.frames else None
         self.pumps: dict[str, Pump] = {}  # by the first part of their effects' ids
         self.writing = ""  # the effect that must not be cancelled
         self.told_to_stop: set[str] = set()

@@ -22,6 +22,7 @@ from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
 from endstop.policy.ir import For, If, Statement
 from endstop.policy.machine import warn_of_typos
+from endstop.runtime.frames import Frames, boundary_tools
 from endstop.runtime.output import Output
 from endstop.tools.tool import AnyTool, as_tool
 
@@ -84,6 +85,7 @@ class Setup:
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     effects: dict[str, ToolEffect] = field(default_factory=dict)
     offered: frozenset[str] = frozenset()
+    history: int | None = None
 
     def __post_init__(self) -> None:
         self.own_guards = self.guards
@@ -103,7 +105,7 @@ class Setup:
             raise UsageError("approval_seconds must be above 0, or None for approvals that do not expire.")
 
     def add_tools(self, tools: Iterable[Callable[..., Any]]) -> None:
-        for tool in map(as_tool, tools):
+        for tool in (*map(as_tool, tools), *(boundary_tools(self.policy) if self.policy else ())):
             if tool.name in self.tools:
                 raise UsageError(f"Two tools are named {tool.name!r}. Rename one with tool(name=...).")
             self.put_tool(tool)
@@ -124,6 +126,9 @@ class Setup:
 
     @cached_property
     def root_scope(self) -> Scope:
+        if self.policy and self.policy.frames:
+            frames = Frames(self.policy, self.offered, self.mode != "shadow")
+            return Scope(tools=frames.tools, reach=self.offered, frames=frames)
         return Scope(tools=self.offered if len(self.offered) < len(self.tools) else None, reach=self.offered)
 
     def put_tool(self, tool: AnyTool) -> None:

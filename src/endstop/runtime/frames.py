@@ -1,0 +1,179 @@
+"""Sub-task frames at run time. The policy's machine keeps their state; this gives each a conversation of its own.
+
+- A frame's prompt holds its instructions, its arguments and its own calls. Its caller gets only what it leaves with.
+- A run has one stack. While a frame is open, only the branch that entered it can call a tool.
+- All of it is rebuilt from recorded results, like any pattern.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from endstop.core.codec import Json, jsonable
+from endstop.core.effects import Checked, ToolCall
+from endstop.core.messages import Call, assistant, correction, system, user
+from endstop.core.results import ToolResult
+from endstop.core.transcript import Transcript
+from endstop.kernel.ledger import Ledger
+from endstop.kernel.run import Run, Turn
+from endstop.kernel.scope import Scope
+from endstop.policy import Breach, Policy
+from endstop.policy import types as t
+from endstop.policy.frames import CURRENT, MAIN, stack_move
+from endstop.policy.ir import SubTask
+from endstop.tools.tool import AnyTool, Tool
+
+_UNUSABLE = assistant("(no usable reply)")
+_ELSEWHERE = Breach(CURRENT, "A sub-task that this call is no part of is open. Make it again once that has returned.")
+_SCALARS: dict[t.Type, dict[str, Json]] = {
+    t.BOOL: {"type": "boolean"},
+    t.INT: {"type": "integer"},
+    t.DECIMAL: {"type": "number"},
+    t.STR: {"type": "string"},
+    t.DATE: {"type": "string", "format": "date"},
+    t.DATETIME: {"type": "string", "format": "date-time"},
+}
+
+
+def _schema(kind: t.Type) -> dict[str, Json]:
+    """It admits no field but those declared, so that nothing else crosses a boundary."""
+    if isinstance(kind, t.Maybe):
+        return {"anyOf": [_schema(kind.item), {"type": "null"}]}
+    if isinstance(kind, t.OneOf):
+        return {"type": "string", "enum": sorted(kind.values)}
+    if isinstance(kind, t.ListOf | t.SetOf):
+        return {"type": "array", "items": _schema(kind.item)}
+    if isinstance(kind, t.DictOf):
+        return {"type": "object", "additionalProperties": _schema(kind.item)}
+    if isinstance(kind, t.Record):
+        required = [name for name, item in kind.fields if not isinstance(item, t.Maybe)]
+        properties = {name: _schema(item) for name, item in kind.fields}
+        return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return _SCALARS[kind]
+
+
+async def _cross(**args: Json) -> dict[str, Json]:
+    return args
+
+
+def boundary_tools(policy: Policy) -> Iterator[AnyTool]:
+    for frame in (frame for frame in policy.frames.values() if frame.name != MAIN):
+        descriptions = {
+            frame.name: frame.about or f"Start the sub-task {frame.name}.",
+            frame.leave: "End this sub-task, and give its result to the caller.",
+        }
+        for name, description in descriptions.items():
+            schema = _schema(t.Record(tuple(policy.tools[name].args.items())))
+            yield Tool(_cross, name=name, effect="read", description=description, schema=schema)
+
+
+class OpenFrames:
+    """The ids of the calls that entered the open frames, as a fold over a run's finished calls."""
+
+    def __init__(self, policy: Policy, ledger: Ledger) -> None:
+        self._policy, self._finished, self._read = policy, ledger.finished, 0
+        self._entries: list[str] = []
+
+    @property
+    def top(self) -> str:
+        for call in self._finished[self._read :]:
+            move = stack_move(self._policy, call.tool) if call.result and call.result.happened else 0
+            if move > 0:
+                self._entries.append(call.id)
+            elif move < 0:
+                del self._entries[-1:]
+        self._read = len(self._finished)
+        return self._entries[-1] if self._entries else ""
+
+    def is_boundary(self, tool: str) -> bool:
+        return stack_move(self._policy, tool) != 0
+
+    def objection(self, scope: Scope) -> Breach | None:
+        """A compensation or a Gate's call belongs to no frame, so the policy alone judges it, in the open one."""
+        return None if scope.frames is None or scope.undoing or scope.frame == self.top else _ELSEWHERE
+
+
+@dataclass
+class _Level:
+    """One open frame: the result that opened it, its conversation, and the calls of its last reply yet to be made."""
+
+    frame: SubTask
+    entered: ToolResult
+    run: Run
+    messages: Transcript
+    calls: list[Call] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A scope's way into frames. `current` is the one that it is in, and `dropped` the tools that callers withheld."""
+
+    policy: Policy
+    offered: frozenset[str]
+    enforced: bool
+    current: str = MAIN
+    dropped: frozenset[str] = frozenset()
+
+    @property
+    def tools(self) -> frozenset[str]:
+        policy = self.policy
+        if self.enforced:
+            others = self.offered - policy.tools.keys() if policy.others != "deny" else frozenset()
+        else:
+            others = frozenset(name for name in self.offered if stack_move(policy, name) >= 0)
+        return self.offered.intersection([*policy.frames[self.current].tools, *others]) - self.dropped
+
+    async def __call__(self, run: Run, result: ToolResult) -> ToolResult:
+        """If `result` opened a frame, work in it until it is left. A loop, so that no depth is too much for Python."""
+        if not result.happened or stack_move(self.policy, result.tool) <= 0:
+            return result
+        stack = [self._open(run, result)]
+        while True:
+            level = stack[-1]
+            if not level.calls:
+                await self._think(level)
+                continue
+            result = await _make(level.run, level.calls.pop(0))
+            move = stack_move(self.policy, result.tool) if result.happened else 0
+            if move > 0:
+                stack.append(self._open(level.run, result))
+            elif move == 0:
+                level.messages += [result.message]
+            else:
+                answer = replace(result, tool=level.entered.tool, call_id=stack.pop().entered.call_id)
+                if not stack:
+                    return answer
+                stack[-1].messages += [answer.message]
+
+    def _open(self, caller: Run, entered: ToolResult) -> _Level:
+        frame, outer = self.policy.frames[entered.tool], caller._scope
+        here = outer.frames
+        assert isinstance(here, Frames)
+        dropped = here.dropped | {name for name in here.tools if not outer.allows(name)}
+        inside = replace(here, current=frame.name, dropped=dropped)
+        entry = next(it for it in reversed(caller.calls) if it.tool == frame.name and it.result and it.result.happened)
+        tools = frozenset(name for name in inside.tools if not outer.read_only or caller._effects[name] == "read")
+        lead = f"You are doing one sub-task, {frame.name}. When it is done, call {frame.leave}."
+        told = "\n\n".join(filter(None, [lead, frame.instructions or frame.about]))
+        opening = Transcript([system(told), user(f"The arguments of {frame.name}: {entered.text}")])
+        scope = replace(outer, tools=tools, frame=entry.id, frames=inside)
+        return _Level(frame, entered, replace(caller, _scope=scope, _turn=Turn(opening, inner=Checked)), opening)
+
+    async def _think(self, level: _Level) -> None:
+        reply = await level.run.ask(level.messages, tools=None)
+        level.messages += [reply.message if reply.message.parts else _UNUSABLE]
+        if reply.problem:
+            level.messages += [correction(f"{reply.problem} Nothing was run. Try again.")]
+        elif not reply.calls:
+            level.messages += [correction(f"Nobody reads text here. To end the sub-task, call {level.frame.leave}.")]
+        else:
+            level.calls = list(reply.calls)
+
+
+async def _make(run: Run, call: Call) -> ToolResult:
+    """`run.call`, which leaves a frame that it opens to the caller's loop."""
+    frames = run._scope.frames
+    assert isinstance(frames, Frames)
+    if not stack_move(frames.policy, call.tool):
+        return await run.call(call)
+    result: ToolResult = await run.perform(ToolCall(call.tool, jsonable(call.args), call.id))
+    return result.withheld(refusal) if result.review and (refusal := await run.review(result.review)) else result
