@@ -73,7 +73,7 @@ class Choices:
         pick = np.maximum if maximise else np.minimum
         if self._table is not None:
             return np.asarray(pick.reduce(values.take(self._table)))
-        found = values[self._first]
+        found: Floats = values[self._first]
         pick.at(found, self._later_owners, values[self._later])
         return found
 
@@ -110,7 +110,7 @@ def reduced(
     place = np.zeros(len(usable), int)
     place[kept] = np.arange(len(kept))
     weights, rows, inside = weights / sums[rows], place[rows], targets >= 0
-    exits = np.bincount(rows[~inside], weights[~inside], len(kept))
+    exits = np.bincount(rows[~inside], weights[~inside], len(kept)).astype(float)
     order = np.flatnonzero(inside)
     if groups is not None:
         order = order[np.argsort(rows[order], kind="stable")]
@@ -122,7 +122,7 @@ def reduced(
         np.minimum.at(rank, unknowns[nearest], np.arange(len(nearest)))
         rank[-1] = -1
         choices = Choices(first)
-        closer = np.bincount(rows, weights * (rank[targets] < rank[choices.owners[rows]]), len(kept))
+        closer = np.bincount(rows, weights * (rank[targets] < rank[choices.owners[rows]]), len(kept)).astype(float)
         start = choices.taking(closer, choices.best(closer, maximise=True))
     square = csr_array(arrays, shape=(len(kept), size))
     return Equations(first, square, exits, gains[kept] / sums[kept], start, maximise, model.rounding), unknowns

@@ -1,0 +1,7 @@
+"""Probabilistic pushdown models: an agent with sub-tasks that may call each other to any depth."""
+
+import endstop.risk.markov  # noqa: F401 - says which extra is missing
+from endstop.risk.pushdown.model import Move, Pushdown
+from endstop.risk.pushdown.questions import Answer, expected_cost, reachability, termination
+
+__all__ = ["Answer", "Move", "Pushdown", "expected_cost", "reachability", "termination"]
