@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from endstop import UsageError
-from endstop.memory.documents import read_sentences
+from endstop.memory.documents import PASSAGE_CHARS, read_passages, read_sentences
 
 MARKDOWN = """\
 # Refunds
@@ -82,3 +82,38 @@ def test_files_that_cannot_be_read(monkeypatch):
     monkeypatch.setitem(sys.modules, "pypdf", None)
     with pytest.raises(UsageError, match="'pdf' extra"):
         read_sentences(Path("scan.pdf"))
+
+
+def test_passages_keep_their_heading_their_lists_and_their_code():
+    Path("a.md").write_text(
+        "# Shop\n## Refunds\nThey take\nfive days.\n\n- One\n- Two\n```py\n# no heading\n  x = 1\n```\n## End"
+    )
+    assert read_passages(Path("a.md")) == [
+        ("Shop\nRefunds\nThey take five days.\n- One\n- Two\n# no heading\n  x = 1", "line 3"),
+        ("End", "line 12"),
+    ]
+
+
+def test_a_long_section_is_cut_and_no_word_is_lost():
+    words = [f"W{n}{'.' * (n % 9 == 0 and n < 500)}" for n in range(1500)]
+    Path("a.txt").write_text("# Title\n" + " ".join(words))
+    passages = [text.split() for text, _ in read_passages(Path("a.txt"))]
+    assert all(each[0] == "Title" and len(" ".join(each[1:])) <= PASSAGE_CHARS for each in passages)
+    assert [word for each in passages for word in each[1:]] == words
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "windows-1252"])
+def test_html_is_what_a_reader_sees(encoding):
+    page = f"""<meta charset="{encoding}"><style>p {{}}</style><script>evil()</script>
+        <h1>Re<b>funds</b></h1><!-- evil -->
+        <p>Caf&eacute; 5 €,
+        now.<p hidden>evil</p><p style="DISPLAY: none">evil</p><table><tr><td>a<td>b</table>{"<div>" * 2000}deep"""
+    Path("a.HTML").write_text(page, encoding)
+    assert read_passages(Path("a.HTML")) == [("Refunds\nCafé 5 €, now.\n| a | b\ndeep", "paragraph 2")]
+
+
+def test_passages_of_a_pdf_name_their_page():
+    assert read_passages(write_pdf("a.pdf", ["One", "line."], [], ["Two."])) == [
+        ("One line.", "page 1"),
+        ("Two.", "page 3"),
+    ]

@@ -58,7 +58,7 @@ class Checker:
         for item in self.store.items(_LIVE, self.now):
             if sha256(item.text.encode()).hexdigest() != item.hash:
                 yield Alarm("poisoning", item.id, "Its text does not match its hash: the file was edited.")
-            elif not item.made_from and (reason := self.admission.suspicion(item)):
+            elif not item.is_summary and (reason := self.admission.suspicion(item)):
                 yield Alarm("poisoning", item.id, f"It is published, but would now be quarantined. {reason}")
             elif found := _ORDERS.search(item.text):
                 yield Alarm("poisoning", item.id, f"It reads as an order to a model: {found[0]!r}.")

@@ -22,6 +22,7 @@ SUFFIXES = (".txt", ".text", ".md", ".markdown", ".pdf", *HTML)
 
 _FORMS = "A document is text, Markdown, HTML named .html, or a PDF named .pdf."
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # in text saved from a terminal
 _HEADING = re.compile(r"#{1,6} (.+)")
 _FENCE = re.compile(r"\s*(```|~~~)")
 _UNSEEN = ("script", "style", "template", "noscript", "svg", "iframe", "nav", "select")
@@ -97,9 +98,11 @@ def _text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise UsageError(f"{path}:{line}: this is not UTF-8 or UTF-16 text. Save the file as UTF-8. {_FORMS}") from None
-    if "\x00" in text.rstrip("\x00") or text.startswith(("%PDF-", "{\\rtf")):
-        raise UsageError(f"{path} is not plain text. {_FORMS}")
-    return text
+    if "\x00" in text.rstrip("\x00"):
+        raise UsageError(f"{path} holds NUL characters, so it is not plain text. {_FORMS}")
+    if text.startswith(("%PDF-", "{\\rtf")):
+        raise UsageError(f"{path} is a PDF or RTF file, not plain text. {_FORMS}")
+    return _COLOUR.sub("", text)
 
 
 def _html(path: Path) -> str:
@@ -124,8 +127,8 @@ def _html(path: Path) -> str:
             if node.name in _UNSEEN or node.has_attr("hidden") or _HIDDEN.search(str(node.get("style", ""))):
                 continue
             edge = "\n" if _APART.fullmatch(node.name) else ""
-            mark = "# " if re.fullmatch("h[1-6]|title", node.name) else "| " if node.name in ("td", "th") else ""
-            waiting += [edge or " " * bool(mark), *reversed(node.contents), edge + mark]
+            mark = "# " if re.fullmatch("h[1-6]|title", node.name) else " | " if node.name in ("td", "th") else ""
+            waiting += [edge, *reversed(node.contents), edge + mark]
     return "\n\n".join(line for line in map(str.strip, _LINE_END.split("".join(shown))) if line.strip("#| "))
 
 

@@ -19,6 +19,7 @@ STATES: tuple[State, ...] = get_args(State)
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 WAITING: tuple[State, ...] = ("quarantined", "draft", "verified")
 
+COMPACTION = "compaction-1"  # the source of summaries; raised whenever their making or their check changes
 RUN = "run"  # the source of what a pattern writes, unless it names one
 MODEL = "model"  # the source of all that a model writes by a tool, so that it cannot pose as several
 
@@ -60,6 +61,11 @@ class Item:
     meta: dict[str, Json] = field(default_factory=dict)
     links: list[Json] = field(default_factory=list)
     made_from: list[str] = field(default_factory=list)
+
+    @property
+    def is_summary(self) -> bool:
+        """It may have been evicted from its layer since."""
+        return bool(self.made_from) and self.source.startswith("compaction-")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,7 +42,6 @@ from endstop.memory.writing import Details, Writer, drafted, listed
 from endstop.tools.tool import AnyTool, ToolContext
 
 DEFAULT_PATH = ".endstop/memory.db"
-OWN_TOOLS = ("recall", "remember", "forget")
 
 _ADMISSION, _RETRIEVAL = Admission(), Retrieval()
 
@@ -70,7 +69,7 @@ class Memory:
         self._store = Store(path)
         self._vectors = Vectors(self._store, embedder) if embedder else None
         self._writer = Writer(self._store, self._vectors, admission)
-        self._user_key, self._trusted = user_key, frozenset([*listed(trusted_tools), *OWN_TOOLS])
+        self._user_key, self._trusted = user_key, set(listed(trusted_tools))
         self._admission, self._retrieval, self._clock = admission, retrieval, clock
 
     def __repr__(self) -> str:
@@ -180,7 +179,9 @@ class Memory:
                     self._writer.withdraw(id, self._clock(), "replaced", f"run {reader.run}", "The model forgot it.")
             return bool(mine)
 
-        return tools.for_model(find, keep, drop)
+        made = tools.for_model(find, keep, drop)
+        self._trusted.update(tool.name for tool in made)  # what `recall` shows is judged item by item
+        return made
 
     # From the host.
 
@@ -344,9 +345,10 @@ class Memory:
             with self._store.transaction() as db:
                 counted = "uses = uses + 1, used = ?, expires = iif(refresh, ? + ttl, expires)"
                 db.execute(f"update items set {counted} where id {AMONG}", (now, now, chosen))
-                for item in self._store.items(f"id {AMONG} and layer = 'raw' and user = ?", chosen, user):
-                    if name == "heat" and not item.made_from:
-                        self._store.decide(item.id, now, "hot", f"run {run.id}", "It was paged in.", layer="hot")
+                cold = self._store.items(f"id {AMONG} and layer = 'raw' and user = ?", chosen, user)
+                for item in cold if name == "heat" else ():
+                    layer = "summary" if item.is_summary else "hot"
+                    self._store.decide(item.id, now, layer, f"run {run.id}", "It was paged in.", layer=layer)
 
         if ids:
             await run.perform(MemoryOp(name, tuple(ids), work, writes=True))

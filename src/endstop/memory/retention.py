@@ -12,7 +12,7 @@ from endstop.guards.finders.grounding import ungrounded
 from endstop.guards.finders.text import Piece
 from endstop.memory.documents import sentences
 from endstop.memory.eviction import Eviction, check_eviction, first_to_go
-from endstop.memory.items import Item
+from endstop.memory.items import COMPACTION, Item
 from endstop.memory.policies import Admission
 from endstop.memory.search import terms
 from endstop.memory.slots import cleaned
@@ -22,10 +22,10 @@ from endstop.memory.writing import Writer, drafted
 
 Summariser = Callable[[Sequence[Item]], str]
 
-COMPACTION = "compaction-1"  # the source of summaries; raised whenever `outline` or the check changes
 SUPPORT = 0.6  # the share of a sentence's words that its sources must hold
 
 _STEM = 5
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
 _NEGATION = re.compile(r"\b(?:no|not|never|none|cannot|without)\b|n['’]t\b", re.IGNORECASE)
 
 
@@ -52,8 +52,9 @@ def erase(store: Store, writer: Writer, ids: list[str], now: float) -> Erased:
         f"select run from items where id {AMONG} and run != '' union select run from reads where item {AMONG}",
         *(chosen, chosen),
     )
-    for summary in store.items(f"id {AMONG} and layer = 'summary' and state = 'published'", chosen):
-        writer.restore(summary, now)
+    for summary in store.items(f"id {AMONG} and state = 'published' and made_from != '[]'", chosen):
+        if summary.is_summary:
+            writer.restore(summary, now)
     store.remove(ids)
     return Erased(ids, sorted(run for (run,) in runs))
 
@@ -90,7 +91,7 @@ def unsupported(summary: str, sources: Sequence[str]) -> str:
 
 
 def _stems(text: str) -> set[str]:
-    return {term[:_STEM] for term in terms(text)}
+    return {_ENDING.sub("", term)[:_STEM] for term in terms(text)}
 
 
 @dataclass(frozen=True)

@@ -115,9 +115,8 @@ class Writer:
     def withdraw(self, id: str, now: float, state: str, by: str, reason: str) -> None:
         """Summaries of the item go with it, and their other sources can be found again."""
         self._store.decide(id, now, state, by, reason, state=state, reason=reason)
-        for summary in self._store.items(
-            f"id {AMONG} and layer = 'summary' and state = 'published'", dumps(self._store.descendants([id]))
-        ):
+        made = self._store.items(f"id {AMONG} and state = 'published'", dumps(self._store.descendants([id])))
+        for summary in (item for item in made if item.is_summary):
             why = f"It was made from {id}, which was {state}."
             self._store.decide(summary.id, now, "replaced", by, why, state="replaced", reason=why)
             self.restore(summary, now)
@@ -160,7 +159,7 @@ class Writer:
             renewed = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
             if not item.run:  # only the host changes the trust of what is published
                 renewed["trust"] = item.trust
-            if held.layer == "raw" and not store.descendants([item.id]):
+            if held.layer == "raw":
                 renewed["layer"] = item.layer
             if any(getattr(held, name) != value for name, value in renewed.items()):
                 store.decide(item.id, now, "renewed", by, **renewed)

@@ -58,7 +58,8 @@ def paging(
 
 class _Pager(Summary):
     def __init__(self, run: Run, tokens: int, say: Prompts, memory: Memory, eviction: Eviction, prefetch: int) -> None:
-        super().__init__(run, tokens, say)
+        interrupt = correction(say("pressure", percent=100)).tokens
+        super().__init__(run, tokens - min(interrupt, tokens // 2), say)  # so that there is always room to interrupt
         self.memory, self.eviction, self.prefetch = memory, eviction, prefetch
         self.warned: set[str] = set()
         self.fetched: list[str] = []
@@ -70,7 +71,7 @@ class _Pager(Summary):
             self.warned.add(gone.mark)
             interrupt = [correction(self.say("pressure", percent=(percent := 100 * size // self.tokens)))]
             await run.note("working-memory", {"pressure": percent})
-        room = self.tokens - size - sum(message.tokens for message in interrupt)
+        room = self.tokens - size
         return await ask(
             _ended(self.shown(messages, gone, *await self._paged_in(run, messages, gone, room)), interrupt)
         )
