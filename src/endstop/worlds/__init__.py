@@ -1,0 +1,1 @@
+"""Places for an agent to act in."""

@@ -1,0 +1,95 @@
+from functools import partial
+
+import pytest
+
+from endstop import Agent, Why
+from endstop.core.graphs import graphs
+from endstop.patterns.programs import blocks, code_actions, pal
+from endstop.testing import ScriptedModel
+from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
+from tests.support import policy
+
+
+def fenced(code):
+    return f"Here it is.\n```python\n{code}\n```\n"
+
+
+def mending(messages):
+    return fenced(f"def solution():\n    return 6 * {7 if 'NameError' in messages[-1].text else 'seven'}")
+
+
+class TestPal(Suite):
+    case = Case(pal, mending, 42)
+
+    @pytest.mark.heavy
+    def test_on_the_embedded_model(self):
+        assert run_embedded(pal, "A crate holds 37 jars. How many jars are in 46 crates?", tokens=96).value == 1702
+
+
+def acting(messages):
+    script = [fenced("for text in 'ab':\n    record(text)\nprint(lookup('six'), seven)"), fenced("6 * 7"), "42"]
+    return script[min(2, sum(message.role == "assistant" for message in messages))]
+
+
+class TestCodeActions(Suite):
+    case = Case(code_actions, acting, "42", writes=("a", "b"))
+
+    @pytest.mark.heavy
+    def test_on_the_embedded_model(self):
+        run_embedded(code_actions, "Look up a fact about owls.", steps=3, tokens=96, tools=[World().lookup])
+
+
+def run(pattern, *replies, **options):
+    agent = Agent(ScriptedModel(*replies), pattern=pattern, journal=":memory:", **options)
+    return agent, agent.run_sync("What is 6 times 7?", run_id=RUN)
+
+
+bare = partial(pal, shots=())
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ("def solution():\n    return 0", 0),
+        ("```\nanswer = 42\n```", 42),
+        (fenced("é = 6; (é *\n 7)  # the product"), 42),
+        (fenced("print(6 * 7)"), 42),
+        (fenced("print('It is', 6 * 7)"), "It is 42"),
+        ("1. Run:\n   ```py\n   if True:\n       answer = [42]\n   answer\n   ```", [42]),
+    ],
+)
+def test_pal_finds_the_programs_answer(reply, value):
+    assert run(bare, reply)[1].value == value
+
+
+def test_pal_links_each_repair_to_the_program_that_failed_its_test():
+    agent, outcome = run(partial(bare, tests="assert answer % 2 == 0"), "It is 42!", "6 + 7", "6 * 7")
+    first, second, third = graphs(agent.runs.events(RUN))["programs"].values()
+    assert outcome.value == 42 and (second.parents, third.parents) == ((first.id,), (second.id,))
+    assert "SyntaxError" in first.data["result"] and "AssertionError" in second.data["result"]
+
+
+def test_pal_has_no_tools_and_gives_up_in_order():
+    world = World()
+    outcome = run(partial(bare, repairs=1), "x = 1", "record('a')", tools=world.tools)[1]
+    assert outcome.why is Why.NO_ANSWER and "NameError" in outcome.detail and not world.wrote
+
+
+def test_half_a_block_is_never_run():
+    world = World()
+    assert run(code_actions, "```python\nrecord('a')\n", "Done.", tools=world.tools)[1].value == "Done."
+    assert not world.wrote and blocks("```json\n{}\n```") == []
+
+
+def test_the_model_reads_a_denial_as_untrusted_output():
+    rules = policy("others: allow\ntools: {record: {require: {shut: {check: 'False', say: The book is shut.}}}}")
+    seen = []
+
+    async def watched(run, task):
+        value = await code_actions(run, task, prompts={"result": "Saw: {output}"})
+        seen.extend(run.messages)
+        return value
+
+    run(watched, fenced("record('a')"), "I cannot.", tools=World().tools, policy=rules)
+    assert "record(text: str)  # Write a line" in seen[0].text
+    assert seen[2].text.startswith("Saw:") and "The book is shut." in seen[2].text and not seen[2].parts[0].trusted
