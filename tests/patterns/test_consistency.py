@@ -6,7 +6,9 @@ from functools import partial
 import pytest
 
 from endstop import Budget, UsageError
+from endstop.core.messages import user
 from endstop.patterns import direct, react, self_consistency
+from endstop.patterns.working import viewed
 from endstop.testing import FunctionModel, call
 from tests.patterns.scripting import by_words, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
@@ -65,3 +67,11 @@ def test_it_picks_the_most_frequent_of_recorded_gsm8k_answers(data):
     for row in rows:
         answers = [each["solution"].rpartition("A: ")[2] for each in row.values() if isinstance(each, dict)]
         assert vote(*answers)[1].value == Counter(answers).most_common(1)[0][0].strip()
+
+
+def test_samples_keep_what_an_enclosing_pattern_does_to_prompts():
+    async def shouting(run, task):
+        view = viewed(run, lambda run, prompt, ask: ask([user(prompt[-1].text.upper())]))
+        return await self_consistency(view, task, pattern=direct, samples=2)
+
+    assert Case(shouting, lambda messages: messages[-1].text, None, "hello").run()[2].value == "HELLO"

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 
+from endstop import Guard, Verdict
 from endstop.memory import Memory
 from endstop.patterns import rag
 from endstop.testing import FunctionModel
@@ -67,3 +68,14 @@ def test_a_typed_answer_keeps_its_citations_in_the_journal():
     passage, answer = nodes(agent, "rag")
     assert (outcome.value, answer.parents, passage.label) == (30.5, (passage.id,), "manual.md")
     assert "Lunch" not in prompts[0][-1].text
+
+
+def test_an_answer_that_a_guard_refuses_is_cited_and_checked_again():
+    class NoGuesses(Guard):
+        async def on_output(self, run, answer):
+            return Verdict("deny", "Do not guess.") if "perhaps" in answer else None
+
+    reply = by_words(
+        ("Do not guess", 'Nine. [1] manual.md: "nine"'), ("JSON alone", GOOD), ("", citing("bar", 1, "perhaps"))
+    )
+    assert Case(manual(sources=False), reply, None, TASK).run(guards=[NoGuesses()])[2].value == "30.5"

@@ -12,33 +12,46 @@ if TYPE_CHECKING:
     from endstop.patterns.consistency import self_consistency
     from endstop.patterns.deliberate import deliberate
     from endstop.patterns.mrkl import Expert, mrkl
+    from endstop.patterns.paging import paging
     from endstop.patterns.plans import Plan, PlanStep
+    from endstop.patterns.programs import code_actions, pal
     from endstop.patterns.prompted import chain_of_thought, direct, few_shot, plan_and_solve
     from endstop.patterns.rag import rag
+    from endstop.patterns.recalling import with_memory
     from endstop.patterns.refine import self_refine
     from endstop.patterns.reflexion import reflexion
     from endstop.patterns.rewoo import rewoo
     from endstop.patterns.search import graph_of_thoughts, lats, tree_of_thoughts
     from endstop.patterns.self_ask import self_ask
+    from endstop.patterns.toolformer import toolformer
+    from endstop.patterns.voyager import voyager
+    from endstop.patterns.working import working_memory
 
 __all__ = [
-    "Expert", "Plan", "PlanStep", "atomic", "chain_of_thought", "deliberate", "direct", "few_shot", "graph_of_thoughts",
-    "lats", "mrkl", "plan_and_solve", "rag", "react", "reflexion", "rewoo", "self_ask", "self_consistency",
-    "self_refine", "tree_of_thoughts",
+    "Expert", "Plan", "PlanStep", "atomic", "chain_of_thought", "code_actions", "deliberate", "direct", "few_shot",
+    "graph_of_thoughts", "lats", "mrkl", "paging", "pal", "plan_and_solve", "rag", "react", "reflexion", "rewoo",
+    "self_ask", "self_consistency", "self_refine", "toolformer", "tree_of_thoughts", "voyager", "with_memory",
+    "working_memory",
 ]  # fmt: skip
 
 _MODULES = {
     "consistency": ("self_consistency",),
     "deliberate": ("deliberate",),
     "mrkl": ("Expert", "mrkl"),
+    "paging": ("paging",),
     "plans": ("Plan", "PlanStep"),
+    "programs": ("code_actions", "pal"),
     "prompted": ("chain_of_thought", "direct", "few_shot", "plan_and_solve"),
     "rag": ("rag",),
+    "recalling": ("with_memory",),
     "refine": ("self_refine",),
     "reflexion": ("reflexion",),
     "rewoo": ("rewoo",),
     "search": ("graph_of_thoughts", "lats", "tree_of_thoughts"),
     "self_ask": ("self_ask",),
+    "toolformer": ("toolformer",),
+    "voyager": ("voyager",),
+    "working": ("working_memory",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

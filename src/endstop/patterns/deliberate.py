@@ -13,12 +13,7 @@ from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
 from endstop.patterns.deliberators import PROMPTS, ROLES, Attempt, Roles
-from endstop.patterns.prompts import (
-    BadReply,
-    Wording,
-    at_least,
-    conclude,
-)
+from endstop.patterns.prompts import BadReply, Wording, at_least, conclude
 from endstop.patterns.sketch import sketch
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from endstop.core.codec import Json, dumps
+from endstop.core.effects import Checked
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
@@ -29,7 +30,7 @@ PROMPTS = Prompts(
         "Question: {task}\nAnswer: {answer}\nQuotations: {quotes}\n\n"
         'Does the answer follow from the quotations alone? Reply as JSON: {"choice": "yes"} or {"choice": "no"}'
     ),
-    unsupported="\n\nThe answer {answer} does not follow from the quotations {quotes}. Do better.",
+    unsupported="The answer {answer} does not follow from the quotations {quotes}.",
     source='[{number}] {source}: "{quote}"',
 )
 
@@ -78,19 +79,25 @@ async def rag(
         claim = {"task": task, "answer": cited.answer, "quotes": [each.quote for each in cited.citations]}
         judging = aside(run).scope(model=judge, actor="judge")
         holds = not judge or await ask_choice(judging, say("judge", **claim), ["yes", "no"], options=options) == "yes"
-        numbers, status = sorted({each.passage for each in cited.citations}), "chosen" if holds else "rejected"
+        text = _with_sources(cited, hits, say) if sources and not run.output else cited.answer
+        # An answer that is refused goes round again: restated, it would carry citations that nobody had checked.
+        checked = await run.finish(text) if holds else Checked(objection=say("unsupported", **claim))
+        stands = not checked.objection or checked.misshapen
+        numbers, status = sorted({each.passage for each in cited.citations}), "chosen" if stands else "rejected"
         await graph.add(f"answer{attempt}", numbers, cited.answer, status=status, citations=cited.citations)
-        if holds:
+        if stands:
             run.offer(cited.answer)
-            listed = "\n".join(
-                say("source", number=each.passage, source=hits[each.passage - 1].source, quote=each.quote)
-                for each in cited.citations
-            )
-            return await conclude(
-                run, task, f"{cited.answer}\n\n{listed}" if sources and not run.output else cited.answer
-            )
-        objection = say("unsupported", **claim)
-    raise Stop(Why.NO_ANSWER, f"In {TRIES} tries, no answer followed from what it cited.")
+            return await conclude(run, task, text) if checked.misshapen else checked.value
+        objection = f"\n\nYour last answer was not accepted. {checked.objection}"
+    raise Stop(Why.NO_ANSWER, f"In {TRIES} tries, no cited answer was accepted. {checked.objection}")
+
+
+def _with_sources(cited: Cited, hits: Sequence[Hit], say: Prompts) -> str:
+    lines = (
+        say("source", number=each.passage, source=hits[each.passage - 1].source, quote=" ".join(each.quote.split()))
+        for each in cited.citations
+    )
+    return "\n".join([cited.answer, "", *lines])
 
 
 def _check(hits: Sequence[Hit], cited: Cited) -> None:
