@@ -6,6 +6,7 @@ from itertools import islice
 from textwrap import wrap
 
 from endstop.console.layout import Box, Drawing, Link, lay_out
+from endstop.console.timeline import call_text
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.graphs import Node
@@ -38,6 +39,7 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
     """An effect's id is its branch's path and a counter, and a branch's path extends that of its parent."""
     work: dict[str, Counter[str]] = defaultdict(Counter)
     statuses: dict[str, str] = {}
+    calls: dict[str, str] = {}
     for _, _, event in entries:
         if not (path := getattr(event, "id", "").rpartition(".")[0]) or is_aside(path):
             continue
@@ -45,6 +47,8 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
             work.setdefault(path.partition(".")[0], Counter())
             who = "" if event.actor == ev.ROOT_ACTOR else f"{event.actor}: "
             work[path][who + (event.tool if isinstance(event, ev.Proposed) else "model call")] += 1
+            if isinstance(event, ev.Proposed):
+                calls[path] = who + call_text(event.tool, event.args)
         elif isinstance(event, ev.Abandoned):
             statuses[path] = "abandoned"
         elif isinstance(event, ev.Returned) and not event.result.happened:
@@ -55,6 +59,7 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
         while parent and parent not in work:
             parent = parent.rpartition(".")[0]
         lines = [name if count == 1 else f"{name} ×{count}" for name, count in counts.items()]
+        lines = [calls[path]] if counts.total() == 1 and path in calls else lines
         label = "\n".join(lines if parent else [f"Turn {path}", *lines])
         nodes[path] = Node(path, (parent,) if parent else (), label, None, statuses.get(path, ""), {})
     return nodes

@@ -18,7 +18,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from endstop.console.layout import LINE_HEIGHT
-from endstop.console.timeline import tone_of
+from endstop.console.timeline import spaced, tone_of
 from endstop.core.codec import Json, dumps, jsonable
 
 STATIC = Path(__file__).with_name("static")
@@ -82,13 +82,14 @@ def _is_blank(character: str) -> bool:
 
 
 def _json(value: Json) -> str:
-    return _exact(dumps(value))
+    return _exact(spaced(value))
 
 
 def _ago(then: datetime) -> str:
     seconds = time.time() - then.timestamp()
     for unit, size in _UNITS:
-        if count := int(abs(seconds) // size):
+        if abs(seconds) >= size:
+            count = round(abs(seconds) / size)
             return f"{count} {unit} ago" if seconds > 0 else f"in {count} {unit}"
     return "just now" if seconds > -1 else "in under a minute"
 

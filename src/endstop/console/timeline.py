@@ -1,12 +1,13 @@
 """A run's events as the rows that a person reads."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from endstop.console.history import History
 from endstop.core import events as ev
-from endstop.core.codec import Json, as_text, dumps
+from endstop.core.codec import Json, dumps
 from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.messages import Image
 from endstop.core.outcome import Usage, Why, moment
@@ -18,6 +19,7 @@ _WAITING = (
     Why.NEEDS_CLARIFICATION,
 )  # fmt: skip
 _RESULTS = {"ok": ("returned", "good"), "failed": ("failed", "warn"), "denied": ("was denied", "bad")}
+_TOKEN = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")|[,:]')
 _MODES = {"shadow": "The policy is recorded and not enforced.", "dry_run": "No write is performed."}
 
 
@@ -41,17 +43,30 @@ def tone_of(status: str) -> str:
     return "calm" if status in _CALM else "warn" if status in _WAITING or status.startswith("budget") else "bad"
 
 
+def spaced(value: Json) -> str:
+    """JSON with exact numbers, and with spaces at which a line can break."""
+    return _TOKEN.sub(lambda found: found[1] or f"{found[0]} ", dumps(value))
+
+
+def _readable(value: Json) -> str:
+    return value if isinstance(value, str) else spaced(value)
+
+
 def call_text(tool: str, args: Mapping[str, Json]) -> str:
-    return tool + "(" + ", ".join(f"{name}={dumps(args[name])}" for name in args) + ")"
+    return tool + "(" + ", ".join(f"{name}={spaced(args[name])}" for name in args) + ")"
 
 
 def rows_of(history: History) -> Iterator[Row]:
     speakers: dict[str, str] = {}
+    spent: dict[str, str] = {}  # a reply that is only calls has no row, so its cost goes with the first of them
     for seq, at, event in history.entries:
         if isinstance(event, ev.Prompted):
             speakers[event.id] = event.actor
-        if row := _speech(event, speakers) or _call(event, history) or _person(event) or _remark(event):
+        elif isinstance(event, ev.Replied) and event.reply.calls and not event.reply.text:
+            spent[event.reply.calls[0].id] = _spent(event.reply.usage)
+        elif row := _speech(event, speakers) or _call(event, history) or _person(event) or _remark(event):
             row.seq, row.at, row.changes = seq, moment(at), history.changes.get(seq)
+            row.aside = spent.pop(event.call_id, "") if isinstance(event, ev.Proposed) else row.aside
             yield row
     for note in history.unread:
         if row := _person(note):
@@ -93,11 +108,11 @@ def _call(event: ev.Event, history: History) -> Row | None:
             label = f"Changed by {event.editor} to" if event.editor else "Runs as"
             return Row("code", label, call_text(call.tool, event.args))
         case ev.Predicted():
-            return Row("code", "Simulated effect", as_text(event.prediction))
+            return Row("code", "Simulated effect", _readable(event.prediction))
         case ev.Returned(result=result):
             verb, tone = _RESULTS.get(result.status, ("happened, and its result is withheld", "warn"))
             aside = "not performed" if call.admitted and call.admitted.dry else ""
-            text = as_text(result.value) if result.ok else result.reason
+            text = _readable(result.value) if result.ok else result.reason
             return Row("code" if result.ok else "remark", f"{call.tool} {verb}", text, tone, aside)
         case ev.Doubted():
             return Row(
@@ -157,7 +172,7 @@ def _remark(event: ev.Event) -> Row | None:
         case ev.Completed(value={"objection": str(objection)}) if objection:
             return Row("remark", "The answer was refused", objection, "bad")
         case ev.Noted() if not (isinstance(event.data, dict) and "id" in event.data):  # nodes are drawn instead
-            return Row("code", f"Note: {event.topic}", as_text(event.data))
+            return Row("code", f"Note: {event.topic}", _readable(event.data))
         case ev.Stopped(why=why) if why not in (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.IN_DOUBT):
             label = "Done" if why is Why.DONE else f"Stopped: {why.replace('_', ' ')}"
             return Row("remark", label, event.detail, tone_of(why))

@@ -1,0 +1,101 @@
+"""What the pages hold, and how graphs are laid out. `test_browser.py` uses them."""
+
+import html
+from itertools import combinations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from endstop import Agent
+from endstop.console.layout import Box, Link, lay_out
+from endstop.testing import ScriptedModel, call
+from tests.console import shop
+from tests.console.serving import serving, until
+from tests.support import policy
+
+MARKUP = "<img src=x onerror=alert(1)>\"'</textarea></svg>{{7*7}}"
+
+
+def test_a_card_has_what_a_decision_needs(console):
+    console.waiting("It leaks. Refund $320")
+    page = html.unescape(until(lambda: "Approve" in (page := console.page("/", "manager-1")) and page))
+    for part in ('"W1042"', "args.amount > 200", "Visa ending 4242", "It leaks.", "Espresso machine"):
+        assert part in page
+    assert "Nothing waits for you" in console.page("/", "finance-1")
+    assert '<button class="primary good"' not in console.page("/?everyone=true", "finance-1")
+
+
+def test_a_run_shows_its_state_cost_denials_graphs_and_diagnosis(console):
+    shop.support().run_sync("Compare, and refund $900", run_id="r")
+    timeline = html.unescape(console.page("/runs/r"))
+    for part in ('stage = "found"', "948 tokens · $0.0034", "refund was denied", "[cap]", "Done"):
+        assert part in timeline
+    drawn = console.page("/runs/r?tab=graphs")
+    assert (drawn.count('class="link"'), "pruned · score 0.2" in drawn, "W1043" in drawn) == (6 + 3, True, True)
+    assert "Modes looked for" in console.page("/runs/r?tab=diagnosis")
+    assert all(": 1</title>" in console.page(f"/overview?period={period}") for period in ("day", "week", "month"))
+
+
+def test_long_lists_are_paged(console, monkeypatch):
+    for name in ("ROWS_SHOWN", "RUNS_SHOWN", "CARDS_SHOWN"):
+        monkeypatch.setattr(f"endstop.console.pages.{name}", 1)
+    for run_id, item in [("ab1", "kettle"), ("ab2", "mug")]:
+        shop.support().run_sync(f"Refund $300 for the {item}", run_id=run_id)
+
+    def follow(page, label):
+        return console.page(
+            html.unescape(page.partition(f"{label}</a>")[0].rpartition('href="')[2].partition('"')[0]), "manager-1"
+        )
+
+    assert "kettle" in follow(console.page("/runs"), "Older")
+    assert all("mug" not in (page := console.page(f"/runs?q={q}")) and "/ab1" in page for q in ("kettle", "ab1"))
+    assert "Simulated effect</b>" in follow(console.page("/runs/ab1"), "earlier")
+    until(lambda: len(console.get("/api/inbox").json()) == 2)
+    assert "mug" in follow(console.page("/", "manager-1"), "newer")
+
+
+def test_text_stays_text_and_hidden_characters_show():
+    async def pattern(run, task):
+        await run.note(MARKUP, {"id": MARKUP, "parents": [], "label": MARKUP, "status": MARKUP})
+        await run.call((await run.ask(run.prompt(task))).calls[0])
+
+    def send(to: dict) -> None: ...
+
+    model = ScriptedModel(
+        [MARKUP + "\u202e\ud800", call("send", to={MARKUP: "a\u200b\U000e0041\ufe0fb", "n": "\ud800"})]
+    )
+    agent = Agent(
+        model, tools=[send], policy=policy("others: ask\ntools: {}"), pattern=pattern, name=MARKUP, journal="runs.db"
+    )
+    assert agent.run_sync(MARKUP, run_id="r", context={MARKUP: MARKUP}).why == "awaiting_approval"
+    with serving(agent) as console:
+        for path in ("/", "/runs", "/start", "/runs/r", "/runs/r?tab=graphs", f"/runs?q={MARKUP}&status={MARKUP}"):
+            page = console.page(path)
+            assert ("&lt;img" in page, "<img" in page, "\u202e" in page) == (True, False, False), path
+        assert r"a\u200b\udb40\udc41\ufe0fb" in console.page("/")
+        assert console.get("/api/inbox").json()[0]["args"]["to"]["n"] == "\ud800"
+        policy_header = console.get("/").headers["content-security-policy"]
+    assert "default-src 'none'" in policy_header
+    assert "unsafe" not in policy_header
+
+
+def test_a_server_with_nothing_has_every_page():
+    with serving() as console:
+        assert all("<h1>" in console.page(path) for path in ("/", "/runs", "/start", "/overview", "/policies"))
+        missing = console.request("GET", "/runs/absent", headers={"Accept": "text/html"})
+        assert (missing.status_code, "There is no run" in missing.text) == (404, True)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(0, 8), st.booleans()), max_size=16))
+def test_no_boxes_overlap_in_any_graph(pairs):
+    boxes = [Box(["x" * (1 + 4 * number)] * (1 + number % 3)) for number in range(9)]
+    drawing = lay_out(boxes, [Link(boxes[a], boxes[b], ("label",) * named) for a, b, named in pairs])
+    assert len(drawing.paths) == sum(a != b for a, b, _ in pairs)
+    for one, other in combinations(drawing.boxes, 2):
+        apart = (
+            abs(one.x - other.x) * 2 >= one.width + other.width,
+            abs(one.y - other.y) * 2 >= one.height + other.height,
+        )
+        assert any(apart)
+    assert all(box.width / 2 <= box.x <= drawing.width - box.width / 2 for box in drawing.boxes)
