@@ -6,9 +6,7 @@ from functools import partial
 import pytest
 
 from endstop import Budget, UsageError
-from endstop.core.messages import user
-from endstop.patterns import direct, react, self_consistency
-from endstop.patterns.working import viewed
+from endstop.patterns import direct, react, self_consistency, working_memory
 from endstop.testing import FunctionModel, call
 from tests.patterns.scripting import by_words, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
@@ -47,7 +45,8 @@ def test_a_sample_with_no_answer_abstains():
         vote()
 
 
-def test_any_pattern_is_sampled_with_its_own_seed_and_cannot_write():
+@pytest.mark.parametrize("inner", [react, working_memory(react)])
+def test_any_pattern_is_sampled_with_its_own_seed_and_cannot_write(inner):
     asked = []
 
     class Sampled(FunctionModel):
@@ -56,7 +55,7 @@ def test_any_pattern_is_sampled_with_its_own_seed_and_cannot_write():
             return await super().complete(request)
 
     model = Sampled(lambda messages: call("record", text="x") if len(messages) == 1 else "42")
-    world, _, outcome = Case(partial(self_consistency, pattern=react, samples=3), None, None).run(model=model)
+    world, _, outcome = Case(partial(self_consistency, pattern=inner, samples=3), None, None).run(model=model)
     assert (outcome.value, world.wrote) == ("42", [])
     assert len({seed for seed, _, _ in asked}) == 3 and all(rest == [0.7, ["lookup"]] for _, *rest in asked)
 
@@ -67,11 +66,3 @@ def test_it_picks_the_most_frequent_of_recorded_gsm8k_answers(data):
     for row in rows:
         answers = [each["solution"].rpartition("A: ")[2] for each in row.values() if isinstance(each, dict)]
         assert vote(*answers)[1].value == Counter(answers).most_common(1)[0][0].strip()
-
-
-def test_samples_keep_what_an_enclosing_pattern_does_to_prompts():
-    async def shouting(run, task):
-        view = viewed(run, lambda run, prompt, ask: ask([user(prompt[-1].text.upper())]))
-        return await self_consistency(view, task, pattern=direct, samples=2)
-
-    assert Case(shouting, lambda messages: messages[-1].text, None, "hello").run()[2].value == "HELLO"

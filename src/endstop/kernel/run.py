@@ -42,6 +42,8 @@ from endstop.kernel.scope import Limit, Scope
 
 T = TypeVar("T")
 Pattern = Callable[["Run", str], Awaitable[Any]]
+Ask = Callable[[Transcript, Options], Awaitable[Reply]]
+View = Callable[["Run", Transcript, Options, Ask], Awaitable[Reply]]
 
 
 @dataclass
@@ -68,6 +70,8 @@ class Run:
     _effects: Mapping[str, ToolEffect]
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
+    _views: tuple[View, ...] = ()
+    _sampling: tuple[float, int] | None = field(default=None, kw_only=True)
 
     @property
     def id(self) -> str:
@@ -169,6 +173,17 @@ class Run:
             _scope=replace(outer, limits=limits, tools=kept, actor=actor or outer.actor, model=model or outer.model),
         )
 
+    def sampled(self, temperature: float, seed: int) -> Run:
+        """A handle for one of several attempts. Its model calls are sampled, and what it offers or keeps is dropped."""
+        return replace(self, _turn=replace(self._turn), _sampling=(temperature, seed))
+
+    def viewed(self, view: View) -> Run:
+        """A handle whose model calls, and its scopes', go through `view(run, prompt, options, ask)`.
+
+        The view gives the reply, as a rule by `ask(prompt, options)` with either edited. Its `run` has no views.
+        """
+        return replace(self, _views=(*self._views, view))
+
     def _known(self, tools: Iterable[str]) -> tuple[str, ...]:
         names = (tools,) if isinstance(tools, str) else tuple(tools)
         for name in names:
@@ -200,8 +215,20 @@ class Run:
         """One model call. `tools` names those to offer, and `None` is all in scope. Proposed calls are not run."""
         if not isinstance(prompt, Transcript):
             prompt = self.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
+        if self._views:
+            outer = replace(self, _views=self._views[:-1])
+
+            def onward(shown: Transcript, chosen: Options) -> Awaitable[Reply]:
+                return Run.ask(outer, shown, tools=tools, options=chosen)
+
+            return await self._views[-1](replace(self, _views=()), prompt, options, onward)
         if tools is not None or self._scope.tools is not None:
             tools = tuple(filter(self._scope.allows, self._known(self._specs if tools is None else tools)))
+        if self._sampling:
+            temperature, seed = self._sampling
+            temperature = temperature if options.temperature is None else options.temperature
+            seed = (seed + 7919 * (options.seed or 0)) % 2**31  # the pattern's own seeds still differ from each other
+            options = replace(options, temperature=temperature, seed=seed)
         reply: Reply = await Request(ModelCall(prompt, tools, options), self._scope)
         return reply
 

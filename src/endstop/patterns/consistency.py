@@ -1,36 +1,17 @@
 """Self-consistency (Wang et al., 2022): sample several lines of reasoning, and give the answer that most reach."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from endstop.core.codec import Json, as_text, frozen, jsonable, loads
 from endstop.core.errors import CodecError
-from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import chain_of_thought
-from endstop.patterns.prompts import Prompt, at_least, conclude
+from endstop.patterns.prompts import at_least, conclude
 from endstop.patterns.sketch import sketch
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish
-
-
-def _sampled(run: Run, temperature: float, seed: int) -> Run:
-    """A handle that makes any pattern sample its replies, and whose offers do not displace the vote's."""
-
-    class Sampled(type(run)):  # type: ignore[misc]  # so that it keeps what an enclosing pattern added to the handle
-        async def ask(
-            self, prompt: Prompt, *, tools: Iterable[str] | None = (), options: Options = DEFAULT_OPTIONS
-        ) -> Any:
-            warmth = temperature if options.temperature is None else options.temperature
-            options = replace(options, temperature=warmth, seed=seed ^ (options.seed or 0))
-            return await super().ask(prompt, tools=tools, options=options)
-
-        def offer(self, best: object) -> None:
-            pass
-
-    return Sampled(**vars(run))
 
 
 def same_answer(value: Json) -> Hashable:
@@ -67,7 +48,7 @@ async def self_consistency(
 
     async def draw(number: int) -> None:
         try:
-            answers[number] = jsonable(await pattern(_sampled(reader, temperature, seed + number), task))
+            answers[number] = jsonable(await pattern(reader.sampled(temperature, seed + number), task))
             run.offer(answers[majority()[0]])
             await graph.add(number, [], as_text(answers[number]), status="voted")
         except Stop as stop:
