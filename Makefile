@@ -18,7 +18,7 @@ check: .venv/dev
 
 test-all: test test-heavy
 
-test-heavy: .venv/oracle .venv/llama .venv/mcp-filesystem
+test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem
 	$(BIN)/pytest -m heavy -rs
 
 bench: .venv/dev
@@ -46,6 +46,10 @@ $(BIN)/python:
 # A real llama-server, from conda-forge. Without micromamba, its test is skipped unless the server is on the PATH.
 .venv/llama: | $(BIN)/python
 	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge 'llama.cpp=*=cpu*'; fi
+
+# The Temporal dev server, likewise.
+.venv/temporal: | $(BIN)/python
+	@if command -v micromamba >/dev/null; then micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge temporalio-cli; fi
 
 # The reference MCP server, from npm. Without npm, its test is skipped.
 .venv/mcp-filesystem: | $(BIN)/python

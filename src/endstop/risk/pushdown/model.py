@@ -60,11 +60,11 @@ class Pushdown:
 
 def _exact(head: Head, choice: Choice) -> list[Move]:
     for move in choice:
-        if not (0 <= float(move.probability) <= 1 and 0 <= move.cost < math.inf and len(move.push) <= MAX_PUSH):
+        if not (0 <= move.probability <= 1 and 0 <= move.cost < math.inf and len(move.push) <= MAX_PUSH):
             raise UsageError(
                 f"{head} has {move}. Give a probability from 0 to 1, a cost from 0 up, and at most {MAX_PUSH} symbols."
             )
     weights = [Fraction(str(move.probability)) for move in choice]
-    if abs((total := sum(weights)) - 1) > 1e-9:
+    if abs(float(total := sum(weights)) - 1) > 1e-9:
         raise UsageError(f"A choice of {head} sums to {float(total):.9g}. It must sum to 1.")
     return [replace(move, probability=weight / total) for move, weight in zip(choice, weights, strict=True) if weight]
