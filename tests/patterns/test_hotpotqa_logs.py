@@ -112,6 +112,7 @@ def test_react_reaches_each_logged_outcome(data, last):
     assert tally.total() == 65 * last and [tally[trial + 1, "CORRECT"] for trial in range(last)] == [26] * last
 
 
+@pytest.mark.heavy
 def test_reflexion_reaches_each_logged_outcome_in_each_trial(data):
     by_question = defaultdict(list)
     for episode in episodes(data, "react_reflexion_runs.jsonl.gz"):

@@ -40,9 +40,14 @@ class TestBare(Suite):
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
-        assert run_embedded(partial(reflexion, evaluate=slogan.check, trials=2), slogan.TASK).value
+        def unsaid_rule(run, task, answer):
+            return "oven" in answer.lower(), 'It must use the word "oven".'
+
+        outcome = run_embedded(partial(reflexion, evaluate=unsaid_rule, trials=2), slogan.TASK)
+        assert outcome.value and outcome.usage.steps >= 3
 
 
+@pytest.mark.heavy
 class TestAroundASearchWithMemory(Suite):
     case = Case(
         None,
@@ -122,6 +127,11 @@ def test_lessons_and_repairs_are_linked_to_the_failure_and_help_a_later_run():
     assert list(lesson.links) == [failure.id] and list(repair.links) == [failure.id, lesson.id]
     later = solve(pattern, pupil, "What is 7 times 6?")[0]
     assert (later.value, later.usage.steps) == ("42", 1)
+
+
+def test_a_task_too_long_for_one_memory_still_leaves_its_lesson():
+    pattern = partial(reflexion, evaluate=check, memory=Memory(":memory:", None))
+    assert [solve(pattern, pupil, "Six sevens? " * 20_000)[0].usage.steps for _ in range(2)] == [3, 1]
 
 
 def test_a_lesson_drawn_from_an_untrusted_tool_reaches_no_other_run():

@@ -26,6 +26,7 @@ PROMPTS = Prompts(
 )
 _FAILURES = (Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.NO_PROGRESS, Why.ROLLED_BACK)
 _RESULT_CHARS = 2000
+_KEPT_CHARS = 4000  # of a task, and of the end of a trajectory, in memory
 
 
 @dataclass
@@ -156,12 +157,13 @@ def _text(answer: object) -> str:
 
 async def _recall(run: Run, memory: Memory, task: str, count: int) -> list[str]:
     """The most relevant last, so that it is the last to leave the window."""
-    hits = await memory.retrieve(run, task, k=4 * count, kind="episodic")
+    hits = await memory.retrieve(run, task[:_KEPT_CHARS], k=4 * count, kind="episodic")
     advice = [str(hit.meta["advice"]) for hit in hits if hit.meta.get("reflexion") in ("lesson", "repair")]
     return list(dict.fromkeys(advice))[:count][::-1]
 
 
 async def _store(run: Run, memory: Memory, role: str, task: str, trial: _Trial, text: str, links: list[str]) -> None:
+    task, text = task[:_KEPT_CHARS], text[-_KEPT_CHARS:]
     meta = {"reflexion": role, "trial": trial.number} | ({} if role == "failure" else {"advice": text})
     id = await memory.write(run, f"Task: {task}\n{text}", kind="episodic", source="reflexion", meta=meta, links=links)
     trial.stored.append(id)
@@ -173,5 +175,5 @@ async def _remember_lesson(run: Run, memory: Memory, task: str, trial: _Trial, l
 
 
 async def _remember_repair(run: Run, memory: Memory, task: str, trial: _Trial, failed: list[_Trial]) -> None:
-    text = f"For the task {task!r}, this worked after a failure:\n{trial.trajectory}"
+    text = f"{trial.trajectory}\nThat worked, after a failure, for the task {task[:200]!r}."
     await _store(run, memory, "repair", task, trial, text, [id for each in failed for id in each.stored])

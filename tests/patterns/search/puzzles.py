@@ -5,7 +5,10 @@ from collections import Counter
 
 from endstop import Agent, Budget
 from endstop.core.graphs import graphs
+from endstop.patterns.search import Control
 from endstop.testing import FunctionModel
+
+GREEDY = Control(temperature=0)
 
 
 def solve(pattern, reply, task="What is 6 times 7?", steps=200, **options):

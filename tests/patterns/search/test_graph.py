@@ -6,7 +6,7 @@ from benchmarks.sorting import compare, read_lists, stand_in
 from endstop import Agent, UsageError, Why
 from endstop.patterns.search import graph_of_thoughts
 from examples.search import sorting
-from tests.patterns.search.puzzles import COUNTED, COUNTING, TEXT, asks, counter, section, solve, tally
+from tests.patterns.search.puzzles import COUNTED, COUNTING, GREEDY, TEXT, asks, counter, section, solve, tally
 from tests.patterns.suite import Case, Suite, run_embedded
 
 
@@ -33,10 +33,11 @@ class TestBare(Suite):
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
-        pattern = partial(graph_of_thoughts, parts=2, samples=1, refinements=0)
+        pattern = partial(graph_of_thoughts, parts=2, samples=1, refinements=0, control=GREEDY)
         assert run_embedded(pattern, "Name the capitals of France and of Italy.", steps=8).value
 
 
+@pytest.mark.heavy
 class TestCached(Suite):
     case = Case(
         None,

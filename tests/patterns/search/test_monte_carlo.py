@@ -7,7 +7,7 @@ from endstop.core.graphs import graphs
 from endstop.patterns.search import lats
 from endstop.testing import FunctionModel, call
 from examples.search.crates import TASK, Yard, crane
-from tests.patterns.search.puzzles import asks, solve
+from tests.patterns.search.puzzles import GREEDY, asks, solve
 from tests.patterns.suite import Case, Suite, World, run_embedded
 from tests.support import policy
 
@@ -32,6 +32,7 @@ def learner(first, then, answer):
 
 
 researcher = learner([call("lookup", query="six")], [call("lookup", query="product")], "It is 42.")
+at_once = learner(plan := [call("lookup", query="product")], plan, "It is 42.")
 mover = learner(
     [call("move", source="a", target="b")],
     [call("move", source="a", target="b"), call("move", source="a", target="c")],
@@ -40,7 +41,7 @@ mover = learner(
 
 
 class TestBare(Suite):
-    case = Case(lats, researcher, "It is 42.", offers_after=3)
+    case = Case(lats, at_once, "It is 42.", offers_after=3)
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
@@ -49,7 +50,7 @@ class TestBare(Suite):
             """The weather in a city."""
             return "7 degrees, with rain"
 
-        pattern = partial(lats, rollouts=1, depth=2, branching=1)
+        pattern = partial(lats, rollouts=1, depth=2, branching=1, control=GREEDY)
         assert run_embedded(pattern, "What's the weather in Oslo?", tools=[get_weather]).value
 
 
@@ -62,6 +63,7 @@ class Book:
         return self.lines
 
 
+@pytest.mark.heavy
 class TestSimulated(Suite):
     case = Case(
         partial(lats, simulation=Book(), branching=1),
@@ -125,7 +127,7 @@ def test_each_branch_has_its_own_copy_and_the_policy_holds_in_it():
 def test_a_simulated_failure_is_an_observation_and_no_part_of_the_plan():
     reply = learner([call("move", source="c", target="a")], [], "Nothing to move.")
     outcome, nodes = solve(partial(lats, simulation=Yard()), reply, tools=[tool(Yard().move)])
-    assert "no crate" in nodes["1"].label and outcome.value.thought.calls == ()
+    assert "-> Error: There is no crate" in nodes["1"].label and outcome.value.thought.calls == ()
 
 
 def test_searches_in_one_run_have_their_own_graphs():

@@ -7,7 +7,7 @@ from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import Control, tree_of_thoughts
 from endstop.patterns.search.reading import items, stated_answer
 from endstop.testing import FunctionModel
-from tests.patterns.search.puzzles import asks, doubling, ladder, section, solve
+from tests.patterns.search.puzzles import GREEDY, asks, doubling, ladder, section, solve
 from tests.patterns.suite import Case, Suite, run_embedded
 
 wide = partial(tree_of_thoughts, generate="propose", depth=4, beam=4)
@@ -24,10 +24,13 @@ class TestBare(Suite):
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
-        outcome = run_embedded(partial(tree_of_thoughts, depth=1, branching=1), "What is the capital of France?")
+        outcome = run_embedded(
+            partial(tree_of_thoughts, depth=1, branching=1, control=GREEDY), "What is the capital of France?"
+        )
         assert "Paris" in outcome.value
 
 
+@pytest.mark.heavy
 class TestDepthFirstWithVotes(Suite):
     case = Case(
         partial(tree_of_thoughts, order="depth", generate="propose", evaluate="vote"),

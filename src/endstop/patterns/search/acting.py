@@ -5,9 +5,10 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from endstop.core.codec import dumps
-from endstop.core.errors import StepError, UsageError
+from endstop.core.errors import StepError, ToolError, UsageError
 from endstop.core.messages import Call
 from endstop.core.results import ToolResult
 from endstop.patterns.search.controller import Search
@@ -58,15 +59,21 @@ class Actor:
             return ToolResult(call.tool, "denied", reason=verdict.reason)
         play = partial(_play, self._simulation, [*before, call])
         try:
-            return ToolResult(call.tool, value=await self._search.run.step(f"simulate {signature(call)}", play))
+            played: Any = await self._search.run.step(f"simulate {signature(call)}", play)
         except StepError as error:
-            return ToolResult(call.tool, "failed", reason=str(error))
+            played = {"error": str(error)}
+        if "error" in played:
+            return ToolResult(call.tool, "failed", reason=played["error"])
+        return ToolResult(call.tool, value=played["value"])
 
 
-async def _play(simulation: object, calls: Sequence[Call]) -> object:
+async def _play(simulation: object, calls: Sequence[Call]) -> dict[str, object]:
     """The last call's result. A copy is rebuilt each time, since a resume has the results but not the state."""
     world, result = copy.deepcopy(simulation), None
-    for call in calls:
-        result = getattr(world, call.tool)(**copy.deepcopy(call.args))
-        result = await result if inspect.isawaitable(result) else result
-    return result
+    try:
+        for call in calls:
+            result = getattr(world, call.tool)(**copy.deepcopy(call.args))
+            result = await result if inspect.isawaitable(result) else result
+    except ToolError as error:
+        return {"error": str(error)}
+    return {"value": result}

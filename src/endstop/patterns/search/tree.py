@@ -150,7 +150,8 @@ class _Tree:
         """The children that survive, best first."""
         search = self.search
         proposed = await search.run.gather(*(self._propose(parent, branching) for parent in parents))
-        children, distinct = [], {}
+        children: list[Thought] = []
+        distinct: dict[tuple[str, ...], Thought] = {}
         for parent, texts in zip(parents, proposed, strict=True):
             for text in texts:
                 children.append(child := await search.add(text, [parent], self.generate, answer=self.answer_in(text)))
