@@ -71,7 +71,6 @@ class Run:
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
     _views: tuple[View, ...] = ()
-    _sampling: tuple[float, int] | None = field(default=None, kw_only=True)
 
     @property
     def id(self) -> str:
@@ -175,7 +174,13 @@ class Run:
 
     def sampled(self, temperature: float, seed: int) -> Run:
         """A handle for one of several attempts. Its model calls are sampled, and what it offers or keeps is dropped."""
-        return replace(self, _turn=replace(self._turn), _sampling=(temperature, seed))
+
+        def view(run: Run, prompt: Transcript, options: Options, ask: Ask) -> Awaitable[Reply]:
+            warmth = temperature if options.temperature is None else options.temperature
+            mixed = (seed + 7919 * (options.seed or 0)) % 2**31  # a pattern's own seeds still differ from each other
+            return ask(prompt, replace(options, temperature=warmth, seed=mixed))
+
+        return replace(self, _turn=replace(self._turn)).viewed(view)
 
     def viewed(self, view: View) -> Run:
         """A handle whose model calls, and its scopes', go through `view(run, prompt, options, ask)`.
@@ -224,11 +229,6 @@ class Run:
             return await self._views[-1](replace(self, _views=()), prompt, options, onward)
         if tools is not None or self._scope.tools is not None:
             tools = tuple(filter(self._scope.allows, self._known(self._specs if tools is None else tools)))
-        if self._sampling:
-            temperature, seed = self._sampling
-            temperature = temperature if options.temperature is None else options.temperature
-            seed = (seed + 7919 * (options.seed or 0)) % 2**31  # the pattern's own seeds still differ from each other
-            options = replace(options, temperature=temperature, seed=seed)
         reply: Reply = await Request(ModelCall(prompt, tools, options), self._scope)
         return reply
 
