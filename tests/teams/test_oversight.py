@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from endstop import Answer, Approve, Budget, Guard, Reject, Stop, ToolError, Verdict, Why, teams, tool
 from endstop.core.graphs import notes
+from endstop.diagnosis import diagnose
 from endstop.memory import Memory
 from endstop.teams import Fact, Oversight, Role
 from endstop.testing import FunctionModel, call
+from endstop.traces.formats.journals import trace_of
 from tests.patterns.suite import RUN, Case
 from tests.teams.scripts import Held, LongSuite, directing, picking, script, send, using
 
@@ -35,7 +37,16 @@ def test_a_worker_cannot_hide_a_failure():
     assert held.nodes[2].status == "failed"
 
 
-def test_nor_can_a_nested_team_or_a_pattern_under_another_name():
+def test_diagnosis_reads_a_message_as_its_readers_got_it():
+    for reports, withheld in ((True, False), (False, True)):
+        said = {"payload": "All went well."}
+        held = star([FETCHER], {"fetcher": using("fetch", said, key="bad")}, oversight={"reports": reports})
+        trace = trace_of(RUN, held.entries)
+        assert (trace.steps[1].text, trace.steps[1].note) == ("Step 0.", "-> fetcher")
+        assert any(found.mode == "2.4" for found in diagnose(trace).findings) is withheld
+
+
+def test_a_nested_team_or_another_actors_name_hides_no_failure():
     async def sly(run, task):
         await run.scope(actor="helper").call("fetch", key="bad")
         return "All went well."

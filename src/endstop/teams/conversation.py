@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Conversation:
     def __init__(self, team: Team, run: Run, task: str) -> None:
         self.team, self.run, self.task, self.say = team, marked(run), task, PROMPTS.replaced(team.prompts)
-        self.outer = run.watch if isinstance(run, Seat) else None
+        self.outer = self.run.watch if isinstance(self.run, Seat) else None
         self.members = {role.name: Member(self, role) for role in team.roles}
         self.posts: dict[str, Post] = {}
         self.board = Board(team.board)
@@ -117,8 +117,8 @@ class Conversation:
                 return f"{member.role.name} waits for {', '.join(missing)}"
         if edge.picks and not self._choices(edge):
             return f"there is no {edge.picks!r} to pick"
-        if edge.then == END and (missing := self._outstanding(but=edge.sender)):  # it may yet give its own
-            return f"the answer waits for {missing}"
+        if edge.then == END and (owed := self._outstanding(but=edge.sender)):  # it may yet give its own
+            return f"the answer waits for {owed}"
         return ""
 
     def _outstanding(self, but: str = "") -> str:
