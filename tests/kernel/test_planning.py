@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from endstop import Agent, Budget, Guard, tool
+from endstop import Agent, Budget, Guard, Verdict, tool
 from endstop.core.effects import UNKNOWN, MemoryOp
 from endstop.core.errors import Diverged
 from endstop.core.graphs import graphs, notes
@@ -145,3 +145,27 @@ def test_a_far_budget_of_seconds_cuts_a_hanging_input_guard(monkeypatch):
 
     outcome = Agent(FunctionModel(hang), guards=[Asks()], budget=Budget(seconds=0.2)).run_sync("go")
     assert outcome.why in ("blocked", "budget_seconds")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "value"),
+    [
+        (None, "4111"),
+        (Verdict("redact", "", "[card]"), "[card]"),
+        (Verdict("stop", ""), None),
+        (Verdict("ask", ""), None),
+    ],
+)
+def test_a_best_so_far_passes_the_guards_of_the_output(verdict, value):
+    class Cards(Guard):
+        async def on_output(self, run, answer):
+            return verdict if answer == "4111" else None
+
+    async def pattern(run, task):
+        run.offer("4111")
+        return (await run.ask(task)).text
+
+    agent = Agent(MODEL, pattern=pattern, guards=[Cards()], budget=Budget(steps=0))
+    for outcome in (agent.run_sync("go", run_id="r"), replace(agent, guards=[]).replay_sync("r")):
+        assert (outcome.why, outcome.value) == ("budget_steps", value)
+    assert agent.resume_sync("r", budget=Budget(steps=1)).value == "ok"

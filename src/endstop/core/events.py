@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple, get_args
 from endstop.core.budget import Budget
 from endstop.core.codec import Json
 from endstop.core.decisions import Decision
-from endstop.core.effects import Question
+from endstop.core.effects import Checked, Question
 from endstop.core.guard import Action, Stage
 from endstop.core.messages import Message
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
@@ -315,8 +315,11 @@ class Cancelled:
 
 @dataclass(frozen=True, slots=True)
 class Stopped:
+    """`offer` is the pattern's best so far as the guards of the output left it, if there are both."""
+
     why: Why
     detail: str = ""
+    offer: Checked | None = None
 
 
 Event = (

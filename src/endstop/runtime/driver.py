@@ -16,6 +16,7 @@ from endstop.core.errors import Diverged, JournalError, UsageError
 from endstop.core.messages import Message, Part, Text
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
+from endstop.guards import NoProgress
 from endstop.kernel.ledger import ASIDE, is_aside
 from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request, Scheduler
@@ -23,7 +24,7 @@ from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
 from endstop.runtime import divergence
 from endstop.runtime.conversation import Conversation
-from endstop.runtime.guarding import judge
+from endstop.runtime.guarding import judge, screen_offer
 from endstop.runtime.handlers import perform
 from endstop.runtime.log import WAITS, Log, no_such_run
 from endstop.runtime.pump import Pump
@@ -233,7 +234,10 @@ class Driver:
         try:
             with self._polling(inbox=True):
                 await self._move()
-            stopped = self._stop()
+                stopped = self._stop()
+                if stopped.why not in ANSWERED and self._offer_needs_guards():
+                    offer = self._session.setup.scrub(jsonable(self._conversation.turn.best))
+                    stopped = replace(stopped, offer=await screen_offer(self._session, offer))
         except (Exception, asyncio.CancelledError) as error:
             cut = isinstance(error, asyncio.CancelledError)
             with suppress(JournalError):
@@ -243,6 +247,10 @@ class Driver:
             raise
         self.log.append(stopped, durable=True)
         await self.log.commit()
+
+    def _offer_needs_guards(self) -> bool:
+        guards = self._session.setup.guards_at["output"]
+        return self._conversation.turn.best is not None and not all(isinstance(each, NoProgress) for each in guards)
 
     async def _move(self) -> None:
         session, ledger = self._session, self.ledger
@@ -292,6 +300,10 @@ class Driver:
         ledger, pump, output = self.ledger, self._pump, self._session.setup.output
         stopped = ledger.stopped or self._stop()
         value = self._conversation.turn.best
+        if stopped.offer:
+            value = value if jsonable(value) == stopped.offer.value else stopped.offer.value
+        elif self._offer_needs_guards():
+            value = None
         if stopped.why in ANSWERED and pump and pump.scheduler.ending:
             returned, accepted = pump.scheduler.ending.value
             value = returned if jsonable(returned) == accepted else accepted  # unless a guard changed it

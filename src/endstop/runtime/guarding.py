@@ -6,7 +6,7 @@ from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, jsonable
-from endstop.core.effects import Question, ToolCall
+from endstop.core.effects import Checked, Question, ToolCall
 from endstop.core.guard import Guard, Stage, Verdict
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
@@ -74,6 +74,23 @@ async def judge(
     for event in verdicts:  # together, so that a crash leaves all of a stage's verdicts or none
         session.append(event)
     return judgement
+
+
+async def screen_offer(session: Session, offer: Json) -> Checked:
+    """A best so far as the guards of the output leave it. Any doubt withholds it, and the turn is left as it was."""
+    scope = Scope()
+    for guard in session.setup.guards_at["output"]:
+        try:
+            verdict = await _consult(session, scope, _asking(guard, "output", session.guard_run(scope), None, offer))
+            if verdict and verdict.action == "redact":
+                offer = jsonable(verdict.value)
+            elif verdict and verdict.action != "warn":
+                return Checked(objection=guard.name)
+        except Exception as error:
+            if error is session.log.failure:
+                raise
+            return Checked(objection=guard.name)
+    return Checked(offer)
 
 
 def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject: Any) -> Work:
