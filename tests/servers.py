@@ -1,7 +1,6 @@
 """PostgreSQL and Temporal's development server, on loopback, for heavy tests and for benchmarks."""
 
 import glob
-import itertools
 import os
 import secrets
 import shutil
@@ -36,9 +35,9 @@ def wait_until(condition, what, seconds=60, pause=0.05):
 
 
 class Postgres:
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, fsync):
         self._programs, self._folder, self.port = programs, folder, free_port()
-        self._numbers = itertools.count()
+        self._settings = ["-k", "", "-c", f"fsync={fsync}"]
         # PostgreSQL refuses to run as root.
         self._as = {"cwd": folder, **({"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {})}
         (folder / "password").write_text(PASSWORD)
@@ -47,19 +46,17 @@ class Postgres:
         options = ["-U", "endstop", "--pwfile=password", "-A", "scram-sha-256", "-E", "UTF8", "--no-locale", "-N"]
         subprocess.run([programs / "initdb", "-D", "data", *options], check=True, capture_output=True, **self._as)
 
-    def url(self, database="postgres"):
-        return f"postgresql://endstop:{PASSWORD}@127.0.0.1:{self.port}/{database}"
-
     def new_database(self):
+        """The URL of a database with no journal. Whatever the last one held is gone."""
         import psycopg
 
-        name = f"journal{next(self._numbers)}"
-        with psycopg.connect(self.url(), autocommit=True) as db:
-            db.execute(f"create database {name}")
-        return self.url(name)
+        url = f"postgresql://endstop:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        with psycopg.connect(url, autocommit=True) as db:
+            db.execute("drop schema if exists endstop cascade")
+        return url
 
     def start(self):
-        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(self.port), *self._settings]
         with open(self._folder / "log", "ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._as)
         wait_until(self._is_ready, "PostgreSQL to start")
@@ -76,12 +73,13 @@ class Postgres:
 
 
 @contextmanager
-def postgres():
+def postgres(*, fsync=False):
+    """Without `fsync`, all that it commits still outlasts a crash of the server, though not of the machine."""
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     if not found:
         raise Absent("PostgreSQL is not installed (on Debian: apt-get install postgresql)")
     with tempfile.TemporaryDirectory(prefix="endstop-postgres-") as folder:
-        server = Postgres(Path(found).resolve().parent, Path(folder))
+        server = Postgres(Path(found).resolve().parent, Path(folder), fsync)
         server.start()
         try:
             yield server

@@ -37,9 +37,7 @@ app.add_typer(runs_app, name="runs", rich_help_panel="Inspect")
 def list_runs(
     status: Annotated[str | None, typer.Option(metavar="WHY", help="Only runs with this status.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
-    search: Annotated[
-        str, typer.Option(metavar="WORDS", help="Only runs whose title has all of these.")
-    ] = "",
+    search: Annotated[str, typer.Option(metavar="WORDS", help="Only runs whose title has all of these.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 50,
     journal: JournalPath = None,
     as_json: AsJson = False,

@@ -79,7 +79,6 @@ class Dispatcher:
                 args=[run_id, silence],
                 id=f"{queue}/{run_id}",
                 task_queue=queue,
-                task_timeout=timedelta(seconds=min(max(silence, 2), 10)),
                 start_signal=WAKE,
                 rpc_timeout=_PATIENCE,
             )

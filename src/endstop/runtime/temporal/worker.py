@@ -45,6 +45,7 @@ async def work(dispatcher: Dispatcher, stop: asyncio.Event, *, slots: int = 100)
             workflows=[KeepMoving],
             activities=[_segment_of(agent)],
             max_concurrent_activities=slots,
+            max_concurrent_workflow_tasks=10,  # a busy worker that took more would let them time out, and redo them
             max_cached_workflows=0,  # a history is a few events, and a cache would tie it to a worker that may die
             max_heartbeat_throttle_interval=2 * _BEAT,
         )

@@ -1,0 +1,276 @@
+import asyncio
+import select
+import socket
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+
+from endstop import Agent, Approve, Gate, JournalError, Resolve, RunBusy, Runs, UsageError, tool
+from endstop.journal import open_store
+from endstop.journal.store import LeaseLost
+from endstop.testing import FunctionModel, call
+from endstop.traces import read_traces
+from tests.servers import PASSWORD, free_port, wait_until
+from tests.shop import Script, Shop, refund
+from tests.support import endstop, policy
+
+psycopg = pytest.importorskip("psycopg")
+heavy = pytest.mark.heavy
+
+CAPPED = """
+    context: {user: str}
+    shared: {key: user, state: {paid: int = 0}}
+    tools:
+      pay: {args: {amount: int}, require: {cap: paid + args.amount <= 50}, after: paid += args.amount}
+"""
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_database()
+
+
+def sql(url, statement, *given):
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(statement, given)
+        return cursor.fetchall() if cursor.description else None
+
+
+def take_over(url, name):
+    """What happens to a lease while its holder is frozen."""
+    sql(url, "update endstop.leases set expires = now() - interval '1s' where name = %s", name)
+    open_store(url).try_lock(name)()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "postgresql://me:hunter2@127.0.0.1:{}/db",
+        "postgres://me@127.0.0.1:{}/db?password=hunter2&sslmode=disable",
+        "postgresql://me:x@hunter2@127.0.0.1:{}/db",
+        "postgresql://me:hunter2/x@127.0.0.1:{}/db",
+        "postgresql://me:hunter2%zz@127.0.0.1:{}/db",
+        "postgresql://me@127.0.0.1:{}/db?password=x&hunter2",
+        "postgresql://me:hunter2@127.0.0.1:{}/db?no_such_option=1",
+        "postgresql://me:hunter2@127.0.0.1:{}/db?lease_seconds=never",
+        "postgresql:/me:hunter2@127.0.0.1:{}/db",
+        "mysql://me:hunter2@127.0.0.1:{}/db",
+    ],
+)
+def test_a_password_is_in_no_error(shape, tmp_path):
+    url = shape.format(free_port())
+    for use in (lambda: Agent(Script(), journal=url).run_sync("go"), lambda: list(read_traces(url))):
+        with pytest.raises((JournalError, UsageError)) as raised:
+            use()
+        assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+    assert not list(tmp_path.iterdir())
+
+
+@heavy
+def test_commands_take_a_url_and_never_show_its_password(url):
+    absent = endstop("runs", "list", "--journal", url)
+    assert absent.returncode == 2 and "no journal" in absent.stderr and not open_store(url).exists()
+    shop = Shop()
+    (pending,) = shop.agent(refund(300), journal=url).run_sync("go", run_id="r").pending
+    done = [
+        endstop("runs", "show", "r", "--journal", url),
+        endstop("approve", "r", pending.id, "--by", "ada", "--journal", url),
+        endstop("traces", url, "--json"),
+    ]
+    assert [each.returncode for each in done] == [0, 0, 0] and '"refund"' in done[-1].stdout
+    assert not any(PASSWORD in each.stdout + each.stderr for each in (absent, *done))
+    assert shop.agent(refund(300), journal=url).resume_sync("r").why == "done" and shop.paid == [300]
+
+
+@heavy
+def test_a_newer_format_and_a_strangers_schema_are_refused(url):
+    sql(url, "create schema endstop; create table endstop.mine()")
+    with pytest.raises(JournalError, match="not an Endstop journal"):
+        Shop().agent(journal=url).run_sync("go")
+    sql(url, "drop table endstop.mine")
+    with ThreadPoolExecutor(4) as pool:  # as when workers start together
+        assert all(pool.map(lambda n: open_store(url).post("r", str(n), b""), range(4)))
+    sql(url, "update endstop.format set version = 2")
+    with pytest.raises(JournalError, match=r"format 2.*Upgrade"):
+        Runs(url).list()
+
+
+@heavy
+def test_a_lease_is_renewed_while_held_and_keeps_other_machines_out(url):
+    mine, theirs = open_store(f"{url}?lease_seconds=2"), open_store(url)
+    release, reading = mine.try_lock("a"), mine.try_lock("b", shared=True)
+    (first,) = sql(url, "select expires from endstop.leases where name = 'a'")
+    wait_until(lambda: sql(url, "select expires from endstop.leases where name = 'a'") > [first], "a renewal")
+    assert theirs.is_locked("a") and not theirs.try_lock("a", shared=True) and not theirs.try_lock("b")
+    theirs.try_lock("b", shared=True)()
+    release(), reading()
+    (later := theirs.try_lock("a"))()
+    assert later.epoch > release.epoch
+
+
+@heavy
+def test_a_lost_lease_fails_its_own_run_and_no_other_in_the_commit(url):
+    paid, together = [], asyncio.Barrier(3)
+
+    async def model(messages):
+        if len(messages) > 1:
+            return "paid"
+        if await together.wait() == 0:
+            take_over(url, "b")
+        return call("pay", run=messages[0].text)
+
+    @tool
+    async def pay(run: str) -> None:
+        paid.append(run)
+
+    async def main():
+        return await asyncio.gather(*(agent.run(id, run_id=id) for id in "abc"), return_exceptions=True)
+
+    agent = Agent(FunctionModel(model), tools=[pay], journal=url)
+    a, b, c = asyncio.run(main())
+    assert (a.why, type(b), c.why, sorted(paid)) == ("done", LeaseLost, "done", ["a", "c"])
+    assert not any(each.problem for each in agent.runs.verify())
+
+
+@heavy
+@pytest.mark.parametrize("name", ["r", 'shared:test:"ada" turn'])
+def test_after_a_lost_lease_neither_the_run_nor_shared_state_grows(url, name):
+    paid, heads = [], []
+
+    @tool
+    def pay(amount: int) -> None:
+        paid.append(amount)
+        if len(paid) == 1:
+            take_over(url, name)
+            heads.extend(Runs(url).verify())
+
+    agent = Agent(Script(*[call("pay", amount=20)] * 3), tools=[pay], policy=policy(CAPPED), journal=url)
+    with pytest.raises(LeaseLost):
+        agent.run_sync("go", run_id="r", context={"user": "ada"})
+    assert agent.runs.verify() == heads and paid == [20]
+    assert agent.run_sync("go", context={"user": "ada"}).why == "in_doubt"
+    agent.runs.decide("r", agent.resume_sync("r").pending[0].id, Resolve(True))
+    assert agent.resume_sync("r").why == "done" and paid == [20, 20]
+
+
+@heavy
+def test_a_gate_is_fenced_too(url):
+    @tool
+    def pay() -> None:
+        take_over(url, "r")
+
+    with pytest.raises(LeaseLost):
+        Gate(None, tools=[pay], journal=url).call_sync("r", "k", "pay", {})
+
+
+@heavy
+def test_a_pause_between_the_intent_and_the_write_is_noticed(url, monkeypatch):
+    shop, real = Shop(), time.time
+    agent = shop.agent(refund(10), journal=url)
+    store, commit = agent.runs.store, agent.runs.store.commit_group
+
+    def commit_then_freeze(shares, *, durable):
+        refused = commit(shares, durable=durable)
+        if durable:
+            take_over(url, "r")
+            monkeypatch.setattr(time, "time", lambda: real() + 60)
+        return refused
+
+    monkeypatch.setattr(store, "commit_group", commit_then_freeze)
+    with pytest.raises(LeaseLost):
+        agent.run_sync("go", run_id="r")
+    assert shop.paid == []
+
+
+@heavy
+def test_a_run_outlives_a_crash_of_the_server(url, postgres):
+    shop = Shop()
+
+    async def restart():
+        postgres.crash()
+        threading.Timer(0.3, postgres.start).start()
+
+    shop.after_paying = restart
+    assert shop.agent(refund(10), journal=url).run_sync("go", run_id="r").why == "done" and shop.paid == [10]
+    with pytest.raises(JournalError, match="may or may not"):
+        shop.after_paying = lambda: asyncio.to_thread(postgres.crash)
+        shop.agent(refund(20), journal=f"{url}?patience_seconds=0.2&lease_seconds=1").run_sync("go", run_id="s")
+    postgres.start()
+    wait_until(lambda: not open_store(url).is_locked("s"), "the lease to expire")
+    assert shop.agent(refund(20), journal=url).resume_sync("s").why == "in_doubt" and shop.paid == [10, 20]
+
+
+@heavy
+def test_a_database_that_went_back_gets_no_gap_in_its_chain(url):
+    shop = Shop()
+    shop.after_paying = lambda: asyncio.to_thread(sql, url, "delete from endstop.events where seq > 4")
+    with pytest.raises(JournalError, match="earlier state"):
+        shop.agent(refund(10), refund(20), journal=url).run_sync("go", run_id="r")
+    assert shop.paid == [10] and not Runs(url).verify()[0].problem
+
+
+class Cable:
+    """Passes bytes to the server, and breaks at every `period`th answer, once the server has acted."""
+
+    def __init__(self, port):
+        self._listener, self._port = socket.create_server(("127.0.0.1", 0)), port
+        self.port, self.period, self.breaks = self._listener.getsockname()[1], 0, 0
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+                threading.Thread(target=self._relay, args=(client, server), daemon=True).start()
+
+    def _relay(self, client, server):
+        answers = -5  # those of logging in are spared
+        with client, server, suppress(OSError):
+            while (ready := select.select([client, server], [], [])[0][0]) and (data := ready.recv(65536)):
+                answers += ready is server
+                if ready is server and self.period and answers >= self.period:
+                    self.breaks += 1
+                    return
+                (client if ready is server else server).sendall(data)
+
+
+@heavy
+@pytest.mark.parametrize("period", [1, 2])
+def test_a_commit_whose_answer_is_lost_lands_once(url, postgres, period):
+    shop = Shop()
+    with closing(Cable(postgres.port)) as cable:
+        agent = shop.agent(refund(300), journal=url.replace(str(postgres.port), str(cable.port)) + "?sslmode=disable")
+        records = agent.runs.store.records
+        records.put("first", b"")
+        cable.period = period + 1
+        agent.runs.decide("r", agent.run_sync("go", run_id="r").pending[0].id, Approve("ada"))
+        assert agent.resume_sync("r").why == "done"
+        for n in range(4):
+            assert records.put(f"{n}", b"a") and records.swap(f"{n}", b"a", b"b")
+    assert cable.breaks > 5 and shop.paid == [300] and Runs(url).counts() == {"done": 1}
+    assert shop.agent(refund(300), journal=url).replay_sync("r").why == "done"
+
+
+@heavy
+def test_a_cap_holds_across_connections_and_one_run_has_one_owner(url):
+    paid, user = [], "é" * 5000  # too long for an index
+
+    @tool
+    def pay(amount: int) -> None:
+        paid.append(amount)
+
+    def machine(n):
+        agent = Agent(Script(*[call("pay", amount=10)] * 3), tools=[pay], policy=policy(CAPPED), journal=url)
+        with suppress(RunBusy, UsageError):
+            return agent.run_sync("go", run_id=str(n // 2), context={"user": user}).why
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(machine, range(8))).count("done") == 4 and sum(paid) == 50
