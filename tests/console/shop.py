@@ -1,4 +1,4 @@
-"""Scripted agents for the console's tests. A task is a verb and an amount, and `paid` lists the refunds that were made."""
+"""A scripted agent for the console. A task names an amount, and `paid` lists the refunds that were made."""
 
 import os
 import re

@@ -18,7 +18,7 @@ from endstop.console.door import Door
 from endstop.console.rendering import STATIC, problem, wants_page
 from endstop.console.service import Forbidden, NotFound, Service
 from endstop.console.webhook import Webhook, check_url
-from endstop.core.errors import EndstopError, JournalError, UsageError
+from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError
 from endstop.journal import Journal
 from endstop.journal.chain import BrokenChain
 from endstop.runtime.agent import Agent
@@ -26,7 +26,7 @@ from endstop.runtime.setup import PolicySource
 
 MAX_BODY_BYTES = 1_000_000
 
-_STATUSES = {NotFound: 404, Forbidden: 403, Overloaded: 429}
+_STATUSES = {NotFound: 404, Forbidden: 403, Overloaded: 429, UsageError | PolicyError | RunBusy | BrokenChain: 409}
 
 
 def create_app(
@@ -80,7 +80,7 @@ def _told(error: Exception) -> tuple[int, str]:
     if isinstance(error, JournalError) and not isinstance(error, BrokenChain):
         logger.error("%s", error)
         return 503, "The journal cannot be read or written. The server's log says why."
-    return _STATUSES.get(type(error), 409), str(error)
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503), str(error)
 
 
 def _explain(request: Request, error: Exception) -> Response:

@@ -100,9 +100,9 @@ class RemoteGate:
             is_late = exchange.report.cancelled()
             if not exchange.report.done():
                 exchange.report.set_result((value, error))
-            ruling = await asyncio.shield(exchange.task)
-            if not is_late:
-                return ruling
+            await asyncio.wait([exchange.task])
+            if not (is_late or exchange.task.cancelled()):
+                return exchange.task.result()
         return await self._report_late(run_id, key, value, error, by)
 
     async def finish(self, run_id: str, answer: Json, context: dict[str, Json] | None) -> Ruling:

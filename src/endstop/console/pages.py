@@ -115,7 +115,8 @@ def runs(
     since = datetime.now(UTC) - timedelta(days=_PERIODS[period][1]) if period else None
     where: dict[str, Any] = {"status": status or None, "agent": agent or None, "since": since}
     is_id = q and not service.runs.list(limit=1, search=q, **where)
-    found = service.runs.list(limit=RUNS_SHOWN + 1, after=after, **where, **{"prefix" if is_id else "search": q})
+    where["prefix" if is_id else "search"] = q
+    found = service.runs.list(limit=RUNS_SHOWN + 1, after=after, **where)
     kept = {name: value for name, value in chosen.items() if value}
 
     def draw() -> dict[str, Any]:

@@ -25,7 +25,7 @@ _ERRORS = {
     415: "The body is not JSON.",
     422: "A field is missing or wrong.",
     429: "The server is at a limit.",
-    503: "The journal cannot be reached.",
+    503: "The journal or Temporal cannot be reached.",
 }
 
 

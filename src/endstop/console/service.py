@@ -12,7 +12,7 @@ from endstop.console.gates import RemoteGate
 from endstop.console.history import Version, read_history
 from endstop.console.proofs import Proofs
 from endstop.console.tokens import OPERATOR, Caller, Tokens
-from endstop.console.watching import Item, Watcher
+from endstop.console.watching import Item, Seen, Watcher
 from endstop.console.webhook import Outbox, Webhook
 from endstop.core.decisions import Approve, Decision
 from endstop.core.errors import EndstopError, RunBusy, UsageError, suggestion
@@ -91,13 +91,14 @@ class Service:
         self.local = InProcess(self.agents)
         self.carrier: Carrier = carrier or self.local
         self.swept = 0.0
+        self._due: dict[str, Seen] = {}
         self._woken: dict[str, tuple[Version, float]] = {}
         self._catching_up: dict[str, asyncio.Task[None]] = {}
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        await asyncio.to_thread(self.watcher.sweep)
-        jobs = [self._sweep, *([self.outbox.deliver] if self.outbox else [])]
+        await self._sweep()
+        jobs = [self._sweep, self._wake_due, *([self.outbox.deliver] if self.outbox else [])]
         tasks = [asyncio.create_task(_repeat(job)) for job in jobs]
         try:
             yield
@@ -171,8 +172,12 @@ class Service:
             await self._wake(seen.agent, run_id, seen.version)
 
     async def _sweep(self) -> None:
-        due = await asyncio.to_thread(self.watcher.sweep)
+        self._due = await asyncio.to_thread(self.watcher.sweep)
         self.swept = time.time()
+
+    async def _wake_due(self) -> None:
+        """Apart from the sweep, so that a carrier which hangs does not freeze the inbox."""
+        due, self._due = self._due, {}
         self._woken = {run_id: woken for run_id, woken in self._woken.items() if self.swept < woken[1]}
         for run_id, seen in due.items():
             await self._wake(seen.agent, run_id, seen.version)

@@ -13,7 +13,7 @@ from endstop.core.messages import Image
 from endstop.core.outcome import Usage, Why, moment
 from endstop.kernel.ledger import is_aside
 
-_CALM = (Why.SLEEPING, Why.CANCELLED, "gated")
+_CALM = (Why.SLEEPING, Why.CANCELLED, "gated", "erased")
 _WAITING = (
     Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.INTERRUPTED, Why.HANDED_OFF, Why.DEGRADED, Why.ESCALATED,
     Why.NEEDS_CLARIFICATION,
@@ -38,7 +38,7 @@ class Row:
 
 
 def tone_of(status: str) -> str:
-    if status in (Why.DONE, "running"):
+    if status in (Why.DONE, "running", "queued"):
         return "good" if status == Why.DONE else "busy"
     return "calm" if status in _CALM else "warn" if status in _WAITING or status.startswith("budget") else "bad"
 

@@ -46,7 +46,7 @@ def serve(
     webhook: WebhookUrl = None,
     report_seconds: Annotated[float, typer.Option(metavar="N", help="How long a gate waits for a report.")] = 300,
     temporal: Temporal = None,
-    namespace: Annotated[str, typer.Option(metavar="NAME", help="Temporal's namespace.")] = "default",
+    namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Temporal's namespace.")] = None,
 ) -> None:
     """Serve the console: an inbox of approvals, the runs and their policies, and an HTTP API."""
     try:
@@ -62,6 +62,8 @@ def serve(
 
     if host not in LOOPBACK and url is None:
         raise UsageError(f"To listen on {host}, also give the address that people use, as in --url https://HOST.")
+    if namespace is not None and temporal is None:
+        raise UsageError("--namespace is Temporal's. Give --temporal ADDRESS too.")
     loaded = [load_agent(name, journal=journal, model=model) for name in agents or ()]
     options: dict[str, Any] = {"gates": gates or (), "journal": journal, "report_seconds": report_seconds}
     if webhook is not None:
@@ -69,7 +71,7 @@ def serve(
     if temporal is not None:
         from endstop.runtime.temporal import Dispatcher
 
-        options["carrier"] = Dispatcher(loaded, temporal, namespace=namespace)
+        options["carrier"] = Dispatcher(loaded, temporal, namespace)
     with _listen(host, port) as listener:
         url = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         console = create_app(loaded, url=url, **options)
@@ -87,7 +89,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError, UnicodeError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise UsageError(f"Cannot listen on {host}, port {port}: {reason}. Give another --port or --host.") from None
 
 

@@ -9,6 +9,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.options import JournalPath, open_runs
 from endstop.cli.terminal import errors, out, plain, print_json
 from endstop.console.tokens import Tokens
+from endstop.journal import open_store
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The person or program. Decisions are recorded under it.")]
 Roles = Annotated[
@@ -27,8 +28,9 @@ def add_token(
     journal: JournalPath = None,
 ) -> None:
     """Print a new token. With no role it can only read."""
-    print(Tokens(journal).add(name, roles or (), days=days))
-    errors.print(plain("Only its hash is kept, so it cannot be shown again.", "dim"))
+    store = open_store(journal)
+    print(Tokens(store).add(name, roles or (), days=days))
+    errors.print(plain(f"It cannot be shown again: {store.location} keeps only its hash.", "dim"), soft_wrap=True)
 
 
 @tokens_app.command("list")
