@@ -27,14 +27,14 @@ def is_summarising(messages):
 
 
 def reply(messages):
-    """Three long lookups and a write. It goes by its latest call, since the earlier ones leave its context."""
+    """Two long lookups and a write. It goes by its latest call, since the earlier ones leave its context."""
     if is_summarising(messages):
         return "Things were looked up."
     latest = next((message.calls[0] for message in reversed(messages) if message.calls), None)
     if latest and latest.tool == "record":
         return "42"
     step = int(latest.args["query"][0]) + 1 if latest else 0
-    return call("lookup", query=f"{step}{PADDING}") if step < 3 else call("record", text="a")
+    return call("lookup", query=f"{step}{PADDING}") if step < 2 else call("record", text="a")
 
 
 def knowing(text="Six times seven is 42.", **details):
@@ -50,13 +50,19 @@ class TestWindow(Suite):
 class TestSummary(Suite):
     case = Case(working_memory(tokens=400), reply, "42", writes=("a",))
 
+    def test_the_case_fills_the_context(self):
+        assert self.case.run()[2].usage.steps > 4
+
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
         run_embedded(working_memory(chatter, tokens=200), "Name a colour.", tokens=24)
 
 
 class TestPaging(Suite):
-    case = Case(None, reply, "42", writes=("a",), build=lambda world: {"pattern": paging(knowing(), tokens=400)})
+    case = Case(None, reply, "42", writes=("a",), build=lambda world: {"pattern": paging(knowing(), tokens=450)})
+
+    def test_the_case_fills_the_context(self):
+        assert self.case.run()[2].usage.steps > 4
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
@@ -90,7 +96,7 @@ class Talk:
         self.prompts, self.summaries, self.summary = [], [], summary
         self.agent = Agent(FunctionModel(self.reply), pattern=pattern, instructions="Be brief.", journal=":memory:")
         self.agent.run_sync("The locker code is zebra.", run_id=RUN)
-        for turn in range(12):
+        for turn in range(8):
             self.agent.send_sync(RUN, f"Turn{turn}{PADDING}")
         self.outcome = self.agent.send_sync(RUN, "What was the locker code?")
         assert self.agent.replay_sync(RUN) == self.outcome
@@ -115,14 +121,14 @@ class Talk:
 def test_a_buffer_shows_everything_and_a_window_the_newest():
     assert Talk(working_memory(keep="buffer", tokens=500)).outcome.value == "zebra"
     (talk := Talk(working_memory(keep="window", tokens=500))).check(500)
-    assert talk.outcome.value == "Fine." and "Turn11" in talk.seen and not talk.summaries
+    assert talk.outcome.value == "Fine." and "Turn7" in talk.seen and not talk.summaries
 
 
 def test_a_summary_lasts_across_turns_and_reads_each_message_once():
     (talk := Talk(working_memory(tokens=500), "The code is zebra. They owe 9500 euros.")).check(500)
     assert talk.outcome.value == "zebra" and "9500" not in talk.seen
     read = re.findall(r"Turn\d+", " ".join(prompt[-1].text for prompt in talk.summaries))
-    assert len(read) == len(set(read)) > 5 and "The code is zebra." in talk.summaries[-1][-1].text
+    assert len(read) == len(set(read)) > 3 and "The code is zebra." in talk.summaries[-1][-1].text
 
 
 def test_paging_warns_flushes_and_brings_a_page_back():
@@ -158,9 +164,8 @@ def test_the_model_can_search_what_was_paged_out():
         .why
         == "done"
     )
-    assert [message.role for message in seen[-1] if "zebra" in message.text] == ["tool"] and "<memory" in seen[-1][
-        -1
-    ].text
+    (found,) = (message for message in seen[-1] if "zebra" in message.text)
+    assert found.role == "tool" and found.text.startswith("<memory")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
@@ -46,6 +46,14 @@ Ask = Callable[[Transcript, Options], Awaitable[Reply]]
 View = Callable[["Run", Transcript, Options, Ask], Awaitable[Reply]]
 
 
+class Watcher(Protocol):
+    """Stands between a team's member and the scheduler. It can refuse an effect, but has no way round the gate."""
+
+    async def perform(self, effect: Effect, scope: Scope) -> Any: ...
+
+    async def seen(self, result: ToolResult) -> ToolResult: ...
+
+
 @dataclass
 class Turn:
     """One task and its answer. `opening` is the conversation up to and including the task."""
@@ -71,6 +79,7 @@ class Run:
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
     _views: tuple[View, ...] = ()
+    _watcher: Watcher | None = None
 
     @property
     def id(self) -> str:
@@ -127,7 +136,10 @@ class Run:
         return self._ledger.messages
 
     async def perform(self, effect: Effect) -> Any:
-        return await Request(effect, self._scope)
+        return await self._request(effect)
+
+    def _request(self, effect: Effect) -> Awaitable[Any]:
+        return self._watcher.perform(effect, self._scope) if self._watcher else Request(effect, self._scope)
 
     async def gather(self, *branches: Awaitable[T]) -> list[T]:
         """Run the branches at once. If any raise, the others still finish, and then the first error is raised."""
@@ -229,20 +241,20 @@ class Run:
             return await self._views[-1](replace(self, _views=()), prompt, options, onward)
         if tools is not None or self._scope.tools is not None:
             tools = tuple(filter(self._scope.allows, self._known(self._specs if tools is None else tools)))
-        reply: Reply = await Request(ModelCall(prompt, tools, options), self._scope)
+        reply: Reply = await self._request(ModelCall(prompt, tools, options))
         return reply
 
     async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
         """One tool call, by name or as a model proposed it. A denial or a failure is a result, not an exception."""
         call = tool if isinstance(tool, Call) else Call(tool, args)
-        result: ToolResult = await Request(ToolCall(call.tool, jsonable(call.args), call.id), self._scope)
+        result: ToolResult = await self._request(ToolCall(call.tool, jsonable(call.args), call.id))
         if result.review and (refusal := await self.review(result.review)):
             result = result.withheld(refusal)
         if self._scope.frames:
             result = await self._scope.frames(self, result)
         if result.status in self._scope.fatal and (result.status == "denied" or self._is_write(result)):
             raise StepFailed(Why.ERROR, f"{result.tool} did not go through. {result.text}")
-        return result
+        return await self._watcher.seen(result) if self._watcher else result
 
     async def preview(self, calls: Iterable[Call]) -> list[Preview]:
         """What the tools and the policy would say to these calls, in order, if each succeeded. Nothing is run.

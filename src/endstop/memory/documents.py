@@ -121,7 +121,7 @@ def _html(path: Path) -> str:
     while waiting:  # no recursion, so any nesting will do
         if type(node := waiting.pop()) is str:
             shown.append(node)
-        elif type(node) is bs4.NavigableString:
+        elif type(node) is bs4.element.NavigableString:
             shown.append(node if node.parent and node.parent.name == "pre" else re.sub(r"\s+", " ", node))
         elif isinstance(node, bs4.Tag):
             if node.name in _UNSEEN or node.has_attr("hidden") or _HIDDEN.search(str(node.get("style", ""))):

@@ -208,9 +208,9 @@ class Memory:
         """A text, Markdown, HTML or PDF file, in passages. Those of an earlier version of the source are withdrawn."""
         file, items = Path(path).expanduser(), []
         for text, place in read_passages(file):
-            meta = {**(details.get("meta") or {}), "place": place}
+            details["meta"] = {**(details.get("meta") or {}), "place": place}
             if cleaned(text):
-                items.append(drafted(text, source or str(file.resolve()), _named(user), **{**details, "meta": meta}))
+                items.append(drafted(text, source or str(file.resolve()), _named(user), **details))
         if not items:
             raise UsageError(f"{file} holds nothing but control tokens.")
         earlier = "select id from items where source = ? and user is ? and json_extract(meta, '$.place') is not null"

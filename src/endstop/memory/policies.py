@@ -17,7 +17,7 @@ RANKING = 1  # raised whenever the same settings would rank otherwise
 class Retrieval:
     """How to search.
 
-    - `words`: BM25's share of the score. The rest is the cosine's.
+    - `words`: the share of BM25's rank in the score. The rest is the cosine's.
     - `min_similarity`: the cosine that an item needs if it shares no word with the query.
     - `min_trust`, `layers`, `max_age` (seconds): what may be found.
     """

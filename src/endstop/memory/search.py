@@ -19,7 +19,8 @@ MAX_QUERY_CHARS = 4000
 MAX_TERMS = 64
 MAX_HITS = 1000
 DEPTH = 40  # how many candidates each of the two rankings puts forward, at the least
-WEIGHTS = {"gold": 1.0, "silver": 0.9, "untrusted": 0.6}
+DAMPING = 60  # as in the paper
+WEIGHTS = {"gold": 1.0, "silver": 0.975, "untrusted": 0.85}  # near the top, they cost about 1.5 and 11 places
 
 _TERM = re.compile(r"[^\s\x00-/:-@\[-`{-\xa9\xab\xbb\xbf\u2010-\u205e\u3001-\u3003\uff0c\uff1f]+")  # no punctuation
 _COMMON = frozenset(
@@ -60,7 +61,7 @@ def expression(query: str) -> str:
 
 
 def search(store: Store, vectors: Vectors | None, query: str, k: int, policy: Retrieval, seen: Filter) -> list[Hit]:
-    """A convex sum of the two scores, each as a share of its best (Bruch et al., 2023), times a weight for trust."""
+    """Reciprocal rank fusion (Cormack et al., 2009) of BM25 and the cosine, times a weight for trust."""
     if not (query := cleaned(query[:MAX_QUERY_CHARS])):
         return []
     share, depth = policy.words if vectors else 1.0, max(DEPTH, k)
@@ -76,14 +77,14 @@ def search(store: Store, vectors: Vectors | None, query: str, k: int, policy: Re
             near = _by_meaning(store, numbers, cosines, depth, seen)
             meaning = _looked_up(numbers, cosines, [*near, *words])
         found = {*words, *(number for number, cosine in meaning.items() if cosine >= policy.min_similarity)}
-        best_words, best_meaning = (max([1e-12, *scores.values()]) for scores in (words, meaning))
+        by_words, by_meaning = _reciprocal_ranks(words), _reciprocal_ranks(meaning)
         tiers = store.rows(f"select number, trust, state from items where number {AMONG}", dumps(list(found)))
         weights = {number: WEIGHTS[trust if state == "published" else "untrusted"] for number, trust, state in tiers}
         fused = {
-            n: weight * (share * words.get(n, 0) / best_words + (1 - share) * max(meaning.get(n, 0), 0) / best_meaning)
+            n: weight * (share * by_words.get(n, 0) + (1 - share) * by_meaning.get(n, 0))
             for n, weight in weights.items()
         }
-        top = sorted(fused, key=lambda number: (-fused[number], -number))[:k]  # of equals, the newer
+        top = sorted(fused, key=lambda n: (-fused[n], -meaning.get(n, 0), -n))[:k]  # of equals, the nearer or newer
         items = store.numbered(f"number {AMONG}", dumps(top))
     parts = {"words": words, "meaning": meaning, "trust": weights}
     return [
@@ -95,6 +96,13 @@ def search(store: Store, vectors: Vectors | None, query: str, k: int, policy: Re
         )
         for number in top
     ]
+
+
+def _reciprocal_ranks(scores: dict[int, float]) -> dict[int, float]:
+    """1 for the best. Equal scores share a rank."""
+    worst_first = enumerate(sorted(scores.values()))
+    ahead = {score: len(scores) - 1 - at for at, score in worst_first}
+    return {number: (DAMPING + 1) / (DAMPING + 1 + ahead[score]) for number, score in scores.items()}
 
 
 def _allowed(store: Store, numbers: list[int], seen: Filter) -> list[int]:

@@ -156,7 +156,7 @@ class Writer:
             store.insert(item, vector)
             store.decide(item.id, now, item.state, by, item.reason)
         elif held.state == "published" and item.state == "verified":  # said again, so it is fresh again
-            renewed = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
+            renewed: dict[str, Json] = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
             if not item.run:  # only the host changes the trust of what is published
                 renewed["trust"] = item.trust
             if held.layer == "raw":

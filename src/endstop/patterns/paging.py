@@ -6,13 +6,14 @@ message are fetched unasked.
 """
 
 import textwrap
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, correction
-from endstop.core.model import Reply
+from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
-from endstop.kernel.run import Pattern, Run
+from endstop.kernel.run import Ask, Pattern, Run
 from endstop.memory import Item, Memory, Retrieval, slots
 from endstop.memory.eviction import Eviction, check_eviction, first_to_go
 from endstop.memory.items import LAYERS
@@ -21,7 +22,7 @@ from endstop.memory.slots import cleaned
 from endstop.patterns import working
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.react import react
-from endstop.patterns.working import MIN_TOKENS, Ask, Gone, Summary, is_request, viewed, written
+from endstop.patterns.working import MIN_TOKENS, Gone, Summary, is_request
 
 PRESSURE = 0.7
 PROMPTS = Prompts(
@@ -51,7 +52,7 @@ def paging(
     say = PROMPTS.replaced(prompts)
 
     async def with_paging(run: Run, task: str) -> Any:
-        return await pattern(viewed(run, _Pager(run, tokens, say, memory, eviction, prefetch)), task)
+        return await pattern(run.viewed(_Pager(run, tokens, say, memory, eviction, prefetch)), task)
 
     return with_paging
 
@@ -64,47 +65,19 @@ class _Pager(Summary):
         self.warned: set[str] = set()
         self.fetched: list[str] = []
 
-    async def __call__(self, run: Run, messages: Transcript, ask: Ask) -> Reply:
+    async def __call__(self, run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
         gone = await self.fitted(run, messages)
         size, interrupt = self.size(messages, gone), []
         if size > PRESSURE * self.tokens and gone.mark not in self.warned:  # once between two flushes
             self.warned.add(gone.mark)
             interrupt = [correction(self.say("pressure", percent=(percent := 100 * size // self.tokens)))]
             await run.note("working-memory", {"pressure": percent})
-        room = self.tokens - size
-        return await ask(
-            _ended(self.shown(messages, gone, *await self._paged_in(run, messages, gone, room)), interrupt)
-        )
+        pages = await self._paged_in(run, messages, gone, self.tokens - size)
+        return await ask(_ended(self.shown(messages, gone, *pages), interrupt), options)
 
     def in_order(self, messages: Transcript, pages: list[list[int]]) -> list[list[int]]:
-        """A page is used when the model or the user later says a word that first stood in it."""
-        spoken = {
-            at: set(terms(written([each])))
-            for at, each in enumerate(messages)
-            if at > pages[0][0] and each.role != "tool"
-        }
-        items, met = [], {"user", "assistant", "tool"}
-        for number, page in enumerate(pages):
-            text = written(messages[at] for at in page)
-            own = (
-                set(terms(text))
-                - met
-                - {term for at in page for c in messages[at].calls for term in terms(" ".join([c.tool, *c.args]))}
-            )
-            uses = [at for at, words in spoken.items() if at > page[-1] and own & words]
-            met.update(terms(text))
-            items.append(
-                Item(
-                    id=str(number),
-                    text=text,
-                    source="",
-                    created=page[0],
-                    used=max(uses, default=page[-1]),
-                    uses=len(uses),
-                )
-            )
         task = next(message.text for message in reversed(messages) if is_request(message))
-        return [pages[int(item.id)] for item in first_to_go(items, self.eviction, task)]
+        return [pages[int(item.id)] for item in first_to_go(list(_as_items(messages, pages)), self.eviction, task)]
 
     async def leave(self, run: Run, pages: list[str]) -> None:
         """Pages are cut small, so that one can come back without filling the context."""
@@ -116,12 +89,9 @@ class _Pager(Summary):
     async def _paged_in(self, run: Run, messages: Transcript, gone: Gone, room: int) -> list[Text]:
         if not (gone.places and self.prefetch):
             return []
-        latest = [each for each in messages if is_request(each)][-1:] + [each for each in messages[-4:] if each.calls][
-            -1:
-        ]
-        query = " ".join(
-            " ".join([each.text, *(str(arg) for c in each.calls for arg in c.args.values())]) for each in latest
-        )
+        request = next(message for message in reversed(messages) if is_request(message))
+        acted = next((message for message in reversed(messages) if message.role == "assistant"), request)
+        query = " ".join(map(_said, [request, acted] if acted.calls else [request]))
         hits = await self.memory.retrieve(run, query, self.prefetch, "working", policy=_ANY_LAYER)
         while hits and Message("user", (Text(self.say("paged", pages=slots(hits))),)).tokens > room:
             hits.pop()
@@ -131,6 +101,22 @@ class _Pager(Summary):
         if new := [hit.id for hit in hits if hit.id not in before]:
             await self.memory.page_in(run, new)
         return [Text(self.say("paged", pages=slots(hits)), "memory", trusted=False)] if hits else []
+
+
+def _as_items(messages: Transcript, pages: list[list[int]]) -> Iterator[Item]:
+    """Time is a place in the transcript. A page is used when anyone but a tool says a word that first stood in it."""
+    later = range(pages[0][0] + 1, len(messages))
+    spoken = {at: set(terms(_said(messages[at]))) for at in later if messages[at].role != "tool"}
+    met: set[str] = set()
+    for number, page in enumerate(pages):
+        text = "\n".join(_said(messages[at]) for at in page)
+        met |= (own := set(terms(text)) - met)
+        uses = [at for at, words in spoken.items() if at > page[-1] and own & words]
+        yield Item(id=str(number), text=text, source="", created=page[0], used=max([page[-1], *uses]), uses=len(uses))
+
+
+def _said(message: Message) -> str:
+    return " ".join([message.text, *(str(value) for call in message.calls for value in call.args.values())])
 
 
 def _cut(text: str, size: int) -> list[str]:

@@ -5,16 +5,16 @@ each prompt on its way to the model, so any pattern can be wrapped.
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, is_correction
-from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
+from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
-from endstop.kernel.run import Pattern, Run
+from endstop.kernel.run import Ask, Pattern, Run
 from endstop.memory.documents import sentences
 from endstop.memory.items import fingerprint
 from endstop.memory.retention import invented
@@ -23,8 +23,6 @@ from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.react import react
 
 Keep = Literal["buffer", "window", "summary"]
-Ask = Callable[[Transcript], Awaitable[Reply]]
-View = Callable[[Run, Transcript, Ask], Awaitable[Reply]]
 
 MIN_TOKENS = 200
 PROMPTS = Prompts(
@@ -34,27 +32,6 @@ PROMPTS = Prompts(
 )
 
 _MARK = re.compile(r"summary ([0-9a-f]+) ([0-9a-f]+)")
-
-
-@dataclass(frozen=True, eq=False)
-class _Viewed(Run):
-    _views: tuple[View, ...] = ()
-
-    async def ask(
-        self, prompt: str | Iterable[Message], *, tools: Iterable[str] | None = (), options: Options = DEFAULT_OPTIONS
-    ) -> Reply:
-        if not self._views:
-            return await super().ask(prompt, tools=tools, options=options)
-        if not isinstance(prompt, Transcript):
-            prompt = self.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
-        outer = replace(self, _views=self._views[:-1])
-        view, plain = self._views[-1], replace(self, _views=())
-        return await view(plain, prompt, lambda shown: outer.ask(shown, tools=tools, options=options))
-
-
-def viewed(run: Run, view: View) -> Run:
-    """A handle whose model calls, and those of its scopes, go through `view`."""
-    return _Viewed(**{**vars(run), "_views": (*vars(run).get("_views", ()), view)})
 
 
 def working_memory(
@@ -69,13 +46,13 @@ def working_memory(
     at_least(MIN_TOKENS, tokens=tokens)
     say = PROMPTS.replaced(prompts)
 
-    async def window(run: Run, messages: Transcript, ask: Ask) -> Reply:
-        return await ask(messages.trimmed(tokens))
+    async def window(run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
+        return await ask(messages.trimmed(tokens), options)
 
     async def with_working_memory(run: Run, task: str) -> Any:
         if keep == "buffer":
             return await pattern(run, task)
-        return await pattern(viewed(run, window if keep == "window" else Summary(run, tokens, say)), task)
+        return await pattern(run.viewed(window if keep == "window" else Summary(run, tokens, say)), task)
 
     return with_working_memory
 
@@ -131,14 +108,15 @@ class Summary:
             if isinstance(part, Text) and (mark := _MARK.fullmatch(part.source))
         ]
 
-    async def __call__(self, run: Run, messages: Transcript, ask: Ask) -> Reply:
-        return await ask(self.shown(messages, await self.fitted(run, messages)))
+    async def __call__(self, run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
+        return await ask(self.shown(messages, await self.fitted(run, messages)), options)
 
     async def fitted(self, run: Run, messages: Transcript) -> Gone:
         gone = self._recalled(messages)
         if self.size(messages, gone) <= self.tokens or not (pages := self._pages(messages, gone)):
             return gone
-        excess, leaving = self.size(messages, replace(gone, summary="")) - self.tokens // 2, []
+        excess = self.size(messages, replace(gone, summary="")) - self.tokens // 2
+        leaving: list[list[int]] = []
         for page in self.in_order(messages, pages):
             if excess > 0 or not leaving:
                 leaving.append(page)

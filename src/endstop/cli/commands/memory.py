@@ -65,7 +65,7 @@ def add(
     for file in files:
         ids = store.add_file(file, source, user=user, **details)
         states = Counter(store.get(id).state for id in ids)
-        added.append({"file": str(file), "ids": ids, "states": dict(states)})
+        added.append({"file": str(file), "ids": ids, "states": states})
         if not as_json:
             counts = ", ".join(f"{count} {state}" for state, count in states.items())
             out.print(plain(f"{file}: {_count(len(ids), 'passage')}, {counts}"), soft_wrap=True)
