@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from endstop import Answer, Approve, Budget, Guard, Reject, Stop, ToolError, Verdict, Why, teams, tool
+from endstop import Answer, Approve, Budget, Guard, Reject, Stop, ToolCall, ToolError, Verdict, Why, teams, tool
 from endstop.core.graphs import notes
 from endstop.diagnosis import diagnose
 from endstop.memory import Memory
@@ -269,6 +269,29 @@ def test_a_saga_around_the_team_hears_of_a_failed_write():
 
     held = Held(all_or_nothing, {"a": using("pay", "Paid."), "b": "42"}, tools=[pay])
     assert held.outcome.why is Why.ROLLED_BACK and len(held.shown("a")) == 1
+
+
+def test_a_member_that_is_stopped_inside_its_own_saga_still_undoes_its_writes():
+    booked = []
+
+    @tool
+    def cancel() -> str:
+        return booked.pop()
+
+    @tool(compensate=lambda result: ToolCall("cancel", {}))
+    def book() -> str:
+        booked.append("seat")
+        return "Booked."
+
+    async def booking(run, task):
+        async with run.saga() as saga:
+            await saga.call("book")
+            for key in "abc":
+                await saga.call("fetch", key=key)
+
+    team = teams.assembly_line([Role("a", tools=["book", "cancel", "fetch"], pattern=booking), B])
+    held = Held(team, {}, tools=[book, cancel, fetch])
+    assert held.outcome.why is Why.NEEDS_CLARIFICATION and booked == []
 
 
 def overseen(world):

@@ -21,9 +21,9 @@ from endstop.teams.board import Board
 from endstop.teams.members import Member, Spoken
 from endstop.teams.messages import TOPIC, Post, quoted, unmended
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
-from endstop.teams.seat import Seat, marked, scope_id
 from endstop.teams.stalls import Stalls
 from endstop.teams.turns import PROMPTS, Cue
+from endstop.teams.watch import marked, scope_id, watch_of
 
 if TYPE_CHECKING:
     from endstop.teams.team import Team
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Conversation:
     def __init__(self, team: Team, run: Run, task: str) -> None:
         self.team, self.run, self.task, self.say = team, marked(run), task, PROMPTS.replaced(team.prompts)
-        self.outer = self.run.watch if isinstance(self.run, Seat) else None
+        self.outer = watch_of(self.run)
         self.members = {role.name: Member(self, role) for role in team.roles}
         self.posts: dict[str, Post] = {}
         self.board = Board(team.board)

@@ -11,14 +11,13 @@ from endstop.core.errors import EndstopError, StepError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import CallRecord
-from endstop.kernel.run import Run
 from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, ask_typed
 from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
 from endstop.teams.roles import Role
-from endstop.teams.seat import Seat, Watch, marked, run_fields, scope_id
 from endstop.teams.turns import Cue, Turn
+from endstop.teams.watch import Watch, marked, scope_id, watched
 
 if TYPE_CHECKING:
     from endstop.teams.conversation import Conversation
@@ -69,7 +68,7 @@ class Member:
             turn = Turn(self.role, talk.team.protocol, cue, talk.posts, talk.say)
             watch = self._watch(parents)
             try:
-                edge, post = await turn.take(Seat.under(watch), lambda: _attempts(calls + watch.calls))  # noqa: B023
+                edge, post = await turn.take(watched(watch.run, watch), lambda: _attempts(calls + watch.calls))  # noqa: B023
                 watch.check()
             except Exception as error:
                 calls += watch.calls
@@ -150,7 +149,7 @@ class Member:
         prompt = talk.say("review", worker=name, assignment=quoted(assignment), status=status)
         instructions = f"{talk.say('identity', name=boss.role.name)}\n\n{boss.role.instructions}".strip()
         try:
-            review = await ask_typed(Run(**run_fields(boss.run)).scope(instructions=instructions), prompt, Review)
+            review = await ask_typed(boss.run.scope(instructions=instructions), prompt, Review)
         except (BadReply, BudgetExceeded) as error:  # work that cannot be reviewed does not go on
             raise Preempted(f"The supervisor could not review its work. {error.detail}") from None
         if review.preempt:

@@ -2,24 +2,25 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, jsonable, restore
-from endstop.core.effects import Effect, Note
+from endstop.core.effects import Effect, ModelCall, Note, ToolCall
 from endstop.core.errors import Diverged, UsageError, suggestion
 from endstop.core.graphs import Node, graphs
-from endstop.core.messages import Call
 from endstop.core.model import Reply
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import is_aside
 from endstop.kernel.run import Pattern, Run
-from endstop.teams.messages import TOPIC, Post, visible
+from endstop.kernel.scheduler import Request
+from endstop.kernel.scope import Scope
+from endstop.teams.messages import TOPIC, Attempt, Post, visible
 from endstop.teams.roles import names
-from endstop.teams.seat import run_fields
 from endstop.teams.team import Team
 from endstop.teams.turns import PROMPTS, Cue, Turn
+from endstop.teams.watch import watched
 
 
 def part(team: Team, entries: Iterable[ev.Entry], ids: Sequence[str], *, live: bool = False) -> Pattern:
@@ -59,7 +60,7 @@ async def _again(run: Run, team: Team, node: Node, posts: dict[str, Post], recor
     if not record.live and turn.digest != node.data["prompt"]:
         raise Diverged(f"The prompt of {role.name} for {node.id} has changed. To try the new one, pass live=True.")
     scope = run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget)
-    _, new = await turn.take(_Replaying(**run_fields(scope), record=record), lambda: record.made(old))
+    _, new = await turn.take(watched(scope, record), lambda: record.made(old))
     new = replace(new, id=old.id, calls=record.made(old), reported=old.reported)
     if not record.live and new != old:
         raise Diverged(f"{node.id} was recorded as {old!r}, and is now {new!r}.")
@@ -75,7 +76,7 @@ def _team_of(team: Team, name: str) -> Team | None:
 
 
 class _Record:
-    """The replies and results that one turn got."""
+    """The replies and results that one turn got, which stand in for its model and its tools."""
 
     def __init__(self, entries: Sequence[ev.Entry], scope: str, live: bool) -> None:
         events = [entry.event for entry in entries]
@@ -94,37 +95,33 @@ class _Record:
             elif end and isinstance(event, ev.Proposed):
                 self.unused.append((event, visible(end.result)))
 
-    def made(self, old: Post) -> tuple[Any, ...]:
+    def made(self, old: Post) -> tuple[Attempt, ...]:
         """The recorded calls that the turn has made again."""
         skipped = {proposed.id for proposed, _ in self.unused} if self.live else ()
         return tuple(call for call in old.calls if call.id not in skipped)
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Replaying(Run):
-    record: _Record
-
-    async def ask(self, *prompt: Any, **options: Any) -> Reply:
-        if self.record.live:
-            return await super().ask(*prompt, **options)
-        if not self.record.replies:
-            raise Diverged(f"{self.actor} now asks its model more often than it did in this turn.")
-        return self.record.replies.popleft()
-
-    async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
-        call = tool if isinstance(tool, Call) else Call(tool, args)
-        for at, (proposed, result) in enumerate(self.record.unused):
-            if (proposed.tool, proposed.args) == (call.tool, jsonable(call.args)):
-                del self.record.unused[at]
-                return replace(result, call_id=call.id)
-        if not self.record.live:
-            raise Diverged(f"{self.actor} now calls {call.tool} in a way that it did not in this turn.")
-        return ToolResult(call.tool, "denied", reason="This is a replay, which has no such call.", call_id=call.id)
-
-    async def perform(self, effect: Effect) -> Any:
-        if not isinstance(effect, Note):
+    async def perform(self, effect: Effect, scope: Scope) -> Any:
+        if isinstance(effect, ToolCall):
+            return self._result(effect, scope.actor)
+        if isinstance(effect, Note) or (self.live and isinstance(effect, ModelCall)):
+            return await Request(effect, scope)
+        if not isinstance(effect, ModelCall):
             raise UsageError(
-                f"The pattern of {self.actor} uses a {type(effect).__name__}, and a part holds only replies and "
+                f"The pattern of {scope.actor} uses a {type(effect).__name__}, and a part holds only replies and "
                 "tool results. Replay the whole run."
             )
-        return await super().perform(effect)
+        if not self.replies:
+            raise Diverged(f"{scope.actor} now asks its model more often than it did in this turn.")
+        return self.replies.popleft()
+
+    async def seen(self, result: ToolResult) -> ToolResult:
+        return result
+
+    def _result(self, call: ToolCall, actor: str) -> ToolResult:
+        for at, (proposed, result) in enumerate(self.unused):
+            if (proposed.tool, proposed.args) == (call.tool, call.args):
+                del self.unused[at]
+                return replace(result, call_id=call.call_id)
+        if not self.live:
+            raise Diverged(f"{actor} now calls {call.tool} in a way that it did not in this turn.")
+        return ToolResult(call.tool, "denied", reason="This is a replay, which has no such call.", call_id=call.call_id)

@@ -1,17 +1,19 @@
-"""The handle that a member gets for one turn. It is a `Run`, so every effect still takes the one path to the gate."""
+"""Watches one turn of a member. It can end the turn, and each effect that it lets by still goes to the gate."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from endstop.core.budget import Budget
+from endstop.core.effects import Effect, ModelCall, ToolCall
 from endstop.core.errors import UsageError
-from endstop.core.messages import Call
 from endstop.core.results import ToolResult
 from endstop.kernel.ledger import CallRecord
-from endstop.kernel.run import Run
+from endstop.kernel.run import Run, Watcher
+from endstop.kernel.scheduler import Request
+from endstop.kernel.scope import Scope
 
 
 @dataclass(eq=False)
@@ -22,7 +24,7 @@ class Watch:
     """
 
     run: Run
-    after: Callable[[Watch, ToolResult], Awaitable[ToolResult]] | None = None
+    after: Callable[[Watch, ToolResult], Awaitable[ToolResult]]
     others: frozenset[str] = frozenset()
     parents: tuple[str, ...] = ()
     outer: Watch | None = None
@@ -48,6 +50,30 @@ class Watch:
             if watch.ended:
                 raise watch.ended
 
+    async def perform(self, effect: Effect, scope: Scope) -> Any:
+        if any(scope.actor in watch.others for watch in self.chain()):
+            raise UsageError(f"{self.run.actor} cannot act as {scope.actor}, which is another role of its team.")
+        if isinstance(effect, ModelCall | ToolCall):
+            self.check()
+        return await Request(effect, scope)
+
+    async def seen(self, result: ToolResult) -> ToolResult:
+        for watch in self.chain():
+            try:
+                result = result if watch.ended else await watch.after(watch, result)
+            except Exception as error:
+                watch.ended = error
+                raise
+        return result
+
+
+def watched(run: Run, watcher: Watcher) -> Run:
+    return replace(run, _watcher=watcher)
+
+
+def watch_of(run: Run) -> Watch | None:
+    return run._watcher if isinstance(run._watcher, Watch) else None
+
 
 def marked(run: Run, budget: Budget | None = None) -> Run:
     """A scope that the journal can tell from every other."""
@@ -57,36 +83,3 @@ def marked(run: Run, budget: Budget | None = None) -> Run:
 def scope_id(run: Run) -> str:
     """The journal's name for a `marked` scope, which it has from its first effect on."""
     return run._scope.limits[-1].id
-
-
-def run_fields(run: Run) -> dict[str, Any]:
-    return {each.name: getattr(run, each.name) for each in fields(Run)}
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Seat(Run):
-    watch: Watch
-
-    @classmethod
-    def under(cls, watch: Watch) -> Seat:
-        return cls(**run_fields(watch.run), watch=watch)
-
-    def scope(self, **narrower: Any) -> Run:
-        if any(narrower.get("actor") in watch.others for watch in self.watch.chain()):
-            raise UsageError(f"{self.actor} cannot act as {narrower['actor']}, which is another role of its team.")
-        return super().scope(**narrower)
-
-    async def ask(self, *prompt: Any, **options: Any) -> Any:
-        self.watch.check()
-        return await super().ask(*prompt, **options)
-
-    async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
-        self.watch.check()
-        result = await super().call(tool, **args)
-        for watch in self.watch.chain():
-            try:
-                result = await watch.after(watch, result) if watch.after and not watch.ended else result
-            except Exception as error:
-                watch.ended = error
-                raise
-        return result
