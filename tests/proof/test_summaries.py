@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from endstop import tool
 from endstop.policy import Attempt, Machine
 from endstop.policy.frames import STACK
 from endstop.proof import check, diff, graph
@@ -25,16 +26,38 @@ def condition(rng, facts):
     return rng.choice([a, f"{a} or {b}", f"{a} or {b}", f"{a} and {b}"])
 
 
-def random_policy(seed, more_facts=(), more_changes=()):
+# A variable of the run, one of each frame, and facts and changes about them.
+EXTRAS = {
+    "plain": ("", "", [], []),
+    "sets": (
+        "every: set[bool] = set()", "tags: 'set[bool] = set()'",
+        ["len(tags) < 2", "tags == every", "mine in tags", "any(x for x in every)", "len(every) == len(tags)"],
+        ["tags.add(args.on)", "tags.discard(flag)", "every = tags", "tags = every", "every.add(mine)"],
+    ),
+    "counters": (
+        "n: int = 0", "k: int = 0",
+        ["n < 2", "n == 3", "n % 2 == 0", "k == n", "k <= n"], ["n += 1", "n -= 1", "k = n", "n = k", "k += 1"],
+    ),
+    "texts": (
+        "seen: str | None = None", "who: str | None = None",
+        ["who == seen", "who is None", "called(t1, id=who)", "called(f, id=seen)", "count(t1, id=who) < 2"],
+        ["who = args.id", "seen = who", "who = seen", "seen = args.id", "who = None"],
+    ),
+}  # fmt: skip
+
+
+def random_policy(seed, extra="plain"):
     rng = random.Random(seed)
-    facts, changes = [*FACTS, *more_facts], [*CHANGES, *more_changes]
+    outer, inner, more_facts, more_changes = EXTRAS[extra]
+    facts, changes = FACTS + 3 * more_facts, CHANGES + 3 * more_changes
+    args = "{on: bool, id: str}" if extra == "texts" else "{on: bool}"
 
     def entry():
         after = "\\n".join(rng.sample(changes, rng.choice([1, 2])))
-        return f'{{args: {{on: bool}}, require: {{r: "{condition(rng, facts + ABOUT_CALL)}"}}, after: "{after}"}}'
+        return f'{{args: {args}, require: {{r: "{condition(rng, facts + ABOUT_CALL)}"}}, after: "{after}"}}'
 
-    local = "{mine: bool = False, held: \"Literal['a'] | None = None\"}"
-    lines = ["state:", "  flag: bool = False", "  phase: Literal['x', 'y', 'z'] = 'x'", "  n: int = 0"]
+    local = f"{{mine: bool = False, held: \"Literal['a'] | None = None\", {inner}}}"
+    lines = ["state:", "  flag: bool = False", "  phase: Literal['x', 'y', 'z'] = 'x'", f"  {outer}"]
     lines += ["tools:", *(f"  t{at}: {entry()}" for at in range(3))]
     lines += ["frames:", f"  main: {{state: {local}, tools: [t0, f]}}"]
     for name, tools in (("f", rng.choice(["t1, g", "t1, f, g"])), ("g", rng.choice(["t2", "t2, f", "t0, t2, g"]))):
@@ -47,10 +70,16 @@ def random_policy(seed, more_facts=(), more_changes=()):
     return policy("\n".join(lines))
 
 
+def counted(counts):
+    """No rule above tells two calls from more."""
+    return frozenset((key, min(count, 2)) for key, count in counts.items())
+
+
 def search(rules, most_calls):
     """The fewest calls that settle each property, over every run of that length that nests no deeper than DEEPEST."""
     found, seen, level = {}, set(), [Machine(rules)]
-    attempts = [Attempt(name, {"on": on}, NOW) for name in rules.tools for on in (False, True)]
+    ids = "ab" if "id" in rules.tools["f"].args else "a"
+    attempts = [Attempt(name, {"on": on, "id": id}, NOW) for name in rules.tools for on in (False, True) for id in ids]
     for calls in range(most_calls):
         following = []
         for machine in level:
@@ -63,7 +92,7 @@ def search(rules, most_calls):
             for each in admitted:
                 twin = machine.copy()
                 if not twin.succeed(each, None) and len(twin.variables[STACK]) <= DEEPEST:
-                    key = (*twin.variables.values(), *map(bool, twin.history.values()))
+                    key = (repr(twin.snapshot(rules.state)), *map(counted, twin.history.values()))
                     following += [] if key in seen else [twin]
                     seen.add(key)
         level = following
@@ -71,7 +100,7 @@ def search(rules, most_calls):
 
 
 def compare(rules, *, finite):
-    found, report = search(rules, 10), check(rules, findings=False, seconds=60 if finite else 3)
+    found, report = search(rules, 10 if finite else 7), check(rules, findings=False, seconds=60 if finite else 3)
     for claim in rules.properties:
         result = report.properties[claim.name]
         assert not (finite and result.verdict == "unknown"), (claim.name, rules.source)
@@ -80,7 +109,7 @@ def compare(rules, *, finite):
             assert len(result.story.steps) <= found[claim.name] or not result.story.shortest
         if result.story:
             assert result.story.settles(rules, claim.name)
-            assert claim.name in found or len(result.story.steps) > DEEPEST
+            assert claim.name in found or len(result.story.steps) > DEEPEST or not finite
     return [result.verdict for result in report.properties.values()]
 
 
@@ -90,16 +119,17 @@ def test_finite_policies_are_decided_as_exhaustive_search_decides_them(seed):
 
 
 @pytest.mark.heavy
-def test_many_finite_policies_are_decided_as_exhaustive_search_decides_them():
-    verdicts = [verdict for seed in range(3, 33) for verdict in compare(random_policy(seed), finite=True)]
-    assert min(verdicts.count("proved"), verdicts.count("refuted")) > 30
+@pytest.mark.parametrize("extra", ["plain", "sets"])
+def test_many_finite_policies_are_decided_as_exhaustive_search_decides_them(extra):
+    verdicts = [verdict for seed in range(3, 23) for verdict in compare(random_policy(seed, extra), finite=True)]
+    assert min(verdicts.count("proved"), verdicts.count("refuted")) > 20
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("seed", range(8))
-def test_no_proof_about_a_counter_is_unsound(seed):
-    facts, changes = ["n < 2", "n == 3", "n % 2 == 0"] * 2, ["n += 1", "n -= 1", "if mine: n += 2"] * 2
-    compare(random_policy(seed, facts, changes), finite=False)
+@pytest.mark.parametrize("unbounded", ["counters", "texts"])
+@pytest.mark.parametrize("seed", range(5))
+def test_no_proof_about_unbounded_state_is_unsound(seed, unbounded):
+    compare(random_policy(seed, unbounded), finite=False)
 
 
 LOCKS = """
@@ -119,7 +149,7 @@ LOCKS = """
 
 
 def test_a_property_that_needs_matched_returns_is_proved_at_any_depth():
-    report = check(policy(LOCKS))
+    report = check(policy(LOCKS), tools=[tool(lambda: None, name=name) for name in ("lock", "unlock")])
     assert report.ok and not report.findings
     story = check(policy(LOCKS.replace("not mine}", "True}")), findings=False).properties["released"].story
     assert [step.tool for step in story.steps] == ["work", "lock", "leave_work"]

@@ -151,6 +151,14 @@ def test_a_scope_narrows_the_frames_inside_it(narrower):
     assert outcome.why == "done" and not world.paid
 
 
+def test_a_preview_takes_a_frame_to_have_returned():
+    async def pattern(run, task):
+        return [each.decision for each in await run.preview([STUDY, STUDY, call("pay", amount=1), LOOK])]
+
+    rules = policy(TEXT.replace("approve: {boss: args.amount > 100}", "require: {studied: called(look)}"))
+    assert World().agent(rules, pattern=pattern).run_sync("go").value == ["allow", "allow", "unknown", "deny"]
+
+
 def test_a_saga_undoes_its_writes_from_inside_an_open_frame():
     paid = []
 

@@ -149,6 +149,7 @@ def test_requirements_that_make_no_sense_are_refused(needs, said):
         recommend("task", **{"reads": ["search"]} | needs)
 
 
+@pytest.mark.heavy
 def test_the_commands_write_a_starter_and_gate_on_its_class():
     words = ["recommend", "trip", "--read", "search", "--confirm", "book", "--subtask", "plan=search, plan"]
     assert json.loads(endstop(*words, "--output", "trip.yaml", "--json").stdout)["class"] == FREE

@@ -3,13 +3,14 @@
 Like guidance, it is no part of enforcement: each call still faces the gate when it is made.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from decimal import Decimal
 
 from endstop.core.codec import frozen
 from endstop.core.effects import Preview
 from endstop.policy.evaluate import FAILURES, Frame, add, compile_block, compile_expr
-from endstop.policy.ir import Assign, Expr, For, If, Rule, Statement, ToolRules, Tracker
+from endstop.policy.frames import CURRENT, STACK, mentioned, reachable, stack_move
+from endstop.policy.ir import Expr, Rule, ToolRules, Tracker
 from endstop.policy.machine import Attempt, Breach, Machine, explain
 from endstop.policy.values import Mismatch, from_json
 
@@ -38,7 +39,10 @@ class Foresight:
         if broken := [_breach(rule, "This must hold: ") for rule, truth in required if truth is False]:
             return Preview("deny", explain(broken))
         asked = [(rule, self._truth(rule.check, frame)) for rule in rules.approve]
-        self._apply(rules, frame)
+        if stack_move(machine.policy, rules.name) > 0:
+            self._pass_through(rules.name)
+        else:
+            self._apply(rules, frame)
         if asks := [_breach(rule) for rule, truth in asked if truth]:
             return Preview("ask", explain(asks))
         is_open = any(truth is None for _, truth in (*required, *asked))
@@ -60,9 +64,17 @@ class Foresight:
             for part in expr.walk()
         )
 
+    def _pass_through(self, entered: str) -> None:
+        """A sub-task has returned by the plan's next call, and may have called any of its tools."""
+        policy = self._machine.policy
+        tools = {entered, *(tool for name in reachable(policy, [entered]) for tool in policy.frames[name].tools)}
+        changed = {part for tool in tools for part in mentioned(policy.tools[tool].after) if isinstance(part, str)}
+        self._lost |= changed - {CURRENT, STACK}
+        self._lost |= {tracker for tracker in policy.trackers if tracker.tool in tools}
+
     def _apply(self, rules: ToolRules, frame: Frame) -> None:
         for statement in rules.after:
-            parts = list(_parts(statement))
+            parts = list(mentioned([statement]))
             changed = {part for part in parts if isinstance(part, str)}
             if all(self._is_known(part, frame) for part in parts if isinstance(part, Expr)):
                 try:
@@ -84,14 +96,3 @@ class Foresight:
 
 def _breach(rule: Rule, lead: str = "") -> Breach:
     return Breach(rule.name, rule.say or f"{lead}{rule.text}.")
-
-
-def _parts(statement: Statement) -> Iterator[Expr | str]:
-    """The expressions that a statement evaluates, and the names of the variables that it may change."""
-    if isinstance(statement, If | For):
-        yield statement.test if isinstance(statement, If) else statement.items
-        for inner in statement.then + statement.otherwise if isinstance(statement, If) else statement.body:
-            yield from _parts(inner)
-    else:
-        yield from (statement.variable, *statement.keys)
-        yield statement.value if isinstance(statement, Assign) else statement.item

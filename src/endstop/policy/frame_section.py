@@ -25,7 +25,7 @@ class FrameSection:
             raise section.error(f"`frames` needs `{MAIN}`, where a run starts, and holds at most {MAX_FRAMES} frames")
         self.boundaries: dict[str, Node] = {}
         self.locals: dict[str, Node] = {}
-        known = [*tools, *(name for name in self._nodes if name != MAIN)]
+        known = {*tools, *self._nodes} - {MAIN}
         self.frames = {name: self._frame(node, known, tools) for name, node in self._nodes.items()}
         entered = [MAIN]
         for name in entered:

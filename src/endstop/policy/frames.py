@@ -73,7 +73,8 @@ def mentioned(block: Iterable[Statement]) -> Iterator[Expr | str]:
         elif isinstance(each, For):
             yield from (each.items, *mentioned(each.body))
         else:
-            yield from (each.variable, *each.keys, each.value if isinstance(each, Assign) else each.item)
+            yield each.variable
+            yield from (*each.keys, each.value if isinstance(each, Assign) else each.item)
 
 
 def enforced(policy: Policy) -> Policy:

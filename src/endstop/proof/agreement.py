@@ -6,6 +6,7 @@ from typing import Any
 from endstop.core.codec import Json
 from endstop.core.errors import suggestion
 from endstop.policy import types as t
+from endstop.policy.frames import stack_move
 from endstop.policy.ir import Policy, ToolRules
 from endstop.proof.report import Finding
 from endstop.tools.tool import AnyTool, as_tool
@@ -19,6 +20,8 @@ def disagreements(policy: Policy, functions: Iterable[Callable[..., Any]]) -> It
     for name in (name for name in tools if name not in policy.tools):
         yield Finding("disagrees", name, f"The policy has no entry for {name}, so {_UNLISTED[policy.others]}.")
     for name, rules in policy.tools.items():
+        if stack_move(policy, name):  # the runtime supplies these
+            continue
         messages = (
             _compare(rules, tools[name]) if name in tools else [_missing(f"The agent has no tool {name}.", name, tools)]
         )

@@ -1,39 +1,14 @@
-"""Finite state: the types that have few values, and atoms that tell every one of them apart."""
+"""Atoms that tell every value of finite state apart."""
 
 from collections.abc import Iterable, Iterator
-from itertools import product
-from math import prod
-from typing import Any
 
 from endstop.policy import types as t
+from endstop.policy.finite import tuples_of, values_of
 from endstop.policy.ir import Expr, Policy, Tracker
 from endstop.proof.syntax import Place, all_nodes, constant, numbers, test
 from endstop.proof.system import tracked_type
 
-MOST_KEYS = 256
 MOST_STEPS = 256  # the largest magnitude up to which an int's values are told apart
-
-
-def is_finite(kind: t.Type) -> bool:
-    if isinstance(kind, t.Maybe | t.SetOf):
-        return is_finite(kind.item)
-    if isinstance(kind, t.Record):
-        return all(is_finite(item) for _, item in kind.fields)
-    return kind in (t.BOOL, t.NEVER) or isinstance(kind, t.OneOf)
-
-
-def _values(kind: t.Type) -> list[Any]:
-    """Every value of a type that can be a key, or none if there are too many."""
-    if isinstance(kind, t.Maybe):
-        return [None, *_values(kind.item)]
-    if isinstance(kind, t.Record):
-        return list(_tuples(item for _, item in kind.fields))
-    return sorted(kind.values) if isinstance(kind, t.OneOf) else [False, True] if kind == t.BOOL else []
-
-
-def _tuples(kinds: Iterable[t.Type]) -> Iterable[tuple[Any, ...]]:
-    choices = list(map(_values, kinds))
-    return product(*choices) if prod(map(len, choices)) <= MOST_KEYS else ()
 
 
 def ceiling(roots: Iterable[Expr], place: Place) -> int | None:
@@ -63,7 +38,7 @@ def deciding_atoms(policy: Policy, places: set[Place], *, counting: bool) -> Ite
             for at, (_, item) in enumerate(kind.fields):
                 yield from inside(Expr("field", item, (expr,), at), steps)
         elif isinstance(kind, t.SetOf):
-            yield from (test("in", Expr("const", kind.item, value=value), expr) for value in _values(kind.item))
+            yield from (test("in", Expr("const", kind.item, value=value), expr) for value in values_of(kind.item))
         elif kind == t.INT and counting:
             yield from (test("<=", expr, constant(at)) for at in steps)
 
@@ -73,7 +48,7 @@ def deciding_atoms(policy: Policy, places: set[Place], *, counting: bool) -> Ite
     for tracker in (each for each in policy.trackers if each in places):
         kinds = [policy.tools[tracker.tool].args[name] for name in tracker.keys]
         steps = _steps(policy, tracker, reach)
-        for key in _tuples(kinds):
+        for key in tuples_of(kinds):
             keys = tuple(Expr("const", kind, value=value) for kind, value in zip(kinds, key, strict=True))
             read = Expr("history", tracked_type(policy, tracker), keys, tracker)
             yield from inside(read, steps)

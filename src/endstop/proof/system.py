@@ -15,8 +15,10 @@ from typing import NamedTuple
 
 from endstop.policy import types as t
 from endstop.policy.evaluate import constant
+from endstop.policy.finite import values_of
 from endstop.policy.ir import Expr, Policy, ToolRules, Tracker
 from endstop.proof.execution import Execution
+from endstop.proof.smt import tables
 from endstop.proof.smt.domain import MICROSECOND, ORIGIN
 from endstop.proof.smt.encoder import Encoder, Scope
 from endstop.proof.smt.terms import (
@@ -129,9 +131,19 @@ class System:
 
     def anywhere(self) -> State:
         """Any state at all, reachable or not."""
-        variables = {name: self.encoder.fresh(kind, name) for name, kind in self.kinds.items()}
+        variables = {name: self._any_value(kind, name) for name, kind in self.kinds.items()}
         history = {tracker: self._any_history(tracker) for tracker in self.policy.trackers}
         return State(variables, history, self.time("clock", number(EARLIEST)))
+
+    def _any_value(self, kind: t.Type, name: str) -> Value:
+        """Summaries are to be exact, so for them a finite set is built member by member, which fixes its size."""
+        encoder = self.encoder
+        if not (self.policy.frames and isinstance(kind, t.SetOf) and (members := values_of(kind.item))):
+            return encoder.fresh(kind, name)
+        table = encoder.constant(set(), kind)
+        for member in (encoder.constant(each, kind.item) for each in members):
+            table = tables.stored(table, member, member, encoder.fresh(t.BOOL, f"in {name}"), kind.item)
+        return table
 
     def _any_history(self, tracker: Tracker) -> History:
         encoder, tool = self.encoder, self.policy.tools[tracker.tool]

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from endstop.policy import types as t
+from endstop.policy.finite import is_finite
 from endstop.policy.frames import CURRENT, STACK, mentioned, recursion
 from endstop.policy.ir import Assign, Expr, Policy, Property, Statement, Tracker
 from endstop.proof import check
-from endstop.proof.finite import ceiling, is_finite
+from endstop.proof.finite import ceiling
 from endstop.proof.story import name_of
 from endstop.proof.syntax import Place, constant, numbers, reads, statements, test, written
 from endstop.proof.system import looks_into_text, tracked_type
