@@ -43,8 +43,8 @@ def test_the_index_lists_the_newest_first(store):
 def test_every_filter_and_page_agrees_with_a_scan(store):
     pick, words = random.Random(1), ["refund", "Order", "ÉCOLE", "17", "seat"]
     runs = [
-        Summary(f"{pick.choice('ab%_é')}{n}", pick.choice("xy"), "running", n // 3, n, " ".join(pick.sample(words, 2)))
-        for n in range(150)
+        Summary(f"{pick.choice('ab%_é')}{n}", pick.choice("xy"), "running", n // 6, n, " ".join(pick.sample(words, 2)))
+        for n in range(300)
     ]
     store.commit([], [run._replace(title="draft") for run in runs], durable=False)
     runs = [run._replace(status=pick.choice(["done", "halted"])) for run in runs]
@@ -74,6 +74,37 @@ def test_odd_filters_find_nothing(store, text):
     store.commit([], [Summary("a", "x", "done", 1, 1, "hello")], durable=False)
     for field in ("status", "agent", "prefix", "search"):
         assert store.summaries(Where(**{field: text}), limit=5) == []
+
+
+@pytest.mark.parametrize("store", [":memory:"], indirect=True)
+def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
+    filters = [
+        Where(),
+        Where("done", "x", after=(400, "r")),
+        Where("halted", search="please"),
+        Where("done", search="please rare"),
+        Where("halted", prefix="r"),
+        Where("done", prefix="r"),
+        Where(prefix="r", search="rare"),
+        Where(prefix="r", until=20),
+        Where(agent="x", since=100, until=300),
+    ]
+
+    def steps(where):
+        counted = []
+        store._connection().set_progress_handler(lambda: counted.append(1), 10)
+        assert len(store.summaries(where, limit=10)) == 10
+        return len(counted)
+
+    def add(numbers, status, title):
+        store.commit([], [Summary(f"r{n:05}", "x", status, n, n, title) for n in numbers], durable=False)
+
+    add(range(10), "halted", "please")
+    add(range(10, 20), "done", "please rare")
+    add(range(20, 500), "done", "please")
+    few = [steps(where) for where in filters]
+    add(range(500, 5000), "done", "please")
+    assert [where for where, before in zip(filters, few, strict=True) if steps(where) > 1.2 * before] == []
 
 
 def test_counts_follow_the_index_and_totals_outlast_it(store):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from endstop.journal.chain import Row
-from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Summary, Where, packed_words, storable, words_of
-from endstop.journal.records import LAST_CHARACTER, Records
+from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Summary, Where, packed_words, storable
+from endstop.journal.listing import COLUMNS, list_runs
+from endstop.journal.records import Records
 from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
 
 Statement = tuple[str, Sequence[Sequence[object]]]  # with the values for each time that it runs
@@ -19,9 +20,7 @@ INDEX = f"insert into runs values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {ON_KNOWN_RUN}"
 
 _POST = "insert into inbox(run, key, body) values (?, ?, ?) on conflict do nothing"
 _CLEAR = "delete from inbox where run = ?"
-_SUMMARY = "r.id, r.agent, r.status, r.created, r.updated, r.title, r.cost, r.steps, r.denials"
 _PAGE = 2000
-_RARITY_SAMPLE = 200
 
 
 def index_values(summary: Summary) -> tuple[object, ...]:
@@ -60,41 +59,11 @@ class SqlStore(Store):
         return [name for (name,) in self.query("select stream from events union select id from runs order by 1")]
 
     def summary(self, run_id: str) -> Summary | None:
-        rows = self.query(f"select {_SUMMARY} from runs r where id = ?", storable(run_id))
+        rows = self.query(f"select {COLUMNS} from runs r where id = ?", storable(run_id))
         return Summary._make(rows[0]) if rows else None
 
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
-        words = words_of(where.search)
-        if where.search.strip() and not words:
-            return []
-        if len(words) > 1:
-            words.sort(key=self._frequency)
-        source, time, id = "runs r", "r.created", "r.id"
-        tests: list[tuple[Any, ...]] = [("r.status = ?", where.status), ("r.agent = ?", where.agent)]
-        if words and not where.prefix:  # walk the rarest word's runs, which are kept in order of time
-            source, time, id = "words w cross join runs r", "w.created", "w.run"
-            tests.append(("r.id = w.run and w.word = ?", words.pop(0)))
-        has_word = "exists (select 1 from words o where o.word = ? and o.created = r.created and o.run = r.id)"
-        tests += [(has_word, word) for word in words]
-        tests += [(f"{time} >= ?", where.since), (f"{time} < ?", where.until)]
-        if where.prefix:
-            order, past = "r.id", where.after[1] if where.after else ""
-            tests.append(("r.id >= ? and r.id < ?", max(where.prefix, past), where.prefix + LAST_CHARACTER))
-            tests.append(("r.id <> ?", past))
-        else:
-            order = f"{time} desc, {id} desc"
-            tests += [(f"({time}, {id}) < (?, ?)", *where.after)] if where.after else []
-        tests = [test for test in tests if test[1] is not None]
-        given = [storable(each) if isinstance(each, str) else each for test in tests for each in test[1:]]
-        conditions = " and ".join(test[0] for test in tests) or "true"
-        sql = f"select {_SUMMARY} from {source} where {conditions} order by {order} limit ?"
-        return list(map(Summary._make, self.query(sql, *given, limit)))
-
-    def _frequency(self, word: str) -> tuple[int, int]:
-        """Lower for a rarer word: it has fewer runs or, past the sample, its newest ones reach further back."""
-        sample = "select created from words where word = ? order by created desc limit ?"
-        found = self.query(f"select count(*), coalesce(min(created), 0) from ({sample}) s", word, _RARITY_SAMPLE)
-        return found[0] if found else (0, 0)
+        return list(map(Summary._make, list_runs(self.query, where, limit)))
 
     def counts(self) -> dict[str, int]:
         return {status: int(n) for status, n in self.query("select status, sum(runs) from counts group by 1") if n}

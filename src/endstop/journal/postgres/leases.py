@@ -47,7 +47,8 @@ class Leases:
     def __init__(self, address: Address, link: Link) -> None:
         self._address, self._link, self.seconds = address, link, address.lease_seconds
         self._mutex = threading.Lock()
-        self._pid = 0
+        self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False
+        self._held: dict[Lease, Callable[[], None]] = {}
 
     def take(self, name: str, shared: bool) -> Lease | None:
         self._forget_parent()
@@ -111,4 +112,4 @@ class Leases:
         with self._mutex:
             if self._pid != os.getpid():
                 self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False
-                self._held: dict[Lease, Callable[[], None]] = {}
+                self._held = {}

@@ -82,7 +82,9 @@ class Link:
                     return result
                 except (psycopg.Error, UnicodeError) as error:
                     is_down = isinstance(error, psycopg.OperationalError) if db is None else db.closed
-                    if not (is_down or getattr(error, "sqlstate", "") == _DEADLOCK) or not self._may_wait():
+                    may_pass = is_down or getattr(error, "sqlstate", "") == _DEADLOCK
+                    if not (may_pass and self._may_wait()):
+                        self._down_since = self._down_since if may_pass else None
                         raise self._failure(error, unsure=again or (is_down and db is not None)) from None
                     again = again or db is not None
                 time.sleep(pause)

@@ -1,0 +1,79 @@
+"""The statement that lists runs. It walks the index of whichever filter is rarest, and tests the others on each run.
+
+A database's planner cannot know how rare a word is, so the choice is made here, from a sample of bounded size.
+Appending '' to a column keeps either planner from using its index.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from endstop.journal.index import Where, storable, words_of
+from endstop.journal.records import LAST_CHARACTER
+
+COLUMNS = "r.id, r.agent, r.status, r.created, r.updated, r.title, r.cost, r.steps, r.denials"
+
+Query = Callable[..., list[Any]]
+_Test = tuple[Any, ...]  # a condition, then its values
+
+_SAMPLE = 100
+_HAS_WORD = "exists (select 1 from words o where o.word = ? and o.created = r.created and o.run = r.id)"
+_BY_FIELDS, _BY_ID = " fields", " id"  # no word has a space
+
+
+def list_runs(query: Query, where: Where, limit: int) -> list[Any]:
+    words = words_of(where.search)
+    if where.search.strip() and not words:
+        return []
+    walked = _choose(query, where, words)
+    source, time, id = "runs r", "r.created", "r.id"
+    tests = _fields(where, "" if walked == _BY_FIELDS else " || ''")
+    tests += [(_HAS_WORD, word) for word in words if word != walked]
+    if walked in words:
+        source, time, id = "words w cross join runs r", "w.created", "w.run"
+        tests.append(("r.id = w.run and w.word = ?", walked))
+    if where.prefix:
+        order, past = id if walked == _BY_ID else f"{id} || ''", where.after[1] if where.after else ""
+        span = max(where.prefix, past), where.prefix + LAST_CHARACTER, past
+        tests += [(f"{order} >= ? and {order} < ? and {order} <> ?", *span)]
+        tests += _times(where, f"{time} + 0" if walked == _BY_ID else time)
+    else:
+        order = f"{time} desc, {id} desc"
+        tests += _times(where, time) + ([(f"({time}, {id}) < (?, ?)", *where.after)] if where.after else [])
+    conditions, given = _joined(tests)
+    return query(f"select {COLUMNS} from {source} where {conditions} order by {order} limit ?", *given, limit)
+
+
+def _choose(query: Query, where: Where, words: list[str]) -> str:
+    choices: dict[str, tuple[str, list[_Test]]] = {word: ("words r", [("r.word = ?", word)]) for word in words}
+    if (fields := _fields(where, "")) or (not words and _times(where, "")):
+        choices[_BY_FIELDS] = "runs r", fields
+    if not where.prefix and len(choices) <= 1:
+        return next(iter(choices), _BY_FIELDS)
+    rarity = {
+        name: _rarity(query, table, tests + _times(where, "r.created")) for name, (table, tests) in choices.items()
+    }
+    rarest = min(rarity, key=rarity.__getitem__, default=_BY_ID)
+    # In the order of ids, another index is of use only if all that it finds can be sorted.
+    return _BY_ID if where.prefix and rarity and rarity[rarest][0] >= _SAMPLE else rarest
+
+
+def _rarity(query: Query, table: str, tests: list[_Test]) -> tuple[int, int]:
+    """Lower for a filter that finds fewer runs or, past the sample, whose newest ones reach further back."""
+    conditions, given = _joined(tests)
+    sample = f"select r.created from {table} where {conditions} order by r.created desc limit {_SAMPLE}"
+    found = query(f"select count(*), coalesce(min(created), 0) from ({sample}) s", *given)
+    return found[0] if found else (0, 0)
+
+
+def _fields(where: Where, suffix: str) -> list[_Test]:
+    tests = [(f"r.status{suffix} = ?", where.status), (f"r.agent{suffix} = ?", where.agent)]
+    return [test for test in tests if test[1] is not None]
+
+
+def _times(where: Where, column: str) -> list[_Test]:
+    return [test for test in [(f"{column} >= ?", where.since), (f"{column} < ?", where.until)] if test[1] is not None]
+
+
+def _joined(tests: list[_Test]) -> tuple[str, list[object]]:
+    given = [storable(each) if isinstance(each, str) else each for test in tests for each in test[1:]]
+    return " and ".join(test[0] for test in tests) or "true", given
