@@ -2,7 +2,7 @@
 
 The runs are synthetic: three events each, one run every 30 seconds, with seeded tasks, agents and statuses. Each query
 asks for 20 rows. `Runs.list` is timed alone, and then whole requests to the console. Exits with 1 if a ratio is over 2,
-but for the two queries in `UNCOVERED`, which show what the index does not cover.
+but for `UNCOVERED`, which shows what the index does not cover.
 """
 
 import random
@@ -25,7 +25,7 @@ from endstop.core.outcome import moment
 from endstop.journal.chain import seal
 from endstop.journal.index import Summary
 
-SIZES, ROUNDS, PAGE, APART = (1_000, 100_000), 15, 20, 30_000_000
+SIZES, ROUNDS, PAGE, APART = (1_000, 100_000), 9, 20, 30_000_000
 AGENTS = ("support", "billing", "booking")
 VERBS, ITEMS = ("refund", "exchange", "cancel", "track"), ("kettle", "grinder", "lamp", "chair", "tent")
 NOW = time.time_ns() // 1000
@@ -69,6 +69,7 @@ def queries(size):
         "a common and a rare word": {"search": "please recall"},
         "a word, a status and an agent": {"search": "refund", "status": "done", "agent": "billing"},
         "a common word and a rare status": {"search": "please", "status": "handed_off"},
+        "a prefix and a rare status": {"prefix": "a", "status": "handed_off"},
         "nothing: an unknown word": {"search": "absent"},
         "nothing: an unknown agent": {"agent": "absent"},
     }
@@ -76,18 +77,18 @@ def queries(size):
 
 UNCOVERED = {
     "nothing: two words that never meet": {"search": "refund exchange"},
-    "nothing: a prefix and an unknown agent": {"prefix": "a", "agent": "absent"},
 }
 PATHS = ("/api/runs?limit=20", "/runs", "/runs?q=refund&status=done", "/")
 
 
-def compare(name, works, repeats):
+def compare(name, works):
     """Takes turns, so that both see the same machine. Prints the median CPU time of each, and gives the ratio."""
 
     def sample(work):
-        began = time.process_time()
-        for _ in range(repeats):
+        began, repeats = time.process_time(), 0
+        while not repeats or time.process_time() - began < 0.005:
             work()
+            repeats += 1
         return (time.process_time() - began) / repeats
 
     rounds = [[sample(work) for work in works] for _ in range(ROUNDS + 1)][1:]
@@ -107,15 +108,13 @@ def main():
         journals = {size: fill(Path(folder, f"{size}.db"), size) for size in SIZES}
         print(f"{'CPU us':42}{'1,000 runs':>12}{'100,000 runs':>14}{'ratio':>8}")
         ratios = [
-            compare(
-                name, [partial(runs.list, limit=PAGE, **queries(size)[name]) for size, runs in journals.items()], 10
-            )
+            compare(name, [partial(runs.list, limit=PAGE, **queries(size)[name]) for size, runs in journals.items()])
             for name in queries(0)
         ]
         for name, where in UNCOVERED.items():
-            compare(name, [partial(runs.list, limit=PAGE, **where) for runs in journals.values()], 1)
+            compare(name, [partial(runs.list, limit=PAGE, **where) for runs in journals.values()])
         getters = [getter(stack, runs) for runs in journals.values()]
-        ratios += [compare(f"GET {path}", [partial(get, path) for get in getters], 2) for path in PATHS]
+        ratios += [compare(f"GET {path}", [partial(get, path) for get in getters]) for path in PATHS]
     return max(ratios) > 2
 
 

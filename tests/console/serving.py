@@ -27,7 +27,7 @@ def until(check, seconds=30):
     deadline = time.monotonic() + seconds
     while not (found := check()):
         assert time.monotonic() < deadline, "it never came to pass"
-        time.sleep(0.01)
+        time.sleep(0.025)
     return found
 
 

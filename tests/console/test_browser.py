@@ -60,7 +60,7 @@ def test_a_run_is_started_waits_is_approved_and_finishes(page):
     expect(page.locator(".ask").first).to_contain_text("You approved it.")
 
     Tokens("runs.db").revoke(Tokens("runs.db").callers()[0].name)
-    expect(page.get_by_role("heading")).to_have_text("Sign in")
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
 def test_every_page_fits_a_wide_and_a_narrow_screen(page):

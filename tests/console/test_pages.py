@@ -36,6 +36,19 @@ def test_a_run_shows_its_state_cost_denials_graphs_and_diagnosis(console):
     assert all(": 1</title>" in console.page(f"/overview?period={period}") for period in ("day", "week", "month"))
 
 
+def test_a_run_that_goes_in_circles_is_diagnosed(console):
+    model = ScriptedModel(*[call("get_order", order_id="W1")] * 9)
+    assert Agent(model, tools=[shop.get_order], journal="runs.db").run_sync("Find W1", run_id="r").why == "no_progress"
+    assert "<h2>Step repetition</h2>" in console.page("/runs/r?tab=diagnosis")
+
+
+def test_an_erased_run_is_listed_and_has_no_page(console):
+    shop.support().run_sync("Refund $10 for the kettle", run_id="r")
+    shop.support().runs.store.erase("r")
+    assert ("erased" in (page := console.page("/runs")), "kettle" in page) == (True, False)
+    assert console.get("/runs/r").status_code == console.get("/api/runs/r/stream").status_code == 404
+
+
 def test_long_lists_are_paged(console, monkeypatch):
     for name in ("ROWS_SHOWN", "RUNS_SHOWN", "CARDS_SHOWN"):
         monkeypatch.setattr(f"endstop.console.pages.{name}", 1)

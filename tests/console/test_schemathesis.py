@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from endstop.console.tokens import Tokens
 from tests.console import shop
 from tests.console.serving import issue, server
 
@@ -38,9 +39,9 @@ def test_no_request_causes_a_server_error():
     ]
     Path("schemathesis.toml").write_text(SETTINGS % pending)
     Path("refunds.yaml").write_text(shop.RULES)
-    tokens = issue()
+    tokens = issue() | {"admin": Tokens("runs.db").add("admin", ["operator", "user", "manager", "finance"])}
     with server("--gate", "refunds.yaml", "--report-seconds", "0.05") as (url, _, _):
-        for who, chosen in [("operator-1", "--exclude-tag"), ("bot-1", "--include-tag")]:
+        for who, chosen in [("admin", "--exclude-tag"), ("bot-1", "--include-tag")]:
             command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", chosen, "gate"]
             command += ["-H", f"Authorization: Bearer {tokens[who]}", "--checks", CHECKS, "--max-examples", EXAMPLES]
             command += ["--phases", "coverage,fuzzing", "--generation-deterministic", "--no-color"]

@@ -40,29 +40,41 @@ class Start(Body):
     context: dict[str, Json] | None = None
 
 
-class Decide(Body):
-    """Who decides is taken from the token."""
-
-    decision: Literal["approve", "reject", "answer", "done", "not_done"]
-    text: str = Field("", description="The answer, or the reason for rejecting.")
-    args: dict[str, Json] | None = Field(None, description="With `approve`: arguments to change.")
-    result: Json = Field(None, description="With `done`: the result of the call in doubt.")
+class Approving(Body):
+    decision: Literal["approve"]
+    args: dict[str, Json] | None = Field(None, description="Arguments to change. The call then faces the rules again.")
 
     def made_by(self, name: str) -> Decision:
-        taken = {"approve": "args", "reject": "text", "answer": "text", "done": "result"}.get(self.decision)
-        for field in self.model_dump(exclude_defaults=True).keys() - {"decision", taken}:
-            raise HTTPException(422, f"The decision {self.decision!r} takes no `{field}`.")
-        if self.decision == "approve":
-            return Approve(name, self.args)
-        if self.decision == "answer":
-            if not self.text.strip():
-                raise HTTPException(422, "An answer needs its text.")
-            return Answer(self.text, name)
-        return (
-            Reject(name, self.text)
-            if self.decision == "reject"
-            else Resolve(self.decision == "done", self.result, name)
-        )
+        return Approve(name, self.args)
+
+
+class Rejecting(Body):
+    decision: Literal["reject"]
+    text: str = Field("", description="The reason, which the model reads.")
+
+    def made_by(self, name: str) -> Decision:
+        return Reject(name, self.text)
+
+
+class Answering(Body):
+    decision: Literal["answer"]
+    text: str = Field(min_length=1)
+
+    def made_by(self, name: str) -> Decision:
+        return Answer(self.text, name)
+
+
+class Resolving(Body):
+    """Whether a call in doubt happened."""
+
+    decision: Literal["done", "not_done"]
+    result: Json = Field(None, description="With `done`, what it returned.")
+
+    def made_by(self, name: str) -> Decision:
+        return Resolve(self.decision == "done", self.result, name)
+
+
+Decide = Annotated[Approving | Rejecting | Answering | Resolving, Field(discriminator="decision")]
 
 
 @dataclass(frozen=True)
@@ -188,7 +200,7 @@ async def _follow(service: Service, run_id: str, after: int) -> AsyncIterator[by
 
 @router.post("/runs/{run_id}/pending/{pending_id}", response_model=Run)
 async def decide(service: Served, caller: Who, run_id: Segment, pending_id: Segment, body: Decide) -> Response:
-    """Decide something pending, in the role that it names. The run then carries on by itself."""
+    """Decide something pending, as the token's holder and in the role that it names. The run then carries on."""
     await service.decide(caller, run_id, pending_id, body.made_by(caller.name))
     return await _shown(service, run_id)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from itertools import islice
 from textwrap import wrap
 
@@ -80,7 +81,9 @@ def nodes_drawing(nodes: Mapping[str, Node]) -> Drawing:
 def _box(node: Node) -> Box:
     label = (node.label.strip() or node.id)[:2000]
     lines = [part for line in label.splitlines() for part in wrap(line, 28)] or [node.id]
-    facts = " · ".join(filter(None, [node.status, "" if node.score is None else f"score {node.score!s:.6}"]))
+    facts = " · ".join(
+        filter(None, [node.status, "" if node.score is None else f"score {Decimal(str(+node.score)):.4g}"])
+    )
     tone = (
         "good" if node.status in _GOOD else "bad" if node.status in _BAD else "faded" if node.status in _FADED else ""
     )

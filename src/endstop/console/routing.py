@@ -1,7 +1,6 @@
 """What the routes share: the service, the caller, path segments, and bodies whose numbers stay exact."""
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -27,11 +26,8 @@ _ERRORS = {
     429: "The server is at a limit.",
     503: "The journal or Temporal cannot be reached.",
 }
-
-
-@dataclass(frozen=True)
-class Problem:
-    detail: str
+_DETAIL = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
+_PROBLEM = {"application/json": {"schema": _DETAIL}}
 
 
 class Body(BaseModel):
@@ -82,6 +78,6 @@ def api_router(prefix: str, tag: str) -> APIRouter:
         tags=[tag],
         route_class=_ExactRoute,
         dependencies=[Depends(HTTPBearer(auto_error=False))],
-        responses={status: {"model": Problem, "description": text} for status, text in _ERRORS.items()},
+        responses={status: {"description": text, "content": _PROBLEM} for status, text in _ERRORS.items()},
         generate_unique_id_function=lambda route: route.name,
     )

@@ -58,8 +58,8 @@ function merge(region, fresh) {
   }
   const wanted = new Set([...fresh.children].map((child) => child.id));
   for (const child of [...region.children].filter((child) => !wanted.has(child.id))) {
-    // In the inbox a card keeps its place, so that no other card's button slides under the pointer.
-    if (region.dataset.live !== "keep" || !child.matches(".ask")) child.remove();
+    // A card keeps its place, so that no other card's button slides under the pointer.
+    if (!child.matches(".ask") || !(wanted.size || region.dataset.live === "keep")) child.remove();
     else if (!child.matches(".gone")) settle(child.querySelector("form"), "This no longer waits here.", "");
     child.dataset.state = "gone";
   }
