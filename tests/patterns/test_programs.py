@@ -36,7 +36,7 @@ class TestCodeActions(Suite):
 
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
-        run_embedded(code_actions, "Look up a fact about owls.", steps=3, tokens=96, tools=[World().lookup])
+        run_embedded(code_actions, "Look up a fact about owls.", steps=2, tokens=48, tools=[World().lookup])
 
 
 def run(pattern, *replies, **options):

@@ -76,7 +76,7 @@ async def _record(run: Run, name: str, number: int, code: str, done: Execution) 
     await run.note("programs", node | {"status": "passed" if done.ok else "failed", "result": done.text})
 
 
-async def _series(run: Run) -> str:
+async def new_series(run: Run) -> str:
     """A name that no other use of these patterns in the run has, in parallel branches too."""
     return f"{int(await run.random() * 2**32):08x}"
 
@@ -94,7 +94,7 @@ async def pal(
 ) -> Json:
     """The value of a program that has no tools. `tests` is code that runs after it, and sees that value as `answer`."""
     at_least(0, repairs=repairs)
-    say, box, series = PAL_PROMPTS.replaced(prompts), sandbox or Sandbox(), await _series(run)
+    say, box, series = PAL_PROMPTS.replaced(prompts), sandbox or Sandbox(), await new_series(run)
     *earlier, asked = (author := aside(run)).prompt(say("program", task=task))
     for question, program in shots:
         earlier += [user(say("program", task=question)), assistant(f"```python\n{program}\n```")]
@@ -140,7 +140,7 @@ async def code_actions(
     run: Run, task: str, *, sandbox: Sandbox | None = None, options: Options = DEFAULT_OPTIONS, prompts: Wording = None
 ) -> Json:
     """The model writes a program and reads its output in turn, until it gives an answer that is accepted."""
-    say, box, series = ACTION_PROMPTS.replaced(prompts), sandbox or Sandbox(), await _series(run)
+    say, box, series = ACTION_PROMPTS.replaced(prompts), sandbox or Sandbox(), await new_series(run)
     messages, number = run.prompt(say("act", task=task, functions=signatures(run.tools))), 0
     while True:
         reply = await run.ask(messages, options=options)

@@ -13,7 +13,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import assistant
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
-from endstop.patterns.programs import from_program, program_in, signatures
+from endstop.patterns.programs import from_program, new_series, program_in, signatures
 from endstop.patterns.prompts import BadReply, Prompts, Wording, aside, ask_text, ask_typed, at_least
 from endstop.sandbox import Sandbox, Skill, SkillLibrary
 from endstop.sandbox.execution import function_name
@@ -79,10 +79,11 @@ async def voyager(
     await voyage.look()
     progress: dict[str, Json] = {"completed": [], "failed": [], "learnt": [], "state": voyage.state}
     parents: list[str] = []
+    series = await new_series(run)
     for number in range(goals):
         if (goal := await voyage.propose(task, progress)).finished:
             break
-        node = {"id": f"{run.actor}.{run.turn}.{number}", "parents": parents, "label": goal.goal, "post": goal.post}
+        node = {"id": f"{series}.{number}", "parents": parents, "label": goal.goal, "post": goal.post}
         await run.note("voyager", node | {"status": "open"})
         name = await voyage.learn(goal, str(node["id"]), attempts, recall)
         await run.note("voyager", {"id": node["id"], "status": "learnt" if name else "failed"})

@@ -10,6 +10,7 @@ import decimal
 import io
 import json
 import linecache
+import math
 import os
 import random
 import resource
@@ -52,6 +53,8 @@ def compact(key: object) -> str:
 
 
 def plain(value: Any) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, dict):

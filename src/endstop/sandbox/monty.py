@@ -18,9 +18,9 @@ from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
 from endstop.core.errors import CodecError
 from endstop.sandbox.protocol import MAX_CLOCK_READINGS, MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Process, ended, stopped
 
-_CLOCKS: dict[str, Callable[..., object]] = {
-    "time.time": lambda now, *_: now,
-    "date.today": lambda now, *_: datetime.fromtimestamp(now, UTC).date(),
+_CLOCKS: dict[str, Callable[[float, Any], object]] = {
+    "time.time": lambda now, _: now,
+    "date.today": lambda now, _: datetime.fromtimestamp(now, UTC).date(),
     "datetime.now": lambda now, zone: datetime.fromtimestamp(now, zone or UTC).replace(tzinfo=zone),
 }
 _SLEEPS = ("time.sleep", "asyncio.sleep")
@@ -77,7 +77,9 @@ def run_in_monty(job: Job) -> Process:
                     paused = paused.resume(raised if "raise" in answer else {"return_value": _valid(answer["value"])})
                 elif name in _CLOCKS:
                     answer = yield {"ask": "clock"}
-                    paused = paused.resume({"return_value": _CLOCKS[name](answer["value"], *paused.args)})
+                    paused = paused.resume(
+                        {"return_value": _CLOCKS[name](answer["value"], next(iter(paused.args), None))}
+                    )
                 elif name in _SLEEPS:
                     yield {"ask": "sleep", "seconds": _plain(paused.args[0])}
                     paused = paused.resume({"return_value": None})
