@@ -33,6 +33,7 @@ class Scope:
     read_only: bool = False
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
     frame: str = ""  # the id of the call that entered the sub-task frame that this is in
+    leave: str = ""  # the tool that leaves that frame
     # Under a policy with frames, it is given a run and each call's result, and works through any frame that it opens.
     frames: Callable[[Any, ToolResult], Awaitable[ToolResult]] | None = field(default=None, compare=False)
 

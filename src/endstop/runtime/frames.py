@@ -155,7 +155,7 @@ class Frames:
         lead = f"You are doing one sub-task, {frame.name}. When it is done, call {frame.leave}."
         told = "\n\n".join(filter(None, [lead, frame.instructions or frame.about]))
         opening = Transcript([system(told), user(f"The arguments of {frame.name}: {entered.text}")])
-        scope = replace(outer, tools=tools, frame=entry.id, frames=inside)
+        scope = replace(outer, tools=tools, frame=entry.id, leave=frame.leave, frames=inside)
         return _Level(frame, entered, replace(caller, _scope=scope, _turn=Turn(opening, inner=Checked)), opening)
 
     async def _think(self, level: _Level) -> None:
