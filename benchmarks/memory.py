@@ -1,4 +1,4 @@
-"""How well and how fast memory finds things: python benchmarks/memory.py DATA [recall] [cost] [--items N]
+"""How well and how fast memory finds things: python benchmarks/memory.py DATA [recall] [cost] [--items N] [--users N]
 
 DATA is a folder that holds hotpotqa. The output is the tables of docs/memory.md. Exits with 1 if the fused search
 recalls less than one of its parts, or a query costs more than twice a bare FTS5 query and a bare numpy scan.
@@ -25,7 +25,7 @@ from endstop.memory.search import expression
 from endstop.memory.vectors import minilm
 
 WAYS = {"words": Retrieval(words=1), "meaning": Retrieval(words=0), "fused": Retrieval()}
-WIDTH, USERS, ROUNDS = 384, 100, 3
+WIDTH, ROUNDS = 384, 3
 
 
 def hotpotqa(data):
@@ -75,14 +75,14 @@ def cpu(function, queries):
     return (time.process_time() - start) / len(queries) * 1000
 
 
-def cost(paragraphs, questions, size, folder):
+def cost(paragraphs, questions, size, users, folder):
     """Items are pairs of real sentences with random vectors, since a scan costs the same whatever the numbers."""
     dice, queries = random.Random(0), [question for _, question, _ in questions]
     sentences = [sentence for text in paragraphs.values() for sentence in text.split(". ")]
     texts = [f"{'. '.join(dice.sample(sentences, 2))} {number}" for number in range(size)]
     matrix = np.random.default_rng(0).standard_normal((size, WIDTH), np.float32)
     rows = iter(matrix)
-    asked = dict(zip(queries, minilm(queries), strict=True))
+    asked = dict(zip(queries, minilm(queries).astype(matrix.dtype), strict=True))  # or a scan would cast the matrix
 
     def prepared(some):
         return [asked[text] if text in asked else next(rows) for text in some]
@@ -92,29 +92,26 @@ def cost(paragraphs, questions, size, folder):
     with bare:
         bare.executemany("insert into words(text) values (?)", zip(texts))
     asked.update({query.strip(): vector for query, vector in asked.items()})
-    shared, parted = Memory(folder / "shared.db", prepared), Memory(folder / "parted.db", prepared)
-    shared.add_all(texts)
-    rows = iter(matrix)
-    for user in range(USERS):
-        parted.add_all(texts[user::USERS], user=f"user {user}")
+    memory = Memory(folder / "memory.db", prepared)
+    for user in range(users):
+        memory.add_all(texts[user::users], user=str(user))
     matches, best = {query: expression(query) for query in queries}, "order by bm25(words) limit 5"
     ways = {
         "Bare FTS5": lambda query: bare.execute(f"select rowid from words(?) {best}", (matches[query],)).fetchall(),
         "Bare numpy scan": lambda query: (matrix @ asked[query]).argpartition(-5)[-5:],
-        "`search`, all items shared": shared.search,
-        f"`search`, items split among {USERS} users": lambda query: parted.search(query, user="user 7"),
+        "`search`": lambda query: memory.search(query, user="0"),
         "Embedding the query": lambda query: minilm([query]),
     }
     for function in ways.values():  # the first search loads the vectors
         function(queries[0])
     rounds = [[cpu(function, queries[at::ROUNDS]) for function in ways.values()] for at in range(ROUNDS)]
-    words, scan, *searches, embedding = times = [statistics.mean(each) for each in zip(*rounds, strict=True)]
-    print(f"\nCPU time of a query at {size:,} items, the mean of {len(queries)}\n")
+    words, scan, search, embedding = times = [statistics.mean(each) for each in zip(*rounds, strict=True)]
+    print(f"\nCPU time of a query at {size:,} items of {users} user(s), the mean of {len(queries)}\n")
     print("| | ms | To the two bare ones | With the embedding on top |\n|---|---|---|---|")
     for name, each in zip(ways, times, strict=True):
         ratios = [f"{spent / (words + scan):.2f}" if "search" in name else "" for spent in (each, each + embedding)]
         print(f"| {name} | {each:.1f} | {' | '.join(ratios)} |")
-    return max(searches) <= 2 * (words + scan)
+    return search <= 2 * (words + scan)
 
 
 def main():
@@ -122,6 +119,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", metavar="recall|cost")
     parser.add_argument("--items", type=int, default=100_000)
+    parser.add_argument("--users", type=int, default=1, help="split the items among this many, and search as one")
     given = parser.parse_args()
     if unknown := set(given.parts) - {"recall", "cost"}:
         parser.error(f"there is no part {unknown.pop()!r}")
@@ -130,7 +128,7 @@ def main():
         met.append(recall(*corpus))
     if "cost" in parts:
         with tempfile.TemporaryDirectory() as folder:
-            met.append(cost(*corpus, given.items, Path(folder)))
+            met.append(cost(*corpus, given.items, given.users, Path(folder)))
     sys.exit(0 if all(met) else 1)
 
 
