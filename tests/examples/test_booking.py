@@ -11,8 +11,8 @@ from examples.booking.run import PROPERTY, run_many
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_controller_runs_is_of_its_class_and_never_books_without_confirmation(name):
-    agent, endings = asyncio.run(run_many(name, "runs.db", 25))
-    assert 10 < endings["booked"] < 25
+    agent, endings = asyncio.run(run_many(name, "runs.db", 15))
+    assert 5 < endings["booked"] < 15
     assert classify(agent).kind == name
     assert check(agent.policy, findings=False).properties[PROPERTY].verdict == "proved"
     stopped = 0

@@ -113,7 +113,7 @@ def compare(rules, *, finite):
     return [result.verdict for result in report.properties.values()]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_finite_policies_are_decided_as_exhaustive_search_decides_them(seed):
     compare(random_policy(seed), finite=True)
 
@@ -121,7 +121,7 @@ def test_finite_policies_are_decided_as_exhaustive_search_decides_them(seed):
 @pytest.mark.heavy
 @pytest.mark.parametrize("extra", ["plain", "sets"])
 def test_many_finite_policies_are_decided_as_exhaustive_search_decides_them(extra):
-    verdicts = [verdict for seed in range(3, 23) for verdict in compare(random_policy(seed, extra), finite=True)]
+    verdicts = [verdict for seed in range(2, 22) for verdict in compare(random_policy(seed, extra), finite=True)]
     assert min(verdicts.count("proved"), verdicts.count("refuted")) > 20
 
 

@@ -8,10 +8,11 @@ from endstop import Agent, Approve, Budget, Gate, ToolError, tool
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.events import Shadowed
-from endstop.core.outcome import BudgetExceeded
+from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.guards import NoProgress
 from endstop.patterns import atomic, react
-from endstop.testing import FunctionModel, call
+from endstop.teams import END, USER, Edge, Role, Team
+from endstop.testing import FunctionModel, ScriptedModel, call
 from endstop.traces import read_traces
 from endstop.traces.audit import Auditor
 from tests.support import policy
@@ -149,6 +150,30 @@ def test_a_scope_narrows_the_frames_inside_it(narrower):
     world = World(main=[STUDY], a=[call("study", topic="b"), LOOK, LEAVE], b=[call("pay", amount=1), LOOK, LEAVE])
     outcome = world.agent(pattern=lambda run, task: react(run.scope(**narrower), task)).run_sync("go")
     assert outcome.why == "done" and not world.paid
+
+
+def test_an_agent_that_is_a_tool_works_in_its_callers_frame():
+    world = World(main=[STUDY], a=[call("helper", task="help"), LEAVE])
+    helper = Agent(ScriptedModel(LOOK, "looked"), tools=world.tools[:1], name="helper", journal="runs.db")
+    world.tools.append(helper.as_tool("Helps."))
+    rules = policy(
+        TEXT.replace("[look, ", "[helper, look, ").replace("  look: ", "  helper: {effect: read}\n      look: ")
+    )
+    assert world.agent(rules).run_sync("go").why == "done" and world.results == ['{"finding":"found a"}']
+
+
+def test_a_member_of_a_team_enters_frames_with_its_own_tools_and_name():
+    world = World(a=[call("pay", amount=1), LOOK, LEAVE])
+
+    async def studies(run, task):
+        found.append(await run.call(STUDY))
+        raise Stop(Why.HANDED_OFF, "enough")
+
+    found, roles = [], [Role("student", tools=["study"], pattern=studies)]
+    team = Team(roles, [Edge("work", "student", "answer", USER, END)])
+    rules = policy(TEXT.replace("{looked: seen}", "{looked: seen and actor == 'student'}"))
+    assert world.agent(rules, pattern=team).run_sync("go").why == "handed_off"
+    assert found[0].value == {"finding": "found a"} and not world.paid
 
 
 def test_a_preview_takes_a_frame_to_have_returned():

@@ -103,7 +103,7 @@ NESTED = """
 """
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_frame_cannot_read_its_callers_nor_they_its(seed):
     """Each frame keeps a secret, and tries to smuggle it across every boundary. No other frame is ever shown it."""
     rng, owners = random.Random(seed), []

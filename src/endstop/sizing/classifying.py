@@ -78,8 +78,6 @@ def _tool(tool: AnyTool, policy: Policy | None) -> Iterator[Construct]:
     elif module.startswith(_STORES):
         why = "It reads a store and changes nothing, which is to look at the world."
         yield Construct(f"tool {tool.name}", "finite", why) if tool.effect == "read" else _store(tool.name)
-    elif module.startswith("endstop.sandbox"):
-        yield Construct(f"tool {tool.name}", "unbounded", "It runs programs that the model writes.", "Take it away.")
     elif tool.inline and tool not in (ask_user, hand_off):
         why = "It takes a Run, so it is part of the controller, and nothing limits what its Python keeps."
         yield Construct(f"tool {tool.name}", "unbounded", why, "Make it a plain tool or a frame.")
