@@ -6,7 +6,7 @@ from tests.console.serving import serving
 
 @pytest.fixture(autouse=True)
 def quick_sweeps(monkeypatch):
-    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.03)
+    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.06)
 
 
 @pytest.fixture

@@ -178,16 +178,17 @@ def test_a_run_that_keeps_being_cut_off_is_left_for_a_person():
     assert asyncio.run(main()) == [True] * MAX_FRUITLESS + [False]
 
 
-def test_sleepers_wake_and_approvals_expire(monkeypatch):
-    monkeypatch.setattr("endstop.runtime.handlers.LONGEST_SLEEP", 0.01)
-    agent, began = shop.support(approval_seconds=0.2), time.time()
-    assert agent.run_sync("Sleep 0.3", run_id="s").why == "sleeping"
-    assert agent.run_sync("Refund $300", run_id="a").why == "awaiting_approval"
+def test_sleepers_wake_when_due_and_approvals_expire(monkeypatch):
+    agent, clock = shop.support(approval_seconds=600), time.time_ns
+    with monkeypatch.context() as an_hour_ago:
+        an_hour_ago.setattr(time, "time_ns", lambda: clock() - 3600 * 10**9)
+        assert agent.run_sync("Sleep 3000", run_id="due").why == agent.run_sync("Sleep 9000", run_id="later").why
+        assert agent.run_sync("Refund $300", run_id="expired").why == "awaiting_approval"
     with serving(agent) as console:
-        assert console.when("done", "a")["denials"] == 1
-        console.when("done", "s")
-    assert (shop.paid(), time.time() - began >= 0.3) == (["20"], True)
-    assert sum(isinstance(event, ev.Resumed) for _, _, event in agent.runs.events("s")) == 1
+        assert console.when("done", "expired")["denials"] == 1
+        console.when("done", "due")
+    assert (shop.paid(), agent.runs.get("later").status) == (["20"], "sleeping")
+    assert not any(isinstance(event, ev.Resumed) for _, _, event in agent.runs.events("later"))
 
 
 def test_a_run_behind_anothers_doubt_goes_on_when_that_is_resolved():

@@ -32,7 +32,7 @@ def page():
 
 def test_a_run_is_started_waits_is_approved_and_finishes(page):
     page.get_by_role("link", name="Start a run").click()
-    page.get_by_label("Task").fill("<script>alert(1)</script> Sleep on it, then refund $320")
+    page.get_by_label("Task").fill("<script>alert(1)</script> Refund $320")
     page.get_by_role("button", name="Start").click()
     expect(page.locator("#status")).to_have_text("awaiting approval")
     expect(page.locator(".ask")).to_contain_text("args.amount > 200")

@@ -1,6 +1,7 @@
 """Tokens, sessions, and what is refused before any route is reached."""
 
 import re
+import sys
 import time
 from pathlib import Path
 
@@ -93,6 +94,11 @@ def test_the_commands_add_and_list_tokens():
 def test_serve_refuses_bad_settings(words, says, monkeypatch):
     monkeypatch.delenv("ENDSTOP_WEBHOOK_SECRET", raising=False)
     assert says in refused("serve", *words)
+
+
+def test_serve_names_the_extra_that_it_lacks(monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "'console' extra" in refused("serve")
 
 
 def test_requests_from_other_sites_change_nothing(console):

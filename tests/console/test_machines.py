@@ -7,18 +7,18 @@ from tests import servers
 from tests.console import shop
 from tests.console.serving import Console, issue, server, until
 
-pytest.importorskip("psycopg")
-pytest.importorskip("temporalio")
 pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
 def database():
+    pytest.importorskip("psycopg")
     yield from servers.for_fixture(servers.postgres)
 
 
 @pytest.fixture
 def address():
+    pytest.importorskip("temporalio")
     yield from servers.for_fixture(servers.temporal)
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,7 @@ from endstop.console.tokens import Tokens
 from tests.console import shop
 from tests.console.serving import issue, server
 
-pytest.importorskip("schemathesis")
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not find_spec("schemathesis"), reason="needs schemathesis")]
 
 EXAMPLES = os.environ.get("ENDSTOP_API_EXAMPLES", "25")
 CHECKS = "not_a_server_error,status_code_conformance,response_schema_conformance,ignored_auth"

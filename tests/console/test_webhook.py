@@ -89,7 +89,7 @@ def test_after_a_kill_nothing_goes_unannounced_and_no_write_is_repeated(receiver
         assert curl(url, "ask", '{"key": "1", "tool": "get_order", "args": {"order_id": "W1"}}') == "allow"
         assert curl(url, "report", '{"key": "1", "value": {"total": 90}}') == "done"
         assert curl(url, "ask", '{"key": "2", "tool": "refund", "args": {"order_id": "W1", "amount": 9}}') == "allow"
-        Console(http, tokens).start("Sleep 0.3 then refund $66", "k")  # this refund kills its process
+        Console(http, tokens).start("Sleep 2 then refund $66", "k")  # this refund kills its process
         assert process.wait(60) == -9
     receiver.status = 200
     with server(*words, env=env) as (url, _, _), httpx2.Client(base_url=url) as http:

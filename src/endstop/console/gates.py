@@ -48,7 +48,7 @@ class Asked:
     tool: str
     args: dict[str, Json]
     actor: str
-    context: dict[str, Json] | None = None
+    context: dict[str, Json] | None = field(default=None, compare=False)  # only a run's first call needs it
 
 
 @dataclass(eq=False)

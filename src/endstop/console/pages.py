@@ -155,7 +155,10 @@ def run(
     policy = service.policies.get(summary.agent)
 
     def draw() -> dict[str, Any]:
-        history, detail = read_history(service.store, run_id, policy), service.runs.get(run_id)
+        history, detail = (
+            read_history(service.store, run_id, policy if tab == "timeline" else None),
+            service.runs.get(run_id),
+        )
         ledger = history.ledger
         values = {
             "run": detail,
