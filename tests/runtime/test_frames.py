@@ -9,7 +9,6 @@ from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.events import Shadowed
 from endstop.core.outcome import BudgetExceeded, Stop, Why
-from endstop.guards import NoProgress
 from endstop.patterns import atomic, react
 from endstop.teams import END, USER, Edge, Role, Team
 from endstop.testing import FunctionModel, ScriptedModel, call
@@ -204,7 +203,7 @@ def test_depth_is_not_limited_by_pythons_stack():
     scripts = {f"t{at}": [call("study", topic=f"t{at + 1}"), LEAVE] for at in range(depth)}
     world = World(main=[call("study", topic="t0")], **scripts | {f"t{depth}": [LEAVE]})
     rules = policy(TEXT.replace(", require: {looked: seen}", ""))
-    assert world.agent(rules, budget=Budget(steps=None), guards=[NoProgress(None)]).run_sync("go").why == "done"
+    assert world.agent(rules, budget=Budget(steps=None)).run_sync("go").why == "done"
 
 
 def test_shadow_mode_records_a_call_in_the_wrong_frame_and_lets_it_through():

@@ -30,6 +30,8 @@ class NoProgress(Guard):
         if len([None for past in window if past.args == call.args]) < self.repeats:
             return None
         recent = [past for past in window if past.turn == run.turn]
+        if call.tool == run._scope.leave:  # a return that went through is progress, however like the last
+            recent = [past for past in recent if not (past.tool == call.tool and past.result and past.result.happened)]
         seen = [(past.tool, past.args, _result(past)) for past in recent]
         same = [at for at, past in enumerate(recent) if past.tool == call.tool and past.args == call.args]
         # The first lap of a cycle is all new, so novelty only counts from this call's second lap on.
