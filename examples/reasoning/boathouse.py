@@ -58,7 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("task", nargs="?", default=TASK)
     parser.add_argument("--model", default="local")
     parser.add_argument("--steps", type=int, default=30, help="the most model calls")
-    given, timeline = parser.parse_args(), Timeline()
+    given, timeline = parser.parse_intermixed_args(), Timeline()
     try:
         chosen = replace(agent, model=given.model, pattern=ready[given.pattern], budget=Budget(steps=given.steps))
         print_outcome(chosen.run_sync(given.task, on_event=timeline), timeline)
