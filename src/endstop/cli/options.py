@@ -1,5 +1,6 @@
 """Arguments and options that several commands take."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -27,6 +28,13 @@ def parse_object(text: str, option: str) -> dict[str, Json]:
     if not isinstance(value := parse_json(text, option), dict):
         raise UsageError(f'{option} takes a JSON object, such as {{"name": "value"}}, not {text[:80]}.')
     return value
+
+
+def parse_time(text: str | None) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(f"--now takes a time in ISO 8601, such as 2024-05-15T15:00:00Z, not {text!r}.") from None
 
 
 def open_runs(journal: str | None) -> Runs:

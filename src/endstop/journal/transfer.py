@@ -15,7 +15,7 @@ from math import isfinite
 from typing import IO, Any, NamedTuple
 
 from endstop.core.errors import JournalError, RunBusy, UsageError
-from endstop.journal.chain import Row, verified
+from endstop.journal.chain import BrokenChain, Row, verified
 from endstop.journal.index import ERASED, TITLE_CHARS, Summary, storable
 from endstop.journal.store import SHARED_PREFIX, Note, Store, boxes_of
 
@@ -173,6 +173,8 @@ class _Reader:
             yield from self._parcels(self._records())
         except UsageError:
             raise
+        except BrokenChain as error:
+            raise self._bad(f"the stream that ends here was changed. {str(error).rpartition('. ')[0]}") from None
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             found = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
             raise self._bad(f"this is not what `endstop runs export` writes ({found})") from None

@@ -150,6 +150,8 @@ def test_resolving_a_doubt_wakes_the_runs_that_waited_for_it(temporal, named):
 def test_a_lost_signal_loses_no_run_and_a_queued_run_can_be_cancelled(temporal, named, monkeypatch):
     agent = named(Agent(model := Script()))
 
+    monkeypatch.setattr("endstop.runtime.temporal.segment._DISPATCH_SECONDS", 0)
+
     async def unheard(*_):
         raise TemporalError("no answer")
 

@@ -1,9 +1,10 @@
 """The journal's side of a worker: queue a run, work on it until it rests, and find the runs that can go on.
 
-Whatever must wake a run is in the journal first. So a signal that is lost, or never sent, only costs a second.
+Whatever must wake a run is in the journal first. So a signal that is lost, or never sent, only costs some seconds.
 """
 
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
@@ -23,6 +24,7 @@ from endstop.runtime.shared import is_stuck, stream_name
 
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
 _BATCH = 200
+_DISPATCH_SECONDS = 5.0  # for so long, a queued run is left to the dispatcher that is announcing it
 
 
 def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[str, Any] | None) -> str:
@@ -54,7 +56,7 @@ async def advance(agent: Agent[Any], run_id: str) -> tuple[str, float | None]:
             await _take_up(driver)
             await driver.work()
         _note_if_blocked(log)
-        due = [time for time in _alarms(log) if time > began]
+        due = [alarm for alarm in _alarms(log) if alarm > began]
         return log.status(), max((min(due) - log.now()) / 1e6, 0.001) if due else None
 
 
@@ -72,7 +74,7 @@ async def _take_up(driver: Driver) -> None:
 def _still_waits(log: Log, now: int) -> bool:
     """Whether a wake has come for nothing. It then leaves no mark in the journal."""
     is_waiting = log.ledger.stopped and log.ledger.stopped.why in _WAITING
-    return bool(is_waiting) and not _has_news(log) and all(time > now for time in _alarms(log))
+    return bool(is_waiting) and not _has_news(log) and all(alarm > now for alarm in _alarms(log))
 
 
 def _has_news(log: Log) -> bool:
@@ -110,6 +112,9 @@ def _note_if_blocked(log: Log) -> None:
 def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], object]]]:
     """Runs to wake, each with what to call once Temporal has been told. `None` stands for old news."""
     for number, run_id in store.unannounced(storable(agent[:TITLE_CHARS]), _BATCH):
+        row = store.summary(run_id)
+        if row and row.status == QUEUED and abs(time.time() - row.created / 1e6) < _DISPATCH_SECONDS:
+            continue
         yield run_id if _wants_worker(store, run_id) else None, partial(store.mark_announced, number)
     prefix, after, stuck = _blocked_prefix(agent), "", cache(partial(is_stuck, store))
     while found := store.records.list(prefix, after=after, limit=_BATCH):

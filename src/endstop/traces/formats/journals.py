@@ -58,6 +58,10 @@ class _Fold:
         match event := entry.event:
             case ev.Opened():
                 trace.time, trace.metadata = time, {"agent": event.agent, "context": event.context}
+                self._note(event.versions)
+            case ev.Resumed():
+                trace.metadata.pop("why", None)
+                self._note(event.versions or ev.Versions())
             case ev.Said():
                 builder.step("user", event.message.text, "", time)
             case ev.Prompted():
@@ -68,6 +72,7 @@ class _Fold:
                 step = builder.step("assistant", event.reply.message.text, self._speakers.pop(event.id, ""), time)
                 self._replies.update((made.id, step) for made in event.reply.message.calls)
                 self._drafts.setdefault(step.agent, []).append(step)
+                trace.cost += event.reply.usage.cost
             case ev.Noted(topic="conversation", data={"version": 1, "message": dict(message)}):
                 self._deliver(message, is_own="cue" in event.data, time=time)
             case ev.Proposed():
@@ -90,6 +95,12 @@ class _Fold:
                 self._answer(self._calls.pop(event.id), event)
             case ev.Stopped():
                 trace.metadata["why"] = event.why.value
+
+    def _note(self, versions: ev.Versions) -> None:
+        """A run that was resumed under other versions names them all."""
+        trace = self.builder.trace
+        trace.model, trace.policy = _then(trace.model, versions.model), _then(trace.policy, versions.policy)
+        trace.prompt = _then(trace.prompt, versions.instructions)
 
     def _deliver(self, message: dict[str, Json], *, is_own: bool, time: datetime) -> None:
         """A team's message, as its readers got it. The replies that led up to it were the sender's thoughts."""
@@ -115,6 +126,10 @@ class _Fold:
         else:
             value = result.value if result.happened else result.reason
             self.builder.answer(made, value, error=not result.happened).refused = result.status == "denied"
+
+
+def _then(earlier: str, latest: str) -> str:
+    return " then ".join(dict.fromkeys(filter(None, [*earlier.split(" then "), latest])))
 
 
 def _name(actor: str) -> str:
