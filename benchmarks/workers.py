@@ -84,8 +84,8 @@ def main():
     from tests import servers
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 3, 4])
-    parser.add_argument("--rounds", type=int, default=5, help="runs for each slot")
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--rounds", type=int, default=4, help="runs for each slot")
     options, named = parser.parse_args(), f"{Path(__file__).resolve()}:agent"
     print(f"{os.cpu_count()} cores, with a load of {os.getloadavg()[0]:.1f} at the start.\n")
     try:
