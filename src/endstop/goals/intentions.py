@@ -1,0 +1,90 @@
+"""Plans, what stands between a plan and its adoption, and what watches it afterwards."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.effects import Question
+from endstop.core.messages import Call
+from endstop.goals.beliefs import Beliefs
+from endstop.goals.manager import Goal
+from endstop.kernel.run import Run
+
+
+@dataclass(frozen=True)
+class Action:
+    tool: str
+    args: dict[str, Json] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.tool}({dumps(jsonable(self.args))})"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A plan for a goal. `assumes` names the facts about the goal's subject that must stay as they are."""
+
+    reason: str
+    actions: list[Action]
+    assumes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Intention:
+    """A goal with its plan. `assumed` holds the assumed facts as the planner saw them, and `done` counts actions."""
+
+    id: str
+    goal: Goal
+    recipe: Recipe
+    assumed: dict[str, Json]
+    done: int = 0
+
+
+# A filter or a monitor gives its objection, or nothing.
+Planner = Callable[[Run, Goal, Beliefs], Awaitable[Recipe]]
+Filter = Callable[[Run, Intention, Beliefs], Awaitable[str | None]]
+Monitor = Callable[[Intention, Beliefs], str | None]
+
+# What, beyond success and a plan that fails, makes the agent think again.
+COMMITMENTS: dict[str, Sequence[str]] = {
+    "blind": (),
+    "single_minded": ("monitors",),
+    "open_minded": ("monitors", "goals"),
+}
+
+
+async def permitted(run: Run, intention: Intention, beliefs: Beliefs) -> str | None:
+    """A plan that the policy would stop half way is never begun."""
+    actions = intention.recipe.actions
+    previews = await run.preview(Call(action.tool, action.args) for action in actions)
+    denied = (
+        f"{each} would be denied. {it.reason}"
+        for each, it in zip(actions, previews, strict=False)
+        if it.decision == "deny"
+    )
+    return next(denied, None)
+
+
+def approved_by(role: str) -> Filter:
+    """An adoption filter: a person in this role sees the whole plan before any of it runs."""
+
+    async def approved(run: Run, intention: Intention, beliefs: Beliefs) -> str:
+        plan = "; ".join(map(str, intention.recipe.actions))
+        return await run.review([Question(f"For {intention.goal.id}, do {plan}? {intention.recipe.reason}", role)])
+
+    return approved
+
+
+def assumptions_hold(intention: Intention, beliefs: Beliefs) -> str | None:
+    facts = beliefs.about(intention.goal.subject)
+    for fact, then in intention.assumed.items():
+        now = facts.get(fact)
+        if not (now is then if None in (now, then) else beliefs.rule(fact).agree(then, now)):
+            return f"New evidence: {fact} was {dumps(then)[:200]}, and is now {dumps(now)[:200]}."
+    return None
+
+
+def overdue(intention: Intention, beliefs: Beliefs) -> str | None:
+    """A monitor for goals that are worthless after their deadline. Without it, a deadline only ranks."""
+    deadline = intention.goal.deadline
+    return "The deadline has passed." if deadline is not None and beliefs.now > deadline else None
