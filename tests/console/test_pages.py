@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from endstop import Agent
-from endstop.console.layout import Box, Link, lay_out
 from endstop.testing import ScriptedModel, call
+from endstop.traces.reports.layout import Box, Link, lay_out
 from tests.console import shop
 from tests.console.serving import serving, until
 from tests.support import policy

@@ -6,12 +6,12 @@ from decimal import Decimal
 from itertools import islice
 from textwrap import wrap
 
-from endstop.console.layout import Box, Drawing, Link, lay_out
 from endstop.console.timeline import call_text
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.graphs import Node
 from endstop.kernel.ledger import is_aside
+from endstop.traces.reports.layout import Box, Drawing, Link, lay_out
 
 MAX_NODES = 150
 MAX_PARENTS = 8

@@ -17,9 +17,9 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from endstop.console.layout import LINE_HEIGHT
 from endstop.console.timeline import spaced, tone_of
 from endstop.core.codec import Json, dumps, jsonable
+from endstop.traces.reports.layout import LINE_HEIGHT
 
 STATIC = Path(__file__).with_name("static")
 CSP = (

@@ -1,8 +1,6 @@
 """`endstop audit`."""
 
-import os
 from contextlib import ExitStack
-from datetime import datetime
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +9,8 @@ from rich.text import Text
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text, one_line
+from endstop.cli.options import parse_time
+from endstop.cli.reports import check_outputs, save_report
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
@@ -46,12 +46,9 @@ def audit(
     from endstop.traces.reports.page import Page
     from endstop.traces.reports.summary import Summary
 
-    auditor = Auditor(load_policy(policy), context=_context(context), now=_time(now))
+    auditor = Auditor(load_policy(policy), context=_context(context), now=parse_time(now))
     reading, summary = Reading(files, skip_bad), Summary(auditor.policy)
-    for path in filter(None, (html, junit)):
-        _check_output(path, [policy, *reading.files])
-    if html and junit and os.path.realpath(html) == os.path.realpath(junit):
-        raise UsageError(f"--html and --junit both name {html!r}. Give each report a file of its own.")
+    check_outputs([html, junit], [policy, *reading.files])
     with ExitStack() as stack:
         reports: dict[str, JUnit | Page] = {html: Page(summary)} if html else {}
         if junit:
@@ -65,7 +62,7 @@ def audit(
             printer.close(summary, reading)
         finally:  # `| head` closes the pipe, and the reports are still wanted
             for path, report in reports.items():
-                _save(path, report)
+                save_report(path, report.write)
     if auditor.undated:
         note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
         errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
@@ -97,30 +94,6 @@ def _context(text: str) -> dict[str, Json]:
     if not isinstance(context, dict):
         raise UsageError(f"""--context takes a JSON object, such as '{{"limit": 500}}', not {text}.""")
     return context
-
-
-def _time(text: str | None) -> datetime | None:
-    try:
-        return None if text is None else datetime.fromisoformat(text)
-    except ValueError:
-        raise UsageError(f"--now takes a time in ISO 8601, such as 2024-05-15T15:00:00Z, not {text!r}.") from None
-
-
-def _check_output(path: str, inputs: list[str]) -> None:
-    """Before the work, not after it."""
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
-        raise UsageError(f"Cannot write the report {path!r}: give the name of a file in a folder that exists.")
-    if os.path.realpath(path) in map(os.path.realpath, inputs):
-        raise UsageError(f"The report {path!r} would overwrite one of the inputs. Give it another name.")
-
-
-def _save(path: str, report: "JUnit | Page") -> None:
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            report.write(file)
-    except OSError as error:
-        raise UsageError(f"Cannot write the report {path!r}: {error.strerror}.") from None
-    errors.print(plain(f"Wrote {path}"), soft_wrap=True)
 
 
 class _Json:

@@ -1,17 +1,13 @@
-"""An audit as one HTML file, with no script and nothing to fetch.
+"""An audit as one HTML file, with no script and nothing to fetch."""
 
-All text goes through `_tag`, which escapes whatever is not already `_Markup`.
-"""
-
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from html import escape
 from importlib.resources import files
 from typing import IO
 
 from endstop.core.codec import dumps
 from endstop.traces.audit import Verdict
+from endstop.traces.reports.markup import HEAD, Markup, tag
 from endstop.traces.reports.summary import OUTCOMES, RuleCount, Summary, clipped, counted, share
 from endstop.traces.trace import Problem, Step, Trace
 
@@ -21,45 +17,20 @@ MAX_STEPS = 300  # of one run; past that, only the flagged steps and their neigh
 MAX_TEXT = 2000
 MAX_PROBLEMS = 50
 
-_UNSAFE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WORDS = {"allow": "allowed", "ask": "needs approval", "deny": "denied"}
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-"""
 
 
-class _Markup(str):
-    pass
-
-
-def _tag(name: str, *children: object, **attributes: str) -> _Markup:
-    """`name` may carry classes, as in `div.card.wide`. A child is text, markup, or an iterable of either."""
-    name, *classes = name.split(".")
-    given = {"class": " ".join(classes), **attributes}
-    listed = "".join(f' {key}="{_text(value)}"' for key, value in given.items() if value)
-    return _Markup(f"<{name}{listed}>{_text(children)}</{name}>")
-
-
-def _text(child: object) -> str:
-    if isinstance(child, _Markup):
-        return child
-    if isinstance(child, str):
-        return escape(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], child))
-    return "".join(map(_text, child)) if isinstance(child, Iterable) else f"{child:,}"
-
-
-def _bar(parts: Iterable[tuple[str, int]], whole: int) -> _Markup:
+def _bar(parts: Iterable[tuple[str, int]], whole: int) -> Markup:
     pieces = (
-        _tag(f"i.{kind}", style=f"width:{100 * size / whole:.2f}%", title=f"{_WORDS.get(kind, kind)}: {size:,}")
+        tag(f"i.{kind}", style=f"width:{100 * size / whole:.2f}%", title=f"{_WORDS.get(kind, kind)}: {size:,}")
         for kind, size in parts
         if size
     )
-    return _tag("span.bar", pieces)
+    return tag("span.bar", pieces)
 
 
-def _legend(*kinds: str) -> _Markup:
-    return _tag("p.legend", (_tag("span", _tag(f"i.{kind}"), _WORDS.get(kind, f"{kind} runs")) for kind in kinds))
+def _legend(*kinds: str) -> Markup:
+    return tag("p.legend", (tag("span", tag(f"i.{kind}"), _WORDS.get(kind, f"{kind} runs")) for kind in kinds))
 
 
 class Page:
@@ -67,9 +38,9 @@ class Page:
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
-        self._runs: list[_Markup] = []
+        self._runs: list[Markup] = []
         self._flagged = 0
-        self._examples: dict[tuple[str, str], list[_Markup]] = {}
+        self._examples: dict[tuple[str, str], list[Markup]] = {}
         self._problems: list[Problem] = []
         self._unread = 0
 
@@ -83,9 +54,9 @@ class Page:
             anchor = f"run-{len(self._runs) + 1}"
             self._runs.append(_run(anchor, trace, verdicts))
             for key, (call, _, _) in wanted.items():
-                link = _tag("a", f"Run {len(self._runs)}, step {call.step}", href=f"#{anchor}-{call.step}")
-                args = _tag("code", (call.malformed or dumps(call.args))[:200])
-                self._examples.setdefault(key, []).append(_tag("li", link, _outcome(trace), args))
+                link = tag("a", f"Run {len(self._runs)}, step {call.step}", href=f"#{anchor}-{call.step}")
+                args = tag("code", (call.malformed or dumps(call.args))[:200])
+                self._examples.setdefault(key, []).append(tag("li", link, _outcome(trace), args))
 
     def add_problem(self, problem: Problem) -> None:
         self._unread += 1
@@ -97,46 +68,46 @@ class Page:
         style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
         title = f"Audit of {policy.name}"
         about = f"What {policy.path} would have decided about the recorded calls. Policy fingerprint {policy.digest}."
-        body = _tag("main", _tag("h1", title), _tag("p.dim", about), self._sections())
-        file.write(f"{_HEAD}{_tag('title', title)}\n<style>{style}</style>\n{body}\n</html>\n")
+        body = tag("main", tag("h1", title), tag("p.dim", about), self._sections())
+        file.write(f"{HEAD}{tag('title', title)}\n<style>{style}</style>\n{body}\n</html>\n")
 
-    def _sections(self) -> Iterator[_Markup]:
+    def _sections(self) -> Iterator[Markup]:
         summary = self._summary
         if self._unread:
-            heading = _tag("h2", f"{counted(self._unread, 'record')} could not be audited")
-            yield _tag("section.alert", heading, _tag("ul", (_tag("li", str(each)) for each in self._problems)))
+            heading = tag("h2", f"{counted(self._unread, 'record')} could not be audited")
+            yield tag("section.alert", heading, tag("ul", (tag("li", str(each)) for each in self._problems)))
         yield _figures(summary)
         if summary.labelled:
             yield _outcomes(summary)
         if fired := summary.fired:
             widest = max(count.runs.total() for count in fired)
             legend = _legend(*(name for label, name in OUTCOMES.items() if summary.runs[label]))
-            head = _tag("div.row.head", (_tag("span", word) for word in ("Rule", "", "Runs", "Calls")))
+            head = tag("div.row.head", (tag("span", word) for word in ("Rule", "", "Runs", "Calls")))
             rules = (self._rule(count, widest) for count in fired)
-            yield _tag("section", _tag("h2", "Rules that fired"), legend if summary.labelled else "", head, rules)
+            yield tag("section", tag("h2", "Rules that fired"), legend if summary.labelled else "", head, rules)
         yield _tools(summary)
         if silent := summary.never_fired:
             yield _silent(summary, silent)
         if self._runs:
             shown = f"{len(self._runs):,} of the {self._flagged:,} runs with a denial or an approval are shown."
-            yield _tag("section", _tag("h2", "Runs"), _tag("p.dim", shown), self._runs)
+            yield tag("section", tag("h2", "Runs"), tag("p.dim", shown), self._runs)
 
-    def _rule(self, count: RuleCount, widest: int) -> _Markup:
-        asks = _tag("span.tag.ask", "approval") if count.decision == "ask" else ""
-        row = _tag(
+    def _rule(self, count: RuleCount, widest: int) -> Markup:
+        asks = tag("span.tag.ask", "approval") if count.decision == "ask" else ""
+        row = tag(
             "summary.row",
-            _tag("span", _tag("b", count.rule), asks, _tag("code.dim", count.tool)),
+            tag("span", tag("b", count.rule), asks, tag("code.dim", count.tool)),
             _bar(((name, count.runs[label]) for label, name in OUTCOMES.items()), widest),
-            _tag("span", count.runs.total()),
-            _tag("span", count.calls),
+            tag("span", count.runs.total()),
+            tag("span", count.calls),
         )
         examples = self._examples.get((count.tool, count.rule), [])
         more = count.runs.total() - len(examples)
-        rest = _tag("p.dim", f"And {counted(more, 'more run')}; --json lists every call.") if more > 0 else ""
-        return _tag("details.rule", row, _tag("div.inside", _tag("p", count.say), _tag("ul.examples", examples), rest))
+        rest = tag("p.dim", f"And {counted(more, 'more run')}; --json lists every call.") if more > 0 else ""
+        return tag("details.rule", row, tag("div.inside", tag("p", count.say), tag("ul.examples", examples), rest))
 
 
-def _figures(summary: Summary) -> _Markup:
+def _figures(summary: Summary) -> Markup:
     calls = summary.calls
     figures = (
         ("", summary.runs.total(), "runs"),
@@ -145,60 +116,60 @@ def _figures(summary: Summary) -> _Markup:
         (".ask", calls["ask"], "calls need approval"),
         (".deny", summary.denied_runs.total(), "runs with a denial"),
     )
-    return _tag("div.figures", (_tag(f"div{kind if n else ''}", _tag("b", n), label) for kind, n, label in figures))
+    return tag("div.figures", (tag(f"div{kind if n else ''}", tag("b", n), label) for kind, n, label in figures))
 
 
-def _outcomes(summary: Summary) -> _Markup:
+def _outcomes(summary: Summary) -> Markup:
     rows = (
-        _tag(
+        tag(
             "div.row.wide",
-            _tag("span", f"{name.capitalize()} runs"),
-            _tag("span.track", _bar([(name, summary.denied_runs[label])], summary.runs[label])),
-            _tag("span", share(summary.denied_runs[label], summary.runs[label])),
+            tag("span", f"{name.capitalize()} runs"),
+            tag("span.track", _bar([(name, summary.denied_runs[label])], summary.runs[label])),
+            tag("span", share(summary.denied_runs[label], summary.runs[label])),
         )
         for label, name in OUTCOMES.items()
         if summary.runs[label]
     )
     note = "A denial in a successful run is a breach that the label missed, or a rule that is too strict."
-    return _tag("section", _tag("h2", "Runs with a denial, by outcome"), _tag("p.dim", note), rows)
+    return tag("section", tag("h2", "Runs with a denial, by outcome"), tag("p.dim", note), rows)
 
 
-def _tools(summary: Summary) -> _Markup:
+def _tools(summary: Summary) -> Markup:
     tools = sorted(summary.tools.items(), key=lambda item: (-item[1]["deny"], -item[1].total()))
     widest = max((calls.total() for _, calls in tools), default=1)
     rows = (
-        _tag(
+        tag(
             "div.row",
-            _tag("code", tool),
+            tag("code", tool),
             _bar((("deny", calls["deny"]), ("ask", calls["ask"]), ("allow", calls["allow"])), widest),
-            _tag("span", calls["deny"]),
-            _tag("span", calls.total()),
+            tag("span", calls["deny"]),
+            tag("span", calls.total()),
         )
         for tool, calls in tools
     )
-    head = _tag("div.row.head", (_tag("span", word) for word in ("Tool", "", "Denied", "Calls")))
-    return _tag("section", _tag("h2", "Calls by tool"), _legend("deny", "ask", "allow"), head, rows)
+    head = tag("div.row.head", (tag("span", word) for word in ("Tool", "", "Denied", "Calls")))
+    return tag("section", tag("h2", "Calls by tool"), _legend("deny", "ask", "allow"), head, rows)
 
 
-def _silent(summary: Summary, silent: dict[str, list[str]]) -> _Markup:
+def _silent(summary: Summary, silent: dict[str, list[str]]) -> Markup:
     rows = (
-        _tag(
+        tag(
             "div.silent",
-            _tag("span", _tag("code", tool), "" if tool in summary.tools else _tag("span.tag", "never called")),
-            _tag("span", ", ".join(rules)),
+            tag("span", tag("code", tool), "" if tool in summary.tools else tag("span.tag", "never called")),
+            tag("span", ", ".join(rules)),
         )
         for tool, rules in silent.items()
     )
     note = "These runs either kept these rules or never put them to the test."
-    return _tag("section", _tag("h2", "Rules that never fired"), _tag("p.dim", note), rows)
+    return tag("section", tag("h2", "Rules that never fired"), tag("p.dim", note), rows)
 
 
 def _outcome(trace: Trace) -> str:
     name = OUTCOMES[trace.succeeded]
-    return "" if trace.succeeded is None else _tag(f"span.tag.{name}", name)
+    return "" if trace.succeeded is None else tag(f"span.tag.{name}", name)
 
 
-def _run(anchor: str, trace: Trace, verdicts: list[Verdict]) -> _Markup:
+def _run(anchor: str, trace: Trace, verdicts: list[Verdict]) -> Markup:
     by_step: dict[int, list[Verdict]] = {}
     for verdict in verdicts:
         by_step.setdefault(verdict.call.step, []).append(verdict)
@@ -207,34 +178,34 @@ def _run(anchor: str, trace: Trace, verdicts: list[Verdict]) -> _Markup:
         near = {v.call.step + offset for v in verdicts if v.reasons for offset in (-2, -1, 0, 1)}
         steps = [step for step in steps if step.index in near][:MAX_STEPS]
     rules = Counter(rule for verdict in verdicts for rule in verdict.rules)
-    title = _tag(
+    title = tag(
         "summary",
-        _tag("b", anchor.replace("run-", "Run ")),
+        tag("b", anchor.replace("run-", "Run ")),
         _outcome(trace),
-        _tag("span", ", ".join(rule if times == 1 else f"{rule} ×{times}" for rule, times in rules.items())),
+        tag("span", ", ".join(rule if times == 1 else f"{rule} ×{times}" for rule, times in rules.items())),
     )
     place = trace.source if trace.id == trace.source else f"{trace.id}, in {trace.source}"
-    about = _tag("p.dim", f"{place}. {len(steps):,} of {counted(len(trace.steps), 'message')}.")
+    about = tag("p.dim", f"{place}. {len(steps):,} of {counted(len(trace.steps), 'message')}.")
     shown = (_step(f"{anchor}-{step.index}", step, by_step.get(step.index, [])) for step in steps)
-    return _tag("details.run", title, _tag("div.inside", about, shown), id=anchor)
+    return tag("details.run", title, tag("div.inside", about, shown), id=anchor)
 
 
-def _step(anchor: str, step: Step, verdicts: list[Verdict]) -> _Markup:
+def _step(anchor: str, step: Step, verdicts: list[Verdict]) -> Markup:
     text = clipped(step.text, MAX_TEXT)
     if step.role in ("system", "tool") and len(text) > 200:
-        said = _tag("details.long", _tag("summary", text[:200]), _tag("div.text", text))
+        said = tag("details.long", tag("summary", text[:200]), tag("div.text", text))
     else:
-        said = _tag("div.text", text)
-    failed = _tag("span.tag.failed", "error") if any(result.error for result in step.results) else ""
-    who = _tag("div.who", _tag("span.dim", step.index), " ", step.agent or step.role, failed)
-    return _tag(f"div.step.{step.role}", who, _tag("div", said, map(_call, verdicts)), id=anchor)
+        said = tag("div.text", text)
+    failed = tag("span.tag.failed", "error") if any(result.error for result in step.results) else ""
+    who = tag("div.who", tag("span.dim", step.index), " ", step.agent or step.role, failed)
+    return tag(f"div.step.{step.role}", who, tag("div", said, map(_call, verdicts)), id=anchor)
 
 
-def _call(verdict: Verdict) -> _Markup:
+def _call(verdict: Verdict) -> Markup:
     call, decision, reasons = verdict
-    return _tag(
+    return tag(
         f"div.call.{decision}",
-        _tag(f"span.tag.{decision}", _WORDS[decision]),
-        _tag("code", _tag("b", call.tool), " ", clipped(call.malformed or dumps(call.args), MAX_TEXT)),
-        (_tag("p", _tag("b", rule), " ", say) for rule, say in reasons),
+        tag(f"span.tag.{decision}", _WORDS[decision]),
+        tag("code", tag("b", call.tool), " ", clipped(call.malformed or dumps(call.args), MAX_TEXT)),
+        (tag("p", tag("b", rule), " ", say) for rule, say in reasons),
     )

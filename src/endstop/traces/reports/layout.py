@@ -1,4 +1,4 @@
-"""Places a directed graph in layers (Sugiyama, Tagawa and Toda, 1981), for a template to draw as SVG.
+"""Places a directed graph in layers (Sugiyama, Tagawa and Toda, 1981), to be drawn as SVG.
 
 Text is set in a monospaced font, so a box's size follows from its lines. A link's label is a box of its own.
 """
