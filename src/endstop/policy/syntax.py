@@ -131,8 +131,12 @@ def read_type(node: ast.expr, record: Callable[[str], Type | None], records: lis
     )
 
 
+def source_of(node: ast.AST) -> str:
+    return _DECIMAL.sub(r"\1", ast.unparse(node))
+
+
 def unparse(node: ast.AST) -> str:
-    text = _DECIMAL.sub(r"\1", ast.unparse(node)).partition("\n")[0]
+    text = source_of(node).partition("\n")[0]
     return text if len(text) <= 80 else text[:77] + "..."
 
 

@@ -5,7 +5,7 @@
 - A result that breaks `returns` or `ensure` is a denial, and changes nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -60,22 +60,30 @@ class Auditor:
 
     def audit(self, trace: Trace) -> list[Verdict]:
         """A verdict for each call, in order. Raises `UsageError` if the run lacks context that the policy needs."""
+        machine = self.begin(trace)
+        verdicts = [judge(machine, call, attempt) for call, attempt in self.attempts(trace)]
+        self.end(machine)
+        return verdicts
+
+    def begin(self, trace: Trace) -> Machine:
         machine = Machine(self.policy, self._context_of(trace) if self.policy.context else None)
         if (key := machine.shared_key()) in self._shared:
             machine.load_shared(self._shared[key])
-        verdicts, time = [], trace.time
+        return machine
+
+    def attempts(self, trace: Trace) -> Iterator[tuple[ToolCall, Attempt]]:
+        time = trace.time
         if self._reads_now and not (self._now or time):
             time = next((step.time for step in trace.steps if step.time), None)
             self.undated += time is None and bool(trace.calls)
         for call in trace.calls:
             time = call.time or time
             actor = trace.steps[call.step].agent or ROOT_ACTOR
-            verdicts.append(
-                _judge(machine, call, Attempt(call.tool, call.args, self._now or time or self._present, actor))
-            )
-        if key is not None:
+            yield call, Attempt(call.tool, call.args, self._now or time or self._present, actor)
+
+    def end(self, machine: Machine) -> None:
+        if (key := machine.shared_key()) is not None:
             self._shared[key] = machine.snapshot(self.policy.shared)
-        return verdicts
 
     def _context_of(self, trace: Trace) -> dict[str, Json]:
         recorded = trace.metadata.get("context")
@@ -89,7 +97,8 @@ class Auditor:
         return context
 
 
-def _judge(machine: Machine, call: ToolCall, attempt: Attempt) -> Verdict:
+def judge(machine: Machine, call: ToolCall, attempt: Attempt) -> Verdict:
+    """Moves the machine as the recorded result did."""
     ruling = machine.check(attempt)
     breaches = _MALFORMED if call.malformed else ruling.breaches
     if (result := call.result) and not result.refused:

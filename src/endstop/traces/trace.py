@@ -62,7 +62,8 @@ class Step:
 class Trace:
     """`succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
 
-    `instructions` is a system prompt that the record keeps apart from its messages.
+    `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
+    `prompt` and `policy` are fingerprints of what the run was given, and `cost` is in US dollars, each if recorded.
     """
 
     id: str
@@ -76,6 +77,10 @@ class Trace:
     time: datetime | None = None
     tools: dict[str, Json] = field(default_factory=dict)
     metadata: dict[str, Json] = field(default_factory=dict)
+    model: str = ""
+    prompt: str = ""
+    policy: str = ""
+    cost: float = 0
 
 
 class Problem(NamedTuple):

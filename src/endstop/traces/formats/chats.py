@@ -1,7 +1,8 @@
 """A record that holds a whole run as a list of messages, with or without labels around it."""
 
 import re
-from math import isfinite
+from decimal import Decimal
+from math import inf, isfinite
 
 from endstop.core.codec import Json, as_text
 from endstop.traces.building import Builder, first, moment, parsed
@@ -85,6 +86,9 @@ def _read_labels(record: dict[str, Json], trace: Trace) -> None:
     trace.instructions = as_text(flattened(first(request, "system", "instructions")) or "")
     task = first(record, "question", "task") or first(first(record.get("info"), "task"), "instruction")
     trace.task = task if type(task) is str else ""
+    model, cost = first(request, "model") or first(trace.metadata, "model"), first(trace.metadata, "agent_cost", "cost")
+    trace.model = model if type(model) is str else ""
+    trace.cost = float(cost) if isinstance(cost, int | float | Decimal) and 0 <= float(cost) < inf else 0
 
 
 def outcome_label(labels: dict[str, Json]) -> bool | None:
@@ -140,10 +144,11 @@ def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
 
 
 def tau2_simulations(record: dict[str, Json]) -> list[Json]:
-    """tau2 keeps the agent's instructions and the tasks once, for all the runs in a file."""
+    """tau2 keeps the agent's model and instructions, and the tasks once, for all the runs in a file."""
     policy = first(first(record.get("info"), "environment_info"), "policy")
     tasks = {str(first(task, "id")): task for task in record.get("tasks") or ()}
+    common = {"instructions": policy, "model": first(first(record.get("info"), "agent_info"), "llm")}
     return [
-        {"instructions": policy, "task": tasks.get(str(run.get("task_id"))), **run} if type(run) is dict else run
+        {**common, "task": tasks.get(str(run.get("task_id"))), **run} if type(run) is dict else run
         for run in record["simulations"]
     ]

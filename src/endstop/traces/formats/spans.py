@@ -73,6 +73,7 @@ class Span:
     result: Json = None
     error: bool = False
     metadata: dict[str, Json] = field(default_factory=dict)
+    model: str = ""
 
     def set_times(self, start: Json, end: Json) -> None:
         self.start = _seconds(moment(start))
@@ -230,6 +231,8 @@ def read_attributes(span: Span, name: str, attributes: dict[str, Json], events: 
     is_model = is_model and "gen_ai.operation.name" not in attributes and "openinference.span.kind" not in attributes
     span.kind = next(filter(None, kinds), "tool" if tool else "model" if is_model else span.kind)
     span.agent = str(first(attributes, "gen_ai.agent.name", "agent.name") or (name if span.kind == "agent" else ""))
+    if span.kind == "model":
+        span.model = str(first(attributes, "gen_ai.request.model", "llm.model_name", "ai.model.id") or "")
     if not span.parent:
         span.metadata = {key: value for key, value in attributes.items() if not key.startswith(_NOT_METADATA)}
         span.metadata.update(extra if type(extra := parsed(attributes.get("metadata"))) is dict else {})

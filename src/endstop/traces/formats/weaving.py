@@ -33,6 +33,7 @@ def weave(spans: list[Span], source: str) -> Trace:
         trace.metadata.update(span.metadata)
         trace.tools.update(span.offered)
         trace.instructions = trace.instructions or span.instructions
+        trace.model = trace.model or span.model
     trace.succeeded = outcome_label(trace.metadata)
     tree, loom = _Tree(spans), _Loom(trace)
     moments: list[tuple[float, int, Callable[[Span, str], None], Span]] = []
