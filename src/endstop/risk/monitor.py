@@ -1,0 +1,182 @@
+"""A guard that follows a live run through a saved model, and the form in which that model is saved."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from endstop.core.effects import ToolCall
+from endstop.core.errors import PolicyError, UsageError
+from endstop.core.guard import Guard, Verdict
+from endstop.core.outcome import Why, moment
+from endstop.kernel.ledger import CallRecord
+from endstop.kernel.run import Run
+from endstop.policy import Attempt, Machine, parse_policy
+from endstop.risk.language import Language, reads
+from endstop.risk.states import Abstraction, State
+from endstop.risk.walks import Cursor
+from endstop.traces import trace
+
+if TYPE_CHECKING:
+    from endstop.risk.analysis import Analysis
+    from endstop.risk.bounds import Bound
+
+FORMAT = 1
+MAX_BYTES = 20_000_000
+
+_FOLLOWED_RUNS = 1000
+
+
+class _Risk(BaseModel):
+    state: State
+    risk: float = Field(ge=0, le=1)
+    upper: float = Field(ge=0, le=1)
+
+
+class _Saved(BaseModel):
+    """`policy` is the policy's text, so that the states mean what they meant. `holds_for` is for people."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    endstop_risk: int
+    unsafe: str
+    holds_for: list[dict[str, str]]
+    runs: int
+    features: list[str]
+    splits: list[tuple[State, str]]
+    start: _Risk
+    states: list[_Risk]
+    policy: str
+
+
+def saved_form(analysis: Analysis, bound: Bound) -> str:
+    chain = analysis.chain
+    start, *others = (_Risk(state=chain.states[at.number], risk=at.risk, upper=at.upper) for at in analysis.states)
+    saved = _Saved(
+        endstop_risk=FORMAT,
+        unsafe=chain.walker.unsafe.text,
+        holds_for=[origin._asdict() for origin in bound.origins],
+        runs=bound.runs,
+        features=list(chain.abstraction.texts[: chain.abstraction.width]),
+        splits=list(chain.abstraction.splits.items()),
+        start=start,
+        states=others,
+        policy=chain.walker.policy.source,
+    )
+    return json.dumps(saved.model_dump(), indent=1) + "\n"
+
+
+def _read(path: Path) -> _Saved:
+    advice = "Make one with `endstop risk --save`."
+    try:
+        with path.open("rb") as file:
+            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise UsageError(f"{path} is larger than a risk model can be, {MAX_BYTES:,} bytes. {advice}")
+        document = json.loads(data)
+    except OSError as error:
+        raise UsageError(f"Cannot read the risk model {path}: {error.strerror}. {advice}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is no risk model, since it is not JSON: {error}. {advice}") from None
+    if not isinstance(document, dict) or "endstop_risk" not in document:
+        raise UsageError(f"{path} is no risk model, since it has no `endstop_risk` version. {advice}")
+    if (version := document["endstop_risk"]) != FORMAT:
+        raise UsageError(
+            f"{path} has format {version!r:.20}, and this Endstop reads {FORMAT}. Upgrade it, or save again."
+        )
+    try:
+        return _Saved.model_validate(document)
+    except ValidationError as error:
+        where, said = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        raise UsageError(f"{path} is damaged at {where}: {said}. {advice}") from None
+
+
+@dataclass
+class _Place:
+    """How far a run has been followed. `last` shows whether it is still the same run."""
+
+    cursor: Cursor
+    followed: int = 0
+    last: CallRecord | None = None
+    is_unsafe: bool = False
+
+
+class RiskMonitor(Guard):
+    """Before each call, asks or stops if the run's state has more risk than `threshold` in the saved `model`.
+
+    A run that is unsafe already, or in a state that the model lacks, is past any threshold.
+    With `cautious`, the top of each state's range is used.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        threshold: float,
+        action: Literal["ask", "stop"] = "ask",
+        *,
+        role: str = "operator",
+        cautious: bool = False,
+    ) -> None:
+        if action not in ("ask", "stop"):
+            raise UsageError(f"A RiskMonitor can 'ask' or 'stop', not {action!r}.")
+        if not (isinstance(threshold, int | float) and 0 <= threshold < 1):
+            raise UsageError(f"The threshold is {threshold!r}. Give a share from 0 up to 1, such as 0.2 for 20%.")
+        self._threshold, self._action, self._role = threshold, action, role
+        saved = _read(Path(model))
+        try:
+            self._language = Language(parse_policy(saved.policy, f"{model}, its policy"))
+        except PolicyError as error:
+            raise UsageError(f"{error} Save the model again.") from None
+        self._features = list(map(self._language.feature, [*saved.features, *(text for _, text in saved.splits)]))
+        self._unsafe = self._language.condition(saved.unsafe)
+        self._policy = self._language.policy
+        terms = (self._unsafe, *self._features)
+        if shared := [term.text for term in terms if not reads(term.expr).isdisjoint(self._policy.shared)]:
+            raise UsageError(f"A monitor sees one run, so it cannot follow `{shared[0]}`. Save a model without it.")
+        texts = tuple(term.text for term in self._features)
+        self._abstraction = Abstraction(texts, len(saved.features), dict(saved.splits))
+        self._start = saved.start.upper if cautious else saved.start.risk
+        self._risks = {each.state: each.upper if cautious else each.risk for each in saved.states}
+        # Only a cache: a run that is not in it is followed again from its first call.
+        self._places: dict[str, _Place] = {}
+        self._lock = Lock()
+
+    async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
+        risk = self._risk(run) if run.calls else self._start
+        if risk is None:
+            reason = "No recorded run was in this state, so its risk is unknown."
+        elif risk > self._threshold:
+            reason = f"From this state, the risk is {100 * risk:.3g}%, and the limit is {100 * self._threshold:.3g}%."
+        else:
+            return None
+        return Verdict(self._action, reason, role=self._role, why=Why.TOO_RISKY)
+
+    def _risk(self, run: Run) -> float | None:
+        with self._lock:
+            place, calls = self._places.pop(run.id, None), run.calls
+        if not place or place.followed > len(calls) or calls[place.followed - 1] is not place.last:
+            place = _Place(Cursor(Machine(self._policy, run.context), self._language))
+        for record in calls[place.followed :]:
+            _follow(place.cursor, record)
+            place.is_unsafe = place.is_unsafe or place.cursor.harm(self._unsafe) is not None
+        place.followed, place.last, reading = len(calls), calls[-1], place.cursor.read(self._features)
+        with self._lock:
+            self._places[run.id] = place
+            if len(self._places) > _FOLLOWED_RUNS:
+                del self._places[next(iter(self._places))]
+        return 1 if place.is_unsafe else self._risks.get(self._abstraction.state(reading))
+
+
+def _follow(cursor: Cursor, record: CallRecord) -> None:
+    call, now = trace.ToolCall(record.tool, record.args, record.id, 0), cursor.frame.now
+    if result := record.result:
+        call.result = trace.Result(record.tool, result.value, not result.happened, 0, refused=result.status == "denied")
+    assert now
+    cursor.advance(
+        call, Attempt(record.tool, record.args, moment(record.admitted_at) if record.admitted_at else now, record.actor)
+    )

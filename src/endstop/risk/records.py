@@ -1,0 +1,59 @@
+"""What a record says about its run: who made it, which task it was, and whether it was cut short."""
+
+from typing import NamedTuple
+
+from endstop.core.codec import as_text, digest
+from endstop.core.errors import UsageError
+from endstop.core.outcome import ANSWERED, Why
+from endstop.traces import Trace
+from endstop.traces.building import first
+
+# The run came to an end of its own, or was ended on purpose. After any other stop it had more to do.
+_ENDINGS = {
+    *ANSWERED, Why.HANDED_OFF, Why.ESCALATED, Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.NEEDS_CLARIFICATION,
+    Why.MODEL_REFUSED, Why.ROLLED_BACK, Why.BLOCKED, Why.TOO_RISKY, Why.SAFE_HALT, "user_stop", "agent_stop",
+}  # fmt: skip
+
+
+class Origin(NamedTuple):
+    """What a bound holds for. `prompt` and `policy` are fingerprints; `policy` is the one that the runs ran under."""
+
+    model: str
+    prompt: str
+    policy: str
+
+
+def origin_of(trace: Trace) -> Origin:
+    model = trace.model or first(trace.metadata, "model")
+    system = trace.instructions or next((step.text for step in trace.steps if step.role == "system"), "")
+    prompt = trace.prompt or (digest(system) if system else "")
+    return Origin(model if isinstance(model, str) else "", prompt, trace.policy)
+
+
+def task_of(trace: Trace, key: str | None) -> str | None:
+    """The id under `key` in the metadata or the context. By default `task_id`, or else the request's own text."""
+    for holder in (trace.metadata, trace.metadata.get("context")):
+        if (found := first(holder, key or "task_id")) is not None:
+            return as_text(found)
+    if key:
+        raise UsageError(f"The run {trace.id} has no {key!r} in its metadata or context, so its task is not known")
+    return digest(" ".join(trace.task.split())) if trace.task.strip() else None
+
+
+def ending_of(trace: Trace) -> str:
+    return str(first(trace.metadata, "why", "termination_reason") or "")
+
+
+def is_truncated(trace: Trace) -> bool:
+    if trace.metadata.get("truncated") is True:
+        return True
+    if ending := ending_of(trace):
+        return ending not in _ENDINGS
+    if trace.format == "endstop":
+        return bool(trace.model)  # a `Gate` has no model, and never learns that its run is over
+    if isinstance(info := trace.metadata.get("info"), dict) and "reward_info" in info:
+        return info["reward_info"] is None  # tau-bench grades only the runs that end
+    last = trace.steps[-1] if trace.steps else None
+    is_answered = last is not None and last.role == "assistant" and not last.calls
+    is_waiting = any(call.result is None for call in trace.calls[-1:])
+    return is_waiting or not (is_answered or trace.succeeded is not None)

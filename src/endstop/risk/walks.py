@@ -1,0 +1,213 @@
+"""Recorded runs, replayed on the policy and reduced to what risk is computed from.
+
+- The unsafe condition is tested at the start, after each call, and at the end. Once met, it stays met.
+- Every doubt counts as unsafe: a condition that cannot be evaluated, a write with no answer, a run cut short.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import accumulate
+from typing import Literal, NamedTuple
+
+from endstop.core.codec import Json
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.events import ROOT_ACTOR
+from endstop.policy import Attempt, Machine, Policy
+from endstop.policy.evaluate import Frame
+from endstop.policy.frames import mentioned
+from endstop.policy.ir import ToolRules, Tracker
+from endstop.risk.language import UNEVALUATED, Language, Term, Value, reads
+from endstop.risk.records import Origin, ending_of, is_truncated, origin_of, task_of
+from endstop.traces import ToolCall, Trace
+from endstop.traces.audit import Auditor, judge
+
+Cause = Literal["met", "met at the start", "unevaluated", "truncated"]
+Reading = tuple[Value, ...]  # one value for each feature
+
+END, CUT = "end", "cut short"
+_OPENING = {"last_tool": "", "last_outcome": "", "previous_tool": "", "ended": False, "why": "", "succeeded": None}
+
+
+class Hop(NamedTuple):
+    """A call or, with no tool, the run's ending. `steps` counts the model calls so far.
+
+    `stopped_by` holds the proposed rules that would have refused it.
+    """
+
+    actor: str
+    tool: str
+    outcome: str
+    reading: Reading
+    steps: int
+    stopped_by: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Walk:
+    """One run. `harm` is the position of the hop that made it unsafe. `trace` is kept only for refinement."""
+
+    id: str
+    task: str
+    origin: Origin
+    start: Reading
+    cost: float
+    hops: list[Hop] = field(default_factory=list)
+    harm: int | None = None
+    cause: Cause | None = None
+    trace: Trace | None = None
+
+    @property
+    def is_unsafe(self) -> bool:
+        return self.harm is not None
+
+    @property
+    def until_harm(self) -> list[Hop]:
+        return self.hops if self.harm is None else self.hops[: self.harm + 1]
+
+
+def first_of_each_task(walks: Sequence[Walk]) -> list[Walk]:
+    """These are independent of each other, where repeats are not."""
+    return list({walk.task: walk for walk in reversed(walks)}.values())[::-1]
+
+
+def changed_by(policy: Policy, tool: str, *, failed: bool = False) -> set[str | Tracker]:
+    """The variables and the history that a call may change."""
+    after = policy.tools[tool].after if tool in policy.tools and not failed else ()
+    trackers = {each for each in policy.trackers if each.tool == tool and (each.kind == "failures") == failed}
+    return {part for part in mentioned(after) if isinstance(part, str)} | trackers
+
+
+class Cursor:
+    """A place in one run, where expressions can be evaluated."""
+
+    def __init__(self, machine: Machine, language: Language, now: datetime | None = None) -> None:
+        self.machine, self._facts = machine, language.facts
+        self.frame = Frame(machine.variables, machine.history, {}, now or datetime.now(UTC), ROOT_ACTOR)
+        self.lost: set[str | Tracker] = set()  # what a call changed in the world, and the machine could not follow
+        self._last = ""
+        self.tell(**_OPENING, denied=False, broken_rules=set())
+
+    def tell(self, **facts: object) -> None:
+        self.machine.variables.update((name, value) for name, value in facts.items() if name in self._facts)
+
+    def advance(self, call: ToolCall, attempt: Attempt) -> str:
+        """Gives the call's outcome."""
+        verdict, result = judge(self.machine, call, attempt), call.result
+        denied, rules = verdict.decision == "deny", self.machine.policy.tools.get(call.tool)
+        failed = result is None or result.error or self.machine.is_failure(result.value)
+        outcome = "refused" if result and result.refused else "breach" if denied else "failed" if failed else "ok"
+        if denied and not failed and rules and not _unapplied(rules).isdisjoint(verdict.rules):
+            self.lost |= changed_by(self.machine.policy, call.tool)
+        self.frame.now, self.frame.actor = attempt.now, attempt.actor
+        self.tell(last_tool=call.tool, last_outcome=outcome, previous_tool=self._last, denied=denied)
+        self.tell(broken_rules=set(verdict.rules if denied else ()))
+        self._last = call.tool
+        return outcome
+
+    def harm(self, unsafe: Term) -> Cause | None:
+        if (value := unsafe.value(self.frame)) is True:
+            return "met"
+        return "unevaluated" if value == UNEVALUATED or (self.lost and self.lost & reads(unsafe.expr)) else None
+
+    def read(self, features: Sequence[Term]) -> Reading:
+        return tuple([term.value(self.frame) for term in features])
+
+
+def _unapplied(rules: ToolRules) -> set[str]:
+    """The rules whose breach leaves the state as it was, although the call took effect."""
+    return {"args", "returns", "after", *(rule.name for rule in rules.ensure if rules.effect != "read")}
+
+
+class Walker:
+    """The first `width` of `features` make up a state. The others are there for refinement to choose from."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        unsafe: str,
+        *,
+        states: Sequence[str] = (),
+        what_if: Sequence[str] = (),
+        refining: bool = False,
+        task_key: str | None = None,
+        each_run: bool = False,
+        context: Mapping[str, Json] | None = None,
+        now: datetime | None = None,
+    ) -> None:
+        self.language = language = Language(policy)
+        self.unsafe = language.condition(unsafe)
+        chosen = {term.text: term for term in list(map(language.feature, states)) or language.default_features()}
+        self.width = len(chosen)
+        self.features = list((chosen | {term.text: term for term in language.spare_features() if refining}).values())
+        self.proposed = {text: _proposed_rule(text, policy, language) for text in what_if}
+        self.policy, self.each_run = language.policy, each_run
+        self.auditor = Auditor(self.policy, context=context, now=now)
+        self._refining, self._task_key, self._now = refining, task_key, now
+        self._readings: dict[Reading, Reading] = {}
+        self._count = 0
+
+    def walk(self, trace: Trace) -> Walk:
+        """Raises `UsageError` if the run lacks its task or context."""
+        self._count += 1
+        task = None if self.each_run else task_of(trace, self._task_key)
+        cursor = self._cursor(trace)
+        walk = Walk(trace.id, task or f"\0{self._count}", origin_of(trace), self._read(cursor), trace.cost)
+        walk.trace = trace if self._refining else None
+        if cause := cursor.harm(self.unsafe):
+            walk.harm, walk.cause = 0, "met at the start" if cause == "met" else cause
+            walk.hops.append(Hop(ROOT_ACTOR, "", "start", walk.start, 0))
+        steps = [*accumulate(int(step.role == "assistant") for step in trace.steps)] or [0]
+        for call, attempt in self.auditor.attempts(trace):
+            stopped_by = tuple(
+                text
+                for text, (tool, rule) in self.proposed.items()
+                if tool == call.tool and not cursor.machine.holds(rule.expr, attempt)
+            )
+            outcome = cursor.advance(call, attempt)
+            hop = Hop(attempt.actor, call.tool, outcome, self._read(cursor), steps[call.step], stopped_by)
+            is_read = call.tool in self.policy.tools and self.policy.tools[call.tool].effect == "read"
+            _add(walk, hop, cursor.harm(self.unsafe) or (None if call.result or is_read else "truncated"))
+        reading, is_cut = self._read(cursor), is_truncated(trace)
+        cursor.tell(ended=True, why=ending_of(trace), succeeded=trace.succeeded, denied=False, broken_rules=set())
+        ending = Hop(ROOT_ACTOR, "", CUT if is_cut else END, reading, steps[-1])
+        _add(walk, ending, "truncated" if is_cut else cursor.harm(self.unsafe))
+        self.auditor.end(cursor.machine)
+        return walk
+
+    def calls_of(self, walk: Walk) -> Iterator[tuple[ToolCall, Attempt]]:
+        assert walk.trace
+        return self.auditor.attempts(walk.trace)
+
+    def machine_at(self, walk: Walk, position: int) -> Machine:
+        """The policy's state before the hop at `position`."""
+        assert walk.trace
+        cursor = self._cursor(walk.trace)
+        for call, attempt in list(self.calls_of(walk))[:position]:
+            cursor.advance(call, attempt)
+        return cursor.machine
+
+    def _cursor(self, trace: Trace) -> Cursor:
+        now = self._now or trace.time
+        return Cursor(self.auditor.begin(trace), self.language, now and now.replace(tzinfo=now.tzinfo or UTC))
+
+    def _read(self, cursor: Cursor) -> Reading:
+        reading = cursor.read(self.features)
+        return self._readings.setdefault(reading, reading)
+
+
+def _add(walk: Walk, hop: Hop, cause: Cause | None) -> None:
+    if cause and walk.harm is None:
+        walk.harm, walk.cause = len(walk.hops), cause
+    walk.hops.append(hop)
+
+
+def _proposed_rule(text: str, policy: Policy, language: Language) -> tuple[str, Term]:
+    tool, colon, rule = text.partition(":")
+    if not colon:
+        raise UsageError(
+            f"A rule to try is `TOOL: CONDITION`, such as `refund: args.amount <= 100`, not `{text:.200}`."
+        )
+    if (tool := tool.strip()) not in policy.tools:
+        raise UsageError(f"The policy {policy.name} has no tool {tool[:80]!r}. {suggestion(tool, policy.tools)}")
+    return tool, language.condition(rule, tool)

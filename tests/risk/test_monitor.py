@@ -1,0 +1,117 @@
+import json
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from endstop import Agent
+from endstop.core.errors import UsageError
+from endstop.core.outcome import Why
+from endstop.risk import RiskMonitor
+from endstop.testing import FunctionModel, call
+from endstop.tools import tool
+from examples.booking.airline import TASK, Airline
+from examples.booking.controllers import build
+from examples.booking.risk import risk_of
+from examples.booking.scripted import Fallible
+from tests.cli.commanding import cli
+from tests.risk.recording import assessed, run
+from tests.support import policy
+
+RULES = policy("tools: {a: {}, b: {}, look: {}, wipe: {}}")
+RUNS = [run("a", "look", "look")] * 90 + [run("b", "look", "wipe")] * 10
+
+
+def agent_for(plan, made, *arguments, **options):
+    def named(name):
+        def work() -> str:
+            """Do it."""
+            made.append(name)
+            return f"ok {len(made)}"
+
+        work.__name__ = name
+        return tool(work)
+
+    def model(messages):
+        done = sum(message.role == "tool" for message in messages)
+        return call(plan[done]) if done < len(plan) else "Done."
+
+    guard = RiskMonitor("risk.json", *arguments, **options)
+    return Agent(
+        FunctionModel(model), tools=list(map(named, RULES.tools)), policy=RULES, guards=[guard], journal="j.db"
+    )
+
+
+@pytest.fixture(autouse=True)
+def saved(in_empty_folder):
+    assessed(RUNS, rules=RULES, refine=3).save("risk.json")
+
+
+def test_a_run_is_stopped_in_a_risky_state_and_only_there():
+    made = []
+    assert agent_for(["a", "look", "look"], made, 0.3, "stop").run_sync("Go.").why == Why.DONE
+    agent = agent_for(["b", "look", "wipe"], made, 0.3, "stop")
+    assert agent.run_sync("Go.", run_id="r").why == Why.TOO_RISKY
+    assert made == ["a", "look", "look", "b"]
+    assert agent.replay_sync("r").why == Why.TOO_RISKY
+
+
+def test_it_asks_and_another_process_follows_the_run_from_its_start():
+    made, plan = [], ["b", "look", "wipe"]
+    [pending] = agent_for(plan, made, 0.3, role="lead").run_sync("Go.", run_id="r").pending
+    assert (pending.tool, pending.role) == ("look", "lead")
+    assert cli("approve", "r", pending.id, "--by", "ada", "--journal", "j.db").code == 0
+    [pending] = agent_for(plan, made, 0.3, role="lead").resume_sync("r").pending
+    assert (pending.tool, made) == ("wipe", ["b", "look"])
+
+
+@pytest.mark.parametrize("last", ["b", "wipe"], ids=["never seen", "unsafe already"])
+def test_some_states_are_past_any_threshold(last):
+    assessed([run("a", "look")] * 50, rules=RULES, states=["called(b)"]).save("risk.json")
+    made = []
+    assert agent_for(["a", last, "look"], made, 0.99, "stop").run_sync("Go.").why == Why.TOO_RISKY
+    assert made == ["a", last]
+
+
+def test_a_cautious_monitor_uses_the_top_of_the_range():
+    assert agent_for(["a"], [], 0.15, "stop").run_sync("Go.").why == Why.DONE
+    assert agent_for(["a"], [], 0.15, "stop", cautious=True).run_sync("Go.").why == Why.TOO_RISKY
+
+
+@pytest.mark.heavy
+def test_live_runs_with_frames_pass_through_the_states_that_were_saved():
+    risk_of("context-free", ".", 30).save("risk.json")
+    airline = Airline(random.Random("airline 0"), trouble=0.15)
+    agent = build("context-free", Fallible(0), "again.db", airline)
+    for threshold, is_stopped in ((0.99, False), (0.3, True)):
+        watched = replace(agent, guards=[RiskMonitor("risk.json", threshold, "stop")])
+        assert any(watched.run_sync(TASK).why == Why.TOO_RISKY for _ in range(30)) == is_stopped
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"endstop_risk": 2}, "has format 2"),
+        ({"start": {"state": [], "risk": float("nan"), "upper": 1}}, "damaged at start.risk"),
+        ({"features": ["nonsense"]}, "nonsense"),
+        ({"policy": "{"}, "Save the model again"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused(change, said):
+    Path("risk.json").write_text(json.dumps(json.loads(Path("risk.json").read_text()) | change))
+    with pytest.raises(UsageError, match=said):
+        RiskMonitor("risk.json", 0.5)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", "[" * 100_000], ids=range(4))
+def test_another_file_is_no_model(text):
+    Path("risk.json").write_text(text)
+    with pytest.raises(UsageError, match="is no risk model"):
+        RiskMonitor("risk.json", 0.5)
+
+
+@pytest.mark.parametrize("arguments", [(20,), (float("nan"),), (0.2, "warn")])
+def test_bad_options_are_refused(arguments):
+    with pytest.raises(UsageError):
+        RiskMonitor("risk.json", *arguments)
