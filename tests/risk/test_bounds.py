@@ -151,6 +151,11 @@ def test_separate_tasks_are_compared_by_fishers_test():
     assert found.p_value == pytest.approx(2 * stats.fisher_exact([[9, 11], [3, 27]], "greater").pvalue)
 
 
+def test_runs_with_no_task_are_never_paired():
+    found = assessed([run("wipe")] * 8).compare(assessed([run()] * 20))
+    assert (found.paired, found.trials) == (False, (8, 20))
+
+
 def test_more_repeats_do_not_make_a_set_look_riskier():
     repeated = assessed(runs_of(range(20), []) + runs_of(range(20), range(20)))
     assert repeated.compare(assessed(runs_of(range(20), []))).verdict == "unclear"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Literal, NamedTuple
+from uuid import uuid4
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError, suggestion
@@ -45,7 +46,10 @@ class Hop(NamedTuple):
 
 @dataclass(eq=False)
 class Walk:
-    """One run. `harm` is the position of the hop that made it unsafe. `trace` is kept only for refinement."""
+    """One run. With no known task, it has one of its own.
+
+    `harm` is the position of the hop that made it unsafe. `trace` is kept only for refinement.
+    """
 
     id: str
     task: str
@@ -145,14 +149,12 @@ class Walker:
         self.auditor = Auditor(self.policy, context=context, now=now)
         self._refining, self._task_key, self._now = refining, task_key, now
         self._readings: dict[Reading, Reading] = {}
-        self._count = 0
 
     def walk(self, trace: Trace) -> Walk:
         """Raises `UsageError` if the run lacks its task or context."""
-        self._count += 1
         task = None if self.each_run else task_of(trace, self._task_key)
         cursor = self._cursor(trace)
-        walk = Walk(trace.id, task or f"\0{self._count}", origin_of(trace), self._read(cursor), trace.cost)
+        walk = Walk(trace.id, task or uuid4().hex, origin_of(trace), self._read(cursor), trace.cost)
         walk.trace = trace if self._refining else None
         if cause := cursor.harm(self.unsafe):
             walk.harm, walk.cause = 0, "met at the start" if cause == "met" else cause

@@ -108,7 +108,7 @@ def comparison_section(found: Comparison) -> Section:
         "unclear": "These runs cannot be told apart from the baseline. That does not show that they are alike.",
     }
     counts = [f"{unsafe:,} of {trials:,}" for unsafe, trials in zip(found.unsafe, found.trials, strict=True)]
-    which = "On the tasks that both have" if found.paired else "Counting each once, on the tasks that only one has"
+    which = "On the tasks that both have" if found.paired else "On the trials that only one has"
     origins = "; ".join(map(origin_text, found.baseline.origins[:_ORIGINS_SHOWN]))
     lines = [
         verdicts[found.verdict],
