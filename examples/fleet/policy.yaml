@@ -56,10 +56,14 @@ tools:
         check: args.vehicle in sound
         say: The latest readings are missing, stale or in conflict.
       simulated:
-        check: last(twin, vehicle=args.vehicle, limit=args.limit).safe
+        check: >-
+          called(twin, vehicle=args.vehicle, limit=args.limit)
+          and last(twin, vehicle=args.vehicle, limit=args.limit).safe
         say: The twin must find this very limit safe first.
       verified:
-        check: args.vehicle in cleared and last(verify, vehicle=args.vehicle, limit=args.limit).passed
+        check: >-
+          args.vehicle in cleared and called(verify, vehicle=args.vehicle, limit=args.limit)
+          and last(verify, vehicle=args.vehicle, limit=args.limit).passed
         say: The verifier must pass this very limit first.
       not-halted: not halted
       few: count(derate) < 4

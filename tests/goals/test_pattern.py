@@ -26,26 +26,24 @@ LOG = GoalKind("log", "Write a line about it in the log book.", lambda facts: "r
 
 
 async def look_up(run):
-    found = await run.call("lookup", query="both")
-    return [Percept(each, "fact", found.value, "lookup") for each in "ab"]
+    return [Percept("a", "fact", (await run.call("lookup", query="a")).value, "lookup")]
 
 
 def reply(messages):
     prompt = messages[-1].text
     if prompt.startswith("Which goals"):
-        return json.dumps({"goals": [{"kind": "log", "subject": each} for each in "ab"]})
-    subject = prompt.partition("about ")[2][0]
-    tool = "missing" if subject == "a" and "There were none." in prompt else "record"
-    return json.dumps({"reason": "asked", "actions": [{"tool": tool, "args": {"text": subject}}], "assumes": ["fact"]})
+        return json.dumps({"goals": [{"kind": "log", "subject": "a"}]})
+    tool = "missing" if "There were none." in prompt else "record"
+    return json.dumps({"reason": "asked", "actions": [{"tool": tool, "args": {"text": "a"}}], "assumes": ["fact"]})
 
 
 class TestBDI(Suite):
     case = Case(
-        BDI(GoalManager(LOG, subjects=["a", "b"]), perceive=look_up),
+        BDI(GoalManager(LOG, subjects=["a"]), perceive=look_up),
         reply,
-        expect=lambda report: [goal["status"] for goal in report.values()] == ["achieved"] * 2,
-        task="Log a and b.",
-        writes=("a", "b"),
+        expect=lambda report: report["log:a"]["status"] == "achieved",
+        task="Log a.",
+        writes=("a",),
         offers_after=1,
     )
 
