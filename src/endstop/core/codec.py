@@ -18,7 +18,6 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache
 from hashlib import blake2b
-from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 from endstop.core.errors import CodecError
@@ -33,9 +32,7 @@ MAX_DIGITS = 400
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}([^"]+)"')
 _LARGEST = 10**MAX_DIGITS
-_REQUIRED = dataclasses.MISSING
-_Layout = tuple[str, tuple[str, ...], Callable[[Any], tuple[Any, ...]], tuple[Any, ...]]
-_layouts: dict[type, _Layout] = {}
+_writers: dict[type, Callable[[Any], Json]] = {Decimal: lambda number: f"{_MARK}{number}"}
 
 
 def jsonable(value: object, depth: int = 0) -> Json:
@@ -114,20 +111,23 @@ def _defaults(cls: type) -> tuple[tuple[str, object], ...]:
 
 def _encode(value: Any) -> Json:
     cls = type(value)
-    if cls is Decimal:
-        return f"{_MARK}{value}"
-    tag, names, read, defaults = _layouts.get(cls) or _layout(cls)
-    fields = {"type": tag} if tag else {}
-    for name, held, default in zip(names, read(value), defaults):  # noqa: B905 - strict costs a third of this loop
-        if held is not default and (default is _REQUIRED or held != default):
-            fields[name] = held
-    return fields
+    return (_writers.get(cls) or _writers.setdefault(cls, _writer(cls)))(value)
 
 
-def _layout(cls: type) -> _Layout:
-    names, defaults = zip(*_defaults(cls), strict=True)
-    _layouts[cls] = getattr(cls, "tag", ""), names, attrgetter(*names, names[0]), defaults  # always gives a tuple
-    return _layouts[cls]
+def _writer(cls: type) -> Callable[[Any], Json]:
+    """Written out for each class, as `dataclasses` writes `__init__`, which is quicker than a loop."""
+    tag, defaults = getattr(cls, "tag", ""), {f"default_{name}": default for name, default in _defaults(cls)}
+    lines = [f"fields = {{'type': {tag!r}}}" if tag else "fields = {}"]
+    for name, default in _defaults(cls):
+        if default is dataclasses.MISSING:
+            lines.append(f"fields[{name!r}] = value.{name}")
+        else:
+            differs = f"(held := value.{name}) is not default_{name} and held != default_{name}"
+            lines.append(f"if {differs}: fields[{name!r}] = held")
+    scope: dict[str, Any] = defaults
+    exec("\n    ".join(["def write(value):", *lines, "return fields"]), scope)
+    write: Callable[[Any], Json] = scope["write"]
+    return write
 
 
 def _encoder(*, sort_keys: bool) -> Callable[[object], str]:

@@ -3,9 +3,12 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from struct import Struct
 from typing import overload
 
 from endstop.core.messages import Message, is_correction
+
+_pair = Struct("qq").pack  # bytes are hashed with a key, and a tuple of numbers is not
 
 
 class Transcript(Sequence[Message]):
@@ -26,9 +29,9 @@ class Transcript(Sequence[Message]):
             if size < len(self._messages) and self._messages[size] is not message:
                 self._messages, self._sums = self._messages[:size], self._sums[: 3 * size + 3]
             if size == len(self._messages):
-                tokens, request, digest = self._sums[-3:]
-                request = size if _is_request(message) else request
-                self._sums.extend((tokens + message.tokens, request, hash(f"{digest} {message.digest}")))
+                sums = self._sums
+                request = size if message.role == "user" and _is_request(message) else sums[-2]
+                sums.fromlist([sums[-3] + message.tokens, request, hash(_pair(sums[-1], message.digest))])
                 self._messages.append(message)
             size += 1
         self._length = size
@@ -51,7 +54,8 @@ class Transcript(Sequence[Message]):
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         if isinstance(index, slice):
-            return list(map(self._messages.__getitem__, range(self._length)[index]))
+            start, stop, step = index.indices(self._length)
+            return self._messages[start:stop] if step == 1 else [self._messages[at] for at in range(start, stop, step)]
         return self._messages[range(self._length)[index]]
 
     def __eq__(self, other: object) -> bool:

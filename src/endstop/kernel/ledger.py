@@ -1,7 +1,7 @@
 """All that is known about a run, as a fold over its events. It needs neither the agent nor the policy."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from endstop.core import events as ev
@@ -49,18 +49,12 @@ class CallRecord:
     by_policy: bool = False
     doubted: bool = False  # its caller may never have learnt what became of it
     predictions: int = 0
+    id: str = field(init=False)
+    tool: str = field(init=False)
+    actor: str = field(init=False)
 
-    @property
-    def id(self) -> str:
-        return self.proposed.id
-
-    @property
-    def tool(self) -> str:
-        return self.proposed.tool
-
-    @property
-    def actor(self) -> str:
-        return self.proposed.actor
+    def __post_init__(self) -> None:
+        self.id, self.tool, self.actor = self.proposed.id, self.proposed.tool, self.proposed.actor
 
     @property
     def wrote(self) -> bool:

@@ -48,14 +48,15 @@ def vetted(reply: Reply, tools: Collection[str], used_ids: Container[str], salt:
     if problem := reply.problem or _problem(reply, tools):
         said = tuple(part for part in reply.message.parts if isinstance(part, Text) and part.text.strip())
         return replace(reply, message=Message("assistant", said), problem=problem)
+    calls = reply.message.calls
+    if not calls or (len(calls) == 1 and calls[0].id and calls[0].id not in used_ids):
+        return reply
     parts, ids = list(reply.message.parts), set()
     for at, part in enumerate(parts):
         if isinstance(part, Call):
             if not part.id or part.id in used_ids or part.id in ids:
                 parts[at] = part = Call(part.tool, part.args, digest(f"{salt} {at}")[:9])  # Mistral takes nine at most
             ids.add(part.id)
-    if tuple(parts) == reply.message.parts:
-        return reply
     return replace(reply, message=Message("assistant", tuple(parts)))
 
 

@@ -16,7 +16,7 @@ class Batch:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
         self._store, self._loop = store, loop
         self.shares: dict[Share, Writer] = {}
-        self.durable = self.closed = self._scheduled = False
+        self.durable = self.closed = self.scheduled = False
         self._waiters: list[asyncio.Future[None]] = []
 
     @staticmethod
@@ -25,8 +25,8 @@ class Batch:
         return _open.get(key) or _open.setdefault(key, Batch(*key))
 
     def schedule(self) -> None:
-        if not self._scheduled:
-            self._scheduled = True
+        if not self.scheduled:
+            self.scheduled = True
             self._loop.call_soon(self.flush)
 
     def flushed(self) -> asyncio.Future[None]:

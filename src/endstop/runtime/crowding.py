@@ -17,6 +17,10 @@ class Crowd:
         self._mutex, self._runs = threading.RLock(), 0
         self._before: int | None = None
 
+    @property
+    def is_one(self) -> bool:
+        return self._runs == 1
+
     def __enter__(self) -> None:
         with self._mutex:
             self._runs += 1

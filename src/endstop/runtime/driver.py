@@ -29,7 +29,7 @@ from endstop.runtime.handlers import perform
 from endstop.runtime.log import WAITS, Log, no_such_run
 from endstop.runtime.pump import Pump
 from endstop.runtime.runs import decide
-from endstop.runtime.session import Observer, Session
+from endstop.runtime.session import DELIVERED, Observer, Session
 from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.waits import Parked, invoke, see_through
 from endstop.runtime.writes import recover
@@ -37,6 +37,7 @@ from endstop.runtime.writes import recover
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
+_AWAITED = frozenset([ev.Said, *DELIVERED])
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -125,7 +126,8 @@ class Driver:
     def _on_live(self, entry: ev.Entry) -> None:
         if self._session.is_watched:
             self._session.notify(entry.event)
-        self._deliver(entry)
+        if type(entry.event) in _AWAITED:
+            self._deliver(entry)
 
     def _deliver(self, entry: ev.Entry) -> None:
         if type(entry.event) is ev.Said:

@@ -20,6 +20,7 @@ from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.policy import Attempt, Breach, Machine, Policy
 from endstop.policy.machine import explain
 from endstop.runtime.commits import Batch
+from endstop.runtime.crowding import crowd
 
 RUNNING, GATED, QUEUED = "running", "gated", "queued"
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
@@ -84,25 +85,28 @@ class Log:
             self.listener(entry)
 
     def now(self) -> int:
-        return max(time.time_ns() // 1000, self.ledger.at, self.earliest)
+        now = time.time_ns() // 1000
+        return now if now >= self.ledger.at and now >= self.earliest else max(self.ledger.at, self.earliest)
 
     def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
         ledger = self.ledger
-        entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
+        entry, kind = ev.Entry(ledger.seq + 1, at or self.now(), event), type(event)
         row = seal(ledger.run_id, entry, self._head)
-        batch = self.batch()
+        if (batch := self._batch) is None or batch.closed or self.failure:
+            batch = self.batch()
         (share := self._share).rows.append(row)
         batch.durable |= durable
         self._head = row.hash
         try:
             self._fold(entry)
-            if _is_news_of_a_gate(event) if ledger.owner else type(event) in _INDEXED:
+            if _is_news_of_a_gate(event) if ledger.owner else kind in _INDEXED:
                 share.summary = self.summary()
-            if type(event) in _ASKING:
+            if kind in _ASKING:
                 batch.flush()  # whoever is told of it may decide at once, and needs to find it in the store
             self.listener(entry)
         finally:
-            batch.schedule()  # only now, so that the intents which this event leads to share its commit
+            if not batch.scheduled:  # only now, so that the intents which this event leads to share its commit
+                batch.schedule()
 
     def batch(self) -> Batch:
         if self.failure:
@@ -117,10 +121,16 @@ class Log:
         self.batch().schedule()
         self._share.rows.append(row)
 
-    async def commit(self) -> None:
-        """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
-        if self._batch and not self._batch.closed:
-            await self._batch.flushed()
+    async def commit(self, *, may_block: bool = False) -> None:
+        """Wait until all that was appended is in the store, and check that the run is still ours to act for.
+
+        Unless it `may_block`, other tasks get a turn meanwhile.
+        """
+        if (batch := self._batch) and not batch.closed:
+            if crowd.is_one and may_block:  # nobody could share the commit, so waiting for them is of no use
+                batch.flush()
+            else:
+                await batch.flushed()
         if self.failure:
             raise self.failure
         self.store.confirm(self.locks)
@@ -150,7 +160,7 @@ class Log:
         found = self.store.inbox(self.ledger.run_id, self._notes_read)
         if found and not keep:
             self._notes_read = found[-1][0]
-        return [read_note(body) for _, body in found]
+        return [read_note(body) for _, body in found] if found else []
 
     def attempt(self, call: CallRecord, at: int) -> Attempt:
         return Attempt(call.tool, call.args, moment(at), call.actor)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
-_DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused, ev.Noted)
+DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused, ev.Noted)
 _SOON = 10.0  # seconds
 _NO_LOCK = nullcontext()
 _NO_TURN = Transcript([user("")])
@@ -77,7 +77,7 @@ class Session:
     def route(self, entry: ev.Entry) -> None:
         """Hand an event to the branch that waits for it."""
         event = entry.event
-        if isinstance(event, _DELIVERED) and (pump := self.pumps.get(event.id.partition(".")[0])):
+        if isinstance(event, DELIVERED) and (pump := self.pumps.get(event.id.partition(".")[0])):
             pump.observe(event)
 
     def is_awaited(self, id: str) -> bool:
@@ -178,7 +178,9 @@ class Session:
         return ask.decision
 
     def limits(self, scope: Scope) -> Limits:
-        limits = [(ROOT, self.ledger.granted or self.setup.budget), *[(each.id, each.budget) for each in scope.limits]]
+        limits = [(ROOT, self.ledger.granted or self.setup.budget)]
+        for each in scope.limits:
+            limits.append((each.id, each.budget))
         # Time that has run out must not keep a saga from being undone.
         return [(id, replace(budget, seconds=None)) for id, budget in limits] if scope.undoing else limits
 

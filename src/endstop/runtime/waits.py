@@ -115,9 +115,10 @@ def is_running(key: str) -> bool:
 
 async def invoke(function: Callable[[], Any], key: str = "") -> Any:
     """Call a function: an async one on the loop, and any other on a thread of its own."""
-    value = function() if inspect.iscoroutinefunction(function) else await _on_thread(function, key)
+    is_async = inspect.iscoroutinefunction(function)
+    value = function() if is_async else await _on_thread(function, key)
     try:
-        return await value if inspect.isawaitable(value) else value
+        return await value if is_async or inspect.isawaitable(value) else value
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise

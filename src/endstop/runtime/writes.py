@@ -43,7 +43,7 @@ async def carry_out(
         session.append(intent, at=now, durable=True)
         if shared:
             shared.publish(held=True)
-        await session.log.commit()
+        await session.log.commit(may_block=True)
         await _execute(session, scope, call, tool, args, tried=False)
     finally:
         session.writing = ""
@@ -158,7 +158,8 @@ async def leave_out(session: Session, scope: Scope, call: CallRecord, now: int) 
 
 
 async def _settle(session: Session, scope: Scope, call: CallRecord, result: ToolResult) -> None:
-    if result.happened and (undo := await _undo(session, scope, call, result)):
+    tool = session.setup.tools.get(call.tool)
+    if tool and tool.compensate and result.happened and (undo := await _undo(session, scope, call, tool, result)):
         result = replace(result, undo=undo)
     result, refusal = await screen_result(session, scope, call, result)
     breaches = session.log.preview(call, result, call.admitted_at)
@@ -173,10 +174,10 @@ async def _settle(session: Session, scope: Scope, call: CallRecord, result: Tool
         session.shared.publish()
 
 
-async def _undo(session: Session, scope: Scope, call: CallRecord, result: ToolResult) -> ToolCall | None:
+async def _undo(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, result: ToolResult) -> ToolCall | None:
     """Worked out now and journalled, so that undoing needs neither this code nor a result that a guard withheld."""
-    tool = session.setup.tools.get(call.tool)
-    if not (tool and tool.compensate) or (session.mode == "dry_run" and not call.predicted):
+    assert tool.compensate
+    if session.mode == "dry_run" and not call.predicted:
         return None
     try:
         undo = await run_hook(session, scope, call, tool, tool.compensate, result.value)

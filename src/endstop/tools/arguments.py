@@ -32,6 +32,7 @@ class Binding(NamedTuple):
 
 Binder = Callable[[dict[str, Json]], Binding]
 _SHOWN_ERRORS = 5
+_SIMPLE = frozenset([str, int, float, bool, type(None)])
 _NUMERIC = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?", re.IGNORECASE)
 
 # What schemas written for models call JSON Schema's types. Case is ignored, since Gemini's are in capitals.
@@ -98,7 +99,10 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
 
     def bind(args: dict[str, Json]) -> Binding:
         try:
-            values, named = validate(rounded := _rounded(args))
+            is_simple = _SIMPLE.issuperset(kinds := list(map(type, args.values())))
+            values, named = validate(rounded := args if is_simple else _rounded(args))
+            if is_simple and named == args and list(map(type, map(named.get, args))) == kinds:
+                return Binding(jsonable(named), values)  # as in most calls, nothing was converted or filled in
             if (exact := _exact(args, named, ())) != rounded:
                 values, named = validate(exact)
             return Binding(plain(named), values)
