@@ -27,6 +27,7 @@ def test_the_bound_covers_every_true_risk_at_least_95_times_in_100(trials):
         assert stats.binom.pmf(np.arange(trials + 1), trials, truth)[uppers >= truth].sum() >= 0.95
 
 
+@pytest.mark.heavy
 def test_clustered_tasks_are_covered_only_because_each_counts_once():
     assert known.coverage(known.CLUSTERED, 15, 6, 40) >= 0.95
     assert known.coverage(known.CLUSTERED, 15, 6, 40, each_run=True) < 0.9
@@ -172,6 +173,7 @@ def test_a_printed_bound_is_rounded_outwards():
     assert span(0.1299, 0.2001) == "12.9% to 20.1%"
 
 
+@pytest.mark.heavy
 def test_each_model_on_the_tau_airline_runs(data):
     files = [data("tau2-bench") / "airline" / "runs" / f"{name}.json.gz" for name in ("gpt-4.1", "qwen2.5-7b")]
     found = [each.bound for each in assess(ROOT / "examples/tau/airline.yaml", read_traces(*files), "denied")]

@@ -13,7 +13,7 @@ from endstop.traces.reports.layout import LINE_HEIGHT, Box, Link, lay_out
 from endstop.traces.reports.markup import HEAD, Markup, tag
 
 DRAWN_STATES = 14
-DRAWN_LINKS = 26
+DRAWN_LINKS = 32
 
 _WAYS_TO_HARM = 5
 _SHADES = (0.01, 0.05, 0.15, 0.3, 0.5)
