@@ -1,8 +1,8 @@
 """The cost of listing 100,000 runs, beside 1,000, in one run: `python benchmarks/listing.py`.
 
 The runs are synthetic: three events each, one run every 30 seconds, with seeded tasks, agents and statuses. Each query
-asks for 20 rows. `Runs.list` is timed alone, and then whole requests to the console. Exits with 1 if a ratio is over 2,
-but for `UNCOVERED`, which shows what the index does not cover.
+asks for 20 rows. `Runs.page` is timed alone, and then whole requests to the console. Exits with 1 if a page's ratio
+is over 2.
 """
 
 import random
@@ -28,6 +28,7 @@ from endstop.journal.index import Summary
 SIZES, ROUNDS, PAGE, APART = (1_000, 100_000), 9, 20, 30_000_000
 AGENTS = ("support", "billing", "booking")
 VERBS, ITEMS = ("refund", "exchange", "cancel", "track"), ("kettle", "grinder", "lamp", "chair", "tent")
+NEVER = {"search": "refund exchange"}
 NOW = time.time_ns() // 1000
 
 
@@ -72,13 +73,18 @@ def queries(size):
         "a prefix and a rare status": {"prefix": "a", "status": "handed_off"},
         "nothing: an unknown word": {"search": "absent"},
         "nothing: an unknown agent": {"agent": "absent"},
+        "nothing: two words that never meet": NEVER,
+        "nothing: those, with a status": {**NEVER, "status": "done"},
     }
 
 
-UNCOVERED = {
-    "nothing: two words that never meet": {"search": "refund exchange"},
-}
-PATHS = ("/api/runs?limit=20", "/runs", "/runs?q=refund&status=done", "/")
+def every_page(runs, **where):
+    after = None
+    while after := runs.page(after=after, **where).next:
+        pass
+
+
+PATHS = ("/api/runs?limit=20", "/runs", "/runs?q=refund&status=done", "/runs?q=refund+exchange", "/")
 
 
 def compare(name, works):
@@ -108,13 +114,15 @@ def main():
         journals = {size: fill(Path(folder, f"{size}.db"), size) for size in SIZES}
         print(f"{'CPU us':42}{'1,000 runs':>12}{'100,000 runs':>14}{'ratio':>8}")
         ratios = [
-            compare(name, [partial(runs.list, limit=PAGE, **queries(size)[name]) for size, runs in journals.items()])
+            compare(name, [partial(runs.page, limit=PAGE, **queries(size)[name]) for size, runs in journals.items()])
             for name in queries(0)
         ]
-        for name, where in UNCOVERED.items():
-            compare(name, [partial(runs.list, limit=PAGE, **where) for runs in journals.values()])
         getters = [getter(stack, runs) for runs in journals.values()]
         ratios += [compare(f"GET {path}", [partial(get, path) for get in getters]) for path in PATHS]
+        print("Not one page, and so not in the verdict:")
+        compare(
+            "all pages for words that never meet", [partial(every_page, runs, **NEVER) for runs in journals.values()]
+        )
     return max(ratios) > 2
 
 

@@ -89,8 +89,8 @@ def main():
     options, named = parser.parse_args(), f"{Path(__file__).resolve()}:agent"
     print(f"{os.cpu_count()} cores, with a load of {os.getloadavg()[0]:.1f} at the start.\n")
     try:
-        with servers.postgres(fsync=True) as postgres, servers.temporal() as address:
-            url = postgres.new_database()
+        with servers.postgres(fsync=True) as postgres, servers.temporal() as temporal:
+            url, address = postgres.new_database(), temporal.address
             workers = servers.Workers(named, "--journal", url, "--temporal", address, "--slots", SLOTS)
             with tempfile.TemporaryDirectory() as folder, chdir(folder), workers:
                 asyncio.run(measure(workers, url, address, options))

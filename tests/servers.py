@@ -87,23 +87,37 @@ def postgres(*, fsync=False):
             server.crash()
 
 
+class Temporal:
+    """With a `database` file, it remembers across a restart."""
+
+    def __init__(self, database=None):
+        path = f"{sys.prefix}/temporal/bin{os.pathsep}{os.environ.get('PATH', '')}"
+        if not (program := shutil.which("temporal", path=path)):
+            raise Absent("the Temporal CLI is not installed (from conda-forge: temporalio-cli)")
+        self.address = f"127.0.0.1:{(port := free_port())}"
+        self._command = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+        self._command += ["--db-filename", database] if database else []
+        self._asking = [program, "operator", "namespace", "describe", "-n", "default", "--address", self.address]
+
+    def start(self):
+        env = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": env}
+        self._process = subprocess.Popen(self._command, **options)
+        wait_until(lambda: subprocess.run(self._asking, **options).returncode == 0, "Temporal to start", 120, 0.3)
+
+    def crash(self):
+        self._process.kill()
+        self._process.wait()
+
+
 @contextmanager
-def temporal():
-    """Its address."""
-    program = shutil.which("temporal", path=f"{sys.prefix}/temporal/bin{os.pathsep}{os.environ.get('PATH', '')}")
-    if not program:
-        raise Absent("the Temporal CLI is not installed (from conda-forge: temporalio-cli)")
-    address = f"127.0.0.1:{(port := free_port())}"
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    command = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
-    server = subprocess.Popen(command, env=os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}, **quiet)
-    asking = [program, "operator", "namespace", "describe", "--namespace", "default", "--address", address]
+def temporal(database=None):
+    server = Temporal(database)
     try:
-        wait_until(lambda: subprocess.run(asking, **quiet).returncode == 0, "Temporal to start", pause=0.2)
-        yield address
+        server.start()
+        yield server
     finally:
-        server.kill()
-        server.wait()
+        server.crash()
 
 
 def for_fixture(server):

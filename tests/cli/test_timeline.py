@@ -59,8 +59,8 @@ def test_a_typed_value_is_printed_as_json():
 
 
 def test_advice_leaves_out_a_databases_password():
-    for url in ("postgresql://ada:s3@cret@db:5432/runs", "postgresql://ada@db:5432/runs?password=s3cret"):
-        advice = command("runs", "list", journal=url)
+    for rest in (":s3%40cret@db:5432/runs", "@db:5432/runs?password=s3cret", "@db:5432/runs?sslpassword=s3cret"):
+        advice = command("runs", "list", journal=f"postgresql://ada{rest}")
         assert "ada@db:5432/runs" in advice
         assert "cret" not in advice
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from endstop import Agent, Approve, Runs, UsageError, parse_policy
+from endstop import Agent, Approve, Budget, Runs, UsageError, parse_policy
 from endstop.console.app import create_app
 from endstop.console.watching import MAX_FRUITLESS, Watcher
 from endstop.core import events as ev
@@ -98,6 +98,33 @@ def test_a_run_that_failed_is_resumed_on_request():
         console.when("error")
         assert "Resume run" in console.page("/runs/r")
         until(lambda: console.post("/api/runs/r/resume").json()["status"] == "done")
+
+
+def test_a_conversation_goes_on_unless_a_person_is_waited_for(console):
+    path = console.waiting("Refund $300")["manager"]
+    assert console.post("/api/runs/r/turns", text="Well?").status_code == 409
+    console.post(path, "manager-1", decision="approve")
+    console.get("/api/runs/r/stream")
+    assert "next message" in console.page("/runs/r") and "next message" not in console.page("/runs/r", "reader-1")
+    assert console.post("/api/runs/r/turns", "manager-1", text="Ask").status_code == 403
+    assert console.post("/api/runs/r/turns", text="Ask").status_code == 202
+    console.when("awaiting_answer")
+
+
+def test_raising_one_limit_lifts_no_other():
+    with serving(shop.support(budget=Budget(steps=1, calls={"refund": 0}))) as console:
+
+        def resumed(**budget):
+            console.get("/api/runs/r/stream")
+            return console.post("/api/runs/r/resume", budget=budget).status_code
+
+        console.start("Refund $10")
+        console.when("budget_steps")
+        assert "Steps in all, above 1" in console.page("/runs/r")
+        assert [resumed(steps=-1), resumed(step=9), resumed(steps=True), resumed(calls={"x": 1})] == [422] * 3 + [409]
+        assert resumed(steps=9, cost=0.5) == 202 and console.when("budget_calls") and not shop.paid()
+        assert resumed(calls={"refund": 1}) == 202 and console.when("done") and shop.paid() == ["10"]
+        assert console.request("POST", "/api/runs/r/resume").status_code == 202
 
 
 def test_starts_that_cannot_be_are_refused(console):

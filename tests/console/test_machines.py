@@ -17,13 +17,13 @@ def database():
 
 
 @pytest.fixture
-def address():
+def temporal():
     pytest.importorskip("temporalio")
     yield from servers.for_fixture(servers.temporal)
 
 
-def test_a_worker_does_the_work_and_a_decision_wakes_it(database, address):
-    words = "--journal", (journal := database.new_database()), "--temporal", address
+def test_a_worker_does_the_work_and_a_decision_wakes_it(database, temporal):
+    words = "--journal", (journal := database.new_database()), "--temporal", temporal.address
     with server(*words) as (url, printed, _), httpx2.Client(base_url=url, timeout=60) as http:
         console = Console(http, issue(journal))
         console.start("Refund $300 for the kettle")
@@ -35,6 +35,8 @@ def test_a_worker_does_the_work_and_a_decision_wakes_it(database, address):
             (pending,) = until(lambda: console.get("/api/inbox").json())
             console.post(f"/api/runs/r/pending/{pending['id']}", "manager-1", decision="approve")
             assert '"status":"done"' in console.get("/api/runs/r/stream").text
+            assert console.post("/api/runs/r/turns", text="Thank you").status_code == 202
+            assert "Thank you" in console.get("/api/runs/r/stream").text
         assert "kettle" in console.page("/runs?q=kettle")
         assert all(console.page(path) for path in ("/", "/overview", "/metrics", "/runs?q=%00&agent=%00"))
     assert (shop.paid(), servers.PASSWORD in str(printed)) == (["300"], False)

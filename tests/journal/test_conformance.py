@@ -5,7 +5,7 @@ from hashlib import sha256
 
 import pytest
 
-from endstop import JournalError, UsageError, events
+from endstop import JournalError, Runs, UsageError, events
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
 from endstop.journal.index import HOUR, Summary, Where
 from endstop.journal.store import Note
@@ -67,6 +67,12 @@ def test_every_filter_and_page_agrees_with_a_scan(store):
             if asked <= set(run.title.lower().split())
         ]
         assert list(store.walk(where, page=7)) == (sorted(expected) if where.prefix else expected), where
+        in_stretches = []
+        while where:
+            last = store.horizon(where, 20)
+            in_stretches += store.summaries(where._replace(last=last), limit=999)
+            where, first = last and where._replace(after=last), where
+        assert in_stretches == list(store.walk(first._replace(after=None))), first
 
 
 @pytest.mark.parametrize("text", ["\0", "\ud800", "' or 1=1 --", "%", "?", "\U0010ffff", "x" * 100_000])
@@ -105,6 +111,27 @@ def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
     few = [steps(where) for where in filters]
     add(range(500, 5000), "done", "please")
     assert [where for where, before in zip(filters, few, strict=True) if steps(where) > 1.2 * before] == []
+
+
+@pytest.mark.parametrize("store", [":memory:"], indirect=True)
+@pytest.mark.parametrize(
+    "where", [{"search": "odd even"}, {"search": "odd", "agent": "even"}, {"prefix": "r", "search": "odd even"}]
+)
+def test_a_page_is_bounded_when_common_filters_seldom_meet(store, where):
+    def steps(numbers):
+        sides = [(n, ("even", "odd")[n % 2]) for n in numbers]
+        store.commit([], [Summary(f"r{n:05}", side, "done", n, n, side) for n, side in sides], durable=False)
+        counted = []
+        store._connection().set_progress_handler(lambda: counted.append(1), 100)
+        assert Runs(store).page(limit=5, **where).next
+        return len(counted)
+
+    assert 1.2 * steps(range(1000, 1600)) > steps(range(1600, 4000))
+    store.commit([], [Summary("rare", "even", "done", 1, 1, "odd even")], durable=False)
+    pages = [Runs(store).page(limit=5, **where)]
+    while pages[-1].next:
+        pages.append(Runs(store).page(limit=5, after=pages[-1].next, **where))
+    assert [run.run_id for page in pages for run in page.runs] == ["rare"]
 
 
 def test_counts_follow_the_index_and_totals_outlast_it(store):

@@ -1,6 +1,5 @@
 """A run as a person reads it: events as they happen, and the outcome with what to do next."""
 
-import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +12,13 @@ from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.outcome import Outcome, Pending, Usage, Why
+from endstop.journal import is_url, open_store
 from endstop.runtime.runs import RunDetail
 
 BRIEF_CHARS = 300
 
 # Every line of a model's text begins with this, so that it cannot pass for a call or a decision.
 _MARGIN = "│ "
-_PASSWORD = re.compile(r"(://[^:/@]*):[^/]*(?=@)|(?<=[?&])password=[^&]*&?")
 _ASKING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.IN_DOUBT)
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING, Why.INTERRUPTED, Why.HANDED_OFF, Why.DEGRADED)
 _MODES = {
@@ -189,7 +188,7 @@ def _decision(pending: str, decision: Decision) -> tuple[str, str, str, str]:
 
 def command(*words: str, journal: str = "") -> str:
     """A line to paste into a shell. It may end up in a log, so a database's password is left out."""
-    journal = _PASSWORD.sub(lambda found: found[1] or "", journal)
+    journal = open_store(journal).location if is_url(journal) else journal
     return shlex.join(["endstop", *words, *(["--journal", journal] if journal else [])])
 
 

@@ -22,7 +22,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
 from endstop.core.outcome import Pending, moment
 from endstop.journal.chain import unseal, verified
-from endstop.runtime.runs import HourTotal, RunDetail, RunInfo
+from endstop.runtime.runs import HourTotal, RunDetail, RunPage
 
 STREAM_SECONDS = 300.0  # so that a stream does not long outlive its token
 
@@ -30,6 +30,8 @@ router = api_router("/api", "runs")
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Seq = Annotated[int, Query(ge=0, le=2**62, description="Only events past this number.")]
+Count = Annotated[int, Field(ge=0, le=10**15, strict=True)]
+Amount = Annotated[float, Field(ge=0, le=10**15)]
 Word = Annotated[str | None, Query(max_length=200)]
 
 
@@ -38,6 +40,24 @@ class Start(Body):
     task: str
     run_id: str | None = Field(None, description="Give one to make a retry safe: a second start is refused.")
     context: dict[str, Json] | None = None
+
+
+class Turn(Body):
+    text: str
+
+
+class Limits(Body):
+    """For the whole run, spent part included. Those that are left out stay as they are, and `null` is no limit."""
+
+    steps: Count | None = None
+    tokens: Count | None = None
+    cost: Amount | None = None
+    seconds: Amount | None = None
+    calls: dict[str, Count] = {}
+
+
+class Resume(Body):
+    budget: Limits = Limits()
 
 
 class Approving(Body):
@@ -82,14 +102,6 @@ class Run(RunDetail):
     """`answer` is the last that stood, once the run is done."""
 
     answer: Json = None
-
-
-@dataclass(frozen=True)
-class RunPage:
-    """Give `next` as `after` for the page that follows."""
-
-    runs: list[RunInfo]
-    next: str | None
 
 
 @dataclass(frozen=True)
@@ -138,11 +150,11 @@ def list_runs(
     after: Annotated[str | None, Query(max_length=300)] = None,
     limit: Limit = 50,
 ) -> Response:
-    """The newest first."""
-    found = service.runs.list(
-        limit=limit + 1, status=status, agent=agent, since=since, until=until, prefix=prefix, search=search, after=after
+    """The newest first. If few runs meet all the filters, a page may be short or empty, and still have a `next`."""
+    found = service.runs.page(
+        limit=limit, status=status, agent=agent, since=since, until=until, prefix=prefix, search=search, after=after
     )
-    return answer(RunPage(found[:limit], found[limit - 1].cursor if len(found) > limit else None))
+    return answer(found)
 
 
 @router.post("/runs", response_model=Run, status_code=202)
@@ -213,9 +225,16 @@ async def cancel_run(service: Served, caller: Who, run_id: Segment) -> Response:
 
 
 @router.post("/runs/{run_id}/resume", response_model=Run, status_code=202)
-async def resume_run(service: Served, caller: Who, run_id: Segment) -> Response:
-    """Try a stopped run again, as after a model's outage. Needs the role `operator`."""
-    await service.resume(caller, run_id)
+async def resume_run(service: Served, caller: Who, run_id: Segment, body: Resume | None = None) -> Response:
+    """Try a stopped run again, as after a model's outage or with a larger budget. Needs the role `operator`."""
+    await service.resume(caller, run_id, body.budget.model_dump(exclude_unset=True) if body else {})
+    return await _shown(service, run_id, 202)
+
+
+@router.post("/runs/{run_id}/turns", response_model=Run, status_code=202)
+async def send_turn(service: Served, caller: Who, run_id: Segment, body: Turn) -> Response:
+    """The user's next message. Answers once it is in the journal. Needs the role `operator`."""
+    await service.send(caller, run_id, body.text)
     return await _shown(service, run_id, 202)
 
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 from endstop.core import events as ev
+from endstop.core.budget import Budget
 from endstop.core.errors import EndstopError, RunBusy
 from endstop.runtime.agent import Agent
 
@@ -24,8 +26,11 @@ class Carrier(Protocol):
     async def start(self, agent: str, task: str, /, *, run_id: str, context: Mapping[str, Any] | None) -> object:
         """Begin a run, and return without waiting for its end."""
 
-    async def wake(self, agent: str, run_id: str, /) -> object:
-        """Have a run resumed. It does no harm if the run is at work, or cannot move."""
+    async def send(self, agent: str, run_id: str, text: str, /) -> object:
+        """Begin a run's next turn, likewise."""
+
+    async def wake(self, agent: str, run_id: str, /, *, budget: Budget | None = None) -> object:
+        """Have a run resumed. Without a `budget`, it does no harm if the run is at work, or cannot move."""
 
 
 class InProcess:
@@ -37,28 +42,37 @@ class InProcess:
         self.problems: dict[str, str] = {}
 
     async def start(self, agent: str, task: str, /, *, run_id: str, context: Mapping[str, Any] | None) -> None:
-        """Returns once the task is journalled, so a run that was accepted outlives the server."""
-        said: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        await self._begin(run_id, partial(self._agents[agent].run, task, run_id=run_id, context=context), ev.Said)
 
-        def listen(event: object) -> None:
-            if isinstance(event, ev.Said) and not said.done():
-                said.set_result(None)
+    async def send(self, agent: str, run_id: str, text: str, /) -> None:
+        await self._begin(run_id, partial(self._agents[agent].send, run_id, text), ev.Said)
 
-        work = self._spawn(run_id, self._agents[agent].run(task, run_id=run_id, context=context, on_event=listen), said)
-        await asyncio.wait([said, work], return_when=asyncio.FIRST_COMPLETED)
-        if not said.done():
-            work.result()
-        await asyncio.sleep(0)  # the commit is due in this pass of the loop
-
-    async def wake(self, agent: str, run_id: str, /) -> None:
+    async def wake(self, agent: str, run_id: str, /, *, budget: Budget | None = None) -> None:
         self.problems.pop(run_id, None)
-        self._spawn(run_id, self._agents[agent].resume(run_id))
+        if budget is None:
+            self._spawn(run_id, self._agents[agent].resume(run_id))
+        else:
+            await self._begin(run_id, partial(self._agents[agent].resume, run_id, budget=budget), ev.Resumed)
 
     async def close(self) -> None:
         """A write that has begun is seen through. The runs are left interrupted, for the next server to pick up."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _begin(self, run_id: str, begin: Callable[..., Coroutine[Any, Any, Any]], kind: type) -> None:
+        """Returns once an event of that `kind` is journalled, so what was accepted outlives the server."""
+        accepted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def listen(event: object) -> None:
+            if isinstance(event, kind) and not accepted.done():
+                accepted.set_result(None)
+
+        work = self._spawn(run_id, begin(on_event=listen), accepted)
+        await asyncio.wait([accepted, work], return_when=asyncio.FIRST_COMPLETED)
+        if not accepted.done():
+            work.result()
+        await asyncio.sleep(0)  # the commit is due in this pass of the loop
 
     def _spawn(
         self, run_id: str, work: Coroutine[Any, Any, Any], accepted: asyncio.Future[None] | None = None

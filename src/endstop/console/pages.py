@@ -36,6 +36,7 @@ CARDS_SHOWN, RUNS_SHOWN, ROWS_SHOWN, GRAPHS_SHOWN = 20, 50, 300, 12
 _PERIODS = {"day": ("Last 24 hours", 1), "week": ("Last 7 days", 7), "month": ("Last 30 days", 30)}
 _PERIOD_NAMES = [(value, text) for value, (text, _) in _PERIODS.items()]
 _RESUMABLE = (Why.INTERRUPTED, Why.ERROR, Why.MODEL_ERROR, Why.IN_DOUBT, Why.CONTEXT_TOO_LONG)
+_SENDABLE = (*ANSWERED, Why.CANCELLED, Why.BLOCKED, Why.NO_PROGRESS, Why.NEEDS_CLARIFICATION)
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 router = APIRouter(include_in_schema=False)
@@ -114,23 +115,23 @@ def runs(
     chosen, q = {"q": q, "status": status, "agent": agent, "period": period}, q.strip()
     since = datetime.now(UTC) - timedelta(days=_PERIODS[period][1]) if period else None
     where: dict[str, Any] = {"status": status or None, "agent": agent or None, "since": since}
-    is_id = q and not service.runs.list(limit=1, search=q, **where)
+    is_id = q and service.runs.list(limit=1, prefix=q) and not service.runs.page(limit=1, search=q, **where).runs
     where["prefix" if is_id else "search"] = q
-    found = service.runs.list(limit=RUNS_SHOWN + 1, after=after, **where)
+    found = service.runs.page(limit=RUNS_SHOWN, after=after, **where)
     kept = {name: value for name, value in chosen.items() if value}
 
     def draw() -> dict[str, Any]:
         statuses = sorted({*service.runs.counts(), status} - {""})
-        agents = sorted({*service.agents, *service.gates, *(run.agent for run in found), agent} - {""})
+        agents = sorted({*service.agents, *service.gates, *(run.agent for run in found.runs), agent} - {""})
         return {
-            "runs": found[:RUNS_SHOWN],
+            "runs": found.runs,
             "chosen": chosen,
             "is_filtered": bool(kept),
             "statuses": [(name, name.replace("_", " ").capitalize()) for name in statuses],
             "agents": [(name, name) for name in agents],
             "periods": _PERIOD_NAMES,
             "newest": after and f"/runs?{urlencode(kept)}",
-            "older": found[RUNS_SHOWN:] and f"/runs?{urlencode(kept | {'after': found[RUNS_SHOWN - 1].cursor})}",
+            "older": found.next and f"/runs?{urlencode(kept | {'after': found.next})}",
             "can_start": bool(service.agents) and OPERATOR in caller.roles,
         }
 
@@ -166,6 +167,8 @@ def run(
             "tab": tab,
             "cards": cards_of(history, items_of(history), caller),
             "actions": _actions(service, caller, detail, history),
+            "limit": _spent_limit(service, detail, history),
+            "can_send": OPERATOR in caller.roles and detail.agent in service.agents and detail.status in _SENDABLE,
             "problem": _problem(service, history),
         }
         if tab == "graphs":
@@ -189,6 +192,14 @@ def _actions(service: Service, caller: Caller, detail: RunDetail, history: Histo
     can_resume = detail.agent in service.agents and (is_stuck or detail.run_id in service.local.problems)
     is_open = history.live or history.ledger.open or history.ledger.owner or detail.status == "queued"
     return ["resume"] * can_resume + ["cancel"] * bool(is_open and not history.ledger.stop)
+
+
+def _spent_limit(service: Service, detail: RunDetail, history: History) -> tuple[str, object] | None:
+    """The name and size of the limit that ended the run, if it is one number."""
+    name = detail.status.removeprefix("budget_")
+    if detail.agent not in service.agents or name not in ("steps", "tokens", "cost", "seconds"):
+        return None
+    return name, getattr(service.budget_of(history), name)
 
 
 def _problem(service: Service, history: History) -> str:

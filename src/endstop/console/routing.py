@@ -64,9 +64,11 @@ class _ExactRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def exactly(request: Request) -> Response:
-            if self.body_field and not request.headers.get("content-type", "").lower().startswith("application/json"):
+            request = _ExactRequest(request.scope, request.receive)
+            is_json = request.headers.get("content-type", "").lower().startswith("application/json")
+            if self.body_field and not is_json and await request.body():
                 raise HTTPException(415, "Send JSON, with `Content-Type: application/json`. In curl, use --json.")
-            return await handle(_ExactRequest(request.scope, request.receive))
+            return await handle(request)
 
         return exactly
 

@@ -3,17 +3,18 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from endstop.console.carrying import Carrier, InProcess, Overloaded, logger
 from endstop.console.gates import RemoteGate
-from endstop.console.history import Version, read_history
+from endstop.console.history import History, Version, read_history
 from endstop.console.proofs import Proofs
 from endstop.console.tokens import OPERATOR, Caller, Tokens
 from endstop.console.watching import Item, Seen, Watcher
 from endstop.console.webhook import Outbox, Webhook
+from endstop.core.budget import Budget
 from endstop.core.decisions import Approve, Decision
 from endstop.core.errors import EndstopError, RunBusy, UsageError, suggestion
 from endstop.journal import Journal, Store, open_store
@@ -158,13 +159,33 @@ class Service:
         await asyncio.to_thread(self.runs.cancel, run_id, by=caller.name)
         await self._nudge(run_id)
 
-    async def resume(self, caller: Caller, run_id: str) -> None:
+    async def send(self, caller: Caller, run_id: str, text: str) -> None:
+        require(caller, OPERATOR, "send a message")
+        await self.carrier.send((await self._served(run_id)).agent, run_id, text)
+
+    async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
+        """The limits that are not named stay as they are, so raising one never lifts another."""
         require(caller, OPERATOR, "resume a run")
+        summary = await self._served(run_id)
+        if limits:
+            budget = self.budget_of(await asyncio.to_thread(read_history, self.store, run_id))
+            calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
+            budget = dataclasses.replace(budget, **{**limits, "calls": calls})
+            await self.carrier.wake(summary.agent, run_id, budget=budget)
+        elif summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
+            await self.carrier.wake(summary.agent, run_id)
+
+    def budget_of(self, history: History) -> Budget:
+        """What a resume would go by. A grant lapses when the agent's own budget is changed."""
+        ledger = history.ledger
+        own = self.agents[ledger.agent].budget or Budget()
+        return ledger.granted if ledger.granted and ledger.versions.budget == own else own
+
+    async def _served(self, run_id: str) -> Summary:
         summary = await asyncio.to_thread(self.summary, run_id, whole=True)
         if summary.agent not in self.agents:
-            raise UsageError(f"This server has no agent {summary.agent!r}, so it cannot resume run {run_id!r}.")
-        if summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
-            await self.carrier.wake(summary.agent, run_id)
+            raise UsageError(f"This server has no agent {summary.agent!r}, so it cannot carry run {run_id!r} on.")
+        return summary
 
     async def _nudge(self, run_id: str) -> None:
         """Only for speed: what was posted is durable, and the next sweep would find it."""

@@ -12,6 +12,8 @@ MAX_WORDS = 24
 
 ERASED = "erased"
 
+Place = tuple[int, str]  # in a list of runs: a time of creation, and an id
+
 # Chinese and Japanese put no spaces between words, so each of their characters is one.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -34,7 +36,7 @@ class Summary(NamedTuple):
 class Where(NamedTuple):
     """Which runs to list. They began from `since` and before `until`, and their titles hold all the words in `search`.
 
-    `after` is the `created` and the id of the last run on the page before.
+    `after` is the place of the last run on the page before. Nothing past the place `last` is listed.
     """
 
     status: str | None = None
@@ -43,7 +45,8 @@ class Where(NamedTuple):
     until: int | None = None
     prefix: str = ""
     search: str = ""
-    after: tuple[int, str] | None = None
+    after: Place | None = None
+    last: Place | None = None
 
 
 EVERY_RUN = Where()

@@ -7,7 +7,7 @@ Appending '' to a column keeps either planner from using its index.
 from collections.abc import Callable
 from typing import Any
 
-from endstop.journal.index import Where, storable, words_of
+from endstop.journal.index import Place, Where, storable, words_of
 from endstop.journal.records import LAST_CHARACTER
 
 COLUMNS = "r.id, r.agent, r.status, r.created, r.updated, r.title, r.cost, r.steps, r.denials"
@@ -25,22 +25,44 @@ def list_runs(query: Query, where: Where, limit: int) -> list[Any]:
     if where.search.strip() and not words:
         return []
     walked = _choose(query, where, words)
-    source, time, id = "runs r", "r.created", "r.id"
-    tests = _fields(where, "" if walked == _BY_FIELDS else " || ''")
-    tests += [(_HAS_WORD, word) for word in words if word != walked]
+    tests, order = _walk(where, walked, words)
     if walked in words:
-        source, time, id = "words w cross join runs r", "w.created", "w.run"
-        tests.append(("r.id = w.run and w.word = ?", walked))
-    if where.prefix:
-        order, past = id if walked == _BY_ID else f"{id} || ''", where.after[1] if where.after else ""
-        span = max(where.prefix, past), where.prefix + LAST_CHARACTER, past
-        tests += [(f"{order} >= ? and {order} < ? and {order} <> ?", *span)]
-        tests += _times(where, f"{time} + 0" if walked == _BY_ID else time)
-    else:
-        order = f"{time} desc, {id} desc"
-        tests += _times(where, time) + ([(f"({time}, {id}) < (?, ?)", *where.after)] if where.after else [])
-    conditions, given = _joined(tests)
+        tests.append(("r.id = w.run",))
+    conditions, given = _joined(tests + _others(where, walked, words))
+    source = "words w cross join runs r" if walked in words else "runs r"
     return query(f"select {COLUMNS} from {source} where {conditions} order by {order} limit ?", *given, limit)
+
+
+def horizon(query: Query, where: Where, most: int) -> Place | None:
+    words = words_of(where.search)
+    walked = _choose(query, where, words)
+    if not _others(where, walked, words):
+        return None  # every run that is looked at fits, so a full page ends the walk
+    tests, order = _walk(where, walked, words)
+    conditions, given = _joined(tests)
+    source = "w.created, w.run from words w" if walked in words else "r.created, r.id from runs r"
+    found = query(f"select {source} where {conditions} order by {order} limit 2 offset ?", *given, most - 1)
+    return found[0] if found[1:] else None
+
+
+def _walk(where: Where, walked: str, words: list[str]) -> tuple[list[_Test], str]:
+    """The stretch of the index that is walked, and the order."""
+    time, id = ("w.created", "w.run") if walked in words else ("r.created", "r.id")
+    tests = [("w.word = ?", walked)] if walked in words else _fields(where, "") if walked == _BY_FIELDS else []
+    tests += [] if walked == _BY_ID else _times(where, time)
+    if not where.prefix:
+        places = [(f"({time}, {id}) < (?, ?)", where.after), (f"({time}, {id}) >= (?, ?)", where.last)]
+        return tests + [(test, *place) for test, place in places if place], f"{time} desc, {id} desc"
+    order, past = id if walked == _BY_ID else f"{id} || ''", where.after[1] if where.after else ""
+    span = max(where.prefix, past), where.last[1] if where.last else where.prefix + LAST_CHARACTER, past
+    return [*tests, (f"{order} >= ? and {order} <= ? and {order} <> ?", *span)], order
+
+
+def _others(where: Where, walked: str, words: list[str]) -> list[_Test]:
+    """What is tested on each run."""
+    tests = [] if walked == _BY_FIELDS else _fields(where, " || ''")
+    tests += _times(where, "r.created + 0") if walked == _BY_ID else []
+    return tests + [(_HAS_WORD, word) for word in words if word != walked]
 
 
 def _choose(query: Query, where: Where, words: list[str]) -> str:

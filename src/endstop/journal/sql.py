@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from endstop.journal.chain import Row
-from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Summary, Where, packed_words, storable
-from endstop.journal.listing import COLUMNS, list_runs
+from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Place, Summary, Where, packed_words, storable
+from endstop.journal.listing import COLUMNS, horizon, list_runs
 from endstop.journal.records import Records
 from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
 
@@ -64,6 +64,9 @@ class SqlStore(Store):
 
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
         return list(map(Summary._make, list_runs(self.query, where, limit)))
+
+    def horizon(self, where: Where, most: int) -> Place | None:
+        return horizon(self.query, where, most)
 
     def counts(self) -> dict[str, int]:
         return {status: int(n) for status, n in self.query("select status, sum(runs) from counts group by 1") if n}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
-from endstop.journal.index import EVERY_RUN, Where
+from endstop.journal.index import EVERY_RUN, Place, Where
 from endstop.journal.index import Summary as Summary
 from endstop.journal.records import Records
 
@@ -87,6 +87,10 @@ class Store(ABC):
     @abstractmethod
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
         """The newest runs first or, given a prefix, in the order of their ids."""
+
+    @abstractmethod
+    def horizon(self, where: Where, most: int) -> Place | None:
+        """How far `summaries` gets by looking at `most` runs. `None` if it needs no such bound."""
 
     def walk(self, where: Where, page: int = 1000) -> Iterator[Summary]:
         """Every run that fits, read a page at a time."""

@@ -29,6 +29,7 @@ from endstop.runtime.images import ImageSource, as_image
 from endstop.runtime.log import check_run_id, no_such_run
 from endstop.runtime.output import Output
 from endstop.runtime.prompting import price_of
+from endstop.runtime.queueing import check_none_queued, queued_task, take_up
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Observer
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
@@ -159,6 +160,7 @@ class Agent(Generic[T]):
         _check_budget(self._setup, budget)
         with self._owning(run_id, on_event) as driver:
             driver.replay()
+            check_none_queued(driver.log)
             driver.check_free()
             driver.resume(budget, new_turn=True)
             await driver.say(text, attached)
@@ -171,9 +173,9 @@ class Agent(Generic[T]):
         _check_budget(self._setup, budget)
         with self._owning(run_id, on_event) as driver:
             driver.replay()
-            if driver.is_over:
+            if (task := queued_task(driver.log)) is None and driver.is_over:
                 return driver.outcome()
-            driver.resume(budget)
+            await take_up(driver, task, budget)
             return await driver.work()
 
     async def replay(self, run_id: str, *, on_event: Observer | None = None) -> Outcome[T]:

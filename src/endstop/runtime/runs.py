@@ -24,11 +24,12 @@ from endstop.journal.sqlite import is_sqlite
 from endstop.journal.store import TASK_PREFIX
 from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
 from endstop.kernel.ledger import Ledger
-from endstop.runtime import upkeep
+from endstop.runtime import queueing, upkeep
 from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
+_LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 250
 _HOW = {
     "approval": "approve or reject it",
     "question": "answer or reject it",
@@ -67,6 +68,14 @@ class RunDetail(RunInfo):
 
 
 @dataclass(frozen=True)
+class RunPage:
+    """Give `next` as `after` for the page that follows. Only its absence ends a list: a page before may be empty."""
+
+    runs: tuple[RunInfo, ...]
+    next: str | None
+
+
+@dataclass(frozen=True)
 class HourTotal:
     """Runs that began in the hour from `start`, and the denials and cost of those that stopped or paused in it."""
 
@@ -88,6 +97,21 @@ class Verified:
 
 def _micros(time: datetime) -> int:
     return (time.replace(tzinfo=time.tzinfo or UTC) - moment(0)) // timedelta(microseconds=1)
+
+
+def _where(
+    status: str | None,
+    agent: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    prefix: str,
+    search: str,
+    after: str | None,
+) -> Where:
+    if (place := _CURSOR.fullmatch(after or "")) is None and after:
+        raise UsageError(f"Expected the cursor of a run from an earlier page, found {after[:80]!r}.")
+    times = _micros(since) if since else None, _micros(until) if until else None
+    return Where(status, agent, *times, prefix, search, (int(place[1]), place[2]) if place else None)
 
 
 def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetime, str, float, int, int]:
@@ -156,18 +180,39 @@ class Runs:
         They began from `since` and before `until` (UTC, unless a zone is given), and their titles hold every word of
         `search`. `after` is the `cursor` of the last run on the page before.
         """
-        if (place := _CURSOR.fullmatch(after or "")) is None and after:
-            raise UsageError(f"Expected the cursor of a run from an earlier page, found {after[:80]!r}.")
-        times = _micros(since) if since else None, _micros(until) if until else None
-        where = Where(status, agent, *times, prefix, search, (int(place[1]), place[2]) if place else None)
-        limit = max(0, min(limit, 2**62))
-        page = max(1, min(limit, _LARGEST_PAGE))
+        where = _where(status, agent, since, until, prefix, search, after)
+        return list(self._found(where, max(0, min(limit, 2**62))))
+
+    def page(
+        self,
+        *,
+        limit: int = 50,
+        status: str | None = None,
+        agent: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        prefix: str = "",
+        search: str = "",
+        after: str | None = None,
+    ) -> RunPage:
+        """`list` with a bound on the work, for a server. If few runs meet all the filters, a page may come short."""
+        if not 1 <= limit <= _LARGEST_PAGE:
+            raise UsageError(f"A page holds from 1 to {_LARGEST_PAGE:,} runs, not {limit}.")
+        where = _where(status, agent, since, until, prefix, search, after)
+        last = self.store.horizon(where, max(_LOOKS_FOR_EACH * limit, _FEWEST_LOOKS))
+        found = tuple(self._found(where._replace(last=last), limit + 1))
+        if len(found) > limit:
+            return RunPage(found[:limit], found[limit - 1].cursor)
+        return RunPage(found, f"{last[0]}:{last[1]}" if last else None)
+
+    def _found(self, where: Where, limit: int) -> Iterator[RunInfo]:
+        page, by_id = max(1, min(limit, _LARGEST_PAGE)), bool(where.prefix)
         rows = self.store.walk(where, page)
-        if status == Why.INTERRUPTED:  # a process that was killed could not say so
+        if where.status == Why.INTERRUPTED:  # a process that was killed could not say so
             cut_off = self.store.walk(where._replace(status=RUNNING), page)
-            rows = merge(rows, cut_off, key=lambda row: (0 if prefix else row.created, row.run_id), reverse=not prefix)
+            rows = merge(rows, cut_off, key=lambda row: (0 if by_id else row.created, row.run_id), reverse=not by_id)
         found = (RunInfo(*_fields(row, self._status(row.run_id, row.status))) for row in rows)
-        return list(islice((each for each in found if status in (None, each.status)), limit))
+        return islice((each for each in found if where.status in (None, each.status)), limit)
 
     def counts(self) -> dict[str, int]:
         """How many runs have each status. Only those recorded as running are looked at, for whether they still are."""
@@ -185,15 +230,16 @@ class Runs:
         if (row := self.store.summary(check_run_id(run_id))) and row.status == ERASED:
             usage = Usage(row.steps, cost=row.cost)
             return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, ())
+        tasks = self.store.notes(TASK_PREFIX + run_id)  # first, or one that is taken up meanwhile would be missed
         log, live = self._open(run_id)
         ledger = log.ledger
         status, detail = self._status(run_id, log.status()), ledger.stopped.detail if ledger.stopped else ""
-        if ledger.seq == 1 and self.store.inbox(TASK_PREFIX + run_id):
-            status = QUEUED
         if (
             ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
         ):  # a cancellation that no resume has journalled yet
             status, detail = ledger.stop.why, ledger.stop.detail
+        if queueing.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
+            status, detail = QUEUED, ""
         return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, ledger.pending(live=live))
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:
@@ -209,6 +255,8 @@ class Runs:
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """End the current turn. A write that has begun is seen through, and nothing else starts."""
         log, live = self._open(run_id)
+        if queueing.withdraw(log):
+            return
         if (ledger := log.ledger).is_listening and live and not ledger.owner:
             post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
         elif ledger.accepts(note := ev.Cancelled(ledger.turn, by)):

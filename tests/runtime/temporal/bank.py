@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 
 from endstop import Agent, parse_policy, tool
 from endstop.testing import FunctionModel, call
@@ -26,7 +27,12 @@ async def pay(run: str, n: int, amount: int) -> str:
     await asyncio.sleep(0.01)
     with open("bank.txt", "a") as bank:
         bank.write(f"{run} {n} {os.getpid()}\n")
-    await asyncio.sleep(0.15)
+    try:
+        os.rename("fault.txt", f"struck-{os.getpid()}-{run}")  # only one payment can take it
+    except FileNotFoundError:
+        await asyncio.sleep(0.05)
+    else:
+        signal.raise_signal(signal.SIGSTOP)  # between the payment and its record, however slow the machine
     return "paid"
 
 

@@ -5,4 +5,5 @@ from tests import servers
 
 @pytest.fixture(scope="session")
 def temporal():
-    yield from servers.for_fixture(servers.temporal)
+    for server in servers.for_fixture(servers.temporal):
+        yield server.address

@@ -1,6 +1,7 @@
 """Three workers and 200 runs, while workers are killed and frozen and PostgreSQL crashes."""
 
 import asyncio
+import os
 import signal
 import time
 from collections import Counter
@@ -36,7 +37,7 @@ def user_of(run_id):
 
 
 async def until(condition, what):
-    return await asyncio.to_thread(servers.wait_until, condition, what, 300, 0.02)
+    return await asyncio.to_thread(servers.wait_until, condition, what, 300, 0.1)
 
 
 class Storm:
@@ -49,22 +50,29 @@ class Storm:
     async def wave(self, run_ids, fault):
         """Start runs, and strike a worker that has just paid and has not yet recorded it."""
         await asyncio.to_thread(self.workers.wait_until_ready)
-        starts = [self.dispatcher.start("bank", id, run_id=id, context={"user": user_of(id)}) for id in run_ids]
-        await asyncio.gather(*starts)
-        seen = len(payments())
-        *_, pid = (await until(lambda: payments()[seen:], "a payment"))[-1]
-        (victim,) = [each for each in self.alive if each.pid == pid]
+        await self.start(run_ids[: -RUNS // USERS])
+        Path("fault.txt").touch()
+        await self.start(run_ids[-RUNS // USERS :])  # one user's, so that a payment is sure to follow
+        (mark,) = await until(lambda: list(Path().glob("struck-*")), "a payment")
+        mark.unlink()
+        _, pid, run_id = mark.name.split("-")
+        (victim,) = [each for each in self.alive if each.pid == int(pid)]
+        await asyncio.to_thread(os.waitpid, victim.pid, os.WUNTRACED)
         if fault == "kill":
             victim.kill()
             victim.wait()
             self.alive = [self.workers.start() if each is victim else each for each in self.alive]
         elif fault == "freeze":
-            victim.send_signal(signal.SIGSTOP)
-            await asyncio.sleep(2 * LEASE)
+            await until(lambda: self.runs.store.summary(run_id).status == "in_doubt", "another worker to take over")
             victim.send_signal(signal.SIGCONT)
         else:
             self.postgres.crash()
+            victim.send_signal(signal.SIGCONT)
             await asyncio.to_thread(self.postgres.start)
+
+    async def start(self, run_ids):
+        starts = (self.dispatcher.start("bank", id, run_id=id, context={"user": user_of(id)}) for id in run_ids)
+        await asyncio.gather(*starts)
 
     def is_calm(self):
         time.sleep(0.5)
@@ -107,7 +115,7 @@ def test_no_fault_repeats_a_write_breaks_a_chain_or_passes_a_cap(postgres, tempo
     assert Counter(user_of(run) for run, _ in paid) == {f"user{n}": bank.CAP // bank.AMOUNT for n in range(USERS)}
     streams = runs.verify()
     assert len(streams) == RUNS + USERS and not any(each.problem for each in streams)
-    assert storm.doubts and "LeaseLost" in workers.said, "the faults hit nothing"
+    assert storm.doubts >= 4 and "LeaseLost" in workers.said, "the faults hit nothing"
     assert servers.PASSWORD not in workers.said
 
 

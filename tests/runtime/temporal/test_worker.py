@@ -1,12 +1,13 @@
 import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
-from endstop import Agent, Resolve, UsageError, events, tool
+from endstop import Agent, Approve, Budget, Resolve, UsageError, events, tool
 from endstop.testing import call
-from tests.servers import free_port
+from tests import servers
 from tests.shop import Script, Shop, refund
 from tests.shop import events as recorded
 from tests.support import endstop, policy
@@ -35,7 +36,7 @@ async def working(dispatcher):
 
 
 async def reaches(agent, run_id, status):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(120):
         while (found := agent.runs.get(run_id)).status != status:
             await asyncio.sleep(0.05)
     return found
@@ -194,10 +195,64 @@ def test_a_worker_that_is_stopped_ends_its_write_and_another_goes_on(temporal, n
     assert shop.paid == [10, 20]
 
 
+def test_a_worker_goes_on_with_a_larger_budget_and_with_the_next_turn(temporal, named):
+    shop = Shop()
+    agent = named(shop.agent(refund(10), budget=Budget(steps=1)))
+
+    async def main():
+        async with working(dispatcher := Dispatcher([agent], temporal)):
+            await dispatcher.start(agent.name, "go", run_id="r")
+            await reaches(agent, "r", "budget_steps")
+            await histories(dispatcher, agent, "r")
+            await dispatcher.wake(agent.name, "r", budget=Budget(steps=9))
+            await reaches(agent, "r", "done")
+            await histories(dispatcher, agent, "r")
+            await dispatcher.send(agent.name, "r", "again")
+            await reaches(agent, "r", "done")
+
+    asyncio.run(main())
+    assert [each.message.text for each in recorded("r", events.Said)] == ["go", "again"]
+    assert agent.replay_sync("r").why == "done"
+
+
+@pytest.fixture
+def fragile(tmp_path):
+    yield from servers.for_fixture(lambda: servers.temporal(tmp_path / "temporal.db"))
+
+
+def test_runs_and_decisions_outlast_an_outage_of_temporal(fragile, named, monkeypatch):
+    monkeypatch.setattr("endstop.runtime.temporal.segment._DISPATCH_SECONDS", 0)
+    shop = Shop()
+    agent = named(shop.agent(refund(10), refund(300)))
+
+    async def main():
+        async def crash():
+            shop.after_paying = None
+            fragile.crash()
+            await asyncio.sleep(1.5)  # so that heartbeats fail
+
+        shop.after_paying = crash
+        async with working(dispatcher := Dispatcher([agent], fragile.address)):
+            await dispatcher.start(agent.name, "go", run_id="a")
+            (pending,) = (await reaches(agent, "a", "awaiting_approval")).pending
+            monkeypatch.setattr("endstop.runtime.temporal.dispatcher._PATIENCE", timedelta(seconds=2))
+            await dispatcher.start(agent.name, "go", run_id="b")
+            with pytest.raises(TemporalError):
+                await dispatcher.wake(agent.name, "a")
+            agent.runs.decide("a", pending.id, Approve("Grace"))
+            assert (agent.runs.get("b").status, shop.paid) == ("queued", [10])
+            await asyncio.to_thread(fragile.start)
+            await reaches(agent, "a", "done")
+            await reaches(agent, "b", "awaiting_approval")
+
+    asyncio.run(main())
+    assert sorted(shop.paid) == [10, 10, 300]
+
+
 def test_mistakes_are_refused_before_anything_is_queued(temporal):
     agent = Agent(Script(), policy=policy("context: {user: str}\ntools: {}"))
     for address, name, context, error, said in [
-        (f"127.0.0.1:{free_port()}", "agent", {"user": "a"}, TemporalError, "refused"),
+        (f"127.0.0.1:{servers.free_port()}", "agent", {"user": "a"}, TemporalError, "refused"),
         (temporal, "agnet", {"user": "a"}, UsageError, "Did you mean 'agent'"),
         (temporal, "agent", {}, UsageError, "user"),
     ]:

@@ -11,7 +11,8 @@ function bodyOf(form, button) {
     const isFor = !field.dataset.with || field.dataset.with === button.value;
     if (!field.value.trim() || !isEdited || !isFor) continue;
     if ("json" in field.dataset) JSON.parse(field.value);
-    fields.push(`"${field.name}":${"json" in field.dataset ? field.value : JSON.stringify(field.value)}`);
+    const pair = `"${field.name}":${"json" in field.dataset ? field.value : JSON.stringify(field.value)}`;
+    fields.push(field.dataset.in ? `"${field.dataset.in}":{${pair}}` : pair);
   }
   return `{${fields.join(",")}}`;
 }
@@ -109,5 +110,9 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("change", (event) => {
   if (event.target.matches(".filters select")) event.target.form.requestSubmit();
 });
+
+// A search looks at only so many runs for each page.
+const onward = document.querySelector("[data-onward]");
+if (onward) location.replace(onward.href);
 
 if (version) setTimeout(watch, 500);

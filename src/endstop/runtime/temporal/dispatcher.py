@@ -11,12 +11,13 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
+from endstop.core.budget import Budget
 from endstop.core.errors import EndstopError, UsageError, suggestion
 from endstop.journal import PostgresStore
 from endstop.journal.store import TASK_PREFIX
 from endstop.runtime.agent import Agent
 from endstop.runtime.log import check_run_id, no_such_run
-from endstop.runtime.temporal.segment import enqueue
+from endstop.runtime.temporal.segment import enqueue, enqueue_turn, grant
 from endstop.runtime.temporal.workflow import WAKE, WORKFLOW
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
@@ -58,20 +59,28 @@ class Dispatcher:
         """The new run's id. It is in the journal by then, and a worker will take it up whatever else fails."""
         agent = self._agent(agent_name)
         await self.client()
-        run_id, store = enqueue(agent, task, run_id, context), agent.runs.store
-        try:
-            await self.wake(agent_name, run_id)
-            for number, _ in store.inbox(TASK_PREFIX + run_id):
-                store.mark_announced(number)
-        except EndstopError as error:
-            logging.getLogger("endstop").warning("Run %r is queued, and a worker will find it. %s", run_id, error)
+        run_id = enqueue(agent, task, run_id, context)
+        await self._announce(agent, run_id)
         return run_id
 
-    async def wake(self, agent_name: str, run_id: str) -> None:
-        """Have a worker resume the run. It does no harm if the run is at work, has ended or still waits."""
+    async def send(self, agent_name: str, run_id: str, text: str) -> None:
+        """Queue the conversation's next turn, with the same promise. Raises `RunBusy` while the run is at work."""
+        agent = self._agent(agent_name)
+        await self.client()
+        enqueue_turn(agent, run_id, text)
+        await self._announce(agent, run_id)
+
+    async def wake(self, agent_name: str, run_id: str, *, budget: Budget | None = None) -> None:
+        """Have a worker resume the run. It does no harm if the run is at work, has ended or still waits.
+
+        `budget` is as for `Agent.resume`, and raises `RunBusy` while the run is at work.
+        """
         store, queue = self._agent(agent_name).runs.store, queue_of(agent_name)
         if not store.first(check_run_id(run_id)):
             raise no_such_run(store, run_id)
+        if budget is not None:
+            await self.client()
+            await grant(self._agent(agent_name), run_id, budget)
         silence = store.lease_seconds if isinstance(store, PostgresStore) else _SILENCE
         try:
             await (await self.client()).start_workflow(
@@ -99,6 +108,18 @@ class Dispatcher:
             f"Cannot use Temporal at {self.address}, namespace {self.namespace!r}: {said.rstrip('.')}. "
             "Check the address and the namespace, or start a server to try things with: temporal server start-dev"
         )
+
+    async def _announce(self, agent: Agent[Any], run_id: str) -> None:
+        store = agent.runs.store
+        try:
+            notes = store.inbox(
+                TASK_PREFIX + run_id
+            )  # now, since a later turn's may be there by the time of the answer
+            await self.wake(agent.name, run_id)
+            for number, _ in notes:
+                store.mark_announced(number)
+        except EndstopError as error:
+            logging.getLogger("endstop").warning("Run %r is queued, and a worker will find it. %s", run_id, error)
 
     def _agent(self, name: str) -> Agent[Any]:
         if name not in self.agents:

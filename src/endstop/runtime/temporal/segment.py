@@ -6,19 +6,22 @@ Whatever must wake a run is in the journal first. So a signal that is lost, or n
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 from endstop.core import events as ev
+from endstop.core.budget import Budget
 from endstop.core.codec import digest, dumps, loads, to_bytes
 from endstop.core.errors import JournalError, UsageError
 from endstop.core.outcome import Why
 from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
-from endstop.journal.store import TASK_PREFIX, Note, Store
-from endstop.runtime.agent import Agent, _check_task, _new_id
+from endstop.journal.store import Store
+from endstop.runtime.agent import Agent, _check_budget, _check_task, _new_id
 from endstop.runtime.driver import Driver
 from endstop.runtime.log import QUEUED, Log
+from endstop.runtime.queueing import check_none_queued, queued_task, take_up, task_note
 from endstop.runtime.runs import Runs
 from endstop.runtime.shared import is_stuck, stream_name
 
@@ -36,7 +39,7 @@ def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[s
     row = seal(run_id, ev.Entry(1, now, opened), b"")
     summary = Summary(run_id, storable(agent.name[:TITLE_CHARS]), QUEUED, now, now)
     try:
-        store.restore([row], summary, [Note(TASK_PREFIX + run_id, "1", to_bytes(setup.scrub(task)))])
+        store.restore([row], summary, [task_note(run_id, 1, setup.scrub(task))])
     except JournalError:
         if store.first(run_id) not in (None, row):
             raise UsageError(f"Run {run_id!r} already exists in {store.location}. Choose another id.") from None
@@ -44,31 +47,47 @@ def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[s
     return run_id
 
 
+def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
+    """Refuses whatever `Agent.send` would."""
+    _check_task(text)
+    with _replayed(agent, run_id) as driver:
+        check_none_queued(log := driver.log)
+        driver.check_free()
+        note = task_note(run_id, log.ledger.turn + 1, agent._setup.scrub(text))
+        log.store.confirm(log.locks)
+        log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), [note])
+
+
+async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:
+    """Journal a new budget, and leave the run for a worker."""
+    _check_budget(agent._setup, budget)
+    with _replayed(agent, run_id) as driver:
+        if queued_task(driver.log) is not None or not driver.is_over:
+            driver.resume(budget)
+            driver.log.append(ev.Stopped(Why.INTERRUPTED, "It has a new budget, and waits for a worker."), durable=True)
+            await driver.log.commit()
+
+
 async def advance(agent: Agent[Any], run_id: str) -> tuple[str, float | None]:
     """Work until the run rests. Gives its status and, if time alone will wake it, after how many seconds."""
-    with agent._owning(run_id, None) as driver:
+    with _replayed(agent, run_id) as driver:
         log = driver.log
-        if (row := log.store.summary(run_id)) and row.agent != storable(agent.name[:TITLE_CHARS]):
-            raise UsageError(f"Run {run_id!r} belongs to the agent {row.agent!r}, not to {agent.name!r}.")
-        driver.replay()
-        began = log.now()
-        if not (driver.is_over or _still_waits(log, began)):
-            await _take_up(driver)
+        began, task = log.now(), queued_task(log)
+        if task is not None or not (driver.is_over or _still_waits(log, began)):
+            await take_up(driver, task)
             await driver.work()
         _note_if_blocked(log)
         due = [alarm for alarm in _alarms(log) if alarm > began]
         return log.status(), max((min(due) - log.now()) / 1e6, 0.001) if due else None
 
 
-async def _take_up(driver: Driver) -> None:
-    log, box = driver.log, TASK_PREFIX + driver.ledger.run_id
-    queued = log.store.inbox(box)
-    driver.resume(new_turn=bool(queued) and not driver.ledger.turn)
-    if queued:
-        if not (driver.ledger.turn or driver.ledger.stop):
-            await driver.say(queued[0][1].decode("utf-8", "surrogatepass"))
-        await log.commit()
-        log.store.clear(box)
+@contextmanager
+def _replayed(agent: Agent[Any], run_id: str) -> Iterator[Driver]:
+    with agent._owning(run_id, None) as driver:
+        if (row := driver.log.store.summary(run_id)) and row.agent != storable(agent.name[:TITLE_CHARS]):
+            raise UsageError(f"Run {run_id!r} belongs to the agent {row.agent!r}, not to {agent.name!r}.")
+        driver.replay()
+        yield driver
 
 
 def _still_waits(log: Log, now: int) -> bool:
@@ -113,7 +132,7 @@ def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], o
     """Runs to wake, each with what to call once Temporal has been told. `None` stands for old news."""
     for number, run_id in store.unannounced(storable(agent[:TITLE_CHARS]), _BATCH):
         row = store.summary(run_id)
-        if row and row.status == QUEUED and abs(time.time() - row.created / 1e6) < _DISPATCH_SECONDS:
+        if row and row.status == QUEUED and abs(time.time() - row.updated / 1e6) < _DISPATCH_SECONDS:
             continue
         yield run_id if _wants_worker(store, run_id) else None, partial(store.mark_announced, number)
     prefix, after, stuck = _blocked_prefix(agent), "", cache(partial(is_stuck, store))
@@ -130,6 +149,6 @@ def _wants_worker(store: Store, run_id: str) -> bool:
     log = Log(store, run_id)
     try:
         log.load()
-        return not log.ledger.owner and (not log.ledger.turn or _has_news(log))
+        return not log.ledger.owner and (queued_task(log) is not None or _has_news(log))
     except JournalError:
         return True  # the segment tries again, or reports it

@@ -1,0 +1,66 @@
+"""A task that waits for a worker. It lies in an inbox under the number of its turn, until the guards have seen it.
+
+Whoever resumes the run takes it up, so it is neither lost nor overtaken.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from endstop.core.budget import Budget
+from endstop.core.codec import to_bytes
+from endstop.core.errors import UsageError
+from endstop.journal.store import TASK_PREFIX, Note
+from endstop.kernel.ledger import Ledger
+from endstop.runtime.log import Log
+
+if TYPE_CHECKING:
+    from endstop.runtime.driver import Driver
+
+
+def task_note(run_id: str, turn: int, text: str) -> Note:
+    return Note(TASK_PREFIX + run_id, str(turn), to_bytes(text))
+
+
+def next_task(notes: Iterable[Note], ledger: Ledger) -> str | None:
+    """A note that a crash left behind has the number of a turn that has begun, and so is passed over."""
+    return next((body.decode("utf-8", "surrogatepass") for _, key, body in notes if key == str(ledger.turn + 1)), None)
+
+
+def queued_task(log: Log) -> str | None:
+    return next_task(log.store.notes(TASK_PREFIX + log.ledger.run_id), log.ledger)
+
+
+def check_none_queued(log: Log) -> None:
+    if queued_task(log) is not None:
+        raise UsageError(
+            f"Run {log.ledger.run_id!r} has a message that waits for a worker. Send this one when that is answered."
+        )
+
+
+def withdraw(log: Log) -> bool:
+    """Take back a later turn that no worker has begun. The first is cancelled like any other."""
+    store, ledger = log.store, log.ledger
+    if not ledger.turn or queued_task(log) is None or (release := store.try_lock(ledger.run_id)) is None:
+        return False
+    try:
+        (fresh := Log(store, ledger.run_id)).load()
+        if is_queued := queued_task(fresh) is not None:
+            store.restore([], fresh.summary(), [])
+            store.clear(TASK_PREFIX + ledger.run_id)
+        return is_queued
+    finally:
+        release()
+
+
+async def take_up(driver: Driver, task: str | None, budget: Budget | None = None) -> None:
+    """Resume a run that was replayed, and begin the turn of its `queued_task`, if it has one."""
+    log, ledger, earlier = driver.log, driver.ledger, driver.ledger.stop
+    driver.resume(budget, new_turn=task is not None)
+    if task is not None:
+        is_cancelled = not ledger.turn and ledger.stop is not earlier
+        if not is_cancelled:
+            await driver.say(task)
+            await log.commit()
+        log.store.clear(TASK_PREFIX + ledger.run_id)

@@ -1,0 +1,59 @@
+"""What waits in the journal for a worker. No server is needed."""
+
+import pytest
+
+from endstop import Agent, UsageError, events
+from tests.shop import Script, Shop, refund
+from tests.shop import events as recorded
+
+pytest.importorskip("temporalio")
+from endstop.runtime.temporal.segment import enqueue, enqueue_turn, ready
+
+
+def said():
+    return [each.message.text for each in recorded("r", events.Said)]
+
+
+@pytest.fixture
+def agent():
+    return Agent(Script(), journal="runs.db")
+
+
+def test_any_resume_takes_a_queued_task_up_and_no_message_overtakes_it(agent, monkeypatch):
+    monkeypatch.setattr("endstop.runtime.temporal.segment._DISPATCH_SECONDS", 0)
+    for queue in (lambda: enqueue(agent, "one", "r", None), lambda: enqueue_turn(agent, "r", "two")):
+        queue()
+        assert (agent.runs.get("r").status, agent.runs.counts()) == ("queued", {"queued": 1})
+        assert [run_id for run_id, _ in ready(agent.runs.store, agent.name)] == ["r"]
+        for send in (agent.send_sync, lambda *given: enqueue_turn(agent, *given)):
+            with pytest.raises(UsageError, match="waits for a worker"):
+                send("r", "overtaking")
+        assert agent.resume_sync("r").why == "done"
+    assert (said(), agent.runs.counts()) == (["one", "two"], {"done": 1})
+
+
+def test_a_queued_turn_is_cancelled_and_the_next_is_not(agent):
+    enqueue(agent, "one", "r", None)
+    agent.runs.cancel("r")
+    assert agent.resume_sync("r").why == "cancelled"
+    enqueue_turn(agent, "r", "two")
+    assert agent.resume_sync("r").why == "done"
+    enqueue_turn(agent, "r", "three")
+    agent.runs.cancel("r")
+    assert (agent.runs.get("r").status, agent.runs.counts()) == ("done", {"done": 1})
+    enqueue_turn(agent, "r", "four")
+    assert (agent.resume_sync("r").why, said()) == ("done", ["two", "four"])
+
+
+def test_a_task_that_a_crash_left_behind_is_not_said_twice(agent, monkeypatch):
+    monkeypatch.setattr(agent.runs.store, "clear", lambda box: None)
+    enqueue(agent, "one", "r", None)
+    agent.resume_sync("r")
+    enqueue_turn(agent, "r", "two")
+    assert [agent.resume_sync("r").why for _ in range(2)] == ["done", "done"] and said() == ["one", "two"]
+
+
+def test_no_turn_is_queued_behind_an_approval():
+    (agent := Shop().agent(refund(300))).run_sync("go", run_id="r")
+    with pytest.raises(UsageError, match="waits for a person"):
+        enqueue_turn(agent, "r", "more")
