@@ -14,7 +14,7 @@ from pathlib import Path
 
 from endstop import Agent, Budget
 from endstop.testing import FunctionModel
-from examples.search.sorting import digits, errors, graph, tree
+from examples.search.sorting import digits, errors, graph, published, tree
 
 
 def stand_in(rate, seed):
@@ -40,7 +40,7 @@ def measure(pattern, unsorted, rate, seed):
     return errors(unsorted, digits(outcome.value)), outcome.usage.steps, outcome.usage.tokens
 
 
-def compare(lists, rate):
+def compare(lists, rate, graph=graph):
     """By method, a row for each list. Each tree is given as many calls as the graph took on that list."""
     rows = {"Graph of Thoughts": [], "Tree of Thoughts": [], "One call": []}
     for seed, unsorted in enumerate(lists):
@@ -63,9 +63,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("file", nargs="?", help="a CSV file with a column Unsorted")
     parser.add_argument("--rate", type=float, default=0.001, help="a digit's chance of error, for each digit of length")
+    parser.add_argument("--published", action="store_true", help="give the graph the paper's numbers of attempts")
     options = parser.parse_args()
     generated = [random.Random(f"list {at}").choices(range(10), k=128) for at in range(65)]
-    rows = compare(read_lists(options.file) if options.file else generated, options.rate)
+    lists = read_lists(options.file) if options.file else generated
+    rows = compare(lists, options.rate, published if options.published else graph)
     print("| Method | Errors in a list, with a 95% interval | Calls | Estimated tokens |\n|---|---|---|---|")
     for name, results in rows.items():
         wrong, calls, tokens = zip(*results, strict=True)

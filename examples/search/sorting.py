@@ -47,6 +47,23 @@ def chunks(task):
 graph = partial(graph_of_thoughts, split=chunks, samples=3, score=check, prompts=GRAPH_PROMPTS)
 
 
+async def as_published(graph):
+    """The paper's own schedule: the best of 5 sorts and of 10 merges, with 5 repairs of a merge and 10 of the last."""
+
+    async def solve(parts, problem, repairs):
+        if len(parts) == 1:
+            return (await graph.score(await graph.generate(problem, samples=5)))[0]
+        halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        solved = await graph.run.gather(*(solve(half, "\n".join(half), 5) for half in halves))
+        merged = await graph.score(await graph.aggregate(problem, solved, samples=10))
+        return (await graph.refine(merged[:1], attempts=repairs))[0]
+
+    await solve(chunks(graph.task), graph.task, 10)
+
+
+published = partial(graph_of_thoughts, plan=as_published, score=check, prompts=GRAPH_PROMPTS)
+
+
 def tree(calls, branching=10):
     """Each level makes `branching` attempts to improve on the best of the level before, until `calls` are spent."""
     return partial(

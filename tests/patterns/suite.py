@@ -13,6 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pytest
+
 from endstop import Agent, Budget, Resolve, Why, events, tool
 from endstop.core.codec import dumps
 from endstop.core.outcome import ANSWERED
@@ -131,6 +133,15 @@ class Suite:
             if case.offers_after is not None and steps >= case.offers_after:
                 assert outcome.value is not None, f"nothing was offered after {steps} steps"
 
+    def test_a_larger_budget_carries_a_stopped_run_on(self):
+        needed = self.case.run()[2].usage.steps
+        for steps in {needed // 2, needed - 1}:
+            world, agent, outcome = self.case.run(budget=Budget(steps=steps))
+            if outcome.why is Why.BUDGET_STEPS:
+                outcome = agent.resume_sync(RUN, budget=Budget(steps=500))
+                assert outcome.why is Why.DONE and sorted(world.wrote) == sorted(self.case.writes), outcome
+                assert agent.replay_sync(RUN) == outcome
+
     def test_a_denied_tool_never_runs(self):
         world, agent, outcome = self.case.run(policy=policy(NO_TOOLS))
         assert (world.read, world.wrote) == ([], []) and outcome.why is not Why.ERROR, outcome
@@ -146,12 +157,19 @@ class Suite:
         assert agent.replay_sync(RUN) == outcome
         assert (world.asked, world.read, world.wrote) == (0, [], [])
 
+    @pytest.mark.heavy
     def test_it_resumes_from_every_prefix_and_repeats_no_write(self):
+        self._resume_from_prefixes(every=1)
+
+    def test_it_resumes_from_a_few_prefixes(self):
+        self._resume_from_prefixes(every=None)
+
+    def _resume_from_prefixes(self, every):
         whole, first, _ = self.case.run()
         rows = list(first.journal.read(RUN))
         results = {each.id: each.result.value for each in recorded(first, events.Returned)}
         heard = next(row.seq for row in rows if row.kind == "Said")
-        for length in range(heard, len(rows)):
+        for length in range(heard, len(rows), every or len(rows) // 3 + 1):
             store = SqliteStore(":memory:")
             store.commit(rows[:length], [], durable=False)
             world, agent = self.case.start(journal=store)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from functools import partial
 
@@ -94,3 +95,51 @@ def test_after_a_step_fails_reads_go_on_and_writes_do_not():
     world, agent, _ = Case(rewoo, script, None).run()
     assert [node.status for node in nodes(agent, "rewoo")] == ["ok", "skipped", "skipped", "ok"]
     assert world.wrote == [] and "#E1.no has no value" in prompts[-1][-1].text
+
+
+def overlapping(plan, **options):
+    """The most calls that were at work together. Every step must go through."""
+    working, most = set(), [0]
+
+    async def work(name):
+        working.add(name)
+        most.append(len(working))
+        await asyncio.sleep(0.02)
+        working.remove(name)
+        return name
+
+    @tool(effect="read")
+    async def lookup(query: str) -> str:
+        return await work(query)
+
+    @tool(effect="read")
+    async def log_in() -> str:
+        return await work("log_in")
+
+    @tool
+    async def record(text: str) -> str:
+        return await work(text)
+
+    _, agent, outcome = Case(rewoo, following(plan), None).run(tools=[lookup, log_in, record], **options)
+    assert agent.replay_sync(RUN) == outcome and {node.status for node in nodes(agent, "rewoo")} == {"ok"}
+    return max(most)
+
+
+def test_reads_that_do_not_need_each_other_run_at_once_and_never_across_a_write():
+    a, b, c, after_a = (("lookup", {"query": query}) for query in ("a", "b", "c", "#E1!"))
+    assert overlapping(planned(a, after_a, b, c)) == 3
+    assert overlapping(planned(a, RECORD, b)) == 1
+
+
+def test_reads_keep_their_order_where_the_policy_needs_it():
+    rule = policy(
+        "others: allow\ntools: {log_in: {effect: read}, lookup: {effect: read, require: {in: count(log_in) > 0}}}"
+    )
+    assert overlapping(planned(("log_in", {}), LOOKUP, ("lookup", {"query": "b"})), policy=rule) == 2
+
+
+def test_an_llm_step_with_no_usable_reply_fails_like_any_other():
+    script = by_words(("Evidence", "42"), ("Shorten", ""), ("Try again", ""), ("", GOOD))
+    world, agent, outcome = Case(rewoo, script, None).run()
+    assert [node.status for node in nodes(agent, "rewoo")] == ["ok", "failed", "skipped"]
+    assert (outcome.why, world.wrote) == ("done", [])

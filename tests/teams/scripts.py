@@ -4,12 +4,10 @@ import json
 import re
 from typing import NamedTuple
 
-import pytest
-
 from endstop import Agent
 from endstop.core.graphs import graphs
 from endstop.testing import call
-from tests.patterns.suite import RUN, Suite, World
+from tests.patterns.suite import RUN, World
 
 
 class View(NamedTuple):
@@ -71,14 +69,6 @@ def picking(payload, **more):
         return {"payload": "That one.", "decision": chosen, "evidence": [chosen], **more}
 
     return pick
-
-
-class LongSuite(Suite):
-    """For a long journal, whose every prefix takes a while to resume."""
-
-    @pytest.mark.heavy
-    def test_it_resumes_from_every_prefix_and_repeats_no_write(self):
-        super().test_it_resumes_from_every_prefix_and_repeats_no_write()
 
 
 class Held:

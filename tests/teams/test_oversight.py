@@ -10,8 +10,8 @@ from endstop.memory import Memory
 from endstop.teams import Fact, Oversight, Role
 from endstop.testing import FunctionModel, call
 from endstop.traces.formats.journals import trace_of
-from tests.patterns.suite import RUN, Case
-from tests.teams.scripts import Held, LongSuite, directing, picking, script, send, using
+from tests.patterns.suite import RUN, Case, Suite
+from tests.teams.scripts import Held, directing, picking, script, send, using
 
 
 @tool(effect="read")
@@ -300,7 +300,7 @@ def overseen(world):
     return {"pattern": teams.supervised(A, workers, board=[Fact("unit", "b")], oversight=oversight)}
 
 
-class TestUnderOversight(LongSuite):
+class TestUnderOversight(Suite):
     case = Case(
         None, script(a=directing("c", "b"), b=forgetful), "42", build=overseen, writes=("once",), offers_after=1
     )

@@ -6,7 +6,7 @@ from endstop import Why, teams
 from endstop.core.graphs import graphs
 from endstop.teams import END, Role
 from tests.patterns.suite import RUN, Case, Suite, run_embedded
-from tests.teams.scripts import Held, LongSuite, answer, directing, picking, script, send, using
+from tests.teams.scripts import Held, answer, directing, picking, script, send, using
 
 A, B, C = Role("a"), Role("b"), Role("c")
 READER, WRITER = Role("reader", tools=["lookup"]), Role("writer", tools=["record"])
@@ -36,17 +36,17 @@ def writing_first(member):
     return lambda view: member(view) if view.seen else using("record", member, text="42")(view)
 
 
-class TestStar(LongSuite):
+class TestStar(Suite):
     team = teams.supervised(A, [READER, WRITER])
     case = Case(team, script(a=directing("reader", "writer"), **WORK), "42", writes=("42",), offers_after=3)
 
 
-class TestNested(LongSuite):
+class TestNested(Suite):
     team = teams.supervised(A, [Role("group", pattern=teams.supervised(B, [WRITER]))])
     case = Case(team, script(a=directing("group"), b=directing("writer"), **WORK), "42", writes=("42",), offers_after=5)
 
 
-class TestAssemblyLine(LongSuite):
+class TestAssemblyLine(Suite):
     case = Case(
         teams.assembly_line([READER, WRITER, A]), script(a=answer, **WORK), "42", writes=("42",), offers_after=2
     )
@@ -57,12 +57,12 @@ class TestHandOff(Suite):
     case = Case(teams.hand_off([A, B, WRITER]), reply, "42", writes=("42",), offers_after=1)
 
 
-class TestPeerReview(LongSuite):
+class TestPeerReview(Suite):
     reply = script(writer=author, a=critic, b=critic)
     case = Case(teams.peer_review(WRITER, [A, B]), reply, "42", writes=("42",), offers_after=1)
 
 
-class TestDebate(LongSuite):
+class TestDebate(Suite):
     reply = script(a=dissenting("41", "42"), writer=writing_first(dissenting("42", "41")), c=picking("42"))
     case = Case(teams.debate([A, WRITER], C), reply, "42", writes=("42",), offers_after=3)
 
@@ -73,7 +73,7 @@ class TestConsensus(Suite):
     case = Case(teams.consensus([A, B, WRITER]), reply, "42", writes=("42",), offers_after=4)
 
 
-class TestRolePlay(LongSuite):
+class TestRolePlay(Suite):
     reply = script(
         c="Multiply 6 by 7.",
         a=lambda view: send("accept", decision=view.seen[-1]["id"]) if view.by("solve") else send("instruct"),
@@ -82,7 +82,7 @@ class TestRolePlay(LongSuite):
     case = Case(teams.role_play(A, WRITER, specifier=C), reply, "42", writes=("42",), offers_after=4)
 
 
-class TestConversationGraph(LongSuite):
+class TestConversationGraph(Suite):
     team = teams.conversation_graph([A, WRITER], {"a": ["writer", END], "writer": ["a"]})
     reply = script(a=lambda view: answer(view) if view.seen else send("say"), **WORK)
     case = Case(team, reply, "42", writes=("42",), offers_after=3)

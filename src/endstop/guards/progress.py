@@ -29,7 +29,7 @@ class NoProgress(Guard):
         window = run.calls[-_WINDOW * self.repeats // 4 :]
         if len([None for past in window if past.args == call.args]) < self.repeats:
             return None
-        recent = [past for past in window if past.turn == run.turn]
+        recent = [past for past in window if past.turn == run.turn and (past.wrote or run.made(past))]
         if call.tool == run._scope.leave:  # a return that went through is progress, however like the last
             recent = [past for past in recent if not (past.tool == call.tool and past.result and past.result.happened)]
         seen = [(past.tool, past.args, _result(past)) for past in recent]

@@ -125,6 +125,10 @@ class Run:
         """The whole run's finished tool calls, oldest first."""
         return self._ledger.finished
 
+    def made(self, call: CallRecord) -> bool:
+        """Whether the call was made within the innermost `apart()`. Outside any, every call was."""
+        return self._scope.apart is None or self._scope.apart.id in call.proposed.scopes
+
     @property
     def said(self) -> Sequence[Message]:
         """What the user said in each turn. In a prompt, a pattern may put a model's words in the user's role."""
@@ -184,6 +188,11 @@ class Run:
             _scope=replace(outer, limits=limits, tools=kept, actor=actor or outer.actor, model=model or outer.model),
         )
 
+    def apart(self) -> Run:
+        """A handle for one of several attempts or members. That it repeats another's reads is no sign of a loop."""
+        marker = Limit(Budget(steps=None))
+        return replace(self, _scope=replace(self._scope, limits=(*self._scope.limits, marker), apart=marker))
+
     def sampled(self, temperature: float, seed: int) -> Run:
         """A handle for one of several attempts. Its model calls are sampled, and what it offers or keeps is dropped."""
 
@@ -192,7 +201,7 @@ class Run:
             mixed = (seed + 7919 * (options.seed or 0)) % 2**31  # a pattern's own seeds still differ from each other
             return ask(prompt, replace(options, temperature=warmth, seed=mixed))
 
-        return replace(self, _turn=replace(self._turn)).viewed(view)
+        return replace(self, _turn=replace(self._turn)).apart().viewed(view)
 
     def viewed(self, view: View) -> Run:
         """A handle whose model calls, and its scopes', go through `view(run, prompt, options, ask)`.

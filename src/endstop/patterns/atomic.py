@@ -15,4 +15,5 @@ def atomic(pattern: Pattern) -> Pattern:
         async with run.saga(on_denial=False) as saga:
             return await pattern(saga, task)
 
+    vars(all_or_nothing)["__wrapped__"] = pattern
     return all_or_nothing

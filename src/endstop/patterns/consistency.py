@@ -8,7 +8,7 @@ from endstop.core.errors import CodecError
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import chain_of_thought
-from endstop.patterns.prompts import at_least, conclude
+from endstop.patterns.prompts import DEAD_ENDS, at_least, conclude
 from endstop.patterns.sketch import sketch
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish
@@ -52,7 +52,7 @@ async def self_consistency(
             run.offer(answers[majority()[0]])
             await graph.add(number, [], as_text(answers[number]), status="voted")
         except Stop as stop:
-            if stop.why not in (Why.NO_ANSWER, Why.ANSWER_REJECTED):
+            if stop.why not in DEAD_ENDS:
                 raise
             await graph.add(number, [], stop.detail, status="failed")
 

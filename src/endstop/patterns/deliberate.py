@@ -4,6 +4,7 @@ A rejected step gives way to the next candidate, then to new candidates, and the
 The executor is the gate. Taking a step back undoes no write: every role is told what was written, and it stays.
 """
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -25,11 +26,11 @@ async def deliberate(
     candidates: int = 3,
     replans: int = 1,
     depth: int = 8,
-    evaluate: Callable[[Run, str, str], Awaitable[str]] | None = None,
+    evaluate: Callable[[Run, str, str], str | Awaitable[str]] | None = None,
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """`models` is by role. `await evaluate(run, step, result)` replaces the evaluator: it gives an objection, or ""."""
+    """`models` is by role. `evaluate(run, step, result)` replaces the evaluator: it gives an objection, or ""."""
     at_least(1, candidates=candidates, depth=depth)
     at_least(0, replans=replans)
     if role := next((role for role in models or {} if role not in ROLES), None):
@@ -52,7 +53,10 @@ async def deliberate(
                 observed, result = await roles.work(step)
                 if final := "" if observed else _final(result):
                     run.offer(final)
-                objection = await (evaluate(run, step, result) if evaluate else roles.assess(step, observed, result))
+                verdict = evaluate(run, step, result) if evaluate else roles.assess(step, observed, result)
+                objection = await verdict if inspect.isawaitable(verdict) else verdict
+                if not isinstance(objection, str | None):
+                    raise UsageError(f'`evaluate` gave {objection!r:.80}. Give an objection as text, or "" to accept.')
             except BadReply as bad:
                 result, final, objection = "", "", bad.detail
             status = "rejected" if objection else "chosen" if final else "accepted"

@@ -34,6 +34,13 @@ class PlanStep:
         """With `results` in place of the references. Raises `LookupError` if one is not there."""
         return Call(self.tool, _filled(self.args, lambda reference: _part(results, reference)))
 
+    def outline(self, results: Mapping[int, Json]) -> Call:
+        """The call as far as it is known, for a preview."""
+        try:
+            return self.call(results)
+        except LookupError:
+            return Call(self.tool, _filled(self.args, lambda reference: UNKNOWN))
+
     def __str__(self) -> str:
         return f"{' '.join(self.tool.split())}({dumps(jsonable(self.args))})"
 
@@ -54,7 +61,7 @@ class Plan:
         for number, step in enumerate(self.steps, 1):
             found += [f"#E{number} uses #E{n}, which is no earlier step." for n in step.needs if not 0 < n < number]
             if step.tool != THINK:
-                calls[number] = Call(step.tool, _filled(step.args, lambda reference: UNKNOWN))
+                calls[number] = step.outline({})
             elif list(step.args) != ["prompt"]:
                 found.append(f"#E{number}: {THINK} takes one argument, `prompt`.")
         for number, preview in zip(calls, await run.preview(calls.values()), strict=True):

@@ -29,6 +29,8 @@ Wording = Mapping[str, str] | None
 Prompt = str | Iterable[Message]
 
 TRIES = 3
+# How a pattern ends when its own line of work led nowhere. One around it may try another.
+DEAD_ENDS = (Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.BLOCKED, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
 
 _FIELD = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]\w*)\}")
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)

@@ -77,7 +77,7 @@ async def rag(
         if not cited.citations:
             raise Stop(Why.NO_ANSWER, f"The model cited none of the {len(hits)} passages that were retrieved.")
         claim = {"task": task, "answer": cited.answer, "quotes": [each.quote for each in cited.citations]}
-        judging = aside(run).scope(model=judge, actor="judge")
+        judging = aside(run).scope(model=judge)
         holds = not judge or await ask_choice(judging, say("judge", **claim), ["yes", "no"], options=options) == "yes"
         text = _with_sources(cited, hits, say) if sources and not run.output else cited.answer
         # An answer that is refused goes round again: restated, it would carry citations that nobody had checked.

@@ -11,7 +11,7 @@ from endstop.core.codec import as_text, dumps, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.prompts import BadReply, Prompts, Wording, aside, ask_text, at_least
+from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least
 from endstop.patterns.react import react
 from endstop.patterns.search.scoring import Scorer, label_value, scored_by
 
@@ -24,7 +24,7 @@ PROMPTS = Prompts(
     evaluate=_ATTEMPT + "Does it do the task? Give one short reason, and end with one word: correct or incorrect.",
     reflect=_ATTEMPT + "It failed. {feedback}\nIn two sentences, say why, and what to do differently.",
 )
-_FAILURES = (Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.NO_PROGRESS, Why.ROLLED_BACK)
+_FAILURES = (*DEAD_ENDS, Why.ROLLED_BACK)
 _RESULT_CHARS = 2000
 _KEPT_CHARS = 4000  # of a task, and of the end of a trajectory, in memory
 
@@ -69,7 +69,7 @@ async def reflexion(
     for number in range(1, trials + 1):
         shown = "\n".join(f"- {lesson}" for lesson in lessons[-window:])
         request = say("retry", task=task, lessons=shown) if shown else task
-        trial = await _attempt(run.scope(budget=trial_budget), pattern, request, number)
+        trial = await _attempt(run.scope(budget=trial_budget).apart(), pattern, request, number)
         _offer_best(run, [*failed, trial])
         if not trial.stop:
             trial.score, trial.feedback = await _evaluate(side, say, evaluate, task, trial)
@@ -106,7 +106,7 @@ async def _attempt(run: Run, pattern: Pattern, request: str, number: int) -> _Tr
         if not (isinstance(stop, BudgetExceeded) or stop.why in _FAILURES):
             raise
         trial.stop, trial.feedback = stop, f"It ended with no answer. {stop.detail}"
-    calls = [(call, call.result) for call in run.calls[before:] if call.result]
+    calls = [(call, call.result) for call in run.calls[before:] if call.result and run.made(call)]
     writes = [call for call, _ in calls if call.wrote]
     undone = {call.proposed.undoes for call in writes}
     trial.wrote = any(not call.proposed.undoes and call.id not in undone for call in writes)

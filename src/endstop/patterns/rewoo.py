@@ -3,6 +3,9 @@
 No result can add a step or change a step's tool, since the plan is fixed before the first is seen.
 """
 
+from dataclasses import dataclass, field
+from itertools import takewhile
+
 from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.effects import Question
 from endstop.core.errors import UsageError
@@ -10,9 +13,9 @@ from endstop.core.messages import assistant, correction
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.plans import THINK, Plan
+from endstop.patterns.plans import THINK, Plan, PlanStep
 from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import Prompts, Wording, answer, aside, ask_typed, at_least, working
+from endstop.patterns.prompts import DEAD_ENDS, Prompts, Wording, answer, aside, ask_typed, at_least, working
 from endstop.patterns.sketch import Sketch, sketch
 
 PROMPTS = Prompts(
@@ -63,34 +66,66 @@ async def rewoo(
         messages += [assistant(dumps(proposed)), correction(say("replan", problems=problems))]
     else:
         raise Stop(Why.BLOCKED, f"No plan was accepted, and nothing was run. {problems}")
-    evidence = await _carry_out(run, proposed, worker, graph)
+    evidence = await _Work(run, dict(enumerate(proposed.steps, 1)), worker, graph).carry_out()
     return await answer(run, say("solve", task=task, plan=str(proposed), evidence=evidence), options=options)
 
 
-async def _carry_out(run: Run, plan: Plan, worker: Pattern, graph: Sketch) -> str:
-    """In the order in which the policy was asked. After a step that did not go through, no write is begun."""
-    harmless = {THINK, *(spec.name for spec in run.scope(read_only=True).tools)}
-    results: dict[int, Json] = {}
-    evidence = []
-    for number, step in enumerate(plan.steps, 1):
-        await graph.add(number, step.needs, str(step), reason=step.reason, status="planned")
-    for number, step in enumerate(plan.steps, 1):
-        try:
-            if step.tool not in harmless and len(results) < number - 1:
-                raise LookupError("An earlier step did not go through.")
-            call = step.call(results)
-        except LookupError as missing:
-            status, text = "skipped", f"Not run. {missing}"
-        else:
-            if step.tool == THINK:
-                results[number] = await worker(aside(run).scope(tools=[]), as_text(call.args["prompt"]))
-                status, text = "ok", as_text(jsonable(results[number]))
+@dataclass
+class _Work:
+    """Reads and `LLM` steps that do not need each other run at once. A write runs alone, in its place in the plan."""
+
+    run: Run
+    steps: dict[int, PlanStep]
+    worker: Pattern
+    graph: Sketch
+    results: dict[int, Json] = field(default_factory=dict)  # of the steps that went through
+    evidence: dict[int, str] = field(default_factory=dict)  # of every step that has ended
+
+    async def carry_out(self) -> str:
+        for number, step in self.steps.items():
+            await self.graph.add(number, step.needs, str(step), reason=step.reason, status="planned")
+        harmless = {THINK, *(spec.name for spec in self.run.scope(read_only=True).tools)}
+        while waiting := [number for number in self.steps if number not in self.evidence]:
+            if stretch := list(takewhile(lambda number: self.steps[number].tool in harmless, waiting)):
+                await self.run.gather(*map(self._take, await self._ready(stretch)))
+            elif len(self.results) < len(self.evidence):
+                await self._end(waiting[0], "skipped", "Not run. An earlier step did not go through.")
             else:
-                result = await run.call(call)
-                status, text = result.status, result.text
-                results |= {number: result.value} if result.ok else {}
-        if number in results:
-            run.offer(results[number])
-        await graph.update(number, status=status)
-        evidence.append(f"#E{number} = {dumps(text)}")
-    return "\n".join(evidence)
+                await self._take(waiting[0])
+        return "\n".join(f"#E{number} = {dumps(self.evidence[number])}" for number in self.steps)
+
+    async def _ready(self, stretch: list[int]) -> list[int]:
+        """The plan was checked in its order. If the policy objects to the reverse, its reads keep that order."""
+        ready = [number for number in stretch if all(each in self.evidence for each in self.steps[number].needs)]
+        reads = [number for number in stretch if self.steps[number].tool != THINK]
+        if not set(ready) & set(reads[1:]):
+            return ready
+        previews = await self.run.preview(self.steps[number].outline(self.results) for number in reversed(reads))
+        verdicts = zip(reversed(reads), (each.decision for each in previews), strict=True)
+        if all(verdict == "allow" or (verdict == "unknown" and number not in ready) for number, verdict in verdicts):
+            return ready
+        return [number for number in ready if number not in reads[1:]]
+
+    async def _take(self, number: int) -> None:
+        try:
+            call = self.steps[number].call(self.results)
+        except LookupError as missing:
+            return await self._end(number, "skipped", f"Not run. {missing}")
+        if call.tool != THINK:
+            result = await self.run.call(call)
+            self.results |= {number: result.value} if result.ok else {}
+            return await self._end(number, result.status, result.text)
+        try:
+            thought = await self.worker(aside(self.run).scope(tools=[]), as_text(call.args["prompt"]))
+        except Stop as stop:
+            if stop.why not in DEAD_ENDS:
+                raise
+            return await self._end(number, "failed", stop.detail)
+        self.results[number] = jsonable(thought)
+        return await self._end(number, "ok", as_text(self.results[number]))
+
+    async def _end(self, number: int, status: str, text: str) -> None:
+        self.evidence[number] = text
+        if self.results:
+            self.run.offer(self.results[max(self.results)])
+        await self.graph.update(number, status=status)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # What a restart could get past. Any other stop, such as an escalation or a safe halt, ends the whole team.
 _FAILURES = (Why.NO_ANSWER, Why.ERROR, Why.NO_PROGRESS, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
+# A pattern that has used up tries of its own. It is not restarted, and can be given other work.
+_GIVING_UP = (Why.ANSWER_REJECTED, Why.BLOCKED)
 
 
 class Preempted(Exception):
@@ -54,7 +56,7 @@ class Spoken:
 class Member:
     def __init__(self, talk: Conversation, role: Role) -> None:
         self.talk, self.role, self.oversight = talk, role, talk.team.oversight
-        self.run = talk.run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget)
+        self.run = talk.run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget).apart()
         self.is_worker = talk.team.supervisor not in (None, role.name)
         self.retired = False
         self.read = 0  # how many messages there were when it last spoke
@@ -102,6 +104,8 @@ class Member:
             self.retired = not (self.is_worker and self.oversight.deadline) or self.run.remaining.steps == 0
             detail = f"{name} was stopped. {error.detail}"
             return "failed" if self.retired else "preempted", BudgetExceeded(error.why, detail)
+        if isinstance(error, Stop) and error.why in _GIVING_UP and not watch.ended:
+            return "failed", Stop(error.why, f"{name} gave up. {error.detail}")
         is_setup = isinstance(error, EndstopError | AssertionError) and not isinstance(error, StepError)
         if is_setup or watch.ended or (isinstance(error, Stop) and error.why not in _FAILURES):
             raise error

@@ -17,7 +17,7 @@ from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.teams.messages import TOPIC, Attempt, Post, visible
-from endstop.teams.roles import names
+from endstop.teams.roles import innermost, names
 from endstop.teams.team import Team
 from endstop.teams.turns import PROMPTS, Cue, Turn
 from endstop.teams.watch import watched
@@ -71,7 +71,7 @@ async def _again(run: Run, team: Team, node: Node, posts: dict[str, Post], recor
 def _team_of(team: Team, name: str) -> Team | None:
     if any(role.name == name for role in team.roles):
         return team
-    nested = (_team_of(role.pattern, name) for role in team.roles if isinstance(role.pattern, Team))
+    nested = (_team_of(inner, name) for role in team.roles if isinstance(inner := innermost(role.pattern), Team))
     return next(filter(None, nested), None)
 
 

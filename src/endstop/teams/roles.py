@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 from endstop.core.budget import Budget
 from endstop.core.errors import UsageError
@@ -22,6 +23,12 @@ def names(given: Iterable[str], what: str) -> tuple[str, ...]:
     if not all(isinstance(each, str) for each in listed):
         raise UsageError(f"{what} is a list of names, as text, not {given!r}.")
     return listed
+
+
+def innermost(pattern: Pattern) -> Pattern:
+    """What is inside wrappers such as `atomic(...)` and `partial(reflexion, pattern=...)`."""
+    inner = pattern.keywords.get("pattern") if isinstance(pattern, partial) else getattr(pattern, "__wrapped__", None)
+    return pattern if inner is None else innermost(inner)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Role:
     @property
     def members(self) -> tuple["Role", ...]:
         """The roles of the team that fills this role, if one does."""
-        return tuple(getattr(self.pattern, "roles", ()))
+        return tuple(getattr(innermost(self.pattern), "roles", ()))
 
     @property
     def family(self) -> list[str]:

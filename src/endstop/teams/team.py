@@ -14,7 +14,7 @@ from endstop.teams.board import Fact, check_facts
 from endstop.teams.conversation import Conversation
 from endstop.teams.oversight import Oversight
 from endstop.teams.protocol import Edge, check_table
-from endstop.teams.roles import Role
+from endstop.teams.roles import Role, innermost
 from endstop.teams.turns import PROMPTS
 
 
@@ -97,5 +97,5 @@ def _described(role: Role) -> dict[str, Json]:
         "window": role.window,
         "needs": list(role.needs),
         "pattern": getattr(pattern, "__name__", type(pattern).__name__),
-        "team": pattern.describe() if isinstance(pattern, Team) else None,
+        "team": team.describe() if isinstance(team := innermost(role.pattern), Team) else None,
     }

@@ -3,7 +3,6 @@
 A turn depends on its `Cue` and the messages that this names, and on nothing else. So it can be played again alone.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +10,7 @@ from endstop.core.codec import Json, as_text, digest, dumps, jsonable, loads
 from endstop.core.errors import CodecError
 from endstop.core.messages import Message, Text, assistant, correction
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import Prompts, ask_parsed
+from endstop.patterns.prompts import Prompts, ask_parsed, unfenced
 from endstop.patterns.react import react
 from endstop.teams.messages import Attempt, Post, quoted
 from endstop.teams.protocol import Edge
@@ -36,7 +35,6 @@ PROMPTS = Prompts(
     ),
 )
 
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
 _KEYS = ("act", "payload", "evidence", "decision", "confidence", "facts")
 
 
@@ -179,9 +177,8 @@ class Turn:
 
 
 def _object(text: str) -> dict[str, Json] | None:
-    fenced = _FENCED.fullmatch(text.strip())
     try:
-        sent = loads(fenced[1] if fenced else text)
+        sent = loads(unfenced(text))
     except CodecError:
         return None
     return sent if isinstance(sent, dict) and "payload" in sent else None

@@ -33,7 +33,8 @@ def test_the_best_arm_gets_the_rest():
 @pytest.mark.parametrize(
     ("reply", "value"),
     [("It adds up. **Sure**.", 1), ("Likely, as 6 is left", 0.5), ("I am not sure", 0), ("It isn't very likely", 0),
-     ("Unlikely", 0), ("Sure, I can judge: impossible", 0), ("Sure, here it is.", 0), ("Sure!", 1), ("", 0)],
+     ("Unlikely", 0), ("Sure, I can judge: impossible", 0), ("Sure, here it is.", 0), ("Sure!", 1), ("", 0),
+     ("Likely to fail", 0), ("**Likely**: it adds up", 0.5)],
 )  # fmt: skip
 def test_a_judgement_is_read_from_its_label(reply, value):
     assert label_value(reply, Control().labels) == value

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from benchmarks.sorting import compare, read_lists, stand_in
-from endstop import Agent, UsageError, Why
+from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import graph_of_thoughts
 from examples.search import sorting
 from tests.patterns.search.puzzles import COUNTED, COUNTING, GREEDY, TEXT, asks, counter, section, solve, tally
@@ -98,10 +98,11 @@ def test_a_model_that_says_nothing_gives_no_answer():
     assert solve(graph_of_thoughts, lambda messages: "")[0].why is Why.NO_ANSWER
 
 
-@pytest.mark.parametrize("pattern", [sorting.graph, sorting.tree(10)])
+@pytest.mark.parametrize("pattern", [sorting.graph, sorting.published, sorting.tree(10)])
 def test_a_flawless_model_sorts(pattern):
     unsorted = [at * 7 % 10 for at in range(64)]
-    assert Agent(stand_in(0, 0), pattern=pattern).run_sync(str(unsorted)).value == str(sorted(unsorted))
+    agent = Agent(stand_in(0, 0), pattern=pattern, budget=Budget(steps=99))
+    assert agent.run_sync(str(unsorted)).value == str(sorted(unsorted))
 
 
 def test_the_comparison_gives_both_searches_the_same_calls(data):

@@ -45,7 +45,6 @@ class Search:
         self._best: Thought | None = None
         self._shown: set[Thought] = set()  # to the user's function
         self._rated = self._judged = 0
-        self._scarcest = Why.BUDGET_STEPS
 
     async def drive(self, name: str, explore: Callable[[], Awaitable[Ending]]) -> Json:
         """Run `explore`, and give the best answer that it found."""
@@ -55,22 +54,30 @@ class Search:
             ending = await explore()
             if not (self._best and self._best.answer is not None):
                 await self._round_off()
+            # Only a call that the budget itself refuses is a place from which a larger one can carry on.
+            while ending == "budget" and not await self._checked_answer():
+                await self._round_off()
+                if not await self._checked_answer():
+                    ending = await explore()
         except BudgetExceeded:
             ending = "budget"
             if not (self.control.budget and self._answer()):
                 await self._end(ending, self._best)
                 raise
-        while (best := self._answer()) and self._scorer and best not in self._shown:
-            await self.check(best)  # no answer gets past the user's function, however the search was cut short
+        best = await self._checked_answer()
         await self._end(ending, best or self._best)
-        if not best and ending == "budget":
-            raise BudgetExceeded(self._scarcest, "The budget did not cover a search that reached an answer.")
         if not best:
             raise Stop(Why.NO_ANSWER, "The search found no answer that passed.")
         await self.mark(best, status="answer", sources=[each.id for each in best.sources])
         found = self._found(best, ending)
         accepted = await conclude(self._outer, self.task, str(found))
         return found if accepted == found else accepted
+
+    async def _checked_answer(self) -> Thought | None:
+        """No answer gets past the user's function, however the search was cut short."""
+        while (best := self._answer()) and self._scorer and best not in self._shown:
+            await self.check(best)
+        return best
 
     async def _round_off(self) -> None:
         """Turn the most promising work into an answer."""
@@ -215,24 +222,14 @@ class Search:
     async def calls_left(self) -> float:
         """How many more model calls fit. For tokens, cost and time, it is judged by the run's mean so far."""
         left, used = self.run.remaining, self.run.usage
-        spent = {
-            Why.BUDGET_TOKENS: (left.tokens, used.tokens),
-            Why.BUDGET_COST: (left.cost, used.cost),
-            Why.BUDGET_SECONDS: (left.seconds, used.seconds),
-        }
-        fits = [] if left.steps is None else [(left.steps, Why.BUDGET_STEPS)]
-        for why, (room, taken) in spent.items():
-            if room is not None and taken and used.steps:
-                fits.append((int(room * used.steps / taken), why))
+        spent = (left.tokens, used.tokens), (left.cost, used.cost), (left.seconds, used.seconds)
+        fits = [int(room * used.steps / taken) for room, taken in spent if room is not None and taken and used.steps]
 
-        async def reading() -> tuple[int, Why] | None:
-            return min(fits, default=None)
+        async def reading() -> int | None:
+            return min(fits if left.steps is None else [*fits, left.steps], default=None)
 
-        match await self._outer.step("model calls left", reading):
-            case [int(calls), str(scarcest)]:
-                self._scarcest = Why(scarcest)
-                return calls
-        return math.inf
+        calls = await self._outer.step("model calls left", reading)
+        return calls if isinstance(calls, int) else math.inf
 
     async def afford(self, wanted: int, each: float) -> int:
         """How many of `wanted` things fit at `each` calls apiece, with one call kept back for the answer."""

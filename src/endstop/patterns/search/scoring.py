@@ -14,6 +14,7 @@ Scorer = Callable[[Run, str, T], Score | Awaitable[Score]]
 
 _WORD = re.compile(r"[\w'’]+")
 _PLEASANTRY = re.compile(r"^\s*sure(?:[,!]| thing)(?=.*\w)", re.DOTALL)  # how a chat model begins, and no verdict
+_OPENING = re.compile(r"\W*(\w+)[*_\"'` ]*[-.,:;!(\n–—]")  # set apart, unlike that of "Correct would be 5"
 _NEGATIONS = ("not", "n't", "n’t", "never")
 
 
@@ -34,7 +35,8 @@ async def scored_by(scorer: Scorer[T] | None, run: Run, task: str, subject: T) -
 
 def label_value(reply: str, labels: Mapping[str, float]) -> float:
     """The value of the label that ends the reply, or else begins it. With neither, or a negated one, it is 0."""
-    words = _WORD.findall(_PLEASANTRY.sub("", reply.lower()))
+    words = _WORD.findall(text := _PLEASANTRY.sub("", reply.lower()))
     if words and words[-1] in labels:
         return 0 if any(word.endswith(_NEGATIONS) for word in words[-3:-1]) else labels[words[-1]]
-    return labels.get(words[0], 0) if words else 0
+    opening = _OPENING.match(text)
+    return labels.get(opening[1], 0) if opening else 0
