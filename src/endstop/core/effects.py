@@ -1,16 +1,17 @@
 """Everything that a pattern can ask the world for. An effect is a request; a handler carries it out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any, Literal
 
 from endstop.core.codec import Json
+from endstop.core.immutable import immutable
 from endstop.core.model import Options
 from endstop.core.transcript import Transcript
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ModelCall:
     """Gives a `Reply`. `tools` names those on offer; `None` is all in scope."""
 
@@ -19,7 +20,7 @@ class ModelCall:
     options: Options
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ToolCall:
     """Gives a `ToolResult`. `call_id` is the id under which a model proposed it, if one did.
 
@@ -32,7 +33,7 @@ class ToolCall:
     undoes: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Step:
     """Gives what `work` returns, as JSON. It is journalled but not gated, and runs again if a crash cuts it short."""
 
@@ -41,7 +42,7 @@ class Step:
     work: Callable[[], Any] = field(compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class MemoryOp:
     """Gives what `work` returns, as JSON. `args` are journalled whole.
 
@@ -55,7 +56,7 @@ class MemoryOp:
     writes: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Note:
     """Gives nothing, once `data` is in the journal."""
 
@@ -70,21 +71,21 @@ class _Unknown(Enum):
 UNKNOWN = _Unknown.UNKNOWN  # in a plan, an argument that an earlier call has yet to give
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Planned:
     tool: str
     args: dict[str, Json]
     unknown: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Plan:
     """Gives a `Preview` of each call, and runs none."""
 
     calls: tuple[Planned, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Preview:
     """What the gate would say to a call, if those before it succeed. Guards are not asked."""
 
@@ -92,29 +93,29 @@ class Preview:
     reason: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Clock:
     """Gives the time, in microseconds from 1970."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Random:
     """Gives a float in [0, 1)."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Sleep:
     """Gives nothing, once the clock has passed `until`."""
 
     until: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Barrier:
     """Gives nothing, once every call that has begun has a known outcome."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Question:
     """Gives a person's `Decision`: an answer to `text` or, if `approval` is set, a yes or a no."""
 
@@ -123,7 +124,7 @@ class Question:
     approval: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Finish:
     """Gives a `Checked`: whether the output type, the guards and the policy's `finish` rules accept this answer."""
 
@@ -133,7 +134,7 @@ class Finish:
 Effect = ModelCall | ToolCall | Step | MemoryOp | Note | Plan | Clock | Random | Sleep | Barrier | Question | Finish
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Checked:
     """An answer, as guards left it. It stands unless there is an `objection`; `misshapen` blames the output type."""
 

@@ -10,7 +10,6 @@
 Any of them may end in `Refused` or `Abandoned` instead.
 """
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from endstop.core.budget import Budget
@@ -18,6 +17,7 @@ from endstop.core.codec import Json
 from endstop.core.decisions import Decision
 from endstop.core.effects import Checked, Question
 from endstop.core.guard import Action, Stage
+from endstop.core.immutable import immutable
 from endstop.core.messages import Message
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Usage, Why
@@ -26,7 +26,7 @@ from endstop.core.results import Mode, ToolEffect, ToolResult
 ROOT_ACTOR = "agent"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Versions:
     """What a run was working with: names, or fingerprints of content. They hold until a `Resumed` changes them."""
 
@@ -38,7 +38,7 @@ class Versions:
     mode: Mode = "enforce"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Opened:
     """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run."""
 
@@ -49,7 +49,7 @@ class Opened:
     owner: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Resumed:
     """Work goes on after a wait. `versions` is set if any changed, and `budget` if the run was given another."""
 
@@ -59,7 +59,7 @@ class Resumed:
     new_turn: bool = False  # a `Said` follows, once the guards have seen its text
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Said:
     """A turn begins. `blocked` is a guard's reason for refusing the input, and `review` what a person must approve."""
 
@@ -68,7 +68,7 @@ class Said:
     review: tuple[Question, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Prompted:
     """The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored."""
 
@@ -82,13 +82,13 @@ class Prompted:
     scopes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Replied:
     id: str
     reply: Reply
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Proposed:
     id: str
     tool: str
@@ -99,7 +99,7 @@ class Proposed:
     undoes: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Bound:
     """The arguments that the gate judges and the tool gets, where they differ from those proposed.
 
@@ -111,7 +111,7 @@ class Bound:
     editor: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Predicted:
     """What the tool's `simulate` hook expects. A new prediction voids the approvals given for the last."""
 
@@ -119,14 +119,14 @@ class Predicted:
     prediction: Json
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Surprised:
     """A call's result is not what was predicted."""
 
     id: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Shadowed:
     """What the policy would have done, in a mode that lets the effect go on. `rules` holds roles for an `ask`."""
 
@@ -136,7 +136,7 @@ class Shadowed:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Throttled:
     """The call waits for its tool's rate limit."""
 
@@ -144,7 +144,7 @@ class Throttled:
     wait: float
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Tripped:
     """A tool's circuit breaker is open. With `degrade`, the rest of this turn can only read, and undo."""
 
@@ -152,14 +152,14 @@ class Tripped:
     degrade: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Forked:
     """The events before this one are copies from the run `source`. No approval among them counts any more."""
 
     source: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Judged:
     """A guard did not pass."""
 
@@ -172,7 +172,7 @@ class Judged:
     why: Why | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Awaiting:
     """A person is asked. If `distinct`, they must not be one who has approved this effect in another role."""
 
@@ -185,13 +185,13 @@ class Awaiting:
     distinct: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Decided:
     pending: str
     decision: Decision
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Admitted:
     """The intent to run a call. `typed` if the policy needs its result; `shared` names the stream that it holds.
 
@@ -206,7 +206,7 @@ class Admitted:
     dry: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Retried:
     """An attempt failed. The next comes after `wait` seconds, on `model` if that is set. With no `wait`, none does."""
 
@@ -217,7 +217,7 @@ class Retried:
     usage: Usage | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Doubted:
     """Nobody knows whether the call happened or, if `halted`, it did and the policy cannot accept `value`."""
 
@@ -227,14 +227,14 @@ class Doubted:
     value: Json = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Released:
     """The call in doubt did not happen. It blocks nothing now, and faces the rules again."""
 
     id: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Returned:
     """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's.
 
@@ -248,7 +248,7 @@ class Returned:
     unapplied: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Requested:
     id: str
     effect: str
@@ -258,14 +258,14 @@ class Requested:
     undoing: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Completed:
     id: str
     value: Json = None
     error: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Noted:
     """What a pattern records of its own work, such as a node of its search."""
 
@@ -275,7 +275,7 @@ class Noted:
     actor: str = ROOT_ACTOR
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Refused:
     """An inner scope's budget did not cover the effect, or the turn was stopped while it was in a saga."""
 
@@ -284,21 +284,21 @@ class Refused:
     detail: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Abandoned:
     """Nothing waits for the effect any more."""
 
     id: str
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Synced:
     """The shared variables, as other runs left them."""
 
     state: dict[str, Json]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Published:
     """The only event of a shared stream. While `held`, a write of run `run` has no known outcome."""
 
@@ -307,13 +307,13 @@ class Published:
     held: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Cancelled:
     turn: int
     by: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Stopped:
     """`offer` is the pattern's best so far as the guards of the output left it, if there are both."""
 
@@ -339,7 +339,7 @@ class Entry(NamedTuple):
     event: Event
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TextDelta:
     """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back."""
 

@@ -1,9 +1,10 @@
 """Messages and their typed parts."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
+from endstop.core.immutable import immutable
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -12,7 +13,7 @@ _IMAGE_TOKENS = 1600
 _FRAMING_TOKENS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Text:
     """`source` is where the text came from, if not from the message's role. `trusted` is false for tool output."""
 
@@ -22,7 +23,7 @@ class Text:
     trusted: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Image:
     """A picture, at an `https:` or `data:` URL."""
 
@@ -32,7 +33,7 @@ class Image:
     trusted: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reasoning:
     """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other."""
 
@@ -42,7 +43,7 @@ class Reasoning:
     data: Json = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Call:
     """A tool call that a model proposes. The runtime makes `id` unique within the run."""
 
@@ -55,7 +56,7 @@ class Call:
 Part = Text | Image | Reasoning | Call
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Message:
     """One message. A `tool` message answers the call `call_id`, and `error` marks a denial or a failure."""
 

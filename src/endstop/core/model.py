@@ -7,6 +7,7 @@ from functools import cached_property
 
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import EndstopError
+from endstop.core.immutable import immutable
 from endstop.core.messages import CHARS_PER_TOKEN, Call, Message
 from endstop.core.outcome import Usage, Why
 from endstop.core.transcript import Transcript
@@ -25,7 +26,7 @@ class ToolSpec:
         return len(dumps(self)) // CHARS_PER_TOKEN
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Options:
     """How to sample. `schema` asks for a reply that is JSON of that shape. `None` leaves a choice to the model."""
 
@@ -40,7 +41,7 @@ class Options:
 DEFAULT_OPTIONS = Options()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ModelRequest:
     """`on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text."""
 
@@ -50,12 +51,12 @@ class ModelRequest:
     on_text: Callable[[str], None] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reply:
     """A model's reply. If `problem` is set, it was cut, malformed or empty, it holds no calls, and it is no answer."""
 
     message: Message
-    usage: Usage = Usage()  # noqa: RUF009 - immutable, and a plain default is left out of the journal
+    usage: Usage = Usage()
     problem: str = ""
     model: str = ""
     logprobs: tuple[float, ...] = ()
@@ -87,7 +88,7 @@ class ModelError(EndstopError):
         self.usage = usage  # what the failed attempt was billed for, if anything
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Price:
     """US dollars for a million tokens. Cached tokens cost as much as other input, unless they have a rate."""
 

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError
+from endstop.core.immutable import immutable
 
 T = TypeVar("T", default=Any)
 
@@ -75,7 +76,7 @@ class RolledBack(Stop, ToolError):
     """A saga failed and its writes were undone. Inside a tool, it is that tool's failure."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Usage:
     """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
 

@@ -13,7 +13,7 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
 from endstop.journal.index import HOUR, Summary
 from endstop.journal.locks import LockTable, lock_table
-from endstop.journal.sql import APPEND, INDEX, SqlStore, Statement, index_values
+from endstop.journal.sql import INDEX, SqlStore, Statement, index_values
 from endstop.journal.store import Release
 
 FORMAT = 1
@@ -23,6 +23,7 @@ _MEMORY = ":memory:"
 _APPLICATION = int.from_bytes(b"Ends")
 # A statement with triggers keeps an undo log, which would otherwise be a temporary file.
 _SETTINGS = "pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory"
+_APPEND = "insert into events values (?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
 _COUNT = "insert into counts values ({}.status, {}) on conflict (status) do update set runs = runs + excluded.runs;"
 _ADD_TO_HOUR = """on conflict (hour) do update set runs = runs + excluded.runs, denials = denials + excluded.denials,
     cost = cost + excluded.cost;"""
@@ -78,6 +79,12 @@ def is_sqlite(path: str) -> bool:
         return False  # whoever reads it as something else says why
 
 
+def _bindable(row: Row) -> tuple[object, ...]:
+    """For each `bytes` or `None`, sqlite3 searches for an adapter, which takes half as long as the insert itself."""
+    stream, seq, at, kind, body, erased, hash = row
+    return stream, seq, at, kind, 0 if body is None else bytearray(body), erased or 0, bytearray(hash)
+
+
 def _close(db: sqlite3.Connection, owner: int) -> None:
     """The last to close folds the -wal file in, so that the journal is one file. A forked child leaves that alone."""
     if os.getpid() == owner:
@@ -101,7 +108,7 @@ class SqliteStore(SqlStore):
             try:
                 with self._writer(durable) as db:
                     db.execute("begin immediate")
-                    db.executemany(APPEND, rows)
+                    db.executemany(_APPEND, map(_bindable, rows))
                     if summaries:
                         db.executemany(INDEX, map(index_values, summaries))
             except (sqlite3.Error, OSError) as error:
