@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,6 +108,7 @@ def test_a_conversation_goes_on_unless_a_person_is_waited_for(console):
     console.get("/api/runs/r/stream")
     assert "next message" in console.page("/runs/r") and "next message" not in console.page("/runs/r", "reader-1")
     assert console.post("/api/runs/r/turns", "manager-1", text="Ask").status_code == 403
+    threading.Timer(0.1, Runs("runs.db").store.try_lock("r")).start()  # its last owner is slow to let go
     assert console.post("/api/runs/r/turns", text="Ask").status_code == 202
     console.when("awaiting_answer")
 

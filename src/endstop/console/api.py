@@ -53,7 +53,7 @@ class Limits(Body):
     tokens: Count | None = None
     cost: Amount | None = None
     seconds: Amount | None = None
-    calls: dict[str, Count] = {}
+    calls: dict[str, Count] = Field(default_factory=dict)
 
 
 class Resume(Body):

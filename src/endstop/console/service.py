@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from endstop.console.carrying import Carrier, InProcess, Overloaded, logger
@@ -29,6 +30,7 @@ from endstop.runtime.waits import acquire
 
 SWEEP_SECONDS = 0.5
 RETRY_SECONDS = 30.0  # before a run that a wake did not move is woken again
+_LETTING_GO_SECONDS = 5.0
 
 
 class NotFound(EndstopError):
@@ -161,7 +163,8 @@ class Service:
 
     async def send(self, caller: Caller, run_id: str, text: str) -> None:
         require(caller, OPERATOR, "send a message")
-        await self.carrier.send((await self._served(run_id)).agent, run_id, text)
+        agent = (await self._served(run_id)).agent
+        await self._once_let_go(run_id, partial(self.carrier.send, agent, run_id, text))
 
     async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
         """The limits that are not named stay as they are, so raising one never lifts another."""
@@ -171,7 +174,7 @@ class Service:
             budget = self.budget_of(await asyncio.to_thread(read_history, self.store, run_id))
             calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
             budget = dataclasses.replace(budget, **{**limits, "calls": calls})
-            await self.carrier.wake(summary.agent, run_id, budget=budget)
+            await self._once_let_go(run_id, partial(self.carrier.wake, summary.agent, run_id, budget=budget))
         elif summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
             await self.carrier.wake(summary.agent, run_id)
 
@@ -180,6 +183,18 @@ class Service:
         ledger = history.ledger
         own = self.agents[ledger.agent].budget or Budget()
         return ledger.granted if ledger.granted and ledger.versions.budget == own else own
+
+    async def _once_let_go(self, run_id: str, act: Callable[[], Awaitable[object]]) -> None:
+        """A run is seen to have stopped a moment before its owner lets go of it."""
+        deadline = time.monotonic() + _LETTING_GO_SECONDS
+        while True:
+            try:
+                await act()
+                return
+            except RunBusy:
+                if time.monotonic() > deadline or (await self._served(run_id)).status == RUNNING:
+                    raise
+            await asyncio.sleep(0.05)
 
     async def _served(self, run_id: str) -> Summary:
         summary = await asyncio.to_thread(self.summary, run_id, whole=True)
