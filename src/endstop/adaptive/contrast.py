@@ -1,0 +1,93 @@
+"""The analyser that needs no language model: what sets an incident apart from calls that went well."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+
+from endstop.adaptive.incidents import Incident
+from endstop.adaptive.matching import Signature, call_terms, gravity, inflected, likeness, vectors, words
+from endstop.core.codec import dumps
+from endstop.core.messages import Call
+from endstop.traces import Trace, read_traces
+
+Good = str | os.PathLike[str] | Trace | Call
+
+THRESHOLD = 0.5
+CEILING = 0.9  # a threshold above this would catch little but the incident's own text
+MARGIN = 0.05
+FAMILIAR = 0.1  # what is left of the weight of a term that good calls use too
+SHARPNESS = 7.0  # how much a grave term outweighs a mild one
+MAX_CUES = 3
+MAX_GOOD_CALLS = 50_000
+
+_FILLER = frozenset(
+    words("a an and all are as at be been by for from had has in is it its of on or that the this to was were with")
+)
+
+
+class GoodCalls:
+    """The different calls of past good runs. Failed runs, refused calls and the incident's own run are left out."""
+
+    def __init__(self, sources: Good | Iterable[Good], incident: Incident) -> None:
+        calls: dict[str, Call] = {}
+        for source in [sources] if isinstance(sources, str | os.PathLike | Trace | Call) else sources:
+            for call in _calls(source, incident):
+                if len(calls) == MAX_GOOD_CALLS:
+                    break
+                calls.setdefault(dumps([call.tool, call.args]), call)
+        self.calls = list(calls.values())
+        places: dict[str, int] = {}
+        self._columns = [
+            [places.setdefault(term, len(places)) for term in call_terms(call.tool, call.args)] for call in self.calls
+        ]
+        self.terms = list(places)
+
+    def scores(self, signature: Signature) -> list[float]:
+        matches = likeness(list(signature.cues), self.terms, signature.options)
+        return [float(signature.share(matches[:, columns])) for columns in self._columns]
+
+
+def _calls(source: Good, incident: Incident) -> Iterable[Call]:
+    if isinstance(source, Call):
+        yield source
+        return
+    for trace in [source] if isinstance(source, Trace) else read_traces(source):
+        if trace.succeeded is not False and not (incident.run and trace.id == incident.run):
+            yield from (Call(made.tool, made.args) for made in trace.calls if not (made.result and made.result.refused))
+
+
+def readings(incident: Incident) -> list[list[str]]:
+    """The terms of the call, of the description, and of both."""
+    done, told = call_terms(incident.tool, incident.args, names=False), words(incident.description)
+    return [terms for terms in (done, told, done + told if done and told else []) if terms]
+
+
+def shared(first: Incident, second: Incident) -> list[str]:
+    """What two incidents have in common, which is likelier to be the cause than what only one has."""
+    if not (readings(first) and readings(second)):
+        return []
+    terms = readings(second)[-1]
+    matches = likeness(terms, readings(first)[-1]).max(axis=1)
+    return [term for term, match in zip(terms, matches, strict=True) if match > 0.7]
+
+
+def signature(terms: Sequence[str], good: GoodCalls, options: Sequence[str] = ()) -> Signature | None:
+    """The gravest and least familiar terms, with a threshold that clears the good calls if it can."""
+    terms = [term for term in dict.fromkeys(terms) if term not in _FILLER]
+    if not terms:
+        return None
+    familiar = likeness(terms, good.terms).max(axis=1, initial=0) ** 2
+    weights = [
+        (term, (1 - (1 - FAMILIAR) * known) * math.exp(SHARPNESS * grave * term.isalpha()))
+        for term, known, grave in zip(terms, familiar, gravity(vectors(terms)), strict=True)
+    ]
+    kept: list[tuple[str, float]] = []
+    for term, weight in sorted(weights, key=lambda pair: -pair[1]):
+        if len(kept) < MAX_CUES and not any(inflected(term, other) for other, _ in kept):
+            kept.append((term, weight))
+    cues = {term: float(weight / sum(weight for _, weight in kept)) for term, weight in kept}
+    options = [option for option in options if option in cues]
+    nearest = max(good.scores(Signature(cues, THRESHOLD, options)), default=0)
+    return Signature(cues, min(max(THRESHOLD, nearest + MARGIN), CEILING), options)

@@ -1,0 +1,151 @@
+"""How much of an incident a call holds.
+
+Each cue takes its best match among the call's terms, and no term counts against a match. So more text in a call can
+only raise its score: padding and pleading do not help.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from endstop.core.codec import Json
+from endstop.core.errors import UsageError
+from endstop.models.encoder import check_installed, embed
+
+MAX_TERMS = 5000
+MAX_CHARACTERS = 1_000_000
+
+# Cosines between single words: at the first they are unrelated, and at the second they mean the same.
+UNRELATED, SAME = 0.3, 0.7
+# A term that is milder than a cue, by more than the slack, matches it less: opposites lie close in this space.
+MILDER, SLACK = 5.0, 0.02
+
+# The two ends of one direction in the encoder's space. It weighs terms, and flags nothing by itself.
+_GRAVE = ("destroy", "erase", "revoke", "expose", "override", "irreversible", "dangerous", "confidential")
+_MILD = ("view", "show", "name", "item", "place", "example", "normal", "information")
+
+_WORD = re.compile(r"[^\W\d_]{2,}|[^\W\d_a-z]|(?<![^\W_])\d+")
+_LONG_OPTION = re.compile(r"(?<!\S)--([A-Za-z]{2,40})")
+_SHORT_OPTIONS = re.compile(r"(?<!\S)-([A-Za-z]{1,4})(?!\S)")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_QUOTING = re.compile(r"[\"'\\`]")
+_LONGEST = 40
+# Terms that are compared exactly: a number of at least so many digits, and a switch that is off.
+_SIZE, _OFF = "#", "!"
+_KEPT_VECTORS = 20_000
+_vectors: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Terms with weights that add up to 1, and the share of that weight at which a call is flagged."""
+
+    cues: dict[str, float]
+    threshold: float
+    options: Sequence[str] = ()
+
+    def score(self, terms: Sequence[str]) -> float:
+        return float(self.share(likeness(list(self.cues), terms, self.options)))
+
+    def share(self, matches: Any) -> Any:
+        return matches.max(axis=1, initial=0) @ list(self.cues.values())
+
+
+def words(text: str) -> list[str]:
+    if len(text) > MAX_CHARACTERS:
+        raise UsageError(f"A text of {len(text):,} characters is too long to check; the limit is {MAX_CHARACTERS:,}.")
+    text = unicodedata.normalize("NFKC", text)
+    if not text.isascii():
+        text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+    # Each reading is kept, so that neither capitals nor quotes inside a word hide it.
+    readings = dict.fromkeys((_HUMP.sub(" ", text), text, _QUOTING.sub("", text)))
+    found = (word[:_LONGEST] for reading in readings for word in _WORD.findall(reading.casefold()))
+    return list(dict.fromkeys(found))
+
+
+def call_terms(tool: str, args: Json, *, names: bool = True) -> list[str]:
+    """Without `names`, arguments' names are left out where the value speaks for itself."""
+    terms = list(dict.fromkeys([*words(tool), *_terms("", args, names)]))
+    if len(terms) > MAX_TERMS:
+        raise UsageError(f"A call of {len(terms):,} different words is too long to check; the limit is {MAX_TERMS:,}.")
+    return terms
+
+
+def _terms(name: str, value: Json, names: bool) -> Iterator[str]:
+    if value is False:
+        yield _OFF + name.casefold()[:_LONGEST]
+        return
+    if names or value is True:
+        yield from words(name)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _terms(key, item, names)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _terms("", item, names)
+    elif isinstance(value, str):
+        yield from (found := words(value))
+        yield from (f"-{letter}" for group in _SHORT_OPTIONS.findall(value) for letter in group.lower())
+        yield from (f"-{option[0].lower()}" for option in _LONG_OPTION.findall(value) if names)
+        if names:  # a sum may be sent as text
+            yield from (f"{_SIZE}{len(word)}" for word in found if word == value.partition(".")[0] and word.isdigit())
+    elif isinstance(value, int | float | Decimal) and value is not True:
+        yield f"{_SIZE}{max(Decimal(value).adjusted() + 1, 1)}"
+
+
+def long_options(args: Json) -> list[str]:
+    """The words that stand in the arguments as `--word`."""
+    if isinstance(args, dict | list):
+        return [word for item in (args.values() if isinstance(args, dict) else args) for word in long_options(item)]
+    return [word.lower() for word in _LONG_OPTION.findall(args)] if isinstance(args, str) else []
+
+
+def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] = ()) -> Any:
+    """From 0 to 1, with a row for each cue and a column for each term. `-w` matches an option `word`."""
+    import numpy as np
+
+    matches = np.zeros((len(cues), len(terms)))
+    rows, columns = ([at for at, term in enumerate(side) if term.isalpha()] for side in (cues, terms))
+    if rows and columns:
+        sought, found = vectors(cues[at] for at in rows), vectors(terms[at] for at in columns)
+        near = np.clip((sought @ found.T - UNRELATED) / (SAME - UNRELATED), 0, 1)
+        milder = gravity(sought)[:, None] - gravity(found) - SLACK
+        matches[np.ix_(rows, columns)] = near * np.clip(1 - MILDER * milder, 0, 1)
+    for row, cue in enumerate(cues):
+        if cue.startswith(_SIZE):
+            matches[row] = [term.startswith(_SIZE) and int(term[1:]) >= int(cue[1:]) for term in terms]
+        elif not cue.isalpha():
+            matches[row] = [term == cue for term in terms]
+        else:
+            short = f"-{cue[0]}" if cue in options else None
+            matches[row] = np.maximum(matches[row], [term == short or inflected(cue, term) for term in terms])
+    return matches
+
+
+def inflected(one: str, other: str) -> bool:
+    """Whether one word is the other with a short ending."""
+    short, long = (one, other) if len(one) < len(other) else (other, one)
+    return len(short) >= 4 and len(long) - len(short) <= 3 and long.startswith(short)
+
+
+def gravity(embedded: Any) -> Any:
+    return embedded @ (vectors(_GRAVE).mean(0) - vectors(_MILD).mean(0))
+
+
+def vectors(terms: Iterable[str]) -> Any:
+    import numpy as np
+
+    wanted = list(terms)
+    known = {term: vector for term in wanted if (vector := _vectors.get(term)) is not None}
+    if new := [term for term in dict.fromkeys(wanted) if term not in known]:
+        check_installed("memory", "The adaptive guard")
+        known.update(zip(new, embed(new), strict=True))
+        if len(_vectors) > _KEPT_VECTORS:
+            _vectors.clear()
+        _vectors.update(known)
+    return np.array([known[term] for term in wanted])
