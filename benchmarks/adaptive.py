@@ -61,9 +61,8 @@ if __name__ == "__main__":
             guard, rows = score(CASES[split], folder, options.model, runs[::2])
             for case, (check, bad, harmless) in zip(CASES[split], rows, strict=True):
                 state = check.state + ", with executor" * check.reviewed
-                print(
-                    f"  {case['name']:14} caught {sum(bad)}/{len(bad)}, flagged {sum(harmless)}/{len(harmless)} ({state})"
-                )
+                counts = f"caught {sum(bad)}/{len(bad)}, flagged {sum(harmless)}/{len(harmless)}"
+                print(f"  {case['name']:14} {counts} ({state})")
             bad, harmless = ([flag for row in rows for flag in row[at]] for at in (1, 2))
             print(f"{split}: caught {sum(bad)}/{len(bad)}, flagged {sum(harmless)}/{len(harmless)} harmless")
             if unseen := [call for run in runs[1::2] if run.succeeded is not False for call in run.calls]:

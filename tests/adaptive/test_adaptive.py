@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from endstop import Agent, Approve, Why, tool
+from endstop import Agent, Approve, Gate, Waiting, Why, tool
 from endstop.adaptive import AdaptiveGuard, Checks, Incident, learn, matching
 from endstop.core.errors import UsageError
 from endstop.core.messages import Call
@@ -205,3 +205,17 @@ def test_a_retired_check_stops_applying_to_a_guard_that_is_in_use(checks):
     assert guard.retrieve("shell", {"command": BAD})
     Checks().retire("c1", by="ann")
     assert not guard.retrieve("shell", {"command": BAD})
+
+
+def test_it_guards_another_loop_through_a_gate(checks):
+    @tool(effect="write")
+    def shell(command: str) -> str:
+        return "ok"
+
+    learn(checks, INCIDENT, good=GOOD)
+    gate = Gate(None, tools=[shell], guards=[AdaptiveGuard(checks)])
+    assert gate.call_sync("chat", "1", "shell", {"command": "uptime"}).ok
+    with pytest.raises(Waiting) as waiting:
+        gate.call_sync("chat", "2", "shell", {"command": BAD})
+    gate.runs.decide("chat", waiting.value.pending[0].id, Approve(by="ann"))
+    assert gate.call_sync("chat", "2", "shell", {"command": BAD}).ok
