@@ -43,13 +43,17 @@ def next_number(last_result):
     return int(last_result.split()[0]) + 1 if last_result else 0
 
 
-def with_endstop(path, steps):
+def counting_agent(path, steps, budget):
     def model(messages):
         number = next_number(messages[-1].role == "tool" and messages[-1].text)
         return call("save", number=number) if number < steps else "done"
 
-    tools, budget = [tool(save_async, name="save")], Budget(steps=steps + 1)
-    agent = Agent(FunctionModel(model), tools=tools, policy=parse_policy(POLICY), budget=budget, journal=path)
+    tools = [tool(save_async, name="save")]
+    return Agent(FunctionModel(model), tools=tools, policy=parse_policy(POLICY), budget=budget, journal=path)
+
+
+def with_endstop(path, steps):
+    agent = counting_agent(path, steps, Budget(steps=steps + 1))
     return lambda: agent.run_sync("go").value
 
 

@@ -1,31 +1,36 @@
 """Endstop runs LLM agents behind rules they cannot break."""
 
-from endstop.core import events
-from endstop.core.budget import Budget
-from endstop.core.decisions import Answer, Approve, Reject, Resolve
-from endstop.core.effects import ToolCall
-from endstop.core.errors import (
-    Diverged,
-    EndstopError,
-    JournalError,
-    PolicyError,
-    RunBusy,
-    StepError,
-    ToolError,
-    UsageError,
-)
-from endstop.core.guard import Guard, Verdict
-from endstop.core.messages import Message
-from endstop.core.model import Model, Options, Price
-from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
-from endstop.core.results import ToolResult
-from endstop.kernel.run import Run
-from endstop.policy import load_policy, parse_policy
-from endstop.runtime.agent import Agent
-from endstop.runtime.gate import Gate, Waiting
-from endstop.runtime.runs import Runs
-from endstop.runtime.streaming import stream
-from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
+from typing import TYPE_CHECKING
+
+from endstop.core.lazy import load_on_use
+
+if TYPE_CHECKING:
+    from endstop.core import events
+    from endstop.core.budget import Budget
+    from endstop.core.decisions import Answer, Approve, Reject, Resolve
+    from endstop.core.effects import ToolCall
+    from endstop.core.errors import (
+        Diverged,
+        EndstopError,
+        JournalError,
+        PolicyError,
+        RunBusy,
+        StepError,
+        ToolError,
+        UsageError,
+    )
+    from endstop.core.guard import Guard, Verdict
+    from endstop.core.messages import Message
+    from endstop.core.model import Model, Options, Price
+    from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
+    from endstop.core.results import ToolResult
+    from endstop.kernel.run import Run
+    from endstop.policy import load_policy, parse_policy
+    from endstop.runtime.agent import Agent
+    from endstop.runtime.gate import Gate, Waiting
+    from endstop.runtime.runs import Runs
+    from endstop.runtime.streaming import stream
+    from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
 
 __all__ = [
     "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Diverged", "EndstopError", "Gate", "Guard",
@@ -34,3 +39,26 @@ __all__ = [
     "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events",
     "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
+
+load_on_use(
+    __name__,
+    {
+        "core": "events",
+        "core.budget": "Budget",
+        "core.decisions": "Answer Approve Reject Resolve",
+        "core.effects": "ToolCall",
+        "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
+        "core.guard": "Guard Verdict",
+        "core.messages": "Message",
+        "core.model": "Model Options Price",
+        "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
+        "core.results": "ToolResult",
+        "kernel.run": "Run",
+        "policy": "load_policy parse_policy",
+        "runtime.agent": "Agent",
+        "runtime.gate": "Gate Waiting",
+        "runtime.runs": "Runs",
+        "runtime.streaming": "stream",
+        "tools": "Breaker RateLimit Retry Tool ToolContext tool",
+    },
+)

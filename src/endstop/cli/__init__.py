@@ -2,34 +2,46 @@
 
 import errno
 import os
-import pkgutil
 import sys
 from importlib import import_module
 
-from endstop.cli import commands
-from endstop.cli.app import app
-from endstop.cli.terminal import errors, plain
-from endstop.core.errors import EndstopError
+from endstop.cli.index import MODULES, overview
+from endstop.core.errors import EndstopError, UsageError, suggestion
+
+
+def _dispatch(first: str) -> None:
+    if first in ("", "--help", "-h", "help"):
+        sys.stdout.write(overview())
+        sys.exit(0 if first else 2)
+    if first not in (*MODULES, "--version"):
+        raise UsageError(f"There is no command {first!r}. {suggestion(first, MODULES)} `endstop --help` lists them.")
+    from endstop.cli.app import app
+
+    if first in MODULES:
+        import_module(f"{__name__}.commands.{MODULES[first]}")
+    app()
+
+
+def _fail(message: str) -> None:
+    from endstop.cli.terminal import errors, plain
+
+    errors.print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
+    sys.exit(2)
 
 
 def main() -> None:
     """Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}")
-    app.registered_commands.sort(key=lambda command: command.rich_help_panel != "Run")  # where a newcomer begins
     try:
         try:
-            app()
+            _dispatch("".join(sys.argv[1:2]))
         finally:
             sys.stdout.flush()
     except EndstopError as error:
-        errors.print(plain("error: ", "bold red") + plain(str(error)), soft_wrap=True)
-        sys.exit(2)
+        _fail(str(error))
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         if error.errno == errno.EPIPE:
             sys.exit(141)
-        errors.print(plain("error: ", "bold red") + plain("The disk is full. Free some space, and try again."))
-        sys.exit(2)
+        _fail("The disk is full. Free some space, and try again.")

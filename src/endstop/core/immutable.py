@@ -9,7 +9,8 @@ T = TypeVar("T")
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def immutable(cls: type[T]) -> type[T]:
     """`dataclass(frozen=True, slots=True)`, with an `__init__` that writes straight to the slots."""
-    made: Any = dataclasses.dataclass(frozen=True, slots=True)(cls)
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from its signature, which slows the import
+    made: Any = dataclasses.dataclass(init=False, frozen=True, slots=True)(cls)
     scope: dict[str, Any] = {"__name__": cls.__module__}
     names, lines = ["self"], []
     for field in dataclasses.fields(made):
@@ -22,7 +23,7 @@ def immutable(cls: type[T]) -> type[T]:
             lines.append(f"set_{name}(self, default_{name})")
     lines.append("self.__post_init__()" if hasattr(made, "__post_init__") else "pass")
     exec("\n    ".join([f"def __init__({', '.join(names)}):", *lines]), scope)
-    scope["__init__"].__annotations__ = made.__init__.__annotations__
-    scope["__init__"].__qualname__ = made.__init__.__qualname__
+    scope["__init__"].__annotations__ = {field.name: field.type for field in dataclasses.fields(made) if field.init}
+    scope["__init__"].__qualname__ = f"{made.__qualname__}.__init__"
     made.__init__ = scope["__init__"]
     return made  # type: ignore[no-any-return]

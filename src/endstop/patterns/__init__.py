@@ -1,10 +1,8 @@
 """Ways to reason. Each is `async def pattern(run, task)`, and is loaded when it is first used."""
 
-import sys
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
+from endstop.core.lazy import load_on_use
 from endstop.patterns.atomic import atomic
 from endstop.patterns.react import react
 
@@ -34,41 +32,25 @@ __all__ = [
     "working_memory",
 ]  # fmt: skip
 
-_MODULES = {
-    "consistency": ("self_consistency",),
-    "deliberate": ("deliberate",),
-    "mrkl": ("Expert", "mrkl"),
-    "paging": ("paging",),
-    "plans": ("Plan", "PlanStep"),
-    "programs": ("code_actions", "pal"),
-    "prompted": ("chain_of_thought", "direct", "few_shot", "plan_and_solve"),
-    "rag": ("rag",),
-    "recalling": ("with_memory",),
-    "refine": ("self_refine",),
-    "reflexion": ("reflexion",),
-    "rewoo": ("rewoo",),
-    "search": ("graph_of_thoughts", "lats", "tree_of_thoughts"),
-    "self_ask": ("self_ask",),
-    "toolformer": ("toolformer",),
-    "voyager": ("voyager",),
-    "working": ("working_memory",),
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-
-
-class _Package(ModuleType):
-    def __getattr__(self, name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        # Python binds each submodule here as it loads, which would hide a pattern of the same name.
-        if name not in _HOMES or not isinstance(value, ModuleType):
-            super().__setattr__(name, value)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *__all__})
-
-
-sys.modules[__name__].__class__ = _Package
+load_on_use(
+    __name__,
+    {
+        "consistency": "self_consistency",
+        "deliberate": "deliberate",
+        "mrkl": "Expert mrkl",
+        "paging": "paging",
+        "plans": "Plan PlanStep",
+        "programs": "code_actions pal",
+        "prompted": "chain_of_thought direct few_shot plan_and_solve",
+        "rag": "rag",
+        "recalling": "with_memory",
+        "refine": "self_refine",
+        "reflexion": "reflexion",
+        "rewoo": "rewoo",
+        "search": "graph_of_thoughts lats tree_of_thoughts",
+        "self_ask": "self_ask",
+        "toolformer": "toolformer",
+        "voyager": "voyager",
+        "working": "working_memory",
+    },
+)

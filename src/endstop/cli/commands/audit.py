@@ -27,7 +27,7 @@ _SHOWN_CALLS = 10
 _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 
 
-@app.command(rich_help_panel="Recorded runs")
+@app.command()
 def audit(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")],
     files: Files,

@@ -17,7 +17,7 @@ Seconds = Annotated[float, typer.Option(metavar="N", help="The time limit, for a
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def check(
     policy: PolicyFile,
     agent: Annotated[

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _WORDS = "In words, through a model"
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def claim(
     rulebook: Annotated[Path, typer.Argument(metavar="RULEBOOK", help="The rulebook's YAML file.")],
     claim: Annotated[str, typer.Argument(metavar="CLAIM", help="An expression or, with --model, words.")],

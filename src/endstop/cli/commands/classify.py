@@ -24,7 +24,7 @@ class Ceiling(StrEnum):
     CONTEXT_FREE = "context-free"
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def classify(
     subject: Annotated[str, typer.Argument(metavar="AGENT", help="file.py:attribute, module:attribute or a policy.")],
     store: Annotated[
@@ -64,7 +64,7 @@ def show(found: "Classification") -> None:
     say(f"  {found.bounded}")
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def recommend(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The task's name, which the policy takes.")],
     read: Annotated[Names, typer.Option(metavar="TOOL", help="A tool that changes nothing.")] = None,

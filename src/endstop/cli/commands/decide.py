@@ -13,13 +13,11 @@ from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
 from endstop.core.errors import UsageError
 from endstop.runtime.runs import Runs
 
-PANEL = "Decide"
-
 PendingId = Annotated[str, typer.Argument(metavar="ID", help="What is pending, as `runs show` names it.")]
 By = Annotated[str, typer.Option("--by", metavar="NAME", help="Who decides. The journal keeps the name.")]
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def approve(
     run: RunId,
     id: PendingId,
@@ -41,7 +39,7 @@ def approve(
     _decide(run, id, decision, "Rejected" if reject else "Approved", journal, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def answer(
     run: RunId,
     id: PendingId,
@@ -54,7 +52,7 @@ def answer(
     _decide(run, id, Answer(text, by), "Answered", journal, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def resolve(
     run: RunId,
     id: PendingId,
@@ -74,7 +72,7 @@ def resolve(
     _decide(run, id, decision, "Resolved as done" if done else "Resolved as not done", journal, as_json)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def cancel(run: RunId, by: By = "", journal: JournalPath = None, as_json: AsJson = False) -> None:
     """End a run's current turn. A write that has begun is seen through."""
     open_runs(journal).cancel(run, by=by)

@@ -27,7 +27,7 @@ from endstop.runtime.waits import run_sync
 _LONGEST_REQUEST = 1000
 
 
-@app.command(rich_help_panel="Run")
+@app.command()
 def demo(
     request: Annotated[
         str, typer.Argument(metavar="[REQUEST]", help="Two cities, a weekday and, if you like, a price limit.")

@@ -25,7 +25,7 @@ def _option(text: str, metavar: str = "DETECTOR") -> typer.models.OptionInfo:
     return option
 
 
-@app.command(rich_help_panel="Recorded runs")
+@app.command()
 def diagnose(
     files: Files,
     judge: Annotated[str | None, _option("Have this model look for the modes that no detector found.", "MODEL")] = None,

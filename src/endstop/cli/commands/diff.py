@@ -11,7 +11,7 @@ from endstop.cli.terminal import out, plain, print_json
 _STYLES = {"found": "bold red", "none": "bold green", "unknown": "bold yellow"}
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def diff(
     old: Annotated[str, typer.Argument(metavar="OLD", help="The policy as it was.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The policy as it is to be.")],

@@ -12,7 +12,7 @@ from endstop.core import events as ev
 from endstop.core.errors import UsageError
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def draft(
     document: Annotated[Path, typer.Argument(metavar="DOCUMENT", help="Text, Markdown or PDF.")],
     model: Annotated[str, typer.Option(metavar="NAME", help="The model that writes it, such as openai:gpt-5.")],

@@ -25,7 +25,7 @@ Patterns = Annotated[
 Models = Annotated[list[str] | None, typer.Option("--model", metavar="NAME", help="A model. Repeat it to compare.")]
 
 
-@app.command("eval", rich_help_panel="Run")
+@app.command("eval")
 def evaluate_agent(
     agent: AgentName,
     tasks: Annotated[str, typer.Argument(metavar="TASKS", help='JSON Lines of {"task": ..., "expected": ...}.')],

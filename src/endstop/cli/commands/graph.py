@@ -15,7 +15,7 @@ class Format(StrEnum):
     DOT = "dot"
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def graph(
     policy: PolicyFile,
     language: Annotated[Format, typer.Option("--format", help="The diagram's language.")] = Format.MERMAID,

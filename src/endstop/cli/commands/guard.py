@@ -27,7 +27,7 @@ By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. By de
 Args = Annotated[str, typer.Option("--args", metavar="JSON", help="The call's arguments.")]
 
 guard_app = typer.Typer(help="Learn checks from incidents; list, test and retire them.", no_args_is_help=True)
-app.add_typer(guard_app, name="guard", rich_help_panel="Recorded runs")
+app.add_typer(guard_app, name="guard")
 
 
 @guard_app.command()

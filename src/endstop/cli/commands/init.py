@@ -23,7 +23,7 @@ TASK = "Please refund $380 for my order B52."
 _STARTERS = ("agent.py", "policy.yaml", "test_agent.py")
 
 
-@app.command(rich_help_panel="Run")
+@app.command()
 def init(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="FOLDER", help="Where to write. With --from, more to read.")

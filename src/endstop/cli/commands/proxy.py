@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from endstop.integrations.mcp.servers import Address
 
 
-@app.command(rich_help_panel="Run")
+@app.command()
 def proxy(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")],
     server: Annotated[

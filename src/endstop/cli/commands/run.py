@@ -27,8 +27,6 @@ from endstop.runtime.agent import MAX_TASK_CHARS, Agent
 from endstop.runtime.log import check_run_id
 from endstop.runtime.session import Observer
 
-PANEL = "Run"
-
 Context = Annotated[str | None, typer.Option(metavar="JSON", help="Values for the policy's `context`.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Record what the policy would do, and enforce none of it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Perform no write.")]
@@ -41,7 +39,7 @@ def _limit(metavar: str, text: str) -> Any:
     )
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def run(
     agent: AgentName,
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to do, or - to read it from standard input.")],
@@ -72,7 +70,7 @@ def run(
     _conclude(sitting, sitting.work(lambda watch: start(on_event=watch)))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def chat(
     agent: AgentName,
     run_id: Annotated[str | None, typer.Option(metavar="ID", help="A conversation to begin or continue.")] = None,
@@ -108,7 +106,7 @@ def chat(
     raise typer.Exit(0 if done or live else 1)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def resume(
     agent: AgentName,
     run: RunId,
@@ -130,7 +128,7 @@ def resume(
     _conclude(sitting, sitting.work(lambda watch: sitting.agent.resume(run, budget=budget, on_event=watch)))
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def replay(
     agent: AgentName, run: RunId, model: ModelName = None, journal: AgentJournal = None, as_json: AsJson = False
 ) -> None:
@@ -156,7 +154,7 @@ def replay(
         out.print("The replay matches the journal. No model and no tool was called.", style="green")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def fork(
     agent: AgentName,
     run: RunId,

@@ -30,7 +30,7 @@ _HEAD = re.compile(r"(.+)=([0-9a-fA-F]{64})")
 Yes = Annotated[bool, typer.Option("--yes", help="Do it. Without this, only say what would be done.")]
 
 runs_app = typer.Typer(help="List, show, verify, move and remove the runs in a journal.", no_args_is_help=True)
-app.add_typer(runs_app, name="runs", rich_help_panel="Inspect")
+app.add_typer(runs_app, name="runs")
 
 
 @runs_app.command("list")

@@ -34,7 +34,7 @@ Temporal = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Hand runs
 _NEEDED = ("fastapi", "starlette", "uvicorn", "jinja2", "markupsafe", "prometheus_client")
 
 
-@app.command(rich_help_panel="Run")
+@app.command()
 def serve(
     agents: Agents = None,
     gates: Gates = None,

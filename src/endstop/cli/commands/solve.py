@@ -9,7 +9,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import out, plain, print_json
 
 
-@app.command(rich_help_panel="Prove")
+@app.command()
 def solve(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A DTMC or an MDP in DRN, plain or gzipped.")],
     queries: Annotated[list[str], typer.Argument(metavar="PCTL...", help="Such as 'Pmax=? [F \"bad\"]'.")],

@@ -17,7 +17,7 @@ Roles = Annotated[
 ]
 
 tokens_app = typer.Typer(help="Add, list and revoke the console's tokens.", no_args_is_help=True)
-app.add_typer(tokens_app, name="tokens", rich_help_panel="Run")
+app.add_typer(tokens_app, name="tokens")
 
 
 @tokens_app.command("add")

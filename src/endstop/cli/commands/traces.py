@@ -127,7 +127,7 @@ def one_line(text: str, width: int = 300) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-@app.command(rich_help_panel="Recorded runs")
+@app.command()
 def traces(
     files: Files,
     calls: Annotated[bool, typer.Option("--calls", help="List every run, with each of its calls.")] = False,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from endstop.runtime.temporal import Dispatcher
 
 
-@app.command(rich_help_panel="Run")
+@app.command()
 def worker(
     agents: Annotated[list[str], typer.Argument(metavar="AGENT...", help="module:attribute or file.py:attribute.")],
     temporal: Annotated[
