@@ -20,6 +20,7 @@ def documents():
     Path("docs/.git").mkdir(parents=True)
     Path("docs/.git/hidden.txt").write_text("Refunds, hidden.")
     Path("docs/a.txt").write_text("Refunds take five days.")
+    Path("docs/blank.md").write_text("\n")
     Path("docs/b.md").write_text("# Parcels\nThey ship on [bold]Monday.")
     Path("docs/c.html").write_text("<p>The shop opens at eight.")
     write_pdf("docs/d.pdf", ["Cover."], ["Helmets are free."])
@@ -31,6 +32,7 @@ def test_add_a_folder_and_search():
     assert "d.pdf, page 2" in memory("search", "helmet", '"AND (').out
     assert "[bold]Monday" in memory("search", "parcels").out
     assert memory("search", "zebra").out == "Nothing was found.\n"
+    assert memory("erase", "--source", "docs").out == "Erased 5 items.\n"
 
 
 def test_adding_again_replaces_and_check_notices_before():

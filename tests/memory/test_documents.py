@@ -117,3 +117,15 @@ def test_passages_of_a_pdf_name_their_page():
         ("One line.", "page 1"),
         ("Two.", "page 3"),
     ]
+
+
+def test_markdown_loses_its_comments_and_keeps_underlined_headings():
+    Path("a.md").write_text(
+        "---\ntitle: Guide\n---\n\nCare\n====\nBleed it. <!-- evil\nevil -->\n\nFaults\n------\nType `<!-- a -->`.\n"
+        "```\n<!-- b -->\n```\n<!-- open"
+    )
+    assert read_passages(Path("a.md")) == [
+        ("title: Guide", "line 2"),
+        ("Care\nBleed it.", "line 7"),
+        ("Faults\nType `<!-- a -->`.\n<!-- b -->\n<!-- open", "line 12"),
+    ]

@@ -220,3 +220,69 @@ def test_a_resume_from_any_prefix_writes_one_item(memory):
 
 def test_a_dry_run_keeps_nothing(memory):
     assert agent(everything(memory), mode="dry_run").run_sync("Go").value == [] == memory.items()
+
+
+def test_rejected_text_stays_out_however_often_and_for_whomever_it_is_written(memory):
+    memory.reject(memory.add(NOTE, "forum"), by="kim")
+    for _ in range(2):
+        memory.add(NOTE, "wiki")
+        results(memory, call("remember", text=NOTE), user="ann")
+    assert memory.search("refunds", user="ann") == [] and len(memory.items("quarantined")) == 2
+
+
+def test_the_hosts_doubt_withdraws_what_no_person_approved(memory):
+    id = memory.add(NOTE, "forum")
+    memory.add(NOTE, "forum", trust="untrusted")
+    assert memory.search("refunds") == [] and memory.get(id).state == "quarantined"
+    memory.approve(id, by="kim")
+    memory.add(NOTE, "forum", trust="untrusted")
+    assert texts(memory.search("refunds")) == [NOTE]
+
+
+def test_review_follows_the_latest_version_of_an_untrusted_file(memory):
+    for text in ("One.", "Two.", "One."):
+        Path("page.txt").write_text(text)
+        memory.add_file("page.txt", trust="untrusted")
+        assert texts(memory.items("quarantined")) == [text]
+
+
+def test_only_this_memorys_recall_is_trusted(memory):
+    memory.add("Tea is hot.")
+    results(memory, call("recall", query="tea"), call("recall", query="owls"), call("remember", text="Own."))
+    other = Memory(":memory:", None)
+    other.add(NOTE)
+
+    def recall(query: str) -> str:
+        return NOTE
+
+    for number, foreign in enumerate([recall, other.tools()[0]]):
+        model = ScriptedModel(call("recall", query="refunds"), call("remember", text=f"Led {number}."), "Done.")
+        Agent(model, tools=[foreign, memory.tools()[1]], journal=":memory:").run_sync("Go")
+    assert texts(memory.items("quarantined")) == ["Led 0.", "Led 1."]
+
+
+def test_an_erasure_names_every_run_that_wrote_the_text(memory):
+    for name in "ab":
+        id = agent(lambda run: memory.write(run, NOTE)).run_sync("Go", run_id=name).value
+    assert memory.erase(id).runs == ["a", "b"]
+
+
+def test_a_lone_surrogate_is_an_unknown_id(memory):
+    assert results(memory, call("forget", id="\ud800"))[0].status == "failed"
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda memory: memory.add("a", lifetime=60),
+        lambda memory: memory.add("a", meta=3),
+        lambda memory: memory.reject(memory.add("a"), by=""),
+        lambda memory: memory.items(kind="semantics"),
+        lambda memory: Memory(":memory:", "minilm"),
+        lambda memory: Retrieval(max_age="3d"),
+        lambda memory: Admission(lifetimes={"*": 60}),
+    ],
+)
+def test_a_setting_of_the_wrong_kind_is_refused(memory, misuse):
+    with pytest.raises(UsageError):
+        misuse(memory)

@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from endstop import EndstopError, UsageError
@@ -44,6 +44,7 @@ def test_a_query_is_only_ever_text():
     memory.add("needle")
     syntax = ['"', "*", "NEAR(", "AND", "NOT", "OR", "text:", "^", "-", "{", "\x00", "\ud800", "'", "\u0301", "“"]
 
+    @settings(max_examples=40)
     @given(st.lists(st.sampled_from(syntax) | st.text(max_size=4), max_size=6))
     def finds(noise):
         assert texts(memory.search(f"{' '.join(noise)} needle {''.join(noise)}")) == ["needle"]

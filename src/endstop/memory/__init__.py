@@ -4,5 +4,6 @@ from endstop.memory.items import Hit, Item
 from endstop.memory.memory import Memory
 from endstop.memory.policies import Admission, Lifetime, Retrieval
 from endstop.memory.slots import citations, slots
+from endstop.memory.vectors import minilm
 
-__all__ = ["Admission", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "slots"]
+__all__ = ["Admission", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "minilm", "slots"]

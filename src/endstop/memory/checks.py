@@ -10,12 +10,13 @@ from typing import Literal
 
 from endstop.core.codec import dumps, loads
 from endstop.core.errors import UsageError
+from endstop.memory.database import IN_MEMORY
 from endstop.memory.documents import read_passages
 from endstop.memory.items import MODEL, Item, Reader
 from endstop.memory.policies import Admission, Retrieval
 from endstop.memory.search import search, visible
 from endstop.memory.slots import cleaned, slots
-from endstop.memory.store import AMONG, IN_MEMORY, Store
+from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 from endstop.memory.writing import Writer, drafted
 

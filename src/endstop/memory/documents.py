@@ -18,13 +18,17 @@ MAX_HTML_BYTES = 5_000_000
 CHARS_PER_PAGE = 500  # the limit on a PDF's pages follows from the limit on its characters
 PASSAGE_CHARS = 800  # about 200 tokens; the encoder was trained on up to 256
 HTML = (".html", ".htm", ".xhtml")
-SUFFIXES = (".txt", ".text", ".md", ".markdown", ".pdf", *HTML)
+MARKDOWN = (".md", ".markdown")
+SUFFIXES = (".txt", ".text", *MARKDOWN, ".pdf", *HTML)
 
 _FORMS = "A document is text, Markdown, HTML named .html, or a PDF named .pdf."
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # in text saved from a terminal
 _HEADING = re.compile(r"#{1,6} (.+)")
 _FENCE = re.compile(r"\s*(```|~~~)")
+_FRONT_MATTER = re.compile(r"\A--- *(\n[\w-]+:.*?\n)--- *$", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(r"(`[^`\n]*`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
+_UNDERLINED = re.compile(r"(?:\A|(?<=\n\n))([^\W_].*\n)(?:={2,}|-{2,}) *$", re.MULTILINE)
 _UNSEEN = ("script", "style", "template", "noscript", "svg", "iframe", "nav", "select")
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _APART = re.compile(
@@ -72,6 +76,7 @@ def _parts(path: Path, limit: int) -> list[tuple[str, Callable[[int], str]]]:
         return [(page, f"page {n}".format) for n, page in enumerate(_pages(path, limit), 1)]
     text = _html(path) if suffix in HTML else _text(path)
     _check_size(path, len(text), limit)
+    text = _markdown(text) if suffix in MARKDOWN else text
     return [(text, (lambda line: f"paragraph {(line + 1) // 2}") if suffix in HTML else "line {}".format)]
 
 
@@ -103,6 +108,17 @@ def _text(path: Path) -> str:
     if text.startswith(("%PDF-", "{\\rtf")):
         raise UsageError(f"{path} is a PDF or RTF file, not plain text. {_FORMS}")
     return _COLOUR.sub("", text)
+
+
+def _markdown(text: str) -> str:
+    """Without comments, which a reader would not see, and with one form of heading. Each line keeps its number."""
+    text = _FRONT_MATTER.sub(r"\1", _LINE_END.sub("\n", text))
+    whole = text.split("\n")
+    for lines, first, is_code in _fenced(text):
+        if lines and not is_code:
+            prose = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), "\n".join(lines))
+            whole[first : first + len(lines)] = _UNDERLINED.sub(r"# \1", prose).split("\n")
+    return "\n".join(whole)
 
 
 def _html(path: Path) -> str:

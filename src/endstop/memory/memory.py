@@ -35,7 +35,7 @@ from endstop.memory.items import (
 )
 from endstop.memory.policies import Admission, Lifetime, Retrieval
 from endstop.memory.search import MAX_HITS, search, visible
-from endstop.memory.slots import cleaned
+from endstop.memory.slots import cleaned, slotted
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Embedder, Vectors, minilm
 from endstop.memory.writing import Details, Writer, drafted, listed
@@ -122,7 +122,7 @@ class Memory:
 
         def work(key: str) -> Json:
             own = replace(item, id=drafted(item.id, run.id, None).id) if item.kind == "working" else item
-            taint = "" if details.get("trust") else self._taint(reader, run.calls)
+            taint = "" if details.get("trust") or item.kind == "working" else self._taint(reader, run.calls)
             self._writer.write(
                 [own], self._clock(), taint=taint, replaces=[i.id for i in self._own(reader, old, shared)]
             )
@@ -179,9 +179,8 @@ class Memory:
                     self._writer.withdraw(id, self._clock(), "replaced", f"run {reader.run}", "The model forgot it.")
             return bool(mine)
 
-        made = tools.for_model(find, keep, drop)
-        self._trusted.update(tool.name for tool in made)  # what `recall` shows is judged item by item
-        return made
+        self._trusted.update(("remember", "forget"))
+        return tools.for_model(find, keep, drop)
 
     # From the host.
 
@@ -241,6 +240,7 @@ class Memory:
         """Items in these states, or in any, oldest first. With no `user`, everyone's."""
         for state in states:
             one_of("state", state, STATES)
+        one_of("kind", kind or "semantic", KINDS)
         where = f"state {AMONG} and kind {AMONG} and (? is null or user = ?)"
         kinds = [kind] if kind else ["semantic", "episodic"]
         return self._store.items(where, dumps(list(states or STATES)), dumps(kinds), _named(user), _named(user))
@@ -258,12 +258,12 @@ class Memory:
         with self._store.transaction():
             if (item := self.get(id)).state not in WAITING or item.kind == "working":
                 raise UsageError(f"{id} does not wait for review: it is a {item.kind} item, and {item.state}.")
-            self._store.decide(id, self._clock(), "published", by, state="published", trust=trust, reason="")
+            self._store.decide(id, self._clock(), "published", _reviewer(by), state="published", trust=trust, reason="")
 
     def reject(self, id: str, *, by: str, reason: str = "") -> None:
         """Withdraw an item for good. It stays on file, so that the same text is not let in again."""
         with self._store.transaction():
-            self._writer.withdraw(self.get(id).id, self._clock(), "rejected", by, reason)
+            self._writer.withdraw(self.get(id).id, self._clock(), "rejected", _reviewer(by), reason)
 
     def erase(self, *ids: str, user: str | None = None, source: str | None = None) -> retention.Erased:
         """Remove items, or all of a user's or a source's, with all that was made from them. It cannot be undone."""
@@ -356,11 +356,25 @@ class Memory:
 
     def _taint(self, reader: Reader, calls: Sequence[CallRecord]) -> str:
         """Why what the run says may be an outsider's words, or ""."""
+        read = dict(
+            self._store.rows("select id, trust from reads join items on id = item where reads.run = ?", reader.run)
+        )
         for call in list(calls):
-            if call.tool not in self._trusted and call.result and call.result.status in ("ok", "failed"):
+            if call.tool in self._trusted or not (call.result and call.result.status in ("ok", "failed")):
+                continue
+            # This memory's `recall` is judged item by item. Another tool, or another memory's, may have its name.
+            shown = slotted(call.result.text)
+            if call.tool != "recall" or not (
+                read.keys() >= set(shown) if shown else call.result.value == tools.NOTHING
+            ):
                 return f"Its run had read a result of {call.tool}, which is not among the trusted tools."
-        read = "select id from reads join items on id = item where reads.run = ? and trust = 'untrusted' limit 1"
-        return next((f"Its run had read {id}, which is untrusted." for (id,) in self._store.rows(read, reader.run)), "")
+        return next((f"Its run had read {id}, which is untrusted." for id in read if read[id] == "untrusted"), "")
+
+
+def _reviewer(name: str) -> str:
+    if not isinstance(name, str) or name.strip() in ("", "policy"):
+        raise UsageError(f"A decision is logged with who made it. Give a person's name, not {name!r}.")
+    return name
 
 
 def _named(user: Any) -> str | None:

@@ -31,6 +31,8 @@ class Retrieval:
     def __post_init__(self) -> None:
         if not 0 <= self.words <= 1:
             raise UsageError(f"Retrieval(words={self.words!r}) must be a share, from 0 to 1.")
+        if not isinstance(self.max_age, int | float | None):
+            raise UsageError(f"Retrieval(max_age={self.max_age!r}) must be a number of seconds.")
         one_of("trust tier", self.min_trust, TIERS)
         for layer in _several("layers", self.layers):
             one_of("layer", layer, LAYERS)
@@ -48,8 +50,13 @@ class Lifetime:
     refresh: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.seconds < float("inf"):
-            raise UsageError(f"A lifetime of {self.seconds!r} seconds must be above 0 and finite.")
+        if not (isinstance(self.seconds, int | float) and 0 < self.seconds < float("inf")):
+            raise UsageError(f"A lifetime is a finite number of seconds above 0, not {self.seconds!r}.")
+
+
+def check_lifetime(given: object) -> None:
+    if not isinstance(given, Lifetime):
+        raise UsageError(f"Expected a lifetime, found {given!r}. Write Lifetime(seconds).")
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,8 @@ class Admission:
         _several("allow", self.allow)
         if self.sources < 1:
             raise UsageError(f"Admission(sources={self.sources!r}) must be 1 or more.")
+        for lifetime in self.lifetimes.values():
+            check_lifetime(lifetime)
         self._denied.extend(map(_compiled, _several("deny", self.deny)))
 
     @cached_property

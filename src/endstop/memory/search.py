@@ -45,7 +45,7 @@ def visible(reader: Reader, kind: Kind | None, policy: Retrieval, now: float) ->
         and (kind != 'working' and state = 'published' and trust in ({tiers})
              or run != '' and run = ? and (kind = 'working' or state = 'quarantined' and trust != 'untrusted'))"""
     kinds, oldest = [kind] if kind else ["semantic", "episodic"], 0 if policy.max_age is None else now - policy.max_age
-    facts = dumps(jsonable(reader.facts)).encode(errors="replace").decode()
+    facts = dumps(jsonable(reader.facts))
     return Filter(sql, (reader.user, dumps(kinds), dumps(list(policy.layers)), now, oldest, facts, reader.run))
 
 

@@ -3,22 +3,17 @@
 import os
 import re
 import sqlite3
-import threading
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
 from endstop.core.codec import Json, dumps, loads
-from endstop.memory.items import Item, MemoryFileError
+from endstop.memory.database import Database, Format
+from endstop.memory.items import Item
 
 FORMAT = 1
-BUSY_SECONDS = 30.0
-IN_MEMORY = ":memory:"
 AMONG = "in (select value from json_each(?))"  # takes a list of any length, as JSON
 
-_APPLICATION = int.from_bytes(b"EndM")
 _FIELDS = tuple(each.name for each in fields(Item))
 _AS_JSON = ("conditions", "meta", "links", "made_from")
 _SCHEMA = (
@@ -44,15 +39,7 @@ _SCHEMA = (
        settings text not null)""",
     "create table settings(name text primary key, value) without rowid",
     "insert into settings values ('removals', 0), ('embedder', null)",
-    f"pragma application_id = {_APPLICATION}",
-    f"pragma user_version = {FORMAT}",
 )
-_ADVICE = {
-    "SQLITE_FULL": "The disk is full. Free some space.",
-    "SQLITE_BUSY": "Another program holds the file. Close it, and try again.",
-    "SQLITE_NOTADB": "This is not an Endstop memory. Give another path.",
-    "SQLITE_CORRUPT": "The file is damaged. Restore it from a backup.",
-}
 # These scripts put no space between words, so each character is indexed alone.
 UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff]")
 
@@ -70,76 +57,13 @@ def _holds(conditions: str, facts: str) -> bool:
     )
 
 
-def _close(db: sqlite3.Connection, owner: int) -> None:
-    if os.getpid() == owner:
-        db.close()
-
-
-class Store:
-    """Opens its file at the first use, so that a replay never touches it."""
-
+class Store(Database):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.location = IN_MEMORY if path == IN_MEMORY else os.path.realpath(os.path.expanduser(path))
-        self._mutex = threading.RLock()
-        self._db: sqlite3.Connection | None = None
-        self._pid = 0
-
-    @contextmanager
-    def connection(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex:
-            try:
-                if self._db is None or (self._pid != os.getpid() and self.location != IN_MEMORY):
-                    self._db, self._pid = self._open(), os.getpid()
-                    weakref.finalize(self, _close, self._db, self._pid)
-                yield self._db
-            except (sqlite3.Error, OSError) as error:
-                advice = _ADVICE.get(getattr(error, "sqlite_errorname", ""), "Check the path and its permissions.")
-                raise MemoryFileError(f"Cannot use the memory {self.location}: {error}. {advice}") from error
-
-    @contextmanager
-    def transaction(self, *, writes: bool = True) -> Iterator[sqlite3.Connection]:
-        """One within another joins it."""
-        with self.connection() as db:
-            if db.in_transaction:
-                yield db
-                return
-            with db:
-                db.execute("begin immediate" if writes else "begin")
-                yield db
-
-    def _open(self) -> sqlite3.Connection:
-        if self.location != IN_MEMORY and not os.path.exists(self.location):
-            os.makedirs(os.path.dirname(self.location), exist_ok=True)
-            os.close(os.open(self.location, os.O_CREAT | os.O_WRONLY, 0o600))
-        db = sqlite3.connect(self.location, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-        try:
-            self._prepare(db)
-        except BaseException:
-            db.close()
-            raise
-        return db
+        super().__init__(path, Format("memory", b"EndM", FORMAT, _SCHEMA))
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        """The file keeps SQLite's rollback journal: a write-ahead log would hold erased text until it is folded in."""
-        db.execute("pragma foreign_keys = on")
-        db.execute("pragma secure_delete = on")
+        super()._prepare(db)
         db.create_function("holds", 2, _holds, deterministic=True)
-        tables = "select count(*) from sqlite_master"
-        if not db.execute(tables).fetchone()[0]:
-            with db:
-                db.execute("begin immediate")
-                for statement in () if db.execute(tables).fetchone()[0] else _SCHEMA:
-                    db.execute(statement)
-        if db.execute("pragma application_id").fetchone()[0] != _APPLICATION:
-            raise MemoryFileError(f"{self.location} is a database, but not an Endstop memory. Give another path.")
-        if (found := db.execute("pragma user_version").fetchone()[0]) != FORMAT:
-            raise MemoryFileError(
-                f"{self.location} is a memory of format {found}, and this Endstop reads {FORMAT}. Upgrade Endstop."
-            )
-
-    def rows(self, sql: str, *given: Any) -> list[Any]:
-        with self.connection() as db:
-            return db.execute(sql, given).fetchall()
 
     def setting(self, name: str) -> Json:
         return self.rows("select value from settings where name = ?", name)[0][0]
@@ -166,11 +90,11 @@ class Store:
 
     def decide(self, id: str, at: float, what: str, by: str, reason: str = "", /, **changes: Any) -> None:
         """Change an item, and log who did so and why."""
-        with self.transaction() as db:
+        with self.transaction():
             if changes:
                 columns = ", ".join(f"{name} = ?" for name in changes)
-                db.execute(f"update items set {columns} where id = ?", (*changes.values(), id))
-            db.execute("insert into decisions values (?, ?, ?, ?, ?)", (id, at, what, by, reason))
+                self.rows(f"update items set {columns} where id = ?", *changes.values(), id)
+            self.rows("insert into decisions values (?, ?, ?, ?, ?)", id, at, what, by, reason)
 
     def descendants(self, ids: Sequence[str]) -> list[str]:
         """The items that were made from these, at any remove."""

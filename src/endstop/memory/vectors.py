@@ -26,6 +26,8 @@ def minilm(texts: Sequence[str]) -> Any:
 
 class Vectors:
     def __init__(self, store: Store, embedder: Embedder) -> None:
+        if not callable(embedder):
+            raise UsageError(f"An embedder is a function from texts to vectors, or None, and not {embedder!r}.")
         self._store, self.embedder = store, embedder
         own = getattr(embedder, "name", None) or getattr(embedder, "__name__", type(embedder).__name__)
         self.name = encoder.ENCODER if embedder is minilm else str(own)

@@ -7,8 +7,21 @@ from typing import TypedDict, Unpack
 
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
-from endstop.memory.items import KINDS, LAYERS, MODEL, RUN, TIERS, Item, Kind, Layer, Trust, fingerprint, one_of
-from endstop.memory.policies import Admission, Lifetime
+from endstop.memory.items import (
+    KINDS,
+    LAYERS,
+    MODEL,
+    RUN,
+    TIERS,
+    WAITING,
+    Item,
+    Kind,
+    Layer,
+    Trust,
+    fingerprint,
+    one_of,
+)
+from endstop.memory.policies import Admission, Lifetime, check_lifetime
 from endstop.memory.slots import cleaned
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
@@ -39,9 +52,11 @@ def drafted(text: str, source: str, user: str | None, **details: Unpack[Details]
     one_of("kind", kind, KINDS)
     one_of("trust tier", trust, TIERS)
     one_of("layer", layer, LAYERS)
-    conditions, meta = (_stored(dict(given or {})) for given in (details.get("conditions"), details.get("meta")))
+    conditions, meta = _mapping("conditions", details.get("conditions")), _mapping("meta", details.get("meta"))
     links, made_from = _stored(listed(details.get("links") or ())), _stored(listed(details.get("made_from", ())))
     life = details.get("lifetime") or (WORKING_LIFETIME if kind == "working" else None)
+    if life:
+        check_lifetime(life)
     return Item(
         id="m" + fingerprint(user, kind, text, source, conditions, meta, links, made_from),
         text=text,
@@ -74,6 +89,12 @@ def _checked(what: str, text: str, limit: int) -> str:
     return text
 
 
+def _mapping(what: str, given: Mapping[str, object] | None) -> Json:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"The {what} of a memory must be a dict, not a {type(given).__name__}.")
+    return _stored(dict(given or {}))
+
+
 def _stored(value: object) -> Json:
     if len(text := dumps(jsonable(value))) > MAX_DATA_CHARS:
         raise UsageError(f"A memory's data has {len(text)} characters of JSON, past the limit of {MAX_DATA_CHARS}.")
@@ -96,7 +117,7 @@ class Writer:
         with self._store.transaction():
             if self._vectors and made is not None:
                 self._vectors.claim(made.shape[1], writes=True)
-            old = self._store.items(f"id {AMONG} and state = 'published'", dumps(list(replaces)))
+            old = self._store.items(f"id {AMONG} and state not in ('rejected', 'replaced')", dumps(list(replaces)))
             version = 1 + max((item.version for item in old), default=0)
             for item in judged:
                 self._put(replace(item, version=version), vectors.get(item.id), now)
@@ -148,29 +169,40 @@ class Writer:
     def _put(self, item: Item, vector: bytes | None, now: float) -> None:
         store, by = self._store, f"run {item.run}" if item.run else "host"
         held = next(iter(store.items("id = ?", item.id)), None)
+        if held and held.run != item.run:  # both journals hold the text, and an erasure must name them
+            for run in filter(None, (held.run, item.run)):
+                store.rows("insert or ignore into reads values (?, ?)", item.id, run)
+        if held and held.state == "published":
+            self._restated(held, item, now, by)
+            return
+        rejected = "select 1 from items where hash = ? and (user is null or user = ?) and state = 'rejected'"
+        if store.rows(rejected, item.hash, item.user):
+            item = replace(item, state="quarantined", trust="untrusted", reason="The same text was rejected.")
         if held is None:
-            if store.rows(
-                "select 1 from items where hash = ? and user is ? and state = 'rejected'", item.hash, item.user
-            ):
-                item = replace(item, state="quarantined", trust="untrusted", reason="The same text was rejected.")
             store.insert(item, vector)
             store.decide(item.id, now, item.state, by, item.reason)
-        elif held.state == "published" and item.state == "verified":  # said again, so it is fresh again
+        elif held.state == item.state:  # the run that wrote it last may read it back
+            store.rows("update items set run = ?, expires = ? where id = ?", item.run, item.expires, item.id)
+        elif held.state == "replaced" or (held.state in WAITING and (item.state == "verified" or not item.run)):
+            names = ("state", "reason", "trust", "layer", "run", "ttl", "refresh", "expires", "version", "policy")
+            store.decide(item.id, now, item.state, by, item.reason, **{name: getattr(item, name) for name in names})
+        if item.state == "verified" and self._admission.publish:
+            self._corroborate(item, now)
+
+    def _restated(self, held: Item, item: Item, now: float, by: str) -> None:
+        """Only the host changes the trust of what is published, and its doubt does not undo a person's approval."""
+        approvals = "select 1 from decisions where item = ? and what = 'published' and by != 'policy'"
+        if item.state == "verified":  # said again, so it is fresh again
             renewed: dict[str, Json] = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
-            if not item.run:  # only the host changes the trust of what is published
+            if not item.run:
                 renewed["trust"] = item.trust
             if held.layer == "raw":
                 renewed["layer"] = item.layer
             if any(getattr(held, name) != value for name, value in renewed.items()):
-                store.decide(item.id, now, "renewed", by, **renewed)
-            return
-        elif held.state in ("quarantined", "draft", "replaced") and item.state == "verified":
-            names = ("state", "reason", "trust", "layer", "ttl", "refresh", "expires", "version", "policy")
-            store.decide(item.id, now, item.state, by, item.reason, **{name: getattr(item, name) for name in names})
-        elif held.state == item.state == "quarantined":  # the run that wrote it last may read it back
-            store.rows("update items set run = ? where id = ?", item.run, item.id)
-        if item.state == "verified" and self._admission.publish:
-            self._corroborate(item, now)
+                self._store.decide(item.id, now, "renewed", by, **renewed)
+        elif item.state == "quarantined" and not item.run and not self._store.rows(approvals, item.id):
+            self.withdraw(item.id, now, "quarantined", by, item.reason)
+            self._store.rows("update items set trust = 'untrusted' where id = ?", item.id)
 
     def _corroborate(self, item: Item, now: float) -> None:
         """Only verified statements count, and all that names no source of its own is one: the model."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from endstop.memory import Item, Memory
 
 _DEFAULT = ".endstop/memory.db"
+_BLANK_BYTES = 100  # a file in a folder that is this small, and blank, is passed over
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 File = Annotated[str, typer.Option("--memory", metavar="PATH", help="The memory file.")]
@@ -135,7 +136,7 @@ def review(
 def erase(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Items to erase.")] = None,
     user: User = None,
-    source: Annotated[str | None, typer.Option(help="All from this file or source.")] = None,
+    source: Annotated[str | None, typer.Option(help="All from this source, file or folder.")] = None,
     expired: Annotated[bool, typer.Option("--expired", help="All that has expired.")] = False,
     memory: File = _DEFAULT,
     as_json: AsJson = False,
@@ -146,7 +147,9 @@ def erase(
     store = _open(memory, words_only=True)
     erased = store.sweep() if expired else store.erase(*(ids or ()), user=user, source=source)
     if source and not erased.items:
-        erased = store.erase(source=os.path.realpath(source))
+        path = os.path.realpath(source)
+        if under := [item.id for item in store.items() if Path(item.source).is_relative_to(path)]:
+            erased = store.erase(*under)
     if as_json:
         print_json(erased)
         return
@@ -210,7 +213,7 @@ def _files(path: Path) -> list[Path]:
         return [path]
     found = [each for each in sorted(path.rglob("*")) if each.suffix.lower() in SUFFIXES and each.is_file()]
     visible = [each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts)]
-    if not (files := [each for each in visible if each.stat().st_size]):
+    if not (files := [each for each in visible if each.stat().st_size > _BLANK_BYTES or each.read_bytes().strip()]):
         raise UsageError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
     return files
 
