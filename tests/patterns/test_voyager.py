@@ -33,6 +33,7 @@ def writing(messages):
     return "def write_b():\n    record('b')" if "State: 1" in text else "def write_a():\n    record('a')"
 
 
+@pytest.mark.heavy  # each run starts several interpreters
 class TestVoyager(Suite):
     case = Case(
         None,
@@ -46,16 +47,6 @@ class TestVoyager(Suite):
         offers_after=3,
     )
 
-    # These two start several interpreters for each of many runs.
-    @pytest.mark.heavy
-    def test_it_stops_at_every_smaller_budget_with_its_best_so_far(self):
-        super().test_it_stops_at_every_smaller_budget_with_its_best_so_far()
-
-    @pytest.mark.heavy
-    def test_it_resumes_from_every_prefix_and_repeats_no_write(self):
-        super().test_it_resumes_from_every_prefix_and_repeats_no_write()
-
-    @pytest.mark.heavy
     def test_on_the_embedded_model(self):
         pattern = partial(voyager, library=SkillLibrary(), goals=1, attempts=1)
         run_embedded(pattern, "Gather a log.", steps=3, tokens=64, tools=CraftingWorld().tools)

@@ -75,6 +75,7 @@ def test_a_tool_outside_the_scope_is_no_function(sandbox):
     assert "NameError" in agent.run_sync("Go").value and (world.read, world.wrote) == (["a"], [])
 
 
+@pytest.mark.heavy
 def test_a_program_with_time_and_chance_resumes_from_every_prefix(sandbox):
     box = sandbox()
     whole, first = start(box, CHANCY)
@@ -129,3 +130,16 @@ def test_the_runs_budget_of_seconds_ends_a_program(sandbox):
     world, agent = start(sandbox(seconds=0.4), "while True: pass", budget=Budget(seconds=0.1))
     assert agent.run_sync("Go", run_id=RUN).why is Why.BUDGET_SECONDS
     assert not recorded(agent, events.Proposed) and not world.wrote
+
+
+def test_no_tool_is_called_with_a_stand_in_for_an_object(sandbox):
+    sent = []
+
+    def send(what):
+        sent.append(what)
+
+    code = "import datetime\nclass Order: pass\nsend(datetime.timedelta(hours=2))\nsend([Order()])"
+    done = sandbox().evaluate(code, [send])
+    assert sent == ["2:00:00"] and "only numbers, text" in done.error
+    if sandbox().backend == "cpython":
+        assert sandbox().evaluate("from fractions import Fraction as F\nF(1, 3), F(4, 2)").value == ["1/3", 2]

@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 
 from endstop import Agent
-from endstop.core.errors import UsageError
+from endstop.core.errors import EndstopError, UsageError
 from endstop.journal import SqliteStore
 from endstop.sandbox import Skill, SkillLibrary
 from endstop.testing import ScriptedModel
 from endstop.worlds.crafting import RECIPES, CraftingWorld, Recipe
+from tests.memory.support import hashed
 
 
 def skill(name, body, description="", **fields):
@@ -26,6 +27,15 @@ def test_search_matches_names_and_stemmed_words_and_takes_any_text():
     library.add(skill("chop", "pass", "Gathers logs. \ud800"))
     assert names(library.search("Gather a log"))[0] == "chop" and names(library.search("mining")) == ["mine_stone"]
     assert library.search('" OR * NEAR(') == library.search("") == []
+
+
+def test_search_by_meaning_follows_what_others_do_to_the_file():
+    reader, writer = SkillLibrary("a/skills.db", hashed), SkillLibrary("a/skills.db")
+    assert reader.search("axe") == []
+    writer.add(skill("dig", "pass", "Pickaxe."))
+    assert writer.search("pickax3") == [] and names(reader.search("pickax3")) == ["dig"]
+    writer.retire("dig", "")
+    assert reader.search("pickaxe") == []
 
 
 def test_versions_are_kept_and_an_old_one_can_come_back():
@@ -95,8 +105,11 @@ def test_another_file_is_refused_and_left_as_it_was():
     Path("notes.txt").write_text("Some words. " * 50)
     with closing(sqlite3.connect("other.db")) as other:
         other.execute("CREATE TABLE t (a)")
-    for path in map(Path, ("notes.txt", "other.db")):
+    SkillLibrary("newer.db").skills()
+    with closing(sqlite3.connect("newer.db")) as newer:
+        newer.execute("PRAGMA user_version = 2")
+    for path in map(Path, ("notes.txt", "other.db", "newer.db")):
         before = path.read_bytes()
-        with pytest.raises(UsageError, match="skill library"):
-            SkillLibrary(path)
+        with pytest.raises(EndstopError, match="skill library"):
+            SkillLibrary(path).skills()
         assert path.read_bytes() == before

@@ -11,6 +11,7 @@ import io
 import json
 import linecache
 import math
+import numbers
 import os
 import random
 import resource
@@ -52,21 +53,27 @@ def compact(key: object) -> str:
     return key if isinstance(key, str) else json.dumps(key, separators=(",", ":"))
 
 
-def plain(value: Any) -> object:
+def plain(value: Any, exact: bool = False) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, dict):
-        return {compact(plain(key)): plain(item) for key, item in value.items()}
+        return {compact(plain(key, exact)): plain(item, exact) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
-        items = list(map(plain, value))
+        items = [plain(item, exact) for item in value]
         return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
     if isinstance(value, decimal.Decimal):
         return float(value) if decimal.Decimal(repr(float(value))) == value else str(value)
     if hasattr(value, "isoformat"):
         return value.isoformat()
-    return repr(value) if isinstance(value, bytes | complex) else f"<{type(value).__name__}>"
+    if isinstance(value, numbers.Rational) and value.denominator == 1:
+        return value.numerator
+    if isinstance(value, bytes | numbers.Complex | datetime.timedelta):
+        return str(value)
+    if exact:
+        raise TypeError("a tool takes only numbers, text, lists and dicts")
+    return f"<{type(value).__name__}>"
 
 
 def repeatable(host: Host, seed: int) -> None:
@@ -105,7 +112,7 @@ def execute(host: Host, code: str, functions: list[str]) -> object:
     """The value of the last statement, if it is an expression."""
 
     def function(name: str) -> Callable[..., object]:
-        return lambda *args, **kwargs: host.ask("call", name=name, args=args, kwargs=kwargs)
+        return lambda *args, **kwargs: host.ask("call", name=name, args=plain(args, True), kwargs=plain(kwargs, True))
 
     sys.modules["__main__"] = module = type(sys)("__main__")
     vars(module).update({name: function(name) for name in functions})

@@ -3,81 +3,52 @@
 Within a run, each reading and each change is a journalled memory operation, and a change is made once.
 """
 
-import re
-import sqlite3
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from os import PathLike, fspath
+from os import PathLike
 
 from endstop.core.codec import Json, dumps, jsonable, loads, restore
 from endstop.core.effects import MemoryOp
 from endstop.core.errors import UsageError
 from endstop.kernel.run import Run
+from endstop.memory import Memory
+from endstop.memory.database import IN_MEMORY, Database, Format
+from endstop.memory.vectors import Embedder
 from endstop.sandbox.execution import Sandbox
 from endstop.sandbox.skills import Simulation, Skill, condition, definition, free_names
 
-VERSION = 1
 MAX_TESTS = 8
 
-_APPLICATION = 0x456E536B  # "EnSk"
-_SCHEMA = (
-    "CREATE TABLE skills (name TEXT, version INTEGER, active INTEGER, skill TEXT, PRIMARY KEY (name, version))",
-    "CREATE VIRTUAL TABLE words USING fts5(name, description, tokenize = 'porter unicode61')",
-    "CREATE TABLE changes (key TEXT PRIMARY KEY, result TEXT)",
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {VERSION}",
+_FORMAT = Format(
+    "skill library",
+    b"EnSk",
+    version=1,
+    schema=(
+        "CREATE TABLE skills (name TEXT, version INTEGER, active INTEGER, skill TEXT, PRIMARY KEY (name, version))",
+        "CREATE TABLE changes (key TEXT PRIMARY KEY, result TEXT)",
+    ),
 )
-_MAX_QUERY_WORDS = 64
+_INDEXED_CHARS = 4000
 
 
 class SkillLibrary:
-    """At `path`, or `":memory:"` for one that lasts as long as the object. Processes may share a file."""
+    """At `path`, or `":memory:"` for one that lasts as long as the object. Processes may share a file.
 
-    def __init__(self, path: str | PathLike[str] = ":memory:") -> None:
-        self.path, self._lock = fspath(path), threading.RLock()
-        try:
-            self._db = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
-            with self._transaction():
-                marks = [
-                    self._db.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
-                ]
-                if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    for statement in _SCHEMA:
-                        self._db.execute(statement)
-                elif marks != [_APPLICATION, VERSION]:
-                    found = f"version {marks[1]}" if marks[0] == _APPLICATION else "another database"
-                    raise UsageError(f"Expected a skill library of version {VERSION} in {path}, found {found}.")
-        except sqlite3.Error as error:
-            raise UsageError(f"Cannot open {path} as a skill library: {error}. Choose another file.") from None
+    With an `embedder`, as for a `Memory`, skills are found by meaning as well as by words.
+    """
 
-    def __del__(self) -> None:
-        if hasattr(self, "_db"):
-            self._db.close()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._lock:
-            if self._db.in_transaction:
-                yield
-                return
-            self._db.execute("BEGIN IMMEDIATE")
-            with self._db:
-                yield
+    def __init__(self, path: str | PathLike[str] = IN_MEMORY, embedder: Embedder | None = None) -> None:
+        self._file, self._index = Database(path, _FORMAT), Memory(IN_MEMORY, embedder)
+        self._indexed: dict[str, str] = {}  # the id of each text in the index
 
     def _select(self, where: str, *values: object) -> list[Skill]:
-        with self._lock:
-            rows = self._db.execute(f"SELECT skill FROM skills WHERE {where} ORDER BY name, version", values).fetchall()
+        rows = self._file.rows(f"SELECT skill FROM skills WHERE {where} ORDER BY name, version", *values)
         return [restore(Skill, loads(text)) for (text,) in rows]
 
     def _put(self, skill: Skill) -> Skill:
-        row = skill.name, skill.version, not skill.retired, _escaped(dumps(skill))
-        self._db.execute("INSERT OR REPLACE INTO skills VALUES (?, ?, ?, ?)", row)
-        self._db.execute("DELETE FROM words WHERE name = ?", [skill.name])
-        if not skill.retired:
-            self._db.execute("INSERT INTO words VALUES (?, ?)", [skill.name, _escaped(skill.description)])
+        row = skill.name, skill.version, not skill.retired, dumps(skill)
+        self._file.rows("INSERT OR REPLACE INTO skills VALUES (?, ?, ?, ?)", *row)
         return skill
 
     def skills(self) -> list[Skill]:
@@ -89,11 +60,15 @@ class SkillLibrary:
         return self._select("name = ?", name)
 
     def search(self, query: str, k: int = 5) -> list[Skill]:
-        """The `k` whose names and descriptions best match the words of `query`, by BM25."""
-        words = " OR ".join(f'"{word}"' for word in re.findall(r"[^\W_]+", query)[:_MAX_QUERY_WORDS]) or '""'
-        with self._lock:
-            rows = self._db.execute("SELECT name FROM words(?) ORDER BY rank, name LIMIT ?", [words, k]).fetchall()
-            return [skill for (name,) in rows for skill in self._select("active AND name = ?", name)]
+        """The `k` whose names and descriptions best match `query`. The index follows the file, and is not stored."""
+        with self._file.connection():  # one thread at a time
+            skills = {f"{s.name}: {s.description[:_INDEXED_CHARS]}": s for s in self.skills()}
+            if gone := self._indexed.keys() - skills.keys():
+                self._index.erase(*map(self._indexed.pop, gone))
+            new = [text for text in skills if text not in self._indexed]
+            self._indexed.update(zip(new, self._index.add_all(new), strict=True))
+            by_id = {id: skills[text] for text, id in self._indexed.items()}
+            return [by_id[hit.id] for hit in self._index.search(query, k)]
 
     def needed(self, names: Iterable[str]) -> list[Skill]:
         """Those of `names` that are skills, and all that they call in turn."""
@@ -114,7 +89,7 @@ class SkillLibrary:
                 raise ValueError(f"Its last function is {name}, and must have the skill's name.")
         except ValueError as error:
             raise UsageError(f"{skill.name!r} cannot be a skill. {error}") from None
-        with self._transaction():
+        with self._file.transaction():
             version = max((old.version for old in self.versions(name)), default=0) + 1
             self.retire(name, f"replaced by version {version}")
             uses = tuple(used for used in free_names(code) if self._select("active AND name = ?", used))
@@ -123,13 +98,13 @@ class SkillLibrary:
             return self._put(replace(skill, last_used=time.time()))
 
     def retire(self, name: str, reason: str) -> None:
-        with self._transaction():
+        with self._file.transaction():
             for skill in self._select("active AND name = ?", name):
                 self._put(replace(skill, retired=reason or "retired"))
 
     def report(self, names: Iterable[str], worked: bool) -> None:
         """Count a use of each."""
-        with self._transaction():
+        with self._file.transaction():
             for skill in (skill for name in names for skill in self._select("active AND name = ?", name)):
                 successes, failures = (skill.successes + 1, 0) if worked else (skill.successes, skill.failures + 1)
                 self._put(replace(skill, successes=successes, failures=failures, last_used=time.time()))
@@ -138,7 +113,7 @@ class SkillLibrary:
         """Run every skill's tests in a simulation of the world as it now is. Gives those that are retired, and why."""
         box = sandbox or Sandbox()
         errors = [(s, s.failed_test(self.needed(s.uses), box, simulate, observe)) for s in self.skills()]
-        with self._transaction():
+        with self._file.transaction():
             failing = {s.name: f"a test fails. {e}" for s, e in errors if e and s.version == len(self.versions(s.name))}
             return self._retire_with_callers(failing)
 
@@ -148,7 +123,7 @@ class SkillLibrary:
         A duplicate has the code, or both conditions, of a skill with a better record. A skill that another calls is
         kept unless it fails, and then its callers go too.
         """
-        with self._transaction():
+        with self._file.transaction():
             broken = {s.name: f"it failed {s.failures} times in a row" for s in self.skills() if s.failures >= failures}
             retired = self._retire_with_callers(broken)
             skills = self.skills()
@@ -183,16 +158,11 @@ class SkillLibrary:
         """Likewise, and once, whatever crashes. In a dry run or a read-only scope it is left out, and gives `None`."""
 
         def once(key: str) -> Json:
-            with self._transaction():
-                if done := self._db.execute("SELECT result FROM changes WHERE key = ?", [key]).fetchone():
-                    return loads(done[0])
+            with self._file.transaction():
+                if done := self._file.rows("SELECT result FROM changes WHERE key = ?", key):
+                    return loads(done[0][0])
                 result = jsonable(method(*args))
-                self._db.execute("INSERT INTO changes VALUES (?, ?)", [key, _escaped(dumps(result))])
+                self._file.rows("INSERT INTO changes VALUES (?, ?)", key, dumps(result))
                 return result
 
         return await run.perform(MemoryOp(f"skills.{method.__name__}", jsonable(args), once, writes=True))
-
-
-def _escaped(text: str) -> str:
-    """SQLite's text holds no lone surrogate, so each is written as JSON's own escape."""
-    return text.encode(errors="backslashreplace").decode()

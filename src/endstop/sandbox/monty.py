@@ -10,7 +10,7 @@ import string
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -71,7 +71,7 @@ def run_in_monty(job: Job) -> Process:
             while not isinstance(paused, monty.MontyComplete):
                 name = paused.function_name if isinstance(paused, monty.FunctionSnapshot) else ""
                 if name in names and not paused.is_os_function:
-                    args, kwargs = _plain([paused.args, paused.kwargs])
+                    args, kwargs = _plain([paused.args, paused.kwargs], exact=True)
                     answer = yield {"ask": "call", "name": name, "args": args, "kwargs": kwargs}
                     raised = {"exc_type": answer.get("raise"), "message": _valid(answer.get("text"))}
                     paused = paused.resume(raised if "raise" in answer else {"return_value": _valid(answer["value"])})
@@ -128,8 +128,11 @@ def _valid(value: Json) -> Json:
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-def _plain(value: object) -> Json:
-    """As JSON. The size is counted on the way, since a small value whose parts are shared can unfold without bound."""
+def _plain(value: object, *, exact: bool = False) -> Json:
+    """As JSON. The size is counted on the way, since a small value whose parts are shared can unfold without bound.
+
+    Any other object is shown by its name, unless it must be `exact`: no tool is called with a stand-in.
+    """
     room = MAX_VALUE_CHARS
 
     def walk(part: object, depth: int) -> Json:
@@ -146,6 +149,10 @@ def _plain(value: object) -> Json:
             return sorted(items, key=repr) if isinstance(part, set | frozenset) else items
         if part is None or isinstance(part, str | int | float | Decimal) or hasattr(part, "isoformat"):
             return jsonable(part)
-        return repr(part) if isinstance(part, bytes | complex) else f"<{getattr(part, 'name', type(part).__name__)}>"
+        if isinstance(part, bytes | complex | timedelta):
+            return str(part)
+        if exact:
+            raise CodecError("a tool takes only numbers, text, lists and dicts")
+        return f"<{getattr(part, 'name', type(part).__name__)}>"
 
     return walk(value, 0)
