@@ -69,6 +69,11 @@ def test_pal_links_each_repair_to_the_program_that_failed_its_test():
     assert "SyntaxError" in first.data["result"] and "AssertionError" in second.data["result"]
 
 
+def test_pal_accepts_no_answer_that_its_tests_did_not_see():
+    tested = partial(bare, tests="assert answer != 13", repairs=1)
+    assert run(tested, "for n in [13]:\n    print(n)", "6 * 7")[1].value == 42
+
+
 def test_pal_has_no_tools_and_gives_up_in_order():
     world = World()
     outcome = run(partial(bare, repairs=1), "x = 1", "record('a')", tools=world.tools)[1]

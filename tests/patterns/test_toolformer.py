@@ -53,3 +53,7 @@ def test_a_tool_with_several_arguments_takes_json():
 def test_a_cut_or_open_call_is_never_made_and_brackets_are_text():
     world, cut = World(), Reply(assistant("[record(25)"), problem="Your reply was cut.")
     assert answer(cut, "[record(25", "See [note(1)].", tools=world.tools) == "See [note(1)]." and not world.wrote
+
+
+def test_a_result_that_the_model_makes_up_is_dropped():
+    assert answer("It is [calculator((1 + 1) * 2) -> 5] 5, or so (about)].", "4.", tools=[calculator]) == "It is 4."

@@ -107,9 +107,10 @@ async def pal(
             done = Execution(error=str(error))
         else:
             done = await box.execute(run.scope(tools=[]), whole)
-        found = done.value if done.value is not None else done.output.strip().rpartition("\n")[2]
+        printed = "" if tests else done.output.strip().rpartition("\n")[2]  # tests see only what is returned
+        found = printed if done.value is None else done.value
         if done.ok and found == "":
-            done = Execution(error="It gave no answer.")
+            done = Execution(error="It gave no answer. Return one from `solution()`.")
         await _record(run, series, number, code, done)
         if done.ok:
             run.offer(found)

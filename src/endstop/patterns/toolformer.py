@@ -20,6 +20,7 @@ ARROW = "->"
 GREEDY = Options(temperature=0)
 
 _OPENING = re.compile(r" ?\[([\w.-]+)\(")
+_CLOSING = re.compile(rf"\)(\]|\s*({ARROW}|\Z))")  # some APIs take no stop, and the model makes a result up
 _WHOLE = re.compile(rf"( ?\[[\w.-]+\(.*?\)) {ARROW} (.*?)\]", re.DOTALL)
 
 
@@ -41,11 +42,9 @@ def split_call(text: str, tools: Iterable[ToolSpec]) -> tuple[str, Call | None]:
     specs = {spec.name: spec for spec in tools}
     if not (opening := next((found for found in _OPENING.finditer(text) if found[1] in specs), None)):
         return text, None
-    rest = text[opening.end() :].rstrip()
-    inside = rest.partition(")]")[0] if ")]" in rest else rest[:-1] if rest.endswith(")") else None
-    if inside is None:
+    if not (closing := _CLOSING.search(text, opening.end())):
         raise CodecError(f"the call of {opening[1]} has no closing bracket")
-    name = _text_parameter(specs[opening[1]])
+    name, inside = _text_parameter(specs[opening[1]]), text[opening.end() : closing.start()]
     args = {name: inside} if name else loads(inside or "{}")
     if not isinstance(args, dict):
         raise CodecError(f"the arguments of {opening[1]} must be a JSON object")
