@@ -84,6 +84,7 @@ def test_an_export_reads_back_and_a_name_stays_a_name(tmp_path):
     assert solve(read_drn(tmp_path / "m.drn"), 'Rmin=? [F "a_a_state_20_9"]').lower == pytest.approx(20)
 
 
+@pytest.mark.heavy
 def test_the_command(tmp_path):
     (tmp_path / "coin.drn").write_text(COIN)
     done = endstop("solve", "coin.drn", 'P=? [F "done"]', 'R{"time"}=? [F "on edge"]', "--json")
@@ -91,3 +92,10 @@ def test_the_command(tmp_path):
     assert [(each["lower"], each["upper"]) for each in json.loads(done.stdout)["results"]] == [(1, 1), ("inf", "inf")]
     late = endstop("solve", "coin.drn", 'P=? [F "on edge"]', "--seconds", "1e-9")
     assert (late.returncode, "unknown" in late.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("line", "expected"), [("c  ", {"c": 1, "": 2}), (" c ", {"": 1, "c": 2})])
+def test_rewards_with_no_name_stand_where_storm_leaves_a_space(tmp_path, line, expected):
+    path = tmp_path / "m.drn"
+    path.write_text(f"@type: DTMC\n@reward_models\n{line}\n@model\nstate 0 [1, 2] init\naction 0 [0, 0]\n0 : 1\n")
+    assert {name: each[0] for name, each in read_drn(path).rewards.items()} == expected

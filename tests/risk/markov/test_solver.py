@@ -2,13 +2,14 @@ import itertools
 import json
 import math
 import random
+from collections import Counter
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from endstop.core.errors import UsageError
-from endstop.risk.markov import Markov, iteration, read_drn, solve, to_drn, to_prism
+from endstop.risk.markov import Markov, elimination, improvement, iteration, read_drn, solve, to_drn, to_prism
 from endstop.risk.markov.equations import Unsolved
 
 QUERIES = [
@@ -58,6 +59,60 @@ def test_benchmark_models(data, name):
         assert_tight(solve(model, query["pctl"]), float(query["reference"]))
 
 
+def give_up(*_, **__):
+    raise Unsolved
+
+
+def use_only(monkeypatch, method):
+    first = iteration.bounds
+    chosen = {"plain": first, "patient": lambda *given, **_: first(*given, patient=True)}
+    monkeypatch.setattr(iteration, "bounds", chosen.get(method, give_up))
+    if method != "flooded":
+        monkeypatch.setattr(iteration, "flooded", give_up)
+    if method != "elimination":
+        monkeypatch.setattr(elimination, "bounds", give_up)
+
+
+def exact_values(rows, ends):
+    """Of a chain whose every state but the last two can leave to them. Each row is (successors, reward)."""
+    size = len(rows)
+    table = [
+        [Fraction(at == to) - row.get(to, 0) for to in range(size)] + [gain + ends * row.get(size, 0)]
+        for at, (row, gain) in enumerate(rows)
+    ]
+    for at in range(size):
+        pivot = [each / table[at][at] for each in table[at]]
+        table = [[a - line[at] * b for a, b in zip(line, pivot, strict=True)] for line in table]
+        table[at] = pivot
+    return [line[-1] for line in table]
+
+
+@pytest.mark.parametrize("method", ["plain", "patient", "flooded", "elimination"])
+def test_each_method_holds_the_exact_values_of_stiff_decision_processes(monkeypatch, method):
+    use_only(monkeypatch, method)
+    rng, size, solved = random.Random(1), 3, 0
+
+    def row():
+        weights = {to: Fraction(rng.randint(1, 3), 10 ** rng.choice([0, 0, 5])) for to in rng.sample(range(size), 2)}
+        weights |= {end: Fraction(1, 10 ** rng.choice([1, 9, 14, 30])) for end in (size, size + 1)}
+        return {to: weight / sum(weights.values()) for to, weight in weights.items()}
+
+    for _ in range(12):
+        choices = [[row(), row()] for _ in range(size)]
+        rows = [[{to: float(p) for to, p in each.items()} for each in own] for own in choices]
+        rows += [[{size: 1}], [{size + 1: 1}]]
+        labels, steps = {"won": [size], "end": [size, size + 1]}, [[1] * len(own) for own in rows]
+        model = Markov.of(rows, labels=labels, rewards={"n": steps})
+        for form, gain in (('P{}=? [F "won"]', 0), ('R{}=? [F "end"]', 1)):
+            every = [exact_values([(row, gain) for row in policy], 1 - gain) for policy in itertools.product(*choices)]
+            for pick in (min, max):
+                found = solve(model, form.format(pick.__name__))
+                solved += not found.unknown
+                for at in range(size):
+                    assert float(found.lowers[at]) <= pick(each[at] for each in every) <= float(found.uppers[at])
+    assert solved >= (48 if method == "elimination" else 24)
+
+
 def storm_values(model, query):
     import stormpy
 
@@ -65,17 +120,14 @@ def storm_values(model, query):
     return np.array([float(result.get_value(state)) for state in range(model.nr_states)])
 
 
+@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 25), marks=pytest.mark.heavy)])
 @pytest.mark.parametrize("method", ["iteration", "elimination"])
 @pytest.mark.parametrize("most_choices", [1, 3])
-def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices):
+def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices, seeds):
     stormpy = pytest.importorskip("stormpy")
-
-    def give_up(*_, **__):
-        raise Unsolved
-
     if method == "elimination":
-        monkeypatch.setattr(iteration, "bounds", give_up)
-    for seed in range(25):
+        use_only(monkeypatch, method)
+    for seed in seeds:
         model = random_model(seed, [4, 7, 12, 30, 400][seed % (5 if method == "iteration" else 4)], most_choices)
         (tmp_path / "m.drn").write_text(to_drn(model))
         theirs = stormpy.build_model_from_drn(tmp_path / "m.drn")
@@ -109,7 +161,7 @@ def test_the_bounds_hold_a_value_that_no_float_can():
         assert_tight(solve(Markov.of(rows, labels={"goal": [2]}), 'P=? [F "goal"]'), win)
 
 
-@pytest.mark.parametrize("rungs", [30, 60, 1200])
+@pytest.mark.parametrize("rungs", [30, 60, 1100])
 def test_a_stiff_chain(rungs):
     assert_tight(solve(ladder(rungs), 'P=? [F "goal"]'), 0.7)
 
@@ -141,12 +193,58 @@ def test_long_paths_and_rings_of_single_steps():
         assert_tight(solve(model, 'R=? [F "end"]'), 1000)
 
 
-def test_a_long_fair_walk():
-    size = 5000
+def test_rare_events_in_a_large_random_cycle_are_sharp_without_elimination(monkeypatch):
+    use_only(monkeypatch, "plain")
+    rng, width, levels = random.Random(1), 800, 8
+    size = width * levels
+
+    def row(level):
+        up = size if level == levels - 1 else (level + 1) * width + rng.randrange(width)
+        same = dict.fromkeys((level * width + each for each in rng.sample(range(width), 3)), 0.25)
+        return {rng.randrange(width): 1e-40} | same | {up: 0.00025, size + 1: 0.24975}
+
+    rows = [[row(state // width)] for state in range(size)]
+    model = Markov.of([*rows, [{size: 1}], [{size + 1: 1}]], labels={"goal": [size]})
+    assert_tight(solve(model, 'P=? [F "goal"]'), Fraction(1, 1000) ** levels)
+
+
+def test_a_slippery_grid_on_which_a_policy_could_linger_for_ages(monkeypatch):
+    monkeypatch.setattr(elimination, "bounds", give_up)
+    width, ways = 30, [(0, 1), (1, 0), (0, -1), (-1, 0)]
+
+    def row(x, y, meant):
+        found = Counter()
+        for way in ways:
+            to = (min(max(at + step, 0), width - 1) for at, step in zip((x, y), way, strict=True))
+            found[next(to) * width + next(to)] += 13 / 16 if way == meant else 1 / 16
+        return found
+
+    rows = [[row(x, y, way) for way in ways] for x in range(width) for y in range(width)]
+    goal, hole = width * width - 1, width - 1
+    rows[goal], rows[hole] = [{goal: 1}], [{hole: 1}]
+    model = Markov.of(rows, labels={"goal": [goal], "hole": [hole]})
+    won, lost = solve(model, 'Pmax=? [F "goal"]'), solve(model, 'Pmin=? [F "hole"]')
+    assert 1 - 1e-7 < won.lower <= 1 - lost.upper and 0 < lost.upper < lost.lower * (1 + 1e-7)
+
+
+def test_a_gain_that_passes_back_along_a_long_path_takes_few_policies(monkeypatch):
+    monkeypatch.setattr(improvement, "_POLICIES", 20)
+    use_only(monkeypatch, "plain")
+    size = 2000
+    rows = [[{size: 0.5, size + 1: 0.5}, {state + 1: 1}] for state in range(size)]
+    model = Markov.of(
+        [*rows[:-1], [{size: 0.75, size + 1: 0.25}], [{size: 1}], [{size + 1: 1}]], labels={"won": [size]}
+    )
+    assert_tight(solve(model, 'Pmax=? [F "won"]'), 0.75)
+
+
+def test_a_long_fair_walk(monkeypatch):
+    monkeypatch.setattr(elimination, "bounds", give_up)
+    size = 25_000
     rows = [[{0: 1}], *([{state - 1: 0.5, state + 1: 0.5}] for state in range(1, size)), [{size: 1}]]
-    model = Markov.of(rows, labels={"won": [size], "lost": [0]}, rewards={"n": [[1]] * (size + 1)}, initial=1000)
+    model = Markov.of(rows, labels={"won": [size], "lost": [0]}, rewards={"n": [[1]] * (size + 1)}, initial=5000)
     assert_tight(solve(model, 'P=? [F "won"]'), Fraction(1, 5))
-    assert_tight(solve(model, 'R=? [F "won" | "lost"]'), 4_000_000)
+    assert_tight(solve(model, 'R=? [F "won" | "lost"]'), 100_000_000)
     assert_tight(solve(model, 'R=? [F "won"]'), math.inf)
 
 

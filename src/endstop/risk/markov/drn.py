@@ -73,15 +73,18 @@ class _Reader:
         self._labels: dict[str, list[int]] = {}
         self._rewards, self._names = array("d"), list[str]()
         self._state_rewards: list[float] = []
+        self._spaced_names = [""]
 
     def _read(self, text: IO[str]) -> Iterator[str]:
-        size = 0
+        size, before = 0, ""
         while line := text.readline(MAX_LINE):
             self.line, size = self.line + 1, size + len(line)
             if len(line) == MAX_LINE or size > MAX_CHARS:
                 raise UsageError(f"A line has at most {MAX_LINE} characters, and a file {MAX_CHARS}.")
-            if (line := line.strip()) and not line.startswith("//"):
-                yield line
+            if before == "@reward_models":
+                self._spaced_names = line.split(" ")[:-1]
+            if (before := line.strip()) and not before.startswith("//"):
+                yield before
 
     def header(self) -> None:
         words: list[str] | None = None
@@ -138,8 +141,10 @@ class _Reader:
 
     def _vector(self, text: str | None) -> list[float]:
         values = list(map(_number, text.split(","))) if text and text.strip() else [0.0] * len(self._names)
-        if len(values) == 1 and not self._names and not self._offsets:
-            self._names = [""]  # Storm writes no name for the rewards of a model that gave them none
+        if len(values) == len(self._names) + 1 and not self._offsets:
+            # Storm writes a space after each name, and only that shows where the rewards with no name stand.
+            spaced = self._spaced_names if self._names else [""]
+            self._names = spaced if sorted(spaced) == ["", *sorted(self._names)] else self._names
         if len(values) != len(self._names):
             raise UsageError(f"Expected {len(self._names)} rewards, as under @reward_models, found {len(values)}.")
         if min(values, default=0) < 0:

@@ -12,6 +12,11 @@ from scipy.sparse import csr_array
 from endstop.risk.markov.model import Floats, Ints, Markov, Mask, expanded, offsets_of
 
 UNDERFLOW = 1e-300
+PRECISION = 1e-7  # relative; with wider bounds than this, a slower method is tried
+
+
+def is_narrow(lower: Floats, upper: Floats) -> Mask:
+    return upper - lower <= PRECISION * lower + 1e-200
 
 
 class Unsolved(Exception):

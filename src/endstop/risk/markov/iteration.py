@@ -1,75 +1,150 @@
-"""Policy iteration in floating point, and the check that turns its answer into bounds.
+"""The checks that turn the answer of policy iteration into bounds.
 
-If one step of the equations, rounded up, takes `upper` no higher, the solution lies below `upper`; likewise for
-`lower`. That holds however the two were found, so only `_holds` has to be right.
+If one step of the equations, rounded up, takes a vector no higher, the solution lies below it; likewise from below.
+That holds however the vector was found, so only the checks and their bounds on rounding have to be right.
 """
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from endstop.risk.markov.contraction import contracted
-from endstop.risk.markov.equations import UNDERFLOW, Deadline, Equations, Unsolved
+from endstop.risk.markov.equations import UNDERFLOW, Deadline, Equations, Unsolved, is_narrow
+from endstop.risk.markov.improvement import optimise, policies
 from endstop.risk.markov.linear import Linear
-from endstop.risk.markov.model import Floats, Ints
+from endstop.risk.markov.model import Floats, Ints, expanded
 
-_SWEEPS = 24  # steps of value iteration between two policies; together they cost about one factorisation
-_POLICIES = 2000
+_REFINEMENTS = 6  # policies
+_GUESS = 1e-11  # the relative slack that a guess has for each step,
+_BITS = 42  # and its precision, which is finer
+_FLOODS = 20_000  # steps
+_STIFF = "The model is too stiff for floating point."
 
 
 def bounds(equations: Equations, deadline: Deadline, *, patient: bool = False) -> tuple[Floats, Floats]:
     """A `patient` try keeps every rounding small, and factorises at greater cost."""
     smaller, expand = (equations, None) if patient else contracted(equations)
-    found = _checked(smaller, Linear(smaller, deadline, patient)) if smaller.size else (np.zeros(0), np.zeros(0))
+    found = np.zeros(0), np.zeros(0)
+    if smaller.size:
+        found = _checked(smaller, linear := Linear(smaller, deadline, patient), patient)
+        found = _sharpened(smaller, *found, deadline) if linear.noise and not patient else found
     return expand(found) if expand else found
 
 
-def _checked(equations: Equations, linear: Linear) -> tuple[Floats, Floats]:
-    matrix, gains = equations.matrix, equations.gains
-    values, policy = _optimise(equations, linear, gains, equations.start, equations.maximise)
-    values, owners = np.maximum(values, 0), equations.choices.owners
-    excess = (gains + matrix @ values - values[owners]) * (1 if equations.maximise else -1)
-    excess[policy] = abs(excess[policy])
-    slack = 3 * equations.rounding * values + excess[policy] + 4 * UNDERFLOW
+def _sharpened(equations: Equations, lower: Floats, upper: Floats, deadline: Deadline) -> tuple[Floats, Floats]:
+    """BiCGSTAB drowns small values in the noise of large ones, so each is measured in its own upper bound."""
+    matrix, owners, units = equations.matrix, equations.choices.owners, np.ones(equations.size)
+    with suppress(Unsolved):
+        while not is_narrow(lower, upper).all() and (upper / units).min() < (upper / units).max() / 1000:
+            units, scaled = np.ldexp(1.0, np.frexp(upper)[1]), matrix.copy()  # powers of 2 add no rounding
+            scaled.data *= units[matrix.indices] / units[owners[expanded(matrix.indptr)]]
+            even = replace(equations, matrix=scaled, exits=None, gains=equations.gains / units[owners])
+            low, high = _checked(even, Linear(even, deadline, False), False)
+            lower, upper = np.maximum(lower, low * units - UNDERFLOW), np.minimum(upper, high * units + UNDERFLOW)
+    return lower, upper
+
+
+def flooded(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
+    """For level ground, where a policy could linger almost for ever and so collect rounding without limit.
+
+    The best policy bounds one side. The other is a guess that is pushed out wherever one step passes it, until none
+    does (as in Hartmanns and Kaminski, 2020). Where that makes it exactly level, a step has no rounding at all.
+    """
+    if equations.is_chain or equations.exits is None:
+        raise Unsolved(_STIFF)
+    linear, maximise, sign = Linear(equations, deadline, True), equations.maximise, 1 if equations.maximise else -1
+    values, policy = optimise(equations, linear)
+    states = np.arange(equations.size + 1)
+    rows = equations.matrix[policy], equations.exits[policy], equations.gains[policy]
+    fixed = Equations(states, *rows, states[:-1], maximise, equations.rounding)
+    lower, upper = _checked(fixed, Linear(fixed, deadline, True), True)
+    far = np.maximum(values + sign * _GUESS * linear.solve(policy, values[equations.choices.owners]), 0)
+    far, moved = _coarse(far, sign), np.ones(equations.size)
+    for _ in range(min(_FLOODS, 10 * equations.size)):
+        deadline.check()
+        states = np.flatnonzero(moved + np.bincount(equations.choices.owners, equations.matrix @ moved))
+        part, owners = _part(equations, states)
+        change, doubt = _residual(part, far, owners)
+        change = part.choices.best(change + sign * doubt, maximise)
+        is_passed = ~(sign * change <= 0) & (maximise | (far[states] > 0))
+        if not is_passed.any():
+            return (lower, far) if maximise else (far, upper)
+        states, moved[:] = states[is_passed], 0
+        moved[states] = 1
+        far[states] = _coarse(np.maximum(np.nextafter(far[states] + change[is_passed], sign * np.inf), 0), sign)
+    raise Unsolved(_STIFF)
+
+
+def _coarse(values: Floats, sign: int) -> Floats:
+    """Rounded outwards to fewer bits, so that values which are nearly level become so."""
+    fractions, exponents = np.frexp(values)
+    return np.asarray(np.ldexp(sign * np.ceil(sign * fractions * 2.0**_BITS), exponents - _BITS))
+
+
+def _part(equations: Equations, states: Ints) -> tuple[Equations, Ints]:
+    """The rows of some states, and the state of each."""
+    assert equations.exits is not None
+    first = np.append(0, np.diff(equations.first)[states].cumsum())
+    owners = expanded(first)
+    rows = (equations.first[states] - first[:-1])[owners] + np.arange(first[-1])
+    arrays = equations.matrix[rows], equations.exits[rows], equations.gains[rows]
+    return Equations(first, *arrays, first[:-1], equations.maximise, equations.rounding), states[owners]
+
+
+def _checked(equations: Equations, linear: Linear, refine: bool) -> tuple[Floats, Floats]:
+    matrix, gains, owners, rounding = equations.matrix, equations.gains, equations.choices.owners, equations.rounding
+    values, policy = optimise(equations, linear)
+    base, doubt = 0.0 * values, 0.0 * gains
+    if refine:  # what is left to add to the values solves the same equations, with their residual for gains
+        base, (gains, doubt) = values, _residual(equations, values, owners)
+        tries = policies(equations, linear, gains, policy, equations.maximise, doubt[policy])
+        *_, (values, policy) = islice(tries, _REFINEMENTS)
+    excess = gains + matrix @ values - values[owners]
+    sizes = abs(values)
+    doubt = doubt + rounding * (abs(gains) + matrix @ sizes + sizes[owners]) + UNDERFLOW
+    worst = excess * (1 if equations.maximise else -1)
+    worst[policy] = abs(worst[policy])
+    worst += doubt
+    slack = worst[policy] / 2
     slack += linear.noise * slack.max()
     for _ in range(3):
-        # The margin is the most that any policy can collect of the errors, and of some slack for rounding.
-        margin, policy = _optimise(equations, linear, excess + slack[owners], policy, True, enough=slack / 4)
-        lower, upper = np.maximum(values - margin, 0), values + margin
-        if _holds(equations, lower, upper):
-            return lower, upper
-        slack = 8 * slack + 1e-12 * slack.max()
-    raise Unsolved("The model is too stiff for floating point.")
+        if _holds(equations, excess, doubt, margin := _margin(equations, linear, worst, slack, policy)):
+            middle, margin = base + values, margin * (1 + rounding)
+            return np.maximum(middle * (1 - rounding) - margin, 0), middle + rounding * abs(middle) + margin
+        slack = 4 * slack + 8 * rounding * abs(margin)
+    raise Unsolved(_STIFF)
 
 
-def _holds(equations: Equations, lower: Floats, upper: Floats) -> bool:
-    def step(values: Floats) -> Floats:
-        return equations.choices.best(equations.gains + equations.matrix @ values, equations.maximise)
+def _residual(equations: Equations, values: Floats, owners: Ints) -> tuple[Floats, Floats]:
+    """What one step adds to each choice, and a bound on the error of that.
 
-    error = equations.rounding
-    is_above = (step(upper) * (1 + error) + UNDERFLOW <= upper) & (upper < np.inf) & (lower <= upper)
-    is_below = (step(lower) * (1 - error) - UNDERFLOW >= lower) | (lower == 0)
-    return bool((is_above & is_below).all())
+    It is summed from the differences between neighbours. Where runs are long those are small, and so is their rounding.
+    """
+    assert equations.exits is not None
+    matrix, gains, own = equations.matrix, equations.gains, values[owners]
+    rows, lost = expanded(matrix.indptr), equations.exits * own
+    rises = values[matrix.indices] - own[rows]
+    changes, tiny = matrix.data * rises, UNDERFLOW / equations.rounding
+    net, gross = (np.bincount(rows, each, len(gains)) for each in (changes, abs(changes) + tiny * (rises != 0)))
+    return gains - lost + net, 2 * equations.rounding * (gains + abs(lost) + tiny * (equations.exits > 0) + gross)
 
 
-def _optimise(
-    equations: Equations, linear: Linear, gains: Floats, policy: Ints, maximise: bool, enough: Floats | None = None
-) -> tuple[Floats, Ints]:
-    """The values of a policy that no choice improves by more than `enough`."""
-    choices, matrix, seen = equations.choices, equations.matrix, set()
-    for _ in range(_POLICIES):
-        values = linear.solve(policy, gains)
-        if equations.is_chain:
-            return values, policy
-        least = (1e-13 * abs(values) + 1e-4 * linear.noise * abs(values).max()) if enough is None else enough
-        worth = gains + matrix @ values
-        best = choices.best(worth, maximise)
-        if not (abs(best - worth[policy]) > least).any() or (fingerprint := hash(policy.tobytes())) in seen:
-            return values, policy
-        seen.add(fingerprint)
-        for _ in range(min(_SWEEPS, equations.size // 8)):
-            best = choices.best(worth := gains + matrix @ best, maximise)
-        better = np.where(abs(best - worth[policy]) > least / 2, choices.taking(worth, best), policy)
-        if np.array_equal(better, policy):
-            best = choices.best(worth := gains + matrix @ values, maximise)
-            better = np.where(abs(best - worth[policy]) > least, choices.taking(worth, best), policy)
-        policy = better
-    raise Unsolved("No policy settled.")
+def _holds(equations: Equations, excess: Floats, doubt: Floats, margin: Floats) -> bool:
+    """Whether values, to which one step adds `excess` give or take `doubt`, are within `margin` of the solution."""
+    best, maximise = equations.choices.best, equations.maximise
+    spread = (doubt + equations.matrix @ margin) * (1 + equations.rounding)
+    room = margin * (1 - equations.rounding)
+    is_inside = (best(excess + spread, maximise) <= room) & (best(excess - spread, maximise) >= -room)
+    return bool((is_inside & (margin >= 0) & (margin < np.inf)).all())
+
+
+def _margin(equations: Equations, linear: Linear, errors: Floats, slack: Floats, start: Ints) -> Floats:
+    """The most that any policy can collect of the errors, and of some slack for rounding."""
+    margin, gains = 0 * slack, errors + slack[equations.choices.owners]
+    for values, _ in policies(equations, linear, gains, start, True, slack / 4):
+        if (values < margin / 2).any() or values.max() > 1e15 * gains.max():
+            raise Unsolved(_STIFF)
+        margin = values
+    return margin

@@ -16,9 +16,10 @@ Solver = Callable[[Floats], Floats]
 _DENSE = 48  # unknowns
 _SMALL_CYCLE = 40  # states in a component, up to which no reordering pays
 _LARGE_CYCLE = 1000  # and up to which a factorisation is cheap however it fills
-_AFFORDABLE = 2000  # operations of a banded factorisation, for each edge
+_AFFORDABLE = 2000  # operations of a factorisation, for each edge
 _BEARABLE = 1e11  # and in all, when nothing else has helped
 _KRYLOV_STEPS = 150
+_GUIDES = ((0.05, 5), (1e-8, 30))  # the faintest edge that a factorisation keeps, and how far it may fill
 _DIAGONAL_PIVOTS = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True, "Equil": False}}
 
 
@@ -52,7 +53,7 @@ class Linear:
         step = self._matrix if size == self._matrix.shape[0] else self._matrix[policy]
         groups, rows = components(step.indptr, step.indices), expanded(step.indptr)
         largest = np.bincount(groups).max()
-        if largest > _LARGE_CYCLE and _band_cost(step, rows, groups) > self._most_work:
+        if largest > _LARGE_CYCLE and _factoring_cost(step, rows, groups) > self._most_work:
             self.noise = 1e-9
             return _Krylov(_transposed_system(step, rows, np.arange(size)).T, self._deadline)
         order = np.argsort(groups, kind="stable")
@@ -80,15 +81,15 @@ def _transposed_system(step: csr_array, rows: Ints, place: Ints) -> csc_array:
     return csc_array((weights, targets, offsets), shape=step.shape)
 
 
-def _band_cost(step: csr_array, rows: Ints, groups: Ints) -> float:
-    """An upper estimate of a factorisation's work. It is huge for one large, well-mixed cycle."""
+def _factoring_cost(step: csr_array, rows: Ints, groups: Ints) -> float:
+    """The work on a band, or on the widest cut if that is less, as in a grid. Both are huge where states mix well."""
     inside, size = groups[rows] == groups[step.indices], len(groups)
     sources, targets = rows[inside], step.indices[inside]
     place = np.empty(size, int)
     place[reverse_cuthill_mckee(adjacency(offsets_of(sources, size), targets))] = np.arange(size)
     a, b, widths = place[sources], place[targets], np.zeros(size, int)
     np.maximum.at(widths, np.maximum(a, b), abs(a - b))
-    return float(widths.astype(float) @ widths)
+    return min(float(widths.astype(float) @ widths), 4 * float(widths.max()) ** 3)
 
 
 class _Krylov:
@@ -97,6 +98,7 @@ class _Krylov:
     def __init__(self, system: csr_array, deadline: Deadline) -> None:
         self._system, self._deadline = system, deadline
         self._guide: LinearOperator | None = None
+        self._tries = list(_GUIDES)
 
     def __call__(self, gains: Floats) -> Floats:
         values, residual = np.zeros(len(gains)), gains
@@ -119,7 +121,13 @@ class _Krylov:
             left = gains - self._system @ (better := values + scale * change)
             if abs(left).max() < scale:
                 values, residual = better, left
-            if not (abs(left).max() < max(scale / 100, 1e-14 * abs(values).max()) or self._guide):
-                factors = spilu(self._system.tocsc(), drop_tol=1e-9, fill_factor=30, **_DIAGONAL_PIVOTS)
-                self._guide = LinearOperator(self._system.shape, factors.solve)
+            if self._tries and not abs(left).max() < max(scale / 100, 1e-14 * abs(values).max()):
+                self._guide = self._factorised(*self._tries.pop(0))
         return values
+
+    def _factorised(self, faintest: float, fill: int) -> LinearOperator:
+        strong = self._system.tocsc(copy=True)
+        strong.data[abs(strong.data) < faintest] = 0
+        strong.eliminate_zeros()
+        factors = spilu(strong, drop_tol=faintest / 10, fill_factor=fill, **_DIAGONAL_PIVOTS)
+        return LinearOperator(strong.shape, factors.solve)

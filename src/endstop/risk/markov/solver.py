@@ -9,11 +9,9 @@ import numpy as np
 
 from endstop.core.errors import UsageError
 from endstop.risk.markov import elimination, graph, iteration
-from endstop.risk.markov.equations import UNDERFLOW, Choices, Deadline, Equations, Unsolved, reduced
+from endstop.risk.markov.equations import UNDERFLOW, Choices, Deadline, Equations, Unsolved, is_narrow, reduced
 from endstop.risk.markov.model import Floats, Markov, Mask
 from endstop.risk.markov.query import Query, parse
-
-PRECISION = 1e-7  # relative; with wider bounds than this, a slower method is tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +56,8 @@ def _probability(model: Markov, query: Query, deadline: Deadline) -> tuple[Float
     sure = graph.certain(model, query.goal, free, hopeful, best=best)
     usable, values = (hopeful & ~sure)[model.owners], sure.astype(float)
     # A policy that maximises gains nothing by staying in an end component, and one that minimises has none left.
-    return _solve(model, values, usable, model.matrix @ values, usable if best else None, sure, best, deadline)
+    idle, wanted = (usable, sure) if best else (None, ~hopeful)
+    return _solve(model, values, usable, model.matrix @ values, idle, wanted, best, deadline)
 
 
 def _reward(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
@@ -107,7 +106,7 @@ def _solve(
 def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Floats, Floats]:
     """Tries ever slower methods until the initial state's bounds are narrow. Wide ones are better than none."""
     found, failure = None, None
-    for method in (iteration.bounds, partial(iteration.bounds, patient=True), elimination.bounds):
+    for method in (iteration.bounds, partial(iteration.bounds, patient=True), iteration.flooded, elimination.bounds):
         try:
             lowers, uppers = method(equations, deadline)
         except Unsolved as error:
@@ -116,7 +115,7 @@ def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Flo
         if found:
             lowers, uppers = np.maximum(lowers, found[0]), np.minimum(uppers, found[1])
         found = lowers, uppers
-        if initial < 0 or uppers[initial] - lowers[initial] <= PRECISION * lowers[initial] + 1e-200:
+        if initial < 0 or is_narrow(lowers[initial], uppers[initial]):
             break
     if not found:
         raise Unsolved(str(failure))
