@@ -17,6 +17,14 @@ from tests.support import endstop, policy
 
 REGULAR, FREE, TURING = "regular", "context-free", "turing-complete"
 UP_DOWN = "up: {after: n += 1}, down: {require: {r: n > 0}, after: n -= 1}"
+# No rule reads these counters, but a call fails when one is 0.
+UNREAD = "state: {a: int = 0, b: int = 0, x: int = 0}"
+ZERO_TESTS = ", ".join(
+    f"up_{n}: {{after: {n} += 1}}, down_{n}: {{after: {n} -= 1}}, "
+    f"test_{n}: {{args: {{some: 'list[int]'}}, after: 'if {n} == 0: x = args.some[0]'}}"
+    for n in "ab"
+)
+NESTED = "state: {d: 'dict[str, dict[str, bool]] = {}'}"
 RECURSIVE = "frames: {main: {tools: [f]}, f: {tools: [f, %s]}}"
 
 
@@ -45,6 +53,9 @@ RECURSIVE = "frames: {main: {tools: [f]}, f: {tools: [f, %s]}}"
             TURING,
             "counter n and stack of frames",
         ),
+        (f"{UNREAD}\ntools: {{{ZERO_TESTS}}}", TURING, "counter a and counter b"),
+        (f"{NESTED}\ntools: {{t: {{args: {{k: str}}, after: 'd[args.k][args.k] = True'}}}}", TURING, "d"),
+        ("tools: {t: {}}\nguards: {facts: {grounded: [ids]}}", TURING, "guard facts"),
         (f"tools: {{t: {{}}}}\n{RECURSIVE % 't'}", FREE, "stack of frames"),
         ("frames: {main: {tools: [f]}, f: {tools: [g]}, g: {}}", REGULAR, None),
         (

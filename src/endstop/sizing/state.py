@@ -6,7 +6,7 @@ from dataclasses import replace
 from endstop.policy import types as t
 from endstop.policy.finite import is_finite
 from endstop.policy.frames import CURRENT, STACK, mentioned, recursion
-from endstop.policy.ir import Assign, Expr, Policy, Property, Statement, Tracker
+from endstop.policy.ir import Assign, Expr, Policy, Property, SetUpdate, Statement, Tracker
 from endstop.proof import check
 from endstop.proof.finite import ceiling
 from endstop.proof.story import name_of
@@ -22,6 +22,9 @@ def policy_constructs(policy: Policy) -> list[Construct]:
     if policy.shared and (stack := next((each for each in found if each.holds == "stack"), None)):
         why = f"Runs communicate through `shared`, and each has its own {stack.name}. Two stacks can act as a tape."
         found.append(Construct("shared state", "unbounded", why, f"Drop `shared`, or bound the {stack.name}."))
+    for guard in (each for each in policy.guards if each.kind == "grounded"):
+        why = "It looks through every earlier result, so its refusals tell the model what any of them held."
+        found.append(Construct(f"guard {guard.name}", "unbounded", why, "Keep what must be grounded in a variable."))
     return found
 
 
@@ -46,8 +49,11 @@ class _Memory:
             each for tool in tools for each in tool.after if STACK not in {*written([each]), *reads(_evaluated(each))}
         ]
         self._roots = [rule.check for rule in rules]
-        # A statement that can fail denies or halts, so what it reads matters even if what it writes does not.
-        self._roots += [expr for each in self._block for expr in _evaluated(each) if _can_fail(expr)]
+        # A statement that can fail denies or halts, so all that leads to the failure matters, whatever it writes.
+        for each in self._block:
+            holders = [_read(policy, it.variable) for it in _updates(each) if _opens_holder(policy, it)]
+            if holders or any(map(_can_fail, _evaluated(each))):
+                self._roots += [*holders, *_evaluated(each)]
         while more := [
             expr
             for each in self._block
@@ -60,8 +66,7 @@ class _Memory:
 
     def constructs(self) -> Iterator[Construct]:
         policy, places = self._policy, reads(self._roots)
-        variables = {**policy.state, **policy.shared}
-        reads_of = [Expr("var", it.type, value=name) for name, it in variables.items() if name in places]
+        reads_of = [_read(policy, name) for name in (*policy.state, *policy.shared) if name in places]
         reads_of += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if it in places]
         found = {read: self._judge(read) for read in reads_of if not (policy.frames and read.value == CURRENT)}
         limit = 2 * int(max(numbers(policy), default=0)) + 1
@@ -110,6 +115,21 @@ class _Memory:
 
 def _can_fail(expr: Expr) -> bool:
     return any(node.op in ("unwrap", "index", "lookup", "min", "max", "duration") for node in expr.walk())
+
+
+def _updates(statement: Statement) -> list[Assign | SetUpdate]:
+    return [each for each in statements([statement]) if isinstance(each, Assign | SetUpdate)]
+
+
+def _opens_holder(policy: Policy, update: Assign | SetUpdate) -> bool:
+    """Whether an update fails on some values of its own variable, as `d[a][b] = 1` does where `a` is missing."""
+    kind = _read(policy, update.variable).type
+    is_plain = isinstance(kind, t.DictOf) and isinstance(update, Assign) and len(update.keys) == 1
+    return not is_plain and (bool(update.keys) or (isinstance(update, SetUpdate) and isinstance(kind, t.Maybe)))
+
+
+def _read(policy: Policy, name: str) -> Expr:
+    return Expr("var", {**policy.state, **policy.shared}[name].type, value=name)
 
 
 def _is_one_int(read: Expr) -> bool:
