@@ -116,6 +116,7 @@ def test_another_history_or_a_run_at_work_is_not_moved(runs):
         (lambda text: text.replace('export": 1', 'export": 2'), "Upgrade"),
         (lambda text: text.replace('"box": "waits"', '"box": "done"'), "another run"),
         (lambda text: text.replace('"steps": 3', '"steps": 1e99'), "whole number"),
+        (lambda text: text.replace('"status": "awaiting_approval"', '"status": "done"'), "summary or the notes"),
         (lambda text: "[" * 100_000, "runs.jsonl:1"),
         (lambda text: "", "neither"),
     ],

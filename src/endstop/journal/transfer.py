@@ -11,6 +11,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from math import isfinite
 from typing import IO, Any, NamedTuple
 
@@ -136,10 +137,17 @@ def write_file(parcels: Iterable[Parcel], path: str) -> Moved:
 
 def _lines(parcel: Parcel) -> Iterator[dict[str, object]]:
     notes = [{"box": box, "key": key, "body": _as_json(body)} for box, key, body in parcel.notes]
-    yield {"stream": parcel.stream, "summary": parcel.summary and parcel.summary._asdict(), "notes": notes}
+    summary = parcel.summary and parcel.summary._asdict()
+    yield {"stream": parcel.stream, "summary": summary, "notes": notes, "hash": _checksum(parcel)}
     for row in parcel.rows:
         content = {"erased": (row.erased or b"").hex()} if row.body is None else {"body": _as_json(row.body)}
         yield {"seq": row.seq, "at": row.at, "kind": row.kind, **content, "hash": row.hash.hex()}
+
+
+def _checksum(parcel: Parcel) -> str:
+    """Of what no chain covers. A changed status would hide a run from the inbox, and a note may be an approval."""
+    notes = [(box, key, body.hex()) for box, key, body in parcel.notes]
+    return sha256(json.dumps([parcel.stream, parcel.summary, notes]).encode()).hexdigest()
 
 
 def _as_json(body: bytes) -> object:
@@ -190,7 +198,7 @@ class _Reader:
     def _parcels(self, records: Iterator[Any]) -> Iterator[Parcel]:
         if not isinstance(header := next(records, None), dict) or _MARK not in header:
             raise self._bad("this is neither a journal nor what `endstop runs export` writes")
-        if header[_MARK] != FORMAT:
+        if _count(header[_MARK]) != FORMAT:
             raise UsageError(f"{self._path} has export format {header[_MARK]!r:.20}, not {FORMAT}. Upgrade Endstop.")
         parcel, seen, events = None, set[str](), 0
         for record in records:
@@ -207,7 +215,8 @@ class _Reader:
                 if (record["streams"], record["events"]) != (len(seen), events) or next(records, None) is not None:
                     raise self._bad("lines were removed or added")
                 return
-            parcel = _opened(record)
+            if _checksum(parcel := _opened(record)) != record["hash"]:
+                raise self._bad(f"the summary or the notes of {parcel.stream!r} were changed")
         raise self._bad("the file was cut short")
 
     def _bad(self, found: str) -> UsageError:
