@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
+from endstop import Budget, Runs
 from endstop.console.tokens import Tokens
+from endstop.journal.index import Summary
 from tests.console import shop
 from tests.console.serving import server, until
 
@@ -58,6 +60,20 @@ def test_a_run_is_started_waits_is_approved_and_finishes(page):
     until(lambda: shop.paid() == ["320", "250"])
     expect(page.locator("#count")).to_have_text("1")
     expect(page.locator(".ask").first).to_contain_text("You approved it.")
+
+    shop.support(budget=Budget(steps=1)).run_sync("Refund $10", run_id="spent")
+    page.goto("/runs/spent")
+    page.get_by_label("A new limit on steps").fill("9")
+    page.get_by_role("button", name="Resume run").click()
+    page.get_by_label("The user's next message").fill("Ask me")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#status")).to_have_text("awaiting answer")
+
+    titles = ["odd even", *["odd", "even"] * 1100]
+    lines = [Summary(f"old{n}", "support", "done", n, n, title) for n, title in enumerate(titles)]
+    Runs("runs.db").store.commit([], lines, durable=False)
+    page.goto("/runs?q=odd+even", wait_until="commit")  # the search goes on by itself, past two empty pages
+    expect(page.locator("#runs")).to_contain_text("old0")
 
     Tokens("runs.db").revoke(Tokens("runs.db").callers()[0].name)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from endstop import Agent
+from endstop.patterns import react
 from endstop.testing import ScriptedModel, call
 from endstop.traces.reports.layout import Box, Link, lay_out
 from tests.console import shop
@@ -30,10 +31,25 @@ def test_a_run_shows_its_state_cost_denials_graphs_and_diagnosis(console):
     timeline = html.unescape(console.page("/runs/r"))
     for part in ('stage = "found"', "948 tokens · $0.0034", "refund was denied", "[cap]", "Done"):
         assert part in timeline
+    assert "<b>Answer</b>" not in timeline
     drawn = console.page("/runs/r?tab=graphs")
     assert (drawn.count('class="link"'), "pruned · score 0.2" in drawn, "W1043" in drawn) == (6 + 3, True, True)
     assert "Modes looked for" in console.page("/runs/r?tab=diagnosis")
     assert all(": 1</title>" in console.page(f"/overview?period={period}") for period in ("day", "week", "month"))
+
+
+def test_sub_tasks_are_named_and_an_answer_that_no_model_said_is_shown():
+    async def pattern(run, task):
+        await run.note("beam_search-0123abcd", {"id": "0", "parents": []})
+        return f"{await react(run, task)}, by a vote"
+
+    rules = policy("tools: {}\nframes: {main: {tools: [repair]}, repair: {about: Mend it., tools: []}}")
+    model = ScriptedModel(call("repair"), call("leave_repair"), "Mended")
+    (agent := Agent(model, policy=rules, pattern=pattern, journal="runs.db")).run_sync("Go", run_id="r")
+    with serving(agent) as console:
+        page = console.page("/runs/r")
+        assert all(part in page for part in ("Entered the sub-task repair", "Left repair", "Mended, by a vote"))
+        assert "<h2>Beam search</h2>" in console.page("/runs/r?tab=graphs")
 
 
 def test_a_run_that_goes_in_circles_is_diagnosed(console):

@@ -16,11 +16,12 @@ from pydantic import Field
 from endstop.console.rendering import answer, as_json
 from endstop.console.routing import Body, Segment, Served, Who, api_router
 from endstop.console.service import Service, require
+from endstop.console.timeline import answers_of
 from endstop.console.tokens import OPERATOR
 from endstop.core import events as ev
 from endstop.core.codec import Json, dumps, loads
 from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
-from endstop.core.outcome import Pending, moment
+from endstop.core.outcome import ANSWERED, Pending, moment
 from endstop.journal.chain import unseal, verified
 from endstop.runtime.runs import HourTotal, RunDetail, RunPage
 
@@ -119,13 +120,9 @@ def _event(entry: ev.Entry) -> Event:
 
 
 def _run(service: Service, run_id: str) -> Run:
-    detail, value, finishes = service.runs.get(run_id), None, set()
-    for _, _, event in service.runs.events(run_id) if detail.status in ("done", "degraded") else ():
-        if isinstance(event, ev.Requested) and event.effect == "Finish":
-            finishes.add(event.id)
-        elif isinstance(event, ev.Completed) and event.id in finishes:
-            value = (event.value or {}).get("value")
-    return Run(**vars(detail), answer=value)
+    detail = service.runs.get(run_id)
+    answers = answers_of(service.runs.events(run_id) if detail.status in ANSWERED else ())
+    return Run(**vars(detail), answer=answers[max(answers)] if answers else None)
 
 
 async def _shown(service: Service, run_id: str, status: int = 200) -> Response:

@@ -214,7 +214,13 @@ def _drawings(history: History) -> list[tuple[str, object, int]]:
     branches = branches_of(history.entries)
     if any(node.parents for node in branches.values()):
         found.append(("Branches", branches))
-    return [(name[:1].upper() + name[1:], nodes_drawing(nodes), len(nodes)) for name, nodes in found]
+    return [(_heading(topic), nodes_drawing(nodes), len(nodes)) for topic, nodes in found]
+
+
+def _heading(topic: str) -> str:
+    """A search's topic ends in a random tag, which says nothing to a reader."""
+    name = re.sub(r"-[0-9a-f]{8}$", "", topic).replace("_", " ")
+    return name[:1].upper() + name[1:]
 
 
 @router.get("/overview")

@@ -1,7 +1,7 @@
 """A run's events as the rows that a person reads."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -12,6 +12,7 @@ from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.messages import Image
 from endstop.core.outcome import Usage, Why, moment
 from endstop.kernel.ledger import is_aside
+from endstop.policy.frames import stack_move
 
 _CALM = (Why.SLEEPING, Why.CANCELLED, "gated", "erased")
 _WAITING = (
@@ -56,16 +57,32 @@ def call_text(tool: str, args: Mapping[str, Json]) -> str:
     return tool + "(" + ", ".join(f"{name}={spaced(args[name])}" for name in args) + ")"
 
 
+def answers_of(entries: Iterable[ev.Entry]) -> dict[int, Json]:
+    """Each final answer that stood, under the number of its event."""
+    finishes, answers = set(), {}
+    for seq, _, event in entries:
+        if isinstance(event, ev.Requested) and event.effect == "Finish":
+            finishes.add(event.id)
+        elif isinstance(event, ev.Completed) and event.id in finishes and not (event.value or {}).get("objection"):
+            answers[seq] = (event.value or {}).get("value")
+    return answers
+
+
 def rows_of(history: History) -> Iterator[Row]:
     speakers: dict[str, str] = {}
     spent: dict[str, str] = {}  # a reply that is only calls has no row, so its cost goes with the first of them
+    answers, last = answers_of(history.entries), ""
     for seq, at, event in history.entries:
-        if isinstance(event, ev.Prompted):
+        if seq in answers:  # a search or a vote may end with something other than the model's last words
+            if (text := _readable(answers[seq])).strip() != last.strip():
+                yield Row("model", "Answer", text, "good", seq=seq, at=moment(at))
+        elif isinstance(event, ev.Prompted):
             speakers[event.id] = event.actor
         elif isinstance(event, ev.Replied) and event.reply.calls and not event.reply.text:
             spent[event.reply.calls[0].id] = _spent(event.reply.usage)
         elif row := _speech(event, speakers) or _call(event, history) or _person(event) or _remark(event):
             row.seq, row.at, row.changes = seq, moment(at), history.changes.get(seq)
+            last = {"model": row.text, "user": ""}.get(row.kind, last)
             row.aside = spent.pop(event.call_id, "") if isinstance(event, ev.Proposed) else row.aside
             yield row
     for note in history.unread:
@@ -98,6 +115,7 @@ def _spent(usage: Usage) -> str:
 def _call(event: ev.Event, history: History) -> Row | None:
     if (call := history.ledger.calls.get(getattr(event, "id", ""))) is None:
         return None
+    policy = history.log.policy
     match event:
         case ev.Proposed():
             label = ("Undoing call" if event.undoes else "Call") + (
@@ -109,6 +127,9 @@ def _call(event: ev.Event, history: History) -> Row | None:
             return Row("code", label, call_text(call.tool, event.args))
         case ev.Predicted():
             return Row("code", "Simulated effect", _readable(event.prediction))
+        case ev.Returned(result=result) if result.ok and policy and (move := stack_move(policy, call.tool)):
+            label = f"Entered the sub-task {call.tool}" if move > 0 else f"Left {call.tool.removeprefix('leave_')}"
+            return Row("remark", label, tone="good")
         case ev.Returned(result=result):
             verb, tone = _RESULTS.get(result.status, ("happened, and its result is withheld", "warn"))
             aside = "not performed" if call.admitted and call.admitted.dry else ""

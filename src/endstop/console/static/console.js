@@ -55,7 +55,8 @@ function merge(region, fresh) {
   if (region.dataset.live === "whole") {
     if ((drawn.get(region) ?? region.innerHTML) === fresh.innerHTML) return;
     drawn.set(region, fresh.innerHTML);
-    return region.replaceChildren(...fresh.childNodes);
+    region.replaceChildren(...fresh.childNodes);
+    return showRoots(region);
   }
   const wanted = new Set([...fresh.children].map((child) => child.id));
   for (const child of [...region.children].filter((child) => !wanted.has(child.id))) {
@@ -68,6 +69,14 @@ function merge(region, fresh) {
     const old = document.getElementById(child.id);
     if (old && old.dataset.state !== child.dataset.state) old.replaceWith(child);
     else if (!old && (child.matches(".ask") || !region.querySelector(".ask"))) region.append(child);
+  }
+}
+
+// A graph that is wider than the screen opens at its first node.
+function showRoots(region) {
+  for (const graph of region.querySelectorAll(".graph")) {
+    const root = graph.querySelector("g")?.getBoundingClientRect();
+    if (root) graph.scrollLeft += root.x + root.width / 2 - graph.getBoundingClientRect().x - graph.clientWidth / 2;
   }
 }
 
@@ -115,4 +124,5 @@ document.addEventListener("change", (event) => {
 const onward = document.querySelector("[data-onward]");
 if (onward) location.replace(onward.href);
 
+showRoots(document);
 if (version) setTimeout(watch, 500);
