@@ -1,0 +1,167 @@
+"""The only way out. A request is checked against the list, on the very URL object that is then sent.
+
+- No redirect is followed here. It goes back to Chromium, whose next hop comes here as a new request.
+- Secrets are added on the way out and taken out of what comes back, so Chromium never holds one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import html
+import json
+from collections.abc import Callable, Collection, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import quote, quote_plus
+
+from endstop.core.codec import digest
+from endstop.core.errors import ToolError
+from endstop.tools.ready.http import READS, SECRET, OutcomeUnknown, Site, origin_of, parse_url, send_once
+from endstop.tools.tool import ToolContext
+
+if TYPE_CHECKING:
+    from httpx2 import URL, AsyncHTTPTransport, Request
+    from httpx2 import Response as Streamed
+
+MAX_RESPONSE_BYTES = 10_000_000
+FORM = "application/x-www-form-urlencoded"
+
+# With the first three, some servers take a GET for a DELETE.
+_NOT_SENT = {"x-http-method-override", "x-http-method", "x-method-override", "host", "connection", "upgrade"}
+_FRAMING = {"content-length", "content-encoding", "transfer-encoding"}
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    """What a page asked to send. Header names are in lower case."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str = ""
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+@dataclass(frozen=True)
+class Response:
+    """`body` is `None` if it did not arrive whole."""
+
+    status: int
+    headers: list[tuple[str, str]]
+    body: bytes | None
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text)[1:-1]
+
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (str, html.escape, quote_plus, partial(quote, safe=""), _in_json)
+
+
+class Network:
+    def __init__(self, sites: Collection[Site], passwords: Mapping[str, str], timeout: float) -> None:
+        self.sites, self.passwords, self._timeout = {site.origin: site for site in sites}, passwords, timeout
+
+    @cached_property
+    def _transport(self) -> AsyncHTTPTransport:
+        """Bare, so it follows no redirect and keeps no cookie. A reused connection could put a write in doubt."""
+        from httpx2 import AsyncHTTPTransport, Limits
+
+        return AsyncHTTPTransport(limits=Limits(max_connections=None, max_keepalive_connections=0))
+
+    def allowed(self, method: str, url: str) -> tuple[Site, URL]:
+        target = parse_url(url)
+        site = self.sites.get(origin_of(target))
+        if site is None or method not in site.methods:
+            raise ToolError(f"{method[:20]} on {origin_of(target)[:300]} is not allowed.")
+        return site, target
+
+    def stand_ins(self, context: ToolContext) -> dict[str, str]:
+        """What is typed in place of each password, by its name. It is of no use outside its run."""
+        return {name: f"Pw1-{digest([context.run_key, name])}" for name in self.passwords}
+
+    def refuse_write(self, asked: PageRequest) -> NoReturn:
+        self.allowed(asked.method, asked.url)
+        raise ToolError(f"{asked.method} {asked.url[:300]} was not sent: only an approved submit can send it.")
+
+    async def read(self, context: ToolContext, asked: PageRequest) -> Response:
+        try:
+            return await self.send(context, self.build(context, asked))
+        except OutcomeUnknown as error:
+            raise ToolError(str(error)) from None
+
+    def build(self, context: ToolContext, asked: PageRequest) -> Request:
+        """The only place where a request is made, so none escapes the list."""
+        from httpx2 import Headers, Request
+
+        site, target = self.allowed(asked.method, asked.url)
+        kept = {name: value for name, value in asked.headers.items() if name not in _NOT_SENT | _FRAMING}
+        headers = Headers(kept | {"accept-encoding": "gzip"}, encoding="utf-8")
+        headers.update(site.filled_headers(context))
+        content = b""
+        if asked.method not in READS:
+            headers["idempotency-key"], content = context.key, self._with_passwords(context, site, asked).encode()
+        # Connecting ends before the deadline does, since only then is it certain that nothing was sent.
+        limits = {"timeout": {"connect": self._timeout / 2}}
+        return Request(asked.method, target, headers=headers, content=content or None, extensions=limits)
+
+    def _with_passwords(self, context: ToolContext, site: Site, asked: PageRequest) -> str:
+        body, kind = asked.body, asked.media_type
+        spell: Callable[[str], str] = quote_plus if kind == FORM else _in_json if kind.endswith("json") else str
+        for name, stand_in in self.stand_ins(context).items():
+            if stand_in in body:
+                if self.passwords[name] != site.origin:
+                    raise ToolError(f"The password {name} is for {self.passwords[name]}, and not {site.origin}.")
+                body = body.replace(stand_in, spell(context.secret(name)))
+        return body
+
+    async def send(self, context: ToolContext, request: Request) -> Response:
+        """Raises `ToolError` only if nothing was sent."""
+        deadline = asyncio.get_running_loop().time() + self._timeout
+        response = await send_once(self._transport, request, deadline, self._timeout)
+        async with aclosing(response):
+            body = await _whole_body(response, deadline)
+        redact = partial(_redacted, self._spellings(context))
+        headers = [
+            (name.decode("latin-1"), redact(value).decode(errors="replace")) for name, value in response.headers.raw
+        ]
+        kept = [(name.lower(), value) for name, value in headers if name.lower() not in _FRAMING]
+        return Response(response.status_code, kept, body and redact(body))
+
+    def _spellings(self, context: ToolContext) -> list[tuple[bytes, bytes]]:
+        templates = [template for site in self.sites.values() for template in site.headers.values()]
+        found: dict[bytes, bytes] = {}
+        for name in {*self.passwords, *SECRET.findall(" ".join(templates))}:
+            try:
+                secret = context.secret(name)
+            except ToolError:  # one that is not set was never sent
+                continue
+            found |= {spell(secret).encode(): f"[secret {name}]".encode() for spell in _SPELLINGS}
+        return sorted(found.items(), key=lambda pair: -len(pair[0]))
+
+
+def _redacted(spellings: list[tuple[bytes, bytes]], data: bytes) -> bytes:
+    for spelling, name in spellings:
+        data = data.replace(spelling, name)
+    return data
+
+
+async def _whole_body(response: Streamed, deadline: float) -> bytes | None:
+    from httpx2 import HTTPError
+
+    body = bytearray()
+    chunks: Any = response.aiter_bytes()
+    try:
+        async with asyncio.timeout_at(deadline), aclosing(chunks):
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > MAX_RESPONSE_BYTES:
+                    return None
+    except (TimeoutError, HTTPError):
+        return None
+    return bytes(body)

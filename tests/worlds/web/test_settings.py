@@ -1,0 +1,91 @@
+"""What needs no Chromium."""
+
+from base64 import b64encode
+from pathlib import Path
+
+import pytest
+
+from endstop import ToolError, UsageError
+from endstop.worlds.web import Browser, Site
+from endstop.worlds.web.network import FORM, PageRequest
+from endstop.worlds.web.saved import Place, Places
+from endstop.worlds.web.submission import Submission, body_of
+from tests.worlds.web.sites import browse
+
+SHOP = Site("https://shop.invalid")
+
+
+@pytest.mark.parametrize(
+    ("sites", "options", "said"),
+    [
+        ([], {}, "List the sites"),
+        (["https://shop.invalid"], {}, "List the sites"),
+        ([SHOP, SHOP], {}, "listed twice"),
+        ([SHOP], {"passwords": {"pw": "hunter22"}}, "must map to its site"),
+        ([SHOP], {"passwords": ["pw"]}, "maps a secret's name"),
+        ([SHOP], {"timeout": 0}, "above 0"),
+    ],
+)
+def test_bad_settings_are_refused(sites, options, said):
+    with pytest.raises(UsageError, match=said) as raised:
+        Browser(*sites, **options)
+    assert "hunter22" not in str(raised.value)
+
+
+def test_there_is_no_submit_unless_a_site_allows_a_write():
+    assert [each.name for each in Browser(SHOP, name="b").tools] == ["b_open", "b_read", "b_click", "b_fill"]
+    assert Browser(Site(SHOP.origin, ["GET", "POST"])).tools[-1].effect == "write"
+
+
+def test_only_a_listed_origin_is_opened(site, forbidden):
+    host = site.url.removeprefix("http://")
+    urls = [
+        forbidden.url,
+        f"https://{host}",
+        f"{site.url}@127.0.0.1:{forbidden.port}",
+        Path("a.txt").absolute().as_uri(),
+    ]
+    urls += ["javascript:1", "data:text/html,x", "about:blank", f"view-source:{site.url}", ""]
+
+    async def script(run):
+        return [(await run.call("browser_open", url=url)).text for url in [*urls, site.url]]
+
+    with Browser(Site(site.url), chromium="no-such-program") as browser:
+        *refused, allowed = browse(browser, script, policy=None)
+    assert all("is not allowed" in text or "Expected a whole URL" in text for text in refused)
+    assert "Chromium was not found; looked for no-such-program" in allowed
+    assert site.requests == forbidden.got == []
+
+
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        ("a=1&b=", {"fields": {"a": "1", "b": ""}}),
+        ("a=1&a=999", {"fields": [["a", "1"], ["a", "999"]]}),
+        ("a=%ff", {"body": "a=%ff"}),
+        ('{"a": 1}', {"body": '{"a": 1}'}),
+    ],
+)
+def test_the_approver_is_shown_all_of_a_body(body, shown):
+    request = PageRequest("POST", SHOP.origin, {"content-type": FORM, "cookie": "visit=abc"}, body)
+    preview = Submission("key", request, {}).shown()
+    assert preview.items() >= shown.items()
+    assert "visit" not in str(preview)
+
+
+@pytest.mark.parametrize("part", [{}, {"bytes": b64encode(b"\xff")}, {"bytes": b64encode(b"x" * 20_001)}], ids=len)
+def test_a_body_that_cannot_be_shown_is_refused(part):
+    with pytest.raises(ToolError, match="shown for approval"):
+        body_of({"hasPostData": True, "postDataEntries": [part]})
+
+
+def test_a_saved_tab_is_private_and_a_damaged_or_newer_one_is_refused():
+    places = Places(Path("tabs"))
+    place = Place("https://shop.invalid/", held=Submission("key", PageRequest("POST", SHOP.origin, {}, "a=1"), {}))
+    places.save("run", place)
+    [path] = Path("tabs").iterdir()
+    assert (places.load("run"), places.load("other"), path.stat().st_mode & 0o077) == (place, Place(), 0)
+    for text in ("", "[]", '{"version": 1}', '{"version": 2}'):
+        path.write_text(text)
+        with pytest.raises(ToolError, match="Delete it to start a new one"):
+            places.load("run")
