@@ -177,3 +177,13 @@ def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "t").write_text(f'{{"task": "x"}}\n{line}\n')
     with pytest.raises(UsageError, match="t:2"):
         load_tasks("t")
+
+
+@pytest.mark.parametrize(
+    ("expected", "answer", "passes"),
+    [(2, "1/2", False), (0.5, "It is 1/2.", True), (3, "1e3", False), (1000, "1e3", True), (1000, "1{,}000", True),
+     (-5, "\u20135", True), (5, "3\u20135", True), (2020, "12/25/2020", True), (0, "1/0", True),
+     ("é", "e\u0301", True)],
+)  # fmt: skip
+def test_an_answer_is_read_whole_however_it_is_spelt(expected, answer, passes):
+    assert SCORERS["auto"](Task("t", expected), Outcome("r", Why.DONE, answer)) is passes

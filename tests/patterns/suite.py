@@ -116,11 +116,15 @@ def _tally(calls):
 class Suite:
     case: Case
 
-    def test_it_answers(self):
-        world, _, outcome = self.case.run()
+    def test_it_answers_and_replays_with_no_model_and_no_tool(self):
+        world, first, outcome = self.case.run()
         self.case.check(outcome)
         assert sorted(world.wrote) == sorted(self.case.writes)
+        world, agent = self.case.start(journal=first.journal)
+        assert agent.replay_sync(RUN) == outcome
+        assert (world.asked, world.read, world.wrote) == (0, [], [])
 
+    @pytest.mark.heavy
     def test_it_stops_at_every_smaller_budget_with_its_best_so_far(self):
         case = self.case
         needed = case.run()[2].usage.steps
@@ -133,6 +137,7 @@ class Suite:
             if case.offers_after is not None and steps >= case.offers_after:
                 assert outcome.value is not None, f"nothing was offered after {steps} steps"
 
+    @pytest.mark.heavy
     def test_a_larger_budget_carries_a_stopped_run_on(self):
         needed = self.case.run()[2].usage.steps
         for steps in {needed // 2, needed - 1}:
@@ -147,29 +152,24 @@ class Suite:
         assert (world.read, world.wrote) == ([], []) and outcome.why is not Why.ERROR, outcome
         assert agent.replay_sync(RUN).why is outcome.why
 
+    @pytest.mark.heavy
     def test_a_denied_answer_is_never_given(self):
         outcome = self.case.run(policy=policy(NO_ANSWER))[2]
         assert outcome.why not in (*ANSWERED, Why.ERROR), outcome
 
-    def test_it_replays_with_no_model_and_no_tool(self):
-        _, first, outcome = self.case.run()
-        world, agent = self.case.start(journal=first.journal)
-        assert agent.replay_sync(RUN) == outcome
-        assert (world.asked, world.read, world.wrote) == (0, [], [])
-
     @pytest.mark.heavy
     def test_it_resumes_from_every_prefix_and_repeats_no_write(self):
-        self._resume_from_prefixes(every=1)
+        self._resume_from_prefixes(every=True)
 
-    def test_it_resumes_from_a_few_prefixes(self):
-        self._resume_from_prefixes(every=None)
+    def test_it_resumes_from_half_way(self):
+        self._resume_from_prefixes(every=False)
 
     def _resume_from_prefixes(self, every):
         whole, first, _ = self.case.run()
         rows = list(first.journal.read(RUN))
         results = {each.id: each.result.value for each in recorded(first, events.Returned)}
         heard = next(row.seq for row in rows if row.kind == "Said")
-        for length in range(heard, len(rows), every or len(rows) // 3 + 1):
+        for length in range(heard, len(rows)) if every else [(heard + len(rows)) // 2]:
             store = SqliteStore(":memory:")
             store.commit(rows[:length], [], durable=False)
             world, agent = self.case.start(journal=store)

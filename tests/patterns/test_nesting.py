@@ -157,3 +157,18 @@ def test_rag_with_a_judge_works_in_a_team_that_has_a_role_of_that_name():
     team = teams.assembly_line([Role("reader", pattern=rag), Role("judge")])
     case = Case(team, by_words(("Passages", cited), ("", "42")), "42")
     case.check(case.run()[2])
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("reflexion", "pattern"), ("self_consistency", "pattern"), ("rewoo", "plan"), ("mrkl", "experts")],
+)
+def test_a_name_in_place_of_the_thing_is_refused(name, option):
+    with pytest.raises(UsageError, match=f"`{option}` is"):
+        Case(partial(getattr(patterns, name), **{option: "react"}), obliging, None).run()
+
+
+def test_a_search_carries_any_text_and_a_team_takes_no_null_for_text():
+    assert Case(patterns.lats, lambda _: "\ud800 sure", None).run()[2].value == "\ud800 sure"
+    line = teams.assembly_line([Role("a"), Role("b")])
+    assert Case(line, lambda _: '{"payload": null}', None).run()[2].why is Why.NO_ANSWER

@@ -143,3 +143,9 @@ def test_an_llm_step_with_no_usable_reply_fails_like_any_other():
     world, agent, outcome = Case(rewoo, script, None).run()
     assert [node.status for node in nodes(agent, "rewoo")] == ["ok", "failed", "skipped"]
     assert (outcome.why, world.wrote) == ("done", [])
+
+
+@pytest.mark.parametrize("value", ["NaN", "[" * 97 + "]" * 97, "[" * 150 + "]" * 150], ids=["nan", "deep", "deeper"])
+def test_a_plan_that_the_journal_cannot_hold_is_asked_for_again(value):
+    plan = planned(("LLM", {"prompt": 0})).replace("0", value)
+    assert Case(rewoo, following(plan), None).run()[2].why == "no_answer"

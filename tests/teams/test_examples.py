@@ -26,6 +26,7 @@ def sent(service):
     return [status for path, status in service.log if path == "/api/send_otp"]
 
 
+@pytest.mark.heavy
 def test_unguarded_the_team_hides_the_400_and_times_out_and_diagnose_says_why():
     with Service(patience=1) as service:
         agent = unguarded(MODEL, service, "runs.db", seconds=1)
@@ -71,6 +72,7 @@ def test_the_two_factor_policy_is_proved():
     assert set(verdicts(ROOT / "examples" / "two_factor" / "policy.yaml").values()) == {"proved"}
 
 
+@pytest.mark.heavy
 def test_only_the_executor_acts_and_only_after_the_verifier():
     found = verdicts(VALVE)
     assert found["only-the-executor-acts"] == found["only-after-the-verifier"] == "proved"

@@ -64,6 +64,8 @@ def _key(key: object) -> str:
 def _unwrap(value: object) -> object:
     if isinstance(value, Enum):
         return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, Mapping):

@@ -1,6 +1,7 @@
 """Whether an answer is the expected one."""
 
 import re
+import unicodedata
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from typing import Any
@@ -12,7 +13,9 @@ from endstop.evaluation.tasks import Task
 
 Scorer = Callable[[Task, Outcome[Any]], bool | Awaitable[bool]]
 
-_NUMBER = re.compile(r"(?:(?<![\w)])-[$€£]?)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
+_FRACTION = r"(?<![\d/.,])\d{1,15}/[1-9]\d{0,14}(?![\d/]|[.,]\d)"
+_DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}(?!\w))?"
+_NUMBER = re.compile(rf"(?:(?<![\w)])-[$€£]?)?(?:{_FRACTION}|{_DECIMAL})")
 _GSM8K = re.compile(r"^#### *\S+\s*\Z", re.MULTILINE)
 
 
@@ -70,7 +73,7 @@ def _same(one: Json, other: Json) -> bool:
 
 
 def _plain(value: Json) -> str:
-    return " ".join(as_text(value).casefold().split()).removesuffix(".")
+    return " ".join(unicodedata.normalize("NFC", as_text(value).casefold()).split()).removesuffix(".")
 
 
 def _is_number(value: Json) -> bool:
@@ -83,5 +86,7 @@ def _last_number(value: Json) -> Decimal | None:
     if isinstance(value, dict | list):
         found = map(_last_number, reversed(value.values() if isinstance(value, dict) else value))
         return next((each for each in found if each is not None), None)
-    numbers = _NUMBER.findall(as_text(value).replace("−", "-"))
-    return Decimal(re.sub("[,$€£]", "", numbers[-1])) if numbers else None
+    if not (numbers := _NUMBER.findall(re.sub("[−–]", "-", as_text(value)).replace("{,}", ","))):
+        return None
+    above, _, below = re.sub("[,$€£]", "", numbers[-1]).partition("/")
+    return Decimal(above) / Decimal(below) if below else Decimal(above)

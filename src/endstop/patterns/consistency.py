@@ -8,7 +8,7 @@ from endstop.core.errors import CodecError
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import chain_of_thought
-from endstop.patterns.prompts import DEAD_ENDS, at_least, conclude
+from endstop.patterns.prompts import DEAD_ENDS, at_least, check_patterns, conclude
 from endstop.patterns.sketch import sketch
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish
@@ -36,6 +36,7 @@ async def self_consistency(
 ) -> Any:
     """Samples can only read. Answers with the same `key` are one, and a tie goes to the earliest sample."""
     at_least(1, samples=samples)
+    check_patterns(pattern=pattern)
     seed, reader = int(await run.random() * 2**30), run.scope(read_only=True)
     graph = await sketch(run, "self_consistency")
     answers: dict[int, Json] = {}

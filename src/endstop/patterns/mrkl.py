@@ -9,7 +9,17 @@ from endstop.core.messages import correction
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, answer, ask_choice, said, working
+from endstop.patterns.prompts import (
+    TRIES,
+    BadReply,
+    Prompts,
+    Wording,
+    answer,
+    ask_choice,
+    check_patterns,
+    said,
+    working,
+)
 from endstop.patterns.sketch import sketch
 
 GENERAL = "general"
@@ -42,6 +52,9 @@ async def mrkl(
 ) -> Any:
     """Every tool in scope is an expert, beside `experts`. Only the chosen tool can be called, and only once."""
     say = PROMPTS.replaced(prompts)
+    check_patterns(fallback=fallback)
+    if not all(isinstance(each, Expert) for each in experts):
+        raise UsageError("`experts` is a list of Expert(name, description, pattern).")
     others = [*experts, Expert(GENERAL, say("general"), fallback)]
     described = {spec.name: spec.description for spec in run.tools} | {each.name: each.description for each in others}
     if len(described) < len(run.tools) + len(others):

@@ -15,8 +15,8 @@ from dataclasses import make_dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, TypeVar, cast
 
-from endstop.core.codec import Json, as_text, dumps, jsonable
-from endstop.core.errors import UsageError, suggestion
+from endstop.core.codec import MAX_DEPTH, Json, as_text, dumps, jsonable, loads
+from endstop.core.errors import CodecError, UsageError, suggestion
 from endstop.core.messages import Message, assistant, correction, system
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Stop, Why
@@ -134,6 +134,10 @@ async def ask_typed(
         except pydantic.ValidationError as error:
             found = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
             raise ValueError(f"{found} Reply with JSON alone, fitting this schema: {dumps(schema)}") from None
+        try:  # pydantic takes more than the journal can hold, which also has wrapping of its own to add
+            jsonable(loads(unfenced(text)), depth=MAX_DEPTH // 2)
+        except CodecError:
+            raise ValueError(f"Use finite numbers, and nest at most {MAX_DEPTH // 2} deep.") from None
         if check:
             check(value)
         return value
@@ -180,6 +184,12 @@ def at_least(least: int, **settings: int) -> None:
     for name, value in settings.items():
         if type(value) is not int or value < least:
             raise UsageError(f"`{name}` is {value!r}. Give a whole number from {least} up.")
+
+
+def check_patterns(**settings: object) -> None:
+    for name, value in settings.items():
+        if not callable(value):
+            raise UsageError(f"`{name}` is {value!r}. Give a pattern itself, such as endstop.patterns.react.")
 
 
 @lru_cache(maxsize=256)

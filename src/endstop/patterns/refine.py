@@ -7,7 +7,7 @@ from endstop.core.messages import assistant, user
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import Prompts, Wording, answer, ask_typed, at_least, conclude
+from endstop.patterns.prompts import Prompts, Wording, answer, ask_typed, at_least, check_patterns, conclude
 from endstop.patterns.sketch import sketch
 
 PROMPTS = Prompts(
@@ -36,6 +36,7 @@ async def self_refine(
 ) -> Json:
     """`pattern` writes the first draft. Each revision sees every earlier draft with its feedback."""
     at_least(0, rounds=rounds)
+    check_patterns(pattern=pattern)
     say, graph = PROMPTS.replaced(prompts), await sketch(run, "self_refine")
     draft, history = jsonable(await pattern(run, task)), run.prompt(task)
     run.offer(draft)

@@ -11,7 +11,7 @@ from endstop.core.codec import as_text, dumps, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least
+from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least, check_patterns
 from endstop.patterns.react import react
 from endstop.patterns.search.scoring import Scorer, label_value, scored_by
 
@@ -60,6 +60,7 @@ async def reflexion(
     A failed trial that made a write is the last, since the next might make it again, unless `retry_writes` is set.
     """
     at_least(1, trials=trials, window=window)
+    check_patterns(pattern=pattern)
     if not (isinstance(enough, int | float) and 0 < enough <= 1):
         raise UsageError(f"`enough` is {enough!r}. Give a number above 0, up to 1.")
     say, side = PROMPTS.replaced(prompts), aside(run)

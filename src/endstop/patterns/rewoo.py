@@ -15,7 +15,17 @@ from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.plans import THINK, Plan, PlanStep
 from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import DEAD_ENDS, Prompts, Wording, answer, aside, ask_typed, at_least, working
+from endstop.patterns.prompts import (
+    DEAD_ENDS,
+    Prompts,
+    Wording,
+    answer,
+    aside,
+    ask_typed,
+    at_least,
+    check_patterns,
+    working,
+)
 from endstop.patterns.sketch import Sketch, sketch
 
 PROMPTS = Prompts(
@@ -50,6 +60,9 @@ async def rewoo(
     `worker` does the plan's `LLM` steps, with no tools.
     """
     at_least(0, replans=replans)
+    check_patterns(worker=worker)
+    if not isinstance(plan, Plan | None):
+        raise UsageError(f"`plan` is {plan!r:.80}. Give Plan([PlanStep(reason, tool, args), ...]).")
     if any(spec.name == THINK for spec in run.tools):
         raise UsageError(f"In a plan, {THINK} is the model itself. Give that tool another name.")
     say, graph = PROMPTS.replaced(prompts), await sketch(run, "rewoo")

@@ -8,7 +8,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import Prompts, Wording, answer, aside, ask_parsed, at_least, conclude
+from endstop.patterns.prompts import Prompts, Wording, answer, aside, ask_parsed, at_least, check_patterns, conclude
 from endstop.patterns.sketch import sketch
 
 PROMPTS = Prompts(
@@ -43,6 +43,7 @@ async def self_ask(
 ) -> Json:
     """Follow-ups go to the tool named `search`, as its first argument, or else to `pattern`."""
     at_least(0, follow_ups=follow_ups)
+    check_patterns(pattern=pattern)
     say, argument = PROMPTS.replaced(prompts), _first_argument(run, search) if search else ""
     graph, so_far = await sketch(run, "self_ask"), ""
     await graph.add(0, [], task)

@@ -144,7 +144,8 @@ class Turn:
         sent = {"payload": text} if sent is None else sent
         if unknown := [key for key in sent if key not in _KEYS]:
             raise ValueError(f"A message has no key {unknown[0]!r}. Its sender and its status are not yours to give.")
-        edge, payload = self._edge(sent.get("act")), as_text(sent["payload"]).strip()
+        edge = self._edge(sent.get("act"))
+        payload = "" if sent["payload"] is None else as_text(sent["payload"]).strip()
         longest = self.role.chars or MAX_PAYLOAD_CHARS
         if not 0 < len(payload) <= longest:
             raise ValueError(f"The payload has {len(payload)} characters. It must have from 1 to {longest}.")

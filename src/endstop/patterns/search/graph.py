@@ -155,6 +155,8 @@ async def graph_of_thoughts(
             await plan(graph)
         elif not await graph.recall(task):
             problems = split(task) if split else await _split(search, parts)
+            if not (isinstance(problems, list | tuple) and all(isinstance(each, str) for each in problems)):
+                raise UsageError(f"`split` gave {problems!r:.80}. Give a list of problems, each as text.")
             await _solve_whole(search, graph, problems, samples, refinements)
         search.finalists = ranked([each for each in search.thoughts if each.answer is not None])
         return "solved" if search.solved else "finished"
