@@ -33,10 +33,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from endstop.core.results import ToolEffect
 from endstop.policy.types import Type
+
+if TYPE_CHECKING:
+    from endstop.policy.checker import Definition
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,7 @@ class Policy:
     properties: tuple[Property, ...]
     guards: tuple[Filter, ...] = ()
     frames: Mapping[str, SubTask] = field(default_factory=dict)
+    defines: Mapping[str, Definition] = field(default_factory=dict)  # for expressions from outside
 
     def __repr__(self) -> str:
         return f"<Policy {self.name} from {self.path}>"

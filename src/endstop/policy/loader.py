@@ -1,16 +1,14 @@
 """Reads a policy file into the intermediate form, or refuses it with file, line and a suggestion."""
 
-import ast
-import keyword
 import os
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from endstop.core.codec import digest
-from endstop.core.errors import PolicyError, suggestion
+from endstop.core.errors import PolicyError
 from endstop.core.results import TOOL_EFFECTS
-from endstop.policy.checker import CALLABLE, RESERVED, Checker, Definition, Names, Signature
+from endstop.policy.checker import Checker, Names, Signature
+from endstop.policy.declarations import Declarations, entries_of
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.filters import read_filter
@@ -18,13 +16,10 @@ from endstop.policy.frame_section import FrameSection
 from endstop.policy.frames import CURRENT, current_variable, enforced
 from endstop.policy.ir import Expr, Policy, Property, Rule, Statement, ToolRules, Variable
 from endstop.policy.statements import check_block
-from endstop.policy.syntax import MAX_NESTING, Invalid, parse_declaration, parse_expression, parse_statements, read_type
-from endstop.policy.types import BOOL, DECLARABLE, DURATION, DictOf, ListOf, Maybe, Record, SetOf, Type
+from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements
+from endstop.policy.types import DECLARABLE, DURATION
 
 FORMAT = "1"
-MAX_FIELDS = 5_000
-MAX_BRACKETS = 10
-MAX_TYPE_DEPTH = 30
 
 _KEYS = ("endstop", "name", "types", "context", "state", "shared", "define", "tools", "others", "error_prefix")
 _TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "after", "errors")
@@ -43,26 +38,15 @@ def parse_policy(source: str, path: str = "<policy>") -> Policy:
         raise PolicyError(f"{path}: its types or rules are nested too deeply. Simplify them.") from None
 
 
-def _entries(section: dict[str, Node], key: str) -> dict[str, Node]:
-    return section[key].entries() if key in section else {}
-
-
-class _Loader:
+class _Loader(Declarations):
     def __init__(self, document: Document) -> None:
-        self.document = document
         version = document.root.entries().get("endstop")
         if version is None:
             raise document.root.error(f"a policy begins with `endstop: {FORMAT}`, its format version")
         if version.text() != FORMAT:
             advice = "Upgrade Endstop" if version.text().isdecimal() else f"Write `endstop: {FORMAT}`"
             raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. {advice}")
-        self.top = document.root.entries((*_KEYS, "finish", "prove", "guards", "frames"))
-        self.declared_records = _entries(self.top, "types")
-        self.records: dict[str, Record] = {}
-        self.sizes: dict[str, int] = {}
-        self.depths: dict[str, int] = {}
-        self.opening: list[str] = []
-        self.taken: dict[str, Node] = {}
+        super().__init__(document, document.root.entries((*_KEYS, "finish", "prove", "guards", "frames")))
 
     def policy(self, source: str) -> Policy:
         top = self.top
@@ -73,10 +57,10 @@ class _Loader:
                 raise node.error(f"{name!r} cannot name a type. Use a new name, such as `Order`")
             self.record(name)
         shared_section = top["shared"].entries(("key", "state")) if "shared" in top else {}
-        context = self.variables(_entries(top, "context"), needs_start=False)
-        state = self.variables(_entries(top, "state"), needs_start=True)
-        shared = self.variables(_entries(shared_section, "state"), needs_start=True)
-        tools = _entries(top, "tools")
+        context = self.variables(entries_of(top, "context"), needs_start=False)
+        state = self.variables(entries_of(top, "state"), needs_start=True)
+        shared = self.variables(entries_of(shared_section, "state"), needs_start=True)
+        tools = entries_of(top, "tools")
         writable = [*state, *shared]
         if section := FrameSection(top["frames"], tools) if "frames" in top else None:
             self.claim_name(CURRENT, top["frames"])
@@ -86,8 +70,8 @@ class _Loader:
         names = Names(kinds, self.defines(), {name: self.signature(node) for name, node in tools.items()})
         self.check_defines(names)
         entries = {name: self.tool(node, replace(names, tool=name), writable) for name, node in tools.items()}
-        finish = self.rules(_entries(top, "finish"), names)
-        properties = tuple(self.claim(node, names) for node in _entries(top, "prove").values())
+        finish = self.rules(entries_of(top, "finish"), names)
+        properties = tuple(self.claim(node, names) for node in entries_of(top, "prove").values())
         policy = Policy(
             name=top["name"].text(),
             path=self.document.path,
@@ -103,7 +87,8 @@ class _Loader:
             error_prefix=top["error_prefix"].text() if "error_prefix" in top else "",
             finish=finish,
             properties=properties,
-            guards=tuple(read_filter(node, tools) for node in _entries(top, "guards").values()),
+            defines=names.defines,
+            guards=tuple(read_filter(node, tools) for node in entries_of(top, "guards").values()),
         )
         if section is None:
             return policy
@@ -111,50 +96,6 @@ class _Loader:
         entries |= {name: replace(entries[name], effect="read") for name in section.boundaries}
         section.check_reach(policy := replace(policy, tools=entries, frames=section.frames))
         return enforced(policy)
-
-    def record(self, name: str) -> Record | None:
-        if name not in self.declared_records:
-            return None
-        if name in self.opening or len(self.opening) > 20:
-            raise Invalid(f"a type cannot hold itself, or be over 20 deep: {' -> '.join([*self.opening, name])}")
-        if name not in self.records:
-            declared = self.declared_records[name].entries()
-            self.sizes[name] = len(declared)
-            self.opening.append(name)
-            fields = sorted((field, self.type(node)) for field, node in declared.items())
-            self.depths[name] = 1 + max((self.depth(kind) for _, kind in fields), default=0)
-            self.records[self.opening.pop()] = Record(tuple(fields), name)
-        if self.opening:
-            self.sizes[self.opening[-1]] += self.sizes[name]
-            if self.sizes[self.opening[-1]] > MAX_FIELDS:
-                raise Invalid(f"{self.opening[-1]} has more than {MAX_FIELDS} fields, nested ones included")
-        return self.records[name]
-
-    def type(self, node: Node) -> Type:
-        if node.is_mapping:
-            raise node.error(f"{node.key} needs a type's name. Declare the record under `types`")
-        with node.reading() as text:
-            return self.declared(parse_expression(text))
-
-    def declared(self, written: ast.expr) -> Type:
-        brackets = sum(isinstance(node, ast.Subscript) for node in ast.walk(written))
-        if brackets <= MAX_BRACKETS:
-            kind = read_type(written, self.record, list(self.declared_records))
-            if self.depth(kind) <= MAX_TYPE_DEPTH:
-                return kind
-        raise Invalid(f"this type is over {MAX_BRACKETS} brackets deep, or {MAX_TYPE_DEPTH} with its records")
-
-    def depth(self, kind: Type) -> int:
-        if isinstance(kind, Maybe | ListOf | SetOf | DictOf):
-            return self.depth(kind.item) + (not isinstance(kind, Maybe))
-        return self.depths[kind.name] if isinstance(kind, Record) else 0
-
-    def claim_name(self, name: str, node: Node) -> None:
-        if not name.isidentifier() or keyword.iskeyword(name) or name in RESERVED:
-            raise node.error(f"{name!r} cannot be a name. Use letters, digits and _, and no word of the language")
-        if name in self.taken:
-            raise node.error(f"{name!r} is already declared on line {self.taken[name].line}. Rename one")
-        self.taken[name] = node
 
     def variables(self, section: dict[str, Node], *, needs_start: bool) -> dict[str, Variable]:
         found = {}
@@ -174,55 +115,11 @@ class _Loader:
                 found[name] = Variable(name, kind, start)
         return found
 
-    def defines(self) -> dict[str, Definition]:
-        found = {}
-        for head, node in _entries(self.top, "define").items():
-            name, bracket, rest = (part.strip() for part in head.partition("("))
-            parameters = tuple(part.strip() for part in rest.removesuffix(")").split(",") if part.strip())
-            fresh = {each for each in parameters if each.isidentifier() and each not in RESERVED}
-            if len(fresh) < len(parameters) or (bracket and not rest.endswith(")")):
-                raise node.error("a definition is `name: EXPR`, or `name(a, b): EXPR` with distinct new names")
-            if name in CALLABLE and bracket:
-                raise node.error(f"{name!r} is a built-in function. Choose another name")
-            self.claim_name(name, node)
-            with node.reading() as text:
-                found[name] = Definition(parameters, parse_expression(text), node.line)
-        return found
-
-    def check_defines(self, names: Names) -> None:
-        """A definition's types depend on its caller, but a wrong name or a cycle is wrong even if nobody calls it."""
-        known = {*names.variables, *names.defines, *names.tools, *RESERVED, *CALLABLE}
-        uses: dict[str, set[str]] = {}
-        mentions: dict[str, set[str]] = {}
-        for name, definition in names.defines.items():
-            mentioned = [node for node in ast.walk(definition.body) if isinstance(node, ast.Name)]
-            bound = {*definition.parameters, *(node.id for node in mentioned if isinstance(node.ctx, ast.Store))}
-            free = mentions[name] = {node.id for node in mentioned} - bound
-            for unknown in sorted(free - known):
-                raise self.taken[name].error(f"unknown name {unknown!r}. {suggestion(unknown, known | bound)}")
-            uses[name] = (free & set(names.defines)) - {*names.tools, *CALLABLE}
-        try:
-            TopologicalSorter(uses).prepare()
-        except CycleError as error:
-            cycle = error.args[1]
-            raise self.taken[cycle[0]].error(f"a definition cannot recurse: {' -> '.join(cycle)}") from None
-        self.check_closed_defines(mentions, replace(names, trackers={}))
-
-    def check_closed_defines(self, mentions: dict[str, set[str]], names: Names) -> None:
-        """Those that take nothing from a caller have one type, so they can be checked in full."""
-        needs_caller = {"args", "result", "approved"}
-        for _ in range(MAX_NESTING):  # a longer chain of definitions cannot be inlined anyway
-            needs_caller |= {name for name, mentioned in mentions.items() if not mentioned.isdisjoint(needs_caller)}
-        for name, definition in names.defines.items():
-            if name not in needs_caller and not definition.parameters:
-                with self.taken[name].reading():
-                    Checker().check(definition.body, names)
-
     def signature(self, node: Node) -> Signature:
         entry = node.entries(_TOOL_KEYS)
-        args = {name: self.type(kind) for name, kind in _entries(entry, "args").items()}
+        args = {name: self.type(kind) for name, kind in entries_of(entry, "args").items()}
         returns = self.type(entry["returns"]) if "returns" in entry else None
-        return Signature(args, returns, tuple(_entries(entry, "approve")))
+        return Signature(args, returns, tuple(entries_of(entry, "approve")))
 
     def tool(self, node: Node, names: Names, writable: list[str]) -> ToolRules:
         entry, later = node.entries(), replace(names, has_result=True)
@@ -235,9 +132,9 @@ class _Loader:
             effect=entry["effect"].choice(TOOL_EFFECTS) if "effect" in entry else "write",
             args=names.tools[node.key].args,
             returns=names.tools[node.key].returns,
-            require=self.rules(_entries(entry, "require"), names),
-            approve=self.rules(_entries(entry, "approve"), names),
-            ensure=self.rules(_entries(entry, "ensure"), later),
+            require=self.rules(entries_of(entry, "require"), names),
+            approve=self.rules(entries_of(entry, "approve"), names),
+            ensure=self.rules(entries_of(entry, "ensure"), later),
             after=after,
             line=node.line,
             errors=entry["errors"].choice(("failed", "doubt")) if "errors" in entry else "failed",
@@ -252,10 +149,6 @@ class _Loader:
             say = parts["say"].text().strip() if "say" in parts else ""
             found.append(Rule(name, *self.condition(parts["check"], names), say, node.line))
         return tuple(found)
-
-    def condition(self, node: Node, names: Names) -> tuple[Expr, str]:
-        with node.reading() as text:
-            return Checker().expect(parse_expression(text), names, BOOL), " ".join(text.split())
 
     def shared_key(self, section: dict[str, Node], context: dict[str, Variable], names: Names) -> Expr:
         if "key" not in section:

@@ -9,11 +9,9 @@ from endstop.core.codec import dumps
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
 from endstop.policy.checker import Checker, Names, Signature
-from endstop.policy.document import Document
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, compile_expr
 from endstop.policy.frames import STACK
 from endstop.policy.ir import Expr, Tracker
-from endstop.policy.loader import _Loader
 from endstop.policy.syntax import Invalid, parse_expression, source_of
 from endstop.policy.types import BOOL, INT, STR, DictOf, ListOf, Maybe, OneOf, SetOf, Type, maybe
 from endstop.policy.values import to_json
@@ -55,13 +53,23 @@ def reads(expr: Expr) -> set[str | Tracker]:
     return {part.value for part in expr.walk() if part.op in ("var", "history")}
 
 
+def named(expr: Expr, *facts: str) -> Iterator[str]:
+    """The texts that these facts are compared with, or searched for."""
+    for part in expr.walk():
+        if part.op in ("==", "in") and any(side.op == "var" and side.value in facts for side in part.args):
+            for side in part.args:
+                for item in side.args if side.op in ("list", "set") else (side,):
+                    if item.op == "const" and isinstance(item.value, str) and item.value:
+                        yield item.value
+
+
 class Language:
     """Where the policy declares a name that is also one of `FACTS`, the policy's meaning stands."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         declared = {name: each.type for name, each in {**policy.context, **policy.state, **policy.shared}.items()}
-        defines = _Loader(Document(policy.source, policy.path)).defines()
+        defines = policy.defines
         self.facts = {name: kind for name, kind in FACTS.items() if name not in declared and name not in defines}
         tools = {name: Signature(tool.args, tool.returns) for name, tool in policy.tools.items()}
         self._names = Names(declared | self.facts, defines, tools, dict.fromkeys(policy.trackers))

@@ -8,9 +8,9 @@ from pathlib import Path
 from endstop.core.errors import PolicyError, UsageError
 from endstop.policy import operators as ops
 from endstop.policy.checker import Checker, Definition, Names
+from endstop.policy.declarations import Declarations
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.ir import Expr, Rule
-from endstop.policy.loader import _Loader
 from endstop.policy.syntax import Invalid, parse_expression
 from endstop.policy.types import BOOL, Type
 
@@ -83,7 +83,7 @@ def _names(variables: Mapping[str, Variable], defines: Mapping[str, Definition])
     return Names({name: variable.type for name, variable in variables.items()}, defines, has_time=False)
 
 
-class _RulebookLoader(_Loader):
+class _RulebookLoader(Declarations):
     """Names, types, definitions and conditions are read exactly as in a policy."""
 
     def __init__(self, document: Document) -> None:
@@ -93,8 +93,8 @@ class _RulebookLoader(_Loader):
             raise document.root.error(f"a rulebook begins with `rulebook: {FORMAT}`, its format version{hint}")
         if version.text() != FORMAT:
             raise version.error(f"this Endstop reads rulebook format {FORMAT}, not {version.text()!r}")
-        self.document, self.declared_records, self.taken = document, {}, {}
-        self.top = document.root.entries(("rulebook", "name", "facts", "conclusions", "define", "rules"))
+        sections = ("rulebook", "name", "facts", "conclusions", "define", "rules")
+        super().__init__(document, document.root.entries(sections))
 
     def rulebook(self) -> Rulebook:
         top = self.top
