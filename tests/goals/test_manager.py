@@ -19,6 +19,12 @@ def test_requests_for_the_same_thing_become_one_goal():
     assert (goal.priority, goal.deadline, goal.sources) == (3, 3600, ["probe", "user"])
 
 
+def test_numbers_in_a_subject_are_not_run_together():
+    manager = GoalManager(WATER, subjects=["Bed 11", "Bed 1-1"])
+    found = [manager.normalise(Request("water", name)).subject for name in ("bed_11", "bed 1.1")]
+    assert found == ["Bed 11", "Bed 1-1"]
+
+
 def test_rank_is_by_priority_then_deadline_then_arrival():
     goals = {}
     requests = [("weed", "bed1"), ("water", "bed2"), ("water", "bed1"), ("water", "bed3", None, "2030-01-01")]

@@ -1,4 +1,5 @@
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -74,7 +75,7 @@ class House:
             for name, clash in [("paint", []), ("paper", ["paint"])]
         ]
         usual = {"perceive": self.perceive, "planner": self.plan, "escalate": self.escalate}
-        design = BDI(GoalManager(*kinds), evidence={"colour": Evidence(sources=2)}, **usual | options)
+        design = BDI(GoalManager(*kinds), **usual | {"evidence": {"colour": Evidence(sources=2)}} | options)
         model = FunctionModel(lambda messages: "no idea")
         self.agent = Agent(model, tools=[look, work], pattern=design, journal=":memory:", **dict(agent))
         keys = ("kind", "subject", "priority", "deadline")
@@ -178,6 +179,38 @@ def test_what_changes_while_a_person_decides_is_seen_before_acting():
     house.seen |= BLUE
     house.agent.runs.decide("r", pending.id, Approve("kim"))
     assert "hall blue 1" in house.agent.resume_sync("r").pending[0].text and house.done == []
+
+
+@pytest.mark.parametrize(("seconds", "story", "asked"), [(30, "hr1", "hall red 2"), (90, "", "hall blue 1")])
+def test_an_approved_call_is_not_made_on_evidence_that_went_stale_meanwhile(monkeypatch, seconds, story, asked):
+    house, rules = House(), policy("others: allow\ntools:\n  work: {approve: {owner: 'True'}}")
+    (pending,) = house.run(agent={"policy": rules}, evidence={"colour": Evidence(sources=2, max_age=60)}).pending
+    later = time.time_ns() + seconds * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+    house.seen |= {} if story else BLUE
+    house.agent.runs.decide("r", pending.id, Approve("kim"))
+    assert (house.agent.resume_sync("r").pending[0].args["what"], house.story) == (asked, story)
+    assert house.agent.replay_sync("r").why is Why.AWAITING_APPROVAL
+
+
+def test_a_goal_that_is_asked_for_again_is_reopened_if_it_is_no_longer_met():
+    hot = {"hall": 1, "attic": 1}
+
+    async def perceive(run):
+        hot.update({1: {"hall": 0}, 2: {"hall": 1, "attic": 0}, 3: {"hall": 0}}.get(len(run.calls), {}))
+        alerts = [Request("cool", room) for room in hot if hot[room]]
+        return alerts + [Percept(room, "hot", value, "probe") for room, value in hot.items()]
+
+    async def plan(run, goal, beliefs):
+        return Recipe("It is hot.", [Action("vent", {"room": goal.subject})])
+
+    def vent(room: str) -> None:
+        vented.append(room)
+
+    vented, cool = [], GoalKind("cool", "Cool it.", lambda facts: not facts["hot"], needs=["hot"])
+    design = BDI(GoalManager(cool), perceive=perceive, planner=plan)
+    assert Agent(FunctionModel(str), tools=[vent], pattern=design).run_sync("[]").why is Why.DONE
+    assert vented == ["hall", "attic", "hall"]
 
 
 def test_a_failed_goal_leaves_the_others_to_be_met():

@@ -75,6 +75,11 @@ class Beliefs:
         told, oldest = self._told.get(subject, {}).get(fact, {}), self.now - self.rule(fact).max_age
         return {source: value for source, (value, at) in told.items() if at >= oldest}
 
+    def expiry(self, subject: str, fact: str) -> float:
+        """When too few of a believed fact's reports will be fresh."""
+        rule, times = self.rule(fact), sorted(at for _, at in self._told[subject][fact].values())
+        return times[-rule.sources] + rule.max_age
+
     def doubt(self, subject: str, fact: str) -> str:
         """Why the fact is not believed, or ""."""
         rule, reports = self.rule(fact), self.reports(subject, fact)

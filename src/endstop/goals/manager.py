@@ -79,7 +79,8 @@ class Goal:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
+    """What parts two numbers is kept, since tank 1-1 is not tank 11."""
+    return re.sub(r"(?<=\d)([\W_]+)(?=\d)|[\W_]+", lambda gap: "." if gap[1] else "", name.casefold())
 
 
 class GoalManager:
@@ -119,7 +120,7 @@ class GoalManager:
         return Goal(kind, subject, priority, deadline, [request.source], withdrawn=request.withdrawn)
 
     def add(self, goals: dict[str, Goal], request: Request) -> Goal:
-        """A goal that is asked for again keeps the higher priority and the earlier deadline. None is reopened."""
+        """A goal that is asked for again keeps the higher priority and the earlier deadline, if it is open."""
         new = self.normalise(request)
         if new.id not in goals and len(goals) >= MAX_GOALS:
             raise UsageError(f"A turn holds at most {MAX_GOALS} goals.")

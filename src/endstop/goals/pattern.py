@@ -6,6 +6,7 @@ So every action follows a fresh look at the world, however long the planning or 
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
 
@@ -23,6 +24,8 @@ from endstop.kernel.run import Run
 from endstop.patterns.prompts import BadReply, Wording, at_least, conclude
 
 TOPIC = "goals"
+
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +108,15 @@ class _Pursuit:
             return
         if len(self.goals) > before:
             await self.mark(goal, "waiting")
+        elif goal.status == "achieved" and not request.withdrawn and not (self.doubts(goal) or self.is_met(goal)):
+            goal.setbacks.append("The goal was met, and is no longer.")
+            await self.mark(goal, "waiting", goal.setbacks[-1])
 
     async def perceive(self) -> float:
         """Gives the seconds that it took. Percepts are dated from its start, so none passes for newer than it is."""
         self.beliefs.now = began = (await self.run.now()).timestamp()
         seen = list(await self.design.perceive(self.run.scope(read_only=True))) if self.design.perceive else []
-        for each in seen:
+        for each in sorted(seen, key=lambda each: isinstance(each, Request)):  # a request is judged on all the news
             if isinstance(each, Request):
                 await self.desire(each)
             else:
@@ -162,7 +168,7 @@ class _Pursuit:
             else:
                 kept.append(goal)
         for goal in kept:
-            if not self.doubts(goal) and goal.kind.achieved(self.beliefs.about(goal.subject)):
+            if not self.doubts(goal) and self.is_met(goal):
                 intention = self.intentions.get(goal.id)
                 await self.mark(goal, "achieved", intention.recipe.reason if intention else "")
                 for rival in filter(goal.excludes, self.design.manager.rank(self.goals)):
@@ -172,6 +178,9 @@ class _Pursuit:
             if goal.status == "active":
                 await self.mark(goal, "suspended", f"{kept[0].id} ranks higher.")
         return kept[0] if kept else None
+
+    def is_met(self, goal: Goal) -> bool:
+        return goal.kind.achieved(self.beliefs.about(goal.subject))
 
     def doubts(self, goal: Goal) -> str:
         return " ".join(filter(None, (self.beliefs.doubt(goal.subject, fact) for fact in goal.kind.needs)))
@@ -221,9 +230,16 @@ class _Pursuit:
         own, outer, what = self.design.deliberation, self.run.remaining, stop.why.removeprefix("budget_")
         return own is None or getattr(own, what) is None or getattr(outer, what) == 0
 
+    def expiry(self, intention: Intention) -> datetime | None:
+        """An action may wait for an approval or a restart, but not until what it rests on is stale."""
+        subject, watched = intention.goal.subject, intention.assumed if "monitors" in self.heeds else ()
+        facts = [fact for fact in (*intention.goal.kind.needs, *watched) if not self.beliefs.doubt(subject, fact)]
+        end = min((self.beliefs.expiry(subject, fact) for fact in facts), default=_NEVER)
+        return datetime.fromtimestamp(end, UTC) if end < _NEVER else None
+
     async def act(self, intention: Intention) -> None:
         goal, action = intention.goal, intention.recipe.actions[intention.done]
-        result = await self.executor.call(Call(action.tool, action.args))
+        result = await self.executor.scope(until=self.expiry(intention)).call(Call(action.tool, action.args))
         if not result.happened:
             await self.reconsider(goal, f"{action} did not go through. {result.text}")
             return

@@ -29,6 +29,7 @@ from endstop.core.effects import (
     ToolCall,
 )
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.events import Versions
 from endstop.core.messages import Call, Message, Text, system, user
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
@@ -116,6 +117,11 @@ class Run:
         return remaining(ledger.meters, [(ROOT, own), *limits], ledger.worked)
 
     @property
+    def versions(self) -> Versions:
+        """The model's name, the mode, and fingerprints of the policy, instructions and tools that the run has now."""
+        return self._ledger.versions
+
+    @property
     def turn(self) -> int:
         """The number of this turn of the conversation, from 1."""
         return self._ledger.turn
@@ -168,13 +174,19 @@ class Run:
         model: Model | str | None = None,
         instructions: str | None = None,
         read_only: bool = False,
+        until: datetime | None = None,
     ) -> Run:
         """A handle with less: `budget` applies beside the enclosing ones, and `tools` can only drop tools.
 
         With `instructions`, it begins a conversation of its own, and its answer is not the run's.
         With `read_only`, nothing in it can write, through an inner agent or to memory either.
+        With `until`, a write is denied if it has not started by then, as after a long wait for approval or a crash.
         """
         outer, turn = self._scope, self._turn
+        if until is not None:
+            if not (isinstance(until, datetime) and until.tzinfo):
+                raise UsageError(f"`until` is {until!r}. Give a time with a zone, such as one from `run.now()`.")
+            outer = replace(outer, until=min(until, outer.until or until))
         kept = outer.tools if tools is None else frozenset(filter(outer.allows, self._known(tools)))
         if read_only:
             kept = frozenset(name for name in (self._specs if kept is None else kept) if self._effects[name] == "read")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from endstop.core.budget import Budget
@@ -31,6 +32,7 @@ class Scope:
     reach: frozenset[str] = frozenset()  # every tool that this agent or its callers have, narrowed away or not
     fatal: tuple[str, ...] = ()  # inside a saga, the statuses of a write that end it
     read_only: bool = False
+    until: datetime | None = None  # no write starts after it
     apart: Limit | None = None  # the one of `limits` that marks the innermost attempt, or team member
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
     frame: str = ""  # the id of the call that entered the sub-task frame that this is in

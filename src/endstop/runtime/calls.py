@@ -11,6 +11,7 @@ from functools import partial
 from endstop.core import events as ev
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
+from endstop.core.outcome import moment
 from endstop.core.results import ToolResult
 from endstop.kernel.budgets import Exhausted
 from endstop.kernel.ledger import CallRecord, is_aside
@@ -119,6 +120,8 @@ async def _cleared(session: Session, scope: Scope, call: CallRecord, tool: AnyTo
         if not call.admitted:
             session.accounts.check_call(session.limits(scope), call.tool)
         now = authorise(session, call)
+        if scope.until and moment(now) > scope.until and _is_new_write(session, scope, call):
+            raise Denied(Breach("expired", "What this call was decided on is out of date by now. Look again first."))
         if not (limited and tool.rate and (wait := tool.rate.take())):
             break
         if (waited := waited + wait) > tool.rate.longest:
@@ -128,6 +131,10 @@ async def _cleared(session: Session, scope: Scope, call: CallRecord, tool: AnyTo
     if limited and tool.breaker and not tool.breaker.enter():
         raise _unavailable(session, tool)
     return now
+
+
+def _is_new_write(session: Session, scope: Scope, call: CallRecord) -> bool:
+    return session.setup.effects[call.tool] != "read" and not call.admitted and not scope.undoing
 
 
 _ADVISE = "Nothing can be changed for now. You can still look things up, and advise the user."
