@@ -78,7 +78,7 @@ def check(name, seed):
     assert len(places) > {"rover": 48, "battery": 8}[name]  # square metres, of 96, and whole degrees
 
 
-@pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.parametrize("name", [pytest.param("rover", marks=pytest.mark.heavy), "battery"])
 def test_it_never_leaves_the_envelope_and_yet_gets_about(name):
     check(name, 0)
 
@@ -90,6 +90,7 @@ def test_nor_with_other_seeds(name, seed):
     check(name, seed)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", PLANTS)
 def test_without_the_layer_the_same_planner_leaves_on_its_sane_commands_alone(name):
     make, is_inside = PLANTS[name]

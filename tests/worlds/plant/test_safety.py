@@ -18,6 +18,17 @@ def moving():
     return plant, layer, token
 
 
+def test_a_twin_that_misspells_a_value_passes_nothing():
+    layer = guarded(Rover(), step=lambda state, command, seconds: {"X": state["x"] + command["vx"] * seconds})
+    with pytest.raises(Refused, match="'X', which the sensors do not read"):
+        layer.submit(layer.grant(100), EAST, 50)
+
+
+def test_a_forecast_cannot_be_endless():
+    with pytest.raises(UsageError, match="settle"):
+        guarded(Rover(), period=1e-9)
+
+
 def test_a_command_runs_for_its_time_and_as_the_twin_foresaw():
     plant, layer, token = rover()
     forecast = layer.submit(token, EAST, 1)

@@ -71,6 +71,8 @@ class SafetyLayer:
         require_positive(period=period)
         self._max_age = 2 * period if max_age is None else max_age
         require_positive(max_age=self._max_age, watchdog=period if watchdog is None else watchdog)
+        if twin.settle > MAX_FORECAST_STEPS * period:
+            raise UsageError(f"The twin's `settle` is over {MAX_FORECAST_STEPS:,} periods. Give a longer `period`.")
         self._safe, self._idle = dict(safe), dict(safe if idle is None else idle)
         for name, command in (("safe", self._safe), ("idle", self._idle)):
             if problem := outside(command, envelope.commands):

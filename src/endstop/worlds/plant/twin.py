@@ -38,6 +38,8 @@ class Twin:
 
     def after(self, state: State, command: Command, seconds: float) -> dict[str, float]:
         following = {**state, **self.step(dict(state), dict(command), seconds)}
+        if len(following) > len(state):  # a misspelt name would leave the real one unchanged, and every forecast safe
+            raise LookupError(f"the twin gave {min(following.keys() - state.keys())!r}, which the sensors do not read")
         if not all(map(math.isfinite, following.values())):
             raise ArithmeticError("the twin gave a value that is not a number")
         return following
