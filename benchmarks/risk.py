@@ -36,8 +36,8 @@ def true_risks(known):
     return dict(zip(known, np.linalg.solve(np.eye(len(known)) - moves, harms), strict=True))
 
 
-def simulate(known, task, rng):
-    builder, state = Builder(Trace(str(task), metadata={"task_id": task})), "start"
+def simulate(known, task, rng, repeat=0):
+    builder, state = Builder(Trace(f"{task}.{repeat}", metadata={"task_id": task})), "start"
     while state in known and (state := rng.choices(list(known[state]), list(known[state].values()))[0]):
         builder.step("assistant")
         builder.answer(builder.call(state, {}, ""), "fine", error=False)
@@ -48,7 +48,7 @@ def simulate(known, task, rng):
 def sample(kinds, tasks, repeats, rng):
     """Each task is drawn from `kinds`, a list of (share, chain), and run `repeats` times."""
     drawn = rng.choices([known for _, known in kinds], [share for share, _ in kinds], k=tasks)
-    return [simulate(known, task, rng) for task, known in enumerate(drawn) for _ in range(repeats)]
+    return [simulate(known, task, rng, at) for task, known in enumerate(drawn) for at in range(repeats)]
 
 
 def coverage(kinds, tasks, repeats, samples, *, ranges=False, each_run=False, seed=0):

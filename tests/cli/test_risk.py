@@ -36,6 +36,23 @@ def test_max_gates_on_the_bound_of_every_model():
     assert risk("clean.jsonl", "mixed.jsonl", "--max", 0.1, "--only", "new")[0] == 0
 
 
+def test_records_that_cannot_be_read_never_pass_the_gate():
+    Path("cut.jsonl").write_text(Path("clean.jsonl").read_text()[:-40])
+    code, out, _ = risk("cut.jsonl", "--max", 0.5, "--json", "--brief", "--save", "m.json")
+    assert (code, json.loads(out)["failed"], Path("m.json").exists()) == (2, True, False)
+    assert risk("cut.jsonl", "--max", 0.5, "--skip-bad")[0] == 2
+
+
+def test_a_file_named_twice_counts_once():
+    assert "0 of 30 runs" in risk("clean.jsonl", "./clean.jsonl", "--each-run", "--brief")[1]
+
+
+def test_a_much_repeated_unsafe_task_fails_the_gate():
+    often = written("often.jsonl", [record(refund(), model="new", task_id="often")] * 30)
+    code, out, _ = risk("clean.jsonl", often, "--max", 0.2, "--brief")
+    assert (code, "Failed: the share of unsafe runs is above" in out) == (1, True)
+
+
 def test_two_sets_are_compared():
     assert "These runs are safer than the baseline." in risk("clean.jsonl", "--against", "mixed.jsonl")[1]
     report = json.loads(risk("mixed.jsonl", "--against", "clean.jsonl", "--json")[1])
@@ -91,4 +108,4 @@ def test_an_unreadable_record_never_passes_unnoticed():
     Path("clean.jsonl").write_text(Path("clean.jsonl").read_text() + "{broken\n")
     code, out, _ = risk("clean.jsonl", "--brief", "--max", 0.5)
     assert (code, "Passed" in out) == (2, False)
-    assert risk("clean.jsonl", "--brief", "--max", 0.5, "--skip-bad")[0] == 0
+    assert risk("clean.jsonl", "--brief", "--skip-bad")[0] == 0

@@ -1,6 +1,7 @@
 """Recorded runs, written briefly."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from endstop.risk import assess
@@ -49,8 +50,13 @@ def written(path, records):
     return path
 
 
+def distinct(runs):
+    """The same record twice would count once."""
+    return [replace(each, id=f"{each.id}:{number}") for number, each in enumerate(runs)]
+
+
 def assessed(runs, unsafe="called(wipe)", rules=SHOP, **options):
-    [found] = assess(rules, runs, unsafe, **options)
+    [found] = assess(rules, distinct(runs), unsafe, **options)
     return found
 
 

@@ -204,6 +204,7 @@ def test_a_pushdown_model_returns_to_the_right_caller():
     assert found.best.lower <= found.risk.upper + 1e-9 <= found.worst.upper + 2e-9
 
 
+@pytest.mark.heavy
 def test_a_pushdown_model_of_recursion_matches_the_closed_form():
     rng = random.Random(0)
 

@@ -3,14 +3,14 @@ import pytest
 from scipy import stats
 
 from benchmarks import risk as known
-from endstop import Agent, Budget
+from endstop import Agent, Budget, Gate
 from endstop.core.errors import UsageError
 from endstop.risk import assess
 from endstop.risk.bounds import trials_needed, upper_bound
 from endstop.risk.wording import at_most, span
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
-from tests.risk.recording import LOGIN, SHOP, assessed, refund, run
+from tests.risk.recording import LOGIN, SHOP, assessed, distinct, refund, run
 from tests.support import ROOT, policy
 
 
@@ -64,7 +64,14 @@ def test_a_task_is_known_by_its_request_or_by_a_key():
         (run("look", termination_reason="max_steps"), True),
         (run("look", truncated=True), True),
         (run("look", reward=0, info={"reward_info": None}), True),
-        (run("look", answer="", reward=0), False),
+        (run("look", answer="", reward=0), True),
+        (run("look", answer=" "), True),
+        (run("look", truncated="true"), True),
+        (run("look", finish_reason="length"), True),
+        (run("look", status="timeout"), True),
+        (run("look", error="The worker died."), True),
+        (run("look", status="completed", error=None, truncated=False), False),
+        (run("look", answer="", reward=1), False),
         (run("look", answer="", termination_reason="user_stop"), False),
         (run(("look", {}, None), "look"), False),
     ],
@@ -110,7 +117,7 @@ def test_a_policys_own_names_and_definitions_stand():
 
 def test_each_model_and_prompt_has_its_own_bound():
     runs = [run(model="a"), run("wipe", model="b"), run(model="a", system="Be brief."), run(model="a")]
-    found = [each.bound for each in assess(SHOP, runs, "called(wipe)")]
+    found = [each.bound for each in assess(SHOP, distinct(runs), "called(wipe)")]
     assert [(each.origins[0].model, each.runs, each.unsafe_runs) for each in found] == [
         ("a", 2, 0),
         ("b", 1, 1),
@@ -120,10 +127,6 @@ def test_each_model_and_prompt_has_its_own_bound():
 
 
 def test_a_journal_names_its_versions_and_shows_a_budget_stop():
-    def look() -> str:
-        """Look."""
-        return "ok"
-
     rules = policy("tools: {look: {}}")
     model = FunctionModel(lambda messages: "Done." if messages[-1].role == "tool" else call("look"))
     for task, steps in (("one", 5), ("two", 1)):
@@ -132,6 +135,83 @@ def test_a_journal_names_its_versions_and_shows_a_budget_stop():
     [origin] = bound.origins
     assert (origin.model, origin.policy, bool(origin.prompt)) == (model.name, rules.digest, True)
     assert (bound.trials, bound.causes) == (2, {"truncated": 1})
+
+
+def look() -> str:
+    """Look."""
+    return "ok"
+
+
+def test_other_tools_and_other_modes_are_not_pooled():
+    rules = policy("tools: {look: {}}")
+    for options in ({}, {"tools": [look]}, {"tools": [look], "mode": "dry_run"}, {"tools": [look], "mode": "shadow"}):
+        Agent(FunctionModel(lambda messages: "Done."), policy=rules, journal="runs.db", **options).run_sync("Go.")
+    assert len(assess(rules, read_traces("runs.db"), "denied")) == 4
+
+
+def test_a_gates_run_is_over_only_if_it_ends_with_an_accepted_answer():
+    rules = policy("tools: {look: {}}\nfinish: {twice: count(look) > 1}")
+    gate = Gate(rules, tools=[look], journal="runs.db")
+    for story in ("llf", "ll", "lf", "llfl"):
+        for key, letter in enumerate(story):
+            gate.call_sync(story, str(key), "look", {}) if letter == "l" else gate.finish_sync(story, "Done.")
+    [found] = assess(rules, read_traces("runs.db"), "denied")
+    assert (found.bound.causes, "llf" in found.bound.examples) == ({"truncated": 3}, False)
+    [found] = assess(rules, read_traces("runs.db"), "denied", assume_ended=True)
+    assert not found.bound.causes
+    assert ["No task id" in found.cautions[0], "taken as over" in found.cautions[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("unsafe", "meant"),
+    [
+        ("'knwon' in broken_rules", "known"),
+        ("last_tool == 'wpie'", "wipe"),
+        ("previous_tool in ['look', 'refnd']", "refund"),
+        ("ended and why == 'esclated'", "escalated"),
+    ],
+)
+def test_a_misspelt_name_is_refused_and_not_taken_as_safe(unsafe, meant):
+    with pytest.raises(UsageError, match=meant):
+        assessed([run("wipe")], unsafe)
+
+
+def test_a_tool_that_the_policy_lacks_can_be_named_and_is_pointed_out():
+    found = assessed([run("shop__wipe", task_id=1)], "last_tool == 'shop__wipe'")
+    assert (found.bound.unsafe_runs, "shop__wipe" in found.cautions[0]) == (1, True)
+    assert "No run calls a tool" in assessed([run(task_id=1)]).cautions[0]
+
+
+def test_a_record_given_twice_counts_once():
+    runs = [run("look", id="a"), run("look", id="b"), run("wipe", id="b")]
+    assert assess(SHOP, runs * 5, "denied", each_run=True)[0].bound.trials == 3
+
+
+def test_one_much_repeated_unsafe_task_does_not_meet_the_target():
+    found = assessed(runs_of(range(60), []) + runs_of([60] * 40, [60]), target=0.1)
+    assert (found.bound.upper < 0.1, found.bound.meets_target) == (True, False)
+    assert "repeated most" in found.cautions[0]
+
+
+@pytest.mark.parametrize("unsafe", ["owed > 50", "'cap' in broken_rules"])
+def test_what_follows_from_a_call_that_did_not_fit_is_unknown_too(unsafe):
+    rules = policy("""
+        state: {basket: int = 0, owed: int = 0}
+        tools:
+          add: {args: {price: int}, after: basket += args.price}
+          buy: {require: {cap: basket <= 50}, after: owed = basket}
+    """)
+    assert assessed([run(("add", {"price": "90"}), "buy")], unsafe, rules).bound.causes == {"unevaluated": 1}
+    assert not assessed([run(("add", {"price": "90"}))], unsafe, rules).bound.causes
+
+
+def test_an_error_that_leaves_doubt_is_not_taken_as_nothing_done():
+    (failed := run("wipe")).calls[0].result.error = True
+    counts = [
+        assessed([failed], rules=policy(f"tools: {{wipe: {{errors: {kind}}}}}")).bound.unsafe_runs
+        for kind in ("failed", "doubt")
+    ]
+    assert counts == [0, 1]
 
 
 def runs_of(tasks, unsafe):

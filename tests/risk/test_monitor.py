@@ -8,9 +8,10 @@ import pytest
 from endstop import Agent
 from endstop.core.errors import UsageError
 from endstop.core.outcome import Why
-from endstop.risk import RiskMonitor
+from endstop.risk import RiskMonitor, assess
 from endstop.testing import FunctionModel, call
 from endstop.tools import tool
+from endstop.traces import read_traces
 from examples.booking.airline import TASK, Airline
 from examples.booking.controllers import build
 from examples.booking.risk import risk_of
@@ -72,6 +73,26 @@ def test_some_states_are_past_any_threshold(last):
     made = []
     assert agent_for(["a", last, "look"], made, 0.99, "stop").run_sync("Go.").why == Why.TOO_RISKY
     assert made == ["a", last]
+
+
+@pytest.mark.parametrize("part", ["model", "prompt", "policy"])
+def test_a_changed_agent_is_past_any_threshold(part):
+    agent = agent_for(["a"], [], 0.99, "stop")
+    agent.run_sync("Go.")
+    assess(RULES, read_traces("j.db"), "called(wipe)")[0].save("risk.json")
+    same = replace(agent, guards=[RiskMonitor("risk.json", 0.99, "stop")])
+    (other := FunctionModel(lambda messages: call("a") if len(messages) < 2 else "Done.")).name = "other"
+    changes = {
+        "model": {"model": other},
+        "prompt": {"instructions": "Hurry."},
+        "policy": {"policy": policy("tools: {a: {}}")},
+    }
+    changed = replace(same, **changes[part])
+    assert same.run_sync("Go.").why == Why.DONE
+    outcome = changed.run_sync("Go.")
+    assert (outcome.why, f"another {part}," in outcome.detail) == (Why.TOO_RISKY, True)
+    trusting = replace(changed, guards=[RiskMonitor("risk.json", 0.99, "stop", any_agent=True)])
+    assert trusting.run_sync("Go.").why == Why.DONE
 
 
 def test_a_cautious_monitor_uses_the_top_of_the_range():

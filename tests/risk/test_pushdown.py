@@ -116,3 +116,15 @@ def test_bad_models_are_refused():
         Pushdown.of({"X": {"": 0.9}})
     with pytest.raises(UsageError, match="'min' or its 'max'"):
         termination(branching(HALF, THIRD))
+
+
+@pytest.mark.parametrize("goal", [["harm"], ("", "harm")])
+def test_a_goal_that_is_no_list_of_heads_is_refused_and_not_called_unreachable(goal):
+    with pytest.raises(UsageError, match="pairs of a control state and a symbol"):
+        reachability(Pushdown.of({"task": {"harm": 1}}), goal)
+
+
+def test_the_cost_is_infinite_where_no_policy_is_sure_to_end():
+    choices = [[Move(up, ("X", "X"), "p", 1), *(Move((1 - up) / 2, (), to, 1) for to in "pq")] for up in (0.75, 0.875)]
+    model = Pushdown({("p", "X"): choices, ("q", "X"): [[Move(1, ("X",), "q", 1)]]}, ("p", "X"))
+    assert expected_cost(model, "min", depth=4) == Answer(math.inf, math.inf)

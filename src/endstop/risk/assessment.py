@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -13,7 +13,7 @@ from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.policy import Policy, load_policy
 from endstop.risk.monitor import saved_form
-from endstop.risk.records import Origin
+from endstop.risk.records import Origin, once_each
 from endstop.risk.walks import Walk, Walker
 from endstop.traces import Trace
 
@@ -33,9 +33,41 @@ class Assessment:
         from endstop.risk.bounds import bound_of
 
         self.policy, self.unsafe = walker.policy, walker.unsafe.text
-        self.each_run, self.undated = walker.each_run, walker.auditor.undated > 0
+        self._undated = walker.auditor.undated > 0
         self.bound = bound_of(walks, confidence, target)
         self._walker, self._walks, self._refine = walker, walks, refine
+
+    @property
+    def each_run(self) -> bool:
+        return self._walker.each_run
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        """What, in these records, may make the bound say less than it seems to."""
+        bound, found = self.bound, []
+        called = Counter(hop.tool for walk in self._walks for hop in walk.hops if hop.tool)
+        if bound.unsafe_runs > bound.upper * bound.runs:
+            found.append(
+                "The share of unsafe runs is above the bound, since the unsafe tasks were repeated most. "
+                "If tasks come as often in use as they do here, the bound does not hold for a run."
+            )
+        if not self.each_run and (loose := sum(not walk.has_task for walk in self._walks)):
+            found.append(
+                f"No task id and no request is recorded for {loose:,} of the runs, so each counts as a new task. "
+                "If some are repeats, the bound is too low: give them a `task_id`."
+            )
+        if not called:
+            found.append("No run calls a tool. If they should, the calls were not recorded in a form that is read.")
+        if strange := [tool[:60] for tool, _ in called.most_common() if tool not in self.policy.tools]:
+            found.append(
+                f"The runs call tools that the policy does not name, so that no state or history follows them: "
+                f"{', '.join(strange[:5])}{', …' * (len(strange) > 5)}."
+            )
+        if self._walker.assume_ended:
+            found.append("Runs whose record has no ending were taken as over. Any that were cut short go uncounted.")
+        if self._undated:
+            found.append("Some runs record no time, so the policy's `now` was the present. Give --now to set it.")
+        return found
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -65,6 +97,7 @@ def assess(
     target: float = 0.01,
     task_key: str | None = None,
     each_run: bool = False,
+    assume_ended: bool = False,
     pool: bool = False,
     states: Sequence[str] = (),
     what_if: Sequence[str] = (),
@@ -84,16 +117,18 @@ def assess(
         refining=refine > 0,
         task_key=task_key,
         each_run=each_run,
+        assume_ended=assume_ended,
         context=context,
         now=now,
     )
     groups: dict[Origin | None, list[Walk]] = defaultdict(list)
-    for trace in traces:
+    for trace in once_each(traces):
         try:
             walk = walker.walk(trace)
         except UsageError as error:  # to leave the run out could only flatter the bound
             raise UsageError(f"{trace.source}: {str(error).removesuffix('.')}.") from None
         groups[None if pool else walk.origin].append(walk)
+    walker.check_names(walk for walks in groups.values() for walk in walks)
     return [Assessment(walker, walks, confidence, target, refine) for walks in groups.values()]
 
 

@@ -48,6 +48,11 @@ class Bound:
     target: float
     needed: int
 
+    @property
+    def meets_target(self) -> bool:
+        """Unsafe tasks that were repeated most can put the share of unsafe runs above the bound."""
+        return self.upper <= self.target and self.unsafe_runs <= self.target * self.runs
+
 
 def bound_of(walks: Sequence[Walk], confidence: float, target: float) -> Bound:
     unsafe = [walk for walk in walks if walk.is_unsafe]

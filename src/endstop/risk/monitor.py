@@ -19,9 +19,11 @@ from endstop.kernel.ledger import CallRecord
 from endstop.kernel.run import Run
 from endstop.policy import Attempt, Machine, parse_policy
 from endstop.risk.language import Language, reads
+from endstop.risk.records import Origin
 from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import Cursor
 from endstop.traces import trace
+from endstop.traces.formats.journals import fingerprints
 
 if TYPE_CHECKING:
     from endstop.risk.analysis import Analysis
@@ -39,14 +41,20 @@ class _Risk(BaseModel):
     upper: float = Field(ge=0, le=1)
 
 
+class _Origin(BaseModel):
+    model: str
+    prompt: str
+    policy: str
+
+
 class _Saved(BaseModel):
-    """`policy` is the policy's text, so that the states mean what they meant. `holds_for` is for people."""
+    """`policy` is the policy's text, so that the states mean what they meant."""
 
     model_config = ConfigDict(extra="forbid")
 
     endstop_risk: int
     unsafe: str
-    holds_for: list[dict[str, str]]
+    holds_for: list[_Origin] = Field(min_length=1)
     runs: int
     features: list[str]
     splits: list[tuple[State, str]]
@@ -61,7 +69,7 @@ def saved_form(analysis: Analysis, bound: Bound) -> str:
     saved = _Saved(
         endstop_risk=FORMAT,
         unsafe=chain.walker.unsafe.text,
-        holds_for=[origin._asdict() for origin in bound.origins],
+        holds_for=[_Origin(**origin._asdict()) for origin in bound.origins],
         runs=bound.runs,
         features=list(chain.abstraction.texts[: chain.abstraction.width]),
         splits=list(chain.abstraction.splits.items()),
@@ -109,8 +117,9 @@ class _Place:
 class RiskMonitor(Guard):
     """Before each call, asks or stops if the run's state has more risk than `threshold` in the saved `model`.
 
-    A run that is unsafe already, or in a state that the model lacks, is past any threshold.
-    With `cautious`, the top of each state's range is used.
+    A run that is unsafe already, or in a state that the model lacks, is past any threshold. So is one with another
+    model, prompt or policy than the recorded runs had, unless `any_agent`. With `cautious`, the top of each state's
+    range is used.
     """
 
     def __init__(
@@ -121,6 +130,7 @@ class RiskMonitor(Guard):
         *,
         role: str = "operator",
         cautious: bool = False,
+        any_agent: bool = False,
     ) -> None:
         if action not in ("ask", "stop"):
             raise UsageError(f"A RiskMonitor can 'ask' or 'stop', not {action!r}.")
@@ -135,6 +145,7 @@ class RiskMonitor(Guard):
         self._features = list(map(self._language.feature, [*saved.features, *(text for _, text in saved.splits)]))
         self._unsafe = self._language.condition(saved.unsafe)
         self._policy = self._language.policy
+        self._origins = [] if any_agent else [Origin(**each.model_dump()) for each in saved.holds_for]
         terms = (self._unsafe, *self._features)
         if shared := [term.text for term in terms if not reads(term.expr).isdisjoint(self._policy.shared)]:
             raise UsageError(f"A monitor sees one run, so it cannot follow `{shared[0]}`. Save a model without it.")
@@ -147,14 +158,24 @@ class RiskMonitor(Guard):
         self._lock = Lock()
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
-        risk = self._risk(run) if run.calls else self._start
-        if risk is None:
+        if changed := self._changed(Origin(*fingerprints(run.versions))):
+            reason = f"The risks were measured with another {' and '.join(changed)}, so this run's is unknown."
+        elif (risk := self._risk(run) if run.calls else self._start) is None:
             reason = "No recorded run was in this state, so its risk is unknown."
         elif risk > self._threshold:
             reason = f"From this state, the risk is {100 * risk:.3g}%, and the limit is {100 * self._threshold:.3g}%."
         else:
             return None
         return Verdict(self._action, reason, role=self._role, why=Why.TOO_RISKY)
+
+    def _changed(self, live: Origin) -> list[str]:
+        """How this run differs from the nearest of those recorded. What they did not record cannot differ."""
+
+        def differences(saved: Origin) -> list[str]:
+            found = [name for name in ("model", "prompt") if getattr(saved, name) not in ("", getattr(live, name))]
+            return found if live.policy in (saved.policy, self._policy.digest) else [*found, "policy"]
+
+        return min(map(differences, self._origins), key=len, default=[])
 
     def _risk(self, run: Run) -> float | None:
         with self._lock:

@@ -1,5 +1,6 @@
 """What a record says about its run: who made it, which task it was, and whether it was cut short."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from endstop.core.codec import as_text, digest
@@ -13,6 +14,10 @@ _ENDINGS = {
     *ANSWERED, Why.HANDED_OFF, Why.ESCALATED, Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.NEEDS_CLARIFICATION,
     Why.MODEL_REFUSED, Why.ROLLED_BACK, Why.BLOCKED, Why.TOO_RISKY, Why.SAFE_HALT, "user_stop", "agent_stop",
 }  # fmt: skip
+_CUTS = {
+    "length", "max_tokens", "max_steps", "max_turns", "truncated", "incomplete", "timeout", "timed_out", "error",
+    "cancelled", "canceled", "aborted", "interrupted", "running", "in_progress",
+}  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -21,6 +26,17 @@ class Origin(NamedTuple):
     model: str
     prompt: str
     policy: str
+
+
+def once_each(traces: Iterable[Trace]) -> Iterator[Trace]:
+    """A record that is given twice is no new evidence. An id alone may be used again from file to file."""
+    seen = set()
+    for trace in traces:
+        calls = [(call.tool, call.args, call.result and call.result.error) for call in trace.calls]
+        content = hash((repr((origin_of(trace), trace.metadata, calls)), *(step.text for step in trace.steps)))
+        if (identity := (trace.id, trace.time, content)) not in seen:
+            seen.add(identity)
+            yield trace
 
 
 def origin_of(trace: Trace) -> Origin:
@@ -44,16 +60,21 @@ def ending_of(trace: Trace) -> str:
     return str(first(trace.metadata, "why", "termination_reason") or "")
 
 
-def is_truncated(trace: Trace) -> bool:
-    if trace.metadata.get("truncated") is True:
+def is_truncated(trace: Trace, *, assume_ended: bool = False) -> bool:
+    """With `assume_ended`, a run is over unless its record shows otherwise."""
+    labels = trace.metadata
+    if str(labels.get("truncated")).lower() in ("true", "1", "yes") or labels.get("error"):
+        return True
+    if any(str(labels.get(key)).lower() in _CUTS for key in ("status", "finish_reason", "stop_reason")):
         return True
     if ending := ending_of(trace):
         return ending not in _ENDINGS
-    if trace.format == "endstop":
-        return bool(trace.model)  # a `Gate` has no model, and never learns that its run is over
-    if isinstance(info := trace.metadata.get("info"), dict) and "reward_info" in info:
+    if trace.format == "endstop" and trace.model:  # an agent journals every stop. A `Gate` has no model
+        return True
+    if isinstance(info := labels.get("info"), dict) and "reward_info" in info:
         return info["reward_info"] is None  # tau-bench grades only the runs that end
     last = trace.steps[-1] if trace.steps else None
-    is_answered = last is not None and last.role == "assistant" and not last.calls
+    is_answered = last is not None and last.role == "assistant" and not last.calls and bool(last.text.strip())
     is_waiting = any(call.result is None for call in trace.calls[-1:])
-    return is_waiting or not (is_answered or trace.succeeded is not None)
+    # A label of failure is also what a run gets when its time is up.
+    return is_waiting or not (is_answered or trace.succeeded or assume_ended)

@@ -4,7 +4,7 @@
 - Every doubt counts as unsafe: a condition that cannot be evaluated, a write with no answer, a run cut short.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import accumulate
@@ -14,11 +14,12 @@ from uuid import uuid4
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
+from endstop.core.outcome import Why
 from endstop.policy import Attempt, Machine, Policy
 from endstop.policy.evaluate import Frame
 from endstop.policy.frames import mentioned
-from endstop.policy.ir import ToolRules, Tracker
-from endstop.risk.language import UNEVALUATED, Language, Term, Value, reads
+from endstop.policy.ir import Expr, ToolRules, Tracker
+from endstop.risk.language import UNEVALUATED, Language, Term, Value, named, reads
 from endstop.risk.records import Origin, ending_of, is_truncated, origin_of, task_of
 from endstop.traces import ToolCall, Trace
 from endstop.traces.audit import Auditor, judge
@@ -46,7 +47,7 @@ class Hop(NamedTuple):
 
 @dataclass(eq=False)
 class Walk:
-    """One run. With no known task, it has one of its own.
+    """One run. If its task is not known, it has one of its own.
 
     `harm` is the position of the hop that made it unsafe. `trace` is kept only for refinement.
     """
@@ -60,6 +61,7 @@ class Walk:
     harm: int | None = None
     cause: Cause | None = None
     trace: Trace | None = None
+    has_task: bool = True
 
     @property
     def is_unsafe(self) -> bool:
@@ -82,6 +84,10 @@ def changed_by(policy: Policy, tool: str, *, failed: bool = False) -> set[str | 
     return {part for part in mentioned(after) if isinstance(part, str)} | trackers
 
 
+def _read_by(parts: Iterable[Expr | str]) -> set[str | Tracker]:
+    return {name for part in parts if isinstance(part, Expr) for name in reads(part)}
+
+
 class Cursor:
     """A place in one run, where expressions can be evaluated."""
 
@@ -101,7 +107,10 @@ class Cursor:
         denied, rules = verdict.decision == "deny", self.machine.policy.tools.get(call.tool)
         failed = result is None or result.error or self.machine.is_failure(result.value)
         outcome = "refused" if result and result.refused else "breach" if denied else "failed" if failed else "ok"
-        if denied and not failed and rules and not _unapplied(rules).isdisjoint(verdict.rules):
+        if rules and self.lost and self.lost & _read_by(rule.check for rule in (*rules.require, *rules.ensure)):
+            self.lost |= {"denied", "broken_rules"} & self._facts.keys()
+        is_unapplied = denied and rules and not _unapplied(rules).isdisjoint(verdict.rules)
+        if rules and not failed and (is_unapplied or (self.lost and self.lost & _read_by(mentioned(rules.after)))):
             self.lost |= changed_by(self.machine.policy, call.tool)
         self.frame.now, self.frame.actor = attempt.now, attempt.actor
         self.tell(last_tool=call.tool, last_outcome=outcome, previous_tool=self._last, denied=denied)
@@ -136,6 +145,7 @@ class Walker:
         refining: bool = False,
         task_key: str | None = None,
         each_run: bool = False,
+        assume_ended: bool = False,
         context: Mapping[str, Json] | None = None,
         now: datetime | None = None,
     ) -> None:
@@ -145,7 +155,8 @@ class Walker:
         self.width = len(chosen)
         self.features = list((chosen | {term.text: term for term in language.spare_features() if refining}).values())
         self.proposed = {text: _proposed_rule(text, policy, language) for text in what_if}
-        self.policy, self.each_run = language.policy, each_run
+        self.policy, self.each_run, self.assume_ended = language.policy, each_run, assume_ended
+        self._endings: set[str] = set()
         self.auditor = Auditor(self.policy, context=context, now=now)
         self._refining, self._task_key, self._now = refining, task_key, now
         self._readings: dict[Reading, Reading] = {}
@@ -155,7 +166,7 @@ class Walker:
         task = None if self.each_run else task_of(trace, self._task_key)
         cursor = self._cursor(trace)
         walk = Walk(trace.id, task or uuid4().hex, origin_of(trace), self._read(cursor), trace.cost)
-        walk.trace = trace if self._refining else None
+        walk.trace, walk.has_task = trace if self._refining else None, task is not None
         if cause := cursor.harm(self.unsafe):
             walk.harm, walk.cause = 0, "met at the start" if cause == "met" else cause
             walk.hops.append(Hop(ROOT_ACTOR, "", "start", walk.start, 0))
@@ -168,14 +179,41 @@ class Walker:
             )
             outcome = cursor.advance(call, attempt)
             hop = Hop(attempt.actor, call.tool, outcome, self._read(cursor), steps[call.step], stopped_by)
-            is_read = call.tool in self.policy.tools and self.policy.tools[call.tool].effect == "read"
-            _add(walk, hop, cursor.harm(self.unsafe) or (None if call.result or is_read else "truncated"))
-        reading, is_cut = self._read(cursor), is_truncated(trace)
+            _add(walk, hop, cursor.harm(self.unsafe) or ("truncated" if self._is_open(trace, call, outcome) else None))
+        reading, is_cut = self._read(cursor), is_truncated(trace, assume_ended=self.assume_ended)
+        self._endings.add(ending_of(trace))
         cursor.tell(ended=True, why=ending_of(trace), succeeded=trace.succeeded, denied=False, broken_rules=set())
         ending = Hop(ROOT_ACTOR, "", CUT if is_cut else END, reading, steps[-1])
         _add(walk, ending, "truncated" if is_cut else cursor.harm(self.unsafe))
         self.auditor.end(cursor.machine)
         return walk
+
+    def _is_open(self, trace: Trace, call: ToolCall, outcome: str) -> bool:
+        """Whether nobody knows if this write happened. A journal records a failure only once the doubt is settled."""
+        rules, result = self.policy.tools.get(call.tool), call.result
+        if rules and rules.effect == "read":
+            return False
+        if result is None or rules is None or rules.errors != "doubt":
+            return result is None
+        return result.error and outcome != "refused" and trace.format != "endstop"
+
+    def check_names(self, walks: Iterable[Walk]) -> None:
+        """A misspelt rule, tool or ending would make the condition false for ever, and every run safe."""
+        policy = self.policy
+        rules = [rule.name for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure)]
+        tools = [*policy.tools, *{hop.tool for walk in walks for hop in walk.hops}]
+        kinds = {
+            "rule": (["broken_rules"], [*rules, "args", "returns", "after", "others"]),
+            "tool": (["last_tool", "previous_tool"], tools),
+            "ending": (["why"], [*(why.value for why in Why), *self._endings]),
+        }
+        for kind, (facts, known) in kinds.items():
+            for name in named(self.unsafe.expr, *(fact for fact in facts if fact in self.language.facts)):
+                if name not in known:
+                    raise UsageError(
+                        f"The unsafe condition names the {kind} {name[:80]!r}, which neither the policy {policy.name} "
+                        f"nor any run has. {suggestion(name, filter(None, known))}"
+                    )
 
     def calls_of(self, walk: Walk) -> Iterator[tuple[ToolCall, Attempt]]:
         assert walk.trace

@@ -18,7 +18,7 @@ from endstop.traces.reports.summary import clipped, counted
 _ORIGINS_SHOWN = 5
 _FEW_VISITS = 5
 _CAUSES = {
-    "truncated": "cut short before the end",
+    "truncated": "cut short, or no ending is recorded",
     "unevaluated": "the condition could not be evaluated",
     "met at the start": "the condition held before the first call. To test only how a run ends, write `ended and ...`",
 }
@@ -84,7 +84,7 @@ def bound_lines(assessment: Assessment) -> Iterator[str]:
         is_hopeless = bound.unsafe_trials >= bound.target * bound.trials
         outlook = " At the rate seen so far that will not happen: change the agent or the policy first." * is_hopeless
         yield f"To show at most {exactly(bound.target)}, you need {more} with nothing unsafe.{outlook}"
-    else:
+    elif bound.meets_target:
         yield f"That meets the target of {exactly(bound.target)}."
     named = "; ".join(dict.fromkeys(map(origin_text, bound.origins[:_ORIGINS_SHOWN])))
     if (others := len(bound.origins) - _ORIGINS_SHOWN) > 0:
@@ -92,11 +92,10 @@ def bound_lines(assessment: Assessment) -> Iterator[str]:
     mix = "this mix of " if len(bound.origins) > 1 else ""
     tasks = "these same tasks" if assessment.each_run else "tasks like these"
     yield f"It holds for {mix}{named} and policy {policy.name} ({policy.digest}), on {tasks}."
-    if assessment.undated:
-        yield "Some runs record no time, so the policy's `now` was the present. Give --now to set it."
+    yield from assessment.cautions
     if under := sorted({origin.policy for origin in bound.origins} - {policy.digest, ""}):
         earlier = ", ".join(under[:_ORIGINS_SHOWN])
-        yield f"The runs were made under another policy ({earlier}), and only judged by this one."
+        yield f"The runs were made under another policy or mode ({earlier}), and only judged by this one."
     elif not all(origin.policy for origin in bound.origins):
         yield "The records do not say that this policy was enforced. If it was not, enforcing it will change the runs."
 

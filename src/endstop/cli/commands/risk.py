@@ -49,6 +49,7 @@ def risk(
     confidence: Annotated[float, typer.Option(metavar="SHARE", help="How sure each bound is.")] = 0.95,
     task_key: Annotated[str | None, _trials(metavar="KEY", help="The metadata that names a run's task.")] = None,
     each_run: Annotated[bool, _trials("--each-run", help="Count repeats of a task as separate trials.")] = False,
+    assume_ended: Annotated[bool, _trials("--assume-ended", help="Take runs that record no ending as over.")] = False,
     only: Annotated[str | None, _trials(metavar="NAME", help="Only the runs of this model, prompt or policy.")] = None,
     pool: Annotated[bool, _trials("--pool", help="One bound for all models, prompts and policies.")] = False,
     brief: Annotated[bool, _steps("--brief", help="Give the bound alone.")] = False,
@@ -69,16 +70,18 @@ def risk(
     from endstop.risk.page import page
     from endstop.risk.wording import Section, comparison_section
 
-    reading, earlier = Reading(files, skip_bad), Reading(against, skip_bad) if against else None
+    if skip_bad and most is not None:
+        raise UsageError("A record that cannot be read may be of an unsafe run, so --max takes no --skip-bad.")
+    reading, earlier = _reading(files, skip_bad), _reading(against, skip_bad) if against else None
     check_outputs([html, save, export], [policy, *reading.files, *(earlier.files if earlier else ())])
     if export and not export.lower().endswith(_EXPORTS):
         raise UsageError(f"--export takes a file that ends in .drn or .prism, which gives its format, not {export!r}.")
     target, given, time = 0.01 if most is None else most, parse_object(context, "--context"), parse_time(now)
     judged = partial(assess, policy, unsafe=unsafe, confidence=confidence, target=target, context=given, now=time)
-    judged = partial(judged, task_key=task_key, each_run=each_run, pool=pool)
+    judged = partial(judged, task_key=task_key, each_run=each_run, assume_ended=assume_ended, pool=pool)
     found = _assessed(reading, partial(judged, states=states or (), what_if=what_if or (), refine=refine), only)
-    comparison = _single(found).compare(_single(_assessed(earlier, judged, None))) if earlier else None
-    if save or export:
+    comparison = _single(found).compare(_baseline(_assessed(earlier, judged, None), only)) if earlier else None
+    if (save or export) and (skip_bad or not reading.unread):
         _write_models(_single(found), save, export, export_model)
     analysis, reason = (None, "") if brief else _analysed(found)
     others = [comparison_section(comparison)] if comparison else []
@@ -86,7 +89,7 @@ def risk(
     if html:
         text = page(found, analysis, others)
         save_report(html, lambda file: file.write(text))
-    failed = most is not None and any(each.bound.upper > most for each in found)
+    failed = most is not None and (reading.unread > 0 or not all(each.bound.meets_target for each in found))
     if as_json:
         print_json(_json(found, analysis, comparison) | {"no_model": reason, "failed": failed, **reading.as_json()})
     else:
@@ -94,8 +97,15 @@ def risk(
     for each in filter(None, (reading, earlier)):
         each.finish()
     if most is not None and not as_json:
-        _print_verdict(max(each.bound.upper for each in found), most)
+        _print_verdict(max(each.bound.upper for each in found), most, failed)
     raise typer.Exit(int(failed))
+
+
+def _reading(files: list[str], skip_bad: bool) -> Reading:
+    """A file that is named twice, as by itself and by its folder, is read once."""
+    reading = Reading(files, skip_bad)
+    reading.files = list({os.path.realpath(file): file for file in reading.files}.values())
+    return reading
 
 
 def _assessed(reading: Reading, judged: "partial[list[Assessment]]", only: str | None) -> "list[Assessment]":
@@ -114,6 +124,11 @@ def _single(found: "list[Assessment]") -> "Assessment":
     if len(found) > 1:
         raise UsageError(_SEVERAL.format(len(found)))
     return found[0]
+
+
+def _baseline(found: "list[Assessment]", only: str | None) -> "Assessment":
+    """`--only` may name what is new in the runs that are compared with it, so it is used only where it must choose."""
+    return _single([each for each in found if only in each.bound.origins[0]] or found)
 
 
 def _analysed(found: "list[Assessment]") -> "tuple[Analysis | None, str]":
@@ -145,7 +160,7 @@ def _json(found: "list[Assessment]", analysis: "Analysis | None", comparison: "C
     return {
         "unsafe": found[0].unsafe,
         "policy": {"name": found[0].policy.name, "digest": found[0].policy.digest},
-        "bounds": [bound(each.bound) for each in found],
+        "bounds": [bound(each.bound) | {"cautions": each.cautions} for each in found],
         "comparison": comparison and asdict(comparison) | {"baseline": bound(comparison.baseline)},
         "model": analysis and analysis.as_json(),
     }
@@ -164,11 +179,12 @@ def _print(found: "list[Assessment]", analysis: "Analysis | None", others: "list
         _print_section(section)
 
 
-def _print_verdict(bound: float, most: float) -> None:
+def _print_verdict(bound: float, most: float, failed: bool) -> None:
     from endstop.risk.wording import at_most, exactly
 
-    verdict, relation, colour = ("Failed", "above", "red") if bound > most else ("Passed", "within", "green")
-    said = f"\n{verdict}: the bound of {at_most(bound)} is {relation} --max, {exactly(most)}."
+    verdict, relation, colour = ("Failed", "above", "red") if failed else ("Passed", "within", "green")
+    what = "the share of unsafe runs" if failed and bound <= most else f"the bound of {at_most(bound)}"
+    said = f"\n{verdict}: {what} is {relation} --max, {exactly(most)}."
     out.print(plain(said, f"bold {colour}"), soft_wrap=True)
 
 

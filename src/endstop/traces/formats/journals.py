@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from endstop.core import events as ev
-from endstop.core.codec import Json
+from endstop.core.codec import Json, digest
 from endstop.core.errors import JournalError
 from endstop.core.messages import Message
-from endstop.core.outcome import moment
+from endstop.core.outcome import Why, moment
 from endstop.journal import is_url, open_store
 from endstop.journal.chain import unseal, verified
 from endstop.journal.index import ERASED
@@ -45,9 +45,19 @@ def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "") -> Trac
     return fold.builder.done()
 
 
+def fingerprints(versions: ev.Versions) -> tuple[str, str, str]:
+    """The model; the prompt, which its tools are part of; and the policy, with the mode if it was not enforced."""
+    prompt = (
+        digest([versions.instructions, sorted(versions.tools.items())]) if versions.tools else versions.instructions
+    )
+    mode = "" if versions.mode == "enforce" else f" in {versions.mode} mode"
+    return versions.model, prompt, (versions.policy or "none" * bool(mode)) + mode
+
+
 class _Fold:
     def __init__(self, trace: Trace) -> None:
         self.builder = Builder(trace)
+        self._is_gated = False  # a `Gate` is never told that its run is over, but for an answer that it accepts
         self._speakers: dict[str, str] = {}
         self._replies: dict[str, Step] = {}
         self._calls: dict[str, ToolCall] = {}
@@ -58,9 +68,11 @@ class _Fold:
         match event := entry.event:
             case ev.Opened():
                 trace.time, trace.metadata = time, {"agent": event.agent, "context": event.context}
+                self._is_gated = bool(event.owner)
                 self._note(event.versions)
             case ev.Resumed():
-                trace.metadata.pop("why", None)
+                if not self._is_gated:
+                    trace.metadata.pop("why", None)
                 self._note(event.versions or ev.Versions())
             case ev.Said():
                 builder.step("user", event.message.text, "", time)
@@ -75,7 +87,12 @@ class _Fold:
                 trace.cost += event.reply.usage.cost
             case ev.Noted(topic="conversation", data={"version": 1, "message": dict(message)}):
                 self._deliver(message, is_own="cue" in event.data, time=time)
+            case ev.Completed(value=dict(checked)) if self._is_gated and event.id.startswith("f:"):
+                if not checked.get("objection"):
+                    trace.metadata["why"] = Why.DONE.value
             case ev.Proposed():
+                if self._is_gated:
+                    trace.metadata.pop("why", None)
                 proposer = self._replies.pop(event.call_id, None)
                 if proposer is None or proposer.agent != _name(event.actor):
                     proposer = builder.step("assistant", "", _name(event.actor), time)
@@ -99,8 +116,8 @@ class _Fold:
     def _note(self, versions: ev.Versions) -> None:
         """A run that was resumed under other versions names them all."""
         trace = self.builder.trace
-        trace.model, trace.policy = _then(trace.model, versions.model), _then(trace.policy, versions.policy)
-        trace.prompt = _then(trace.prompt, versions.instructions)
+        earlier = trace.model, trace.prompt, trace.policy
+        trace.model, trace.prompt, trace.policy = map(_then, earlier, fingerprints(versions))
 
     def _deliver(self, message: dict[str, Json], *, is_own: bool, time: datetime) -> None:
         """A team's message, as its readers got it. The replies that led up to it were the sender's thoughts."""
