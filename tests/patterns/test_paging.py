@@ -43,28 +43,29 @@ def knowing(text="Six times seven is 42.", **details):
     return memory
 
 
+@pytest.mark.heavy
 class TestWindow(Suite):
     case = Case(working_memory(keep="window", tokens=400), reply, "42", writes=("a",))
 
 
+@pytest.mark.heavy
 class TestSummary(Suite):
     case = Case(working_memory(tokens=400), reply, "42", writes=("a",))
 
     def test_the_case_fills_the_context(self):
         assert self.case.run()[2].usage.steps > 4
 
-    @pytest.mark.heavy
     def test_on_the_embedded_model(self):
         run_embedded(working_memory(chatter, tokens=200), "Name a colour.", tokens=24)
 
 
+@pytest.mark.heavy
 class TestPaging(Suite):
     case = Case(None, reply, "42", writes=("a",), build=lambda world: {"pattern": paging(knowing(), tokens=450)})
 
     def test_the_case_fills_the_context(self):
         assert self.case.run()[2].usage.steps > 4
 
-    @pytest.mark.heavy
     def test_on_the_embedded_model(self):
         run_embedded(paging(Memory(":memory:"), chatter, tokens=200), "Name a colour.", tokens=24)
 
