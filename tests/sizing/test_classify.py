@@ -53,6 +53,11 @@ RECURSIVE = "frames: {main: {tools: [f]}, f: {tools: [f, %s]}}"
             TURING,
             "counter n and stack of frames",
         ),
+        (
+            "state: {n: int = 0}\ntools: {a: {after: n += 1}, b: {require: {r: n > -3}, after: n += -1}}",
+            FREE,
+            "counter n",
+        ),
         (f"{UNREAD}\ntools: {{{ZERO_TESTS}}}", TURING, "counter a and counter b"),
         (f"{NESTED}\ntools: {{t: {{args: {{k: str}}, after: 'd[args.k][args.k] = True'}}}}", TURING, "d"),
         ("tools: {t: {}}\nguards: {facts: {grounded: [ids]}}", TURING, "guard facts"),
@@ -119,6 +124,8 @@ def test_two_members_that_communicate_with_a_stack_each_are_turing_complete():
     assert classify(replace(team([], []), policy=None)).kind == REGULAR
     assert classify(team(["f"], [])).kind == FREE
     assert classify(team(["f"], ["f"])).kind == TURING and deciding(team(["f"], ["f"])) == ["members a and b"]
+    plain = team([], []).pattern
+    assert deciding(agent(pattern=type("Own", (Team,), {})(plain.roles, plain.protocol))) == ["pattern"]
     assert deciding(team([], [], window=None)) == ["messages of a"]
     assert deciding(team([], [], oversight=Oversight(memory=Memory(":memory:", None)))) == ["lessons of team"]
 

@@ -84,7 +84,7 @@ def _tool(tool: AnyTool, policy: Policy | None) -> Iterator[Construct]:
 
 
 def _pattern(pattern: Pattern, name: str, policy: Policy | None) -> Iterator[Construct]:
-    if isinstance(pattern, Team):
+    if type(pattern) is Team:  # a subclass may keep anything
         yield from _team(pattern, policy)
     elif pattern is react:
         yield Construct(name, "finite", "ReAct keeps nothing but the conversation.")

@@ -10,7 +10,7 @@ from endstop.policy.ir import Assign, Expr, Policy, Property, SetUpdate, Stateme
 from endstop.proof import check
 from endstop.proof.finite import ceiling
 from endstop.proof.story import name_of
-from endstop.proof.syntax import Place, constant, numbers, reads, statements, test, written
+from endstop.proof.syntax import Place, constant, numbers, reads, rewrite, rewrite_block, statements, test, written
 from endstop.proof.system import looks_into_text, tracked_type
 from endstop.sizing.classes import Construct
 
@@ -45,10 +45,9 @@ class _Memory:
         self._policy, tools = policy, policy.tools.values()
         rules = [*policy.finish, *(rule for tool in tools for rule in (*tool.require, *tool.approve, *tool.ensure))]
         # The statements that save and restore frames only move whole values, and `_frames` accounts for them.
-        self._block = [
-            each for tool in tools for each in tool.after if STACK not in {*written([each]), *reads(_evaluated(each))}
-        ]
-        self._roots = [rule.check for rule in rules]
+        own = (it for tool in tools for it in tool.after if STACK not in {*written([it]), *reads(_evaluated(it))})
+        self._block = rewrite_block(own, _negative, str)
+        self._roots = [rewrite(rule.check, _negative) for rule in rules]
         # A statement that can fail denies or halts, so all that leads to the failure matters, whatever it writes.
         for each in self._block:
             holders = [_read(policy, it.variable) for it in _updates(each) if _opens_holder(policy, it)]
@@ -111,6 +110,10 @@ class _Memory:
             return None  # each open frame has one of its own
         why = "It goes up and down without limit, and so is a stack with one kind of item."
         return Construct(f"counter {read.value}", "stack", why, "Add rules that keep it in a range.")
+
+
+def _negative(expr: Expr) -> Expr | None:
+    return constant(-expr.args[0].value) if expr.op == "neg" and expr.args[0].op == "const" else None
 
 
 def _can_fail(expr: Expr) -> bool:
