@@ -53,6 +53,8 @@ def termination(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> Answ
 
 def reachability(model: Pushdown, goal: Collection[Head], way: Way = None, *, depth: int = DEPTH) -> Answer:
     """The probability of coming to one of the heads `goal`."""
+    for head in (each for each in goal if not (isinstance(each, tuple) and len(each) == 2)):
+        raise UsageError(f"A goal lists pairs of a control state and a symbol, as in [('', 'harm')]. Found {head!r}.")
     if _chooses(model, way):
         return _by_depth(model, goal, depth, f'P{way}=? [F "goal"]', f'P{way}=? [F "goal" | "cut"]')
     # At a goal, the run empties its stack in a state of its own.
@@ -67,14 +69,21 @@ def reachability(model: Pushdown, goal: Collection[Head], way: Way = None, *, de
 
 def expected_cost(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> Answer:
     """The expected sum of the moves' costs, over runs that end and runs that do not."""
-    equations, asked = Equations(model), Cost(model.start)
-    costs, choices = equations.costs(), [each for head in equations.exits for each in model.moves.get(head, [[]])]
+    equations = Equations(model)
+    choices = [each for head in equations.exits for each in model.moves.get(head, [[]])]
     is_paid = all(any(move.cost for move in choice) for choice in choices)
+    found = _cost(model, equations, way, depth, is_paid)
+    # Where runs may go on for ever, the equations sit exactly on the edge of diverging, which no bound can show.
+    is_open = is_paid and found.lower < found.upper == math.inf
+    if is_open and termination(model, "max" if way == "min" else "min", depth=depth).upper < 1:
+        return Answer(math.inf, math.inf)
+    return found
+
+
+def _cost(model: Pushdown, equations: Equations, way: Way, depth: int, is_paid: bool) -> Answer:
+    costs, asked = equations.costs(), Cost(model.start)
     if not _chooses(model, way):
         lower, upper = least_solution(_only(equations.pops() | costs), _ceiling)
-        # Where runs may go on for ever, the equations sit exactly on the edge of diverging, which no bound can show.
-        if upper[asked] == INFINITY and is_paid and termination(model).upper < 1:
-            return Answer(math.inf, math.inf)
         return _answer(lower[asked], upper[asked])
     if not (is_paid and _has_one_exit(equations)):
         return _by_depth(model, (), depth, f"R{way}=? [C<={_COSTED_STEPS}]", f'R{way}=? [F "ended"]')
