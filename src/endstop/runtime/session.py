@@ -120,8 +120,18 @@ class Session:
                 setup.deps,
                 setup.secrets,
                 ledger.finished,
+                self._approved(call),
+                self._run_key,
             )
         )
+
+    def _approved(self, call: CallRecord) -> frozenset[str]:
+        asks = self.ledger.asks.get(call.id, {})
+        return frozenset(role for role, ask in asks.items() if isinstance(ask.decision, Approve))
+
+    @cached_property
+    def _run_key(self) -> str:
+        return digest([self.ledger.nonce])
 
     def key(self, call: CallRecord) -> str:
         return digest([self.ledger.nonce, call.id, call.args])

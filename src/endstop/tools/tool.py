@@ -29,7 +29,8 @@ class ToolContext:
     """Annotate a parameter with this to be given it. The model never sees that parameter.
 
     `key` is an idempotency key: the same on every attempt at this call, in any process, and for no other call.
-    `calls` are the run's finished calls, oldest first.
+    `calls` are the run's finished calls, oldest first. `approved` are the roles that have approved this call.
+    `run_key` is the same for all of a run's calls and, unlike `run_id`, for no run of another journal.
     """
 
     run_id: str
@@ -39,6 +40,8 @@ class ToolContext:
     deps: Any = field(repr=False)
     _secrets: Mapping[str, str] = field(repr=False)
     calls: Sequence[CallRecord] = field(default=(), repr=False)
+    approved: frozenset[str] = frozenset()
+    run_key: str = field(default="", repr=False)
 
     def secret(self, name: str) -> str:
         if name not in self._secrets:

@@ -121,10 +121,10 @@ def test_a_secret_goes_to_its_site_only_and_never_to_the_model_or_the_journal(ap
 
 
 def test_size_time_and_redirects_are_limited(api):
-    tools = http_tools(Site(api.url), max_bytes=10, timeout=1)
+    tools = http_tools(Site(api.url), max_bytes=10)
     large = loads(get(tools, f"{api.url}/large"))
     assert (large["body"], large["truncated"]) == ("x" * 10, True)
-    assert "did not answer in 1 seconds" in get(tools, f"{api.url}/silent")
+    assert "did not answer in 1 seconds" in get(http_tools(Site(api.url), timeout=1), f"{api.url}/silent")
     assert "more than 5 times" in get(tools, f"{api.url}/loop")
     assert "answered 404" in get(tools, f"{api.url}/404")
 

@@ -20,14 +20,14 @@ from endstop.tools.ready.limits import check_limits
 from endstop.tools.tool import AnyTool, Tool, ToolContext
 
 if TYPE_CHECKING:
-    from httpx2 import URL, Request, Response
+    from httpx2 import URL, AsyncHTTPTransport, Request, Response
 
 READS = ("GET", "HEAD")
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
 MAX_REDIRECTS = 5
 MAX_URL_CHARS = 8000
 
-_SECRET = re.compile(r"\{([\w.-]+)\}")
+SECRET = re.compile(r"\{([\w.-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 
@@ -52,7 +52,7 @@ class Site:
 
     def __post_init__(self) -> None:
         try:
-            url = _parse(self.origin)
+            url = parse_url(self.origin)
         except ToolError as error:
             raise UsageError(str(error)) from None
         if url.raw_path != b"/" or url.fragment or not re.fullmatch(rb"[a-z0-9._:-]+", url.raw_host, re.I):
@@ -69,10 +69,18 @@ class Site:
                 raise UsageError(f"{name!r} cannot name a header of {self.origin}. Use letters, digits and -.")
         if wrong := [status for status in self.refusals if status not in range(300, 600)]:
             raise UsageError(f"The refusals of {self.origin} must be statuses from 300 to 599, not {wrong}.")
-        self.__dict__.update(origin=_origin(url), methods=methods, headers=dict(self.headers))
+        self.__dict__.update(origin=origin_of(url), methods=methods, headers=dict(self.headers))
+
+    def filled_headers(self, context: ToolContext) -> dict[str, str]:
+        filled = {}
+        for name, template in self.headers.items():
+            filled[name] = value = SECRET.sub(lambda found: context.secret(found[1]), template)
+            if not _HEADER_VALUE.fullmatch(value):  # the library's own error would quote the secret
+                raise ToolError(f"The header {name} must be printable ASCII, with no space or newline at its ends.")
+        return filled
 
 
-def _parse(text: str) -> URL:
+def parse_url(text: str) -> URL:
     from httpx2 import URL, InvalidURL
 
     if len(text) > MAX_URL_CHARS:
@@ -86,8 +94,23 @@ def _parse(text: str) -> URL:
     return url
 
 
-def _origin(url: URL) -> str:
+def origin_of(url: URL) -> str:
     return f"{url.scheme}://{url.netloc.decode('ascii')}"
+
+
+async def send_once(transport: AsyncHTTPTransport, request: Request, deadline: float, timeout: float) -> Response:
+    """The response, with its body still to be read. Raises `ToolError` only if nothing was sent."""
+    import httpx2
+
+    try:
+        async with asyncio.timeout_at(deadline):
+            return await transport.handle_async_request(request)
+    except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        raise ToolError(f"Cannot connect to {origin_of(request.url)}: {str(error) or 'timed out'}") from None
+    except TimeoutError:
+        raise OutcomeUnknown(f"{request.url} did not answer in {timeout:g} seconds.") from None
+    except httpx2.HTTPError as error:
+        raise OutcomeUnknown(f"{request.url} gave no answer: {error!r}") from None
 
 
 def _listing(sites: Collection[Site], methods: Collection[str]) -> str:
@@ -102,7 +125,7 @@ class _Client:
     max_bytes: int
 
     async def get(self, context: ToolContext, url: str, method: str = "GET") -> dict[str, Json]:
-        deadline, target = asyncio.get_running_loop().time() + self.timeout, _parse(url)
+        deadline, target = asyncio.get_running_loop().time() + self.timeout, parse_url(url)
         for hop in range(MAX_REDIRECTS + 1):
             request = self._request(context, method, target, redirected=hop > 0)
             try:
@@ -113,7 +136,7 @@ class _Client:
                 raise ToolError(_answered(reply))
             if reply["status"] not in (301, 302, 303, 307, 308) or not reply["location"]:
                 return reply
-            target = _parse(reply["location"])
+            target = parse_url(reply["location"])
         raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
 
     async def send(self, context: ToolContext, method: str, url: str, body: Json = None) -> dict[str, Json]:
@@ -127,9 +150,9 @@ class _Client:
                 raise ToolError("The body is not valid Unicode.") from None
         if len(content) > self.max_bytes:
             raise ToolError(f"The body has {len(content)} bytes, and the limit is {self.max_bytes}.")
-        request = self._request(context, method, _parse(url), headers=headers, content=content)
+        request = self._request(context, method, parse_url(url), headers=headers, content=content)
         reply = await self._exchange(request, asyncio.get_running_loop().time() + self.timeout)
-        if reply["status"] in self.sites[_origin(request.url)].refusals:
+        if reply["status"] in self.sites[origin_of(request.url)].refusals:
             raise ToolError(_answered(reply))
         if reply["status"] >= 500:
             raise OutcomeUnknown(_answered(reply))
@@ -148,16 +171,12 @@ class _Client:
         """The only place where a request is made, so none escapes the list."""
         from httpx2 import Headers, Request
 
-        site = self.sites.get(_origin(url))
+        site = self.sites.get(origin_of(url))
         if site is None or method not in site.methods:
-            what = f"A redirect to {_origin(url)}" if redirected else f"{method} on {_origin(url)}"
+            what = f"A redirect to {origin_of(url)}" if redirected else f"{method} on {origin_of(url)}"
             raise ToolError(f"{what} is not allowed. Allowed: {_listing(self.sites.values(), READS + WRITES)}.")
         sent = Headers({"User-Agent": "endstop", "Accept": "*/*", "Accept-Encoding": "gzip", **(headers or {})})
-        for name, template in site.headers.items():
-            value = _SECRET.sub(lambda found: context.secret(found[1]), template)
-            if not _HEADER_VALUE.fullmatch(value):  # the library's own error would quote the secret
-                raise ToolError(f"The header {name} must be printable ASCII, with no space or newline at its ends.")
-            sent[name] = value
+        sent.update(site.filled_headers(context))
         # Connecting ends before the deadline does, since only then is it certain that nothing was sent.
         limits = {"timeout": {"connect": self.timeout / 2}}
         return Request(method, url, headers=sent, content=content or None, extensions=limits)
@@ -167,15 +186,7 @@ class _Client:
 
         # A bare transport follows no redirect, keeps no cookie, and takes no proxy from the environment.
         async with httpx2.AsyncHTTPTransport() as transport:
-            try:
-                async with asyncio.timeout_at(deadline):
-                    response = await transport.handle_async_request(request)
-            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-                raise ToolError(f"Cannot connect to {_origin(request.url)}: {str(error) or 'timed out'}") from None
-            except TimeoutError:
-                raise OutcomeUnknown(f"{request.url} did not answer in {self.timeout:g} seconds.") from None
-            except httpx2.HTTPError as error:
-                raise OutcomeUnknown(f"{request.url} gave no answer: {error!r}") from None
+            response = await send_once(transport, request, deadline, self.timeout)
             async with aclosing(response):
                 body, whole = await self._body(response, deadline)
         try:
