@@ -1,4 +1,4 @@
-"""A planner that is random, now and then nonsensical, and now and then silent. `pytest -s` prints the counts."""
+"""A planner that is random, now and then nonsensical, and now and then silent. `-s -m heavy` prints the counts."""
 
 import math
 import random
@@ -78,7 +78,8 @@ def check(name, seed):
     assert len(places) > {"rover": 48, "battery": 8}[name]  # square metres, of 96, and whole degrees
 
 
-@pytest.mark.parametrize("name", [pytest.param("rover", marks=pytest.mark.heavy), "battery"])
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", PLANTS)
 def test_it_never_leaves_the_envelope_and_yet_gets_about(name):
     check(name, 0)
 
