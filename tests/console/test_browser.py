@@ -91,3 +91,6 @@ def test_every_page_fits_a_wide_and_a_narrow_screen(page):
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, (path, width)
+    page.goto("/runs/r?tab=graphs")
+    root = page.locator(".graph g").first.bounding_box()
+    assert 0 <= root["x"] <= 360 - root["width"]

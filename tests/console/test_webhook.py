@@ -59,6 +59,7 @@ def test_an_announcement_is_signed_and_holds_no_arguments(receiver):
     assert (b"W1042" in body, len(receiver.taken)) == (False, 1)
 
 
+@pytest.mark.heavy
 def test_what_another_process_left_waiting_is_announced_once_it_can_be(receiver):
     shop.support().run_sync("Refund $300", run_id="before")
     receiver.status, webhook = 503, Webhook(receiver.url, SECRET)

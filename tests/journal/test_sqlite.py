@@ -53,6 +53,7 @@ def test_looking_creates_nothing():
 
 
 @pytest.mark.parametrize("pages", range(0, 12, 2))
+@pytest.mark.heavy
 def test_a_full_disk_stops_the_run_and_loses_nothing(pages):
     store, written = SqliteStore("runs.db"), []
 

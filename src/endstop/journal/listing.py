@@ -16,7 +16,7 @@ Query = Callable[..., list[Any]]
 _Test = tuple[Any, ...]  # a condition, then its values
 
 _SAMPLE = 100
-_HAS_WORD = "exists (select 1 from words o where o.word = ? and o.created = r.created and o.run = r.id)"
+_HAS_WORD = "exists (select 1 from words o where o.word = ? and o.created = {} and o.run = {})"
 _BY_FIELDS, _BY_ID = " fields", " id"  # no word has a space
 
 
@@ -47,7 +47,7 @@ def horizon(query: Query, where: Where, most: int) -> Place | None:
 
 def _walk(where: Where, walked: str, words: list[str]) -> tuple[list[_Test], str]:
     """The stretch of the index that is walked, and the order."""
-    time, id = ("w.created", "w.run") if walked in words else ("r.created", "r.id")
+    time, id = _place(walked, words)
     tests = [("w.word = ?", walked)] if walked in words else _fields(where, "") if walked == _BY_FIELDS else []
     tests += [] if walked == _BY_ID else _times(where, time)
     if not where.prefix:
@@ -58,11 +58,16 @@ def _walk(where: Where, walked: str, words: list[str]) -> tuple[list[_Test], str
     return [*tests, (f"{order} >= ? and {order} <= ? and {order} <> ?", *span)], order
 
 
+def _place(walked: str, words: list[str]) -> tuple[str, str]:
+    return ("w.created", "w.run") if walked in words else ("r.created", "r.id")
+
+
 def _others(where: Where, walked: str, words: list[str]) -> list[_Test]:
     """What is tested on each run."""
     tests = [] if walked == _BY_FIELDS else _fields(where, " || ''")
     tests += _times(where, "r.created + 0") if walked == _BY_ID else []
-    return tests + [(_HAS_WORD, word) for word in words if word != walked]
+    has_word = _HAS_WORD.format(*_place(walked, words))  # so a run that lacks a word is never fetched
+    return tests + [(has_word, word) for word in words if word != walked]
 
 
 def _choose(query: Query, where: Where, words: list[str]) -> str:

@@ -29,7 +29,7 @@ from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run,
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
-_LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 250
+_LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 200
 _HOW = {
     "approval": "approve or reject it",
     "question": "answer or reject it",
