@@ -86,6 +86,11 @@ class Tool(Generic[P, R]):
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
             raise UsageError(f"A tool is a function, not {function!r}. For options, write @tool(effect='read').")
+        if isinstance(function, Tool):
+            if type(function) is not Tool:
+                raise UsageError(f"{function.name} is an agent. Give the agent another name or description instead.")
+            function, options = function.handler.function, function.options | options
+        self.options: ToolOptions = options
         self.name: str = options.get("name") or getattr(function, "__name__", "")
         self.handler = Hook(function)
         self.inline = Run in self.handler.injected.values()
@@ -161,6 +166,8 @@ def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P,
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a typed function, sync or async, or of a JSON `schema` and a handler that takes keywords.
+
+    Given a tool, it makes a copy with some options changed.
 
     - `effect`: `read` changes nothing, `idempotent` is safe to repeat with the same key, and `write` is neither.
     - `timeout`: seconds for each attempt. A write that times out is in doubt.
