@@ -3,7 +3,8 @@
     python benchmarks/markov.py FOLDER
 
 FOLDER has gzipped DRN files and a manifest.json that lists each model's `file` and its `properties`, each with a
-`pctl`. Each time is the least CPU time of five tries. Storm runs in a child process, since it never ends on some.
+`pctl`. Each time is the least CPU time of up to 100 tries in 0.3 seconds. Storm runs in a child process, since it
+never ends on some.
 """
 
 import argparse
@@ -21,13 +22,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as Storm has
 
 from endstop.risk.markov import read_drn, solve
 
-TRIES = 5
+TRIES = 100
 STORM_SECONDS = 10
 
 
 def least(work):
     times = []
-    while len(times) < TRIES and sum(times) < 2:
+    while len(times) < TRIES and sum(times) < 0.3:
         began = time.process_time()
         work()
         times.append(time.process_time() - began)

@@ -128,7 +128,8 @@ def _residual(equations: Equations, values: Floats, owners: Ints) -> tuple[Float
     rises = values[matrix.indices] - own[rows]
     changes, tiny = matrix.data * rises, UNDERFLOW / equations.rounding
     net, gross = (np.bincount(rows, each, len(gains)) for each in (changes, abs(changes) + tiny * (rises != 0)))
-    return gains - lost + net, 2 * equations.rounding * (gains + abs(lost) + tiny * (equations.exits > 0) + gross)
+    sizes: Floats = gains + abs(lost) + np.where(equations.exits > 0, tiny, 0.0) + gross
+    return gains - lost + net, 2 * equations.rounding * sizes
 
 
 def _holds(equations: Equations, excess: Floats, doubt: Floats, margin: Floats) -> bool:
