@@ -60,6 +60,7 @@ def test_any_pattern_is_sampled_with_its_own_seed_and_cannot_write(inner):
     assert len({seed for seed, _, _ in asked}) == 3 and all(rest == [0.7, ["lookup"]] for _, *rest in asked)
 
 
+@pytest.mark.heavy
 def test_it_picks_the_most_frequent_of_recorded_gsm8k_answers(data):
     with gzip.open(data("gsm8k") / "model_solutions.jsonl.gz") as lines:
         rows = list(map(json.loads, lines))[:25]

@@ -94,8 +94,9 @@ def episodes(data, name):
     return [Episode(json.loads(line)) for line in lines]
 
 
-@pytest.mark.parametrize("last", [1, pytest.param(5, marks=pytest.mark.heavy)])
-def test_react_reaches_each_logged_outcome(data, last):
+@pytest.mark.heavy
+def test_react_reaches_each_logged_outcome(data):
+    last = 5
     listed = defaultdict(list)
     for episode in episodes(data, "react_base_runs.jsonl.gz"):
         listed[episode.trial, episode.question].append(episode)

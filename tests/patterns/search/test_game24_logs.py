@@ -70,6 +70,7 @@ def logs(data):
     return json.loads(gzip.decompress((data("game24") / "tot_bfs_b5.json.gz").read_bytes()))
 
 
+@pytest.mark.heavy
 def test_the_first_puzzles_make_the_logged_selections(logs):
     assert [len(follow(log)[0]) for log in logs[:3]] == [5, 5, 5]
 

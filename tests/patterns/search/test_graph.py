@@ -105,6 +105,7 @@ def test_a_flawless_model_sorts(pattern):
     assert agent.run_sync(str(unsorted)).value == str(sorted(unsorted))
 
 
+@pytest.mark.heavy
 def test_the_comparison_gives_both_searches_the_same_calls(data):
     graph, tree, single = compare(read_lists(data("got-sorting") / "sorting_128.csv")[:3], 0.001).values()
     assert [calls for _, calls, _ in graph] == [calls for _, calls, _ in tree]

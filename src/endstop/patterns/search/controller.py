@@ -42,6 +42,7 @@ class Search:
         self.thoughts: list[Thought] = []
         self.finalists: list[Thought] = []
         self.topic = ""
+        self.narrowed = False  # whether `afford` has given less than was wanted
         self._best: Thought | None = None
         self._shown: set[Thought] = set()  # to the user's function
         self._rated = self._judged = 0
@@ -234,4 +235,5 @@ class Search:
     async def afford(self, wanted: int, each: float) -> int:
         """How many of `wanted` things fit at `each` calls apiece, with one call kept back for the answer."""
         left = await self.calls_left() - 1
+        self.narrowed |= wanted * each > left
         return wanted if wanted * each <= left else max(0, int(left / each))

@@ -151,6 +151,7 @@ async def graph_of_thoughts(
     graph = Graph(search, cache)
 
     async def explore() -> Ending:
+        search.narrowed = False
         if plan:
             await plan(graph)
         elif not await graph.recall(task):
@@ -159,6 +160,8 @@ async def graph_of_thoughts(
                 raise UsageError(f"`split` gave {problems!r:.80}. Give a list of problems, each as text.")
             await _solve_whole(search, graph, problems, samples, refinements)
         search.finalists = ranked([each for each in search.thoughts if each.answer is not None])
+        if search.narrowed and all(each.checked and not each.verified for each in search.finalists):
+            return "budget"
         return "solved" if search.solved else "finished"
 
     return await search.drive("graph_of_thoughts", explore)
