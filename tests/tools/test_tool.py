@@ -1,3 +1,6 @@
+from endstop import tool
+
+
 def test_a_tool_can_be_renamed_and_keeps_its_options():
     @tool(effect="read", timeout=3)
     def look(where: str) -> str:
