@@ -120,14 +120,14 @@ def storm_values(model, query):
     return np.array([float(result.get_value(state)) for state in range(model.nr_states)])
 
 
-@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 25), marks=pytest.mark.heavy)])
+@pytest.mark.heavy
 @pytest.mark.parametrize("method", ["iteration", "elimination"])
 @pytest.mark.parametrize("most_choices", [1, 3])
-def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices, seeds):
+def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices):
     stormpy = pytest.importorskip("stormpy")
     if method == "elimination":
         use_only(monkeypatch, method)
-    for seed in seeds:
+    for seed in range(25):
         model = random_model(seed, [4, 7, 12, 30, 400][seed % (5 if method == "iteration" else 4)], most_choices)
         (tmp_path / "m.drn").write_text(to_drn(model))
         theirs = stormpy.build_model_from_drn(tmp_path / "m.drn")
@@ -137,6 +137,7 @@ def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, me
                 np.testing.assert_allclose(bound, expected, rtol=1e-5, atol=2e-6, err_msg=f"{seed} {query}")
 
 
+@pytest.mark.heavy
 def test_storm_reads_the_prism_export(tmp_path):
     stormpy = pytest.importorskip("stormpy")
     for seed in range(6):
@@ -161,7 +162,7 @@ def test_the_bounds_hold_a_value_that_no_float_can():
         assert_tight(solve(Markov.of(rows, labels={"goal": [2]}), 'P=? [F "goal"]'), win)
 
 
-@pytest.mark.parametrize("rungs", [30, 60, 1100])
+@pytest.mark.parametrize("rungs", [30, 60, pytest.param(1200, marks=pytest.mark.heavy)])
 def test_a_stiff_chain(rungs):
     assert_tight(solve(ladder(rungs), 'P=? [F "goal"]'), 0.7)
 
@@ -238,6 +239,7 @@ def test_a_gain_that_passes_back_along_a_long_path_takes_few_policies(monkeypatc
     assert_tight(solve(model, 'Pmax=? [F "won"]'), 0.75)
 
 
+@pytest.mark.heavy
 def test_a_long_fair_walk(monkeypatch):
     monkeypatch.setattr(elimination, "bounds", give_up)
     size = 25_000
