@@ -66,6 +66,7 @@ class Document:
             raise PolicyError(f"{path}: the text is longer than {MAX_BYTES} characters.")
         reader = YAML(typ="base", pure=True)
         reader.max_depth = 30
+        reader.composer.warn_double_anchors = False  # valid YAML: an alias means the latest anchor of its name
         try:
             top = reader.compose(source)
         except YAMLError as error:

@@ -66,6 +66,7 @@ class Log:
         self.listener: Callable[[ev.Entry], None] = lambda entry: None
         self.failure: JournalError | None = None
         self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
+        self._lead = 0  # of the run's time over the monotonic clock, while the wall clock is behind it
         self._head = b""
         self._notes_read = 0
         self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
@@ -86,7 +87,12 @@ class Log:
 
     def now(self) -> int:
         now = time.time_ns() // 1000
-        return now if now >= self.ledger.at and now >= self.earliest else max(self.ledger.at, self.earliest)
+        if now >= self.ledger.at and now >= self.earliest:
+            return now
+        # The clock was set back. If time stood still until it caught up, no budget of seconds would end meanwhile.
+        steady = time.monotonic_ns() // 1000
+        self._lead = max(self._lead, self.ledger.at - steady, self.earliest - steady)
+        return steady + self._lead
 
     def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
         ledger = self.ledger

@@ -15,17 +15,18 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
-from endstop.core.errors import UsageError
+from endstop.core.errors import JournalError, UsageError
 from endstop.core.outcome import Pending, Usage, Why, moment
 from endstop.journal import Journal, Store, is_url, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
 from endstop.journal.index import ERASED, Summary, Where, storable
-from endstop.journal.sqlite import is_sqlite
-from endstop.journal.store import TASK_PREFIX
+from endstop.journal.sqlite import SqliteStore, is_sqlite
+from endstop.journal.store import SHARED_PREFIX, TASK_PREFIX
 from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
 from endstop.kernel.ledger import Ledger
 from endstop.runtime import queueing, upkeep
 from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
+from endstop.runtime.shared import latest
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
@@ -157,6 +158,24 @@ def decide(
         raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
 
 
+def _check_readable(path: str) -> None:
+    """Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own."""
+    scratch = Runs(SqliteStore(":memory:"))
+    for stream, rows, summary, notes in read_file(path):
+        try:
+            scratch.store.restore(rows, summary, notes)
+            if stream.startswith(SHARED_PREFIX):
+                latest(scratch.store, stream)
+            else:
+                scratch.get(stream)
+        except (JournalError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as e:
+            raise UsageError(
+                f"{path}: the events of {stream!r} are not as this Endstop writes them ({e!r:.200}). "
+                "Nothing was imported. Export the runs again, or upgrade Endstop if a newer one wrote them."
+            ) from None
+        scratch.store.remove(stream)
+
+
 class Runs:
     """A decision or a cancellation takes effect at once in a run that is working, and otherwise when it is resumed."""
 
@@ -279,7 +298,8 @@ class Runs:
     def import_from(self, source: Journal) -> Moved:
         """Add what this journal lacks from an export or another journal. Nothing is added if a chain is broken."""
         if not (isinstance(source, Store) or is_url(source) or is_sqlite(os.path.expanduser(source))):
-            return deliver(partial(read_file, os.path.expanduser(source)), self.store)
+            _check_readable(path := os.path.expanduser(source))
+            return deliver(partial(read_file, path), self.store)
         if not (store := open_store(source)).exists():
             raise UsageError(f"There is no journal at {store.location}. Check the URL.")
         return deliver(partial(parcels_in, store), self.store)
