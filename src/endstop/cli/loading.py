@@ -32,7 +32,7 @@ def load_agent(name: str, **changes: Any) -> Agent[Any]:
         raise UsageError(
             f"An agent is named module:attribute or file.py:attribute, as in agent.py:agent, not {name!r}."
         )
-    module = _import(source)
+    module = load_module(source)
     agent = getattr(module, attribute, None)
     if not isinstance(agent, Agent):
         found = f"is a {type(agent).__name__}, not an Agent" if hasattr(module, attribute) else "does not exist"
@@ -51,7 +51,8 @@ def describe_crash(error: BaseException) -> str:
     return f"{text}\n    {own[-1].filename}:{own[-1].lineno} | {own[-1].line}" if own else text
 
 
-def _import(source: str) -> ModuleType:
+def load_module(source: str) -> ModuleType:
+    """A module by its name, or a Python file by its path."""
     is_file = source.endswith(".py") or os.sep in source
     path = Path(source).expanduser().resolve()
     if is_file and not (path.is_file() and path.suffix == ".py"):

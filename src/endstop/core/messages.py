@@ -4,6 +4,7 @@ from dataclasses import field
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
+from endstop.core.errors import UsageError
 from endstop.core.immutable import immutable
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -80,6 +81,8 @@ class Message:
                 calls.append(part)
                 content += (written := f" {part.tool!r}{part.args!r}{part.id!r}")
                 size += len(written)
+            elif isinstance(part, str):
+                raise UsageError(f"A message holds parts, not bare text. Write Message({self.role!r}, (Text(...),)).")
             else:
                 content += repr(part)
                 size += len(part.text) if isinstance(part, Reasoning) else _IMAGE_TOKENS * CHARS_PER_TOKEN
@@ -110,3 +113,7 @@ def correction(text: str) -> Message:
 
 def is_correction(message: Message) -> bool:
     return any(isinstance(part, Text) and part.source == "endstop" for part in message.parts)
+
+
+def is_request(message: Message) -> bool:
+    return message.role == "user" and not is_correction(message)

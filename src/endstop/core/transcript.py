@@ -6,7 +6,7 @@ from itertools import islice
 from struct import Struct
 from typing import overload
 
-from endstop.core.messages import Message, is_correction
+from endstop.core.messages import Message, is_request
 
 _pair = Struct("qq").pack  # bytes are hashed with a key, and a tuple of numbers is not
 
@@ -30,7 +30,7 @@ class Transcript(Sequence[Message]):
                 self._messages, self._sums = self._messages[:size], self._sums[: 3 * size + 3]
             if size == len(self._messages):
                 sums = self._sums
-                request = size if message.role == "user" and _is_request(message) else sums[-2]
+                request = size if message.role == "user" and is_request(message) else sums[-2]
                 sums.fromlist([sums[-3] + message.tokens, request, hash(_pair(sums[-1], message.digest))])
                 self._messages.append(message)
             size += 1
@@ -94,14 +94,10 @@ class Transcript(Sequence[Message]):
         start = self._length
         for at in range(self._length - 1, head - 1, -1):
             # Before the latest request, only a whole turn is a safe place to begin.
-            if self[at].role == "tool" or (at < request and not _is_request(self[at])):
+            if self[at].role == "tool" or (at < request and not is_request(self[at])):
                 continue
             pinned = self[request].tokens if head <= request < at else 0
             if self.tokens - self._sums[3 * at] + pinned > room and start < self._length:
                 break
             start = at
         return Transcript([*self[:head], *([self[request]] if head <= request < start else []), *self[start:]])
-
-
-def _is_request(message: Message) -> bool:
-    return message.role == "user" and not is_correction(message)

@@ -66,6 +66,11 @@ class Turn:
     best: Any = None
     accepted: tuple[Checked, int] | None = None  # with the number of calls that had finished by then
 
+    @classmethod
+    def nested(cls, instructions: str = "", task: str = "") -> Turn:
+        """A conversation of its own, whose answer is not the run's."""
+        return cls(Transcript([*([system(instructions)] if instructions else []), user(task)]), inner=Checked)
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -182,7 +187,7 @@ class Run:
         With `read_only`, nothing in it can write, through an inner agent or to memory either.
         With `until`, a write is denied if it has not started by then, as after a long wait for approval or a crash.
         """
-        outer, turn = self._scope, self._turn
+        outer = self._scope
         if until is not None:
             if not (isinstance(until, datetime) and until.tzinfo):
                 raise UsageError(f"`until` is {until!r}. Give a time with a zone, such as one from `run.now()`.")
@@ -192,18 +197,19 @@ class Run:
             kept = frozenset(name for name in (self._specs if kept is None else kept) if self._effects[name] == "read")
             outer = replace(outer, read_only=True)
         limits = (*outer.limits, Limit(budget)) if budget else outer.limits
-        if instructions is not None:
-            turn = Turn(Transcript([*([system(instructions)] if instructions else []), user("")]), inner=Checked)
         return replace(
             self,
-            _turn=turn,
+            _turn=self._turn if instructions is None else Turn.nested(instructions),
             _scope=replace(outer, limits=limits, tools=kept, actor=actor or outer.actor, model=model or outer.model),
         )
 
     def apart(self) -> Run:
         """A handle for one of several attempts or members. That it repeats another's reads is no sign of a loop."""
-        marker = Limit(Budget(steps=None))
-        return replace(self, _scope=replace(self._scope, limits=(*self._scope.limits, marker), apart=marker))
+        marker = Limit()
+        return self._within(marker, apart=marker)
+
+    def _within(self, limit: Limit, **changes: Any) -> Run:
+        return replace(self, _scope=replace(self._scope, limits=(*self._scope.limits, limit), **changes))
 
     def sampled(self, temperature: float, seed: int) -> Run:
         """A handle for one of several attempts. Its model calls are sampled, and what it offers or keeps is dropped."""
@@ -257,7 +263,7 @@ class Run:
             outer = replace(self, _views=self._views[:-1])
 
             def onward(shown: Transcript, chosen: Options) -> Awaitable[Reply]:
-                return Run.ask(outer, shown, tools=tools, options=chosen)
+                return outer.ask(shown, tools=tools, options=chosen)
 
             return await self._views[-1](replace(self, _views=()), prompt, options, onward)
         if tools is not None or self._scope.tools is not None:
@@ -300,9 +306,8 @@ class Run:
         the block raised something of its own.
         """
         fatal = ("failed", "denied") if on_denial else ("failed",)
-        marker = Limit(Budget(steps=None))
-        inside = replace(self, _scope=replace(self._scope, limits=(*self._scope.limits, marker), fatal=fatal))
-        return Saga(self, inside, marker)
+        marker = Limit()
+        return Saga(self, self._within(marker, fatal=fatal), marker)
 
     async def finish(self, answer: object) -> Checked:
         """Try an answer against the output type, the guards and the `finish` rules, so as to mend it if they object.

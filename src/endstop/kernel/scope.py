@@ -15,9 +15,12 @@ from endstop.core.results import ToolResult
 
 @dataclass(eq=False)
 class Limit:
-    """A scope's budget. The scheduler names it after the first effect that it covers."""
+    """A scope's budget. The scheduler names it after the first effect that it covers.
 
-    budget: Budget
+    With no budget it limits nothing, and only marks the scope's effects in the journal.
+    """
+
+    budget: Budget = field(default_factory=lambda: Budget(steps=None))
     id: str = ""
 
 

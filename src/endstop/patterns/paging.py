@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, correction
+from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, correction, is_request
 from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Ask, Pattern, Run
@@ -22,7 +22,7 @@ from endstop.memory.slots import cleaned
 from endstop.patterns import working
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.react import react
-from endstop.patterns.working import MIN_TOKENS, Gone, Summary, is_request
+from endstop.patterns.working import MIN_TOKENS, Gone, Summary
 
 PRESSURE = 0.7
 PROMPTS = Prompts(

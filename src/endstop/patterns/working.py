@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, is_correction
+from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, is_request
 from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Ask, Pattern, Run
@@ -55,10 +55,6 @@ def working_memory(
         return await pattern(run.viewed(window if keep == "window" else Summary(run, tokens, say)), task)
 
     return with_working_memory
-
-
-def is_request(message: Message) -> bool:
-    return message.role == "user" and not is_correction(message)
 
 
 def prefaced(messages: Sequence[Message], at: int, parts: Sequence[Text]) -> Transcript:

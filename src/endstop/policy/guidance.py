@@ -28,7 +28,7 @@ def narrow(spec: ToolSpec, machine: Machine, now: datetime, actor: str) -> ToolS
     if rules is None:
         return None if machine.policy.others == "deny" else spec
     frame = Frame(machine.variables, machine.history, {}, now, actor)
-    conditions = [part for rule in rules.require for part in _conjuncts(rule.check) if not _may_change(part, machine)]
+    conditions = [part for rule in rules.require for part in rule.check.conjuncts() if not _may_change(part, machine)]
     if not all(_holds(part, frame) for part in conditions if not _arguments(part)):
         return None
     for name, kind in rules.args.items():
@@ -128,10 +128,6 @@ def _tracked(read: Expr, name: str, frame: Frame) -> set[Any] | None:
 def _may_change(test: Expr, machine: Machine) -> bool:
     """The clock and shared state can move while the model thinks, so nothing is hidden on their account."""
     return any(part.op == "now" or (part.op == "var" and part.value in machine.policy.shared) for part in test.walk())
-
-
-def _conjuncts(test: Expr) -> list[Expr]:
-    return [part for side in test.args for part in _conjuncts(side)] if test.op == "and" else [test]
 
 
 def _always_evaluated(expr: Expr) -> Iterator[Expr]:

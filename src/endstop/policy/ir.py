@@ -54,6 +54,9 @@ class Expr:
         for arg in self.args:
             yield from arg.walk()
 
+    def conjuncts(self) -> list[Expr]:
+        return [part for arg in self.args for part in arg.conjuncts()] if self.op == "and" else [self]
+
 
 @dataclass(frozen=True)
 class Tracker:

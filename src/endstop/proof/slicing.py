@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from endstop.policy.ir import Expr, For, If, Policy, Property, Rule, Statement, ToolRules
-from endstop.proof.syntax import NOW, Place, all_nodes, conjuncts, expressions, reads, test, written
+from endstop.proof.syntax import NOW, Place, all_nodes, expressions, reads, test, written
 from endstop.proof.system import influence, looks_into_text
 
 _ITERATES = ("each", "any", "all", "sum", "zip", "items", "values")
@@ -30,7 +30,7 @@ def _writing(block: Iterable[Statement], places: set[Place]) -> tuple[Statement,
 
 def _slice(policy: Policy, places: set[Place], whole: str) -> Policy:
     def rules(group: tuple[Rule, ...]) -> tuple[Rule, ...]:
-        parts = (replace(rule, check=part) for rule in group for part in conjuncts(rule.check))
+        parts = (replace(rule, check=part) for rule in group for part in rule.check.conjuncts())
         return tuple(rule for rule in parts if _is_light(rule.check) and reads([rule.check]) <= places)
 
     def lean(tool: ToolRules) -> ToolRules:
@@ -57,7 +57,7 @@ def sketch(policy: Policy, about: Iterable[Expr], *, near: bool, whole: str = ""
         if not near:
             movers = {move.tool for move in influence(made, about)[1]}
             rules = [rule for name in movers for rule in (*policy.tools[name].require, *policy.tools[name].ensure)]
-            needed |= reads(part for rule in rules for part in conjuncts(rule.check) if _is_light(part))
+            needed |= reads(part for rule in rules for part in rule.check.conjuncts() if _is_light(part))
         if needed <= places:
             return made
         places |= needed

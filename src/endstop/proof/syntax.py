@@ -40,10 +40,6 @@ def all_nodes(policy: Policy) -> Iterator[Expr]:
     return (node for root in roots for node in root.walk())
 
 
-def conjuncts(expr: Expr) -> Iterator[Expr]:
-    yield from (part for arg in expr.args for part in conjuncts(arg)) if expr.op == "and" else (expr,)
-
-
 def reads(exprs: Iterable[Expr]) -> set[Place]:
     return {node.value for expr in exprs for node in expr.walk() if node.op in ("var", "history")}
 

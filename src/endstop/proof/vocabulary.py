@@ -15,7 +15,6 @@ from endstop.proof.syntax import (
     NOW,
     Place,
     all_nodes,
-    conjuncts,
     constant,
     expressions,
     is_number,
@@ -200,7 +199,7 @@ def _of_tool(policy: Policy, tool: ToolRules) -> Iterator[Expr]:
 
 def _enabled(tool: ToolRules) -> Expr:
     """All that a tool requires of the state alone."""
-    parts = [part for rule in tool.require for part in conjuncts(rule.check)]
+    parts = [part for rule in tool.require for part in rule.check.conjuncts()]
     kept = [part for part in parts if all(node.op not in _INPUTS for node in part.walk())]
     return reduce(lambda a, b: test("and", a, b), kept) if kept else constant(True)
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from endstop.core.wording import clipped, counted
 from endstop.risk.analysis import Analysis, StateRisk
 from endstop.risk.assessment import Assessment
 from endstop.risk.bounds import Bound, Comparison
@@ -13,7 +14,6 @@ from endstop.risk.checks import MIN_TASKS
 from endstop.risk.pushdown import Answer
 from endstop.risk.records import Origin
 from endstop.risk.states import call_name, described
-from endstop.traces.reports.summary import clipped, counted
 
 _ORIGINS_SHOWN = 5
 _FEW_VISITS = 5

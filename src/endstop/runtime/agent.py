@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets as random_tokens
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,7 +11,7 @@ from typing import Any, Generic
 from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import digest
-from endstop.core.errors import RunBusy, UsageError, suggestion
+from endstop.core.errors import RunBusy, UsageError
 from endstop.core.guard import Guard
 from endstop.core.model import Model
 from endstop.core.outcome import Outcome, T
@@ -26,17 +26,15 @@ from endstop.runtime.delegation import AgentTool, check_delegates
 from endstop.runtime.driver import Driver, OnPending, Script
 from endstop.runtime.forking import is_dry, prefix
 from endstop.runtime.images import ImageSource, as_image
-from endstop.runtime.log import check_run_id, no_such_run
+from endstop.runtime.inputs import check_budget, check_task, new_run_id
+from endstop.runtime.log import no_such_run
 from endstop.runtime.output import Output
-from endstop.runtime.prompting import price_of
 from endstop.runtime.queueing import check_none_queued, queued_task, take_up
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Observer
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.waits import blocking
 from endstop.tools.tool import AnyTool
-
-MAX_TASK_CHARS = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,41 +76,43 @@ class Agent(Generic[T]):
     fallback: Model | str | Sequence[Model | str] = ()
     mode: Mode = "enforce"
     name: str = "agent"
+    # For Endstop's own packages, and no part of the public API.
     _setup: Setup = field(init=False, repr=False)
     _script: Script = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.tools, Iterable) or not isinstance(self.guards, Iterable):
             raise UsageError("`tools` and `guards` are lists, as in tools=[refund].")
-        if not callable(self.pattern):
-            raise UsageError(f"A pattern is `async def pattern(run, task)`, not {self.pattern!r}.")
+        if not isinstance(self.instructions, str | None):
+            raise UsageError(f"`instructions` is text, not a {type(self.instructions).__name__}.")
+        _check_pattern(self.pattern)
         tools, guards = tuple(self.tools), tuple(self.guards)
         model, policy = resolve_model(self.model), as_policy(self.policy)
         fallback = [self.fallback] if isinstance(self.fallback, Model | str) else self.fallback
         output = None if self.output in (None, str) else Output(self.output)
         setup = Setup(
-            self.name,
-            open_store(self.journal),
-            policy,
-            guards if any(isinstance(guard, NoProgress) for guard in guards) else (NoProgress(), *guards),
-            self.budget or Budget(),
-            self.deps,
-            dict(self.secrets or {}),
-            self.approval_seconds,
-            self.mode,
-            (model, *map(resolve_model, fallback)),
-            output,
-            self.guided,
-            self.window,
-            self.distinct_approvers,
-            self.observer,
+            name=self.name,
+            store=open_store(self.journal),
+            policy=policy,
+            guards=guards if any(isinstance(guard, NoProgress) for guard in guards) else (NoProgress(), *guards),
+            budget=self.budget or Budget(),
+            deps=self.deps,
+            secrets=dict(self.secrets or {}),
+            approval_seconds=self.approval_seconds,
+            distinct_approvers=self.distinct_approvers,
+            observer=self.observer,
+            mode=self.mode,
+            models=(model, *map(resolve_model, fallback)),
+            output=output,
+            guided=self.guided,
+            window=self.window,
+            history=self.history,
         )
         if self.history is not None and (type(self.history) is not int or self.history < 1):
             raise UsageError(f"`history` is {self.history!r}. Give a number of replies from 1 up, or None for all.")
-        setup.history = self.history
         setup.add_tools(tools)
         check_delegates(setup)
-        _check_budget(setup, setup.budget)
+        check_budget(setup, setup.budget)
         text = setup.scrub("\n\n".join(filter(None, [self.instructions, output.instructions if output else ""])))
         specs = {name: digest(spec) for name, spec in setup.specs.items()}
         versions = ev.Versions(
@@ -138,9 +138,9 @@ class Agent(Generic[T]):
         on_event: Observer | None = None,
     ) -> Outcome[T]:
         """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens."""
-        _check_task(task)
+        check_task(task)
         checked, attached = self._setup.checked_context(context), tuple(map(as_image, images))
-        with self._owning(_new_id(run_id), on_event, new=True) as driver:
+        with self._owning(new_run_id(run_id), on_event, new=True) as driver:
             driver.start(checked)
             await driver.say(task, attached)
             return await driver.work()
@@ -155,9 +155,9 @@ class Agent(Generic[T]):
         on_event: Observer | None = None,
     ) -> Outcome[T]:
         """The conversation's next turn. A turn that stopped short is left behind, unless it involves a person."""
-        _check_task(text)
+        check_task(text)
         attached = tuple(map(as_image, images))
-        _check_budget(self._setup, budget)
+        check_budget(self._setup, budget)
         with self._owning(run_id, on_event) as driver:
             driver.replay()
             check_none_queued(driver.log)
@@ -170,7 +170,7 @@ class Agent(Generic[T]):
         self, run_id: str, *, budget: Budget | None = None, on_event: Observer | None = None
     ) -> Outcome[T]:
         """Carry on from where the run stopped. `budget` replaces the agent's for this run, from now on."""
-        _check_budget(self._setup, budget)
+        check_budget(self._setup, budget)
         with self._owning(run_id, on_event) as driver:
             driver.replay()
             if (task := queued_task(driver.log)) is None and driver.is_over:
@@ -200,11 +200,11 @@ class Agent(Generic[T]):
         The fork inherits no approval, and is a dry run unless `writes` is set.
         """
         if text is not None:
-            _check_task(text)
+            check_task(text)
         copied = prefix(run_id, list(self.runs.events(run_id)), step, new_task=text is not None)
         if writes and is_dry(copied):
             raise UsageError(f"Run {run_id!r} only pretended to write, so real writes cannot follow. Start a new run.")
-        with self._owning(_new_id(new_id), on_event, new=True) as driver:
+        with self._owning(new_run_id(new_id), on_event, new=True) as driver:
             driver.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
             if text is not None:
                 await driver.say(text)
@@ -246,26 +246,14 @@ class Agent(Generic[T]):
             release()
 
 
-def _new_id(given: str | None) -> str:
-    return random_tokens.token_hex(6) if given is None else check_run_id(given)
-
-
-def _check_task(task: object) -> None:
-    if not isinstance(task, str):
-        raise UsageError(
-            f"A task is text, not a {type(task).__name__}. Put data in `context`, or write it out as JSON."
-        )
-    if len(task) > MAX_TASK_CHARS:
-        raise UsageError(
-            f"The task has {len(task)} characters, and the limit is {MAX_TASK_CHARS}. Offer it through a tool."
-        )
-
-
-def _check_budget(setup: Setup, budget: Budget | None) -> None:
-    if not isinstance(budget, Budget | None):
-        raise UsageError(f"Expected a Budget, such as Budget(steps=30), found {budget!r}.")
-    for model in setup.models if budget and budget.cost is not None else ():
-        price_of(model, 1, 1)
-    for name in (budget and budget.calls) or ():
-        if name not in setup.tools:
-            raise UsageError(f"The budget limits calls of {name!r}, which is no tool. {suggestion(name, setup.tools)}")
+def _check_pattern(pattern: Pattern) -> None:
+    if not callable(pattern):
+        raise UsageError(f"A pattern is `async def pattern(run, task)`, not {pattern!r}.")
+    try:
+        inspect.signature(pattern, follow_wrapped=False).bind("run", "task")
+    except TypeError as error:
+        name = getattr(pattern, "__name__", "The pattern")
+        advice = "Give it its options with functools.partial"
+        raise UsageError(f"{name} cannot be called as pattern(run, task): {error}. {advice}.") from None
+    except ValueError:  # it has no signature, or is a partial with a wrong option, which its call will name
+        pass

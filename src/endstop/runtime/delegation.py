@@ -7,8 +7,6 @@ from typing import Any
 from endstop.core.codec import Json
 from endstop.core.effects import Checked
 from endstop.core.errors import UsageError
-from endstop.core.messages import system, user
-from endstop.core.transcript import Transcript
 from endstop.guards import NoProgress
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scope import Limit
@@ -34,8 +32,8 @@ class AgentTool(Tool[..., Any]):
                 actor=setup.name,
                 model=setup.models[0],
             )
-            opening = Transcript([*([system(script.instructions)] if script.instructions else []), user(task)])
-            turn = Turn(opening, setup.output.schema if setup.output else None, partial(_check, setup.output))
+            turn = Turn.nested(script.instructions, task)
+            turn.output, turn.inner = setup.output.schema if setup.output else None, partial(_check, setup.output)
             return await script.pattern(replace(run, _scope=scope, _turn=turn), task)
 
         super().__init__(delegate, name=setup.name, description=description)

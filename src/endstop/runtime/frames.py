@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from endstop.core.codec import Json, jsonable
-from endstop.core.effects import Checked, ToolCall
-from endstop.core.messages import Call, assistant, correction, system, user
+from endstop.core.effects import ToolCall
+from endstop.core.messages import Call, assistant, correction
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
 from endstop.kernel.ledger import Ledger
@@ -154,9 +154,9 @@ class Frames:
         tools = frozenset(name for name in inside.tools if not outer.read_only or caller._effects[name] == "read")
         lead = f"You are doing one sub-task, {frame.name}. When it is done, call {frame.leave}."
         told = "\n\n".join(filter(None, [lead, frame.instructions or frame.about]))
-        opening = Transcript([system(told), user(f"The arguments of {frame.name}: {entered.text}")])
+        turn = Turn.nested(told, f"The arguments of {frame.name}: {entered.text}")
         scope = replace(outer, tools=tools, frame=entry.id, leave=frame.leave, frames=inside)
-        return _Level(frame, entered, replace(caller, _scope=scope, _turn=Turn(opening, inner=Checked)), opening)
+        return _Level(frame, entered, replace(caller, _scope=scope, _turn=turn), turn.opening)
 
     async def _think(self, level: _Level) -> None:
         reply = await level.run.ask(level.messages, tools=None)

@@ -117,19 +117,19 @@ class Gate:
         name: str = "gate",
     ) -> None:
         self._owner = partial(_in_this_process, random_tokens.token_hex(6))
-        checks, unlimited = (*guards, RepeatAfterRestart(self._owner)), Budget(steps=None)
         self._setup = Setup(
-            name,
-            open_store(journal),
-            as_policy(policy),
-            checks,
-            unlimited,
-            deps,
-            dict(secrets or {}),
-            approval_seconds,
-            mode,
+            name=name,
+            store=open_store(journal),
+            policy=as_policy(policy),
+            guards=(*guards, RepeatAfterRestart(self._owner)),
+            budget=Budget(steps=None),
+            deps=deps,
+            secrets=dict(secrets or {}),
+            approval_seconds=approval_seconds,
+            distinct_approvers=distinct_approvers,
+            observer=observer,
+            mode=mode,
         )
-        self._setup.distinct_approvers, self._setup.observer = distinct_approvers, observer
         self._setup.add_tools(tools)
         for each in filter(lambda each: each.inline, self._setup.tools.values()):
             self.register(each)

@@ -1,6 +1,6 @@
 """A bound on what a model can remember. Unlike trimming to a window, it holds whatever the messages are."""
 
-from endstop.core.messages import is_correction
+from endstop.core.messages import is_request
 from endstop.core.outcome import Why
 from endstop.core.transcript import Transcript
 from endstop.runtime.waits import Parked
@@ -19,8 +19,7 @@ def recent(messages: Transcript, replies: int, window: int | None) -> Transcript
         message = messages[at]
         if (seen := seen + (message.role == "assistant")) > replies:
             break
-        is_request = message.role == "user" and not is_correction(message)
-        if is_request or (message.role == "assistant" and at > request):
+        if is_request(message) or (message.role == "assistant" and at > request):
             start = at
     pinned = [messages[request]] if head <= request < start else []
     most = window or MOST_TOKENS

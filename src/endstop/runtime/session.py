@@ -100,10 +100,7 @@ class Session:
 
     def guard_run(self, scope: Scope) -> Run:
         if self._guard_run is None or self._guard_run[0] is not scope:
-            self._guard_run = (
-                scope,
-                self.inner_run(replace(scope, tools=frozenset(), fatal=())),
-            )
+            self._guard_run = scope, self.inner_run(replace(scope, tools=frozenset(), fatal=()))
         return self._guard_run[1]
 
     def given(self, call: CallRecord, scope: Scope) -> Callable[[type], object]:

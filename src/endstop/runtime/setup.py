@@ -61,10 +61,15 @@ def _changed(statements: tuple[Statement, ...]) -> Iterator[str]:
 
 
 def as_policy(policy: PolicySource | None) -> Policy | None:
-    return policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
+    if policy is None or isinstance(policy, Policy):
+        return policy
+    if not isinstance(policy, str | os.PathLike) or "\n" in os.fspath(policy):
+        found = "several lines of text" if isinstance(policy, str) else f"a {type(policy).__name__}"
+        raise UsageError(f"`policy` is a file's path or a Policy, not {found}. For YAML text, use parse_policy(text).")
+    return load_policy(policy)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Setup:
     name: str
     store: Store
@@ -79,13 +84,13 @@ class Setup:
     output: Output | None = None
     guided: bool | None = None
     window: int | None = None
+    history: int | None = None
     distinct_approvers: bool = False
     observer: StandingObserver | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
     effects: dict[str, ToolEffect] = field(default_factory=dict)
     offered: frozenset[str] = frozenset()
-    history: int | None = None
 
     def __post_init__(self) -> None:
         self.own_guards = self.guards

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.errors import JournalError, UsageError
 from endstop.core.outcome import ANSWERED, Why
 from endstop.journal.chain import unseal
@@ -71,12 +71,8 @@ def _has_context(store: Store, stream: str, wanted: dict[str, Json]) -> bool:
     if stream.startswith(SHARED_PREFIX) or not (row := store.first(stream)) or row.body is None:
         return False
     found = opened.context if isinstance(opened := unseal(row).event, ev.Opened) else {}
-    return all(name in found and _text(found[name]) == _text(value) for name, value in wanted.items())
-
-
-def _text(value: Json) -> str:
-    """17 and "17" are the same person: a run that is missed is worse than one more to confirm."""
-    return value if isinstance(value, str) else dumps(value)
+    # 17 and "17" are the same person: a run that is missed is worse than one more to confirm.
+    return all(name in found and as_text(found[name]) == as_text(value) for name, value in wanted.items())
 
 
 def _sweep(

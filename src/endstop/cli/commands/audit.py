@@ -14,6 +14,7 @@ from endstop.cli.reports import check_outputs, save_report
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
+from endstop.core.wording import counted
 
 if TYPE_CHECKING:
     from endstop.traces import Trace
@@ -129,7 +130,7 @@ class _Terminal:
                 self._kept.append(_run_text(trace, shown))
 
     def close(self, summary: "Summary", reading: Reading) -> None:
-        from endstop.traces.reports.summary import OUTCOMES, counted, share
+        from endstop.traces.reports.summary import OUTCOMES, share
 
         for text in self._kept:
             out.print(text, soft_wrap=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.loading import AgentJournal, AgentName, _import, load_agent
+from endstop.cli.loading import AgentJournal, AgentName, load_agent, load_module
 from endstop.cli.terminal import errors, out, plain, print_json
 from endstop.core.errors import UsageError, suggestion
 from endstop.runtime.agent import Agent
@@ -81,7 +81,7 @@ def _function(name: str, known: Any, ready: Callable[[str], Any], kind: str, arg
     source, colon, attribute = name.rpartition(":")
     if not colon and name not in known:
         raise UsageError(f"There is no {kind} {name!r}. {suggestion(name, known)} Yours is file.py:attribute.")
-    function = getattr(_import(source), attribute, None) if colon else ready(name)
+    function = getattr(load_module(source), attribute, None) if colon else ready(name)
     if not callable(function):
         raise UsageError(f"{source} has no function {attribute!r}. A {kind} takes ({arguments}).")
     try:

@@ -23,7 +23,8 @@ from endstop.core.codec import jsonable
 from endstop.core.errors import Diverged, EndstopError, UsageError
 from endstop.core.outcome import Outcome, Why
 from endstop.core.results import Mode
-from endstop.runtime.agent import MAX_TASK_CHARS, Agent
+from endstop.runtime.agent import Agent
+from endstop.runtime.inputs import MAX_TASK_CHARS
 from endstop.runtime.log import check_run_id
 from endstop.runtime.session import Observer
 

@@ -17,6 +17,7 @@ from endstop.cli.timeline import Timeline, one_line, print_status, status_style
 from endstop.core.codec import dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.outcome import Why, moment
+from endstop.core.wording import counted
 from endstop.journal.transfer import Moved
 from endstop.runtime.runs import Runs
 from endstop.runtime.upkeep import Swept
@@ -168,17 +169,13 @@ def erase(
     raise typer.Exit(1 if swept.kept else 0)
 
 
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
-
-
 def _report_moved(verb: str, moved: Moved, as_json: bool) -> None:
     if as_json:
         print_json(moved)
         return
-    streams = f"{_counted(moved.runs, 'run')} and {_counted(moved.shared, 'shared stream')}"
-    present = f" Already there: {_counted(moved.present, 'stream')}." if moved.present else ""
-    out.print(f"{verb} {streams}, with {_counted(moved.events, 'event')}.{present}", soft_wrap=True)
+    streams = f"{counted(moved.runs, 'run')} and {counted(moved.shared, 'shared stream')}"
+    present = f" Already there: {counted(moved.present, 'stream')}." if moved.present else ""
+    out.print(f"{verb} {streams}, with {counted(moved.events, 'event')}.{present}", soft_wrap=True)
 
 
 def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
@@ -189,7 +186,7 @@ def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
         out.print(one_line(f"Kept {run_id}: {reason}", "yellow"), soft_wrap=True)
     named = f": {', '.join(swept.runs[:10])}{', ...' if len(swept.runs) > 10 else ''}" if swept.runs else "."
     said = f"{verb.capitalize()}d" if done else f"Would {verb}"
-    out.print(one_line(f"{said} {_counted(len(swept.runs), 'run')}{named}"), soft_wrap=True)
+    out.print(one_line(f"{said} {counted(len(swept.runs), 'run')}{named}"), soft_wrap=True)
     if swept.runs and not done:
         out.print("This cannot be undone. Add --yes to do it.", style="dim")
 

@@ -15,6 +15,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
+from endstop.core.wording import counted
 
 if TYPE_CHECKING:
     from endstop.traces import Problem, ToolCall, Trace
@@ -135,7 +136,6 @@ def traces(
     as_json: AsJson = False,
 ) -> None:
     """List the runs and tool calls in trace files. The format is detected."""
-    from endstop.traces.reports.summary import counted
 
     printer, lines = JsonRuns(), list[str]()
     formats, tools = Counter[str](), Counter[str]()
@@ -164,7 +164,7 @@ def traces(
 
 
 def _run_line(trace: "Trace") -> str:
-    from endstop.traces.reports.summary import OUTCOMES, counted
+    from endstop.traces.reports.summary import OUTCOMES
 
     facts = [trace.format, counted(len(trace.steps), "message"), counted(len(trace.calls), "call")]
     facts += [] if trace.succeeded is None else [OUTCOMES[trace.succeeded]]

@@ -18,8 +18,9 @@ from endstop.core.outcome import Why
 from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
-from endstop.runtime.agent import Agent, _check_budget, _check_task, _new_id
+from endstop.runtime.agent import Agent
 from endstop.runtime.driver import Driver
+from endstop.runtime.inputs import check_budget, check_task, new_run_id
 from endstop.runtime.log import QUEUED, Log
 from endstop.runtime.queueing import check_none_queued, queued_task, take_up, task_note
 from endstop.runtime.runs import Runs
@@ -32,8 +33,8 @@ _DISPATCH_SECONDS = 5.0  # for so long, a queued run is left to the dispatcher t
 
 def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[str, Any] | None) -> str:
     """Open a run, with its task beside it. The task joins the chain once a worker's guards have seen it."""
-    _check_task(task)
-    setup, run_id = agent._setup, _new_id(run_id)
+    check_task(task)
+    setup, run_id = agent._setup, new_run_id(run_id)
     opened = ev.Opened(agent.name, secrets.token_hex(12), agent._script.versions, setup.checked_context(context))
     store, now = setup.store, Log(setup.store, run_id).now()
     row = seal(run_id, ev.Entry(1, now, opened), b"")
@@ -49,7 +50,7 @@ def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[s
 
 def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
     """Refuses whatever `Agent.send` would."""
-    _check_task(text)
+    check_task(text)
     with _replayed(agent, run_id) as driver:
         check_none_queued(log := driver.log)
         driver.check_free()
@@ -60,7 +61,7 @@ def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
 
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:
     """Journal a new budget, and leave the run for a worker."""
-    _check_budget(agent._setup, budget)
+    check_budget(agent._setup, budget)
     with _replayed(agent, run_id) as driver:
         if queued_task(driver.log) is not None or not driver.is_over:
             driver.resume(budget)

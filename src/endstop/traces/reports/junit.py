@@ -7,9 +7,9 @@ from typing import IO
 from xml.sax.saxutils import escape, quoteattr
 
 from endstop.core.codec import dumps
+from endstop.core.wording import clipped
 from endstop.policy.machine import explain
 from endstop.traces.audit import Verdict
-from endstop.traces.reports.summary import clipped
 from endstop.traces.trace import Problem, Trace
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

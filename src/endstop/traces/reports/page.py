@@ -6,9 +6,10 @@ from importlib.resources import files
 from typing import IO
 
 from endstop.core.codec import dumps
+from endstop.core.wording import clipped, counted
 from endstop.traces.audit import Verdict
 from endstop.traces.reports.markup import HEAD, Markup, tag
-from endstop.traces.reports.summary import OUTCOMES, RuleCount, Summary, clipped, counted, share
+from endstop.traces.reports.summary import OUTCOMES, RuleCount, Summary, share
 from endstop.traces.trace import Problem, Step, Trace
 
 EXAMPLES = 20  # runs linked from each rule
