@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# Many tests start a process, which would otherwise compile Endstop anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test check test-all test-heavy bench
 
 demo: .venv/demo
@@ -21,11 +24,8 @@ test-all: test test-heavy
 test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem
 	$(BIN)/pytest -m heavy -rs
 
-bench: .venv/dev
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/proxy.py
-	$(BIN)/python benchmarks/audit.py
-	$(BIN)/python benchmarks/booking.py
+bench: .venv/bench .venv/temporal
+	$(BIN)/python benchmarks/all.py $(ONLY)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Endstop needs Python 3.11 or later. Try: make PYTHON=python3.12")'
@@ -41,6 +41,10 @@ $(BIN)/python:
 
 .venv/oracle: .venv/dev
 	$(INSTALL) --editable '.[oracle]'
+	@touch $@
+
+.venv/bench: .venv/oracle
+	$(INSTALL) --editable '.[bench]'
 	@touch $@
 
 # A real llama-server, from conda-forge. Without micromamba, its test is skipped unless the server is on the PATH.
