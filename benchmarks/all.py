@@ -14,10 +14,10 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # By name: the page that publishes the figures, and the arguments for Python. The slowest come last.
 BENCHMARKS = {
-    "steps": ("speed", "benchmarks/steps.py"),
-    "resume": ("speed", "benchmarks/resume.py"),
-    "decisions": ("speed", "benchmarks/decisions.py"),
-    "startup": ("speed", "benchmarks/startup.py"),
+    "steps": ("benchmarks", "benchmarks/steps.py"),
+    "resume": ("benchmarks", "benchmarks/resume.py"),
+    "decisions": ("benchmarks", "benchmarks/decisions.py"),
+    "startup": ("benchmarks", "benchmarks/startup.py"),
     "proxy": ("mcp", "benchmarks/proxy.py"),
     "listing": ("console", "benchmarks/listing.py"),
     "workers": ("deploy", "benchmarks/workers.py"),
