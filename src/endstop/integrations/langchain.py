@@ -12,7 +12,7 @@ from endstop.core.events import ROOT_ACTOR
 from endstop.core.results import ToolResult
 from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, schema_binder
 from endstop.runtime.gate import Gate, Waiting
-from endstop.runtime.waits import invoke, run_sync
+from endstop.runtime.threads import invoke, run_sync
 from endstop.tools.arguments import Binder, Binding, plain
 
 try:

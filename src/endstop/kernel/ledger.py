@@ -61,6 +61,12 @@ class CallRecord:
         return bool(self.result and self.result.happened and self.admitted and self.admitted.effect != "read")
 
 
+def standing(calls: list[CallRecord]) -> list[CallRecord]:
+    """The writes among `calls`, less compensations and what those were for."""
+    handled = {call.proposed.undoes for call in calls}
+    return [call for call in calls if call.wrote and call.id not in handled and not call.proposed.undoes]
+
+
 @dataclass
 class OpenWrite:
     """The one call that is no read and has no result. `pending` is the id under which a person can resolve it."""

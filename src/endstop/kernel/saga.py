@@ -13,7 +13,7 @@ from endstop.core.decisions import Approve
 from endstop.core.effects import Barrier, Effect, Question, ToolCall
 from endstop.core.outcome import RolledBack, Stop, Why
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord
+from endstop.kernel.ledger import CallRecord, standing
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Limit
 
@@ -65,9 +65,8 @@ class Saga:
 
     def _writes(self) -> list[CallRecord]:
         """Less those that a saga within this one has dealt with, and the calls with which it did."""
-        calls = [call for call in self._outside.calls[self._first :] if self._marker.id in call.proposed.scopes]
-        handled = {call.proposed.undoes for call in calls}
-        return [call for call in calls if call.wrote and call.id not in handled and not call.proposed.undoes]
+        since = self._outside.calls[self._first :]
+        return standing([call for call in since if self._marker.id in call.proposed.scopes])
 
     async def _undo(self, call: CallRecord) -> str:
         if not (call.result and (undo := call.result.undo)):

@@ -33,7 +33,7 @@ from endstop.runtime.queueing import check_none_queued, queued_task, take_up
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Observer
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
-from endstop.runtime.waits import blocking
+from endstop.runtime.threads import blocking
 from endstop.tools.tool import AnyTool
 
 

@@ -24,14 +24,15 @@ from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
 from endstop.runtime import divergence
 from endstop.runtime.conversation import Conversation
+from endstop.runtime.deciding import decide
 from endstop.runtime.guarding import judge, screen_offer
 from endstop.runtime.handlers import perform
 from endstop.runtime.log import WAITS, Log, no_such_run
 from endstop.runtime.pump import Pump
-from endstop.runtime.runs import decide
 from endstop.runtime.session import DELIVERED, Observer, Session
 from endstop.runtime.setup import Setup, resumed_versions
-from endstop.runtime.waits import Parked, invoke, see_through
+from endstop.runtime.threads import invoke
+from endstop.runtime.waits import Parked, see_through
 from endstop.runtime.writes import recover
 
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]

@@ -12,13 +12,13 @@ from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.effects import ToolCall
 from endstop.core.errors import CodecError, ToolError, UsageError
 from endstop.core.results import Status, ToolResult
-from endstop.kernel.ledger import CallRecord
+from endstop.kernel.ledger import CallRecord, standing
 from endstop.kernel.scheduler import Ending
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
 from endstop.runtime.guarding import judge
 from endstop.runtime.session import Session
-from endstop.runtime.waits import invoke, is_running
+from endstop.runtime.threads import invoke, is_running
 from endstop.tools.arguments import BadArguments
 from endstop.tools.tool import AnyTool, Hook
 
@@ -153,9 +153,7 @@ def result_of(
 
 def _inner_writes(session: Session, outer: CallRecord) -> str:
     inner = [call for call in session.ledger.finished if call.wrote and call.id.startswith(f"{outer.id}.")]
-    undone = {call.proposed.undoes for call in inner}
-    standing = [call for call in inner if call.id not in undone and not call.proposed.undoes]
-    return ", ".join(f"{call.tool}({dumps(call.args)})" for call in standing)
+    return ", ".join(f"{call.tool}({dumps(call.args)})" for call in standing(inner))
 
 
 def failure(session: Session, call: CallRecord, reason: str) -> ToolResult:

@@ -33,7 +33,8 @@ from endstop.runtime.log import Log
 from endstop.runtime.runs import Runs
 from endstop.runtime.session import Session
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy, resumed_versions
-from endstop.runtime.waits import Parked, acquire, blocking, see_through
+from endstop.runtime.threads import blocking
+from endstop.runtime.waits import Parked, acquire, see_through
 from endstop.runtime.writes import recover
 from endstop.tools.tool import as_tool
 

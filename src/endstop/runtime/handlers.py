@@ -34,7 +34,8 @@ from endstop.runtime.guarding import judge
 from endstop.runtime.previews import preview
 from endstop.runtime.prompting import perform_prompt
 from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked, invoke
+from endstop.runtime.threads import invoke
+from endstop.runtime.waits import Parked
 
 LONGEST_SLEEP = 60.0  # seconds that a run waits in its process
 

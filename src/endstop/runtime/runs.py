@@ -2,10 +2,9 @@
 
 import os
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from heapq import merge
@@ -13,8 +12,7 @@ from itertools import islice
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.codec import jsonable
-from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
+from endstop.core.decisions import Decision
 from endstop.core.errors import JournalError, UsageError
 from endstop.core.outcome import Pending, Usage, Why, moment
 from endstop.journal import Journal, Store, is_url, open_store
@@ -23,19 +21,14 @@ from endstop.journal.index import ERASED, Summary, Where, storable
 from endstop.journal.sqlite import SqliteStore, is_sqlite
 from endstop.journal.store import SHARED_PREFIX, TASK_PREFIX
 from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
-from endstop.kernel.ledger import Ledger
 from endstop.runtime import queueing, upkeep
+from endstop.runtime.deciding import decide
 from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
 from endstop.runtime.shared import latest
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
 _LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 200
-_HOW = {
-    "approval": "approve or reject it",
-    "question": "answer or reject it",
-    "doubt": "resolve it as done or not done",
-}
 
 
 @dataclass(frozen=True)
@@ -118,44 +111,6 @@ def _where(
 def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetime, str, float, int, int]:
     times = moment(row.created), moment(row.updated)
     return row.run_id, row.agent, status, *times, row.title, row.cost, row.steps, row.denials
-
-
-def decide(
-    store: Store, ledger: Ledger, pending_id: str, decision: Decision, *, live: bool = False, racing: bool = False
-) -> None:
-    """Post a decision that fits. If `racing`, it is no error that someone else's came first."""
-    waiting = {each.id: each for each in ledger.pending(live=live)}
-    if (pending := waiting.get(pending_id)) is None:
-        others = f"It waits for: {', '.join(waiting)}." if waiting else "It waits for nobody."
-        raise UsageError(f"Run {ledger.run_id!r} has nothing undecided under the id {pending_id!r}. {others}")
-    if not isinstance(decision, FITTING[pending.kind]):
-        expected = " or ".join(kind.__name__ for kind in FITTING[pending.kind])
-        raise UsageError(f"{pending_id} is of the kind {pending.kind!r}: {_HOW[pending.kind]} (in Python, {expected}).")
-    if isinstance(decision, Approve | Reject) and not (isinstance(decision.by, str) and decision.by.strip()):
-        raise UsageError("A decision needs the name of the person who makes it.")
-    if ledger.has_signed(pending_id, decision):
-        raise UsageError(f"{decision.by} has approved this call in another role. {pending_id} needs another person.")
-    if isinstance(decision, Answer) and not isinstance(decision.text, str):
-        raise UsageError(f"An answer is text, not {decision.text!r}.")
-    if pending.expires and pending.expires.timestamp() < time.time() and not racing:
-        raise UsageError(
-            f"{pending_id} expired at {pending.expires:%Y-%m-%d %H:%M:%S} UTC. Resume the run, and the model is told."
-        )
-    if isinstance(decision, Resolve):
-        if not isinstance(decision.done, bool):
-            raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
-        admitted = ledger.write.call.admitted if ledger.write else None
-        if decision.done and decision.result is None and admitted and admitted.typed:
-            raise UsageError(
-                f"The policy needs the result of {pending.tool}. Give it too (on the command line, --result JSON)."
-            )
-        decision = replace(decision, result=jsonable(decision.result))
-    if isinstance(decision, Approve) and decision.args is not None:
-        if not pending.tool or not isinstance(decision.args, Mapping):
-            raise UsageError("Only a tool call's arguments can be edited, with a mapping from their names to values.")
-        decision = replace(decision, args=jsonable(decision.args))
-    if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
-        raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
 
 
 def _check_readable(path: str) -> None:

@@ -25,7 +25,7 @@ from endstop.runtime.execution import (
     thread_key,
 )
 from endstop.runtime.session import Session
-from endstop.runtime.waits import is_running
+from endstop.runtime.threads import is_running
 from endstop.tools.tool import AnyTool
 
 

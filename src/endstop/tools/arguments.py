@@ -13,12 +13,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from fractions import Fraction
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import CodecError, UsageError
+from endstop.tools.schemas import standardised, untitled, with_exact_multiples
 
 
 class BadArguments(Exception):
@@ -34,17 +34,6 @@ Binder = Callable[[dict[str, Json]], Binding]
 _SHOWN_ERRORS = 5
 _SIMPLE = frozenset([str, int, float, bool, type(None)])
 _NUMERIC = re.compile(r"[+-]?[\d.]+(e[+-]?\d+)?", re.IGNORECASE)
-
-# What schemas written for models call JSON Schema's types. Case is ignored, since Gemini's are in capitals.
-_TYPE_NAMES = {
-    "dict": "object", "list": "array", "tuple": "array", "str": "string", "int": "integer", "long": "integer",
-    "float": "number", "double": "number", "bool": "boolean", "none": "null",
-}  # fmt: skip
-_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_INNER_SCHEMAS = (
-    "items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames", "unevaluatedItems",
-    "unevaluatedProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
-)  # fmt: skip
 
 
 def _hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -74,7 +63,7 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
     try:
         shape = TypedDict(tool, _parameters(function, tool, skip))  # type: ignore[misc]
         adapter = pydantic.TypeAdapter(pydantic.with_config(extra="forbid", allow_inf_nan=False)(shape))
-        schema = _rewritten(adapter.json_schema(), _untitled)
+        schema = untitled(adapter.json_schema())
     except pydantic.PydanticUserError as error:
         raise _no_json_form(tool, error.message.split(". ")[0]) from None
     parts = list(_parts(adapter.core_schema))
@@ -219,53 +208,6 @@ def plain(value: Any) -> Json:
     return jsonable(held)
 
 
-def _rewritten(schema: Json, change: Callable[[dict[str, Json]], dict[str, Json]]) -> Json:
-    """`change` applied to a schema and each one inside it, but not to data such as a default."""
-    if isinstance(schema, list):
-        return [_rewritten(item, change) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    changed = dict(schema)
-    for key, value in schema.items():
-        if key in _NAMED_SCHEMAS and isinstance(value, dict):
-            changed[key] = {name: _rewritten(item, change) for name, item in value.items()}
-        elif key in _INNER_SCHEMAS:
-            changed[key] = _rewritten(value, change)
-    return change(changed)
-
-
-def _untitled(schema: dict[str, Json]) -> dict[str, Json]:
-    """Titles repeat the names, and cost tokens on every call."""
-    return {key: value for key, value in schema.items() if key != "title"}
-
-
-def _standard(schema: dict[str, Json]) -> dict[str, Json]:
-    """Python's names for types, and OpenAPI's `nullable`, as JSON Schema says them. A standard schema is unchanged."""
-    written = schema.get("type")
-    names: list[Json] = written if isinstance(written, list) else [written]
-    if not names or not all(isinstance(name, str) for name in names):
-        return schema
-    types = [_TYPE_NAMES.get(name.lower(), name.lower()) for name in names]
-    if schema.pop("nullable", None) is True:
-        types.append("null")
-    types = list(dict.fromkeys(types))
-    if "any" in types:
-        return {key: value for key, value in schema.items() if key != "type"}
-    return {**schema, "type": types if len(types) > 1 or isinstance(written, list) else types[0]}
-
-
-@cache
-def _with_exact_multiples(dialect: Any) -> Any:
-    """In floats, 19.99 is no multiple of 0.01."""
-    import jsonschema
-
-    def multiple_of(validator: Any, step: Json, value: Json, schema: Json) -> Iterator[Exception]:
-        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
-            yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
-
-    return jsonschema.validators.extend(dialect, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
-
-
 def bind_schema(
     schema: Mapping[str, Json], tool: str, handler: Callable[..., Any] | None = None, skip: Collection[str] = ()
 ) -> tuple[dict[str, Json], Binder]:
@@ -275,7 +217,7 @@ def bind_schema(
     from referencing.exceptions import Unresolvable
 
     try:
-        standard = {"type": "object", **_rewritten(jsonable(schema), _standard)}
+        standard = {"type": "object", **standardised(jsonable(schema))}
         dialect = jsonschema.validators.validator_for(standard, default=jsonschema.Draft202012Validator)
         dialect.check_schema(standard)
     except (jsonschema.SchemaError, CodecError, TypeError) as error:
@@ -286,7 +228,7 @@ def bind_schema(
     if standard["type"] != "object":
         raise UsageError(f"The schema of {tool} must describe an object, with one property for each argument.")
     # An empty registry, so that no $ref is ever fetched.
-    validator = _with_exact_multiples(dialect)(standard, registry=Registry())
+    validator = with_exact_multiples(dialect)(standard, registry=Registry())
     signature = inspect.signature(handler) if handler else None
     taken = {*skip, *(handler.keywords if isinstance(handler, partial) else ())}
 

@@ -12,9 +12,9 @@ from endstop.traces.building import first
 from endstop.traces.files import STDIN, Source, expand
 from endstop.traces.formats import platforms
 from endstop.traces.formats.chats import body_of, listed_messages, read_chat, tau2_simulations
+from endstop.traces.formats.envelopes import is_span, otlp_logs, otlp_spans, read_span
 from endstop.traces.formats.journals import read_journal
 from endstop.traces.formats.messages import is_message, kind_of
-from endstop.traces.formats.spans import is_span, otlp_logs, otlp_spans, read_span
 from endstop.traces.formats.weaving import weave
 from endstop.traces.spool import Spool
 from endstop.traces.trace import Problem, Trace, Unreadable

@@ -22,7 +22,7 @@ from endstop.demo.booking import CAP, POLICY, REQUEST, booking_agent, context_fo
 from endstop.models import resolve_model
 from endstop.models.local import LocalModel
 from endstop.runtime.agent import Agent
-from endstop.runtime.waits import run_sync
+from endstop.runtime.threads import run_sync
 
 _LONGEST_REQUEST = 1000
 

@@ -1,11 +1,9 @@
 """Spans from any tracing tool, reduced to what they say about models, tools and agents.
 
-OTLP, Jaeger and flat dumps differ in their envelope. The attributes inside may follow the GenAI conventions (old or
-new), OpenInference, or a framework's own names.
+Their attributes may follow the GenAI conventions (old or new), OpenInference, or a framework's own names.
 """
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -43,7 +41,6 @@ _RESULTS = (
     *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
     *("gcp.vertex.agent.tool_response", "ai.toolCall.result"),
 )
-_LOG_TIMES = ("timeUnixNano", "observedTimeUnixNano")
 _MAX_REPR = 100_000
 _NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfire.", "gcp.", "traceloop.", "ai.")
 
@@ -131,93 +128,6 @@ def _unwrapped_args(args: Json) -> Json:
         if "input_str" in args and type(args.get("inputs")) is dict:
             return args["inputs"]
     return args
-
-
-def is_span(record: dict[str, Json]) -> bool:
-    has_id = first(record, "spanId", "span_id", "spanID") or first(record.get("context"), "span_id")
-    return bool(has_id) and ("name" in record or "operationName" in record or "attributes" in record)
-
-
-def otlp_spans(record: dict[str, Json]) -> Iterator[Json]:
-    for resource in first(record, "resourceSpans", "resource_spans", "batches") or ():
-        for scope in first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ():
-            yield from scope.get("spans") or ()
-
-
-def otlp_logs(record: dict[str, Json]) -> Iterator[Json]:
-    """Some tracers send a model's messages as log records. Those of one span are given as a child of that span."""
-    spans: dict[tuple[str, str], Json] = {}
-    scopes = (scope for resource in record["resourceLogs"] for scope in resource.get("scopeLogs") or ())
-    for log in (log for scope in scopes for log in scope.get("logRecords") or ()):
-        attributes, body = _attributes(log.get("attributes")), _value(log.get("body"))
-        name = str(log.get("eventName") or attributes.get("event.name"))
-        if name.startswith("gen_ai."):
-            trace, parent, time = str(log.get("traceId")), str(log.get("spanId")), first(log, *_LOG_TIMES)
-            child = {"traceId": trace, "spanId": f"{parent}/{time}", "parentSpanId": parent, "start_time": time}
-            child = spans.setdefault((trace, parent), {**child, "attributes": {_KIND_KEYS[0]: "llm"}, "events": []})
-            child["events"].append({"name": name, "attributes": {**attributes, **(body if type(body) is dict else {})}})
-    yield from spans.values()
-
-
-def read_span(raw: dict[str, Json], format: str) -> Span:
-    context, attributes = raw.get("context") or {}, _attributes(first(raw, "attributes", "tags"))
-    span = Span(
-        trace=str(first(raw, "traceId", "trace_id", "traceID") or context.get("trace_id") or ""),
-        id=str(first(raw, "spanId", "span_id", "spanID") or context.get("span_id")),
-        parent=_parent(raw),
-        format="jaeger" if "spanID" in raw else format,
-        conversation=str(first(attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id") or ""),
-        error=_failed(raw, attributes),
-    )
-    start = first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
-    end = first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
-    span.set_times(start, start + raw.get("duration", 0) if end is None and type(start) is int else end)
-    events = [
-        (str(event.get("name") or found.get("event")), found)
-        for event in first(raw, "events", "span_events", "logs") or ()
-        if (found := _attributes(first(event, "attributes", "fields")))
-    ]
-    read_attributes(span, str(first(raw, "name", "operationName") or ""), attributes, events)
-    return span
-
-
-def _parent(raw: dict[str, Json]) -> str:
-    parent = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentSpanID", "parentId")
-    parent = parent or first(first(raw, "parent", "parentSpanContext"), "span_id", "spanId")
-    return str(parent or next((link.get("spanID") for link in raw.get("references") or ()), ""))
-
-
-def _failed(raw: dict[str, Json], attributes: dict[str, Json]) -> bool:
-    status = first(raw, "status", "status_code")
-    code = first(status, "code", "status_code") or first(attributes, "otel.status_code", "gen_ai.tool.status") or status
-    flagged = attributes.get("error") is True or bool(attributes.get("error.type"))
-    return flagged or code == 2 or (type(code) is str and "error" in code.lower())
-
-
-def _attributes(given: Json) -> dict[str, Json]:
-    if type(given := parsed(given)) is list:
-        return {pair["key"]: _value(pair.get("value")) for pair in given if type(pair) is dict}
-    return dict(_dotted(given, "")) if type(given) is dict else {}
-
-
-def _dotted(attributes: dict[str, Json], prefix: str) -> Iterator[tuple[str, Json]]:
-    """Phoenix and others nest `tool.name` as {"tool": {"name": ...}}. Each level is kept under its dotted name."""
-    for key, value in attributes.items():
-        yield prefix + key, value
-        if type(value) is dict and prefix.count(".") < 3:
-            yield from _dotted(value, f"{prefix}{key}.")
-
-
-def _value(value: Json) -> Json:
-    """OTLP's typed value as a plain one."""
-    if type(value) is not dict or not value:
-        return None if value == {} else value
-    kind, held = next(iter(value.items()))
-    if kind in ("arrayValue", "array_value"):
-        return [_value(item) for item in held.get("values") or ()]
-    if kind in ("kvlistValue", "kvlist_value"):
-        return _attributes(held.get("values") or [])
-    return int(held) if kind in ("intValue", "int_value") else held
 
 
 def read_attributes(span: Span, name: str, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:

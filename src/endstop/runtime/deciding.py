@@ -1,0 +1,57 @@
+"""Checks a person's decision against what is pending, and posts it to the run's inbox."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from endstop.core import events as ev
+from endstop.core.codec import jsonable
+from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
+from endstop.core.errors import UsageError
+from endstop.journal import Store
+from endstop.kernel.ledger import Ledger
+from endstop.runtime.log import post
+
+_HOW = {
+    "approval": "approve or reject it",
+    "question": "answer or reject it",
+    "doubt": "resolve it as done or not done",
+}
+
+
+def decide(
+    store: Store, ledger: Ledger, pending_id: str, decision: Decision, *, live: bool = False, racing: bool = False
+) -> None:
+    """Post a decision that fits. If `racing`, it is no error that someone else's came first."""
+    waiting = {each.id: each for each in ledger.pending(live=live)}
+    if (pending := waiting.get(pending_id)) is None:
+        others = f"It waits for: {', '.join(waiting)}." if waiting else "It waits for nobody."
+        raise UsageError(f"Run {ledger.run_id!r} has nothing undecided under the id {pending_id!r}. {others}")
+    if not isinstance(decision, FITTING[pending.kind]):
+        expected = " or ".join(kind.__name__ for kind in FITTING[pending.kind])
+        raise UsageError(f"{pending_id} is of the kind {pending.kind!r}: {_HOW[pending.kind]} (in Python, {expected}).")
+    if isinstance(decision, Approve | Reject) and not (isinstance(decision.by, str) and decision.by.strip()):
+        raise UsageError("A decision needs the name of the person who makes it.")
+    if ledger.has_signed(pending_id, decision):
+        raise UsageError(f"{decision.by} has approved this call in another role. {pending_id} needs another person.")
+    if isinstance(decision, Answer) and not isinstance(decision.text, str):
+        raise UsageError(f"An answer is text, not {decision.text!r}.")
+    if pending.expires and pending.expires.timestamp() < time.time() and not racing:
+        raise UsageError(
+            f"{pending_id} expired at {pending.expires:%Y-%m-%d %H:%M:%S} UTC. Resume the run, and the model is told."
+        )
+    if isinstance(decision, Resolve):
+        if not isinstance(decision.done, bool):
+            raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
+        admitted = ledger.write.call.admitted if ledger.write else None
+        if decision.done and decision.result is None and admitted and admitted.typed:
+            raise UsageError(
+                f"The policy needs the result of {pending.tool}. Give it too (on the command line, --result JSON)."
+            )
+        decision = replace(decision, result=jsonable(decision.result))
+    if isinstance(decision, Approve) and decision.args is not None:
+        if not pending.tool or not isinstance(decision.args, Mapping):
+            raise UsageError("Only a tool call's arguments can be edited, with a mapping from their names to values.")
+        decision = replace(decision, args=jsonable(decision.args))
+    if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
+        raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
