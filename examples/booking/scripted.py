@@ -3,8 +3,7 @@
 import json
 import random
 
-from endstop.core.messages import Message, Text
-from endstop.core.model import Model, Price, Reply
+from endstop import Message, Model, Price, Reply, Text
 from endstop.testing import call
 from examples.booking.airline import MOST
 

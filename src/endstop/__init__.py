@@ -7,7 +7,7 @@ from endstop.core.lazy import load_on_use
 if TYPE_CHECKING:
     from endstop.core import events
     from endstop.core.budget import Budget
-    from endstop.core.decisions import Answer, Approve, Reject, Resolve
+    from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
     from endstop.core.effects import ToolCall
     from endstop.core.errors import (
         Diverged,
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
         UsageError,
     )
     from endstop.core.guard import Guard, Verdict
-    from endstop.core.messages import Message
-    from endstop.core.model import Model, Options, Price
+    from endstop.core.messages import Call, Message, Text
+    from endstop.core.model import Model, ModelError, ModelRequest, Options, Price, Reply
     from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
     from endstop.core.results import ToolResult
     from endstop.kernel.run import Run
@@ -33,11 +33,11 @@ if TYPE_CHECKING:
     from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
 
 __all__ = [
-    "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Diverged", "EndstopError", "Gate", "Guard",
-    "JournalError", "Message", "Model", "Options", "Outcome", "Pending", "PolicyError", "Price", "RateLimit",
-    "Reject", "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs", "StepError", "Stop", "Tool", "ToolCall",
-    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events",
-    "load_policy", "parse_policy", "stream", "tool",
+    "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Call", "Decision", "Diverged", "EndstopError",
+    "Gate", "Guard", "JournalError", "Message", "Model", "ModelError", "ModelRequest", "Options", "Outcome", "Pending",
+    "PolicyError", "Price", "RateLimit", "Reject", "Reply", "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs",
+    "StepError", "Stop", "Text", "Tool", "ToolCall", "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError",
+    "Verdict", "Waiting", "Why", "events", "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
 
 load_on_use(
@@ -45,12 +45,12 @@ load_on_use(
     {
         "core": "events",
         "core.budget": "Budget",
-        "core.decisions": "Answer Approve Reject Resolve",
+        "core.decisions": "Answer Approve Decision Reject Resolve",
         "core.effects": "ToolCall",
         "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
         "core.guard": "Guard Verdict",
-        "core.messages": "Message",
-        "core.model": "Model Options Price",
+        "core.messages": "Call Message Text",
+        "core.model": "Model ModelError ModelRequest Options Price Reply",
         "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
         "core.results": "ToolResult",
         "kernel.run": "Run",

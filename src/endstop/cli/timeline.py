@@ -11,7 +11,7 @@ from endstop.cli.terminal import out, plain
 from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.decisions import Answer, Approve, Decision, Reject
-from endstop.core.outcome import Outcome, Pending, Usage, Why
+from endstop.core.outcome import ANSWERED, Outcome, Pending, Usage, Why
 from endstop.journal import is_url, open_store
 from endstop.runtime.runs import RunDetail
 
@@ -229,6 +229,8 @@ def print_outcome(outcome: Outcome[Any], timeline: Timeline | None = None, *, jo
     console.print()
     value = "" if outcome.value is None else as_text(jsonable(outcome.value))
     if value and not (timeline and timeline.last_text.strip() == value.strip()):
+        if outcome.why not in ANSWERED:
+            console.print("Best so far, and not a final answer:", style="dim")
         console.print(plain(value), end="\n\n", soft_wrap=True)
     print_status(outcome, console, journal=journal)
 

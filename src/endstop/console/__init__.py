@@ -1,1 +1,13 @@
-"""The HTTP service and its pages. `endstop.console.app.create_app` builds it, and `endstop serve` runs it."""
+"""The HTTP service and its pages. `create_app` builds it, and `endstop serve` runs it."""
+
+from typing import TYPE_CHECKING
+
+from endstop.core.lazy import load_on_use
+
+if TYPE_CHECKING:
+    from endstop.console.app import create_app
+    from endstop.console.tokens import Tokens
+
+__all__ = ["Tokens", "create_app"]
+
+load_on_use(__name__, {"app": "create_app", "tokens": "Tokens"})

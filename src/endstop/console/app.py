@@ -6,11 +6,18 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urlsplit
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.staticfiles import StaticFiles
+from endstop.core.errors import missing_extra
+
+try:
+    import jinja2  # noqa: F401
+    import prometheus_client  # noqa: F401
+    from fastapi import FastAPI, Request, Response
+    from fastapi.exceptions import RequestValidationError
+    from starlette.exceptions import HTTPException
+    from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+    from starlette.staticfiles import StaticFiles
+except ImportError:
+    raise missing_extra("console", "The console") from None
 
 from endstop.console import api, gate_api, monitoring, pages
 from endstop.console.carrying import Carrier, Overloaded, logger

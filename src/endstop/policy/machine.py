@@ -119,7 +119,8 @@ class Machine:
             if name not in context and variable.start is None:
                 raise UsageError(
                     f"The policy {policy.name!r} needs {name!r} ({variable.type}) in the run's context. "
-                    f"Give context={{{name!r}: ...}} when the run starts, or a default in the policy."
+                    f"Give context={{{name!r}: ...}} when the run starts (on the command line, --context), "
+                    "or a default in the policy."
                 )
         try:
             self._set(policy.context, context, "context")

@@ -251,9 +251,9 @@ def _check_pattern(pattern: Pattern) -> None:
         raise UsageError(f"A pattern is `async def pattern(run, task)`, not {pattern!r}.")
     try:
         inspect.signature(pattern, follow_wrapped=False).bind("run", "task")
-    except TypeError as error:
-        name = getattr(pattern, "__name__", "The pattern")
-        advice = "Give it its options with functools.partial"
-        raise UsageError(f"{name} cannot be called as pattern(run, task): {error}. {advice}.") from None
-    except ValueError:  # it has no signature, or is a partial with a wrong option, which its call will name
-        pass
+    except (TypeError, ValueError) as error:
+        cause = error.__cause__ or error  # a partial's wrong option is the cause of a ValueError
+        if isinstance(cause, TypeError):
+            name = getattr(getattr(pattern, "func", pattern), "__name__", "The pattern")
+            advice = "Options are set with functools.partial"
+            raise UsageError(f"{name} cannot be called as pattern(run, task): {cause}. {advice}.") from None

@@ -43,7 +43,8 @@ class Conversation:
             raise Stop(session.ledger.stop.why if session.ledger.stop else Why.BLOCKED, refusal)
         self._heard = True
         if not inspect.isawaitable(work := self._pattern(run, said.message.text)):
-            raise UsageError("A pattern must be `async def pattern(run, task)`.")
+            advice = " This one makes a pattern, so call it, as in pattern=with_memory(memory)." * callable(work)
+            raise UsageError(f"A pattern must be `async def pattern(run, task)`.{advice}")
         value = await work
         checked, calls = turn.accepted or (None, 0)
         if checked is None or calls != len(run.calls) or checked.value != jsonable(value):

@@ -14,6 +14,8 @@ Said = str | Call | Sequence[Call | str] | Reply
 
 def call(tool: str, /, **args: object) -> Call:
     """A tool call, for a test's model to propose."""
+    if not isinstance(tool, str):
+        raise UsageError(f"call() takes a tool's name, as in call('refund', amount=5), not {tool!r}.")
     return Call(tool, jsonable(args))
 
 

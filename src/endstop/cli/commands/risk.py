@@ -66,6 +66,7 @@ def risk(
     as_json: AsJson = False,
 ) -> None:
     """Bound how often runs are unsafe, and show where the risk arises. Exits with 1 if a bound is above --max."""
+    import endstop.risk.markov  # noqa: F401 - says which extra is missing
     from endstop.risk import assess
     from endstop.risk.page import page
     from endstop.risk.wording import Section, comparison_section

@@ -31,8 +31,6 @@ WebhookUrl = Annotated[
 ]
 Temporal = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Hand runs to workers through this Temporal.")]
 
-_NEEDED = ("fastapi", "starlette", "uvicorn", "jinja2", "markupsafe", "prometheus_client")
-
 
 @app.command()
 def serve(
@@ -51,14 +49,12 @@ def serve(
     """Serve the console: an inbox of approvals, the runs and their policies, and an HTTP API."""
     try:
         import uvicorn
-
-        from endstop.console.app import create_app
-        from endstop.console.door import LOOPBACK
-        from endstop.console.webhook import Webhook
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _NEEDED:
-            raise
+    except ImportError:
         raise missing_extra("console", "`endstop serve`") from None
+
+    from endstop.console.app import create_app
+    from endstop.console.door import LOOPBACK
+    from endstop.console.webhook import Webhook
 
     if host not in LOOPBACK and url is None:
         raise UsageError(f"To listen on {host}, also give the address that people use, as in --url https://HOST.")
