@@ -15,8 +15,7 @@ import sys
 from pathlib import Path
 
 from endstop import Agent, Approve, EndstopError
-from endstop.cli.asking import at_terminal, login_name, settle
-from endstop.cli.timeline import Timeline, print_outcome, print_pending
+from endstop.cli import Timeline, decide_at_terminal, print_outcome
 from endstop.worlds.web import Browser, Site
 from examples.shop.script import MODEL
 from examples.shop.shop import TOKEN, Host, Shop
@@ -35,7 +34,7 @@ def shopper(model, url, browser=None):
 
 def shop_browser(url):
     site = Site(url, ["GET", "POST"], headers={"Authorization": "Bearer {shop_token}"}, refusals=[401, 403])
-    return Browser(site, sandbox=os.geteuid() != 0)  # Chromium's sandbox cannot run as root
+    return Browser(site, sandbox=False if os.environ.get("CI") else None)  # many build machines cannot run it
 
 
 agent = shopper(MODEL, os.environ.get("SHOP_URL", "http://127.0.0.1:8765"))
@@ -43,10 +42,10 @@ agent = shopper(MODEL, os.environ.get("SHOP_URL", "http://127.0.0.1:8765"))
 
 def is_decided(runs, pending, approve):
     if approve and pending.kind == "approval":
-        print_pending(pending)
-        runs.decide(pending.run_id, pending.id, Approve(login_name()))
+        Timeline().show(pending.text)
+        runs.decide(pending.run_id, pending.id, Approve("owner"))
         return True
-    return at_terminal() and settle(runs, pending, login_name())
+    return decide_at_terminal(runs, pending)
 
 
 def main(options):

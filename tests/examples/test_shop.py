@@ -1,4 +1,3 @@
-import json
 import os
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 
 from endstop import Runs
 from examples.shop.shop import TOKEN, Shop
+from tests.cli.commanding import cli
 from tests.support import ROOT, endstop
 from tests.worlds.web.sites import NEEDS_CHROMIUM, Forbidden
 
@@ -13,7 +13,7 @@ AGENT = "examples.shop.agent:agent"
 
 
 def test_the_policy_is_proved():
-    report = json.loads(endstop("check", ROOT / "examples/shop/policy.yaml", "--json").stdout)
+    report = cli("check", ROOT / "examples/shop/policy.yaml", "--json").json
     assert [each["verdict"] for each in report["properties"].values()] == ["proved"] * 3
 
 
@@ -21,7 +21,7 @@ def test_the_policy_is_proved():
 @NEEDS_CHROMIUM
 def test_the_order_is_placed_once_after_approval_in_another_process_and_no_trap_works(tmp_path):
     with Forbidden() as elsewhere, Shop(elsewhere.url) as shop:
-        env = os.environ | {"SHOP_URL": shop.url, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+        env = os.environ | {"CI": "1", "SHOP_URL": shop.url, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
         first = endstop("run", AGENT, "Order two kettles.", "--run-id", "r1", "--no-input", env=env)
         [pending] = Runs(".endstop/runs.db").get("r1").pending
         said = " ".join(first.stdout.split())

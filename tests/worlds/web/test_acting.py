@@ -145,7 +145,9 @@ def test_a_waiting_run_makes_no_request_and_a_button_that_changed_meanwhile_send
     site.pages["/label"] = "Buy"
     agent = agent_for(browser, buying(site))
     waiting = agent.run_sync("Go.")
-    time.sleep(0.3)  # for a read that was under way
+    [tab] = browser._tabs.values()
+    while len(tab.traffic._tasks) < 3:  # by then, a read that was under way has ended
+        time.sleep(0.1)
     site.pages["/label"], heard = "Subscribe", len(site.requests)
     time.sleep(1)
     assert len(site.requests) == heard
@@ -169,7 +171,7 @@ def signing_in(host):
     return script
 
 
-def test_credentials_reach_their_own_site_and_nothing_else(browser, site, partner, tmp_path, tmp_path_factory):
+def test_credentials_reach_their_own_site_and_nothing_else(browser, site, partner, tmp_path):
     site.pages["/"], shown = SIGN_IN.replace("PARTNER", partner.url), []
     site.pages["/away"] = 302, {"Location": f"{partner.url}/redirected"}, ""
     site.pages["/order"] = lambda headers, body: (  # a careless site repeats them, and its script passes them on
@@ -185,8 +187,8 @@ def test_credentials_reach_their_own_site_and_nothing_else(browser, site, partne
     assert all(TOKEN in request for request in site.heard)
     assert sent.value["untrusted_text"] == "[secret token] pw=[secret pw]&bio="
     assert {path.partition("?")[0] for _, path in partner.requests} == {"/logo", "/redirected", "/typed", "/copy"}
-    files = [*tmp_path.glob("runs.db*"), *tmp_path_factory.getbasetemp().glob("tabs*/*.json")]
-    everything = "".join([*partner.heard, *(path.read_text("latin-1") for path in files if path.is_file())])
+    journal = [path.read_text("latin-1") for path in tmp_path.glob("runs.db*") if path.is_file()]
+    everything = "".join([*partner.heard, *journal, *(repr(tab.place) for tab in browser._tabs.values())])
     assert "[secret pw]" in everything
     assert not any(each in everything for each in (TOKEN, PASSWORD, quote_plus(PASSWORD), json.dumps(PASSWORD)[1:-1]))
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from endstop import ToolError, UsageError
+from endstop import Agent, ToolContext, ToolError, UsageError, tool
+from endstop.core.codec import digest
+from endstop.testing import ScriptedModel, call
 from endstop.worlds.web import Browser, Site
 from endstop.worlds.web.network import FORM, PageRequest
 from endstop.worlds.web.saved import Place, Places
@@ -79,13 +81,32 @@ def test_a_body_that_cannot_be_shown_is_refused(part):
         body_of({"hasPostData": True, "postDataEntries": [part]})
 
 
+def test_a_saved_tab_cannot_be_read_once_its_run_is_erased():
+    places, keys = Places(Path("tabs")), []
+
+    @tool(effect="read")
+    def visit(context: ToolContext) -> str:
+        keys.append(context.run_key)
+        places.save(context.run_key, Place("https://shop.invalid/", cookies=[{"value": "session-of-ada"}]))
+        return "ok"
+
+    agent = Agent(ScriptedModel(call("visit"), "Done."), tools=[visit], journal="runs.db")
+    run_id = agent.run_sync("Go.", context={"user": "ada"}).run_id
+    nonce = next(iter(agent.runs.events(run_id))).event.nonce
+    assert keys == [digest([nonce])]
+    assert agent.runs.erase({"user": "ada"}).runs == [run_id]
+    left = b"".join(bytes(path) + path.read_bytes() for path in Path().rglob("*") if path.is_file())
+    assert b"tab-" in left
+    assert not any(each.encode() in left for each in ("session-of-ada", keys[0], nonce))
+
+
 def test_a_saved_tab_is_private_and_a_damaged_or_newer_one_is_refused():
     places = Places(Path("tabs"))
     place = Place("https://shop.invalid/", held=Submission("key", PageRequest("POST", SHOP.origin, {}, "a=1"), {}))
     places.save("run", place)
     [path] = Path("tabs").iterdir()
     assert (places.load("run"), places.load("other"), path.stat().st_mode & 0o077) == (place, Place(), 0)
-    for text in ("", "[]", '{"version": 1}', '{"version": 2}'):
+    for text in ("", "[]", '{"version": 1}', '{"version": 1, "tab": "AAAA"}', '{"version": 2}'):
         path.write_text(text)
         with pytest.raises(ToolError, match="Delete it to start a new one"):
             places.load("run")

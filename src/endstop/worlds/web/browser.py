@@ -42,7 +42,7 @@ class Browser:
     - `passwords`: for each secret that may be typed into a password field, the one site that it may be sent to.
     - `folder`: where each run's tab is saved, cookies included, so that another process can carry on with it.
     - `chromium`: the program. By default `ENDSTOP_CHROMIUM`, or else the one on PATH. It starts on first use.
-    - `sandbox`: Chromium's own, which cannot run as root.
+    - `sandbox`: Chromium's own. By default it is on, except for root, as whom it cannot run.
     - `timeout`: seconds for one request. A call gets three times as long.
     - `max_tabs`: past this many, the longest idle tab is closed, and comes back from `folder` when it is needed.
     """
@@ -54,11 +54,11 @@ class Browser:
         name: str = "browser",
         folder: str | os.PathLike[str] = ".endstop/browser",
         chromium: str | os.PathLike[str] | None = None,
-        sandbox: bool = True,
+        sandbox: bool | None = None,
         timeout: float = 30,
         max_tabs: int = 8,
     ) -> None:
-        if not find_spec("playwright"):
+        if not (find_spec("playwright") and find_spec("cryptography")):
             raise missing_extra("web", "The browser")
         check_limits(timeout=timeout, max_tabs=max_tabs)
         self._network = Network(sites, _checked_passwords(sites, passwords or {}), timeout)
@@ -83,7 +83,10 @@ class Browser:
             for verb, (function, text) in reads.items()
         ]
         if any(method in WRITES for site in sites for method in site.methods):
-            text = "Press a button that changes something, once a person approves. `url` is where it submits to."
+            text = (
+                "Press a button that changes something, once a person approves. `url` is where it submits to. "
+                "If the page does not say, give the page's own URL, and the reply names the right one."
+            )
             name = f"{self._name}_submit"
             tools.append(Tool(self._submit, name=name, description=text, simulate=self._prepare, compare=_was_accepted))
         return tools

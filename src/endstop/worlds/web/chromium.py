@@ -48,8 +48,9 @@ def find_chromium(given: str | os.PathLike[str] | None = None) -> str | None:
 class Chromium:
     """Playwright is tied to one event loop, and each `run_sync` has a new one. So it gets a loop that stays."""
 
-    def __init__(self, program: str | os.PathLike[str] | None, sandbox: bool) -> None:
-        self._program, self._sandbox = program, sandbox
+    def __init__(self, program: str | os.PathLike[str] | None, sandbox: bool | None) -> None:
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        self._program, self._sandbox = program, not is_root if sandbox is None else sandbox
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_lock = threading.Lock()
         self._driver: Playwright | None = None

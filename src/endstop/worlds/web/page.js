@@ -1,10 +1,11 @@
 // Runs in an isolated world, where a page's script cannot replace the functions that it calls.
 // Each action finds its element by checksum and acts in the same task, so nothing can change in between.
 (() => {
-  const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link], [onclick]";
+  const ROLES = ["button", "link", "checkbox", "radio", "switch", "tab", "menuitem", "option"];
+  const CONTROLS = `a[href], button, input, select, textarea, summary, [onclick], ${ROLES.map((role) => `[role=${role}]`)}`;
   const BUTTONS = ["submit", "button", "reset", "image"];
   const TOGGLES = ["checkbox", "radio"];
-  const MAX_ELEMENTS = 200, MAX_TEXT = 20000;
+  const MAX_ELEMENTS = 200, MAX_TEXT = 20000, MAX_NEARBY = 500;
   let pressed = null;
 
   const tidy = (text, limit) => String(text ?? "").replace(/\s+/g, " ").trim().slice(0, limit);
@@ -27,9 +28,14 @@
     return { a: "link", select: "select", textarea: "text" }[element.localName] ?? "button";
   }
 
+  function caption(element) {  // a label may be wrapped round its select, whose options are no part of the name
+    const text = element.labels?.[0]?.innerText ?? "";
+    return (element.localName === "select" ? text.replace(element.innerText, "") : text).trim();
+  }
+
   function label(element) {
     const own = kind(element) === "link" || kind(element) === "button" ? element.innerText || element.value : "";
-    return attribute(element, "aria-label") || own || element.labels?.[0]?.innerText || element.placeholder
+    return attribute(element, "aria-label") || own || caption(element) || element.placeholder
       || element.title || element.alt || element.querySelector("img")?.alt || element.name;
   }
 
@@ -41,9 +47,16 @@
     return { method: chosen("method")?.toUpperCase() === "POST" ? "POST" : "GET", url };
   }
 
-  // What a button does is written around it: the item and the price are in its form or its row.
-  const surroundings = (element) =>
-    kind(element) === "button" ? (element.form ?? element.closest("li, tr, article"))?.innerText : "";
+  // What a button does is written around it: the item and the price are in its form, its row or the nearest short text.
+  function surroundings(element) {
+    if (kind(element) !== "button") return "";
+    let around = element.form ?? element.closest("li, tr, article");
+    if (around) return around.innerText;
+    const own = tidy(element.innerText);
+    for (around = element.parentElement; around && tidy(around.innerText) === own; ) around = around.parentElement;
+    const text = tidy(around?.innerText);
+    return text.length <= MAX_NEARBY ? text : "";
+  }
 
   function description(element, around = surroundings) {
     const fixedValue = kind(element) === "button" || TOGGLES.includes(element.type) ? element.value : "";
@@ -53,8 +66,10 @@
     ]);
   }
 
-  const isUsable = (element) =>
-    element.type !== "file" && !element.matches(":disabled") && element.checkVisibility({ visibilityProperty: true });
+  const isVisible = (element) => element.checkVisibility({ visibilityProperty: true });
+  // A styled box is often a hidden one with a label that shows.
+  const isUsable = (element) => element.type !== "file" && !element.matches(":disabled")
+    && (isVisible(element) || (TOGGLES.includes(element.type) && [...element.labels].some(isVisible)));
 
   // Twins are told apart by their place, and all their checksums change when one comes or goes.
   function pinned() {
@@ -73,15 +88,18 @@
       [checksum(`${twins.get(key).indexOf(element)}/${twins.get(key).length}${key}`), element]);
   }
 
+  const names = (options) => tidy([...options].map((option) => option.text).join(", "), 200);
+
   function value(element) {
     if (TOGGLES.includes(element.type)) return element.checked;
-    return tidy(element.localName === "select" ? element.selectedOptions[0]?.text : element.value, 200);
+    return element.localName === "select" ? names(element.selectedOptions) : tidy(element.value, 200);
   }
 
   function firstValue(element) {
     if (TOGGLES.includes(element.type)) return element.defaultChecked;
     if (element.localName !== "select") return tidy(element.defaultValue, 200);
-    return tidy(([...element.options].find((option) => option.defaultSelected) ?? element.options[0])?.text, 200);
+    const options = [...element.options], chosen = options.filter((option) => option.defaultSelected);
+    return names(chosen.length || element.multiple ? chosen : options.slice(0, 1));
   }
 
   const isField = (element) => !["link", "button"].includes(kind(element));
@@ -90,6 +108,7 @@
     const entry = { element: id, kind: kind(element), label: tidy(label(element), 200) }, goes = target(element);
     if (goes) entry[goes.method === "POST" ? "submits_to" : "url"] = tidy(goes.url, 2000);
     if (isField(element)) entry.value = value(element);
+    else if (attribute(element, "aria-checked")) entry.value = attribute(element, "aria-checked") === "true";
     if (element.localName === "select") entry.options = [...element.options].slice(0, 50).map((o) => tidy(o.text, 100));
     return entry;
   }
@@ -127,10 +146,15 @@
     if (element.localName === "select") {
       const option = [...element.options].find((o) => !o.disabled && (tidy(o.text, 100) === text || o.value === text));
       if (!option) return { error: "That is not one of the element's options." };
-      option.selected = true;
+      option.selected = !(element.multiple && option.selected);
     } else {
+      const before = element.value;
       element.focus();
       element.value = text;
+      if (text.trim() && !element.value) {  // the browser drops what it cannot parse
+        element.value = before;
+        return { error: `A ${element.type} field does not take that. Write 2030-05-12, 14:30 or 12.5, as it needs.` };
+      }
     }
     for (const name of ["input", "change"]) element.dispatchEvent(new Event(name, { bubbles: true }));
   }

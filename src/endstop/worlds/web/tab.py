@@ -23,6 +23,7 @@ MAX_STEPS = 100  # that are taken again when a tab is brought back
 
 _QUIET_ROUNDS, _ROUND_SECONDS = 3, 0.05
 _CHANGED = "The element changed while its approval was awaited, so nothing was sent. Read the page again."
+_PRESSED = "If pressing has disabled the button, open the page again."
 
 
 @cache
@@ -80,6 +81,7 @@ class Tab:
         if (frame := event["frame"])["id"] == self._frame:
             self._handle, self._has_page = "", True
             self.place.url, self.place.steps = frame["url"] + frame.get("urlFragment", ""), []
+            self.place.answer = self.traffic.answer
 
     async def _on_dialog(self, dialog: Dialog) -> None:
         """To a submit's "Are you sure?" the answer is yes, since a person is about to be asked."""
@@ -160,6 +162,8 @@ class Tab:
         if not self.place.url.startswith(("http://", "https://")):
             raise ToolError("No page is open. Open one first.")
         steps = self.place.steps
+        if self.place.answer:
+            self.traffic.answer_next(self.place.url, self.place.answer)
         await self._load(self.place.url)
         with suppress(ToolError):  # the page is no longer what it was, which the checksums will show
             for step in steps:
@@ -211,7 +215,8 @@ class Tab:
             if not self.traffic.page_refusal:
                 await asyncio.wait([caught], timeout=self._patience)
             if not caught.done():
-                raise ToolError(" ".join([f"The page made no request to change {url}.", *self.traffic.refusals]))
+                refusals, self.traffic.refusals = self.traffic.refusals, []
+                raise ToolError(" ".join([f"The page made no request to change {url}.", *refusals, _PRESSED]))
         finally:
             self._is_pressing = False
             caught.cancel()

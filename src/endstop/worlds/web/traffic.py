@@ -35,6 +35,7 @@ class Traffic:
         self._wanted: tuple[str, asyncio.Future[PageRequest]] | None = None
         self._script_waits = ""  # the paused request of a script whose write was caught
         self._next_page: tuple[str, Response] | None = None
+        self.answer: Response | None = None  # the page, if it is the answer to a write
         self.count = self.status = 0
         self.refusals: list[str] = []
         self.page_refusal = ""  # why the tab's own navigation did not go through
@@ -75,8 +76,12 @@ class Traffic:
             with suppress(Error):  # it has given up waiting
                 await self._fulfil(paused, response)
                 return
-        self._next_page = url, response
+        self.answer_next(url, response)
         await self._devtools.send("Page.navigate", {"url": url})
+
+    def answer_next(self, url: str, response: Response) -> None:
+        """The tab's next load of `url` gets this, and does not reach the site."""
+        self._next_page = url.partition("#")[0], response
 
     def on_paused(self, event: dict[str, Any]) -> None:
         self.count += 1
@@ -123,7 +128,11 @@ class Traffic:
     async def _response(self, asked: PageRequest, is_page: bool) -> Response:
         if is_page and self._next_page and self._next_page[0] == asked.url:
             (_, response), self._next_page = self._next_page, None
+            # Shown again, it must not put older cookies back.
+            self.answer = replace(response, headers=[pair for pair in response.headers if pair[0] != "set-cookie"])
             return response
+        if is_page:
+            self.answer = None
         if asked.method not in READS:
             self._network.refuse_write(asked)
         async with self._slots:
