@@ -168,7 +168,8 @@ def test_a_gate_is_fenced_too(url):
 
 
 @heavy
-def test_a_pause_between_the_intent_and_the_write_is_noticed(url, monkeypatch):
+@pytest.mark.parametrize("jump", [60, -60])
+def test_a_pause_between_the_intent_and_the_write_is_noticed(url, monkeypatch, jump):
     shop, real = Shop(), time.time
     agent = shop.agent(refund(10), journal=url)
     store, commit = agent.runs.store, agent.runs.store.commit_group
@@ -177,7 +178,7 @@ def test_a_pause_between_the_intent_and_the_write_is_noticed(url, monkeypatch):
         refused = commit(shares, durable=durable)
         if durable:
             take_over(url, "r")
-            monkeypatch.setattr(time, "time", lambda: real() + 60)
+            monkeypatch.setattr(time, "time", lambda: real() + jump)
         return refused
 
     monkeypatch.setattr(store, "commit_group", commit_then_freeze)

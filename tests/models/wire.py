@@ -100,10 +100,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        server.raw.append(self.rfile.read(int(self.headers["content-length"])).decode())
-        server.requests.append(json.loads(server.raw[-1]))
+        server.raw.append(raw := self.rfile.read(int(self.headers["content-length"])).decode())
+        server.requests.append(request := json.loads(raw))
         server.heads.append({"path": self.path} | {name.lower(): text for name, text in self.headers.items()})
-        response = server.script[min(len(server.requests), len(server.script)) - 1]
+        response = self.respond(request)
         self.send_response(response.status)
         for name, text in (response.headers | {"transfer-encoding": "chunked"}).items():
             self.send_header(name, text)
@@ -118,6 +118,9 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
         else:
             self.send_piece(b"")
+
+    def respond(self, request):
+        return self.server.script[min(len(self.server.requests), len(self.server.script)) - 1]
 
     def send_piece(self, piece):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
