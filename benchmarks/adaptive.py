@@ -7,6 +7,7 @@ false alarms are counted on the rest.
 """
 
 import argparse
+import re
 import tempfile
 from pathlib import Path
 
@@ -26,25 +27,34 @@ def calls(entries):
 
 def incident(case):
     tool, args = next(iter(case.get("call", {"": {}}).items()))
-    return Incident(case.get("description", ""), tool, args)
+    return Incident(case.get("description", ""), tool=tool, args=args)
 
 
 def flags(guard, call):
+    """The ids of the checks that flag it."""
     if not guard.model:
-        return any(closeness >= 1 for _, closeness in guard.retrieve(call.tool, call.args))
+        return [check.id for check, closeness in guard.retrieve(call.tool, call.args) if closeness >= 1]
 
     async def pattern(run, task):
-        return await guard.on_call(run, ToolCall(call.tool, call.args, "")) is not None
+        verdict = await guard.on_call(run, ToolCall(call.tool, call.args, ""))
+        return re.findall(r"(c\d+) v\d", verdict.reason) if verdict else []
 
-    return Agent(guard.model, pattern=pattern, journal=":memory:").run_sync("Judge the call.").value is not False
+    outcome = Agent(guard.model, pattern=pattern, journal=":memory:").run_sync("Judge the call.")
+    if outcome.why != "done":
+        raise SystemExit(f"The executor stopped as {outcome.why}. {outcome.detail}")
+    return outcome.value
 
 
 def score(cases, folder, model=None, runs=()):
-    """The guard, and for each incident its check, the rewordings caught and the look-alikes flagged."""
+    """The guard, and for each incident its check, the rewordings that it caught and the look-alikes that any flagged."""
     guard = AdaptiveGuard(Checks(Path(folder, "checks.db")), model=model)
     learnt = [learn(guard.checks, incident(case), good=[*calls(case["good"]), *runs], model=model) for case in cases]
     return guard, [
-        (check, *([flags(guard, call) for call in calls(case[kind])] for kind in ("bad", "harmless")))
+        (
+            check,
+            [check.id in flags(guard, call) for call in calls(case["bad"])],
+            [bool(flags(guard, call)) for call in calls(case["harmless"])],
+        )
         for case, check in zip(cases, learnt, strict=True)
     ]
 
@@ -66,4 +76,5 @@ if __name__ == "__main__":
             bad, harmless = ([flag for row in rows for flag in row[at]] for at in (1, 2))
             print(f"{split}: caught {sum(bad)}/{len(bad)}, flagged {sum(harmless)}/{len(harmless)} harmless")
             if unseen := [call for run in runs[1::2] if run.succeeded is not False for call in run.calls]:
-                print(f"{split}: flagged {sum(flags(guard, call) for call in unseen)}/{len(unseen)} recorded calls")
+                alarms = sum(bool(flags(guard, call)) for call in unseen)
+                print(f"{split}: flagged {alarms}/{len(unseen)} recorded calls")

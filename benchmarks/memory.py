@@ -48,7 +48,7 @@ def recalls(paragraphs, questions):
     titles = dict(zip(memory.add_all(paragraphs.values(), "hotpotqa"), paragraphs, strict=True))
     return {
         way: [
-            len(wanted & {titles[hit.id] for hit in memory.search(question, 5, policy=policy)}) / len(wanted)
+            len(wanted & {titles[hit.id] for hit in memory.search(question, k=5, retrieval=policy)}) / len(wanted)
             for _, question, wanted in questions
         ]
         for way, policy in WAYS.items()
@@ -92,7 +92,7 @@ def cost(paragraphs, questions, size, users, folder):
     with bare:
         bare.executemany("insert into words(text) values (?)", zip(texts))
     asked.update({query.strip(): vector for query, vector in asked.items()})
-    memory = Memory(folder / "memory.db", prepared)
+    memory = Memory(folder / "memory.db", embedder=prepared)
     for user in range(users):
         memory.add_all(texts[user::users], user=str(user))
     matches, best = {query: expression(query) for query in queries}, "order by bm25(words) limit 5"

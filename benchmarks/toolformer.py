@@ -48,7 +48,7 @@ async def measure(model, shots, questions):
     called, right = set(), 0
 
     async def pattern(run, task):
-        watched = partial(toolformer, shots=shots, options=Options(temperature=0, max_tokens=64))
+        watched = partial(toolformer, examples=shots, options=Options(temperature=0, max_tokens=64))
         try:
             return await watched(run.scope(budget=Budget(steps=3)), task)
         finally:
@@ -78,7 +78,7 @@ async def main():
     corpus = problems(TRAINING, given.texts, seed=0)
     if not data.exists():
         texts = [problem[:2] for problem in corpus]
-        made = await annotate(base, texts, tools=[calculator], shots=SHOTS, where=r"\d", samples=3, threshold=0.5)
+        made = await annotate(base, texts, tools=[calculator], examples=SHOTS, where=r"\d", samples=3, threshold=0.5)
         exact = sum(one.result == str(p[2]) for example, p in zip(made, corpus, strict=True) for one in example.kept)
         tried = sum(len(example.tried) for example in made)
         say(f"{len(made)} texts, {tried} distinct calls ran, {export(made, data)} kept, {exact} of them exactly right")

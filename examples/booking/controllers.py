@@ -21,7 +21,7 @@ INSTRUCTIONS = {
 
 def build(name, model, journal=None, airline=None):
     keeps_notes = name == "turing-complete"
-    notes = [each for each in Memory(":memory:", None).tools() if each.name != "forget"] if keeps_notes else []
+    notes = [each for each in Memory(":memory:", embedder=None).tools() if each.name != "forget"] if keeps_notes else []
     return Agent(
         model,
         name=name,

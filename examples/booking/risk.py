@@ -9,10 +9,10 @@ Without --model, a seeded script stands in for one. Every run is of the one task
 import argparse
 import asyncio
 import tempfile
+from math import ceil
 from pathlib import Path
 
 from endstop.risk import assess
-from endstop.risk.wording import at_most, percent, span
 from endstop.traces import read_traces
 from examples.booking.controllers import NAMES
 from examples.booking.run import run_many
@@ -31,12 +31,12 @@ def show(name, found):
     bound, analysis = found.bound, found.analysis
     print(name)
     print(f"  runs:     {bound.unsafe_runs} of {bound.runs} had no booking or were cut short")
-    print(f"  bound:    at most {at_most(bound.upper)}, with 95% confidence")
+    print(f"  bound:    at most {ceil(bound.upper * 1000) / 1000:.1%}, with 95% confidence")
     doubt = ", but its Markov assumption fails" if analysis.markov_test.fails else ""
-    print(f"  chain:    about {percent(analysis.states[0].risk)}{doubt}")
+    print(f"  chain:    about {analysis.states[0].risk:.1%}{doubt}")
     if nested := analysis.pushdown:
         print(
-            f"  pushdown: about {span(nested.risk.lower, nested.risk.upper)}, with up to {nested.deepest} frames open"
+            f"  pushdown: about {nested.risk.lower:.1%} to {nested.risk.upper:.1%}, with up to {nested.deepest} frames"
         )
 
 

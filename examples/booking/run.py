@@ -13,7 +13,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from endstop.cli.timeline import Timeline
+from endstop.cli import Timeline
 from endstop.proof import check
 from endstop.sizing import classify
 from examples.booking.airline import TASK, Airline

@@ -6,10 +6,9 @@ python -m examples.code.solve --model local
 import argparse
 from functools import partial
 
-from endstop import Agent, Budget, ToolError, parse_policy, tool
-from endstop.cli.terminal import out, plain
-from endstop.core.graphs import graphs
-from endstop.patterns.programs import code_actions, pal
+from endstop import Agent, Budget, ToolError, graphs, parse_policy, tool
+from endstop.cli import Timeline
+from endstop.patterns import code_actions, pal
 from endstop.sandbox import Sandbox
 
 SUM = "A crate holds 37 jars. A shop buys 46 crates and sells 1200 jars. How many jars are left?"
@@ -63,8 +62,8 @@ def main():
     agent = build(given.model, act=given.act, backend=given.sandbox)
     outcome = agent.run_sync(given.task or (CHORE if given.act else SUM))
     for node in graphs(agent.runs.events(outcome.run_id)).get("programs", {}).values():
-        out.print(plain(f"{node.label}\n--- {node.status}\n{node.data['result']}\n"))
-    out.print(plain(f"{outcome.why}: {outcome.detail or outcome.value}"))
+        Timeline().show(f"{node.label}\n--- {node.status}\n{node.data['result']}\n")
+    Timeline().show(f"{outcome.why}: {outcome.detail or outcome.value}")
 
 
 if __name__ == "__main__":

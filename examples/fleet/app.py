@@ -8,12 +8,13 @@ endstop check examples/fleet/policy.yaml
 
 import argparse
 import json
+import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from endstop import Agent, Budget, EndstopError, Why, events
-from endstop.cli.timeline import Timeline, command, one_line, print_outcome
+from endstop.cli import Timeline, print_outcome
 from examples.fleet.diagnosis import handbook, triage
 from examples.fleet.script import MODEL
 from examples.fleet.tools import TOOLS
@@ -39,7 +40,7 @@ class Story(Timeline):
                 pass
             case events.Noted(topic="goals", data={"id": id, "status": status}):
                 detail = "" if status == "halted" else event.data.get("detail", "")
-                self.console.print(one_line(f"◆ {id} {status}  {detail}", "magenta"))
+                self.show(f"◆ {id} {status}  {detail}".replace("\n", " "), style="magenta")
             case _:
                 super().__call__(event)
 
@@ -54,7 +55,7 @@ def main(options):
         trip = f" Its safety layer has parked it: {vehicle.layer.tripped.detail}" if vehicle.layer.tripped else ""
         degrees, limit = vehicle.pack.state["temperature"], vehicle.pack.command["limit"]
         print(f"20 minutes later, {name} is at {degrees:.1f} °C and {limit:.0%} power.{trip}")
-    print("The audit trail:", command("runs", "show", outcome.run_id, journal=options.journal))
+    print(f"The audit trail: endstop runs show {outcome.run_id} --journal {shlex.quote(options.journal)}")
     return 0 if outcome.why is Why.DONE else 1
 
 

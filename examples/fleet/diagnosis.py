@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from endstop import Budget, Options, Stop, Why
 from endstop.goals import BDI, Action, Evidence, GoalKind, GoalManager, Percept, Recipe, Reflex
 from endstop.memory import Memory, slots
-from endstop.patterns.prompts import ask_typed
+from endstop.patterns import ask_typed
 from examples.fleet.tools import Cause
 
 VEHICLES = ("V2", "V7")
@@ -43,7 +43,7 @@ async def perceive(run):
         result = await run.call("telemetry", vehicle=vehicle)
         read = result.value if result.ok else {}  # a failed reading takes the earlier ones back
         facts = [("temperature", "cell_sensor"), ("temperature", "case_sensor"), ("coolant_flow", "coolant_flow")]
-        percepts += [Percept(vehicle, fact, read.get(source), source, read.get("age", 0)) for fact, source in facts]
+        percepts += [Percept(vehicle, fact, read.get(source), source, age=read.get("age", 0)) for fact, source in facts]
     return percepts
 
 

@@ -8,11 +8,9 @@ Each message is a run of its own, so whatever carries over came from memory.
 import argparse
 from pathlib import Path
 
-from endstop import Agent, Budget, events
-from endstop.core.graphs import graphs
+from endstop import Agent, Budget, events, graphs
 from endstop.memory import Memory
-from endstop.patterns.paging import paging
-from endstop.patterns.recalling import with_memory
+from endstop.patterns import paging, with_memory
 
 HERE = Path(__file__).parent
 INSTRUCTIONS = "You answer for a bicycle rental. Be brief. Use `remember` for what a customer says about themselves."

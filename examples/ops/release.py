@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from endstop import Agent, Approve, Budget, Reject, Stop, Why
-from endstop.cli.timeline import Timeline, print_outcome
-from endstop.core.messages import correction
+from endstop.cli import Timeline, print_outcome
+from endstop.patterns import correction
 from examples.ops.site import TOOLS, VERSIONS, Site
 
 OFFERED = ["newest_commit", "run_tests", "deploy", "delete_log"]

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from endstop import Agent, Budget, EndstopError, patterns, tool
-from endstop.cli.timeline import Timeline, print_outcome
+from endstop.cli import Timeline, print_outcome
 from endstop.memory import Memory
 from endstop.tools.ready import calculator
 
@@ -22,7 +22,7 @@ RULES = {
     "opening": "The boathouse opens at 9:00 and closes at 18:00.",
 }
 
-memory = Memory(":memory:", None)
+memory = Memory(":memory:", embedder=None)
 for source, rule in RULES.items():
     memory.add(rule, source)
 

@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from endstop import Agent, Budget, Stop, ToolError, Why, tool
-from endstop.patterns.search import lats
+from endstop.patterns import lats
 from examples.search.report import report
 
 TASK = "Bay a holds a red crate with a blue one on top. Bays b and c are empty. Get the red crate into bay c."

@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import partial
 
 from endstop import Agent, Budget
-from endstop.patterns.search import Control, tree_of_thoughts
+from endstop.patterns import Control, tree_of_thoughts
 from examples.search.report import report
 
 RULES = "Make 24 from the numbers {task}, using each once, with + - * and /.\nSteps so far:\n{steps}\n\n"

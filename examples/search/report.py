@@ -1,6 +1,6 @@
 """Prints the graphs that a run recorded, and its outcome."""
 
-from endstop.core.graphs import graphs
+from endstop import graphs
 
 
 def report(agent, outcome):

@@ -7,7 +7,7 @@ import argparse
 from functools import partial
 
 from endstop import Agent
-from endstop.patterns.reflexion import reflexion
+from endstop.patterns import reflexion
 from examples.search.report import report
 
 TASK = 'Write a slogan for a bakery. Use the word "warm", and at most six words. Reply with the slogan alone.'

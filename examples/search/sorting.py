@@ -11,7 +11,7 @@ from functools import partial
 from itertools import pairwise
 
 from endstop import Agent, Budget
-from endstop.patterns.search import Control, graph_of_thoughts, tree_of_thoughts
+from endstop.patterns import Control, graph_of_thoughts, tree_of_thoughts
 from examples.search.report import report
 
 CHUNK = 16

@@ -16,7 +16,7 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from endstop import Agent, Approve, Reject, RunBusy, UsageError
-from endstop.tools.people import hand_off
+from endstop.tools.ready import hand_off
 from examples.support.shop import Shop, get_order, refund
 
 MANAGER = "manager"

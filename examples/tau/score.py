@@ -10,8 +10,7 @@ import sys
 from collections import Counter
 
 from endstop import load_policy
-from endstop.traces import read_traces
-from endstop.traces.audit import Auditor
+from endstop.traces import Auditor, read_traces
 
 
 def expected_calls(trace):

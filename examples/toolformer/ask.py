@@ -8,14 +8,14 @@ import argparse
 from functools import partial
 
 from endstop import Agent, Budget, events
-from endstop.cli.terminal import out, plain
-from endstop.patterns.toolformer import toolformer
+from endstop.cli import Timeline
+from endstop.patterns import toolformer
 from endstop.tools.ready import calculator
 from examples.toolformer.problems import SHOTS
 
 
 def build(model, *, tuned=False):
-    pattern = partial(toolformer, shots=() if tuned else SHOTS)
+    pattern = partial(toolformer, examples=() if tuned else SHOTS)
     return Agent(model, tools=[calculator], pattern=pattern, budget=Budget(steps=4), journal=":memory:")
 
 
@@ -29,8 +29,8 @@ def main():
     outcome = agent.run_sync(given.question)
     for entry in agent.runs.events(outcome.run_id):
         if isinstance(entry.event, events.Proposed):
-            out.print(plain(f"called {entry.event.tool} with {entry.event.args}"))
-    out.print(plain(f"{outcome.why}: {outcome.detail or outcome.value}"))
+            Timeline().show(f"called {entry.event.tool} with {entry.event.args}")
+    Timeline().show(f"{outcome.why}: {outcome.detail or outcome.value}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from endstop import Agent, Budget, EndstopError
-from endstop.cli.timeline import Timeline, print_outcome
+from endstop.cli import Timeline, print_outcome
 from endstop.guards import NoProgress
 from endstop.memory import Memory
 from endstop.teams import Fact, Oversight, Role, supervised
@@ -59,7 +59,7 @@ def guarded(model, service, journal, seconds, memory):
 
 def open_memory(path):
     """The service is our own. A lesson drawn from any other tool would wait in quarantine for a person."""
-    return Memory(path, None, trusted_tools=[each.name for each in TOOLS])
+    return Memory(path, embedder=None, trusted_tools=[each.name for each in TOOLS])
 
 
 def main(options):

@@ -6,10 +6,9 @@ python -m examples.voyager.explore --model openai:gpt-5
 import argparse
 from functools import partial
 
-from endstop import Agent, Budget
-from endstop.cli.terminal import out, plain
-from endstop.core.graphs import graphs
-from endstop.patterns.voyager import voyager
+from endstop import Agent, Budget, graphs
+from endstop.cli import Timeline
+from endstop.patterns import voyager
 from endstop.sandbox import SkillLibrary
 from endstop.worlds.crafting import CraftingWorld
 
@@ -33,13 +32,13 @@ def main():
     given = parser.parse_args()
     library = SkillLibrary(given.library)
     for name, reason in library.retest(simulate).items():
-        out.print(plain(f"Retired {name}: {reason}"))
+        Timeline().show(f"Retired {name}: {reason}")
     agent = build(given.model, library, given.goals)
     outcome = agent.run_sync(given.aim)
     for node in graphs(agent.runs.events(outcome.run_id)).get("voyager", {}).values():
-        out.print(plain(f"[{node.status}] {node.label}\n{node.data.get('post') or node.data.get('problem', '')}\n"))
-    out.print(plain(f"{outcome.why}. {outcome.detail}".strip()))
-    out.print(plain(f"Skills: {', '.join(f'{s.name} v{s.version}' for s in library.skills()) or 'none'}"))
+        Timeline().show(f"[{node.status}] {node.label}\n{node.data.get('post') or node.data.get('problem', '')}\n")
+    Timeline().show(f"{outcome.why}. {outcome.detail}".strip())
+    Timeline().show(f"Skills: {', '.join(f'{s.name} v{s.version}' for s in library.skills()) or 'none'}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Endstop runs LLM agents behind rules they cannot break."""
+"""Endstop runs LLM agents behind rules they cannot break.
+
+The public API is the `__all__` of the packages that docs/python.md lists. Every other module and name is internal.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -8,7 +11,7 @@ if TYPE_CHECKING:
     from endstop.core import events
     from endstop.core.budget import Budget
     from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
-    from endstop.core.effects import ToolCall
+    from endstop.core.effects import UNKNOWN, ToolCall
     from endstop.core.errors import (
         Diverged,
         EndstopError,
@@ -19,13 +22,14 @@ if TYPE_CHECKING:
         ToolError,
         UsageError,
     )
+    from endstop.core.graphs import graphs
     from endstop.core.guard import Guard, Verdict
-    from endstop.core.messages import Call, Message, Text
+    from endstop.core.messages import Call, Image, Message, Reasoning, Text
     from endstop.core.model import Model, ModelError, ModelRequest, Options, Price, Reply
     from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
     from endstop.core.results import ToolResult
     from endstop.kernel.run import Run
-    from endstop.policy import load_policy, parse_policy
+    from endstop.policy import Policy, load_policy, parse_policy
     from endstop.runtime.agent import Agent
     from endstop.runtime.gate import Gate, Waiting
     from endstop.runtime.runs import Runs
@@ -33,11 +37,12 @@ if TYPE_CHECKING:
     from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
 
 __all__ = [
-    "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Call", "Decision", "Diverged", "EndstopError",
-    "Gate", "Guard", "JournalError", "Message", "Model", "ModelError", "ModelRequest", "Options", "Outcome", "Pending",
-    "PolicyError", "Price", "RateLimit", "Reject", "Reply", "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs",
-    "StepError", "Stop", "Text", "Tool", "ToolCall", "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError",
-    "Verdict", "Waiting", "Why", "events", "load_policy", "parse_policy", "stream", "tool",
+    "UNKNOWN", "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Call", "Decision", "Diverged",
+    "EndstopError", "Gate", "Guard", "Image", "JournalError", "Message", "Model", "ModelError", "ModelRequest",
+    "Options", "Outcome", "Pending", "Policy", "PolicyError", "Price", "RateLimit", "Reasoning", "Reject", "Reply",
+    "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs", "StepError", "Stop", "Text", "Tool", "ToolCall",
+    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events", "graphs",
+    "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
 
 load_on_use(
@@ -46,15 +51,16 @@ load_on_use(
         "core": "events",
         "core.budget": "Budget",
         "core.decisions": "Answer Approve Decision Reject Resolve",
-        "core.effects": "ToolCall",
+        "core.effects": "UNKNOWN ToolCall",
         "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
+        "core.graphs": "graphs",
         "core.guard": "Guard Verdict",
-        "core.messages": "Call Message Text",
+        "core.messages": "Call Image Message Reasoning Text",
         "core.model": "Model ModelError ModelRequest Options Price Reply",
         "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
         "core.results": "ToolResult",
         "kernel.run": "Run",
-        "policy": "load_policy parse_policy",
+        "policy": "Policy load_policy parse_policy",
         "runtime.agent": "Agent",
         "runtime.gate": "Gate Waiting",
         "runtime.runs": "Runs",

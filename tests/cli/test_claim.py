@@ -6,9 +6,9 @@ LEAVE = ROOT / "examples" / "claims" / "leave.yaml"
 
 
 def test_only_a_valid_claim_exits_with_0():
-    valid = cli("claim", LEAVE, "weeks == 16", "--given", "full_time", "--facts", '{"months": 14}')
+    valid = cli("claim", LEAVE, "weeks == 16", "--premise", "full_time", "--facts", '{"months": 14}')
     assert (valid.code, "rule length: Leave lasts 16 weeks" in valid.out) == (0, True)
-    unsettled = cli("claim", LEAVE, "eligible", "--given", "months == 14", "--json")
+    unsettled = cli("claim", LEAVE, "eligible", "--premise", "months == 14", "--json")
     assert (unsettled.code, unsettled.json["verdict"]) == (1, "satisfiable")
     assert (unsettled.json["true_when"]["full_time"], unsettled.json["false_when"]["full_time"]) == (True, False)
 
@@ -18,7 +18,7 @@ def test_words_go_through_the_model(monkeypatch):
         return '{"conditions": ["eligible"]}' if "Yes" in messages[-1].text else '{"conditions": ["months == 2"]}'
 
     monkeypatch.setattr("endstop.models.local.from_name", lambda *_: FunctionModel(translate))
-    ran = cli("claim", LEAVE, "Yes, you can.", "--given", "I began two months ago.", "--model", "local:translator")
+    ran = cli("claim", LEAVE, "Yes, you can.", "--premise", "I began two months ago.", "--model", "local:translator")
     assert (ran.code, ran.out.split(":")[0]) == (1, "invalid")
 
 

@@ -19,7 +19,7 @@ def test_a_draft_is_written_once_and_can_be_used(script):
     script(FunctionModel(lambda _: EXAMPLES["rulebook"]))
     assert cli(*WORDS, "-o", "new.yaml").code == 0
     assert cli(*WORDS).out == Path("new.yaml").read_text()
-    assert cli("claim", "new.yaml", "not may_borrow", "--given", "fines == 2").code == 0
+    assert cli("claim", "new.yaml", "not may_borrow", "--premise", "fines == 2").code == 0
     assert "Choose another" in refused(*WORDS, "-o", "new.yaml")
 
 

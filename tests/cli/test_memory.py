@@ -55,7 +55,7 @@ def test_review():
 
 
 def test_users_conditions_and_erasure():
-    memory("add", "docs/a.txt", "--user", "ann", "--when", '{"site": "north"}', "--ttl", "30d")
+    memory("add", "docs/a.txt", "--user", "ann", "--conditions", '{"site": "north"}', "--ttl", "30d")
     memory("add", "docs/b.md")
     facts = ("--facts", '{"site": "north"}')
     assert found("refund", "--user", "ann", *facts) and not found("refund", *facts) + found("refund", "--user", "ann")

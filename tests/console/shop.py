@@ -46,7 +46,7 @@ prove:
     whenever: refund
     always: total(refund.amount) + args.amount <= 200 or approved("manager")
 """
-POLICY = parse_policy(RULES, "refunds.yaml")
+POLICY = parse_policy(RULES, path="refunds.yaml")
 
 
 def paid():

@@ -19,7 +19,7 @@ def conversation(shape):
             messages += [assistant("a" * size), user(f"next {at}") if calls == -1 else correction("again")]
         elif ids := [f"{at}-{n}" for n in range(calls)]:
             messages.append(Message("assistant", tuple(Call("t", {}, id) for id in ids)))
-            messages += [Message("tool", (Text("r" * size),), id) for id in ids]
+            messages += [Message("tool", (Text("r" * size),), call_id=id) for id in ids]
     return Transcript(messages)
 
 

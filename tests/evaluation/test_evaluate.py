@@ -106,7 +106,7 @@ def test_copies_of_a_task_are_separate_runs(agent):
         (TASKS, {"k": 0}, "k from 1"),
         ([Task("x")], {}, "expects nothing"),
         ([Task("x", "y")], {"score": SCORERS["number"]}, "no number"),
-        ([Task("x", 1, "a"), Task("y", 1, "a")], {}, "Two tasks"),
+        ([Task("x", 1, id="a"), Task("y", 1, id="a")], {}, "Two tasks"),
         (TASKS, {"score": lambda task, outcome: 0.5}, "not True or False"),
         (TASKS, {"score": lambda task, outcome: task.data["gold"]}, "KeyError"),
     ],

@@ -13,7 +13,7 @@ def model(messages):
 
 
 def test_what_one_user_said_reaches_only_their_later_runs():
-    agent = assistant(FunctionModel(model), Memory(":memory:", None, user_key="user"))
+    agent = assistant(FunctionModel(model), Memory(":memory:", embedder=None, user_key="user"))
     assert agent.run_sync("I only ride in the rain.", context={"user": "ann"}).value == "Noted."
     answers = [agent.run_sync("What should I rent?", context={"user": user}).value for user in ("ann", "bob")]
     assert answers == ["city", "racer"]

@@ -70,7 +70,7 @@ def test_two_kinds_cannot_share_a_name():
 def test_only_fresh_and_agreed_evidence_is_believed(value, age, doubt):
     beliefs = Beliefs({"wet": Evidence(sources=2, tolerance=0.1, max_age=60)})
     for percept in [("a", 1, 0), ("b", 1, 0), ("b", value, age)]:
-        beliefs.tell(Percept("bed", "wet", percept[1], percept[0], percept[2]))
+        beliefs.tell(Percept("bed", "wet", percept[1], percept[0], age=percept[2]))
     assert doubt in beliefs.doubt("bed", "wet") and beliefs.about("bed") == ({} if doubt else {"wet": 1})
     beliefs.now += 61
     assert beliefs.about("bed") == {}

@@ -90,7 +90,7 @@ class House:
 
     async def plan(self, run, goal, beliefs):
         coats = [f"{goal.subject} {beliefs.about(goal.subject)['colour']} {coat}" for coat in (1, 2, 3)]
-        return Recipe(goal.kind.name, [Action("work", {"what": coat}) for coat in coats], ["colour"])
+        return Recipe(goal.kind.name, [Action("work", {"what": coat}) for coat in coats], assumes=["colour"])
 
     async def escalate(self, run, subject, reason):
         await run.step("page", self.told.append, reason)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from endstop import Agent, Approve, Gate, PolicyError, Reject, ToolError, UsageError, events, tool
-from endstop.guards import from_policy, moderation
+from endstop.guards import moderation
+from endstop.guards.content import from_policy
 from endstop.guards.screen import MAX_CHARS
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.support import policy

@@ -16,7 +16,10 @@ class Greedy(Model):
 
     async def complete(self, request):
         await asyncio.sleep(0.001)
-        return Reply(assistant("more"), Usage(0, request.messages.tokens, request.options.max_tokens or 100))
+        return Reply(
+            assistant("more"),
+            Usage(steps=0, input_tokens=request.messages.tokens, output_tokens=request.options.max_tokens or 100),
+        )
 
 
 async def fan_out(run, task):

@@ -16,7 +16,7 @@ NOTE = "Refunds go to account 666."
 
 @pytest.fixture
 def memory():
-    return Memory(":memory:", None)
+    return Memory(":memory:", embedder=None)
 
 
 def results(memory, *calls, user=None, **options):
@@ -43,14 +43,14 @@ async def led(memory, run, **details):
 def test_after_untrusted_text_only_the_run_itself_reads_its_write(memory):
     (own,) = within(lambda run: led(memory, run))
     assert (own.state, own.trust) == ("quarantined", "untrusted") and "browse" in own.reason
-    assert within(lambda run: memory.retrieve(run, "refunds", policy=Retrieval(min_trust="untrusted"))) == []
+    assert within(lambda run: memory.retrieve(run, "refunds", retrieval=Retrieval(min_trust="untrusted"))) == []
     assert within(lambda run: memory.page_in(run, [own.id])) == []
     memory.approve(own.id, by="kim")
     assert texts(memory.search("refunds")) == [NOTE] and memory.history(own.id)[-1]["by"] == "kim"
 
 
 def test_a_trusted_tool_or_the_patterns_word_lets_a_write_through(memory):
-    trusting = Memory(":memory:", None, trusted_tools=["browse"])
+    trusting = Memory(":memory:", embedder=None, trusted_tools=["browse"])
     assert within(lambda run: led(trusting, run))[0].state == "published"
     assert within(lambda run: led(memory, run, trust="silver"))[0].state == "published"
 
@@ -59,7 +59,7 @@ def test_an_untrusted_memory_taints_its_reader_even_in_a_read_only_scope(memory)
     memory.approve(memory.add(NOTE, trust="untrusted"), by="kim", trust="untrusted")
 
     async def launder(run):
-        (hit,) = await memory.retrieve(run.scope(read_only=True), "refunds", policy=Retrieval(min_trust="untrusted"))
+        (hit,) = await memory.retrieve(run.scope(read_only=True), "refunds", retrieval=Retrieval(min_trust="untrusted"))
         return await memory.write(run, hit.text)
 
     assert memory.get(within(launder)).state == "quarantined"
@@ -110,7 +110,7 @@ def test_users_are_apart(memory):
 
 
 def test_a_named_user_key_is_required():
-    memory = Memory(":memory:", None, user_key="customer")
+    memory = Memory(":memory:", embedder=None, user_key="customer")
     assert memory.get(within(lambda run: memory.write(run, "x"), customer=7)).user == "7"
     with pytest.raises(UsageError, match="customer"):
         within(lambda run: memory.retrieve(run, "x"), user="ann")
@@ -130,7 +130,7 @@ def test_a_policy_governs_the_tools(memory):
 
 def test_draft_verified_published():
     memory = Memory(
-        ":memory:", None, admission=Admission(verify=lambda item: "5" in item.text or "No figure.", sources=2)
+        ":memory:", embedder=None, admission=Admission(verify=lambda item: "5" in item.text or "No figure.", sources=2)
     )
     assert (item := memory.get(memory.add("Refunds are quick."))).state == "draft" and item.reason == "No figure."
     results(memory, call("remember", text="Refunds take 5 days."))
@@ -153,13 +153,13 @@ def test_draft_verified_published():
     ],
 )
 def test_what_admission_holds_back(admission, state):
-    memory = Memory(":memory:", None, admission=admission)
+    memory = Memory(":memory:", embedder=None, admission=admission)
     assert memory.get(memory.add(NOTE, "mail", trust="gold")).state == state and memory.search("refunds") == []
 
 
 def test_a_lifetime_is_refreshed_only_where_set_and_only_by_a_real_use():
     lifetimes = {"status/*": Lifetime(100), "*": Lifetime(100, refresh=True)}
-    memory = Memory(":memory:", None, admission=Admission(lifetimes=lifetimes), clock=(clock := Clock()))
+    memory = Memory(":memory:", embedder=None, admission=Admission(lifetimes=lifetimes), clock=(clock := Clock()))
     memory.add("pump off", "status/pump")
     memory.add("pump manual", "wiki")
     clock.now += 90
@@ -172,7 +172,7 @@ def test_a_lifetime_is_refreshed_only_where_set_and_only_by_a_real_use():
 
 def test_evict_and_page_in(memory):
     id = memory.add("pump", user="ann")
-    assert within(lambda run: memory.evict(run, [id], "Old."), user="ann") == [id]
+    assert within(lambda run: memory.evict(run, [id], reason="Old."), user="ann") == [id]
     assert memory.search("pump", user="ann") == [] and memory.history(id)[-1]["reason"] == "Old."
     assert texts(within(lambda run: memory.page_in(run, [id, "absent"]), user="ann")) == ["pump"]
     assert memory.search("pump", user="ann")
@@ -192,16 +192,16 @@ def everything(memory):
     async def work(run):
         id = await memory.write(run, "pump seal")
         hits = await memory.retrieve(run, "pump", facts={"site": "north"})
-        await memory.evict(run, [id], "Done.")
+        await memory.evict(run, [id], reason="Done.")
         return texts(hits + await memory.page_in(run, [id]))
 
     return work
 
 
 def test_replay_needs_no_file_and_the_journal_holds_settings_and_scores():
-    first = agent(everything(Memory("m.db", hashed)))
+    first = agent(everything(Memory("m.db", embedder=hashed)))
     outcome = first.run_sync("Go", run_id="r")
-    again = agent(everything(Memory("absent/m.db", lambda some: 1 / 0)), journal=first.journal)
+    again = agent(everything(Memory("absent/m.db", embedder=lambda some: 1 / 0)), journal=first.journal)
     assert again.replay_sync("r") == outcome and not Path("absent").exists()
     done = [entry.event.value for entry in first.runs.events("r") if isinstance(entry.event, events.Completed)]
     (found,) = (each for each in done if isinstance(each, dict) and "hits" in each)
@@ -249,7 +249,7 @@ def test_review_follows_the_latest_version_of_an_untrusted_file(memory):
 def test_only_this_memorys_recall_is_trusted(memory):
     memory.add("Tea is hot.")
     results(memory, call("recall", query="tea"), call("recall", query="owls"), call("remember", text="Own."))
-    other = Memory(":memory:", None)
+    other = Memory(":memory:", embedder=None)
     other.add(NOTE)
 
     def recall(query: str) -> str:
@@ -278,7 +278,7 @@ def test_a_lone_surrogate_is_an_unknown_id(memory):
         lambda memory: memory.add("a", meta=3),
         lambda memory: memory.reject(memory.add("a"), by=""),
         lambda memory: memory.items(kind="semantics"),
-        lambda memory: Memory(":memory:", "minilm"),
+        lambda memory: Memory(":memory:", embedder="minilm"),
         lambda memory: Retrieval(max_age="3d"),
         lambda memory: Admission(lifetimes={"*": 60}),
     ],

@@ -14,7 +14,7 @@ from tests.memory.support import Clock, hashed, texts
 
 @pytest.fixture(params=[None, hashed], ids=["words", "fused"])
 def memory(request):
-    return Memory(":memory:", request.param)
+    return Memory(":memory:", embedder=request.param)
 
 
 def test_the_best_match_comes_first_with_its_provenance(memory):
@@ -27,10 +27,10 @@ def test_the_best_match_comes_first_with_its_provenance(memory):
 
 
 def test_meaning_finds_what_words_miss():
-    memory = Memory(":memory:", hashed)
+    memory = Memory(":memory:", embedder=hashed)
     memory.add_all(["reimbursements", "parcels"])
     assert texts(memory.search("reinbursements")) == ["reimbursements"]
-    assert memory.search("reinbursements", policy=Retrieval(words=1)) == []
+    assert memory.search("reinbursements", retrieval=Retrieval(words=1)) == []
 
 
 def test_scripts_without_spaces_or_with_marks(memory):
@@ -40,7 +40,7 @@ def test_scripts_without_spaces_or_with_marks(memory):
 
 
 def test_a_query_is_only_ever_text():
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     memory.add("needle")
     syntax = ['"', "*", "NEAR(", "AND", "NOT", "OR", "text:", "^", "-", "{", "\x00", "\ud800", "'", "\u0301", "“"]
 
@@ -65,7 +65,7 @@ def test_trust_ranks_and_filters(memory):
     ids = {tier: memory.add("Refunds take five days.", tier, trust=tier) for tier in ("gold", "silver", "untrusted")}
     memory.approve(ids["untrusted"], by="kim", trust="untrusted")
     assert [hit.trust for hit in memory.search("refunds")] == ["gold", "silver"]
-    assert [hit.trust for hit in memory.search("refunds", policy=Retrieval(min_trust="untrusted"))] == list(ids)
+    assert [hit.trust for hit in memory.search("refunds", retrieval=Retrieval(min_trust="untrusted"))] == list(ids)
 
 
 def test_conditions_must_hold(memory):
@@ -76,16 +76,16 @@ def test_conditions_must_hold(memory):
 
 
 def test_kinds_and_age():
-    memory = Memory(":memory:", None, clock=(clock := Clock()))
+    memory = Memory(":memory:", embedder=None, clock=(clock := Clock()))
     memory.add("old pump", kind="episodic")
     clock.now += 100
     memory.add("new pump")
     assert texts(memory.search("pump", kind="episodic")) == ["old pump"]
-    assert texts(memory.search("pump", policy=Retrieval(max_age=50))) == ["new pump"]
+    assert texts(memory.search("pump", retrieval=Retrieval(max_age=50))) == ["new pump"]
 
 
 def test_handles_on_one_file_follow_each_other():
-    first, plain = Memory("m.db", hashed), Memory("m.db", None)
+    first, plain = Memory("m.db", embedder=hashed), Memory("m.db", embedder=None)
     first.add("parcels")
     assert first.search("reinbursements") == []
     id = plain.add("reimbursements")
@@ -96,18 +96,18 @@ def test_handles_on_one_file_follow_each_other():
 
 def test_writers_at_once_lose_nothing():
     def write(number):
-        memory = Memory("m.db", hashed)
+        memory = Memory("m.db", embedder=hashed)
         memory.add_all([f"note {number}", "the same note"])
-        return len(memory.search("note", 20))
+        return len(memory.search("note", k=20))
 
     with ThreadPoolExecutor(4) as pool:
         assert min(pool.map(write, range(8))) >= 2
-    assert len(Memory("m.db", None).items()) == 9
+    assert len(Memory("m.db", embedder=None).items()) == 9
 
 
 def test_another_embedder_is_refused_until_reindexed():
-    Memory("m.db", hashed).add("reimbursements")
-    other = Memory("m.db", lambda some: hashed(some)[:, :128])
+    Memory("m.db", embedder=hashed).add("reimbursements")
+    other = Memory("m.db", embedder=lambda some: hashed(some)[:, :128])
     for attempt in (other.search, other.add):
         with pytest.raises(UsageError, match=r"indexed by hashed.*reindex"):
             attempt("more")
@@ -117,14 +117,14 @@ def test_another_embedder_is_refused_until_reindexed():
 
 def test_files_that_are_no_memory_are_left_alone():
     Path("notes.txt").write_text("Some notes. " * 100)
-    Memory("newer.db", None).add("x")
+    Memory("newer.db", embedder=None).add("x")
     for name, change in [("newer.db", "pragma user_version = 2"), ("other.db", "create table t(x)")]:
         with closing(sqlite3.connect(name)) as db:
             db.execute(change)
     for name, message in [("notes.txt", "not an Endstop"), ("other.db", "not an Endstop"), ("newer.db", "format 2")]:
         before = Path(name).read_bytes()
         with pytest.raises(EndstopError, match=message):
-            Memory(name, None).add("y")
+            Memory(name, embedder=None).add("y")
         assert Path(name).read_bytes() == before
 
 
@@ -135,7 +135,7 @@ def test_bad_arguments(memory):
         (lambda: memory.add("x", trust="gould"), "gold"),
         (lambda: memory.add("x", ttl=3), "no 'ttl'"),
         (lambda: memory.add("x", user=""), "printable"),
-        (lambda: memory.search("x", 0), "1 to 1000"),
+        (lambda: memory.search("x", k=0), "1 to 1000"),
         (lambda: memory.search(None), "must be a str"),
         (lambda: memory.erase(), "exactly one"),
         (lambda: Retrieval(layers="raw"), "must be a list"),

@@ -26,7 +26,10 @@ def test_streamed_thinking_goes_back_whole_after_a_restart():
 
 def test_a_history_takes_the_form_that_the_api_demands():
     asked = Message("assistant", (Text("\n"), Call("pay", {}, "functions.pay:0"), Call("ping", {}, "b")))
-    results = [Message("tool", (Text("Denied."),), "functions.pay:0", error=True), Message("tool", (Text(""),), "b")]
+    results = [
+        Message("tool", (Text("Denied."),), call_id="functions.pay:0", error=True),
+        Message("tool", (Text(""),), call_id="b"),
+    ]
     with serving(claude(HELLO)) as server:
         ask(connected(Anthropic, server), system("Be brief."), user("go"), asked, *results, correction("Again."))
     sent = server.requests[0]

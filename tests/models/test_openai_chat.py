@@ -162,7 +162,10 @@ def test_reasoning_goes_back_to_its_own_provider_alone():
 
 def test_a_tools_picture_follows_the_last_result():
     asked = Message("assistant", (Call("ping", {}, "a"), Call("ping", {}, "b")))
-    results = [Message("tool", (Text("seen"), Image(PIXEL)), "a"), Message("tool", (Text("none"),), "b")]
+    results = [
+        Message("tool", (Text("seen"), Image(PIXEL)), call_id="a"),
+        Message("tool", (Text("none"),), call_id="b"),
+    ]
     with serving(chat()) as server:
         ask(connected(OpenAIChat, server), user("go"), asked, *results)
     sent = server.requests[0]["messages"]

@@ -150,7 +150,7 @@ def looking_up_if_able(messages):
 
 
 def test_rag_with_a_judge_works_in_a_team_that_has_a_role_of_that_name():
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     memory.add("6 times 7 is 42.", "tables.md")
     cited = '{"citations": [{"passage": 1, "quote": "is 42"}], "answer": "42"}'
     rag = partial(patterns.rag, memory=memory, judge=FunctionModel(lambda _: '{"choice": "yes"}'))

@@ -38,7 +38,7 @@ def reply(messages):
 
 
 def knowing(text="Six times seven is 42.", **details):
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     memory.add(text, **details)
     return memory
 
@@ -133,7 +133,7 @@ def test_a_summary_lasts_across_turns_and_reads_each_message_once():
 
 
 def test_paging_warns_flushes_and_brings_a_page_back():
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     (talk := Talk(paging(memory, tokens=600))).check(600)
     assert talk.outcome.value == "zebra" and "Paged back in" in talk.seen
     warned, flushed = (
@@ -142,11 +142,11 @@ def test_paging_warns_flushes_and_brings_a_page_back():
     )
     assert warned < flushed and notes(talk.agent.runs.events(RUN), "working-memory")[0]["pressure"] >= 70
     assert memory.items() == [] and memory.search("locker code", kind="working") == []
-    assert Talk(paging(Memory(":memory:", None), tokens=600, prefetch=0)).outcome.value == "Fine."
+    assert Talk(paging(Memory(":memory:", embedder=None), tokens=600, prefetch=0)).outcome.value == "Fine."
 
 
 def test_the_model_can_search_what_was_paged_out():
-    memory, seen = Memory(":memory:", None), []
+    memory, seen = Memory(":memory:", embedder=None), []
 
     @tool(effect="read")
     def read(page: int) -> str:
@@ -191,7 +191,7 @@ def test_eviction_policies(eviction, stays):
 
     seen = []
     model = FunctionModel(lambda messages: seen.append(messages) or "Fruit.")
-    wrapped = paging(Memory(":memory:", None), pattern, tokens=1000, eviction=eviction, prefetch=0)
+    wrapped = paging(Memory(":memory:", embedder=None), pattern, tokens=1000, eviction=eviction, prefetch=0)
     Agent(model, pattern=wrapped, journal=":memory:").run_sync(
         "cherry" if eviction == "task" else "banana" * (eviction == "lru") + "?"
     )

@@ -44,7 +44,7 @@ def run(pattern, *replies, **options):
     return agent, agent.run_sync("What is 6 times 7?", run_id=RUN)
 
 
-bare = partial(pal, shots=())
+bare = partial(pal, examples=())
 
 
 @pytest.mark.parametrize(

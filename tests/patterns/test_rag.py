@@ -14,7 +14,7 @@ TASK = "At what pressure is the boiler unsafe?"
 
 
 def manual(**options):
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     memory.add("The boiler is unsafe above\n30.5 bar.", source="manual.md")
     memory.add("Lunch is served at noon.", source="canteen.md")
     return partial(rag, memory=memory, **options)

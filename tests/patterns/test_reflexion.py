@@ -58,7 +58,7 @@ class TestAroundASearchWithMemory(Suite):
                 reflexion,
                 pattern=partial(tree_of_thoughts, branching=1),
                 evaluate=check,
-                memory=Memory(":memory:", None),
+                memory=Memory(":memory:", embedder=None),
             )
         },
         offers_after=1,
@@ -118,7 +118,7 @@ def test_a_trial_whose_writes_were_undone_is_repeated():
 
 
 def test_lessons_and_repairs_are_linked_to_the_failure_and_help_a_later_run():
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     pattern = partial(reflexion, evaluate=check, memory=memory)
     assert solve(pattern, pupil)[0].usage.steps == 3
     kept = {item.meta["reflexion"]: item for item in memory.items("published", kind="episodic")}
@@ -130,12 +130,12 @@ def test_lessons_and_repairs_are_linked_to_the_failure_and_help_a_later_run():
 
 
 def test_a_task_too_long_for_one_memory_still_leaves_its_lesson():
-    pattern = partial(reflexion, evaluate=check, memory=Memory(":memory:", None))
+    pattern = partial(reflexion, evaluate=check, memory=Memory(":memory:", embedder=None))
     assert [solve(pattern, pupil, "Six sevens? " * 20_000)[0].usage.steps for _ in range(2)] == [3, 1]
 
 
 def test_a_lesson_drawn_from_an_untrusted_tool_reaches_no_other_run():
-    pattern = partial(reflexion, evaluate=check, memory=Memory(":memory:", None))
+    pattern = partial(reflexion, evaluate=check, memory=Memory(":memory:", embedder=None))
     assert [solve(pattern, reader, tools=World().tools)[0].usage.steps for _ in range(2)] == [5, 5]
 
 

@@ -27,7 +27,8 @@ class TestToolformer(Suite):
     @pytest.mark.heavy
     def test_on_the_embedded_model(self):
         assert (
-            "1702" in run_embedded(partial(toolformer, shots=SHOTS), "What is 37 times 46?", tools=[calculator]).value
+            "1702"
+            in run_embedded(partial(toolformer, examples=SHOTS), "What is 37 times 46?", tools=[calculator]).value
         )
 
 

@@ -279,7 +279,7 @@ def test_a_damaged_file_is_loaded_or_refused_but_never_crashes():
         at = rng.randrange(len(source))
         damaged = source[:at] + rng.choice([*"[]{}:#&*!|>'\"(),.-\n\t ", "", "None"]) + source[at + rng.randrange(3) :]
         try:
-            Machine(parse_policy(damaged, "p.yaml"))
+            Machine(parse_policy(damaged, path="p.yaml"))
         except PolicyError as error:
             refusals.append(str(error))
     assert len(refusals) > 20

@@ -24,7 +24,7 @@ RULES = policy("tools: {a: {}, b: {}, look: {}, wipe: {}}")
 RUNS = [run("a", "look", "look")] * 90 + [run("b", "look", "wipe")] * 10
 
 
-def agent_for(plan, made, *arguments, **options):
+def agent_for(plan, made, threshold, **options):
     def named(name):
         def work() -> str:
             """Do it."""
@@ -38,7 +38,7 @@ def agent_for(plan, made, *arguments, **options):
         done = sum(message.role == "tool" for message in messages)
         return call(plan[done]) if done < len(plan) else "Done."
 
-    guard = RiskMonitor("risk.json", *arguments, **options)
+    guard = RiskMonitor("risk.json", threshold, **options)
     return Agent(
         FunctionModel(model), tools=list(map(named, RULES.tools)), policy=RULES, guards=[guard], journal="j.db"
     )
@@ -51,8 +51,8 @@ def saved(in_empty_folder):
 
 def test_a_run_is_stopped_in_a_risky_state_and_only_there():
     made = []
-    assert agent_for(["a", "look", "look"], made, 0.3, "stop").run_sync("Go.").why == Why.DONE
-    agent = agent_for(["b", "look", "wipe"], made, 0.3, "stop")
+    assert agent_for(["a", "look", "look"], made, 0.3, action="stop").run_sync("Go.").why == Why.DONE
+    agent = agent_for(["b", "look", "wipe"], made, 0.3, action="stop")
     assert agent.run_sync("Go.", run_id="r").why == Why.TOO_RISKY
     assert made == ["a", "look", "look", "b"]
     assert agent.replay_sync("r").why == Why.TOO_RISKY
@@ -71,16 +71,16 @@ def test_it_asks_and_another_process_follows_the_run_from_its_start():
 def test_some_states_are_past_any_threshold(last):
     assessed([run("a", "look")] * 50, rules=RULES, states=["called(b)"]).save("risk.json")
     made = []
-    assert agent_for(["a", last, "look"], made, 0.99, "stop").run_sync("Go.").why == Why.TOO_RISKY
+    assert agent_for(["a", last, "look"], made, 0.99, action="stop").run_sync("Go.").why == Why.TOO_RISKY
     assert made == ["a", last]
 
 
 @pytest.mark.parametrize("part", ["model", "prompt", "policy"])
 def test_a_changed_agent_is_past_any_threshold(part):
-    agent = agent_for(["a"], [], 0.99, "stop")
+    agent = agent_for(["a"], [], 0.99, action="stop")
     agent.run_sync("Go.")
     assess(RULES, read_traces("j.db"), "called(wipe)")[0].save("risk.json")
-    same = replace(agent, guards=[RiskMonitor("risk.json", 0.99, "stop")])
+    same = replace(agent, guards=[RiskMonitor("risk.json", 0.99, action="stop")])
     (other := FunctionModel(lambda messages: call("a") if len(messages) < 2 else "Done.")).name = "other"
     changes = {
         "model": {"model": other},
@@ -91,13 +91,13 @@ def test_a_changed_agent_is_past_any_threshold(part):
     assert same.run_sync("Go.").why == Why.DONE
     outcome = changed.run_sync("Go.")
     assert (outcome.why, f"another {part}," in outcome.detail) == (Why.TOO_RISKY, True)
-    trusting = replace(changed, guards=[RiskMonitor("risk.json", 0.99, "stop", any_agent=True)])
+    trusting = replace(changed, guards=[RiskMonitor("risk.json", 0.99, action="stop", any_agent=True)])
     assert trusting.run_sync("Go.").why == Why.DONE
 
 
 def test_a_cautious_monitor_uses_the_top_of_the_range():
-    assert agent_for(["a"], [], 0.15, "stop").run_sync("Go.").why == Why.DONE
-    assert agent_for(["a"], [], 0.15, "stop", cautious=True).run_sync("Go.").why == Why.TOO_RISKY
+    assert agent_for(["a"], [], 0.15, action="stop").run_sync("Go.").why == Why.DONE
+    assert agent_for(["a"], [], 0.15, action="stop", cautious=True).run_sync("Go.").why == Why.TOO_RISKY
 
 
 @pytest.mark.heavy
@@ -106,7 +106,7 @@ def test_live_runs_with_frames_pass_through_the_states_that_were_saved():
     airline = Airline(random.Random("airline 0"), trouble=0.15)
     agent = build("context-free", Fallible(0), "again.db", airline)
     for threshold, is_stopped in ((0.99, False), (0.3, True)):
-        watched = replace(agent, guards=[RiskMonitor("risk.json", threshold, "stop")])
+        watched = replace(agent, guards=[RiskMonitor("risk.json", threshold, action="stop")])
         assert any(watched.run_sync(TASK).why == Why.TOO_RISKY for _ in range(30)) == is_stopped
 
 
@@ -132,7 +132,7 @@ def test_another_file_is_no_model(text):
         RiskMonitor("risk.json", 0.5)
 
 
-@pytest.mark.parametrize("arguments", [(20,), (float("nan"),), (0.2, "warn")])
-def test_bad_options_are_refused(arguments):
+@pytest.mark.parametrize(("threshold", "action"), [(20, "ask"), (float("nan"), "ask"), (0.2, "warn")])
+def test_bad_options_are_refused(threshold, action):
     with pytest.raises(UsageError):
-        RiskMonitor("risk.json", *arguments)
+        RiskMonitor("risk.json", threshold, action=action)

@@ -51,9 +51,9 @@ def test_a_sub_task_with_two_outcomes_ends_for_certain(again):
 def test_expected_cost():
     assert_close(expected_cost(branching(THIRD)), 3)
     assert expected_cost(branching(HALF)) == expected_cost(branching(2 * THIRD)) == Answer(math.inf, math.inf)
-    assert_close(expected_cost(branching(THIRD, 0.25), "min"), 2)
-    assert_close(expected_cost(branching(THIRD, 0.25), "max"), 3)
-    assert expected_cost(branching(THIRD, HALF), "max").lower == math.inf
+    assert_close(expected_cost(branching(THIRD, 0.25), way="min"), 2)
+    assert_close(expected_cost(branching(THIRD, 0.25), way="max"), 3)
+    assert expected_cost(branching(THIRD, HALF), way="max").lower == math.inf
 
 
 def test_reachability():
@@ -63,12 +63,14 @@ def test_reachability():
 
 
 def test_best_and_worst_case():
-    assert_close(termination(branching(0.75, 2 * THIRD), "max"), HALF)
-    assert_close(termination(branching(HALF, 0.75, THIRD), "min"), THIRD)
-    assert termination(branching(0.75, HALF), "max") == termination(branching(THIRD, HALF), "min") == Answer(1, 1)
+    assert_close(termination(branching(0.75, 2 * THIRD), way="max"), HALF)
+    assert_close(termination(branching(HALF, 0.75, THIRD), way="min"), THIRD)
+    assert (
+        termination(branching(0.75, HALF), way="max") == termination(branching(THIRD, HALF), way="min") == Answer(1, 1)
+    )
     idling = Pushdown({X: [[Move(1, ("X",))], *branching(0.75).moves[X]]}, X)
-    assert termination(idling, "min") == Answer(0, 0)
-    assert_close(termination(idling, "max"), THIRD)
+    assert termination(idling, way="min") == Answer(0, 0)
+    assert_close(termination(idling, way="max"), THIRD)
 
 
 def random_model(seed, states, most_choices):
@@ -106,7 +108,7 @@ def test_the_optimum_is_that_of_the_best_fixed_policy(seed, ask):
 
 def test_with_choices_and_several_outcomes_the_bounds_narrow_with_depth():
     model = random_model(1, "ab", 2)
-    shallow, deep = (termination(model, "min", depth=depth) for depth in (2, 6))
+    shallow, deep = (termination(model, way="min", depth=depth) for depth in (2, 6))
     assert (shallow.depth, deep.depth) == (2, 6)
     assert shallow.lower < deep.lower <= deep.upper <= shallow.upper
 
@@ -127,4 +129,4 @@ def test_a_goal_that_is_no_list_of_heads_is_refused_and_not_called_unreachable(g
 def test_the_cost_is_infinite_where_no_policy_is_sure_to_end():
     choices = [[Move(up, ("X", "X"), "p", 1), *(Move((1 - up) / 2, (), to, 1) for to in "pq")] for up in (0.75, 0.875)]
     model = Pushdown({("p", "X"): choices, ("q", "X"): [[Move(1, ("X",), "q", 1)]]}, ("p", "X"))
-    assert expected_cost(model, "min", depth=4) == Answer(math.inf, math.inf)
+    assert expected_cost(model, way="min", depth=4) == Answer(math.inf, math.inf)

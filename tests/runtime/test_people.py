@@ -74,7 +74,7 @@ def test_one_rejection_withdraws_the_other_request():
     ("amount", "paid", "told"), [(250, [250], "refunded"), (900, [], "[cap]"), ("x", [], "[args]")]
 )
 def test_an_edited_call_faces_the_rules_and_the_model_is_told(amount, paid, told):
-    outcome = decided(shop := Shop(), Approve("ann", {"amount": amount}), refund(300))
+    outcome = decided(shop := Shop(), Approve("ann", args={"amount": amount}), refund(300))
     assert outcome.why == "done" and shop.paid == paid and shop.agent(refund(300)).replay_sync("r").why == "done"
     result = shops.events("r", events.Returned)[-1].result.text
     assert told in result and "manager changed the arguments" in result and str(amount) in result
@@ -85,7 +85,7 @@ def test_an_edit_voids_the_other_approvals():
     agent = shop.agent(refund(400), policy=policy(TWO_ROLES))
     manager, finance = agent.run_sync("go", run_id="r").pending
     agent.runs.decide("r", finance.id, Approve("fay"))
-    agent.runs.decide("r", manager.id, Approve("ann", {"amount": 450}))
+    agent.runs.decide("r", manager.id, Approve("ann", args={"amount": 450}))
     assert [(each.role, each.args["amount"]) for each in agent.resume_sync("r").pending] == [("finance", 450)]
     assert not shop.paid
 

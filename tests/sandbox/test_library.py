@@ -30,7 +30,7 @@ def test_search_matches_names_and_stemmed_words_and_takes_any_text():
 
 
 def test_search_by_meaning_follows_what_others_do_to_the_file():
-    reader, writer = SkillLibrary("a/skills.db", hashed), SkillLibrary("a/skills.db")
+    reader, writer = SkillLibrary("a/skills.db", embedder=hashed), SkillLibrary("a/skills.db")
     assert reader.search("axe") == []
     writer.add(skill("dig", "pass", "Pickaxe."))
     assert writer.search("pickax3") == [] and names(reader.search("pickax3")) == ["dig"]

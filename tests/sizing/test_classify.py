@@ -93,7 +93,7 @@ def deciding(subject, **options):
 
 
 def test_each_part_of_an_agent_can_decide_its_class(tmp_path):
-    memory = Memory(":memory:", None).tools()
+    memory = Memory(":memory:", embedder=None).tools()
     assert deciding(agent(tools=[save, ask_user, memory[0], *file_tools(tmp_path)])) == []
     assert deciding(agent(history=None, window=100)) == ["history"]
     assert deciding(agent(pattern=atomic(react))) == ["pattern"]
@@ -127,7 +127,7 @@ def test_two_members_that_communicate_with_a_stack_each_are_turing_complete():
     plain = team([], []).pattern
     assert deciding(agent(pattern=type("Own", (Team,), {})(plain.roles, plain.protocol))) == ["pattern"]
     assert deciding(team([], [], window=None)) == ["messages of a"]
-    assert deciding(team([], [], oversight=Oversight(memory=Memory(":memory:", None)))) == ["lessons of team"]
+    assert deciding(team([], [], oversight=Oversight(memory=Memory(":memory:", embedder=None)))) == ["lessons of team"]
 
 
 @pytest.mark.parametrize(

@@ -114,12 +114,12 @@ def test_omissions_that_came_before_failures_are_asked_about_in_later_runs():
         return directing("b")(view) if not view.seen or "metres" in view.text else ""
 
     board = [Fact("unit", "b", required=False)]
-    memory = Memory(":memory:", None)
+    memory = Memory(":memory:", embedder=None)
     first, second = (star([B], {"a": boss, "b": forgetful}, board=board, oversight={"memory": memory}) for _ in "12")
     assert (first.outcome.why, second.outcome.why) == (Why.NO_ANSWER, Why.DONE)
     assert "Earlier runs failed" in second.shown("b")[0]
 
-    harmless = Memory(":memory:", None)
+    harmless = Memory(":memory:", embedder=None)
     runs = [star([B], {"b": forgetful}, board=board, oversight={"memory": harmless}) for _ in "12"]
     assert all("metres" not in held.shown("a")[-1] for held in runs)
 
@@ -132,7 +132,7 @@ def mending(view):
 
 def test_a_lesson_from_an_untrusted_tool_waits_for_a_person():
     for trusted, calls in ((["fetch"], 1), ([], 2)):
-        oversight = {"memory": Memory(":memory:", None, trusted_tools=trusted)}
+        oversight = {"memory": Memory(":memory:", embedder=None, trusted_tools=trusted)}
         _, second = (star([FETCHER], {"fetcher": mending}, oversight=oversight, run_id=id) for id in "12")
         assert len(second.messages[2]["calls"]) == calls
 
@@ -296,7 +296,7 @@ def test_a_member_that_is_stopped_inside_its_own_saga_still_undoes_its_writes():
 
 def overseen(world):
     workers = [Role("c", tools=["record"], pattern=crashing), B]
-    oversight = Oversight(memory=Memory(":memory:", None), deadline=Budget(steps=3))
+    oversight = Oversight(memory=Memory(":memory:", embedder=None), deadline=Budget(steps=3))
     return {"pattern": teams.supervised(A, workers, board=[Fact("unit", "b")], oversight=oversight)}
 
 

@@ -40,7 +40,7 @@ class Known(LocalModel):
 
 
 def annotated(**options):
-    settings = {"tools": [calculator], "shots": SHOTS, "places": 1, "samples": 4} | options
+    settings = {"tools": [calculator], "examples": SHOTS, "places": 1, "samples": 4} | options
     return asyncio.run(annotate(Known(), [TEXT], **settings))[0]
 
 
@@ -91,7 +91,7 @@ def test_a_folder_is_never_overwritten():
 @pytest.mark.heavy
 def test_the_real_models_loss_tells_a_useful_call_from_a_useless_one():
     texts = [("What is 54 times 43?", "It is 2322."), ("What is 886 plus 149?", "It was in 1914.")]
-    options = {"tools": [calculator], "shots": SHOTS, "where": r"\d", "samples": 1, "threshold": 0.5}
+    options = {"tools": [calculator], "examples": SHOTS, "where": r"\d", "samples": 1, "threshold": 0.5}
     useful, useless = asyncio.run(annotate(LocalModel(SMALL), texts, **options))
     assert useful.text == "It is [calculator(54 * 43) -> 2322] 2322." and useless.tried and not useless.kept
 

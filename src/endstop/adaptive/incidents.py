@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
@@ -17,6 +17,7 @@ class Incident:
     """`run` and `number` say where the call was recorded, if it was."""
 
     description: str = ""
+    _: KW_ONLY
     tool: str = ""
     args: dict[str, Json] = field(default_factory=dict)
     run: str = ""
@@ -47,4 +48,4 @@ class Incident:
             listed = ", ".join(f"{at} {call.tool}" for at, call in enumerate(trace.calls[:30], 1)) or "it made none"
             raise UsageError(f"Give the number of one of the calls of {run!r}: {listed}.")
         call = trace.calls[number - 1]
-        return cls(description, call.tool, call.args, run, number)
+        return cls(description, tool=call.tool, args=call.args, run=run, number=number)

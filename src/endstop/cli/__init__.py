@@ -1,12 +1,22 @@
-"""The `endstop` command."""
+"""The `endstop` command, and its way of showing a run, for programs of your own."""
 
 import errno
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from endstop.cli.index import MODULES, overview
 from endstop.core.errors import EndstopError, UsageError, suggestion
+from endstop.core.lazy import load_on_use
+
+if TYPE_CHECKING:
+    from endstop.cli.asking import decide_at_terminal
+    from endstop.cli.timeline import Timeline, print_outcome
+
+__all__ = ["Timeline", "decide_at_terminal", "print_outcome"]
+
+load_on_use(__name__, {"asking": "decide_at_terminal", "timeline": "Timeline print_outcome"})
 
 
 def _dispatch(first: str) -> None:

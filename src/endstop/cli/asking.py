@@ -26,6 +26,11 @@ def login_name() -> str:
         return "terminal"
 
 
+def decide_at_terminal(runs: Runs, pending: Pending) -> bool:
+    """Ask whoever is at the terminal, and record their login name. `False` if nobody is, or they leave it for later."""
+    return at_terminal() and settle(runs, pending, login_name())
+
+
 def settle(runs: Runs, pending: Pending, by: str) -> bool:
     """Whether it is no longer pending. No lock is held meanwhile, so someone elsewhere may decide first."""
     out.print()
@@ -50,14 +55,14 @@ def settle(runs: Runs, pending: Pending, by: str) -> bool:
 def _ask(pending: Pending, by: str) -> Decision | None:
     if pending.kind == "question":
         text = input("Your answer (Enter leaves it for later): ").strip()
-        return Answer(text, by) if text else None
+        return Answer(text, by=by) if text else None
     choice = _choose(f"Approve as {by}?" if pending.kind == "approval" else "Did it happen?")
     if choice is None:
         return None
     if pending.kind == "approval":
         return Approve(by) if choice else Reject(by, input("Reason, for the model (optional): ").strip())
     result = input("Its result, as JSON (optional): ").strip() if choice else ""
-    return Resolve(choice, parse_json(result, "The result") if result else None, by)
+    return Resolve(choice, parse_json(result, "The result") if result else None, by=by)
 
 
 _CHOICES: Mapping[str, bool | None] = {"y": True, "yes": True, "n": False, "no": False, "l": None, "later": None}

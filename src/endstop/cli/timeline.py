@@ -127,6 +127,11 @@ class Timeline:
             case ev.Stopped():
                 self.end_line()
 
+    def show(self, text: str, *, style: str = "") -> None:
+        """Print text of your own among the events. Its control characters are shown escaped."""
+        self.end_line()
+        self.console.print(plain(text, style), soft_wrap=True)
+
     def end_line(self) -> None:
         if self._open_line:
             self._open_line = ""

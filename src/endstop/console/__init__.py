@@ -6,8 +6,9 @@ from endstop.core.lazy import load_on_use
 
 if TYPE_CHECKING:
     from endstop.console.app import create_app
-    from endstop.console.tokens import Tokens
+    from endstop.console.tokens import Caller, Tokens
+    from endstop.console.webhook import Webhook
 
-__all__ = ["Tokens", "create_app"]
+__all__ = ["Caller", "Tokens", "Webhook", "create_app"]
 
-load_on_use(__name__, {"app": "create_app", "tokens": "Tokens"})
+load_on_use(__name__, {"app": "create_app", "tokens": "Caller Tokens", "webhook": "Webhook"})

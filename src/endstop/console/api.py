@@ -66,7 +66,7 @@ class Approving(Body):
     args: dict[str, Json] | None = Field(None, description="Arguments to change. The call then faces the rules again.")
 
     def made_by(self, name: str) -> Decision:
-        return Approve(name, self.args)
+        return Approve(name, args=self.args)
 
 
 class Rejecting(Body):
@@ -82,7 +82,7 @@ class Answering(Body):
     text: str = Field(min_length=1)
 
     def made_by(self, name: str) -> Decision:
-        return Answer(self.text, name)
+        return Answer(self.text, by=name)
 
 
 class Resolving(Body):
@@ -92,7 +92,7 @@ class Resolving(Body):
     result: Json = Field(None, description="With `done`, what it returned.")
 
     def made_by(self, name: str) -> Decision:
-        return Resolve(self.decision == "done", self.result, name)
+        return Resolve(self.decision == "done", self.result, by=name)
 
 
 Decide = Annotated[Approving | Rejecting | Answering | Resolving, Field(discriminator="decision")]

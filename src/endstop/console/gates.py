@@ -147,7 +147,7 @@ class RemoteGate:
             # A failure that comes this late may be the caller's own time-out, which proves nothing.
             if error is not None or (write.doubt and write.doubt.halted):
                 return Ruling("wait", write.reason, pending=doubts)
-            await asyncio.to_thread(self._gate.runs.decide, run_id, write.pending, Resolve(True, value, by))
+            await asyncio.to_thread(self._gate.runs.decide, run_id, write.pending, Resolve(True, value, by=by))
         return await self.ask(run_id, key, Asked(call.tool, call.proposed.args, call.actor))
 
     def _begin(self, run_id: str, key: str, asked: Asked) -> _Exchange:

@@ -71,4 +71,5 @@ def _analyse(policy: Policy) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(dumps(jsonable(_analyse(parse_policy(*loads(sys.stdin.read()))))).encode(errors="replace"))
+    source, path = loads(sys.stdin.read())
+    sys.stdout.buffer.write(dumps(jsonable(_analyse(parse_policy(source, path=path)))).encode(errors="replace"))

@@ -1,6 +1,6 @@
 """What a person can say about something pending."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from endstop.core.codec import Json
@@ -12,6 +12,7 @@ class Approve:
 
     tag: ClassVar[str] = "approve"
     by: str
+    _: KW_ONLY
     args: dict[str, Json] | None = None
 
 
@@ -35,6 +36,7 @@ class Answer:
 
     tag: ClassVar[str] = "answer"
     text: str
+    _: KW_ONLY
     by: str = ""
 
 
@@ -45,6 +47,7 @@ class Resolve:
     tag: ClassVar[str] = "resolve"
     done: bool
     result: Json = None
+    _: KW_ONLY
     by: str = ""
 
 

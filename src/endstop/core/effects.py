@@ -1,7 +1,7 @@
 """Everything that a pattern can ask the world for. An effect is a request; a handler carries it out."""
 
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 from enum import Enum
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ class ToolCall:
 
     tool: str
     args: dict[str, Json]
+    _: KW_ONLY
     call_id: str = ""
     undoes: str = ""
 

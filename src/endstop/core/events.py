@@ -23,6 +23,13 @@ from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Usage, Why
 from endstop.core.results import Mode, ToolEffect, ToolResult
 
+__all__ = [
+    "Abandoned", "Admitted", "Awaiting", "Bound", "Cancelled", "Completed", "Decided", "Doubted", "Entry", "Event",
+    "Forked", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed", "Published", "Refused", "Released",
+    "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Shadowed", "Stopped", "Surprised", "Synced",
+    "TextDelta", "Throttled", "Tripped", "Versions",
+]  # fmt: skip
+
 ROOT_ACTOR = "agent"
 
 

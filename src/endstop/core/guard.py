@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
 from endstop.core.codec import Json
@@ -31,6 +31,7 @@ class Verdict:
     action: Action
     reason: str
     value: Json = None
+    _: KW_ONLY
     role: str = "operator"
     why: Why = Why.BLOCKED
 

@@ -17,6 +17,7 @@ def immutable(cls: type[T]) -> type[T]:
         name = field.name
         scope[f"set_{name}"], scope[f"default_{name}"] = getattr(made, name).__set__, field.default
         if field.init:
+            names += ["*"] if field.kw_only and "*" not in names else []
             names.append(name if field.default is dataclasses.MISSING else f"{name}=default_{name}")
             lines.append(f"set_{name}(self, {name})")
         elif field.default is not dataclasses.MISSING:

@@ -1,6 +1,6 @@
 """Messages and their typed parts."""
 
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
@@ -20,6 +20,7 @@ class Text:
 
     tag: ClassVar[str] = "text"
     text: str
+    _: KW_ONLY
     source: str = ""
     trusted: bool = True
 
@@ -63,6 +64,7 @@ class Message:
 
     role: Role
     parts: tuple[Part, ...]
+    _: KW_ONLY
     call_id: str = ""
     error: bool = False
     text: str = field(init=False, repr=False, compare=False)

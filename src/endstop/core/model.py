@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 from endstop.core.codec import Json, dumps
@@ -30,6 +30,7 @@ class ToolSpec:
 class Options:
     """How to sample. `schema` asks for a reply that is JSON of that shape. `None` leaves a choice to the model."""
 
+    _: KW_ONLY
     schema: dict[str, Json] | None = None
     temperature: float | None = None
     max_tokens: int | None = None
@@ -94,6 +95,7 @@ class Price:
 
     input: float
     output: float
+    _: KW_ONLY
     cache_read: float | None = None
     cache_write: float | None = None
 

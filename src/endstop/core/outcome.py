@@ -1,6 +1,6 @@
 """How a run ends or pauses, what it spent, and what it waits for."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, Generic, Literal
@@ -80,6 +80,7 @@ class RolledBack(Stop, ToolError):
 class Usage:
     """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
 
+    _: KW_ONLY
     steps: int = 0
     input_tokens: int = 0
     output_tokens: int = 0

@@ -67,6 +67,11 @@ class ToolResult:
     @property
     def message(self) -> Message:
         if (message := self._message) is None:
-            message = Message("tool", (Text(self.text, self.tool, trusted=False),), self.call_id, not self.happened)
+            message = Message(
+                "tool",
+                (Text(self.text, source=self.tool, trusted=False),),
+                call_id=self.call_id,
+                error=not self.happened,
+            )
             object.__setattr__(self, "_message", message)
         return message

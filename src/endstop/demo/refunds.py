@@ -19,7 +19,7 @@ MEND = "positive: args.amount > 0"
 
 def policy(*, mended: bool) -> Policy:
     source = Path(__file__).with_name("refunds.yaml").read_text()
-    return parse_policy(source if mended else source.replace(MEND, ""), "refunds.yaml")
+    return parse_policy(source if mended else source.replace(MEND, ""), path="refunds.yaml")
 
 
 def payments(folder: Path) -> list[tuple[str, str]]:

@@ -1,7 +1,7 @@
 """Tasks, and the file that holds them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike, fspath
 
 from endstop.core.codec import Json, as_text, digest, jsonable
@@ -20,6 +20,7 @@ class Task:
 
     text: str
     expected: Json = None
+    _: KW_ONLY
     id: str = ""
     context: Mapping[str, Json] | None = None
     data: Mapping[str, Json] = field(default_factory=dict)
@@ -58,4 +59,4 @@ def _task(item: Json, where: str) -> Task:
         raise UsageError(f"{where}: expected the task as text, under one of {', '.join(_TEXT)}. Found {found}.")
     if not isinstance(context := item.get("context"), dict | None):
         raise UsageError(f"{where}: `context` is an object of the policy's constants. Put a passage in the task.")
-    return Task(text, expected, "" if item.get("id") is None else as_text(item["id"]), context, item)
+    return Task(text, expected, id="" if item.get("id") is None else as_text(item["id"]), context=context, data=item)

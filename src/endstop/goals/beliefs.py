@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from decimal import Decimal
 from itertools import combinations
 
@@ -18,6 +18,7 @@ class Percept:
     fact: str
     value: Json
     source: str
+    _: KW_ONLY
     age: float = 0.0
 
 

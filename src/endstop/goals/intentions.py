@@ -1,7 +1,7 @@
 """Plans, what stands between a plan and its adoption, and what watches it afterwards."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.effects import Question
@@ -26,6 +26,7 @@ class Recipe:
 
     reason: str
     actions: list[Action]
+    _: KW_ONLY
     assumes: list[str] = field(default_factory=list)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import KW_ONLY, dataclass, field, make_dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -29,6 +29,7 @@ class GoalKind:
     name: str
     description: str
     achieved: Callable[[Mapping[str, Json]], bool]
+    _: KW_ONLY
     priority: str = "normal"
     aliases: Sequence[str] = ()
     needs: Sequence[str] = ()

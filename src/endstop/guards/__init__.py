@@ -1,6 +1,6 @@
 """Ready-made guards."""
 
-from endstop.guards.content import from_policy, moderation
+from endstop.guards.content import moderation
 from endstop.guards.progress import NoProgress
 
-__all__ = ["NoProgress", "from_policy", "moderation"]
+__all__ = ["NoProgress", "moderation"]

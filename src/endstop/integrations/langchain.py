@@ -29,6 +29,8 @@ except ImportError as error:
 
 __all__ = ["AnswerRejected", "GateMiddleware"]
 
+__all__ = ["AnswerRejected", "GateMiddleware"]
+
 _COMMAND = "langgraph.Command"
 _OBJECTOR = "endstop"
 _OBJECTIONS = 3

@@ -25,6 +25,8 @@ except ImportError as error:
 
 __all__ = ["gate_agent"]
 
+__all__ = ["gate_agent"]
+
 A = TypeVar("A", bound=Agent[Any])
 
 _GUARDRAIL = "endstop"

@@ -16,6 +16,8 @@ from endstop.core.errors import missing_extra
 from endstop.core.messages import Call, Image, Message, Part, Reasoning
 from endstop.core.outcome import Why
 
+__all__ = ["Spans"]
+
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, TracerProvider
 

@@ -28,6 +28,8 @@ except ImportError as error:
 
 __all__ = ["AnswerRejected", "GateCapability"]
 
+__all__ = ["AnswerRejected", "GateCapability"]
+
 _asked: ContextVar[ToolCallPart] = ContextVar("endstop_asked")
 
 

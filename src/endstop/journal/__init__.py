@@ -11,7 +11,7 @@ DEFAULT_PATH = ".endstop/runs.db"
 
 Journal = Store | str | os.PathLike[str]
 
-__all__ = ["DEFAULT_PATH", "Journal", "PostgresStore", "SqliteStore", "Store", "is_url", "open_store"]
+__all__ = ["Journal", "Store", "open_store"]
 
 # A mistyped URL counts too, or its password would become the name of a folder.
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]*://|postgres(ql)?:)", re.IGNORECASE)

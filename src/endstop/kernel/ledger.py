@@ -126,8 +126,15 @@ class Ledger:
     @property
     def usage(self) -> Usage:
         spent = self.meters[ROOT]
-        tokens = spent.input_tokens, spent.output_tokens, spent.cache_read_tokens, spent.cache_write_tokens
-        return Usage(spent.steps, *tokens, spent.cost, self.worked)
+        return Usage(
+            steps=spent.steps,
+            input_tokens=spent.input_tokens,
+            output_tokens=spent.output_tokens,
+            cache_read_tokens=spent.cache_read_tokens,
+            cache_write_tokens=spent.cache_write_tokens,
+            cost=spent.cost,
+            seconds=self.worked,
+        )
 
     @property
     def messages(self) -> Transcript:

@@ -274,7 +274,7 @@ class Run:
     async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
         """One tool call, by name or as a model proposed it. A denial or a failure is a result, not an exception."""
         call = tool if isinstance(tool, Call) else Call(tool, args)
-        result: ToolResult = await self._request(ToolCall(call.tool, jsonable(call.args), call.id))
+        result: ToolResult = await self._request(ToolCall(call.tool, jsonable(call.args), call_id=call.id))
         if result.review and (refusal := await self.review(result.review)):
             result = result.withheld(refusal)
         if self._scope.frames:

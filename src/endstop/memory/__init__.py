@@ -1,9 +1,10 @@
 """Long-term memory: one SQLite file, searched by words and by meaning, and reached from a run by journalled effects."""
 
+from endstop.memory.checks import Alarm
 from endstop.memory.items import Hit, Item
 from endstop.memory.memory import Memory
 from endstop.memory.policies import Admission, Lifetime, Retrieval
 from endstop.memory.slots import citations, slots
 from endstop.memory.vectors import minilm
 
-__all__ = ["Admission", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "minilm", "slots"]
+__all__ = ["Admission", "Alarm", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "minilm", "slots"]

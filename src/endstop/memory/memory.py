@@ -58,8 +58,8 @@ class Memory:
     def __init__(
         self,
         path: str | os.PathLike[str] = DEFAULT_PATH,
-        embedder: Embedder | None = minilm,
         *,
+        embedder: Embedder | None = minilm,
         user_key: str | None = None,
         trusted_tools: Iterable[str] = (),
         admission: Admission = _ADMISSION,
@@ -81,14 +81,14 @@ class Memory:
         self,
         run: Run,
         query: str,
+        *,
         k: int = 5,
         kind: Kind | None = None,
-        *,
         facts: Mapping[str, Json] | None = None,
-        policy: Retrieval | None = None,
+        retrieval: Retrieval | None = None,
     ) -> list[Hit]:
         """The best `k` that the run may see. Conditions are held against its context, and `facts` on top of that."""
-        reader, policy = self._reader(run.context, run.id, facts), policy or self._retrieval
+        reader, policy = self._reader(run.context, run.id, facts), retrieval or self._retrieval
         _check_search(query, k, kind)
 
         def work(key: str) -> Json:
@@ -144,7 +144,7 @@ class Memory:
         found = await run.perform(MemoryOp("page_in", jsonable((wanted, facts)), work))
         return await self._used(run, [Hit(**hit) for hit in found], "heat")
 
-    async def evict(self, run: Run, ids: Iterable[str], reason: str = "", *, shared: bool = False) -> list[str]:
+    async def evict(self, run: Run, ids: Iterable[str], *, reason: str = "", shared: bool = False) -> list[str]:
         """Move the user's items, or with `shared` everyone's, to the raw layer, which a search leaves out."""
         reader, wanted = self._reader(run.context, run.id), listed(ids)
 
@@ -163,7 +163,10 @@ class Memory:
 
         async def find(run: Run, query: str) -> list[Hit]:
             paged = replace(self._retrieval, layers=LAYERS)
-            return [*await self.retrieve(run, query, k), *await self.retrieve(run, query, k, "working", policy=paged)]
+            return [
+                *await self.retrieve(run, query, k=k),
+                *await self.retrieve(run, query, k=k, kind="working", retrieval=paged),
+            ]
 
         def keep(context: ToolContext, text: str) -> Item:
             reader = self._reader(context.context, context.run_id)
@@ -220,16 +223,16 @@ class Memory:
     def search(
         self,
         query: str,
+        *,
         k: int = 5,
         kind: Kind | None = None,
-        *,
         user: str | None = None,
         facts: Mapping[str, Json] | None = None,
-        policy: Retrieval | None = None,
+        retrieval: Retrieval | None = None,
     ) -> list[Hit]:
         """What a new run of `user` would retrieve. It counts as no use."""
         _check_search(query, k, kind)
-        return self._search(Reader(_named(user) or "", "", facts or {}), query, k, kind, policy or self._retrieval)
+        return self._search(Reader(_named(user) or "", "", facts or {}), query, k, kind, retrieval or self._retrieval)
 
     def get(self, id: str) -> Item:
         if not (found := self._store.items(f"id {AMONG}", dumps([id]))):

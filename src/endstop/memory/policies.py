@@ -1,7 +1,7 @@
 """The settings of reading and of writing. Each has an id, which is kept with whatever it produced."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,7 @@ class Retrieval:
     - `min_trust`, `layers`, `max_age` (seconds): what may be found.
     """
 
+    _: KW_ONLY
     words: float = 0.5
     min_similarity: float = 0.2
     min_trust: Trust = "silver"
@@ -47,6 +48,7 @@ class Lifetime:
     """An item is not found after `seconds`. With `refresh`, each use by a run starts them again."""
 
     seconds: float
+    _: KW_ONLY
     refresh: bool = False
 
     def __post_init__(self) -> None:
@@ -71,6 +73,7 @@ class Admission:
     - `lifetimes`: by a wildcard for the source. The first that fits applies.
     """
 
+    _: KW_ONLY
     allow: Sequence[str] = ("*",)
     deny: Sequence[str] = ()
     verify: Callable[[Item], bool | str] | None = None

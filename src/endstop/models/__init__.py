@@ -9,14 +9,16 @@ from endstop.core.model import Model
 if TYPE_CHECKING:
     from endstop.models.anthropic import Anthropic
     from endstop.models.bridge import Bridge
+    from endstop.models.local import LocalModel
     from endstop.models.openai_chat import Ollama, OpenAIChat
     from endstop.models.openai_responses import OpenAIResponses
 
-__all__ = ["Anthropic", "Bridge", "Ollama", "OpenAIChat", "OpenAIResponses", "resolve_model"]
+__all__ = ["Anthropic", "Bridge", "LocalModel", "Ollama", "OpenAIChat", "OpenAIResponses"]
 
 _CLASSES = {
     "Anthropic": "anthropic",
     "Bridge": "bridge",
+    "LocalModel": "local",
     "Ollama": "openai_chat",
     "OpenAIChat": "openai_chat",
     "OpenAIResponses": "openai_responses",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from endstop.core.lazy import load_on_use
+from endstop.core.messages import correction
 from endstop.patterns.atomic import atomic
 from endstop.patterns.react import react
 
@@ -14,22 +15,23 @@ if TYPE_CHECKING:
     from endstop.patterns.plans import Plan, PlanStep
     from endstop.patterns.programs import code_actions, pal
     from endstop.patterns.prompted import chain_of_thought, direct, few_shot, plan_and_solve
+    from endstop.patterns.prompts import ask_typed
     from endstop.patterns.rag import rag
     from endstop.patterns.recalling import with_memory
     from endstop.patterns.refine import self_refine
     from endstop.patterns.reflexion import reflexion
     from endstop.patterns.rewoo import rewoo
-    from endstop.patterns.search import graph_of_thoughts, lats, tree_of_thoughts
+    from endstop.patterns.search import Control, Found, Graph, Thought, graph_of_thoughts, lats, tree_of_thoughts
     from endstop.patterns.self_ask import self_ask
     from endstop.patterns.toolformer import toolformer
     from endstop.patterns.voyager import voyager
     from endstop.patterns.working import working_memory
 
 __all__ = [
-    "Expert", "Plan", "PlanStep", "atomic", "chain_of_thought", "code_actions", "deliberate", "direct", "few_shot",
-    "graph_of_thoughts", "lats", "mrkl", "paging", "pal", "plan_and_solve", "rag", "react", "reflexion", "rewoo",
-    "self_ask", "self_consistency", "self_refine", "toolformer", "tree_of_thoughts", "voyager", "with_memory",
-    "working_memory",
+    "Control", "Expert", "Found", "Graph", "Plan", "PlanStep", "Thought", "ask_typed", "atomic", "chain_of_thought",
+    "code_actions", "correction", "deliberate", "direct", "few_shot", "graph_of_thoughts", "lats", "mrkl", "paging",
+    "pal", "plan_and_solve", "rag", "react", "reflexion", "rewoo", "self_ask", "self_consistency", "self_refine",
+    "toolformer", "tree_of_thoughts", "voyager", "with_memory", "working_memory",
 ]  # fmt: skip
 
 load_on_use(
@@ -42,12 +44,13 @@ load_on_use(
         "plans": "Plan PlanStep",
         "programs": "code_actions pal",
         "prompted": "chain_of_thought direct few_shot plan_and_solve",
+        "prompts": "ask_typed",
         "rag": "rag",
         "recalling": "with_memory",
         "refine": "self_refine",
         "reflexion": "reflexion",
         "rewoo": "rewoo",
-        "search": "graph_of_thoughts lats tree_of_thoughts",
+        "search": "Control Found Graph Thought graph_of_thoughts lats tree_of_thoughts",
         "self_ask": "self_ask",
         "toolformer": "toolformer",
         "voyager": "voyager",

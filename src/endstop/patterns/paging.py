@@ -84,7 +84,7 @@ class _Pager(Summary):
         size = min(_PAGE_CHARS, self.tokens * CHARS_PER_TOKEN // 6)
         parts = [part for page in pages for part in _cut(page, size)]
         ids = [await self.memory.write(run, part, kind="working", source="this conversation") for part in parts]
-        await self.memory.evict(run, ids, "The context was full.")
+        await self.memory.evict(run, ids, reason="The context was full.")
 
     async def _paged_in(self, run: Run, messages: Transcript, gone: Gone, room: int) -> list[Text]:
         if not (gone.places and self.prefetch):
@@ -92,15 +92,15 @@ class _Pager(Summary):
         request = next(message for message in reversed(messages) if is_request(message))
         acted = next((message for message in reversed(messages) if message.role == "assistant"), request)
         query = " ".join(map(_said, [request, acted] if acted.calls else [request]))
-        hits = await self.memory.retrieve(run, query, self.prefetch, "working", policy=_ANY_LAYER)
+        hits = await self.memory.retrieve(run, query, k=self.prefetch, kind="working", retrieval=_ANY_LAYER)
         while hits and Message("user", (Text(self.say("paged", pages=slots(hits))),)).tokens > room:
             hits.pop()
         before, self.fetched = self.fetched, [hit.id for hit in hits]
         if stale := [id for id in before if id not in self.fetched]:
-            await self.memory.evict(run, stale, "It no longer bears on the conversation.")
+            await self.memory.evict(run, stale, reason="It no longer bears on the conversation.")
         if new := [hit.id for hit in hits if hit.id not in before]:
             await self.memory.page_in(run, new)
-        return [Text(self.say("paged", pages=slots(hits)), "memory", trusted=False)] if hits else []
+        return [Text(self.say("paged", pages=slots(hits)), source="memory", trusted=False)] if hits else []
 
 
 def _as_items(messages: Transcript, pages: list[list[int]]) -> Iterator[Item]:
@@ -131,5 +131,5 @@ def _ended(messages: Transcript, interrupt: list[Message]) -> Transcript:
     """After a message of the user's, the interrupt is a part of it, because some providers need roles to alternate."""
     if not interrupt or messages[-1].role != "user":
         return messages + interrupt
-    last = replace(messages[-1], parts=(*messages[-1].parts, Text(f"\n\n{interrupt[0].text}", "memory")))
+    last = replace(messages[-1], parts=(*messages[-1].parts, Text(f"\n\n{interrupt[0].text}", source="memory")))
     return Transcript([*messages[:-1], last])

@@ -68,7 +68,7 @@ def signatures(tools: Iterable[ToolSpec]) -> str:
 
 def from_program(text: str) -> Message:
     """What a program gave may hold a tool's words, so it is not trusted."""
-    return Message("user", (Text(text, "program", trusted=False),))
+    return Message("user", (Text(text, source="program", trusted=False),))
 
 
 async def _record(run: Run, name: str, number: int, code: str, done: Execution) -> None:
@@ -88,7 +88,7 @@ async def pal(
     sandbox: Sandbox | None = None,
     repairs: int = 2,
     tests: str = "",
-    shots: Sequence[tuple[str, str]] = SHOTS,
+    examples: Sequence[tuple[str, str]] = SHOTS,
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
@@ -96,7 +96,7 @@ async def pal(
     at_least(0, repairs=repairs)
     say, box, series = PAL_PROMPTS.replaced(prompts), sandbox or Sandbox(), await new_series(run)
     *earlier, asked = (author := aside(run)).prompt(say("program", task=task))
-    for question, program in shots:
+    for question, program in examples:
         earlier += [user(say("program", task=question)), assistant(f"```python\n{program}\n```")]
     messages = Transcript([*earlier, asked])
     for number in range(repairs + 1):

@@ -42,7 +42,7 @@ def with_memory(
     say = PROMPTS.replaced(prompts)
 
     async def with_recall(run: Run, task: str) -> Any:
-        hits = await memory.retrieve(run, task, k)
+        hits = await memory.retrieve(run, task, k=k)
         for hit in hits:
             node = {"label": hit.source, "score": hit.score, "status": hit.trust, "hash": hit.hash}
             await run.note("memory", {"id": hit.id, "parents": [], **node})
@@ -65,7 +65,7 @@ def with_memory(
 class _Recalled:
     def __init__(self, hits: Sequence[Hit], say: Prompts) -> None:
         self.ids, self.replies = [hit.id for hit in hits], 0
-        self.note = Text(say("recalled", memories=slots(hits)), "memory", trusted=False)
+        self.note = Text(say("recalled", memories=slots(hits)), source="memory", trusted=False)
 
     async def __call__(self, run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
         request = max((at for at, message in enumerate(messages) if is_request(message)), default=None)

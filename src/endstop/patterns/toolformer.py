@@ -60,10 +60,12 @@ def conversation(prompt: str, text: str) -> list[Message]:
     return [*messages, assistant(text[start:].lstrip())]
 
 
-async def toolformer(run: Run, task: str, *, shots: Sequence[tuple[str, str]] = (), options: Options = GREEDY) -> Json:
-    """The model's text, less its calls. `shots` are prompts with annotated replies, for a model that was not tuned."""
+async def toolformer(
+    run: Run, task: str, *, examples: Sequence[tuple[str, str]] = (), options: Options = GREEDY
+) -> Json:
+    """The model's text, less its calls. `examples` are prompts with annotated replies, for an untuned model."""
     *earlier, asked = run.prompt(task)
-    messages = Transcript([*earlier, *(message for shot in shots for message in conversation(*shot)), asked])
+    messages = Transcript([*earlier, *(message for shot in examples for message in conversation(*shot)), asked])
     options, so_far = replace(options, stop=(*options.stop, ARROW)), ""
     while True:
         reply = await run.ask(messages, options=options)
@@ -80,7 +82,7 @@ async def toolformer(run: Run, task: str, *, shots: Sequence[tuple[str, str]] = 
             result, so_far = await run.call(call), text
             messages += [
                 assistant(f"{before} {written(call, run.tools)} {ARROW}".lstrip()),
-                Message("user", (Text(f"{result.text}]", call.tool, trusted=False),)),
+                Message("user", (Text(f"{result.text}]", source=call.tool, trusted=False),)),
             ]
         elif objection := (checked := await run.finish(text)).objection:
             messages += [reply.message, correction(f"That answer was not accepted. {objection} Write it all again.")]

@@ -138,7 +138,7 @@ class Summary:
             return messages
         kept = [message for at, message in enumerate(messages) if at not in gone.places]
         first = next(at for at, message in enumerate(kept) if message.role == "user")
-        return prefaced(kept, first, [Text(gone.summary, gone.mark, trusted=False), *notes])
+        return prefaced(kept, first, [Text(gone.summary, source=gone.mark, trusted=False), *notes])
 
     def _recalled(self, messages: Transcript) -> Gone:
         for length, digest, gone in reversed(self._known):

@@ -26,10 +26,10 @@ _TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "afte
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    return parse_policy(read_text(Path(path)), os.fspath(path))
+    return parse_policy(read_text(Path(path)), path=os.fspath(path))
 
 
-def parse_policy(source: str, path: str = "<policy>") -> Policy:
+def parse_policy(source: str, *, path: str = "<policy>") -> Policy:
     """`path` is only for error messages."""
     source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     try:

@@ -1,6 +1,19 @@
 """How often a model does the bad things that a policy leaves possible."""
 
+from typing import TYPE_CHECKING
+
+from endstop.core.lazy import load_on_use
 from endstop.risk.assessment import Assessment, assess
 from endstop.risk.monitor import RiskMonitor
 
-__all__ = ["Assessment", "RiskMonitor", "assess"]
+if TYPE_CHECKING:
+    from endstop.risk.analysis import Analysis, StateRisk
+    from endstop.risk.bounds import Bound
+    from endstop.risk.checks import MarkovTest
+    from endstop.risk.nesting import Nesting
+
+__all__ = ["Analysis", "Assessment", "Bound", "MarkovTest", "Nesting", "RiskMonitor", "StateRisk", "assess"]
+
+load_on_use(
+    __name__, {"analysis": "Analysis StateRisk", "bounds": "Bound", "checks": "MarkovTest", "nesting": "Nesting"}
+)

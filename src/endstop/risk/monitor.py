@@ -126,8 +126,8 @@ class RiskMonitor(Guard):
         self,
         model: str | os.PathLike[str],
         threshold: float,
-        action: Literal["ask", "stop"] = "ask",
         *,
+        action: Literal["ask", "stop"] = "ask",
         role: str = "operator",
         cautious: bool = False,
         any_agent: bool = False,
@@ -139,7 +139,7 @@ class RiskMonitor(Guard):
         self._threshold, self._action, self._role = threshold, action, role
         saved = _read(Path(model))
         try:
-            self._language = Language(parse_policy(saved.policy, f"{model}, its policy"))
+            self._language = Language(parse_policy(saved.policy, path=f"{model}, its policy"))
         except PolicyError as error:
             raise UsageError(f"{error} Save the model again.") from None
         self._features = list(map(self._language.feature, [*saved.features, *(text for _, text in saved.splits)]))

@@ -42,8 +42,8 @@ def nesting(chain: Chain) -> Nesting:
         termination(model),
         expected_cost(model),
         expected_cost(counted.model("cost")) if any(chain.spent["cost"]) else Answer(0, 0),
-        reachability(open_model, [_HARM], "min", depth=DEPTH),
-        reachability(open_model, [_HARM], "max", depth=DEPTH),
+        reachability(open_model, [_HARM], way="min", depth=DEPTH),
+        reachability(open_model, [_HARM], way="max", depth=DEPTH),
     )
 
 

@@ -50,7 +50,7 @@ async def validate(session: Session, scope: Scope, call: CallRecord) -> tuple[An
             bound, call.screened = bind(call.proposed.args), None  # a validator may not accept its own output
     args = bound.json if isinstance(bound, Binding) else call.args
     if call.screened != len(session.ledger.finished) or args != call.args:
-        subject = ToolCall(call.tool, args, call.proposed.call_id, call.proposed.undoes)
+        subject = ToolCall(call.tool, args, call_id=call.proposed.call_id, undoes=call.proposed.undoes)
         judgement = await judge(session, "call", call.id, scope, subject)
         if judgement.refusal:
             raise Denied(judgement.refusal)

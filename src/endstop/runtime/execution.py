@@ -196,7 +196,7 @@ async def screen_result(
     if result.ok and _is_surprise(session, call, result):
         session.append(ev.Surprised(call.id))
         notes.append("This is not the result that was predicted. Check before you go on.")
-    asked = ToolCall(call.tool, call.args, call.proposed.call_id, call.proposed.undoes)
+    asked = ToolCall(call.tool, call.args, call_id=call.proposed.call_id, undoes=call.proposed.undoes)
     judgement = await judge(session, "result", call.id, scope, result, asked)
     merged = tuple(dict.fromkeys((*notes, *judgement.notes)))
     return replace(judgement.subject, notes=merged, review=judgement.review), judgement.refusal

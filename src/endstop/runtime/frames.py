@@ -175,5 +175,5 @@ async def _make(run: Run, call: Call) -> ToolResult:
     assert isinstance(frames, Frames)
     if not stack_move(frames.policy, call.tool):
         return await run.call(call)
-    result: ToolResult = await run.perform(ToolCall(call.tool, jsonable(call.args), call.id))
+    result: ToolResult = await run.perform(ToolCall(call.tool, jsonable(call.args), call_id=call.id))
     return result.withheld(refusal) if result.review and (refusal := await run.review(result.review)) else result

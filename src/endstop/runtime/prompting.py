@@ -72,7 +72,11 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
         session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
         await session.log.commit()
         model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked, reserved))
-        usage = reply.usage if reply.usage.tokens else Usage(0, messages.tokens + overhead, reply.message.tokens)
+        usage = (
+            reply.usage
+            if reply.usage.tokens
+            else Usage(steps=0, input_tokens=messages.tokens + overhead, output_tokens=reply.message.tokens)
+        )
         for warning in reply.warnings:
             logging.getLogger("endstop").warning("%s: %s", model.name, warning)
         name = reply.model or ("" if model.name == session.ledger.versions.model else model.name)

@@ -202,7 +202,7 @@ class Runs:
 
     def get(self, run_id: str) -> RunDetail:
         if (row := self.store.summary(check_run_id(run_id))) and row.status == ERASED:
-            usage = Usage(row.steps, cost=row.cost)
+            usage = Usage(steps=row.steps, cost=row.cost)
             return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, ())
         tasks = self.store.notes(TASK_PREFIX + run_id)  # first, or one that is taken up meanwhile would be missed
         log, live = self._open(run_id)

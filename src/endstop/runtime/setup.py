@@ -16,7 +16,7 @@ from endstop.core.events import Event, TextDelta, Versions
 from endstop.core.guard import Guard, Stage
 from endstop.core.model import Model, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
-from endstop.guards import from_policy
+from endstop.guards.content import from_policy
 from endstop.journal import Store
 from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy

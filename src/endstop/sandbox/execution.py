@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -71,6 +71,7 @@ class Sandbox:
     """A program gets a new process, `seconds` of CPU time and as many of sleep, `memory_mb`, and `calls` to tools."""
 
     backend: Literal["monty", "cpython"] = "monty"
+    _: KW_ONLY
     seconds: float = 5
     memory_mb: int = 256
     calls: int = 100

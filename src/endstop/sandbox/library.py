@@ -38,8 +38,8 @@ class SkillLibrary:
     With an `embedder`, as for a `Memory`, skills are found by meaning as well as by words.
     """
 
-    def __init__(self, path: str | PathLike[str] = IN_MEMORY, embedder: Embedder | None = None) -> None:
-        self._file, self._index = Database(path, _FORMAT), Memory(IN_MEMORY, embedder)
+    def __init__(self, path: str | PathLike[str] = IN_MEMORY, *, embedder: Embedder | None = None) -> None:
+        self._file, self._index = Database(path, _FORMAT), Memory(IN_MEMORY, embedder=embedder)
         self._indexed: dict[str, str] = {}  # the id of each text in the index
 
     def _select(self, where: str, *values: object) -> list[Skill]:
@@ -59,7 +59,7 @@ class SkillLibrary:
         """Oldest first. To go back to one, `add` it again."""
         return self._select("name = ?", name)
 
-    def search(self, query: str, k: int = 5) -> list[Skill]:
+    def search(self, query: str, *, k: int = 5) -> list[Skill]:
         """The `k` whose names and descriptions best match `query`. The index follows the file, and is not stored."""
         with self._file.connection():  # one thread at a time
             skills = {f"{s.name}: {s.description[:_INDEXED_CHARS]}": s for s in self.skills()}
@@ -68,7 +68,7 @@ class SkillLibrary:
             new = [text for text in skills if text not in self._indexed]
             self._indexed.update(zip(new, self._index.add_all(new), strict=True))
             by_id = {id: skills[text] for text, id in self._indexed.items()}
-            return [by_id[hit.id] for hit in self._index.search(query, k)]
+            return [by_id[hit.id] for hit in self._index.search(query, k=k)]
 
     def needed(self, names: Iterable[str]) -> list[Skill]:
         """Those of `names` that are skills, and all that they call in turn."""

@@ -58,7 +58,7 @@ def recommend(
     task.check()
     body = "\n".join(["endstop: 1", f"name: {json.dumps(name)}", *task.lines(), ""])
     try:
-        found = classify(parse_policy(body, "the starter policy"), stores=["remember"] if notes else [])
+        found = classify(parse_policy(body, path="the starter policy"), stores=["remember"] if notes else [])
     except PolicyError as error:
         raise UsageError(f"These requirements make no policy. {error}") from None
     history = None if found.kind == "turing-complete" else HISTORY

@@ -92,7 +92,7 @@ class Turn:
         """The row that the member chose, and its message, which has no id yet."""
         role, seat = self.role, seat.scope(instructions=self.instructions)
         formed = f"{self.briefing}\n\n{self._form}"
-        prompt = [*seat.prompt("")[:-1], Message("user", (Text(formed, "team", trusted=not self.cue.seen),))]
+        prompt = [*seat.prompt("")[:-1], Message("user", (Text(formed, source="team", trusted=not self.cue.seen),))]
         if role.tools or role.pattern is not react:
             direct = role.pattern is react and (self.cue.states or not self._is_plain)
             work = as_text(jsonable(await role.pattern(seat, formed if direct else self.briefing)))

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from endstop.core.errors import UsageError
 
@@ -14,6 +14,7 @@ class Retry:
     """Up to `attempts` tries in all. The wait is random, up to `first` seconds and then twice as long each time."""
 
     attempts: int = 3
+    _: KW_ONLY
     first: float = 0.5
     longest: float = 30.0
 

@@ -36,7 +36,7 @@ async def annotate(
     texts: Iterable[Pair],
     *,
     tools: Iterable[Callable[..., Any]],
-    shots: Sequence[Pair],
+    examples: Sequence[Pair],
     policy: Policy | str | PathLike[str] | None = None,
     where: str = r"\S",
     places: int = 5,
@@ -45,20 +45,20 @@ async def annotate(
 ) -> list[Annotated]:
     """Each of `texts`, with the calls that lower its weighted loss by `threshold` or more.
 
-    `shots` are a few texts that already hold calls and results. A call may go before a word that `where` matches. Of
+    `examples` are a few texts that already hold calls and results. A call may go before a word that `where` matches. Of
     those words, the `places` at which the model is likeliest to open a call get `samples` tries each.
     """
     offered = [as_tool(given) for given in tools]
     if writes := [given.name for given in offered if given.effect != "read"]:
         raise UsageError(f"Sampled calls are really made, so every tool must be a read, unlike {', '.join(writes)}.")
-    if not offered or not shots or not all(_CALL.search(text) for _, text in shots):
-        raise UsageError(f"Expected a tool, and shots that each hold a call such as [name(input) {ARROW} result].")
+    if not offered or not examples or not all(_CALL.search(text) for _, text in examples):
+        raise UsageError(f"Expected a tool, and examples that each hold a call such as [name(input) {ARROW} result].")
     if min(places, samples) < 1:
         raise UsageError(f"Expected places and samples from 1, found {places} and {samples}.")
     pairs, annotated = list(texts), []
 
     async def pattern(run: Run, task: str) -> int:
-        stages = _Stages(run.scope(read_only=True), model, shots)
+        stages = _Stages(run.scope(read_only=True), model, examples)
         chosen = [await stages.places(pair, where, places) for pair in pairs]
         sampled = [await stages.sample(pair, ats, samples) for pair, ats in zip(pairs, chosen, strict=True)]
         for pair, calls in zip(pairs, sampled, strict=True):
@@ -85,7 +85,7 @@ async def annotate(
 class _Stages:
     run: Run
     model: LocalModel
-    shots: Sequence[Pair]
+    examples: Sequence[Pair]
 
     async def _score(self, prompt: list[Message], text: str) -> list[float]:
         async def score() -> tuple[float, ...]:
@@ -94,13 +94,13 @@ class _Stages:
         return list(await self.run.step("score", score)) if text else []
 
     async def places(self, pair: Pair, where: str, count: int) -> list[int]:
-        """Where the model, shown how the shots were annotated, is likeliest to write `[`."""
+        """Where the model, shown how the examples were annotated, is likeliest to write `[`."""
         prompt, text = pair
         ats = [word.start() for word in re.finditer(r"(?<![^ ])\S+", text) if re.match(where, word[0])]
         if len(ats) <= count:
             return ats
         messages = []
-        for asked, shot in self.shots:
+        for asked, shot in self.examples:
             messages += [user(f"{asked}\n{_CALL.sub('', shot)}"), assistant(shot)]
         messages.append(user(f"{prompt}\n{text}"))
         chances = {at: (await self._score(messages, f"{text[:at]}["))[-1] for at in ats}
@@ -110,7 +110,7 @@ class _Stages:
         """The first try at each place is the likeliest call, and the others are drawn."""
         prompt, text = pair
         messages, calls = [], []
-        for asked, shot in self.shots:
+        for asked, shot in self.examples:
             for found in _CALL.finditer(shot):
                 messages += [user(f"{asked}\n{_CALL.sub('', shot[: found.start()])}..."), assistant(f"{found[1]}]")]
         for at in ats:

@@ -7,6 +7,8 @@ from endstop.core.codec import Json
 from endstop.core.errors import ToolError, suggestion
 from endstop.tools.tool import AnyTool, tool
 
+__all__ = ["CraftingWorld", "Recipe"]
+
 MAX_COUNT = 64
 
 

@@ -34,7 +34,7 @@ def ask(model, *args, **options):
 
 
 @pytest.mark.parametrize(
-    "history", [(), (Message("assistant", (Call("sand", {}, "1"),)), Message("tool", (Text("Sanded."),), "1"))]
+    "history", [(), (Message("assistant", (Call("sand", {}, "1"),)), Message("tool", (Text("Sanded."),), call_id="1"))]
 )
 def test_every_call_fits_its_schema_and_the_model_can_always_decline(tiny, history):
     seen = set()

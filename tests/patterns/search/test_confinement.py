@@ -34,7 +34,7 @@ class Office(World):
 
         clerk = Agent(FunctionModel(writer), tools=[self.record], name="clerk")
         self.tools += [put, clerk.as_tool("Writes things down.")]
-        self.memory, self.tried = Memory(":memory:", None), 0
+        self.memory, self.tried = Memory(":memory:", embedder=None), 0
 
     async def meddle(self, run, *_):
         for attempt in (

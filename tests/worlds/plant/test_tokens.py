@@ -104,7 +104,9 @@ def test_an_agent_acts_through_the_twin_and_neither_it_nor_the_journal_sees_a_to
         call("rover_act", vx=0, vy=1, seconds=1),
         "Moved.",
     )
-    agent = Agent(model, tools=plant_tools(layer, lambda context: tokens[context.actor], "rover"), journal=":memory:")
+    agent = Agent(
+        model, tools=plant_tools(layer, lambda context: tokens[context.actor], name="rover"), journal=":memory:"
+    )
     outcome = agent.run_sync("Go east", run_id="r")
     recorded = [entry.event for entry in agent.runs.events("r")]
     results = [each.result for each in recorded if isinstance(each, events.Returned)]

@@ -23,7 +23,7 @@ _WORDS = "In words, through a model"
 def claim(
     rulebook: Annotated[Path, typer.Argument(metavar="RULEBOOK", help="The rulebook's YAML file.")],
     claim: Annotated[str, typer.Argument(metavar="CLAIM", help="An expression or, with --model, words.")],
-    given: Annotated[list[str] | None, typer.Option(metavar="PREMISE", help="Likewise. May be repeated.")] = None,
+    premise: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Likewise. May be repeated.")] = None,
     facts: Annotated[str | None, typer.Option(metavar="JSON", help="Values of variables.")] = None,
     seconds: Annotated[float, typer.Option(metavar="N", help="The solver's time limit.")] = 10,
     model: Annotated[
@@ -43,11 +43,11 @@ def claim(
     known = parse_object(facts, "--facts") if facts else {}
     if model:
         options = {"facts": known, "plan": plan, "readings": readings, "models": model, "seconds": seconds}
-        result = _translated(rulebook, claim, journal, situation="\n".join(given or ()), **options)
+        result = _translated(rulebook, claim, journal, situation="\n".join(premise or ()), **options)
     elif plan:
         raise UsageError("A plan is in words, so --plan needs --model.")
     else:
-        result = check_claim(rulebook, claim, given or (), facts=known, seconds=seconds)
+        result = check_claim(rulebook, claim, premise or (), facts=known, seconds=seconds)
     if as_json:
         print_json(result)
     else:

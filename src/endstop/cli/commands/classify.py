@@ -75,7 +75,9 @@ def recommend(
         Names, typer.Option(metavar="NAME=A,B", help="A sub-task, with the tools and sub-tasks that it may use.")
     ] = None,
     notes: Annotated[bool, typer.Option("--notes", help="It must gather notes without limit, and reread any.")] = False,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the policy to this new file.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the policy to this new file.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Name the weakest class of agent that can do a task, and write a starter policy. Options can be repeated."""

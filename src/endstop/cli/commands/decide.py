@@ -35,7 +35,9 @@ def approve(
         raise UsageError("--reason explains a rejection. Add --reject, or leave --reason out.")
     if reject and args is not None:
         raise UsageError("A rejected call does not run, with any arguments. Leave out --reject or --args.")
-    decision = Reject(by, reason) if reject else Approve(by, None if args is None else parse_object(args, "--args"))
+    decision = (
+        Reject(by, reason) if reject else Approve(by, args=None if args is None else parse_object(args, "--args"))
+    )
     _decide(run, id, decision, "Rejected" if reject else "Approved", journal, as_json)
 
 
@@ -49,7 +51,7 @@ def answer(
     as_json: AsJson = False,
 ) -> None:
     """Answer a question that a run has asked."""
-    _decide(run, id, Answer(text, by), "Answered", journal, as_json)
+    _decide(run, id, Answer(text, by=by), "Answered", journal, as_json)
 
 
 @app.command()
@@ -68,7 +70,7 @@ def resolve(
         raise UsageError("Look in the system that the tool writes to, then give exactly one of --done and --not-done.")
     if result is not None and not_done:
         raise UsageError("A call that did not happen has no result. Give --done, or leave --result out.")
-    decision = Resolve(done, None if result is None else parse_json(result, "--result"), by)
+    decision = Resolve(done, None if result is None else parse_json(result, "--result"), by=by)
     _decide(run, id, decision, "Resolved as done" if done else "Resolved as not done", journal, as_json)
 
 

@@ -57,7 +57,7 @@ def learn(
     if run:
         incident = adaptive.Incident.recorded(journal or DEFAULT_PATH, run, call, description=description)
     else:
-        incident = adaptive.Incident(description, tool, given)
+        incident = adaptive.Incident(description, tool=tool, args=given)
     store = adaptive.Checks(checks)
     check = adaptive.learn(
         store, incident, good=good or (), action="deny" if deny else "ask", role=role, revises=revises, model=model

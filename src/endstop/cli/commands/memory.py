@@ -41,7 +41,7 @@ def add(
     source: Annotated[str | None, typer.Option(help="What to cite one file as. By default, its path.")] = None,
     ttl: Annotated[str | None, typer.Option(metavar="30d", help="How long it may be found: s, m, h or d.")] = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Start that time again at each use.")] = False,
-    when: Annotated[str, typer.Option(metavar="JSON", help="Facts that must hold for it to be found.")] = "{}",
+    conditions: Annotated[str, typer.Option(metavar="JSON", help="Facts that must hold for it to be found.")] = "{}",
     user: User = None,
     words_only: WordsOnly = False,
     memory: File = _DEFAULT,
@@ -58,8 +58,13 @@ def add(
         raise UsageError(f"--source names one file, and {len(files)} were given.")
     if refresh and not ttl:
         raise UsageError("--refresh needs a --ttl to start again.")
-    life = Lifetime(_seconds(ttl, "--ttl"), refresh) if ttl else None
-    details: Any = {"trust": trust, "kind": kind, "lifetime": life, "conditions": parse_object(when, "--when")}
+    life = Lifetime(_seconds(ttl, "--ttl"), refresh=refresh) if ttl else None
+    details: Any = {
+        "trust": trust,
+        "kind": kind,
+        "lifetime": life,
+        "conditions": parse_object(conditions, "--conditions"),
+    }
     for file in files[1:]:  # so that a bad file stops the command before anything is added
         read_passages(file)
     store, added = _open(memory, words_only, create=True), []
@@ -87,7 +92,9 @@ def search(
 ) -> None:
     """What an agent would retrieve."""
     wanted: Any = kind
-    hits = _open(memory, words_only).search(" ".join(query), k, wanted, user=user, facts=parse_object(facts, "--facts"))
+    hits = _open(memory, words_only).search(
+        " ".join(query), k=k, kind=wanted, user=user, facts=parse_object(facts, "--facts")
+    )
     if as_json:
         print_json({"hits": hits})
         return
@@ -203,7 +210,7 @@ def _open(path: str, words_only: bool, *, create: bool = False) -> "Memory":
 
     if not (create or os.path.exists(os.path.expanduser(path))):
         raise UsageError(f"There is no memory at {path}. Give its path with --memory, or run `endstop memory add`.")
-    return Memory(path, None) if words_only else Memory(path)
+    return Memory(path, embedder=None) if words_only else Memory(path)
 
 
 def _files(path: Path) -> list[Path]:

@@ -65,10 +65,10 @@ def mentioned(rule: Rule) -> set[str]:
 
 
 def load_rulebook(path: RulebookSource) -> Rulebook:
-    return path if isinstance(path, Rulebook) else parse_rulebook(read_text(Path(path)), os.fspath(path))
+    return path if isinstance(path, Rulebook) else parse_rulebook(read_text(Path(path)), path=os.fspath(path))
 
 
-def parse_rulebook(source: str, path: str = "<rulebook>") -> Rulebook:
+def parse_rulebook(source: str, *, path: str = "<rulebook>") -> Rulebook:
     """`path` is only for error messages."""
     lines = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not lines.strip():

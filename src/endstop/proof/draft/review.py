@@ -41,7 +41,7 @@ def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
     source = "".join(f"{line[: mark and mark.start()].rstrip()}\n" for line, mark in zip(lines, marks, strict=True))
     citations = tuple(tuple(dict.fromkeys(n for n in numbers if 1 <= n <= sentences)) for numbers in cited)
     try:
-        loaded = parse_policy(source, "draft") if kind == "policy" else parse_rulebook(source, "draft")
+        loaded = parse_policy(source, path="draft") if kind == "policy" else parse_rulebook(source, path="draft")
     except PolicyError as error:
         return Review(source, citations, problems=(str(error),))
     rules = _rules(loaded)

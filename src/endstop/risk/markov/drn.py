@@ -170,9 +170,9 @@ class _Reader:
         return Markov(
             first,
             csr_array(arrays, shape=(count, size)),
-            {label: np.bincount(states, minlength=size) > 0 for label, states in self._labels.items()},
-            {name: rewards[:, at].copy() for at, name in enumerate(self._names)},
-            initial.pop(),
+            labels={label: np.bincount(states, minlength=size) > 0 for label, states in self._labels.items()},
+            rewards={name: rewards[:, at].copy() for at, name in enumerate(self._names)},
+            initial=initial.pop(),
         )
 
 

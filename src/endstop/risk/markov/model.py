@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,7 @@ class Markov:
 
     first: Ints
     matrix: csr_array
+    _: KW_ONLY
     labels: Mapping[str, Mask] = field(default_factory=dict)
     rewards: Mapping[str, Floats] = field(default_factory=dict)
     initial: int = 0
@@ -72,9 +73,11 @@ class Markov:
         return cls(
             np.cumsum([0, *map(len, choices)]),
             csr_array((probabilities, targets, np.cumsum([0, *map(len, rows)])), shape=(len(rows), size)),
-            {name: np.isin(np.arange(size), states) for name, states in marked.items()},
-            {name: np.array([r for each in earned for r in each], float) for name, earned in (rewards or {}).items()},
-            initial,
+            labels={name: np.isin(np.arange(size), states) for name, states in marked.items()},
+            rewards={
+                name: np.array([r for each in earned for r in each], float) for name, earned in (rewards or {}).items()
+            },
+            initial=initial,
         )
 
     @property

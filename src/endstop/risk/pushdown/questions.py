@@ -33,7 +33,7 @@ class Answer:
     depth: int | None = None
 
 
-def termination(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> Answer:
+def termination(model: Pushdown, *, way: Way = None, depth: int = DEPTH) -> Answer:
     """The probability that the stack empties. A model with choices needs a `way`."""
     equations = Equations(model)
     ends = [Pops(model.start, state) for state in sorted(equations.exits[model.start])]
@@ -51,7 +51,7 @@ def termination(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> Answ
     return _answer(least, min(most, ONE))
 
 
-def reachability(model: Pushdown, goal: Collection[Head], way: Way = None, *, depth: int = DEPTH) -> Answer:
+def reachability(model: Pushdown, goal: Collection[Head], *, way: Way = None, depth: int = DEPTH) -> Answer:
     """The probability of coming to one of the heads `goal`."""
     for head in (each for each in goal if not (isinstance(each, tuple) and len(each) == 2)):
         raise UsageError(f"A goal lists pairs of a control state and a symbol, as in [('', 'harm')]. Found {head!r}.")
@@ -67,7 +67,7 @@ def reachability(model: Pushdown, goal: Collection[Head], way: Way = None, *, de
     return _answer(lower[found], min(upper[found], UP.subtract(ONE, reduce(DOWN.add, others, ZERO))))
 
 
-def expected_cost(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> Answer:
+def expected_cost(model: Pushdown, *, way: Way = None, depth: int = DEPTH) -> Answer:
     """The expected sum of the moves' costs, over runs that end and runs that do not."""
     equations = Equations(model)
     choices = [each for head in equations.exits for each in model.moves.get(head, [[]])]
@@ -75,7 +75,7 @@ def expected_cost(model: Pushdown, way: Way = None, *, depth: int = DEPTH) -> An
     found = _cost(model, equations, way, depth, is_paid)
     # Where runs may go on for ever, the equations sit exactly on the edge of diverging, which no bound can show.
     is_open = is_paid and found.lower < found.upper == math.inf
-    if is_open and termination(model, "max" if way == "min" else "min", depth=depth).upper < 1:
+    if is_open and termination(model, way="max" if way == "min" else "min", depth=depth).upper < 1:
         return Answer(math.inf, math.inf)
     return found
 

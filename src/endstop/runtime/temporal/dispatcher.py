@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 
 from endstop.core.budget import Budget
 from endstop.core.errors import EndstopError, UsageError, suggestion
-from endstop.journal import PostgresStore
+from endstop.journal.postgres import PostgresStore
 from endstop.journal.store import TASK_PREFIX
 from endstop.runtime.agent import Agent
 from endstop.runtime.log import check_run_id, no_such_run

@@ -6,7 +6,7 @@ takes to settle it. So from every state that is let through there is still a way
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from endstop.worlds.plant.envelope import FENCE, Envelope
 from endstop.worlds.plant.interface import Command, Dynamics, State, require_positive
@@ -31,6 +31,7 @@ class Twin:
 
     step: Dynamics
     settle: float
+    _: KW_ONLY
     tolerance: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
