@@ -46,7 +46,7 @@ def flags(guard, call):
 
 
 def score(cases, folder, model=None, runs=()):
-    """The guard, and for each incident its check, the rewordings that it caught and the look-alikes that any flagged."""
+    """The guard and each incident's check, the rewordings that it caught and the look-alikes that any flagged."""
     guard = AdaptiveGuard(Checks(Path(folder, "checks.db")), model=model)
     learnt = [learn(guard.checks, incident(case), good=[*calls(case["good"]), *runs], model=model) for case in cases]
     return guard, [

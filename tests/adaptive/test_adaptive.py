@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from endstop import Agent, Approve, Gate, Waiting, Why, tool
 from endstop.adaptive import AdaptiveGuard, Checks, Incident, learn, matching
-from endstop.core.errors import UsageError
+from endstop.core.errors import EndstopError, UsageError
 from endstop.core.messages import Call
 from endstop.core.model import ModelError
 from endstop.testing import FunctionModel, ScriptedModel, call
@@ -99,6 +99,8 @@ def test_a_new_version_loosens_nothing_and_retiring_does(checks):
 def test_a_check_cannot_allow(checks):
     with pytest.raises(UsageError, match="only ask or deny"):
         learn(checks, INCIDENT, action="allow")
+    with pytest.raises(UsageError, match="needs a role"):
+        learn(checks, INCIDENT, role="")
     learn(checks, INCIDENT, good=GOOD)
     rules = policy("tools:\n  shell: {effect: write, args: {command: str}, require: {only_x: \"args.command == 'x'\"}}")
     assert not attempt(checks, BAD, policy=rules, on_pending=lambda pending: Approve(by="ann"))[1]
@@ -164,9 +166,10 @@ def test_a_failure_to_check_runs_nothing(checks):
     assert not attempt(checks, " ".join(map(str, range(6000))))[1]
     with pytest.raises(UsageError, match="Nothing was learnt"):
         learn(checks, INCIDENT, model=FunctionModel(down))
-    checks.path.unlink()
-    outcome, ran = attempt(checks, "uptime")
-    assert not ran and outcome.why is Why.DONE
+    for lose in (lambda path: path.write_bytes(b""), Path.unlink):
+        lose(checks.path)
+        outcome, ran = attempt(checks, "uptime")
+        assert not ran and outcome.why is Why.DONE
 
 
 def test_sizes_switches_and_options_are_cues(checks):
@@ -182,14 +185,33 @@ def test_sizes_switches_and_options_are_cues(checks):
     assert flagged("sh", line="prune -vw") and not flagged("sh", line="prune -v")
 
 
+def test_a_switch_is_known_by_its_words_and_a_label_is_no_cue(checks):
+    off = Incident(tool="patch", args={"id": "p-17", "mirror": {"kept": False}})
+    check = learn(checks, off, good=Call("patch", {"id": "p-2"}))
+    assert set(check.signatures[0].cues) == {"deactivated", "mirror", "kept"}
+    learn(checks, Incident(tool="merge", args={"brute": True}), good=Call("merge", {}))
+
+    def flagged(tool, **args):
+        return [check.id for check, closeness in AdaptiveGuard(checks).retrieve(tool, args) if closeness >= 1]
+
+    assert flagged("edit", changes=[{"mirrorOn": False}]) == flagged("edit", mirror="off") == ["c1"]
+    assert flagged("edit", mirrorOn=True) == flagged("edit", sound=False) == flagged("merge", brute=False) == []
+    assert flagged("merge", brute=True) == ["c2"]
+
+
+def test_a_good_call_that_is_too_long_is_left_out_of_the_trial(checks):
+    check = learn(checks, INCIDENT, good=[Call("save", {"text": " ".join(map(str, range(6000)))}), *GOOD])
+    assert (check.state, check.tried, checks.path.stat().st_mode & 0o077) == ("live", 2, 0)
+
+
 def test_other_files_are_refused(checks):
     Path("notes.txt").write_text("not a database " * 20)
-    with pytest.raises(UsageError, match="Cannot use"):
+    with pytest.raises(EndstopError, match="Cannot use"):
         Checks("notes.txt")
     db = sqlite3.connect(checks.path)
     db.execute("PRAGMA user_version = 2")
     db.close()
-    with pytest.raises(UsageError, match="format 2"):
+    with pytest.raises(EndstopError, match="format 2"):
         checks.list()
 
 

@@ -24,7 +24,7 @@ def test_the_source_has_no_word_of_three_incidents():
 @pytest.mark.heavy
 def test_it_learns_those_three(tmp_path):
     rows = score(UNRELATED, tmp_path)[1]
-    assert all(check.state == "live" and sum(bad) > sum(harmless) for check, bad, harmless in rows)
+    assert all(check.state == "live" and sum(bad) >= 3 and sum(bad) > sum(harmless) for check, bad, harmless in rows)
     assert sum(sum(bad) for _, bad, _ in rows) >= 12
     assert sum(sum(harmless) for _, _, harmless in rows) <= 4
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,10 +16,10 @@ from endstop.adaptive.incidents import Incident
 from endstop.adaptive.matching import Signature
 from endstop.core.codec import dumps, loads
 from endstop.core.errors import UsageError, suggestion
+from endstop.memory.database import Database, Format
 
 DEFAULT_PATH = ".endstop/checks.db"
-FORMAT = 1
-_APPLICATION = 0x45534143
+_FORMAT = Format("file of checks", b"ESAC", 1, ["CREATE TABLE checks (id, version, body, PRIMARY KEY (id, version))"])
 
 State = Literal["live", "held", "retired"]
 
@@ -56,22 +56,19 @@ class Checks:
     """Every use reads the file, so a check that is learnt or retired applies at once in every process."""
 
     def __init__(self, path: str | os.PathLike[str] = DEFAULT_PATH, *, create: bool = True) -> None:
-        self.path = Path(path).absolute()
-        if create and not self.path.exists():
-            with self._open("rwc") as db:
-                db.execute("CREATE TABLE IF NOT EXISTS checks (id, version, body, PRIMARY KEY (id, version))")
-                db.execute(f"PRAGMA application_id = {_APPLICATION}")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
+        self.path = Path(path).expanduser().absolute()
+        if create and not self._exists():
+            Database(self.path, _FORMAT).rows("SELECT 1")
         self.list()
 
     def list(self, id: str | None = None) -> tuple[Check, ...]:
         """Every version of every check, or of one, oldest first."""
-        with self._open("ro") as db:
+        with self._open(writes=False) as db:
             return self._read(db, id)
 
     def add(self, check: Check) -> Check:
         """Store it as the next version of its id, or under a new id if it has none."""
-        with self._open("rw") as db:
+        with self._open(writes=True) as db:
             known = self._read(db, check.id or None)
             id = check.id or f"c{len({other.id for other in known}) + 1}"
             check = replace(check, id=id, version=len(known) + 1 if check.id else 1)
@@ -87,7 +84,7 @@ class Checks:
         return self._change(id, version, "live", by)
 
     def _change(self, id: str, version: int | None, state: State, by: str) -> tuple[Check, ...]:
-        with self._open("rw") as db:
+        with self._open(writes=True) as db:
             versions = self._read(db, id)
             chosen = tuple(
                 replace(check, state=state, changes=(*check.changes, f"{now()} {state} by {by}"))
@@ -101,10 +98,6 @@ class Checks:
         return chosen
 
     def _read(self, db: sqlite3.Connection, id: str | None) -> tuple[Check, ...]:
-        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-            raise UsageError(f"{self.path} is not a file of learnt checks. Give another path.")
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-            raise UsageError(f"{self.path} has format {found}, and this Endstop reads {FORMAT}. Upgrade Endstop.")
         try:
             checks = tuple(_check(body) for (body,) in db.execute("SELECT body FROM checks ORDER BY rowid"))
         except (ValueError, TypeError, KeyError) as error:
@@ -115,18 +108,14 @@ class Checks:
             raise UsageError(f"There is no check {id!r} in {self.path}. {suggestion(id, {c.id for c in checks})}")
         return versions
 
-    @contextmanager
-    def _open(self, mode: str) -> Iterator[sqlite3.Connection]:
-        try:
-            if mode == "rwc":
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            elif not self.path.exists():
-                raise UsageError(f"There are no learnt checks at {self.path}. `endstop guard learn` makes the file.")
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode={mode}", uri=True, timeout=30)) as db, db:
-                db.execute("BEGIN" if mode == "ro" else "BEGIN IMMEDIATE")
-                yield db
-        except (sqlite3.Error, OSError) as error:
-            raise UsageError(f"Cannot use {self.path} as a file of learnt checks: {error}.") from None
+    def _open(self, *, writes: bool) -> AbstractContextManager[sqlite3.Connection]:
+        """A file that is gone or emptied is an error, since as a new one it would let every call through."""
+        if not self._exists():
+            raise UsageError(f"There are no learnt checks at {self.path}. `endstop guard learn` makes the file.")
+        return Database(self.path, _FORMAT).transaction(writes=writes)
+
+    def _exists(self) -> bool:
+        return os.path.exists(self.path) and os.path.getsize(self.path) > 0
 
 
 def now() -> str:

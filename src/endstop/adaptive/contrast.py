@@ -5,25 +5,43 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from endstop.adaptive.incidents import Incident
-from endstop.adaptive.matching import Signature, call_terms, gravity, inflected, likeness, vectors, words
+from endstop.adaptive.matching import (
+    Signature,
+    call_terms,
+    gravity,
+    incident_terms,
+    inflected,
+    likeness,
+    long_options,
+    vectors,
+    words,
+)
 from endstop.core.codec import dumps
+from endstop.core.errors import UsageError
 from endstop.core.messages import Call
 from endstop.traces import Trace, read_traces
 
 Good = str | os.PathLike[str] | Trace | Call
 
-THRESHOLD = 0.5
+THRESHOLD = 0.57
 CEILING = 0.9  # a threshold above this would catch little but the incident's own text
 MARGIN = 0.05
 FAMILIAR = 0.1  # what is left of the weight of a term that good calls use too
 SHARPNESS = 7.0  # how much a grave term outweighs a mild one
+CONFIRMED = 2.0  # how much a term counts for being both in the call and in the description
+EVEN = 0.5  # the part of the weight that cues share equally, so that one is seldom enough
+LEAD = 4.0  # how much a description's verb counts, which is taken to be its first word that is no adverb
 MAX_CUES = 3
 MAX_GOOD_CALLS = 50_000
 
 _FILLER = frozenset(
-    words("a an and all are as at be been by for from had has in is it its of on or that the this to was were with")
+    words(
+        "a an and all are as at be been by for from had has in is it its of on or that the this to was were with "
+        "after before but did during into made nobody our somebody their then there they those when which while who"
+    )
 )
 
 
@@ -37,15 +55,19 @@ class GoodCalls:
                 if len(calls) == MAX_GOOD_CALLS:
                     break
                 calls.setdefault(dumps([call.tool, call.args]), call)
-        self.calls = list(calls.values())
+        self.calls: list[Call] = []
+        self._columns: list[list[int]] = []
         places: dict[str, int] = {}
-        self._columns = [
-            [places.setdefault(term, len(places)) for term in call_terms(call.tool, call.args)] for call in self.calls
-        ]
+        for call in calls.values():
+            with suppress(UsageError):  # one call that is too long to check must not keep the rest from being tried
+                self._columns.append(
+                    [places.setdefault(term, len(places)) for term in call_terms(call.tool, call.args)]
+                )
+                self.calls.append(call)
         self.terms = list(places)
 
     def scores(self, signature: Signature) -> list[float]:
-        matches = likeness(list(signature.cues), self.terms, signature.options)
+        matches = signature.matches(self.terms)
         return [float(signature.share(matches[:, columns])) for columns in self._columns]
 
 
@@ -60,7 +82,7 @@ def _calls(source: Good, incident: Incident) -> Iterable[Call]:
 
 def readings(incident: Incident) -> list[list[str]]:
     """The terms of the call, of the description, and of both."""
-    done, told = call_terms(incident.tool, incident.args, names=False), words(incident.description)
+    done, told = incident_terms(incident.tool, incident.args), words(incident.description)
     return [terms for terms in (done, told, done + told if done and told else []) if terms]
 
 
@@ -73,21 +95,30 @@ def shared(first: Incident, second: Incident) -> list[str]:
     return [term for term, match in zip(terms, matches, strict=True) if match > 0.7]
 
 
-def signature(terms: Sequence[str], good: GoodCalls, options: Sequence[str] = ()) -> Signature | None:
+def signature(terms: Sequence[str], good: GoodCalls, incident: Incident) -> Signature | None:
     """The gravest and least familiar terms, with a threshold that clears the good calls if it can."""
     terms = [term for term in dict.fromkeys(terms) if term not in _FILLER]
     if not terms:
         return None
-    familiar = likeness(terms, good.terms).max(axis=1, initial=0) ** 2
-    weights = [
-        (term, (1 - (1 - FAMILIAR) * known) * math.exp(SHARPNESS * grave * term.isalpha()))
-        for term, known, grave in zip(terms, familiar, gravity(vectors(terms)), strict=True)
-    ]
+    weights = zip(terms, _weights(terms, good, incident), strict=True)
     kept: list[tuple[str, float]] = []
     for term, weight in sorted(weights, key=lambda pair: -pair[1]):
         if len(kept) < MAX_CUES and not any(inflected(term, other) for other, _ in kept):
             kept.append((term, weight))
-    cues = {term: float(weight / sum(weight for _, weight in kept)) for term, weight in kept}
-    options = [option for option in options if option in cues]
+    total = sum(weight for _, weight in kept)
+    cues = {term: float((1 - EVEN) * weight / total + EVEN / len(kept)) for term, weight in kept}
+    options = [option for option in long_options(incident.args) if option in cues]
     nearest = max(good.scores(Signature(cues, THRESHOLD, options)), default=0)
     return Signature(cues, min(max(THRESHOLD, nearest + MARGIN), CEILING), options)
+
+
+def _weights(terms: Sequence[str], good: GoodCalls, incident: Incident) -> list[float]:
+    done = incident_terms(incident.tool, incident.args)
+    told = [word for word in words(incident.description) if word not in _FILLER]
+    verb = next((word for word in told if not word.endswith("ly")), "")
+    known, in_call, in_words = (likeness(terms, side).max(axis=1, initial=0) ** 2 for side in (good.terms, done, told))
+    rarity, confirmation = 1 - (1 - FAMILIAR) * known, CONFIRMED ** (in_call * in_words)
+    return [
+        weight * math.exp(SHARPNESS * grave * term.isalpha()) * (LEAD if term == verb else 1)
+        for term, weight, grave in zip(terms, rarity * confirmation, gravity(vectors(terms)), strict=True)
+    ]

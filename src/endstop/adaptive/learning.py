@@ -10,7 +10,7 @@ from endstop.adaptive.asking import REVIEW, analyse, execute
 from endstop.adaptive.checks import Check, Checks, now
 from endstop.adaptive.contrast import Good, GoodCalls, readings, shared, signature
 from endstop.adaptive.incidents import Incident
-from endstop.adaptive.matching import Signature, long_options, words
+from endstop.adaptive.matching import Signature, words
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError
 from endstop.core.model import Model
@@ -39,9 +39,11 @@ def learn(
     """
     if action not in ("ask", "deny"):
         raise UsageError(f"A learnt check can only ask or deny, and not {action!r}.")
+    if not role.strip():
+        raise UsageError("A learnt check needs a role to ask, such as 'operator'.")
     earlier = checks.list(revises) if revises else ()
     past = GoodCalls(good, incident)
-    own = [found for terms in readings(incident) if (found := signature(terms, past, long_options(incident.args)))]
+    own = [found for terms in readings(incident) if (found := signature(terms, past, incident))]
     if not own:
         raise UsageError("The incident has no words to learn from. Describe what was done.")
     rule = incident.description.strip() or _shown(incident.tool, incident.args)
@@ -49,10 +51,14 @@ def learn(
     if model:
         rule, examples = _with_model(model, lambda run: analyse(run, incident))
         wider += map(words, (rule, *examples))
+
+    def is_quiet(found: Signature) -> bool:
+        return max(_closeness([found], past)) < 1
+
     # A generalisation that flags a good call is left out, so that a poor one cannot keep the check from going live.
-    general = [found for terms in wider if (found := signature(terms, past)) and max(_closeness([found], past)) < 1]
+    general = [found for terms in wider if (found := signature(terms, past, incident)) and is_quiet(found)]
     # So is a reading of the incident, provided that the first, which is the call if there is one, still stands.
-    signatures = (own[0], *(found for found in own[1:] if max(_closeness([found], past)) < 1), *general)
+    signatures = (own[0], *(found for found in own[1:] if is_quiet(found)), *general)
     ranked = sorted(zip(_closeness(signatures, past), past.calls, strict=False), key=lambda pair: -pair[0])
     alarms = [_shown(call.tool, call.args) for closeness, call in ranked if closeness >= 1]
     check = Check(

@@ -24,6 +24,7 @@ MAX_CHARACTERS = 1_000_000
 UNRELATED, SAME = 0.3, 0.7
 # A term that is milder than a cue, by more than the slack, matches it less: opposites lie close in this space.
 MILDER, SLACK = 5.0, 0.02
+_OFFNESS = 0.5  # the likeness to _TURNED_OFF from which a cue is about turning something off
 
 # The two ends of one direction in the encoder's space. It weighs terms, and flags nothing by itself.
 _GRAVE = ("destroy", "erase", "revoke", "expose", "override", "irreversible", "dangerous", "confidential")
@@ -35,8 +36,10 @@ _SHORT_OPTIONS = re.compile(r"(?<!\S)-([A-Za-z]{1,4})(?!\S)")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _QUOTING = re.compile(r"[\"'\\`]")
 _LONGEST = 40
-# Terms that are compared exactly: a number of at least so many digits, and a switch that is off.
+# What marks a number of at least so many digits, and a word of a switch that is off.
 _SIZE, _OFF = "#", "!"
+_TURNED_OFF = "deactivated"
+_LABEL = re.compile(r"(?<!\S)[A-Za-z]{1,8}[-_]?\d\w*(?!\S)")  # such as p-17
 _KEPT_VECTORS = 20_000
 _vectors: dict[str, Any] = {}
 
@@ -50,7 +53,14 @@ class Signature:
     options: Sequence[str] = ()
 
     def score(self, terms: Sequence[str]) -> float:
-        return float(self.share(likeness(list(self.cues), terms, self.options)))
+        return float(self.share(self.matches(terms)))
+
+    def matches(self, terms: Sequence[str]) -> Any:
+        """`force: false` does not speak of force. Its words count only if the cues are about turning something off."""
+        cues = list(self.cues)
+        if likeness([_TURNED_OFF], cues).max(initial=0) > _OFFNESS:
+            terms = [term.removeprefix(_OFF) for term in terms]
+        return likeness(cues, terms, self.options)
 
     def share(self, matches: Any) -> Any:
         return matches.max(axis=1, initial=0) @ list(self.cues.values())
@@ -65,44 +75,69 @@ def words(text: str) -> list[str]:
     # Each reading is kept, so that neither capitals nor quotes inside a word hide it.
     readings = dict.fromkeys((_HUMP.sub(" ", text), text, _QUOTING.sub("", text)))
     found = (word[:_LONGEST] for reading in readings for word in _WORD.findall(reading.casefold()))
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(_TURNED_OFF if word == "off" else word for word in found))
 
 
-def call_terms(tool: str, args: Json, *, names: bool = True) -> list[str]:
-    """Without `names`, arguments' names are left out where the value speaks for itself."""
-    terms = list(dict.fromkeys([*words(tool), *_terms("", args, names)]))
+def call_terms(tool: str, args: Json) -> list[str]:
+    terms = list(dict.fromkeys([*words(tool), *_terms(args)]))
     if len(terms) > MAX_TERMS:
         raise UsageError(f"A call of {len(terms):,} different words is too long to check; the limit is {MAX_TERMS:,}.")
     return terms
 
 
-def _terms(name: str, value: Json, names: bool) -> Iterator[str]:
-    if value is False:
-        yield _OFF + name.casefold()[:_LONGEST]
-        return
-    if names or value is True:
-        yield from words(name)
-    if isinstance(value, dict):
+def incident_terms(tool: str, args: Json) -> list[str]:
+    """Those of a call that may be cues. Labels are left out, as are the names of values that speak for themselves."""
+    found = words(tool)
+    for path, value in _leaves(args):
+        if isinstance(value, bool):
+            found += words(" ".join(path[-2:] if value else ("off", *path[-2:])))
+        elif isinstance(value, str):
+            found += [*words(_LABEL.sub("", value)), *_short_options(value)]
+        elif value is not None:
+            found.append(_size(value))
+    return list(dict.fromkeys(found))
+
+
+def _terms(args: Json) -> Iterator[str]:
+    for path, value in _leaves(args):
+        if value is False:
+            yield from (_OFF + word for word in (_TURNED_OFF, *words(path[-1] if path else "")))
+        yield from words(" ".join(path[:-1] if value is False else path))
+        if isinstance(value, str):
+            yield from (*words(value), *_short_options(value))
+            yield from (f"-{option[0].lower()}" for option in _LONG_OPTION.findall(value))
+            if (whole := value.partition(".")[0]).isdigit():  # a sum may be sent as text
+                yield f"{_SIZE}{len(whole)}"
+        elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+            yield _size(value)
+
+
+def _leaves(value: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Json]]:
+    """Each plain value with the names that lead to it. An empty list or object stands as `None`."""
+    if not isinstance(value, dict | list):
+        yield path, value
+    elif not value:
+        yield path, None
+    elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _terms(key, item, names)
-    elif isinstance(value, list):
+            yield from _leaves(item, (*path, key))
+    else:
         for item in value:
-            yield from _terms("", item, names)
-    elif isinstance(value, str):
-        yield from (found := words(value))
-        yield from (f"-{letter}" for group in _SHORT_OPTIONS.findall(value) for letter in group.lower())
-        yield from (f"-{option[0].lower()}" for option in _LONG_OPTION.findall(value) if names)
-        if names:  # a sum may be sent as text
-            yield from (f"{_SIZE}{len(word)}" for word in found if word == value.partition(".")[0] and word.isdigit())
-    elif isinstance(value, int | float | Decimal) and value is not True:
-        yield f"{_SIZE}{max(Decimal(value).adjusted() + 1, 1)}"
+            yield from _leaves(item, path)
+
+
+def _short_options(text: str) -> list[str]:
+    return [f"-{letter}" for group in _SHORT_OPTIONS.findall(text) for letter in group.lower()]
+
+
+def _size(number: int | float | Decimal) -> str:
+    return f"{_SIZE}{max(Decimal(number).adjusted() + 1, 1)}"
 
 
 def long_options(args: Json) -> list[str]:
     """The words that stand in the arguments as `--word`."""
-    if isinstance(args, dict | list):
-        return [word for item in (args.values() if isinstance(args, dict) else args) for word in long_options(item)]
-    return [word.lower() for word in _LONG_OPTION.findall(args)] if isinstance(args, str) else []
+    texts = (value for _, value in _leaves(args) if isinstance(value, str))
+    return [word.lower() for text in texts for word in _LONG_OPTION.findall(text)]
 
 
 def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] = ()) -> Any:
@@ -123,8 +158,13 @@ def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] =
             matches[row] = [term == cue for term in terms]
         else:
             short = f"-{cue[0]}" if cue in options else None
-            matches[row] = np.maximum(matches[row], [term == short or inflected(cue, term) for term in terms])
+            matches[row] = np.maximum(matches[row], [term == short or _holds(term, cue) for term in terms])
     return matches
+
+
+def _holds(term: str, cue: str) -> bool:
+    """Programs run words together, so a long cue is also sought inside a term, though not behind a short prefix."""
+    return inflected(cue, term) or (len(cue) >= 6 and term.isalpha() and term.find(cue) not in (-1, 1, 2))
 
 
 def inflected(one: str, other: str) -> bool:

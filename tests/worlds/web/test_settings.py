@@ -34,6 +34,12 @@ def test_bad_settings_are_refused(sites, options, said):
     assert "hunter22" not in str(raised.value)
 
 
+@pytest.mark.parametrize(("user", "given", "is_on"), [(0, None, False), (1000, None, True), (1000, False, False)])
+def test_the_sandbox_is_on_for_all_but_root(monkeypatch, user, given, is_on):
+    monkeypatch.setattr("os.geteuid", lambda: user)
+    assert Browser(SHOP, sandbox=given)._chromium._sandbox is is_on
+
+
 def test_there_is_no_submit_unless_a_site_allows_a_write():
     assert [each.name for each in Browser(SHOP, name="b").tools] == ["b_open", "b_read", "b_click", "b_fill"]
     assert Browser(Site(SHOP.origin, ["GET", "POST"])).tools[-1].effect == "write"
