@@ -17,7 +17,7 @@ from pydantic import Field
 
 from endstop import Agent, Budget, Options, patterns
 
-SHORT = Options(temperature=0, max_tokens=160)
+GREEDY = Options(temperature=0, max_tokens=320)
 
 
 @dataclass
@@ -25,17 +25,36 @@ class Answer:
     answer: Annotated[int, Field(ge=-(10**7), le=10**7)]  # with no bound, a small model may write digits for ever
 
 
-# Written for this script, so that no problem of the data set is shown to the model.
+# Written for this script, so that no problem of the data set is shown to the model. Left to itself the embedded model
+# is so wordy that its reasoning is cut, and worked examples are what keeps it short.
 EXAMPLES = [
-    ("A crate holds 12 melons. A shop gets 4 crates and sells 30 melons. How many melons are left?", Answer(18)),
-    ("Tickets cost $9 for adults and $5 for children. What do 2 adults and 3 children pay?", Answer(33)),
-    ("A cyclist rides 45 km in 3 hours. At that speed, how many km does she ride in 5 hours?", Answer(75)),
+    (
+        "A crate holds 12 melons. A shop gets 4 crates and sells 30 melons. How many melons are left?",
+        "Find the melons delivered, then take away those sold.",
+        "The shop gets 4 * 12 = 48 melons. It has 48 - 30 = 18 left.",
+        18,
+    ),
+    (
+        "Tickets cost $9 for adults and $5 for children. What do 2 adults and 3 children pay?",
+        "Find what the adults pay and what the children pay, then add.",
+        "The adults pay 2 * 9 = 18. The children pay 3 * 5 = 15. Together they pay 18 + 15 = 33.",
+        33,
+    ),
+    (
+        "A cyclist rides 45 km in 3 hours. At that speed, how many km does she ride in 5 hours?",
+        "Find her speed, then the distance.",
+        "She rides 45 / 3 = 15 km an hour. In 5 hours she rides 5 * 15 = 75 km.",
+        75,
+    ),
 ]
+ANSWERED = [(task, Answer(result)) for task, _, _, result in EXAMPLES]
+WORKED = [(task, f"{steps} The answer is {result}.") for task, _, steps, result in EXAMPLES]
+PLANNED = [(task, f"Plan: {plan}\nSolution: {steps} The answer is {result}.") for task, plan, steps, result in EXAMPLES]
 
-direct = partial(patterns.direct, options=SHORT)
-few_shot = partial(patterns.few_shot, examples=EXAMPLES, options=SHORT)
-chain_of_thought = partial(patterns.chain_of_thought, options=SHORT)
-plan_and_solve = partial(patterns.plan_and_solve, options=SHORT)
+direct = partial(patterns.direct, options=GREEDY)
+few_shot = partial(patterns.few_shot, examples=ANSWERED, options=GREEDY)
+chain_of_thought = partial(patterns.chain_of_thought, examples=WORKED, options=GREEDY)
+plan_and_solve = partial(patterns.plan_and_solve, examples=PLANNED, options=GREEDY)
 
 agent = Agent("local", output=Answer, budget=Budget(steps=4), journal=".endstop/gsm8k.db")
 
