@@ -20,6 +20,7 @@ from endstop.core.errors import EndstopError, ToolError, UsageError
 from endstop.core.results import ToolResult
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, bind_schema, describe_errors
+from endstop.tools.schemas import defaults_of
 from endstop.tools.tool import AnyTool, Tool
 
 Name = str | Callable[[Any], str | None]
@@ -196,9 +197,7 @@ def as_json(waiting: Waiting) -> dict[str, Json]:
 
 def with_defaults(schema: Mapping[str, Json], args: dict[str, Any]) -> dict[str, Any]:
     """A default that the tool would fill in by itself is one that the policy would not see."""
-    properties = schema.get("properties") or {}
-    defaults = {name: it["default"] for name, it in properties.items() if isinstance(it, dict) and "default" in it}
-    return {**jsonable(defaults), **args}
+    return {**jsonable(defaults_of(schema)), **args}
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from endstop.policy import Attempt
 from endstop.policy.foresight import Foresight
 from endstop.runtime.session import Session
 from endstop.tools.arguments import BadArguments
+from endstop.tools.schemas import defaults_of
 
 
 def preview(session: Session, scope: Scope, calls: tuple[Planned, ...]) -> list[Preview]:
@@ -36,7 +37,4 @@ def _arguments(session: Session, scope: Scope, call: Planned) -> dict[str, objec
         raise BadArguments(f"{call.tool} needs the argument {missing[0]!r}.")
     if schema.get("additionalProperties") is False and (extra := sorted(given - declared.keys())):
         raise BadArguments(f"{call.tool} has no argument {extra[0]!r}. {suggestion(extra[0], declared)}")
-    defaults = {
-        name: each["default"] for name, each in declared.items() if isinstance(each, dict) and "default" in each
-    }
-    return defaults | call.args
+    return defaults_of(schema) | call.args

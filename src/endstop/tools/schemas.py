@@ -1,6 +1,6 @@
 """JSON Schemas as people and pydantic write them, put into the form that models and validators expect."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from functools import cache
 from typing import Any
@@ -72,3 +72,8 @@ def with_exact_multiples(dialect: Any) -> Any:
             yield jsonschema.ValidationError(f"{value} is not a multiple of {step}")
 
     return jsonschema.validators.extend(dialect, {"multipleOf": multiple_of})  # type: ignore[no-untyped-call]
+
+
+def defaults_of(schema: Mapping[str, Json]) -> dict[str, Json]:
+    properties = schema.get("properties") or {}
+    return {name: it["default"] for name, it in properties.items() if isinstance(it, dict) and "default" in it}
