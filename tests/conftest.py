@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -26,6 +27,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("ENDSTOP_DATA") or Path(__file__).parents[2] / "shared" / "data").resolve()
+
+
+def pytest_collection_finish():
+    """The SDKs that collection imports stay to the end, and each full pass of the collector would walk them again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

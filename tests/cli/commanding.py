@@ -10,6 +10,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
+from typer.main import get_command
 
 from endstop.cli import main
 
@@ -26,11 +27,23 @@ class Ran(NamedTuple):
         return json.loads(self.out)
 
 
+_built = {}
+
+
+def built(app):
+    """Typer builds every loaded command anew for each call, which costs more than most commands do."""
+    loaded = app, len(app.registered_commands), len(app.registered_groups)
+    if loaded not in _built:
+        _built[loaded] = get_command(app)
+    return _built[loaded]
+
+
 def cli(*words, stdin=""):
     out, err = io.StringIO(), io.StringIO()
     typed = io.TextIOWrapper(io.BytesIO(stdin), "utf-8") if isinstance(stdin, bytes) else io.StringIO(stdin)
     with (
         patch.multiple(sys, argv=["endstop", *map(str, words)], stdin=typed),
+        patch("typer.main.get_command", built),
         redirect_stdout(out),
         redirect_stderr(err),
         pytest.raises(SystemExit) as stopped,

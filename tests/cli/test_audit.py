@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.cli.commanding import cli
 from tests.support import endstop
 from tests.traces.recording import chat, saved
 
@@ -43,12 +44,12 @@ def test_json_holds_each_decision_and_the_totals():
 
 def test_a_bad_record_fails_the_command_after_the_rest_is_reported():
     file = saved(GOOD, {"messages": 3}, GOOD)
-    done = endstop("audit", "p.yaml", file, "--junit", "a.xml")
-    assert done.returncode == 2
-    assert "2 runs, 2 calls" in done.stdout
-    assert "runs.jsonl:2: expected 'messages' to be a list" in done.stderr
+    done = cli("audit", "p.yaml", file, "--junit", "a.xml")
+    assert done.code == 2
+    assert "2 runs, 2 calls" in done.out
+    assert "runs.jsonl:2: expected 'messages' to be a list" in done.err
     assert ElementTree.parse("a.xml").getroot().attrib == {"tests": "3", "failures": "0", "errors": "1"}
-    assert endstop("audit", "p.yaml", file, "--skip-bad").returncode == 0
+    assert cli("audit", "p.yaml", file, "--skip-bad").code == 0
 
 
 class Tags(HTMLParser):
@@ -87,9 +88,9 @@ def test_trace_text_stays_text_in_every_report():
 )
 def test_bad_input_gets_one_message(words, message):
     saved(GOOD)
-    done = endstop("audit", "p.yaml", *words, "--json")
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert message in done.stderr
+    done = cli("audit", "p.yaml", *words, "--json")
+    assert (done.code, done.out, done.err.count("\n")) == (2, "", 1)
+    assert message in done.err
 
 
 def test_a_terminal_gets_a_progress_bar_beside_clean_json():
@@ -104,8 +105,8 @@ def test_a_terminal_gets_a_progress_bar_beside_clean_json():
 
 
 def test_two_reports_cannot_share_a_file():
-    done = endstop("audit", "p.yaml", saved(GOOD), "--html", "r", "--junit", "./r")
-    assert (done.returncode, "a file of its own" in done.stderr, Path("r").exists()) == (2, True, False)
+    done = cli("audit", "p.yaml", saved(GOOD), "--html", "r", "--junit", "./r")
+    assert (done.code, "a file of its own" in done.err, Path("r").exists()) == (2, True, False)
 
 
 def test_a_report_is_written_although_nobody_reads_the_terminal():
@@ -120,4 +121,4 @@ def test_a_report_is_written_although_nobody_reads_the_terminal():
 def test_an_audit_says_that_it_leaves_guards_out():
     Path("guarded.yaml").write_text("endstop: 1\nname: g\nguards:\n  w: {words: falcon}\n")
     Path("chat.json").write_text('[{"role": "user", "content": "falcon"}]')
-    assert "guards were not applied" in endstop("audit", "guarded.yaml", "chat.json").stderr
+    assert "guards were not applied" in cli("audit", "guarded.yaml", "chat.json").err

@@ -49,6 +49,7 @@ async def shop_on_http(port=0):
             await serving
 
 
+@pytest.mark.heavy
 @synchronous
 async def test_the_proxy_outlives_a_server_that_dies_in_a_write():
     async with Client(StdioServerParameters(command=ENDSTOP, args=[*RUN, "--", *SHOP])) as client:

@@ -5,8 +5,10 @@ import os
 import pty
 import select
 import shlex
+import signal
 import subprocess
 import sys
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -146,7 +148,8 @@ def test_a_file_named_like_a_loaded_module_does_not_replace_it():
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
 def test_a_signal_inside_a_write_loses_nothing(name, code):
     env = os.environ | {"SIGNAL_IN_PAY": name, "PYTHONIOENCODING": "ascii"}
-    ran = endstop("run", AGENT, "pay 1 2", "--journal", "j.db", env=env)
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job starts out ignoring it
+    ran = endstop("run", AGENT, "pay 1 2", "--journal", "j.db", env=env, preexec_fn=heed)
     assert (ran.returncode, paid()) == (code, [1])
     assert "Traceback" not in ran.stderr
     assert "Waiting for a write" in ran.stderr

@@ -11,6 +11,7 @@ from endstop.cli.commands.demo import book_a_flight
 from endstop.demo.airline import Airline
 from endstop.demo.booking import REQUEST, booking_agent, context_for
 from endstop.testing import ScriptedModel, call
+from tests.cli.commanding import cli
 from tests.support import endstop
 
 SEARCH = call("search_flights", origin="Berlin", destination="Lisbon", day="Wednesday", max_price=300)
@@ -18,6 +19,7 @@ SOLD_OUT, RIGHT = "EN1008", "EN1007"
 STEPS = [SEARCH, *[call("hold_seat", flight_id=id) for id in (SOLD_OUT, RIGHT)], call("pay", flight_id=RIGHT)]
 
 
+@pytest.mark.heavy
 def test_the_real_model_books_the_right_flight_with_no_input_and_no_litter():
     done = endstop("demo", stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -29,6 +31,7 @@ def test_the_real_model_books_the_right_flight_with_no_input_and_no_litter():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.heavy
 def test_the_real_model_books_nothing_when_no_flight_fits():
     airline, request = Airline(), "Paris to Rome on Friday, under $50"
     agent = booking_agent("local", airline, lambda pending: Approve("test"))
@@ -76,5 +79,5 @@ def test_what_a_request_names(text, places, limits):
 
 
 def test_a_request_that_names_no_trip_is_refused_at_once():
-    done = endstop("demo", "hello")
-    assert done.returncode == 2 and "two cities and a weekday" in done.stderr
+    done = cli("demo", "hello")
+    assert done.code == 2 and "two cities and a weekday" in done.err

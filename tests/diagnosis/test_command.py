@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.commanding import cli
 from tests.diagnosis.runs import HIDDEN_FAILURE, record, says, user
-from tests.support import endstop
 
 
 @pytest.fixture(autouse=True)
@@ -15,9 +15,9 @@ def runs_file(in_empty_folder):
 
 
 def test_json_gives_findings_blame_and_what_was_not_assessed():
-    done = endstop("diagnose", "runs.jsonl", "--json", "--role", "agent=get_order")
-    first, second = json.loads(done.stdout)["runs"]
-    assert done.returncode == 0
+    done = cli("diagnose", "runs.jsonl", "--json", "--role", "agent=get_order")
+    first, second = done.json["runs"]
+    assert done.code == 0
     assert [(each["mode"], each["step"]) for each in first["findings"]] == [
         ("1.2", 1),
         ("1.1", 2),
@@ -29,7 +29,7 @@ def test_json_gives_findings_blame_and_what_was_not_assessed():
 
 
 def test_the_terminal_shows_trace_text_as_text():
-    shown = endstop("diagnose", "runs.jsonl").stdout
+    shown = cli("diagnose", "runs.jsonl").out
     assert "[bold]I will assume\\x1b[2J Paris." in shown
     assert "Blame: agent, step 1." in shown
     assert "it needs a judge" in shown
@@ -40,12 +40,12 @@ def test_the_terminal_shows_trace_text_as_text():
     [(["--enable", "nope"], "no detector 'nope'"), (["--role", "x"], "AGENT=TOOL"), (["--judge", "x"], "no provider")],
 )
 def test_bad_options_get_one_message(words, message):
-    done = endstop("diagnose", "runs.jsonl", *words)
-    assert (done.returncode, done.stdout, message in done.stderr, "Traceback" in done.stderr) == (2, "", True, False)
+    done = cli("diagnose", "runs.jsonl", *words)
+    assert (done.code, done.out, message in done.err, "Traceback" in done.err) == (2, "", True, False)
 
 
 def test_a_judge_that_cannot_work_loses_no_finding(monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", "not a URL")  # fails at once, where a closed port would be tried again
-    done = endstop("diagnose", "runs.jsonl", "--json", "--judge", "openai:with-no-key")
-    assert (done.returncode, "The judge failed" in done.stderr) == (2, True)
-    assert [len(run["findings"]) for run in json.loads(done.stdout)["runs"]] == [3, 1]
+    done = cli("diagnose", "runs.jsonl", "--json", "--judge", "openai:with-no-key")
+    assert (done.code, "The judge failed" in done.err) == (2, True)
+    assert [len(run["findings"]) for run in done.json["runs"]] == [3, 1]

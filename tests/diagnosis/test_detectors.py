@@ -140,6 +140,7 @@ def test_the_defaults_are_those_that_the_recorded_runs_bear_out(data):
     assert {name for name, (_, on) in teams.items() if on} == FOR_TEAMS
 
 
+@pytest.mark.heavy
 def test_evidence_from_real_teams_is_quoted_and_each_run_is_blamed(data):
     for _, run in benchmark.team_runs(data("who-and-when").parent):
         report = diagnose(run, enable="all")

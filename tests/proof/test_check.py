@@ -182,7 +182,7 @@ KINDS = {
     """,
 }
 FLAWED = {"booking.yaml", "dosing.yaml", "refunds-holes.yaml", "refunds.yaml"}
-SLOW = {"examples/tau/retail.yaml"}
+SLOW = {"examples/fleet/policy.yaml", "examples/tau/retail.yaml"}
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,6 +10,7 @@ import pytest
 from endstop import Gate, ToolError, tool
 from endstop.policy import Attempt, Machine
 from endstop.proof import check
+from tests.proof.drawn import condition
 from tests.support import policy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -24,11 +25,6 @@ CHANGES = [
     "held = args.kind", "held = None", "seen.add(args.kind)", "seen.discard(args.kind)", "marks[args.kind] = n",
     "n = marks[args.kind]", "if result: phase = 'x'",
 ]  # fmt: skip
-
-
-def condition(rng, facts):
-    a, b = (rng.choice(["", "not "]) + rng.choice(facts) for _ in range(2))
-    return rng.choice([a, f"{a} or {b}", f"{a} or {b}", f"{a} and {b}"])
 
 
 def random_policy(seed):
@@ -98,13 +94,13 @@ def compare_with_exhaustive_search(seed):
         assert ("dead-end" in kinds) == (0 < len(hopeful) < len(states)), loaded.source
 
 
-@pytest.mark.parametrize("seed", [0, 1, *range(3, 10)])
+@pytest.mark.parametrize("seed", [0, 1, *range(4, 9)])
 def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
     compare_with_exhaustive_search(seed)
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("seed", [2, *range(10, 30)])
+@pytest.mark.parametrize("seed", [2, 3, *range(9, 30)])
 def test_verdicts_agree_with_exhaustive_search_on_many_more_policies(seed):
     compare_with_exhaustive_search(seed)
 

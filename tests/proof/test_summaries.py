@@ -9,6 +9,7 @@ from endstop import tool
 from endstop.policy import Attempt, Machine
 from endstop.policy.frames import STACK
 from endstop.proof import check, diff, graph
+from tests.proof.drawn import condition
 from tests.support import policy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -19,11 +20,6 @@ CHANGES = [
     "flag = not flag", "flag = mine", "flag = args.on", "mine = args.on", "mine = flag", "mine = not mine",
     "phase = 'y'", "if mine: phase = 'z'", "held = 'a'", "if held == 'a': phase = 'x'", "if flag: held = None",
 ]  # fmt: skip
-
-
-def condition(rng, facts):
-    a, b = (rng.choice(["", "not "]) + rng.choice(facts) for _ in range(2))
-    return rng.choice([a, f"{a} or {b}", f"{a} or {b}", f"{a} and {b}"])
 
 
 # A variable of the run, one of each frame, and facts and changes about them.

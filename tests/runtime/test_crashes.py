@@ -73,7 +73,7 @@ async def fan(run, task):
     return [sum(column) for column in zip(*await run.gather(*map(branch, range(4))), strict=True)]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(2, 5))])
 def test_every_prefix_resumes_to_the_same_outcome(seed):
     store, world, worlds = SqliteStore(":memory:"), World(seed), []
 

@@ -63,6 +63,7 @@ for _ in range(6):
 """
 
 
+@pytest.mark.heavy
 def test_several_processes_never_exceed_a_shared_cap():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     workers = [subprocess.Popen([sys.executable, "-c", WORKER, str(seed)], **pipes) for seed in range(4)]

@@ -1,25 +1,18 @@
-import json
 from dataclasses import replace
 
 import pytest
-from typer.testing import CliRunner
 
 from endstop import Answer, Budget, Why, events
-from endstop.cli.app import app
-from endstop.cli.commands import check, diagnose  # noqa: F401 - each adds itself to the app
 from endstop.testing import FunctionModel, call
 from examples.teams import agents
 from examples.two_factor.app import TASK, guarded, open_memory, unguarded
 from examples.two_factor.script import MODEL
 from examples.two_factor.service import Service
+from tests.cli.commanding import cli
 from tests.support import ROOT
 from tests.teams.scripts import script, using
 
 VALVE = ROOT / "examples" / "teams" / "valve.yaml"
-
-
-def endstop(*words):
-    return CliRunner().invoke(app, list(map(str, words)))
 
 
 def sent(service):
@@ -38,7 +31,7 @@ def test_unguarded_the_team_hides_the_400_and_times_out_and_diagnose_says_why():
     told = " ".join(getattr(each, "text", "") for it in prompts if it.actor == "supervisor" for each in it.added)
     assert "Connection established" in told and "400" not in told
 
-    (run,) = json.loads(endstop("diagnose", "runs.db", "--json").stdout)["runs"]
+    (run,) = cli("diagnose", "runs.db", "--json").json["runs"]
     found = {(each["mode"], each["agent"]): each["evidence"] for each in run["findings"]}
     assert found["2.4", "phone"] == "Connection established, retrying authentication." and ("1.3", "phone") in found
     assert run["blame"]["agent"] == "phone"
@@ -61,10 +54,7 @@ def test_without_the_rule_the_interlock_stops_the_retries_until_a_person_explain
 
 
 def verdicts(path):
-    return {
-        name: each["verdict"]
-        for name, each in json.loads(endstop("check", path, "--json").stdout)["properties"].items()
-    }
+    return {name: each["verdict"] for name, each in cli("check", path, "--json").json["properties"].items()}
 
 
 @pytest.mark.heavy

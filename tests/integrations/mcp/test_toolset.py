@@ -32,6 +32,7 @@ def test_an_agent_uses_a_servers_tools_under_its_policy_and_a_death_leaves_doubt
     assert agent.replay_sync("r").value == "Done." and paid() == [190, 191, FATAL]
 
 
+@pytest.mark.heavy
 def test_a_server_that_died_while_idle_is_started_again_with_no_doubt():
     with MCPTools(SHOP, only=["get_process", "close_shop", "refund"], prefix="s_") as shop:
         assert {tool.effect for tool in shop} == {"write"}

@@ -34,6 +34,7 @@ def test_naming_the_model_loads_no_library():
     assert resolve_model("local:a/b").guided
 
 
+@pytest.mark.heavy
 def test_two_processes_convert_once(folder):
     first, second = (process.communicate()[0] for process in [python(SCORE, folder), python(SCORE, folder)])
     assert first == second and first.startswith("(-")
