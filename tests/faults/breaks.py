@@ -71,8 +71,6 @@ def failing_test(tree, tests):
 def broken(tree, each):
     path = tree / "src" / "endstop" / each.file
     source, compiled = path.read_text(), Path(cache_from_source(path))
-    if source.count(each.old) != 1:
-        sys.exit(f"{each.name}: {each.file} must hold {each.old!r} once.")
     path.write_text(source.replace(each.old, each.new))
     compiled.unlink(missing_ok=True)
     yield
@@ -96,6 +94,10 @@ def main():
         if failed := failing_test(tree, sorted({test for each in chosen for test in each.tests.split()})):
             sys.exit(f"{failed} fails with nothing broken.")
         for each in chosen:
+            if (tree / "src" / "endstop" / each.file).read_text().count(each.old) != 1:
+                missed += 1
+                print(f"{each.name}: STALE, since {each.file} does not hold {each.old!r} once", flush=True)
+                continue
             with broken(tree, each):
                 failed = failing_test(tree, each.tests.split())
             missed += not failed

@@ -3,7 +3,7 @@ kernel/run.py:
   only the first reviewer's word counts:
     old: "                return decision.describe(question.role)\n"
     new: "                return decision.describe(question.role)\n            break\n"
-    tests: runtime/test_guards.py
+    tests: faults/test_safeguards.py
   a guard's question about a result is skipped:
     old: "if result.review and (refusal := await self.review(result.review)):"
     new: "if result.review and (refusal := await self.review(result.review[1:])):"
@@ -41,7 +41,7 @@ kernel/ledger.py:
   a cancellation of an earlier turn ends this one:
     old: "note.turn == self.turn and not self.stop"
     new: "note.turn <= self.turn and not self.stop"
-    tests: runtime/test_people.py
+    tests: faults/test_safeguards.py
   an approval outlives a change in its prediction:
     old: "        if call.predicted:\n            self.asks.pop(event.id, None)\n"
     new: ""
@@ -81,9 +81,9 @@ runtime/calls.py:
     new: "async with session.shared_turn(False):"
     tests: runtime/test_shared.py
   the rules are not checked again after a wait for the rate limit:
-    old: "        now = authorise(session, call)\n        if not (limited"
-    new: "        now = session.check_time() if waited else authorise(session, call)\n        if not (limited"
-    tests: runtime/test_resilience.py
+    old: "        now = authorise(session, call)\n"
+    new: "        now = session.check_time() if waited else authorise(session, call)\n"
+    tests: faults/test_safeguards.py
   a read's error is not judged again:
     old: "now = authorise(session, call, result.value)"
     new: "now = authorise(session, call, result.value) if result.ok else session.check_time()"
@@ -138,7 +138,7 @@ runtime/writes.py:
   a hook overrules the person who resolved a doubt:
     old: "if write.resolution is None:  #"
     new: "if True:  #"
-    tests: runtime/test_calls.py
+    tests: faults/test_safeguards.py
   a write is reconciled while its thread runs:
     old: "if is_running(thread_key(session, call)):  #"
     new: "if False:  #"
@@ -163,11 +163,11 @@ runtime/log.py:
   a run's time can fall behind that of shared state:
     old: "if now >= self.ledger.at and now >= self.earliest:"
     new: "if now >= self.ledger.at:"
-    tests: runtime/test_shared.py
+    tests: faults/test_safeguards.py
   a write's `after` sees the time of its result:
     old: "at if call.admitted.effect == \"read\" else call.admitted_at"
     new: "at"
-    tests: runtime/test_calls.py runtime/test_replay.py
+    tests: faults/test_safeguards.py
   a lone run writes before its intent is committed:
     old: "is of no use\n                batch.flush()"
     new: "is of no use\n                batch.schedule()"
@@ -246,7 +246,7 @@ runtime/gate.py:
   a key gives its result to another actor:
     old: "if (call := session.ledger.calls.get(id)) and _asked(call) != asked"
     new: "if (call := session.ledger.calls.get(id)) and _asked(call)[:2] != asked[:2]"
-    tests: runtime/test_gate.py
+    tests: faults/test_safeguards.py
   a key gives its result to other arguments:
     old: and _asked(call) != asked
     new: and call.tool != tool
@@ -276,11 +276,11 @@ runtime/execution.py:
   a retry skips a role that has become necessary:
     old: " and all(role in session.ledger.asks.get(call.id, ()) for role, _ in ruling.asks)"
     new: ""
-    tests: runtime/test_resilience.py runtime/test_calls.py
+    tests: faults/test_safeguards.py
   a retry goes on after a cancellation:
     old: "if session.ledger.stop and not scope.undoing:"
     new: "if False:"
-    tests: runtime/test_resilience.py runtime/test_calls.py runtime/test_people.py
+    tests: faults/test_safeguards.py
 runtime/waits.py:
   reads overtake a write that waits:
     old: "if not self._queue and self._enter(write):"

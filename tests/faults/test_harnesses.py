@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from tests.faults.breaks import breaks
 from tests.support import ROOT
 
 pytestmark = pytest.mark.heavy
@@ -28,10 +27,6 @@ def test_a_short_fuzz_gets_past_the_syntax_and_finds_nothing(reader, tmp_path):
     pytest.importorskip("atheris")
     printed = output_of("fuzz", reader, "--seconds", 2, "--findings", tmp_path)
     assert re.search(r" [1-9]\d* accepted, 0 findings", printed)
-
-
-def test_every_break_still_fits_the_source():
-    assert not [each.name for each in breaks() if (ROOT / "src/endstop" / each.file).read_text().count(each.old) != 1]
 
 
 def test_a_break_is_made_in_a_copy_and_caught():

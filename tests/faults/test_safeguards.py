@@ -2,14 +2,31 @@
 
 import asyncio
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
-from endstop import Agent, Approve, Budget, Gate, Guard, JournalError, ToolError, Verdict, tool
+from endstop import (
+    Agent,
+    Approve,
+    Budget,
+    Gate,
+    Guard,
+    JournalError,
+    RateLimit,
+    Resolve,
+    Retry,
+    ToolError,
+    UsageError,
+    Verdict,
+    tool,
+)
+from endstop.core.events import Decided
 from endstop.journal import SqliteStore
+from endstop.runtime import driver
 from endstop.runtime.gate import Waiting
 from endstop.testing import FunctionModel, ScriptedModel, call
-from tests.shop import Script, cut
+from tests.shop import Script, cut, events, skip_ahead
 from tests.support import policy
 from tests.tools.test_arguments import Payment
 
@@ -186,3 +203,118 @@ def test_the_policy_sees_a_default_as_the_tool_gets_it_beside_simple_arguments()
     def send(note: str, payment: Payment = Payment(amount=5)): ...  # noqa: B008
 
     assert tool(send).bind({"note": "rent"}).json["payment"]["amount"] == 5
+
+
+def test_every_guard_that_asks_about_a_result_is_heard():
+    class Asks(Guard):
+        def __init__(self, role):
+            self.role = role
+
+        async def on_result(self, run, call, result):
+            return Verdict("ask", "May the model see it?", role=self.role)
+
+    model, look = Script(call("look")), tool(lambda: "private", name="look", effect="read")
+    agent = Agent(model, tools=[look], guards=[Asks("legal"), Asks("boss")], journal=":memory:")
+    agent.runs.decide("r", agent.run_sync("go", run_id="r").pending[0].id, Approve("ann"))
+    assert [each.role for each in agent.resume_sync("r").pending] == ["boss"] and not model.results
+
+
+def test_a_cancellation_does_not_reach_into_a_later_turn():
+    agent = Agent(MODEL, budget=Budget(steps=0), journal=":memory:")
+    agent.run_sync("go", run_id="r")
+    agent.runs.cancel("r")
+    assert agent.resume_sync("r").why == "cancelled"
+    assert agent.send_sync("r", "again").why == "budget_steps"
+    assert agent.resume_sync("r", budget=Budget()).why == "done"
+
+
+def run_by_the_clock(pay, rule, *replies):
+    rules = policy(f"context: {{began: datetime}}\ntools:\n  pay:\n    {rule}")
+    agent = Agent(Script(*replies), tools=[pay], policy=rules, journal=":memory:")
+    return agent.run_sync("go", context={"began": datetime.now(UTC)})
+
+
+def test_the_rules_are_checked_again_after_a_wait_for_the_rate_limit(monkeypatch):
+    waits, paid = [0.001, 0], []
+    monkeypatch.setattr(RateLimit, "take", lambda self: skip_ahead(monkeypatch, 7200) or waits.pop(0))
+    pay = tool(lambda: paid.append(1), name="pay", rate=RateLimit(1, 1))
+    assert run_by_the_clock(pay, "require: {soon: now < began + hours(1)}", call("pay")).why == "done"
+    assert waits == [0] and not paid
+
+
+def test_a_retry_does_not_skip_a_role_that_has_become_necessary(monkeypatch):
+    @tool(retry=Retry(first=0))
+    async def pay() -> None:
+        tries.append(skip_ahead(monkeypatch, 7200))
+        raise ToolError("busy", retry=True)
+
+    tries = []
+    run_by_the_clock(pay, "approve: {boss: now > began + hours(1)}", call("pay"))
+    assert len(tries) == 1
+
+
+def test_a_write_is_not_retried_after_a_guard_elsewhere_has_stopped_the_turn():
+    class Stops(Guard):
+        async def on_reply(self, run, reply):
+            return Verdict("stop", "Enough.")
+
+    @tool(retry=Retry(first=0))
+    async def pay() -> None:
+        tries.append(1)
+        await asyncio.sleep(0.02)
+        raise ToolError("busy", retry=True)
+
+    async def pattern(run, task):
+        await run.gather(run.call("pay"), run.ask(task))
+
+    tries = []
+    Agent(MODEL, tools=[pay], pattern=pattern, guards=[Stops()], journal=":memory:").run_sync("go")
+    assert tries == [1]
+
+
+def test_a_person_who_resolves_a_doubt_while_its_hook_runs_has_the_last_word(monkeypatch):
+    async def reconcile():
+        agent.runs.decide("r", agent.runs.get("r").pending[0].id, Resolve(done=True))
+        while not events("r", Decided):
+            await asyncio.sleep(0.005)
+        return Resolve(done=False)
+
+    @tool(reconcile=reconcile)
+    async def pay() -> None:
+        raise OSError
+
+    monkeypatch.setattr(driver, "POLL_SECONDS", 0.005)
+    agent = Agent(model := Script(call("pay")), tools=[pay], journal="runs.db")
+    assert agent.run_sync("go", run_id="r").why == "done" and "confirmed as done" in model.results[0]
+
+
+def test_a_run_whose_clock_is_behind_sees_no_earlier_time_than_shared_state_has(monkeypatch):
+    rules = policy("""
+        shared: {key: '"all"', state: {last: datetime | None = None}}
+        tools:
+          pay: {require: {ordered: last is None or last <= now}, after: last = now}
+    """)
+    agent = Agent(Script(call("pay")), tools=[recording(done := [], "pay", "write")], policy=rules, journal=":memory:")
+    agent.run_sync("go")
+    skip_ahead(monkeypatch, -3600)
+    agent.run_sync("go")
+    assert done.count("pay") == 2
+
+
+def test_a_slow_writes_statements_see_the_time_that_its_rules_saw(monkeypatch):
+    rules = policy("""
+        state: {last: datetime | None = None}
+        tools:
+          pay: {require: {hourly: last is None or now > last + hours(1)}, after: last = now}
+    """)
+    paid = []
+    pay = tool(lambda: paid.append(skip_ahead(monkeypatch, 7200)), name="pay")
+    Agent(Script(call("pay"), call("pay")), tools=[pay], policy=rules, journal=":memory:").run_sync("go")
+    assert len(paid) == 2
+
+
+def test_a_key_does_not_give_its_result_to_another_actor():
+    gate = Gate(None, tools=[recording([], "look", "read")], journal=":memory:")
+    assert gate.call_sync("r", "k", "look", {}, actor="clerk").ok
+    with pytest.raises(UsageError, match="was used for"):
+        gate.call_sync("r", "k", "look", {}, actor="guest")
