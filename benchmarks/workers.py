@@ -65,7 +65,7 @@ async def drain(dispatcher, runs, delay):
 async def measure(workers, url, address, options):
     from endstop.runtime.temporal import Dispatcher
 
-    dispatcher, processes = Dispatcher([replace(agent, journal=url)], address), []
+    dispatcher, processes = Dispatcher([replace(agent, journal=url)], address=address), []
     print("| Workers | Model | Runs a second | Steps a second | Workers' CPU for a step |\n|---|---|---|---|---|")
     for count in sorted(options.workers):
         processes += [workers.start() for _ in range(count - len(processes))]

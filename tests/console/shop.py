@@ -85,7 +85,7 @@ def reply(messages):
         ]
     else:
         parts = [Text("I could not make that refund." if messages[-1].error else "The refund is on its way.")]
-    return Reply(Message("assistant", tuple(parts)), Usage(input_tokens=900 + 260 * turn, output_tokens=48))
+    return Reply(Message("assistant", tuple(parts)), usage=Usage(input_tokens=900 + 260 * turn, output_tokens=48))
 
 
 async def pattern(run, task):

@@ -18,7 +18,7 @@ class Greedy(Model):
         await asyncio.sleep(0.001)
         return Reply(
             assistant("more"),
-            Usage(steps=0, input_tokens=request.messages.tokens, output_tokens=request.options.max_tokens or 100),
+            usage=Usage(steps=0, input_tokens=request.messages.tokens, output_tokens=request.options.max_tokens or 100),
         )
 
 

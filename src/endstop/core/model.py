@@ -57,6 +57,7 @@ class Reply:
     """A model's reply. If `problem` is set, it was cut, malformed or empty, it holds no calls, and it is no answer."""
 
     message: Message
+    _: KW_ONLY
     usage: Usage = Usage()
     problem: str = ""
     model: str = ""

@@ -2,7 +2,7 @@
 
 from endstop.diagnosis.findings import Blame, Diagnosis, Finding
 from endstop.diagnosis.live import Watch
-from endstop.diagnosis.modes import MODES
+from endstop.diagnosis.modes import MODES, Mode
 from endstop.diagnosis.report import diagnose
 
-__all__ = ["MODES", "Blame", "Diagnosis", "Finding", "Watch", "diagnose"]
+__all__ = ["MODES", "Blame", "Diagnosis", "Finding", "Mode", "Watch", "diagnose"]

@@ -4,7 +4,11 @@ from endstop.memory.checks import Alarm
 from endstop.memory.items import Hit, Item
 from endstop.memory.memory import Memory
 from endstop.memory.policies import Admission, Lifetime, Retrieval
+from endstop.memory.retention import Compacted, Erased
 from endstop.memory.slots import citations, slots
 from endstop.memory.vectors import minilm
 
-__all__ = ["Admission", "Alarm", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations", "minilm", "slots"]
+__all__ = [
+    "Admission", "Alarm", "Compacted", "Erased", "Hit", "Item", "Lifetime", "Memory", "Retrieval", "citations",
+    "minilm", "slots",
+]  # fmt: skip

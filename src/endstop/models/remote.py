@@ -92,9 +92,9 @@ class RemoteModel(Model):
             raise ModelError(text, retry=error.retry, wait=error.wait, why=error.why, usage=usage) from None
         return Reply(
             Message("assistant", tuple(attempt.parts)),
-            self._billed(attempt),
-            problem,
-            attempt.model or self.model,
+            usage=self._billed(attempt),
+            problem=problem,
+            model=attempt.model or self.model,
             logprobs=tuple(attempt.logprobs),
             warnings=self._dropped.warnings(request, attempt.usage.input_tokens),
         )

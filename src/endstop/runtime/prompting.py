@@ -80,7 +80,14 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
         for warning in reply.warnings:
             logging.getLogger("endstop").warning("%s: %s", model.name, warning)
         name = reply.model or ("" if model.name == session.ledger.versions.model else model.name)
-        reply = Reply(reply.message, _priced(model, usage), reply.problem, name, reply.logprobs, reply.warnings)
+        reply = Reply(
+            reply.message,
+            usage=_priced(model, usage),
+            problem=reply.problem,
+            model=name,
+            logprobs=reply.logprobs,
+            warnings=reply.warnings,
+        )
         if screened:
             session.accounts.settle(id, reply.usage)
             _wake_waiters(session)

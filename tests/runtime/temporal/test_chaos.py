@@ -101,7 +101,7 @@ def test_no_fault_repeats_a_write_breaks_a_chain_or_passes_a_cap(postgres, tempo
     url = f"{postgres.new_database()}?lease_seconds={LEASE}"
     Path("bank.txt").touch()
     with servers.Workers(f"{bank.__file__}:agent", "--journal", url, "--temporal", temporal, "--slots", 10) as workers:
-        storm = Storm(postgres, workers, Dispatcher([replace(bank.agent, journal=url)], temporal))
+        storm = Storm(postgres, workers, Dispatcher([replace(bank.agent, journal=url)], address=temporal))
         asyncio.run(storm.blow())
         for worker in storm.alive:
             worker.terminate()

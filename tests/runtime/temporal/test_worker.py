@@ -57,7 +57,7 @@ def test_approve_gets_a_run_going_and_only_ids_pass_through_temporal(temporal, n
     agent = named(shop.agent(refund(300), secrets={"token": "swordfish"}))
 
     async def main():
-        dispatcher = Dispatcher([agent], temporal)
+        dispatcher = Dispatcher([agent], address=temporal)
         await dispatcher.start(agent.name, "Zelda wants swordfish", run_id="r")
         assert (
             agent.runs.get("r").status == "queued" and b"swordfish" not in agent.runs.store.inbox("queued-task:r")[0][1]
@@ -94,7 +94,7 @@ def test_an_error_is_not_retried_and_its_text_stays_out_of_temporal(temporal, na
     agent = named(Agent(Script(), pattern=pattern))
 
     async def main():
-        async with working(dispatcher := Dispatcher([agent], temporal)):
+        async with working(dispatcher := Dispatcher([agent], address=temporal)):
             await dispatcher.start(agent.name, "Zelda", run_id="r")
             await reaches(agent, "r", "error")
             return await histories(dispatcher, agent, "r")
@@ -114,7 +114,7 @@ def test_timers_end_a_sleep_and_an_approval(temporal, named, monkeypatch):
     sleeps = replace(asks, pattern=napping, name="sleeper")
 
     async def main():
-        async with working(dispatcher := Dispatcher([asks, sleeps], temporal)):
+        async with working(dispatcher := Dispatcher([asks, sleeps], address=temporal)):
             for agent in (asks, sleeps):
                 await dispatcher.start(agent.name, "go", run_id=agent.name)
             for agent in (asks, sleeps):
@@ -137,7 +137,7 @@ def test_resolving_a_doubt_wakes_the_runs_that_waited_for_it(temporal, named):
     agent = named(Agent(Script(call("pay")), tools=[pay], policy=rules))
 
     async def main():
-        async with working(dispatcher := Dispatcher([agent], temporal)):
+        async with working(dispatcher := Dispatcher([agent], address=temporal)):
             for run_id in "ab":
                 await dispatcher.start(agent.name, "go", run_id=run_id)
                 await reaches(agent, run_id, "in_doubt")
@@ -157,13 +157,13 @@ def test_a_lost_signal_loses_no_run_and_a_queued_run_can_be_cancelled(temporal, 
         raise TemporalError("no answer")
 
     async def main():
-        monkeypatch.setattr(deaf := Dispatcher([agent], temporal), "wake", unheard)
+        monkeypatch.setattr(deaf := Dispatcher([agent], address=temporal), "wake", unheard)
         for run_id in "ab":
             await deaf.start(agent.name, "go", run_id=run_id)
         agent.runs.cancel("b")
         with pytest.raises(UsageError, match="already exists"):
             await deaf.start(agent.name, "go", run_id="a")
-        async with working(Dispatcher([agent], temporal)), asyncio.timeout(60):
+        async with working(Dispatcher([agent], address=temporal)), asyncio.timeout(60):
             while agent.runs.counts() != {"done": 1, "cancelled": 1}:
                 await asyncio.sleep(0.05)
 
@@ -176,7 +176,7 @@ def test_a_worker_that_is_stopped_ends_its_write_and_another_goes_on(temporal, n
     agent = named(shop.agent(refund(10), refund(20)))
 
     async def main():
-        dispatcher, paying = Dispatcher([agent], temporal), asyncio.Event()
+        dispatcher, paying = Dispatcher([agent], address=temporal), asyncio.Event()
 
         async def slowly():
             paying.set()
@@ -188,7 +188,7 @@ def test_a_worker_that_is_stopped_ends_its_write_and_another_goes_on(temporal, n
             await paying.wait()
         assert (agent.runs.get("r").status, agent.runs.get("r").pending) == ("interrupted", ())
         shop.after_paying = None
-        async with working(Dispatcher([agent], temporal)):
+        async with working(Dispatcher([agent], address=temporal)):
             await reaches(agent, "r", "done")
 
     asyncio.run(main())
@@ -200,7 +200,7 @@ def test_a_worker_goes_on_with_a_larger_budget_and_with_the_next_turn(temporal, 
     agent = named(shop.agent(refund(10), budget=Budget(steps=1)))
 
     async def main():
-        async with working(dispatcher := Dispatcher([agent], temporal)):
+        async with working(dispatcher := Dispatcher([agent], address=temporal)):
             await dispatcher.start(agent.name, "go", run_id="r")
             await reaches(agent, "r", "budget_steps")
             await histories(dispatcher, agent, "r")
@@ -232,7 +232,7 @@ def test_runs_and_decisions_outlast_an_outage_of_temporal(fragile, named, monkey
             await asyncio.sleep(1.5)  # so that heartbeats fail
 
         shop.after_paying = crash
-        async with working(dispatcher := Dispatcher([agent], fragile.address)):
+        async with working(dispatcher := Dispatcher([agent], address=fragile.address)):
             await dispatcher.start(agent.name, "go", run_id="a")
             (pending,) = (await reaches(agent, "a", "awaiting_approval")).pending
             monkeypatch.setattr("endstop.runtime.temporal.dispatcher._PATIENCE", timedelta(seconds=2))
@@ -257,7 +257,7 @@ def test_mistakes_are_refused_before_anything_is_queued(temporal):
         (temporal, "agent", {}, UsageError, "user"),
     ]:
         with pytest.raises(error, match=said):
-            asyncio.run(Dispatcher([agent], address).start(name, "go", context=context))
+            asyncio.run(Dispatcher([agent], address=address).start(name, "go", context=context))
     with pytest.raises(TemporalError, match="absent"):
-        asyncio.run(work(Dispatcher([agent], temporal, "absent"), asyncio.Event()))
+        asyncio.run(work(Dispatcher([agent], address=temporal, namespace="absent"), asyncio.Event()))
     assert agent.runs.list() == []

@@ -67,7 +67,7 @@ def serve(
     if temporal is not None:
         from endstop.runtime.temporal import Dispatcher
 
-        options["carrier"] = Dispatcher(loaded, temporal, namespace)
+        options["carrier"] = Dispatcher(loaded, address=temporal, namespace=namespace)
     with _listen(host, port) as listener:
         url = url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         console = create_app(loaded, url=url, **options)

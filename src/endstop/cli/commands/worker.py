@@ -34,7 +34,7 @@ def worker(
     logging.basicConfig(level=logging.WARNING, handlers=[_Lines()], format="%(asctime)s %(message)s")
     logging.getLogger("endstop.worker").setLevel(logging.INFO)
     logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it would repeat each failure that is logged
-    asyncio.run(_serve(Dispatcher(loaded, temporal, namespace), slots))
+    asyncio.run(_serve(Dispatcher(loaded, address=temporal, namespace=namespace), slots))
 
 
 async def _serve(dispatcher: "Dispatcher", slots: int) -> None:

@@ -54,7 +54,7 @@ class Engine:
                 problem = f"The arguments of your call cannot be read: {error}."
         usage = Usage(input_tokens=len(prompt), output_tokens=len(tokens), cache_read_tokens=cached)
         logprobs = self._logprobs(prompt, tokens, check) if options.logprobs else ()
-        return Reply(message, usage, problem, logprobs=logprobs)
+        return Reply(message, usage=usage, problem=problem, logprobs=logprobs)
 
     def score(self, request: ModelRequest, continuation: str, check: Check) -> tuple[float, ...]:
         prompt = self._prompt(Dialogue(request))

@@ -40,7 +40,9 @@ class Dispatcher:
     What is not given here comes from Temporal's own settings, such as `TEMPORAL_ADDRESS` and `TEMPORAL_API_KEY`.
     """
 
-    def __init__(self, agents: Iterable[Agent[Any]], address: str | None = None, namespace: str | None = None) -> None:
+    def __init__(
+        self, agents: Iterable[Agent[Any]], *, address: str | None = None, namespace: str | None = None
+    ) -> None:
         self.agents: dict[str, Agent[Any]] = {}
         for agent in agents:
             if self.agents.setdefault(agent.name, agent) is not agent:
