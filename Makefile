@@ -10,9 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/demo
 	$(BIN)/endstop demo $(if $(MODEL),--model $(MODEL))
 
-# Where Python is told to write no bytecode, each process that a test starts would compile Endstop again.
 test: .venv/dev
-	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/dev

@@ -104,6 +104,7 @@ async def test_a_url_that_is_down_leaves_no_doubt_and_ctrl_c_is_quiet():
     assert b"Traceback" not in (await proxy.communicate())[1]
 
 
+@pytest.mark.heavy
 def test_a_policy_is_drafted_from_servers_whose_hints_only_tighten():
     Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": {"command": SHOP[0], "args": SHOP[1:]}}}))
     assert "endstop proxy policy.yaml --servers servers.json" in cli("init", "--from", "mcp", "servers.json").out

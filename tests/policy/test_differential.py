@@ -15,6 +15,7 @@ from fractions import Fraction
 import pytest
 
 from endstop.policy import Machine
+from tests.marks import heavy
 from tests.policy.driving import NOW, attempt
 from tests.support import policy
 
@@ -159,7 +160,7 @@ def plain(value):
     return Fraction(value) if isinstance(value, Decimal) else value
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, heavy(2), heavy(3)])
 def test_expressions_mean_what_they_mean_in_python(seed):
     rng = random.Random(seed)
     kinds = rng.choices("BBBBBIIDDSTYLEKPR", k=200)

@@ -7,6 +7,7 @@ from endstop.proof import Story, check
 from endstop.proof.exploring import Region
 from endstop.proof.induction import Knowledge
 from endstop.proof.solving import Deadline
+from tests.marks import heavy
 from tests.support import POLICIES, ROOT, policy
 
 KINDS = {
@@ -183,9 +184,10 @@ KINDS = {
 }
 FLAWED = {"booking.yaml", "dosing.yaml", "refunds-holes.yaml", "refunds.yaml"}
 SLOW = {"examples/fleet/policy.yaml", "examples/tau/retail.yaml"}
+SLOW_KINDS = {"sums of bounded items", "sets", "lists", "text kept in a set"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [heavy(kind) if kind in SLOW_KINDS else kind for kind in KINDS])
 def test_verdicts_and_shortest_stories(kind):
     report = check(policy(KINDS[kind]), seconds=200, findings=False)
     found = {name: str(len(it.story.steps)) if it.story else it.verdict for name, it in report.properties.items()}

@@ -12,6 +12,7 @@ from endstop.proof.smt.regex import literal, translate
 from endstop.proof.smt.terms import and_, not_
 from endstop.proof.smt.values import equal
 from endstop.proof.solving import Deadline, Solver
+from tests.marks import heavy
 from tests.support import policy
 
 VALUES = {
@@ -71,7 +72,7 @@ def impossible(encoder, *conditions):
     return Solver(encoder).ask(Deadline.after(30).within(0.1), *conditions).impossible
 
 
-@pytest.mark.parametrize("limit", [3, None])
+@pytest.mark.parametrize("limit", [3, heavy(None)])
 def test_random_expressions_agree_between_the_gate_and_z3(limit):
     exact = 0
     for text, expr, machine in cases(seed=limit or 0, count=150):

@@ -11,6 +11,7 @@ import pytest
 from endstop import Agent, Approve, Budget, BudgetExceeded, Resolve, RunBusy, Runs, tool
 from endstop.journal import SqliteStore
 from endstop.testing import FunctionModel, call
+from tests.marks import heavy
 from tests.shop import Script, Shop, cut, refund, repeated
 from tests.support import ROOT, policy
 
@@ -73,7 +74,7 @@ async def fan(run, task):
     return [sum(column) for column in zip(*await run.gather(*map(branch, range(4))), strict=True)]
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(2, 5))])
+@pytest.mark.parametrize("seed", [0, 1, *map(heavy, range(2, 5))])
 def test_every_prefix_resumes_to_the_same_outcome(seed):
     store, world, worlds = SqliteStore(":memory:"), World(seed), []
 
