@@ -1,13 +1,19 @@
-"""Every Python example in the manual runs, as do the tutorial's commands. Every link and named test exists."""
+"""Every Python example in the manual runs, as do the tutorial's commands. Every link and named test exists.
+
+A block fenced `python heavy` needs a real model, and one fenced `python servers` needs PostgreSQL and Temporal.
+"""
 
 import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from endstop.traces import read_traces
+from tests import servers
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,22 +24,81 @@ def blocks(page):
     return BLOCK.findall(page.read_text())
 
 
-def has_examples(page):
-    return any((language, options) == ("python", "") for language, options, _ in blocks(page))
+def fences(page):
+    """What follows the word `python` on each block that is run, and not written to a file."""
+    return {
+        options.strip() for language, options, _ in blocks(page) if language == "python" and "title=" not in options
+    }
 
 
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, monkeypatch):
-    monkeypatch.syspath_prepend(Path.cwd())
-    names = {"__name__": "__main__"}
-    for language, options, code in blocks(page):
-        if title := re.search(r'title="(.+)"', options):
-            Path(title[1]).write_text(code)
-        elif (language, options) == ("python", ""):
-            exec(compile(code, page.name, "exec"), names)
+def pages_with(fence):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if fence in fences(page)], ids=lambda page: page.name
+    )
+
+
+@pytest.fixture
+def run_examples(monkeypatch):
+    def run(page, *wanted):
+        names = {"__name__": "__main__"}
+        for language, options, code in blocks(page):
+            if title := re.search(r'title="(.+)"', options):
+                Path(title[1]).write_text(code)
+                monkeypatch.syspath_prepend(Path.cwd())
+                if language == "python":
+                    monkeypatch.delitem(sys.modules, Path(title[1]).stem, raising=False)
+            elif language == "python" and options.strip() in wanted:
+                exec(compile(code, page.name, "exec"), names)
+        return names
+
+    return run
+
+
+def test_the_examples_that_need_servers_are_on_one_page():
+    assert [page.name for page in PAGES if "servers" in fences(page)] == ["deploy.md"]
+
+
+@pages_with("")
+def test_the_examples_run(page, run_examples):
+    names = run_examples(page, "")
     for suite in [names[name] for name in names if name.startswith("Test") and hasattr(names[name], "case")]:
         for test in (name for name in dir(suite) if name.startswith("test_")):
             getattr(suite(), test)()
+
+
+@pytest.mark.heavy
+@pages_with("heavy")
+def test_the_examples_run_on_real_models(page, run_examples):
+    if "endstop.training" in page.read_text() and not find_spec("peft"):
+        pytest.skip("needs the train extra")
+    run_examples(page, "", "heavy")
+
+
+@pytest.fixture
+def postgres():
+    yield from servers.for_fixture(servers.postgres)
+
+
+@pytest.fixture
+def temporal():
+    yield from servers.for_fixture(servers.temporal)
+
+
+@pytest.mark.heavy
+def test_a_worker_finishes_the_run_that_the_manual_starts(postgres, temporal, run_examples, monkeypatch):
+    import psycopg
+
+    with psycopg.connect(postgres.new_database(), autocommit=True) as db:
+        db.execute("create database agents")
+    settings = {"PGHOST": "127.0.0.1", "PGPORT": postgres.port, "PGUSER": "endstop", "PGPASSWORD": servers.PASSWORD}
+    for name, value in (settings | {"TEMPORAL_ADDRESS": temporal.address}).items():
+        monkeypatch.setenv(name, str(value))
+    names = run_examples(ROOT / "docs" / "deploy.md", "servers")
+    del sys.modules["agent"]  # other tests have modules of that name
+    with servers.Workers("agent.py:agent") as workers:
+        workers.start()
+        servers.wait_until(lambda: names["agent"].runs.get(names["run_id"]).status == "done", "the run to end")
+    assert [trace.task for trace in read_traces("postgresql:///agents")] == ["Refund order 17"]
 
 
 def is_shown_by(output, shown):
@@ -63,6 +128,11 @@ def test_the_tutorial_prints_what_it_shows(monkeypatch):
     assert typed.returncode == 0, typed.stdout
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = BLOCK.sub("", page.read_text())
@@ -70,3 +140,5 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
         if label.strip("`").startswith("test_") and not label.strip("`").endswith(".py"):
             assert f"def {label.strip('`')}(" in (page.parent / target).read_text(), label
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#([^)\s]+)\)", text):
+        assert anchor in anchors(page.parent / target if target else page), f"{target}#{anchor}"
