@@ -113,6 +113,23 @@ async def send_once(transport: AsyncHTTPTransport, request: Request, deadline: f
         raise OutcomeUnknown(f"{request.url} gave no answer: {error!r}") from None
 
 
+async def read_body(response: Response, deadline: float, max_bytes: int) -> tuple[bytes, bool]:
+    """What arrived in time, and whether that is all. The status is known by now, so nothing here is an error."""
+    from httpx2 import HTTPError
+
+    body = bytearray()
+    chunks: Any = response.aiter_bytes()
+    try:
+        async with asyncio.timeout_at(deadline), aclosing(chunks):
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > max_bytes:
+                    return bytes(body[:max_bytes]), False
+    except (TimeoutError, HTTPError):
+        return bytes(body), False
+    return bytes(body), True
+
+
 def _listing(sites: Collection[Site], methods: Collection[str]) -> str:
     allowed = {site.origin: [method for method in site.methods if method in methods] for site in sites}
     return "; ".join(f"{', '.join(verbs)} on {origin}" for origin, verbs in allowed.items() if verbs)
@@ -188,7 +205,7 @@ class _Client:
         async with httpx2.AsyncHTTPTransport() as transport:
             response = await send_once(transport, request, deadline, self.timeout)
             async with aclosing(response):
-                body, whole = await self._body(response, deadline)
+                body, whole = await read_body(response, deadline, self.max_bytes)
         try:
             location = str(request.url.join(response.headers["location"]))
         except (KeyError, httpx2.InvalidURL, ValueError):
@@ -201,22 +218,6 @@ class _Client:
             "body": _text(body, response.charset_encoding),
             "truncated": not whole,
         }
-
-    async def _body(self, response: Response, deadline: float) -> tuple[bytes, bool]:
-        """What arrived in time, and whether that is all. The status is known by now, so nothing here is an error."""
-        from httpx2 import HTTPError
-
-        body = bytearray()
-        chunks: Any = response.aiter_bytes()
-        try:
-            async with asyncio.timeout_at(deadline), aclosing(chunks):
-                async for chunk in chunks:
-                    body += chunk
-                    if len(body) > self.max_bytes:
-                        return bytes(body[: self.max_bytes]), False
-        except (TimeoutError, HTTPError):
-            return bytes(body), False
-        return bytes(body), True
 
 
 def _text(body: bytes, charset: str | None) -> str:

@@ -13,17 +13,16 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 from urllib.parse import quote, quote_plus
 
 from endstop.core.codec import digest
 from endstop.core.errors import ToolError
-from endstop.tools.ready.http import READS, SECRET, OutcomeUnknown, Site, origin_of, parse_url, send_once
+from endstop.tools.ready.http import READS, SECRET, OutcomeUnknown, Site, origin_of, parse_url, read_body, send_once
 from endstop.tools.tool import ToolContext
 
 if TYPE_CHECKING:
     from httpx2 import URL, AsyncHTTPTransport, Request
-    from httpx2 import Response as Streamed
 
 MAX_RESPONSE_BYTES = 10_000_000
 FORM = "application/x-www-form-urlencoded"
@@ -125,13 +124,13 @@ class Network:
         deadline = asyncio.get_running_loop().time() + self._timeout
         response = await send_once(self._transport, request, deadline, self._timeout)
         async with aclosing(response):
-            body = await _whole_body(response, deadline)
+            body, whole = await read_body(response, deadline, MAX_RESPONSE_BYTES)
         redact = partial(_redacted, self._spellings(context))
         headers = [
             (name.decode("latin-1"), redact(value).decode(errors="replace")) for name, value in response.headers.raw
         ]
         kept = [(name.lower(), value) for name, value in headers if name.lower() not in _FRAMING]
-        return Response(response.status_code, kept, body and redact(body))
+        return Response(response.status_code, kept, redact(body) if whole else None)
 
     def _spellings(self, context: ToolContext) -> list[tuple[bytes, bytes]]:
         templates = [template for site in self.sites.values() for template in site.headers.values()]
@@ -149,19 +148,3 @@ def _redacted(spellings: list[tuple[bytes, bytes]], data: bytes) -> bytes:
     for spelling, name in spellings:
         data = data.replace(spelling, name)
     return data
-
-
-async def _whole_body(response: Streamed, deadline: float) -> bytes | None:
-    from httpx2 import HTTPError
-
-    body = bytearray()
-    chunks: Any = response.aiter_bytes()
-    try:
-        async with asyncio.timeout_at(deadline), aclosing(chunks):
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > MAX_RESPONSE_BYTES:
-                    return None
-    except (TimeoutError, HTTPError):
-        return None
-    return bytes(body)
