@@ -17,7 +17,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from contextlib import chdir, closing
+from contextlib import chdir, closing, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -202,6 +202,10 @@ def clock_jump(rng, size):
 
 class Unsteady(wire.Handler):
     """Answers as the scripted model would. Half of its streams stop at a random byte: dropped, hung or closed."""
+
+    def handle(self):
+        with suppress(json.JSONDecodeError):  # the client timed out before it had sent its request
+            super().handle()
 
     def respond(self, request):
         move = next_move([each["content"] for each in request["messages"] if each["role"] == "tool"])

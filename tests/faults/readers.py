@@ -109,8 +109,11 @@ def _weather():
 
 def read_trace(data):
     """What is read must also audit."""
-    for trace in read_traces(_saved(data), on_problem=str):
+    problems = []
+    for trace in read_traces(_saved(data), on_problem=problems.append):
         Auditor(_weather()).audit(trace)
+    if problems:
+        raise EndstopError(problems[0])
 
 
 def trace_seeds():
