@@ -68,9 +68,11 @@ def test_the_examples_run(page, run_examples):
 
 @pytest.mark.heavy
 @pages_with("heavy")
-def test_the_examples_run_on_real_models(page, run_examples):
-    if "endstop.training" in page.read_text() and not find_spec("peft"):
-        pytest.skip("needs the train extra")
+def test_the_examples_run_on_real_models(page, run_examples, monkeypatch, tmp_path):
+    if "endstop.training" in page.read_text():
+        if not find_spec("peft"):
+            pytest.skip("needs the train extra")
+        monkeypatch.setenv("ENDSTOP_CACHE", str(tmp_path / "cache"))  # or each run leaves a tuned model behind
     run_examples(page, "", "heavy")
 
 
