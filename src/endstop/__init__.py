@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from endstop.core.messages import Call, Image, Message, Reasoning, Text
     from endstop.core.model import Model, ModelError, ModelRequest, Options, Price, Reply
     from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
+    from endstop.core.release import __version__
     from endstop.core.results import ToolResult
     from endstop.kernel.run import Run
     from endstop.policy import Policy, load_policy, parse_policy
@@ -41,8 +42,8 @@ __all__ = [
     "EndstopError", "Gate", "Guard", "Image", "JournalError", "Message", "Model", "ModelError", "ModelRequest",
     "Options", "Outcome", "Pending", "Policy", "PolicyError", "Price", "RateLimit", "Reasoning", "Reject", "Reply",
     "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs", "StepError", "Stop", "Text", "Tool", "ToolCall",
-    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "events", "graphs",
-    "load_policy", "parse_policy", "stream", "tool",
+    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "__version__",
+    "events", "graphs", "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
 
 load_on_use(
@@ -58,6 +59,7 @@ load_on_use(
         "core.messages": "Call Image Message Reasoning Text",
         "core.model": "Model ModelError ModelRequest Options Price Reply",
         "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
+        "core.release": "__version__",
         "core.results": "ToolResult",
         "kernel.run": "Run",
         "policy": "Policy load_policy parse_policy",

@@ -149,3 +149,10 @@ def test_bodies_are_limited_and_must_be_json(console):
     assert status(b"{}", "text/plain") == 415
     assert status(b'{"agent": "support", "task": ["\\ud800"]}') == 422
     assert status(b'\xef\xbb\xbf{"agent": "support", "task": "Hello"}') == 202
+
+
+def test_tokens_are_added_and_revoked_in_json():
+    made = cli("tokens", "add", "ann", "--json").json
+    assert made["name"] == Tokens().identify(made["token"]).name == "ann"
+    assert cli("tokens", "revoke", "ann", "--json").json == {"revoked": "ann"}
+    assert Tokens().identify(made["token"]) is None

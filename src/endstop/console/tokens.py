@@ -91,8 +91,9 @@ class Tokens:
         records = self._store.records
         if (record := records.get(key := _NAMES + _checked("name", name).casefold())) is None:
             raise UsageError(f"{name} has no token. {suggestion(name, [each.name for each in self.callers()])}")
+        pointer = _TOKENS + decoded(record)["hash"]  # first, so that a record of a newer format is left as it is
         records.delete(key)
-        records.delete(_TOKENS + decoded(record)["hash"])
+        records.delete(pointer)
 
     def identify(self, token: str) -> Caller | None:
         return self._holder(_hashed(token))

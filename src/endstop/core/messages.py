@@ -31,6 +31,7 @@ class Image:
 
     tag: ClassVar[str] = "image"
     url: str
+    _: KW_ONLY
     source: str = ""
     trusted: bool = True
 
@@ -41,6 +42,7 @@ class Reasoning:
 
     tag: ClassVar[str] = "reasoning"
     text: str = ""
+    _: KW_ONLY
     source: str = ""
     data: Json = None
 

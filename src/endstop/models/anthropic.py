@@ -85,7 +85,7 @@ class _AnthropicReader(Reader):
             if block["type"] == "text":
                 self.parts.append(Text(block["text"]))
             elif block["type"] in ("thinking", "redacted_thinking"):
-                self.parts.append(Reasoning(block.get("thinking", ""), self.source, block))
+                self.parts.append(Reasoning(block.get("thinking", ""), source=self.source, data=block))
             elif block["type"] == "tool_use" and reason in _FINISHED:
                 arguments = block.get("partial_json") or block.get("input")
                 self.parts.append(proposed(block.get("name"), arguments, block.get("id")))

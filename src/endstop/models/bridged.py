@@ -113,10 +113,10 @@ def _take(response: theirs.ModelResponse, attempt: Attempt) -> None:
     for part in response.parts:
         carried = jsonable({name: value for name in _CARRIED if (value := getattr(part, name, None))})
         if isinstance(part, theirs.ThinkingPart):
-            attempt.parts.append(Reasoning(part.content, attempt.source, {"thinking": carried}))
+            attempt.parts.append(Reasoning(part.content, source=attempt.source, data={"thinking": carried}))
         elif isinstance(part, theirs.TextPart | theirs.ToolCallPart):
             if carried:
-                attempt.parts.append(Reasoning("", attempt.source, {"next": carried}))
+                attempt.parts.append(Reasoning("", source=attempt.source, data={"next": carried}))
             attempt.parts.append(
                 Text(part.content)
                 if isinstance(part, theirs.TextPart)

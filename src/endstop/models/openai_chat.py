@@ -141,10 +141,10 @@ class _ChatReader(Reader):
             raise unfinished(self._reason)
         thinking: dict[str, Json] = {name: joined(pieces) for name, pieces in self._thinking.items()}
         if data := thinking | ({"reasoning_details": self._details} if self._details else {}):
-            self.parts.append(Reasoning(next(iter(thinking.values()), ""), self.source, {"message": data}))
+            self.parts.append(Reasoning(next(iter(thinking.values()), ""), source=self.source, data={"message": data}))
         text = joined(self._text)
         if inline := _INLINE_THINKING.match(text):  # from a server with no parser for its model's thinking
-            self.parts.append(Reasoning(inline[1].strip(), self.source, {"inline": inline[0]}))
+            self.parts.append(Reasoning(inline[1].strip(), source=self.source, data={"inline": inline[0]}))
             text = text[inline.end() :]
         if text:
             self.parts.append(Text(text))
@@ -155,7 +155,9 @@ class _ChatReader(Reader):
         calls = [proposed(draft.name, joined(draft.pieces), draft.id) for draft in self._drafts]
         for at, draft in enumerate(self._drafts):
             if draft.signature:
-                self.parts.append(Reasoning("", self.source, {"call": at, "extra_content": draft.signature}))
+                self.parts.append(
+                    Reasoning("", source=self.source, data={"call": at, "extra_content": draft.signature})
+                )
         self.parts += calls
 
 

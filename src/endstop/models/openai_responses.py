@@ -63,7 +63,7 @@ class _ResponsesReader(Reader):
                 self._take_message(item, aside=answered and item.get("phase") == "commentary")
             elif item["type"] == "reasoning":
                 summary = "\n\n".join(each["text"] for each in item.get("summary") or item.get("content") or ())
-                self.parts.append(Reasoning(summary, self.source, item))
+                self.parts.append(Reasoning(summary, source=self.source, data=item))
             elif item["type"] == "function_call" and not cut:
                 self.parts.append(proposed(item.get("name"), item.get("arguments"), item.get("call_id")))
         if cut:
@@ -78,11 +78,11 @@ class _ResponsesReader(Reader):
             self.take_logprobs(part.get("logprobs"))
         if aside:  # it goes back to the model, but is no part of the answer
             self.parts.append(
-                Reasoning(text, self.source, {"role": "assistant", "phase": "commentary", "content": text})
+                Reasoning(text, source=self.source, data={"role": "assistant", "phase": "commentary", "content": text})
             )
             return
         if item.get("phase"):
-            self.parts.append(Reasoning("", self.source, {"next_phase": item["phase"]}))
+            self.parts.append(Reasoning("", source=self.source, data={"next_phase": item["phase"]}))
         self.parts.append(Text(text))
         if not self._shown:
             self.show(text)

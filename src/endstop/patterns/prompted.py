@@ -28,7 +28,7 @@ PROMPTS = Prompts(
 )
 
 
-async def prompted(
+async def _prompted(
     run: Run,
     task: str,
     *,
@@ -64,9 +64,22 @@ def _with(examples: list[Message], messages: Transcript) -> Transcript:
 async def few_shot(
     run: Run, task: str, *, examples: Examples, options: Options = DEFAULT_OPTIONS, prompts: Wording = None
 ) -> Json:
-    return await prompted(run, task, examples=examples, options=options, prompts=prompts)
+    return await _prompted(run, task, examples=examples, options=options, prompts=prompts)
 
 
-direct = partial(prompted, reasoning=None)
-chain_of_thought = partial(prompted, reasoning="think")
-plan_and_solve = partial(prompted, reasoning="plan")
+async def direct(
+    run: Run, task: str, *, examples: Examples = (), options: Options = DEFAULT_OPTIONS, prompts: Wording = None
+) -> Json:
+    return await _prompted(run, task, examples=examples, options=options, prompts=prompts)
+
+
+async def chain_of_thought(
+    run: Run, task: str, *, examples: Examples = (), options: Options = DEFAULT_OPTIONS, prompts: Wording = None
+) -> Json:
+    return await _prompted(run, task, reasoning="think", examples=examples, options=options, prompts=prompts)
+
+
+async def plan_and_solve(
+    run: Run, task: str, *, examples: Examples = (), options: Options = DEFAULT_OPTIONS, prompts: Wording = None
+) -> Json:
+    return await _prompted(run, task, reasoning="plan", examples=examples, options=options, prompts=prompts)

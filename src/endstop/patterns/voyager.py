@@ -127,7 +127,7 @@ class _Voyage:
         run, state = self.run, self.state
         if await self.holds(goal.post, state, state):  # doing nothing would meet it
             return ""
-        recalled = await self.library.read(run, self.library.search, goal.goal, recall)
+        recalled = await self.library.read(run, self.library.search, goal.goal, k=recall)
         shown = "\n".join(f"# {skill.description} It needs: {skill.pre}\n{skill.code}" for skill in recalled)
         fields = {"functions": signatures(run.tools), "skills": shown or "(none)", "goal": goal.goal, "post": goal.post}
         messages, parent = run.prompt(self.say("program", state=state, **fields)), node
@@ -174,7 +174,9 @@ class _Voyage:
         if not review.success:
             return review.critique or "The goal was not met."
         pre = condition(review.pre) if await self.holds(condition(review.pre), before) else "True"
-        return await self.tested(Skill(name, review.description or goal.goal, code, pre, goal.post, (before,)), needed)
+        return await self.tested(
+            Skill(name, review.description or goal.goal, code, pre=pre, post=goal.post, tests=(before,)), needed
+        )
 
     async def tested(self, skill: Skill, needed: list[Skill]) -> Skill | str:
         """With the tests of the version that it replaces, which it must pass if there is a simulation."""

@@ -194,7 +194,7 @@ class RiskMonitor(Guard):
 
 
 def _follow(cursor: Cursor, record: CallRecord) -> None:
-    call, now = trace.ToolCall(record.tool, record.args, record.id, 0), cursor.frame.now
+    call, now = trace.RecordedCall(record.tool, record.args, record.id, 0), cursor.frame.now
     if result := record.result:
         call.result = trace.Result(record.tool, result.value, not result.happened, 0, refused=result.status == "denied")
     assert now

@@ -21,7 +21,7 @@ from endstop.policy.frames import mentioned
 from endstop.policy.ir import Expr, ToolRules, Tracker
 from endstop.risk.language import UNEVALUATED, Language, Term, Value, named, reads
 from endstop.risk.records import Origin, ending_of, is_truncated, origin_of, task_of
-from endstop.traces import ToolCall, Trace
+from endstop.traces import RecordedCall, Trace
 from endstop.traces.audit import Auditor, judge
 
 Cause = Literal["met", "met at the start", "unevaluated", "truncated"]
@@ -101,7 +101,7 @@ class Cursor:
     def tell(self, **facts: object) -> None:
         self.machine.variables.update((name, value) for name, value in facts.items() if name in self._facts)
 
-    def advance(self, call: ToolCall, attempt: Attempt) -> str:
+    def advance(self, call: RecordedCall, attempt: Attempt) -> str:
         """Gives the call's outcome."""
         verdict, result = judge(self.machine, call, attempt), call.result
         denied, rules = verdict.decision == "deny", self.machine.policy.tools.get(call.tool)
@@ -188,7 +188,7 @@ class Walker:
         self.auditor.end(cursor.machine)
         return walk
 
-    def _is_open(self, trace: Trace, call: ToolCall, outcome: str) -> bool:
+    def _is_open(self, trace: Trace, call: RecordedCall, outcome: str) -> bool:
         """Whether nobody knows if this write happened. A journal records a failure only once the doubt is settled."""
         rules, result = self.policy.tools.get(call.tool), call.result
         if rules and rules.effect == "read":
@@ -215,7 +215,7 @@ class Walker:
                         f"nor any run has. {suggestion(name, filter(None, known))}"
                     )
 
-    def calls_of(self, walk: Walk) -> Iterator[tuple[ToolCall, Attempt]]:
+    def calls_of(self, walk: Walk) -> Iterator[tuple[RecordedCall, Attempt]]:
         assert walk.trace
         return self.auditor.attempts(walk.trace)
 

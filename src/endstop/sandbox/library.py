@@ -149,9 +149,10 @@ class SkillLibrary:
             reasons = {name: f"it calls {used}, which is retired" for name, used in callers}
         return retired
 
-    async def read(self, run: Run, method: Callable[..., list[Skill]], *args: Json) -> list[Skill]:
-        """`method(*args)`, one of this library's, as an effect of `run`."""
-        found = await run.perform(MemoryOp(f"skills.{method.__name__}", jsonable(args), lambda key: method(*args)))
+    async def read(self, run: Run, method: Callable[..., list[Skill]], *args: Json, **options: Json) -> list[Skill]:
+        """`method(*args, **options)`, one of this library's, as an effect of `run`."""
+        given = jsonable([*args, *options.values()])
+        found = await run.perform(MemoryOp(f"skills.{method.__name__}", given, lambda key: method(*args, **options)))
         return [restore(Skill, skill) for skill in found]
 
     async def change(self, run: Run, method: Callable[..., object], *args: object) -> Json:

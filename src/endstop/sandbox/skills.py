@@ -3,7 +3,7 @@
 import ast
 import builtins
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from textwrap import indent
 from typing import Any
 
@@ -48,6 +48,7 @@ class Skill:
     name: str
     description: str
     code: str
+    _: KW_ONLY
     pre: str = "True"
     post: str = "True"
     tests: tuple[Json, ...] = ()

@@ -2,6 +2,6 @@
 
 from endstop.traces.audit import Auditor, Verdict
 from endstop.traces.reading import read_traces
-from endstop.traces.trace import Problem, Result, Step, ToolCall, Trace
+from endstop.traces.trace import Problem, RecordedCall, Result, Step, Trace
 
-__all__ = ["Auditor", "Problem", "Result", "Step", "ToolCall", "Trace", "Verdict", "read_traces"]
+__all__ = ["Auditor", "Problem", "RecordedCall", "Result", "Step", "Trace", "Verdict", "read_traces"]

@@ -15,7 +15,7 @@ from endstop.core.events import ROOT_ACTOR
 from endstop.policy import Attempt, Breach, Machine, Policy
 from endstop.policy.machine import warn_of_typos
 from endstop.policy.values import Mismatch, from_json
-from endstop.traces.trace import ToolCall, Trace
+from endstop.traces.trace import RecordedCall, Trace
 
 Decision = Literal["allow", "deny", "ask"]
 
@@ -25,7 +25,7 @@ _MALFORMED = (Breach("args", "The arguments are not a JSON object."),)
 class Verdict(NamedTuple):
     """`reasons` are the rules that deny the call or, for `ask`, the roles that must approve it."""
 
-    call: ToolCall
+    call: RecordedCall
     decision: Decision
     reasons: tuple[Breach, ...]
 
@@ -71,7 +71,7 @@ class Auditor:
             machine.load_shared(self._shared[key])
         return machine
 
-    def attempts(self, trace: Trace) -> Iterator[tuple[ToolCall, Attempt]]:
+    def attempts(self, trace: Trace) -> Iterator[tuple[RecordedCall, Attempt]]:
         time = trace.time
         if self._reads_now and not (self._now or time):
             time = next((step.time for step in trace.steps if step.time), None)
@@ -97,7 +97,7 @@ class Auditor:
         return context
 
 
-def judge(machine: Machine, call: ToolCall, attempt: Attempt) -> Verdict:
+def judge(machine: Machine, call: RecordedCall, attempt: Attempt) -> Verdict:
     """Moves the machine as the recorded result did."""
     ruling = machine.check(attempt)
     breaches = _MALFORMED if call.malformed else ruling.breaches

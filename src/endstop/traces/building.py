@@ -8,7 +8,7 @@ from itertools import chain
 from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
 from endstop.core.errors import CodecError
 from endstop.core.messages import Role
-from endstop.traces.trace import Result, Step, ToolCall, Trace, Unreadable
+from endstop.traces.trace import RecordedCall, Result, Step, Trace, Unreadable
 
 MAX_PARALLEL = 10_000  # calls, or results, in one message
 
@@ -82,17 +82,17 @@ class Builder:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._waiting: dict[str, list[ToolCall]] = {}
+        self._waiting: dict[str, list[RecordedCall]] = {}
 
     def step(self, role: Role, text: str = "", agent: str = "", time: datetime | None = None) -> Step:
         steps = self.trace.steps
         steps.append(step := Step(len(steps), role, text, agent, time))
         return step
 
-    def call(self, tool: str, given: Json, id: Json) -> ToolCall:
+    def call(self, tool: str, given: Json, id: Json) -> RecordedCall:
         step = self.trace.steps[-1]
         args, malformed = arguments(given)
-        made = ToolCall(tool, args, "" if id is None else str(id), step.index, malformed, None, step.time)
+        made = RecordedCall(tool, args, "" if id is None else str(id), step.index, malformed, None, step.time)
         if len(step.calls) >= MAX_PARALLEL:
             raise Unreadable(f"message {step.index} holds more than {MAX_PARALLEL:,} calls")
         step.calls += (made,)
@@ -104,7 +104,7 @@ class Builder:
         id = "" if id is None else str(id)
         self.answer(self._take(id, tool), value, error, tool, id)
 
-    def answer(self, made: ToolCall | None, value: Json, error: bool, tool: str = "", id: str = "") -> Result:
+    def answer(self, made: RecordedCall | None, value: Json, error: bool, tool: str = "", id: str = "") -> Result:
         """Add a result whose call is already known, or is known to be missing."""
         step = self.trace.steps[-1]
         result = Result(
@@ -117,7 +117,7 @@ class Builder:
             made.result = result
         return result
 
-    def _take(self, id: str, tool: str) -> ToolCall | None:
+    def _take(self, id: str, tool: str) -> RecordedCall | None:
         if id and (same := self._waiting.get(id)):
             made = same.pop(0)
         else:  # Where the call or the result has no id, there is only the tool's name and the order to go by.

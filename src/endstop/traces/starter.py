@@ -15,7 +15,7 @@ from endstop.traces.files import STDIN, Record, Source, expand
 from endstop.traces.formats.chats import listed_messages, tool_schemas
 from endstop.traces.reading import read_traces
 from endstop.traces.shapes import Shape
-from endstop.traces.trace import Problem, ToolCall
+from endstop.traces.trace import Problem, RecordedCall
 
 ERROR_PREFIX = "Error"
 MAX_TOOLS = 500
@@ -79,7 +79,7 @@ class _Tool:
             self.args.allow(schema, schema)
             self.described = True
 
-    def see(self, call: ToolCall) -> None:
+    def see(self, call: RecordedCall) -> None:
         self.calls += 1
         if call.malformed:
             self.malformed += 1

@@ -32,7 +32,7 @@ class Result:
 
 
 @dataclass(slots=True)
-class ToolCall:
+class RecordedCall:
     """`result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`."""
 
     tool: str
@@ -54,7 +54,7 @@ class Step:
     agent: str = ""
     time: datetime | None = None
     note: str = ""
-    calls: tuple[ToolCall, ...] = ()
+    calls: tuple[RecordedCall, ...] = ()
     results: tuple[Result, ...] = ()
 
 
@@ -70,7 +70,7 @@ class Trace:
     source: str = ""
     format: str = ""
     steps: list[Step] = field(default_factory=list)
-    calls: list[ToolCall] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     task: str = ""
     instructions: str = ""
     succeeded: bool | None = None

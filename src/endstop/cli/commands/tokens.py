@@ -26,10 +26,15 @@ def add_token(
     roles: Roles = None,
     days: Annotated[float | None, typer.Option(metavar="N", help="How long it lasts. By default, for ever.")] = None,
     journal: JournalPath = None,
+    as_json: AsJson = False,
 ) -> None:
     """Print a new token. With no role it can only read."""
     store = open_store(journal)
-    print(Tokens(store).add(name, roles or (), days=days))
+    token = Tokens(store).add(name, roles or (), days=days)
+    if as_json:
+        print_json({"name": name, "token": token})
+    else:
+        print(token)
     errors.print(plain(f"It cannot be shown again: {store.location} keeps only its hash.", "dim"), soft_wrap=True)
 
 
@@ -48,7 +53,10 @@ def list_tokens(journal: JournalPath = None, as_json: AsJson = False) -> None:
 
 
 @tokens_app.command("revoke")
-def revoke_token(name: Name, journal: JournalPath = None) -> None:
+def revoke_token(name: Name, journal: JournalPath = None, as_json: AsJson = False) -> None:
     """End a token and its browser sessions, at once."""
     Tokens(open_runs(journal).store).revoke(name)
-    out.print(plain(f"The token of {name} is revoked."))
+    if as_json:
+        print_json({"revoked": name})
+    else:
+        out.print(plain(f"The token of {name} is revoked."))

@@ -18,7 +18,7 @@ from endstop.core.errors import UsageError
 from endstop.core.wording import counted
 
 if TYPE_CHECKING:
-    from endstop.traces import Problem, ToolCall, Trace
+    from endstop.traces import Problem, RecordedCall, Trace
 
 Files = Annotated[
     list[str], typer.Argument(metavar="FILE...", help="Trace files, folders, a journal, or - for standard input.")
@@ -118,7 +118,7 @@ def _ascii_json(value: Json) -> str:
     return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(lambda c: json.dumps(c[0])[1:-1], text)
 
 
-def call_text(call: "ToolCall", width: int) -> str:
+def call_text(call: "RecordedCall", width: int) -> str:
     return one_line(f"{call.tool} {call.malformed or dumps(call.args)}", width)
 
 
@@ -171,11 +171,11 @@ def _run_line(trace: "Trace") -> str:
     return f"{one_line(trace.id)}  {', '.join(facts)}"
 
 
-def _status(call: "ToolCall") -> str:
+def _status(call: "RecordedCall") -> str:
     result = call.result
     return "unanswered" if result is None else "refused" if result.refused else "error" if result.error else "answered"
 
 
-def _call_json(call: "ToolCall") -> dict[str, Json]:
+def _call_json(call: "RecordedCall") -> dict[str, Json]:
     found = {"tool": call.tool, "args": call.args, "step": call.step, "status": _status(call)}
     return {**found, "malformed": call.malformed} if call.malformed else found

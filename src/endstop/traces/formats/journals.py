@@ -13,7 +13,7 @@ from endstop.journal.chain import unseal, verified
 from endstop.journal.index import ERASED
 from endstop.journal.store import SHARED_PREFIX
 from endstop.traces.building import Builder
-from endstop.traces.trace import Problem, Step, ToolCall, Trace
+from endstop.traces.trace import Problem, RecordedCall, Step, Trace
 
 _EVERY = 2**62
 
@@ -60,7 +60,7 @@ class _Fold:
         self._is_gated = False  # a `Gate` is never told that its run is over, but for an answer that it accepts
         self._speakers: dict[str, str] = {}
         self._replies: dict[str, Step] = {}
-        self._calls: dict[str, ToolCall] = {}
+        self._calls: dict[str, RecordedCall] = {}
         self._drafts: dict[str, list[Step]] = {}  # what each speaker's model has said since its last team message
 
     def apply(self, entry: ev.Entry) -> None:
@@ -96,7 +96,7 @@ class _Fold:
                 proposer = self._replies.pop(event.call_id, None)
                 if proposer is None or proposer.agent != _name(event.actor):
                     proposer = builder.step("assistant", "", _name(event.actor), time)
-                made = ToolCall(event.tool, event.args, event.call_id or event.id, proposer.index, time=time)
+                made = RecordedCall(event.tool, event.args, event.call_id or event.id, proposer.index, time=time)
                 proposer.calls += (made,)
                 trace.calls.append(made)
                 self._calls[event.id] = made
@@ -136,7 +136,7 @@ class _Fold:
         step.text = text + "".join(f"\n[Status: a call of {call.get('tool')} failed.]" for call in failed)
         step.note = f"-> {message.get('to')}"
 
-    def _answer(self, made: ToolCall, event: ev.Returned) -> None:
+    def _answer(self, made: RecordedCall, event: ev.Returned) -> None:
         result = event.result
         if event.hidden is not None:  # the tool's answer, which the model was not given
             self.builder.answer(made, event.hidden, error=result.status == "failed")

@@ -14,7 +14,7 @@ from endstop.traces.building import Builder, arguments
 from endstop.traces.formats.chats import outcome_label
 from endstop.traces.formats.messages import add_message
 from endstop.traces.formats.spans import Span
-from endstop.traces.trace import Result, Step, ToolCall, Trace
+from endstop.traces.trace import RecordedCall, Result, Step, Trace
 
 _MAX_ANCESTORS = 200  # parents can form a cycle
 
@@ -65,7 +65,7 @@ def _wraps(outer: Span, inner: Span) -> bool:
     return outer.kind == "tool" and (outer.tool == inner.tool or (respelled and outer.args == inner.args))
 
 
-def _is_alias(span: Span, args: Json, made: ToolCall) -> bool:
+def _is_alias(span: Span, args: Json, made: RecordedCall) -> bool:
     """Whether a span ran this unanswered call under another name, such as `get_weather.run` or `Get Weather`."""
     name, tool = _words(span.tool), _words(made.tool)
     if made.result or (span.call_id and made.id):
@@ -116,22 +116,22 @@ class _Loom:
     def __init__(self, trace: Trace) -> None:
         self.builder = Builder(trace)
         self._texts: Counter[tuple[str, str]] = Counter()
-        self._by_tool: dict[str, list[ToolCall]] = {}
-        self._by_id: dict[str, list[ToolCall]] = {}
+        self._by_tool: dict[str, list[RecordedCall]] = {}
+        self._by_id: dict[str, list[RecordedCall]] = {}
         self._replies: dict[int, Span] = {}  # the span whose reply held each call, by the call's identity
         self._run: set[int] = set()  # the calls that a tool's span accounts for
-        self._unquoted: dict[int, ToolCall] = {}  # the calls that nothing but a tool's span has shown
-        self._latest: deque[ToolCall] = deque(maxlen=100)
-        self._running: dict[int, ToolCall] = {}
+        self._unquoted: dict[int, RecordedCall] = {}  # the calls that nothing but a tool's span has shown
+        self._latest: deque[RecordedCall] = deque(maxlen=100)
+        self._running: dict[int, RecordedCall] = {}
 
-    def _find(self, tool: str, args: Json, call_id: str, free: Callable[[ToolCall], bool]) -> ToolCall | None:
+    def _find(self, tool: str, args: Json, call_id: str, free: Callable[[RecordedCall], bool]) -> RecordedCall | None:
         """A known call with this id or, failing that, with these arguments."""
         same_id = [made for made in self._by_id.get(call_id, ()) if made.tool == tool and free(made)]
         if same_id:
             return next((made for made in same_id if made.args == args), same_id[0])
         return next((made for made in self._by_tool.get(tool, ()) if made.args == args and free(made)), None)
 
-    def _add_call(self, tool: str, args: Json, call_id: str) -> ToolCall:
+    def _add_call(self, tool: str, args: Json, call_id: str) -> RecordedCall:
         made = self.builder.call(tool, args, call_id)
         self._by_tool.setdefault(tool, []).append(made)
         if call_id:
@@ -156,7 +156,7 @@ class _Loom:
                         self.builder.answer(added, made.result.value, made.result.error)
         return None
 
-    def _is_echo(self, made: ToolCall, span: Span) -> bool:
+    def _is_echo(self, made: RecordedCall, span: Span) -> bool:
         """Whether another tracer has shown this reply, or the span of its tool began in the same tick."""
         for known in self._by_id.get(made.id, ()):
             other = self._replies.get(id(known))
@@ -177,7 +177,7 @@ class _Loom:
         self.builder.trace.instructions = self.builder.trace.instructions or prompt.instructions
         seen: Counter[tuple[str, str]] = Counter()
         used: set[int] = set()
-        owners: dict[int, ToolCall] = {}
+        owners: dict[int, RecordedCall] = {}
         for step in prompt.steps:
             added = False
             if not step.calls and not step.results:
@@ -206,7 +206,7 @@ class _Loom:
                     owner.result.value = result.value
                     self.builder.trace.steps[owner.result.step].text = result.text
 
-    def _first_quoted(self, made: ToolCall) -> ToolCall | None:
+    def _first_quoted(self, made: RecordedCall) -> RecordedCall | None:
         """The call that a prompt repeats, if its span left out the arguments or filled in their defaults."""
         for known in self._unquoted.values():
             fits = known.args.keys() <= {"input"} or all(known.args.get(k) == v for k, v in made.args.items())
@@ -215,16 +215,16 @@ class _Loom:
                 return known
         return None
 
-    def _awaiting(self, result: Result) -> ToolCall | None:
+    def _awaiting(self, result: Result) -> RecordedCall | None:
         """The call for a result whose prompt does not repeat it, as when the provider keeps the history."""
         same = self._by_id.get(result.call_id, ())
         return next((made for made in same if made.result is None or made.result.value is None), None)
 
     def start_tool(self, span: Span, agent: str) -> None:
-        def free(made: ToolCall) -> bool:
+        def free(made: RecordedCall) -> bool:
             return id(made) not in self._run
 
-        def same(made: ToolCall) -> bool:
+        def same(made: RecordedCall) -> bool:
             return free(made) and (made.id == span.call_id or not (made.id and span.call_id))
 
         args, malformed = arguments(span.args)
