@@ -175,7 +175,7 @@ runtime/log.py:
   a lone run writes though its commit failed:
     old: "is of no use\n                batch.flush()"
     new: "is of no use\n                return batch.flush()"
-    tests: journal/test_sqlite.py runtime/test_crashes.py
+    tests: faults/test_safeguards.py
   a run in a crowd writes before its intent is committed:
     old: "                await batch.flushed()"
     new: "                may_block or await batch.flushed()"

@@ -126,6 +126,14 @@ def test_every_intent_and_outcome_is_flushed_before_anyone_acts_on_it(crowd):
     assert seen == [True] * 2 * crowd
 
 
+def test_a_lone_run_does_not_write_if_its_intent_could_not_be_committed():
+    store, done = Watched(), []
+    store.refused = "Admitted"
+    with pytest.raises(JournalError):
+        Agent(Script(call("pay")), tools=[recording(done, "pay", "write")], journal=store).run_sync("go")
+    assert not done
+
+
 def test_a_gate_goes_on_from_its_store_after_a_commit_failed():
     store, done = Watched(), []
     gate, store.refused = Gate(None, tools=[recording(done, "pay", "write")], journal=store), "Admitted"
