@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Many tests start a process, which would otherwise compile Endstop anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check test-all test-heavy bench
+.PHONY: demo test check test-all test-heavy faults bench
 
 demo: .venv/demo
 	$(BIN)/endstop demo $(if $(MODEL),--model $(MODEL))
@@ -23,6 +23,11 @@ test-all: test test-heavy
 
 test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem
 	$(BIN)/pytest -m heavy -rs
+
+faults: .venv/oracle
+	$(BIN)/python -m tests.faults.campaign
+	for reader in policy trace drn pctl import; do $(BIN)/python -m tests.faults.fuzz $$reader || exit 1; done
+	$(BIN)/python -m tests.faults.breaks
 
 bench: .venv/bench .venv/temporal
 	$(BIN)/python benchmarks/all.py $(ONLY)
