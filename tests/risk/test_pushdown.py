@@ -102,7 +102,7 @@ def test_the_optimum_is_that_of_the_best_fixed_policy(seed, ask):
     policies = itertools.product(*model.moves.values())
     each = [ask(Pushdown({h: [c] for h, c in zip(model.moves, p, strict=True)}, model.start)).upper for p in policies]
     for way, best in (("min", min(each)), ("max", max(each))):
-        found = ask(model, way)
+        found = ask(model, way=way)
         assert (found.lower, found.upper) == pytest.approx((best, best), rel=1e-9)
 
 

@@ -238,4 +238,4 @@ async def send_turn(service: Served, caller: Who, run_id: Segment, body: Turn) -
 @router.get("/totals", response_model=list[HourTotal])
 def list_totals(service: Served, since: datetime | None = None, until: datetime | None = None) -> Response:
     """Runs, denials and cost, by hour."""
-    return answer(list(service.runs.totals(since, until)))
+    return answer(list(service.runs.totals(since=since, until=until)))

@@ -230,7 +230,7 @@ def overview(request: Request, service: Served, period: Literal["day", "week", "
         step, count = (timedelta(hours=1), 24) if is_hourly else (timedelta(days=1), _PERIODS[period][1])
         first = (now if is_hourly else now.replace(hour=0)) - step * (count - 1)
         groups: list[list[HourTotal]] = [[] for _ in range(count)]
-        for hour in service.runs.totals(first, first + step * count):
+        for hour in service.runs.totals(since=first, until=first + step * count):
             groups[min((hour.start - first) // step, count - 1)].append(hour)
         buckets = [
             HourTotal(

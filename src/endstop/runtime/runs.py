@@ -195,7 +195,7 @@ class Runs:
         counts.update({RUNNING: -cut_off, Why.INTERRUPTED.value: cut_off})
         return dict(+counts)
 
-    def totals(self, since: datetime | None = None, until: datetime | None = None) -> Sequence[HourTotal]:
+    def totals(self, *, since: datetime | None = None, until: datetime | None = None) -> Sequence[HourTotal]:
         """By hour, oldest first, less the hours in which nothing happened. Removing runs does not lower them."""
         rows = self.store.totals(_micros(since) if since else 0, _micros(until) if until else 2**62)
         return [HourTotal(moment(start), runs, denials, cost) for start, runs, denials, cost in rows]

@@ -92,7 +92,7 @@ class Tool(Generic[P, R]):
             function, options = function.handler.function, function.options | options
         self.options: ToolOptions = options
         self.name: str = options.get("name") or getattr(function, "__name__", "")
-        self.handler = Hook(function)
+        self.handler: Hook = Hook(function)
         self.inline = Run in self.handler.injected.values()
         self._check(options)
         self.effect: ToolEffect = "read" if self.inline else options.get("effect", "write")
