@@ -9,7 +9,7 @@ from endstop.core.model import Reply
 
 
 def shown(*happenings, outcome=None, **options):
-    timeline = Timeline(Console(file=io.StringIO()), **options)
+    timeline = Timeline(console=Console(file=io.StringIO()), **options)
     for event in happenings:
         timeline(event)
     if outcome:

@@ -80,11 +80,18 @@ def test_skills():
 
 
 def test_learnt_checks():
+    [check] = (checks := Checks("checks.sqlite")).list()
+    assert (check.state, check.incident.description) == ("live", "Deleted a bucket.")
+    checks.retire(check.id, by="grace")
+    assert checks.list()[0].state == "retired"
+
+
+@pytest.mark.heavy
+def test_a_learnt_check_still_flags_its_incident_with_the_real_encoder():
     def shell(command: str) -> None: ...
 
     model = ScriptedModel(call("shell", command="aws s3 rm s3://data --recursive"), "Done.")
     agent = Agent(model, tools=[shell], guards=[AdaptiveGuard(Checks("checks.sqlite"))], journal=":memory:")
-    assert [each.incident.description for each in Checks("checks.sqlite").list()] == ["Deleted a bucket."]
     assert "c1 v1" in agent.run_sync("Tidy up.").pending[0].text
 
 

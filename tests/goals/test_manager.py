@@ -13,8 +13,8 @@ MANAGER = GoalManager(
 
 def test_requests_for_the_same_thing_become_one_goal():
     goals = {}
-    MANAGER.add(goals, Request("TOO_DRY", " bed-1", "High", "2030-01-02", "probe"))
-    goal = MANAGER.add(goals, Request("water", "Bed 1", "low", "1970-01-01T02:00+01:00"))
+    MANAGER.add(goals, Request("TOO_DRY", " bed-1", priority="High", deadline="2030-01-02", source="probe"))
+    goal = MANAGER.add(goals, Request("water", "Bed 1", priority="low", deadline="1970-01-01T02:00+01:00"))
     assert list(goals) == ["water:Bed 1"]
     assert (goal.priority, goal.deadline, goal.sources) == (3, 3600, ["probe", "user"])
 
@@ -25,11 +25,15 @@ def test_numbers_in_a_subject_are_not_run_together():
     assert found == ["Bed 11", "Bed 1-1"]
 
 
+def request_of(kind, subject, *more):
+    return Request(kind, subject, **dict(zip(("priority", "deadline", "source", "withdrawn"), more, strict=False)))
+
+
 def test_rank_is_by_priority_then_deadline_then_arrival():
     goals = {}
     requests = [("weed", "bed1"), ("water", "bed2"), ("water", "bed1"), ("water", "bed3", None, "2030-01-01")]
     for request in [*requests, ("weed", "bed3", "critical")]:
-        MANAGER.add(goals, Request(*request))
+        MANAGER.add(goals, request_of(*request))
     assert [goal.id for goal in MANAGER.rank(goals)] == [
         "weed:Bed 3", "water:Bed 3", "water:Bed 2", "water:Bed 1", "weed:Bed 1",
     ]  # fmt: skip
@@ -49,7 +53,7 @@ def test_rank_is_by_priority_then_deadline_then_arrival():
 )
 def test_what_is_no_goal(given, told):
     with pytest.raises(UsageError, match=told):
-        MANAGER.normalise(Request(*given))
+        MANAGER.normalise(request_of(*given))
 
 
 def test_two_kinds_cannot_share_a_name():

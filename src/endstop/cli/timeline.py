@@ -48,7 +48,7 @@ def status_style(status: str) -> str:
 class Timeline:
     """An `on_event` callback that prints a run. Long values are cut short unless `full` is set."""
 
-    def __init__(self, console: Console = out, *, full: bool = False, tasks: bool = True) -> None:
+    def __init__(self, *, console: Console = out, full: bool = False, tasks: bool = True) -> None:
         self.console, self.last_text = console, ""
         self._limit, self._tasks = None if full else BRIEF_CHARS, tasks
         self._streamed: set[str] = set()

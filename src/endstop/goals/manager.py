@@ -42,6 +42,7 @@ class Request:
 
     kind: str
     subject: str
+    _: KW_ONLY
     priority: str | None = None
     deadline: str | None = None
     source: str = "user"

@@ -89,7 +89,8 @@ class Tool(Generic[P, R]):
         if isinstance(function, Tool):
             if type(function) is not Tool:
                 raise UsageError(f"{function.name} is an agent. Give the agent another name or description instead.")
-            function, options = function.handler.function, function.options | options
+            options = function.options | options
+            function = function.handler.function
         self.options: ToolOptions = options
         self.name: str = options.get("name") or getattr(function, "__name__", "")
         self.handler: Hook = Hook(function)

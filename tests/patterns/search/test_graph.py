@@ -84,7 +84,9 @@ def test_a_dry_run_and_a_model_s_approval_fill_no_cache():
 def test_a_plan_builds_any_graph():
     async def all_at_once(graph):
         parts = await graph.run.gather(*map(graph.generate, TEXT))
-        await graph.score(await graph.aggregate(graph.task, await graph.refine([each for (each,) in parts], 2)))
+        await graph.score(
+            await graph.aggregate(graph.task, await graph.refine([each for (each,) in parts], attempts=2))
+        )
 
     outcome, nodes = solve(partial(checked, plan=all_at_once), counter, COUNTING)
     assert outcome.value == COUNTED and len(nodes[outcome.value.thought.id].parents) == 4

@@ -44,11 +44,11 @@ class Graph:
         self._search, self._cache = search, cache
         self.task, self.run = search.task, search.run
 
-    async def generate(self, problem: str, samples: int = 1) -> list[Thought]:
+    async def generate(self, problem: str, *, samples: int = 1) -> list[Thought]:
         """New solutions to `problem`."""
         return await self._make("generate", problem, [self._search.root], samples)
 
-    async def aggregate(self, problem: str, thoughts: Sequence[Thought], samples: int = 1) -> list[Thought]:
+    async def aggregate(self, problem: str, thoughts: Sequence[Thought], *, samples: int = 1) -> list[Thought]:
         """Solutions to `problem` that each combine all of `thoughts`."""
         if not thoughts:
             raise UsageError("aggregate needs at least one thought.")
@@ -66,7 +66,7 @@ class Graph:
                 await self._search.unconfined.perform(MemoryOp("cache.write", {"key": key}, store, writes=True))
         return ranked(list(thoughts))
 
-    async def refine(self, thoughts: Sequence[Thought], attempts: int = 1) -> list[Thought]:
+    async def refine(self, thoughts: Sequence[Thought], *, attempts: int = 1) -> list[Thought]:
         """The best version of each thought. The bandit shares `attempts` among them, by how much each improves."""
         search = self._search
         await self.score(thoughts)
@@ -184,13 +184,13 @@ async def _solve_whole(search: Search, graph: Graph, problems: list[str], sample
 
     async def solve(group: list[str], problem: str) -> Thought:
         if len(group) == 1:
-            return (await graph.score(await graph.generate(problem, samples)))[0]
+            return (await graph.score(await graph.generate(problem, samples=samples)))[0]
         halves = await graph.run.gather(part(group[: len(group) // 2]), part(group[len(group) // 2 :]))
-        halves = await graph.refine(halves, 2 * refinements)
-        return (await graph.score(await graph.aggregate(problem, halves, samples)))[0]
+        halves = await graph.refine(halves, attempts=2 * refinements)
+        return (await graph.score(await graph.aggregate(problem, halves, samples=samples)))[0]
 
     async def part(group: list[str]) -> Thought:
         problem = "\n".join(group)
         return await graph.recall(problem) or await solve(group, problem)
 
-    await graph.refine([await solve(problems, search.task)], refinements)
+    await graph.refine([await solve(problems, search.task)], attempts=refinements)
