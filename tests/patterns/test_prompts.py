@@ -87,5 +87,7 @@ def test_every_export_is_the_thing_and_not_its_module():
 
 
 def test_importing_endstop_loads_only_the_default_patterns():
-    code = "import endstop.patterns, sys; print(*sorted(m.split('.')[2] for m in sys.modules if 'endstop.patterns.' in m))"
+    code = (
+        "import endstop.patterns, sys; print(*sorted(m.split('.')[2] for m in sys.modules if 'endstop.patterns.' in m))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["atomic", "prompts", "react"]
