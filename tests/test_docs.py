@@ -54,7 +54,8 @@ def run_examples(monkeypatch):
     return run
 
 
-def test_the_examples_that_need_servers_are_on_one_page():
+def test_no_example_is_left_out():
+    assert set().union(*map(fences, PAGES)) == {"", "heavy", "servers"}
     assert [page.name for page in PAGES if "servers" in fences(page)] == ["deploy.md"]
 
 
