@@ -13,7 +13,7 @@ from endstop.journal.index import ERASED, Where
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.runtime.log import Log
 
-# A resume of these does nothing. Any status that is not named here is kept.
+# A resume of these does nothing, and none asks for a person's attention. Any status that is not named here is kept.
 FINISHED = (
     *ANSWERED, Why.CANCELLED, Why.BLOCKED, Why.NO_PROGRESS, Why.HANDED_OFF, Why.ANSWER_REJECTED, Why.ROLLED_BACK,
     Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS, Why.NO_ANSWER, Why.TOO_RISKY, ERASED,
