@@ -22,7 +22,7 @@ check: .venv/dev
 test-all: test test-heavy
 
 test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem
-	$(BIN)/pytest -m heavy -rs
+	$(BIN)/pytest -m heavy -rsf --numprocesses 2 --dist loadfile
 
 faults: .venv/oracle
 	$(BIN)/python -m tests.faults.campaign
