@@ -169,12 +169,12 @@ runtime/log.py:
     new: "at"
     tests: faults/test_safeguards.py
   a lone run writes before its intent is committed:
-    old: "is of no use\n                batch.flush()"
-    new: "is of no use\n                batch.schedule()"
+    old: "could share the commit\n                batch.flush()"
+    new: "could share the commit\n                batch.schedule()"
     tests: runtime/test_crashes.py
   a lone run writes though its commit failed:
-    old: "is of no use\n                batch.flush()"
-    new: "is of no use\n                return batch.flush()"
+    old: "could share the commit\n                batch.flush()"
+    new: "could share the commit\n                return batch.flush()"
     tests: faults/test_safeguards.py
   a run in a crowd writes before its intent is committed:
     old: "                await batch.flushed()"

@@ -23,7 +23,8 @@ _MEMORY = ":memory:"
 _APPLICATION = int.from_bytes(b"Ends")
 # A statement with triggers keeps an undo log, which would otherwise be a temporary file.
 _SETTINGS = "pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory"
-_APPEND = "insert into events values (?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
+_ROW = "(?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
+_APPENDS = [f"insert into events values {', '.join([_ROW] * count)}" for count in range(6)]
 _COUNT = "insert into counts values ({}.status, {}) on conflict (status) do update set runs = runs + excluded.runs;"
 _ADD_TO_HOUR = """on conflict (hour) do update set runs = runs + excluded.runs, denials = denials + excluded.denials,
     cost = cost + excluded.cost;"""
@@ -106,9 +107,13 @@ class SqliteStore(SqlStore):
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
         with self._mutex:
             try:
-                with self._writer(durable) as db:
+                db = self._writer(durable)
+                if 0 < len(rows) < len(_APPENDS) and not summaries:  # one statement is a transaction by itself
+                    db.execute(_APPENDS[len(rows)], sum(map(_bindable, rows), ()))
+                    return
+                with db:
                     db.execute("begin immediate")
-                    db.executemany(_APPEND, map(_bindable, rows))
+                    db.executemany(_APPENDS[1], map(_bindable, rows))
                     if summaries:
                         db.executemany(INDEX, map(index_values, summaries))
             except (sqlite3.Error, OSError) as error:

@@ -4,6 +4,7 @@ An event takes one path, whether it was just appended or is read back: it is fol
 After a commit has failed, nothing more can be appended, so nothing more can run.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
 
@@ -133,8 +134,10 @@ class Log:
         Unless it `may_block`, other tasks get a turn meanwhile.
         """
         if (batch := self._batch) and not batch.closed:
-            if crowd.is_one and may_block:  # nobody could share the commit, so waiting for them is of no use
+            if crowd.is_one and (may_block or len(self.ledger.open) == 1):  # nobody could share the commit
                 batch.flush()
+                if not may_block:
+                    await asyncio.sleep(0)
             else:
                 await batch.flushed()
         if self.failure:
