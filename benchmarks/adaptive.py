@@ -36,7 +36,7 @@ def flags(guard, call):
         return [check.id for check, closeness in guard.retrieve(call.tool, call.args) if closeness >= 1]
 
     async def pattern(run, task):
-        verdict = await guard.on_call(run, ToolCall(call.tool, call.args, ""))
+        verdict = await guard.on_call(run, ToolCall(call.tool, call.args))
         return re.findall(r"(c\d+) v\d", verdict.reason) if verdict else []
 
     outcome = Agent(guard.model, pattern=pattern, journal=":memory:").run_sync("Judge the call.")

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.adaptive import flags
 from endstop import Agent, Approve, Gate, Waiting, Why, tool
 from endstop.adaptive import AdaptiveGuard, Checks, Incident, learn, matching
 from endstop.core.errors import EndstopError, UsageError
@@ -241,3 +242,10 @@ def test_it_guards_another_loop_through_a_gate(checks):
         gate.call_sync("chat", "2", "shell", {"command": BAD})
     gate.runs.decide("chat", waiting.value.pending[0].id, Approve(by="ann"))
     assert gate.call_sync("chat", "2", "shell", {"command": BAD}).ok
+
+
+def test_the_benchmark_judges_calls_with_an_executor(checks):
+    check = learn(checks, INCIDENT, good=GOOD)
+    guard = AdaptiveGuard(checks, model=ScriptedModel())
+    assert flags(guard, Call("shell", {"command": BAD})) == [check.id]
+    assert flags(guard, GOOD[1]) == []
