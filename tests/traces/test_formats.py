@@ -349,6 +349,16 @@ def test_our_own_journal_audits_as_it_was_enforced():
     assert [verdict.rules for verdict in Auditor(rules).audit(trace)] == [["cap"], [], []]
 
 
+def test_an_export_is_named_as_one_and_its_events_are_not_taken_for_chats():
+    agent = Agent(FunctionModel(lambda _: "Hello."), journal="runs.db")
+    agent.run_sync("Hi.")
+    agent.runs.export("runs.jsonl")
+    problems = []
+    assert list(read_traces("runs.jsonl", on_problem=problems.append)) == []
+    (problem,) = problems
+    assert problem.where == "runs.jsonl:1" and "endstop runs import" in problem.cause
+
+
 def test_real_exports_hold_the_calls_that_they_are_known_to(data):
     folder = data("trace-formats")
     for name, expected in json.loads((folder / "expected.json").read_text()).items():

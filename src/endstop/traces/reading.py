@@ -23,6 +23,10 @@ _Found = Iterator[Trace | Problem]
 _ENVELOPES = ("spans", "runs", "traces", "data", "trace", "result", "results", "batch", "conversations", "history")
 _OTLP = {"resourceSpans", "resource_spans", "batches", "resourceLogs", "resourceMetrics"}
 _MAX_ENVELOPES = 8
+_EXPORT = (
+    "expected traces or a journal, but found an export of one. "
+    "Run `endstop runs import FILE --journal NEW.db`, and give that journal"
+)
 # Recorded data can hold any type in any place. What an importer trips over is a fault of that record alone.
 _MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError, RecursionError)
 
@@ -85,6 +89,9 @@ class _File:
             for record in self._source:
                 if isinstance(record, Problem):
                     yield record
+                elif type(record.value) is dict and "endstop_export" in record.value:
+                    yield Problem(record.where, _EXPORT)  # and no further, since some events look like chats
+                    break
                 else:
                     yield from _guarded(record.where, self._value(record.value, record.where, 0))
             for session, messages in self._messages.items():
