@@ -151,6 +151,13 @@ def test_a_scope_narrows_the_frames_inside_it(narrower):
     assert outcome.why == "done" and not world.paid
 
 
+def test_a_scope_that_may_enter_a_frame_gets_the_tools_that_only_the_frame_has():
+    world = World(main=[STUDY], a=[call("pay", amount=1), LOOK, LEAVE])
+    rules = policy(TEXT.replace("main: {tools: [study, pay]}", "main: {tools: [study]}"))
+    outcome = world.agent(rules, pattern=lambda run, task: react(run.scope(tools=["study"]), task)).run_sync("go")
+    assert outcome.why == "done" and world.paid == [1]
+
+
 def test_an_agent_that_is_a_tool_works_in_its_callers_frame():
     world = World(main=[STUDY], a=[call("helper", task="help"), LEAVE])
     helper = Agent(ScriptedModel(LOOK, "looked"), tools=world.tools[:1], name="helper", journal="runs.db")
