@@ -178,3 +178,14 @@ def test_a_cancellation_that_comes_while_the_input_is_judged_is_not_lost():
 
     agent = (shop := Shop()).agent(refund(5), guards=[Slow()])
     assert agent.run_sync("go", run_id="r").why == agent.send_sync("r", "again").why == "cancelled" and not shop.paid
+
+
+@pytest.mark.parametrize("returned", [False, "", 0, True])
+def test_a_best_so_far_is_withheld_by_whatever_is_no_verdict(returned):
+    async def offering(run, task):
+        run.offer("4111")
+        await run.ask(task)
+
+    agent = Agent(Script(), pattern=offering, guards=[guard("output", returned)], budget=Budget(steps=0))
+    outcome = agent.run_sync("go")
+    assert (outcome.why, outcome.value) == ("budget_steps", None)

@@ -82,9 +82,9 @@ async def screen_offer(session: Session, offer: Json) -> Checked:
     for guard in session.setup.guards_at["output"]:
         try:
             verdict = await _consult(session, scope, _asking(guard, "output", session.guard_run(scope), None, offer))
-            if verdict and verdict.action == "redact":
+            if verdict is not None and verdict.action == "redact":
                 offer = jsonable(verdict.value)
-            elif verdict and verdict.action != "warn":
+            elif verdict is not None and verdict.action != "warn":
                 return Checked(objection=guard.name)
         except Exception as error:
             if error is session.log.failure:
