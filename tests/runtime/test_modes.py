@@ -1,10 +1,11 @@
 """Shadow mode, dry runs and forks."""
 
+import time
 from dataclasses import replace
 
 import pytest
 
-from endstop import Approve, UsageError, events
+from endstop import Approve, Budget, UsageError, events
 from endstop.testing import call
 from tests import shop as shops
 from tests.runtime.test_shared import ADA, RULES
@@ -73,6 +74,14 @@ def test_a_fork_that_writes_inherits_the_state_and_no_approval(recorded):
     assert [each.role for each in agent.fork_sync("r", writes=True).pending] == ["manager"] and shop.paid == [190]
     replace(agent, model=(model := Script(*[0] * 3, refund(400)))).fork_sync("r", step=3, writes=True)
     assert "[cap]" in model.results[-1]
+
+
+def test_a_fork_is_not_charged_for_the_time_since_its_source_ran(recorded, monkeypatch):
+    _, agent = recorded
+    clock = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: clock() + 86_400 * 10**9)
+    outcome = replace(agent, budget=Budget(seconds=3600)).fork_sync("r", step=1)
+    assert outcome.why == "done" and outcome.usage.seconds < 3600
 
 
 def test_a_fork_can_change_the_task(recorded):

@@ -117,7 +117,7 @@ class Ledger:
 
     def apply(self, entry: ev.Entry) -> None:
         seq, at, event = entry
-        if self.seq and not self.stopped and type(event) is not ev.Resumed:
+        if self.seq and not self.stopped and type(event) not in (ev.Resumed, ev.Forked):
             self.worked += (at - self.at) / 1e6
         self.seq, self.at = seq, at
         if fold := _FOLDS.get(type(event)):
