@@ -4,7 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from endstop import Approve, Diverged, PolicyError, events, parse_policy, tool
+from endstop import (
+    Agent,
+    Approve,
+    Call,
+    Diverged,
+    Message,
+    Options,
+    PolicyError,
+    Text,
+    UsageError,
+    events,
+    parse_policy,
+    tool,
+)
+from endstop.testing import FunctionModel
 from tests import shop as shops
 from tests.shop import Script, Shop, refund
 from tests.support import POLICIES
@@ -91,3 +105,25 @@ def test_a_policy_that_cannot_account_for_the_past_is_refused_and_nothing_is_los
     with pytest.raises(PolicyError, match="get_order"):
         replace(agent, policy=edited("total: decimal", "status: str")).resume_sync("r")
     assert agent.resume_sync("r").why == "done" and shop.paid == [300]
+
+
+@pytest.mark.parametrize(
+    ("part", "options"),
+    [
+        (Text("a"), Options(stop=["END"])),
+        (Text("a"), Options(schema={"type": "object", "required": ("name",)})),
+        (Text("a", trusted=1), Options()),
+        (Call("move", {"to": (1, 2)}, "c"), Options()),
+    ],
+)
+def test_a_prompt_that_is_read_back_in_another_form_has_not_diverged(part, options):
+    async def asking(run, task):
+        return (await run.ask([Message("assistant", (part,))], options=options)).text
+
+    agent = Agent(FunctionModel(lambda messages: "{}"), pattern=asking)
+    assert agent.run_sync("go", run_id="r").value == agent.replay_sync("r").value == "{}"
+
+
+def test_one_stop_text_is_not_taken_for_its_letters():
+    with pytest.raises(UsageError, match=r"stop=\('END',\)"):
+        Options(stop="END")

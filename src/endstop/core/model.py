@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 from endstop.core.codec import Json, dumps
-from endstop.core.errors import EndstopError
+from endstop.core.errors import EndstopError, UsageError
 from endstop.core.immutable import immutable
 from endstop.core.messages import CHARS_PER_TOKEN, Call, Message
 from endstop.core.outcome import Usage, Why
@@ -37,6 +37,10 @@ class Options:
     seed: int | None = None
     stop: tuple[str, ...] = ()
     logprobs: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, str):
+            raise UsageError(f"stop holds several texts, not one. Write stop=({self.stop!r},).")
 
 
 DEFAULT_OPTIONS = Options()

@@ -72,9 +72,10 @@ def check_request(session: Session, event: Asked, request: Request | None, *, st
 
 def _check_prompt(session: Session, event: ev.Prompted, effect: ModelCall) -> None:
     if (prompt := session.ledger.prompts[event.id]) != effect.messages:
-        at, old, new = next((at, a, b) for at, (a, b) in enumerate(zip_longest(prompt, effect.messages)) if a != b)
-        raise diverged(session, f"message {at} of a prompt differs", _show(old), _show(new))
-    if event.options != effect.options:
+        for at, (old, new) in enumerate(zip_longest(prompt, effect.messages)):
+            if old != new and dumps(old) != dumps(new):  # a tuple is read back as a list
+                raise diverged(session, f"message {at} of a prompt differs", _show(old), _show(new))
+    if event.options != effect.options and digest(event.options) != digest(effect.options):
         raise diverged(session, "a prompt's options differ", dumps(event.options), dumps(effect.options))
     known, specs = session.ledger.versions.tools or {}, session.setup.specs
     then, now = (
