@@ -58,3 +58,10 @@ def test_a_value_with_no_json_form_is_refused():
     for value in (object(), loop, 10**500):
         with pytest.raises(CodecError):
             jsonable(value)
+
+
+def test_a_subclass_of_decimal_is_stored_exactly():
+    class Money(Decimal):
+        pass
+
+    assert dumps(jsonable(Money("0.10000000000000000001"))) == "0.10000000000000000001"

@@ -1,3 +1,7 @@
+import pickle
+import subprocess
+import sys
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,3 +35,19 @@ def test_trimming_keeps_calls_with_their_results(shape, tokens):
     request = [m for m in whole if m.role == "user" and m.text != "again"][-1]
     assert kept[0] is whole[0] and kept[1].role == "user" and kept[-1] is whole[-1] and request in kept
     assert kept.tokens <= tokens or sum(m.role != "tool" for m in kept) <= 3
+
+
+def test_a_message_from_another_process_is_the_same_message():
+    code = "import pickle, sys, endstop as e; pickle.dump(e.Message('user', (e.Text('q'),)), sys.stdout.buffer)"
+    assert Transcript([pickle.loads(subprocess.check_output([sys.executable, "-c", code]))]) == Transcript([user("q")])
+
+
+def test_subclasses_of_parts_are_read():
+    class Quote(Text):
+        pass
+
+    class Order(Call):
+        pass
+
+    message = Message("assistant", (Quote("said"), order := Order("buy", {})))
+    assert (message.text, message.calls) == ("said", (order,))

@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -178,3 +179,10 @@ def test_without_keys_a_retry_finds_the_twin_that_was_approved():
     _, (second,) = (waits(gate, key, 201).pending for key in "ab")
     gate.runs.decide("r", second.id, Approve("ann"))
     assert pay(gate, None, 201).ok and shop.paid == [201]
+
+
+def test_a_wait_can_be_sent_to_another_process():
+    with pytest.raises(Waiting) as raised:
+        pay(gate_of(Shop()), "large", 300)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (copy.why, copy.pending, str(copy)) == ("awaiting_approval", raised.value.pending, str(raised.value))

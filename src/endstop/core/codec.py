@@ -94,7 +94,7 @@ def _narrow(number: Decimal) -> int | float | Decimal:
     if exponent == 0:
         return int(number)
     nearest = float(number)
-    return nearest if Decimal(repr(nearest)) == number else number
+    return nearest if Decimal(repr(nearest)) == number else Decimal(number)
 
 
 def _parse_float(text: str) -> int | float | Decimal:

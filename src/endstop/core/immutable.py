@@ -15,6 +15,7 @@ def immutable(cls: type[T]) -> type[T]:
     names, lines = ["self"], []
     for field in dataclasses.fields(made):
         name = field.name
+        assert field.default_factory is dataclasses.MISSING, f"{name} needs a plain default"
         scope[f"set_{name}"], scope[f"default_{name}"] = getattr(made, name).__set__, field.default
         if field.init:
             names += ["*"] if field.kw_only and "*" not in names else []

@@ -1,6 +1,7 @@
 """Messages and their typed parts."""
 
 from dataclasses import KW_ONLY, field
+from functools import partial
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
@@ -78,10 +79,10 @@ class Message:
         text, size, calls = "", 0, []
         content = f"{self.role} {self.call_id!r} {self.error}"
         for part in self.parts:
-            if type(part) is Text:
+            if isinstance(part, Text):
                 text += part.text
                 content += f" {part.source!r} {part.trusted} {len(part.text)} {part.text}"
-            elif type(part) is Call:
+            elif isinstance(part, Call):
                 calls.append(part)
                 content += (written := f" {part.tool!r}{part.args!r}{part.id!r}")
                 size += len(written)
@@ -96,6 +97,10 @@ class Message:
         derive(self, "calls", tuple(calls))
         derive(self, "tokens", size // CHARS_PER_TOKEN + _FRAMING_TOKENS)
         derive(self, "digest", hash(content))  # keyed for this process, and never stored
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Made anew, since `digest` only holds within one process."""
+        return partial(Message, call_id=self.call_id, error=self.error), (self.role, self.parts)
 
 
 def system(text: str) -> Message:

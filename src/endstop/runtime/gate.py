@@ -54,6 +54,9 @@ class Waiting(EndstopError):
         super().__init__(f"{why}: {detail}")
         self.why, self.detail, self.pending = why, detail, pending
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Waiting, (self.why, self.detail, self.pending)
+
 
 class RepeatAfterRestart(Guard):
     """A loop that crashed may have lost a result that the gate kept, and ask again under a new key."""
