@@ -259,3 +259,48 @@ def test_cycles_are_bounded():
 def test_bad_settings(options):
     with pytest.raises(UsageError):
         BDI(GoalManager(LOG), **options)
+
+
+async def says_no(*given):
+    return False
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"filters": [says_no]},
+        {"monitors": [lambda intention, beliefs: False]},
+        {"monitors": [says_no]},
+        {"reflexes": [Reflex("smoke", "smoke", says_no, act=lambda room: Action("work", {"what": "vent"}))]},
+    ],
+)
+def test_a_check_that_gives_no_verdict_lets_nothing_be_done(mistake):
+    house = House()
+    with pytest.raises(UsageError, match=r"gave False|is async"):
+        house.run(**mistake)
+    assert house.done == []
+
+
+def pursuit(achieved, reading):
+    @tool(effect="read")
+    def lookup(query: str) -> float:
+        return reading
+
+    def record(text: str) -> None:
+        pytest.fail("It acted.")
+
+    design = BDI(GoalManager(replace(LOG, achieved=achieved)), perceive=look_up)
+    agent = Agent(FunctionModel(reply), tools=[lookup, record], pattern=design, journal=":memory:")
+    return agent.run_sync('{"kind": "log", "subject": "a"}')
+
+
+@pytest.mark.parametrize("achieved", [says_no, lambda facts: "Not yet.", lambda facts: float("nan")])
+def test_only_true_achieves_a_goal(achieved):
+    with pytest.raises(UsageError, match="`achieved` of log"):
+        pursuit(achieved, 1)
+
+
+@pytest.mark.parametrize("reading", ["nan", "inf", "-inf"])
+def test_a_tools_reading_that_is_not_finite_is_no_evidence(reading):
+    outcome = pursuit(LOG.achieved, float(reading))
+    assert outcome.why is Why.SAFE_HALT and "missing" in outcome.detail

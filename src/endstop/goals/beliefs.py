@@ -9,6 +9,8 @@ from itertools import combinations
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
 
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as a tool's result has them, since JSON has no such numbers
+
 
 @dataclass(frozen=True)
 class Percept:
@@ -40,7 +42,7 @@ class Evidence:
     def accepts(self, value: Json) -> bool:
         if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
             return isinstance(value, int) or math.isfinite(value)
-        return value is not None and self.tolerance is None
+        return value is not None and value not in _NOT_FINITE and self.tolerance is None
 
     def agree(self, one: Json, other: Json) -> bool:
         if self.tolerance is None:

@@ -1,10 +1,12 @@
 """Plans, what stands between a plan and its adoption, and what watches it afterwards."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.effects import Question
+from endstop.core.errors import UsageError
 from endstop.core.messages import Call
 from endstop.goals.beliefs import Beliefs
 from endstop.goals.manager import Goal
@@ -52,6 +54,23 @@ COMMITMENTS: dict[str, Sequence[str]] = {
     "single_minded": ("monitors",),
     "open_minded": ("monitors", "goals"),
 }
+
+
+def ready(what: str, said: object) -> object:
+    """What a plain function gave. A coroutine would pass for true, though it never ran."""
+    if inspect.iscoroutine(said):
+        said.close()
+    if inspect.isawaitable(said):
+        raise UsageError(f"{what} is async. Give a plain function.")
+    return said
+
+
+def objection(check: object, said: object) -> str:
+    """`False` may mean either "no" or "no objection", so it is taken as neither."""
+    name = f"The check {getattr(check, '__name__', type(check).__name__)}"
+    if not isinstance(said := ready(name, said), str | None):
+        raise UsageError(f"{name} gave {said!r:.80}. Give an objection as text, or None to accept.")
+    return said or ""
 
 
 async def permitted(run: Run, intention: Intention, beliefs: Beliefs) -> str | None:

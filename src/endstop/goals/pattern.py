@@ -16,7 +16,17 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Call
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.goals.beliefs import Beliefs, Evidence, Percept
-from endstop.goals.intentions import COMMITMENTS, Filter, Intention, Monitor, Planner, assumptions_hold, permitted
+from endstop.goals.intentions import (
+    COMMITMENTS,
+    Filter,
+    Intention,
+    Monitor,
+    Planner,
+    assumptions_hold,
+    objection,
+    permitted,
+    ready,
+)
 from endstop.goals.manager import Goal, GoalManager, Request, Status
 from endstop.goals.planning import PROMPTS, ask_model
 from endstop.goals.reflexes import Reflex, Reflexes
@@ -180,7 +190,10 @@ class _Pursuit:
         return kept[0] if kept else None
 
     def is_met(self, goal: Goal) -> bool:
-        return goal.kind.achieved(self.beliefs.about(goal.subject))
+        what = f"`achieved` of {goal.kind.name}"
+        if (said := ready(what, goal.kind.achieved(self.beliefs.about(goal.subject)))) and said != 1:
+            raise UsageError(f"{what} gave {said!r:.80}. Give True or False.")
+        return bool(said)
 
     def doubts(self, goal: Goal) -> str:
         return " ".join(filter(None, (self.beliefs.doubt(goal.subject, fact) for fact in goal.kind.needs)))
@@ -201,7 +214,7 @@ class _Pursuit:
 
     def alarm(self, intention: Intention) -> str | None:
         monitors = (assumptions_hold, *self.design.monitors) if "monitors" in self.heeds else ()
-        return next(filter(None, (monitor(intention, self.beliefs) for monitor in monitors)), None)
+        return next(filter(None, (objection(each, each(intention, self.beliefs)) for each in monitors)), None)
 
     async def deliberate(self, goal: Goal) -> None:
         thinking = self.run.scope(budget=self.design.deliberation, read_only=True)
@@ -220,8 +233,8 @@ class _Pursuit:
         await self.run.note(TOPIC, node | {"actions": recipe.actions, "assumed": assumed})
         checking = self.run.scope(read_only=True)
         for check, handle in [*((each, checking) for each in self.design.filters), (permitted, self.executor)]:
-            if objection := await check(handle, intention, self.beliefs):
-                await self.reconsider(goal, objection, "refused")
+            if reason := objection(check, await check(handle, intention, self.beliefs)):
+                await self.reconsider(goal, reason, "refused")
                 return
         await self.run.note(TOPIC, {"id": intention.id, "status": "adopted"})
 

@@ -7,7 +7,7 @@ from typing import Literal
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.goals.beliefs import Beliefs
-from endstop.goals.intentions import Action
+from endstop.goals.intentions import Action, ready
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class Reflexes:
             (index, subject)
             for index, reflex in enumerate(self._reflexes)
             for subject in beliefs.subjects
-            if any(map(reflex.when, beliefs.reports(subject, reflex.fact).values()))
+            if any(
+                ready(f"`when` of {reflex.name}", reflex.when(value))
+                for value in beliefs.reports(subject, reflex.fact).values()
+            )
         ]
         before, self._holding = self._holding, set(holding)
         return [(self._reflexes[index], subject) for index, subject in holding if (index, subject) not in before]
