@@ -3,6 +3,7 @@ import threading
 import time
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from endstop import UsageError
@@ -251,3 +252,13 @@ def test_leaving_the_block_stops_the_plant():
 def test_bad_settings(make):
     with pytest.raises(UsageError):
         make()
+
+
+@pytest.mark.parametrize("kind", [bool, np.bool_])
+def test_a_barrier_that_gives_a_truth_value_passes_nothing(kind):
+    plant = Rover()
+    layer = guarded(plant, envelope=replace(YARD, barriers={"worker": lambda state: kind(state["x"] < -1)}))
+    with pytest.raises(Refused, match="barrier worker gave"):
+        layer.submit(layer.grant(9), EAST, 1)
+    plant.run(layer, 0.1)
+    assert (layer.tripped.cause, plant.command) == ("fault", STOP)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 
 from endstop.core.errors import UsageError
 from endstop.worlds.plant.interface import Ranges, State, checked_ranges, is_number
@@ -88,7 +89,10 @@ class Envelope:
         if self.fence:
             found[FENCE] = self.fence(state)
         for name, barrier in self.barriers.items():
-            found[name] = barrier(state)
+            found[name] = margin = barrier(state)
+            # False is 0, which would count as inside. A float is let by first, as this runs at every step.
+            if type(margin) is not float and (isinstance(margin, bool) or not isinstance(margin, Real)):
+                raise UsageError(f"The barrier {name} gave {margin!r:.40}. Give a margin, which is negative outside.")
         return found
 
     def breached(self, state: State) -> list[str]:
