@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from endstop import Agent, UsageError, events
+from endstop import Agent, Answer, UsageError, events
 from endstop.journal import SqliteStore
 from endstop.memory import Admission, Lifetime, Memory, Retrieval
 from endstop.testing import ScriptedModel, call
@@ -63,6 +63,38 @@ def test_an_untrusted_memory_taints_its_reader_even_in_a_read_only_scope(memory)
         return await memory.write(run, hit.text)
 
     assert memory.get(within(launder)).state == "quarantined"
+
+
+@pytest.mark.parametrize("by_tool", [False, True])
+@pytest.mark.parametrize("meanwhile", ["forked", "swept"])
+def test_a_reader_stays_tainted_when_the_file_has_no_note_of_its_read(meanwhile, by_tool):
+    memory = Memory(":memory:", embedder=None, retrieval=Retrieval(min_trust="untrusted"), clock=(clock := Clock()))
+    memory.approve(memory.add(NOTE, trust="untrusted", lifetime=Lifetime(60)), by="kim", trust="untrusted")
+
+    async def launder(run):
+        (hit,) = await memory.retrieve(run, "refunds")
+        await run.question("Go on?")
+        await (run.call("remember", text=hit.text) if by_tool else memory.write(run, hit.text))
+        return "Done."
+
+    made = agent(launder, tools=memory.tools())
+    waiting = made.run_sync("Go")
+    if meanwhile == "forked":
+        waiting = made.fork_sync(waiting.run_id, writes=True)
+    else:
+        clock.now += 61
+        assert memory.sweep().items
+    made.runs.decide(waiting.run_id, waiting.pending[0].id, Answer("Yes."))
+    assert made.resume_sync(waiting.run_id).why == "done"
+    assert [item.state for item in memory.items() if item.run] == ["quarantined"]
+
+
+def test_a_runs_own_working_items_do_not_taint_it(memory):
+    async def work(run):
+        assert await memory.page_in(run, [await memory.write(run, "A page.", kind="working")])
+        return await memory.write(run, NOTE)
+
+    assert memory.get(within(work)).state == "published"
 
 
 def test_a_held_write_replaces_nothing(memory):

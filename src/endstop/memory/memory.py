@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
+from weakref import WeakValueDictionary
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.effects import MemoryOp
 from endstop.core.errors import UsageError
-from endstop.kernel.ledger import CallRecord
+from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.kernel.run import Run
 from endstop.memory import checks, retention, tools
 from endstop.memory.documents import read_passages
@@ -71,6 +72,9 @@ class Memory:
         self._writer = Writer(self._store, self._vectors, admission)
         self._user_key, self._trusted = user_key, set(listed(trusted_tools))
         self._admission, self._retrieval, self._clock = admission, retrieval, clock
+        # The runs in hand that were shown an untrusted item. A resume or a fork finds that again in its journal,
+        # whereas the file's note of a read goes with the item, and is for one run's id.
+        self._led: WeakValueDictionary[int, Ledger] = WeakValueDictionary()
 
     def __repr__(self) -> str:
         return f"Memory({self._store.location!r})"
@@ -342,6 +346,8 @@ class Memory:
 
     async def _used(self, run: Run, hits: list[Hit], name: str) -> list[Hit]:
         ids, user = [hit.id for hit in hits], self._reader(run.context, run.id).user
+        if any(hit.trust == "untrusted" and hit.kind != "working" for hit in hits):
+            self._led[id(run._ledger)] = run._ledger
 
         def work(key: str) -> None:
             now, chosen = self._clock(), dumps(ids)
@@ -371,7 +377,9 @@ class Memory:
                 read.keys() >= set(shown) if shown else call.result.value == tools.NOTHING
             ):
                 return f"Its run had read a result of {call.tool}, which is not among the trusted tools."
-        return next((f"Its run had read {id}, which is untrusted." for id in read if read[id] == "untrusted"), "")
+        is_led = any((ledger := held()) and ledger.run_id == reader.run for held in self._led.valuerefs())
+        earlier = "Its run had read an item that was untrusted." if is_led else ""
+        return next((f"Its run had read {id}, which is untrusted." for id in read if read[id] == "untrusted"), earlier)
 
 
 def _reviewer(name: str) -> str:
