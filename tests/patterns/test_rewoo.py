@@ -149,3 +149,8 @@ def test_an_llm_step_with_no_usable_reply_fails_like_any_other():
 def test_a_plan_that_the_journal_cannot_hold_is_asked_for_again(value):
     plan = planned(("LLM", {"prompt": 0})).replace("0", value)
     assert Case(rewoo, following(plan), None).run()[2].why == "no_answer"
+
+
+def test_a_reference_in_a_tuple_is_filled_like_one_in_a_list():
+    step = PlanStep("Tell her.", "mail", {"to": ("#E1", "bob")})
+    assert step.needs == [1] and step.call({1: "ann"}).args == {"to": ["ann", "bob"]}

@@ -80,7 +80,7 @@ def _filled(value: Any, fill: Callable[[re.Match[str]], Any]) -> Any:
     """A reference that is a whole argument keeps its type. What is filled in is never searched for references."""
     if isinstance(value, dict):
         return {key: _filled(item, fill) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_filled(item, fill) for item in value]
     if not isinstance(value, str):
         return value
