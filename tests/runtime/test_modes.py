@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from endstop import Approve, Budget, UsageError, events
-from endstop.testing import call
+from endstop import Approve, Budget, Reject, UsageError, events
+from endstop.core.effects import Question
+from endstop.testing import FunctionModel, call
 from tests import shop as shops
 from tests.runtime.test_shared import ADA, RULES
 from tests.shop import SIGN_IN, Script, Shop, refund
@@ -74,6 +75,34 @@ def test_a_fork_that_writes_inherits_the_state_and_no_approval(recorded):
     assert [each.role for each in agent.fork_sync("r", writes=True).pending] == ["manager"] and shop.paid == [190]
     replace(agent, model=(model := Script(*[0] * 3, refund(400)))).fork_sync("r", step=3, writes=True)
     assert "[cap]" in model.results[-1]
+
+
+def reviewed_agent(shop, decision):
+    async def planning(run, task):
+        await run.ask(task)
+        refusal = await run.review([Question("Go on with this plan?", "manager")])
+        await run.ask(task)
+        return refusal or "approved"
+
+    agent = replace(shop.agent(), model=FunctionModel(lambda messages: "A plan."), pattern=planning)
+    agent.runs.decide("r", agent.run_sync("go", run_id="r").pending[0].id, decision)
+    assert agent.resume_sync("r").why == "done"
+    return agent
+
+
+def test_a_fork_that_writes_cannot_use_an_approved_review_again():
+    agent = reviewed_agent(Shop(), Approve(by="kim"))
+    assert agent.fork_sync("r", step=1, new_id="dry").value == "approved"
+    for source in ("r", "dry"):
+        with pytest.raises(UsageError, match="approval of manager"):
+            agent.fork_sync(source, step=1, writes=True)
+    assert agent.fork_sync("r", step=0, writes=True).why == "awaiting_approval"
+    assert agent.fork_sync("r", text="Again.", writes=True).why == "awaiting_approval"
+
+
+def test_a_fork_that_writes_keeps_a_rejected_review():
+    agent = reviewed_agent(Shop(), Reject(by="kim", reason="Too dear."))
+    assert "Too dear." in agent.fork_sync("r", step=1, writes=True).value
 
 
 def test_a_fork_is_not_charged_for_the_time_since_its_source_ran(recorded, monkeypatch):

@@ -24,7 +24,7 @@ from endstop.patterns import react
 from endstop.runtime.crowding import crowd
 from endstop.runtime.delegation import AgentTool, check_delegates
 from endstop.runtime.driver import Driver, OnPending, Script
-from endstop.runtime.forking import is_dry, prefix
+from endstop.runtime.forking import check_may_write, prefix
 from endstop.runtime.images import ImageSource, as_image
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
 from endstop.runtime.log import no_such_run
@@ -202,8 +202,8 @@ class Agent(Generic[T]):
         if text is not None:
             check_task(text)
         copied = prefix(run_id, list(self.runs.events(run_id)), step, new_task=text is not None)
-        if writes and is_dry(copied):
-            raise UsageError(f"Run {run_id!r} only pretended to write, so real writes cannot follow. Start a new run.")
+        if writes:
+            check_may_write(run_id, copied, new_task=text is not None)
         with self._owning(new_run_id(new_id), on_event, new=True) as driver:
             driver.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
             if text is not None:

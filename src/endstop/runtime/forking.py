@@ -4,6 +4,7 @@ import secrets
 from dataclasses import replace
 
 from endstop.core import events as ev
+from endstop.core.decisions import Approve
 from endstop.core.errors import UsageError
 from endstop.kernel.ledger import Ledger, is_aside
 
@@ -33,5 +34,21 @@ def prefix(run_id: str, entries: list[ev.Entry], step: int | None, *, new_task: 
     return [first._replace(event=replace(opened, nonce=secrets.token_hex(12))), *entries[1:end]]
 
 
-def is_dry(entries: list[ev.Entry]) -> bool:
-    return any(isinstance(event, ev.Admitted) and event.dry for _, _, event in entries)
+def check_may_write(run_id: str, entries: list[ev.Entry], *, new_task: bool) -> None:
+    """The pattern is given a copied review's answer again, so that approval would count twice."""
+    asked: dict[str, str] = {}
+    approver = ""
+    for _, _, event in entries:
+        if isinstance(event, ev.Admitted) and event.dry:
+            raise UsageError(f"Run {run_id!r} only pretended to write, so real writes cannot follow. Start a new run.")
+        if isinstance(event, ev.Said):
+            approver = ""
+        elif isinstance(event, ev.Awaiting):
+            asked[event.id] = event.role
+        elif isinstance(event, ev.Completed) and event.id in asked and event.value["type"] == Approve.tag:
+            approver = asked[event.id]
+    if approver and not new_task:
+        raise UsageError(
+            f"By that step, run {run_id!r} had the approval of {approver} to go on, which a fork that writes cannot "
+            "use again. Fork from an earlier step, give the fork a new message, or start a new run."
+        )
