@@ -29,7 +29,12 @@ def _dispatch(first: str) -> None:
 
     if first in MODULES:
         import_module(f"{__name__}.commands.{MODULES[first]}")
-    app()
+    try:
+        app()
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer exits with 1, which here means a finding
+            raise stop.__context__ from None
+        raise
 
 
 def _fail(message: str) -> None:
@@ -41,6 +46,7 @@ def _fail(message: str) -> None:
 
 def main() -> None:
     """Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it was closed, as by `>&-`
     try:
         try:
             _dispatch("".join(sys.argv[1:2]))

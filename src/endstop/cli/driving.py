@@ -15,6 +15,7 @@ from endstop.cli.loading import describe_crash
 from endstop.cli.terminal import errors, out, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core.errors import EndstopError, UsageError
+from endstop.core.events import Event, TextDelta
 from endstop.core.outcome import Outcome, Why
 from endstop.journal import open_store
 from endstop.runtime.agent import Agent
@@ -26,6 +27,24 @@ _FINAL = (
     Why.DONE, Why.CANCELLED, Why.BLOCKED, Why.NO_PROGRESS, Why.HANDED_OFF, Why.ANSWER_REJECTED, Why.MODEL_REFUSED,
     Why.DEGRADED, Why.ROLLED_BACK,
 )  # fmt: skip
+
+
+@dataclass
+class Watcher:
+    """Shows events until the output fails, as a closed pipe does. A run would only log its observer's error."""
+
+    timeline: Timeline
+    failure: OSError | None = None
+    stop: Callable[[], object] = lambda: None
+
+    def __call__(self, event: Event | TextDelta) -> None:
+        if self.failure:
+            return
+        try:
+            self.timeline(event)
+        except OSError as error:
+            self.failure = error
+            self.stop()
 
 
 @dataclass
@@ -43,12 +62,15 @@ class Sitting:
 
     def work(self, work: Work) -> Outcome[Any]:
         """Do `work`, then resume for as long as the person at the terminal settles what the run waits for."""
+        watcher = Watcher(self.timeline)
         try:
-            outcome = self._once(work)
-            while self._ask(outcome):
-                outcome = self._once(lambda watch: self.agent.resume(self.run_id, on_event=watch))
+            outcome = self._once(work, watcher)
+            while not watcher.failure and self._ask(outcome):
+                outcome = self._once(lambda watch: self.agent.resume(self.run_id, on_event=watch), watcher)
         except (KeyboardInterrupt, asyncio.CancelledError) as error:
             self._interrupted()
+            if watcher.failure:
+                raise watcher.failure from None
             raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 143) from None
         except (EndstopError, BrokenPipeError):
             self.timeline.end_line()
@@ -58,6 +80,8 @@ class Sitting:
             raise UsageError(
                 f"The agent raised {describe_crash(error)}\nThe run is kept. Mend the code, then: {self._resume()}"
             ) from error
+        if watcher.failure:
+            raise watcher.failure
         return outcome
 
     def report(self, outcome: Outcome[Any]) -> None:
@@ -71,10 +95,10 @@ class Sitting:
             more = () if limit == outcome.why else (f"--{limit}", "TOOL=N" if limit == "calls" else "N")
             out.print(one_line(f"To carry on: {self._resume(*more)}", "dim"), soft_wrap=True)
 
-    def _once(self, work: Work) -> Outcome[Any]:
+    def _once(self, work: Work, watcher: Watcher) -> Outcome[Any]:
         # What tools print must not break the JSON.
         with redirect_stdout(sys.stderr) if self.as_json else nullcontext():
-            return asyncio.run(_patiently(work(None if self.as_json else self.timeline)))
+            return asyncio.run(_patiently(work(None if self.as_json else watcher), watcher))
 
     def _ask(self, outcome: Outcome[Any]) -> bool:
         if self.as_json or self.no_input or not at_terminal():
@@ -101,10 +125,11 @@ class Sitting:
         return self.journal or ("" if location == open_store(None).location else location)
 
 
-async def _patiently(work: Coroutine[Any, Any, Outcome[Any]]) -> Outcome[Any]:
-    """A signal cancels the work. A write that has begun is seen through, and the person is told why they wait."""
+async def _patiently(work: Coroutine[Any, Any, Outcome[Any]], watcher: Watcher) -> Outcome[Any]:
+    """A signal or a failed output cancels the work. A write that has begun is seen through, and the person is told."""
     task, main = asyncio.ensure_future(work), asyncio.current_task()
     assert main
+    watcher.stop = lambda: main.cancelling() or main.cancel()  # a second cancel would not wait for the write
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     try:
         return await asyncio.shield(task)

@@ -1,6 +1,8 @@
 """Printing. Text from users, models, tools and files stays text: it is never markup or a control sequence."""
 
+import errno
 import json
+import os
 import re
 import sys
 
@@ -9,8 +11,17 @@ from rich.text import Text
 
 from endstop.core.codec import dumps, jsonable
 
-out = Console(markup=False, highlight=False, emoji=False)
-errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit here, which inside an event loop cuts off a write. Lost remarks are no reason to stop."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        if not self.stderr:
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
+
+
+out = _Console(markup=False, highlight=False, emoji=False)
+errors = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 # Controls but for tab and newline, marks that reorder a line, and surrogates, which no encoding can write.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

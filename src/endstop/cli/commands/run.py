@@ -12,7 +12,7 @@ import typer
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.asking import at_terminal
-from endstop.cli.driving import Sitting
+from endstop.cli.driving import Sitting, Watcher
 from endstop.cli.loading import AgentJournal, AgentName, ModelName, describe_crash, load_agent
 from endstop.cli.options import RunId, parse_object
 from endstop.cli.terminal import out, plain, print_json
@@ -135,9 +135,10 @@ def replay(
 ) -> None:
     """Run again from the journal, with no model and no tool. Exits with 1 if the agent now differs."""
     loaded, timeline = load_agent(agent, model=model, journal=journal), Timeline()
+    watcher = Watcher(timeline)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            outcome = loaded.replay_sync(run, on_event=None if as_json else timeline)
+            outcome = loaded.replay_sync(run, on_event=None if as_json else watcher)
     except Diverged as error:
         if as_json:
             print_json({"run_id": run, "diverged": str(error)})
@@ -148,6 +149,8 @@ def replay(
         raise
     except Exception as error:
         raise UsageError(f"The agent raised {describe_crash(error)}") from error
+    if watcher.failure:
+        raise watcher.failure
     if as_json:
         print_json({**jsonable(outcome), "diverged": None})
     else:
