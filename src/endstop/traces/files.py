@@ -6,6 +6,7 @@ JSON Lines are read one line at a time. A record that cannot be read is a `Probl
 import gzip
 import io
 import json
+import os
 import re
 import sys
 import zlib
@@ -41,23 +42,45 @@ def expand(paths: Iterable[str | PathLike[str]]) -> list[str]:
     """Each file named, and each trace file under each folder, in order of name."""
     files = []
     for given in map(str, paths):
-        path = Path(given)
-        if is_url(given):
+        if given == STDIN or is_url(given):
             files.append(given)
-            continue
-        if given != STDIN and not path.exists():
+        elif _is_missing(given):
             raise UsageError(f"There is no file or folder {given!r}. Give files, folders, or - for standard input.")
-        if given == STDIN or not path.is_dir():
+        elif not os.path.isdir(given):
             files.append(given)
-        elif found := sorted(str(file) for file in path.rglob("*") if _is_trace_file(file)):
+        elif found := sorted(str(Path(file)) for file in _under(given)):
             files += found
         else:
             raise UsageError(f"The folder {given!r} holds no trace file. Expected {', '.join(_SUFFIXES)} or .gz.")
     return files
 
 
-def _is_trace_file(file: Path) -> bool:
-    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and file.name[0] != "." and file.is_file()
+def _is_missing(path: str) -> bool:
+    try:
+        os.lstat(path)
+    except (OSError, ValueError) as error:  # for any other cause, reading it says why it cannot be read
+        return isinstance(error, FileNotFoundError | NotADirectoryError | ValueError)
+    return False
+
+
+def _under(top: str) -> list[str]:
+    """Linked folders are followed, once. What cannot be reached is listed too, so that reading reports it."""
+    found, seen, tops = list[str](), set[str](), [top]
+    for each in tops:  # links come last, so that a folder goes by its own name where it has one
+        for folder, folders, names in os.walk(each, onerror=lambda error: found.append(error.filename)):
+            if (real := os.path.realpath(folder)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders.sort()
+            tops.extend(filter(os.path.islink, (os.path.join(folder, name) for name in folders)))
+            files = (os.path.join(folder, name) for name in names if _is_trace_name(name))
+            found.extend(file for file in files if os.path.isfile(file) or not os.path.exists(file))
+    return found
+
+
+def _is_trace_name(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and name[0] != "."
 
 
 class Source:
@@ -75,6 +98,9 @@ class Source:
         return raw.tell() if raw and not raw.closed and raw.seekable() else 0
 
     def __iter__(self) -> Iterator[Record | Problem]:
+        if self.path == STDIN and sys.stdin is None:
+            yield Problem(self.name, "standard input is closed. Pipe the records in, or name a file")
+            return
         try:
             with ExitStack() as stack:
                 self._raw = sys.stdin.buffer if self.path == STDIN else stack.enter_context(open(self.path, "rb"))

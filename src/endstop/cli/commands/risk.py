@@ -73,7 +73,7 @@ def risk(
 
     if skip_bad and most is not None:
         raise UsageError("A record that cannot be read may be of an unsafe run, so --max takes no --skip-bad.")
-    reading, earlier = _reading(files, skip_bad), _reading(against, skip_bad) if against else None
+    reading, earlier = Reading(files, skip_bad), Reading(against, skip_bad) if against else None
     check_outputs([html, save, export], [policy, *reading.files, *(earlier.files if earlier else ())])
     if export and not export.lower().endswith(_EXPORTS):
         raise UsageError(f"--export takes a file that ends in .drn or .prism, which gives its format, not {export!r}.")
@@ -100,13 +100,6 @@ def risk(
     if most is not None and not as_json:
         _print_verdict(max(each.bound.upper for each in found), most, failed)
     raise typer.Exit(int(failed))
-
-
-def _reading(files: list[str], skip_bad: bool) -> Reading:
-    """A file that is named twice, as by itself and by its folder, is read once."""
-    reading = Reading(files, skip_bad)
-    reading.files = list({os.path.realpath(file): file for file in reading.files}.values())
-    return reading
 
 
 def _assessed(reading: Reading, judged: "partial[list[Assessment]]", only: str | None) -> "list[Assessment]":

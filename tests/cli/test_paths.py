@@ -1,0 +1,66 @@
+"""Paths as shells and file systems give them: empty, linked, locked or named twice."""
+
+import errno
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from endstop import UsageError
+from endstop.traces import read_traces
+from tests.cli.commanding import AGENT, cli, refused, shop  # noqa: F401
+
+RUN = json.dumps({"messages": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}) + "\n"
+
+
+def write(path, text=RUN):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def sources(*paths):
+    return [run["source"].partition(":")[0] for run in cli("traces", *paths, "--json").json["runs"]]
+
+
+@pytest.fixture
+def locked(monkeypatch):
+    """No folder of this name can be listed, even by root."""
+    scandir = os.scandir
+
+    def refusing(path="."):
+        if not isinstance(path, int) and Path(path).name == "locked":
+            raise PermissionError(errno.EACCES, "Permission denied", os.fspath(path))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+
+
+def test_traces_in_a_linked_folder_are_read_once():
+    write("logs/new/a.json")
+    write("archive/b.json")
+    Path("logs/latest").symlink_to("new")
+    Path("logs/old").symlink_to("../archive")
+    Path("archive/back").symlink_to("../logs")
+    assert sources("logs") == ["logs/new/a.json", "logs/old/b.json"]
+
+
+def test_traces_that_cannot_be_reached_are_not_passed_over(locked):
+    write("logs/a.json")
+    write("logs/locked/b.json")
+    Path("logs/c.json").symlink_to("gone")
+    ran = cli("traces", "logs")
+    assert ran.code == 2 and "logs/locked: cannot be read" in ran.err and "logs/c.json: cannot be read" in ran.err
+    assert cli("traces", "logs", "--skip-bad").code == 0
+
+
+def test_a_trace_file_named_twice_counts_once():
+    write("logs/a.json")
+    assert sources("logs", "logs/a.json", "./logs") == ["logs/a.json"]
+
+
+def test_closed_standard_input_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(UsageError, match="standard input is closed"):
+        list(read_traces("-"))
