@@ -64,3 +64,22 @@ def test_closed_standard_input_is_named(monkeypatch):
     monkeypatch.setattr(sys, "stdin", None)
     with pytest.raises(UsageError, match="standard input is closed"):
         list(read_traces("-"))
+
+
+@pytest.mark.parametrize(
+    "words", [("traces", "{}"), ("run", "{}.py:agent", "hi"), ("draft", "shop.py", "--model", "local", "-o", "{}")]
+)
+@pytest.mark.parametrize("path", ["n" * 300, "~no-such-user/a"], ids=["long", "tilde"])
+def test_a_path_that_cannot_be_looked_up_is_bad_input(words, path):
+    assert path in refused(*(word.format(path) for word in words))
+
+
+def test_a_starter_policy_names_a_bad_record_as_plain_text():
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "pay", "input": {}}]}
+    write("logs/a\x1b[31m.jsonl", json.dumps({"messages": [call]}) + "\n{bad\n")
+    assert cli("init", "--from", "logs").err.startswith("warning: logs/a\\x1b[31m.jsonl:2: not valid JSON")
+
+
+@pytest.mark.parametrize("words", [("run", AGENT, "-"), ("chat", AGENT)])
+def test_a_byte_order_mark_is_no_part_of_a_task(words):
+    assert "› pay 5" in cli(*words, stdin=b"\xef\xbb\xbfpay 5\r\n").out

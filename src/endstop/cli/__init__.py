@@ -56,7 +56,9 @@ def main() -> None:
         _fail(str(error))
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
-            raise
+            if error.filename is None:
+                raise
+            _fail(f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions.")
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
         if error.errno == errno.EPIPE:
             sys.exit(141)

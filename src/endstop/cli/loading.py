@@ -54,7 +54,7 @@ def describe_crash(error: BaseException) -> str:
 def load_module(source: str) -> ModuleType:
     """A module by its name, or a Python file by its path."""
     is_file = source.endswith(".py") or os.sep in source
-    path = Path(source).expanduser().resolve()
+    path = Path(os.path.realpath(os.path.expanduser(source)))
     if is_file and not (path.is_file() and path.suffix == ".py"):
         raise UsageError(f"There is no Python file {source}. Check the path, or make an agent with `endstop init`.")
     # As `python file.py` and `python -m module` do, so that the agent can import its neighbours.

@@ -11,8 +11,8 @@ from endstop.core.errors import UsageError
 def check_outputs(paths: Iterable[str | None], inputs: list[str]) -> None:
     """Before the work, not after it."""
     taken: set[str] = set()
-    for path in filter(None, paths):
-        if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
+    for path in (each for each in paths if each is not None):
+        if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):
             raise UsageError(f"Cannot write the report {path!r}: give the name of a file in a folder that exists.")
         if (real := os.path.realpath(path)) in map(os.path.realpath, inputs):
             raise UsageError(f"The report {path!r} would overwrite one of the inputs. Give it another name.")

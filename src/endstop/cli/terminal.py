@@ -5,6 +5,9 @@ import json
 import os
 import re
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.text import Text
@@ -30,6 +33,21 @@ _NOT_ASCII = re.compile("[^\x00-\x7e]")
 
 def plain(text: object, style: str = "") -> Text:
     return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows each warning once, as text, and without the line of code that gave it."""
+    shown = set[str]()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            errors.print(plain("warning: ", "yellow") + plain(message), soft_wrap=True)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def print_json(value: object) -> None:

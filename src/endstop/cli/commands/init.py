@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.terminal import out, print_json
+from endstop.cli.terminal import out, plain_warnings, print_json
 from endstop.cli.timeline import command, one_line
 from endstop.core.errors import UsageError, missing_extra
 from endstop.models import resolve_model
@@ -49,7 +49,7 @@ def init(
         return
     if len(paths := paths or ["."]) > 1:
         raise UsageError(f"Name one folder, not {len(paths)}. To draft a policy from traces, put --from before them.")
-    folder = Path(paths[0]).expanduser()
+    folder = Path(os.path.expanduser(paths[0]))
     resolve_model(model)
     starter = files("endstop.cli") / "starter"
     texts = {name: (starter / f"{name}.txt").read_text("utf-8") for name in _STARTERS}
@@ -66,7 +66,8 @@ def _draft(traces: list[str], as_json: bool) -> None:
     from endstop.traces.starter import starter_policy
 
     _check_free(Path(), ["policy.yaml"])  # before reading, which may take minutes
-    created = _create(Path(), {"policy.yaml": starter_policy(traces)})
+    with plain_warnings():
+        created = _create(Path(), {"policy.yaml": starter_policy(traces)})
     _report(created, Path(), [command("audit", "policy.yaml", *traces)], as_json)
 
 

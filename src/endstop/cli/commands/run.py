@@ -28,6 +28,8 @@ from endstop.runtime.inputs import MAX_TASK_CHARS
 from endstop.runtime.log import check_run_id
 from endstop.runtime.session import Observer
 
+_BOM = "\ufeff"
+
 Context = Annotated[str | None, typer.Option(metavar="JSON", help="Values for the policy's `context`.")]
 Shadow = Annotated[bool, typer.Option("--shadow", help="Record what the policy would do, and enforce none of it.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Perform no write.")]
@@ -58,7 +60,7 @@ def run(
     text = task
     if task == "-":
         with _standard_input() as stdin:
-            text = stdin.read(MAX_TASK_CHARS + 1)
+            text = stdin.read(MAX_TASK_CHARS + 2).removeprefix(_BOM)
     if not text.strip():
         raise UsageError("The task is empty. Say what the agent is to do.")
     sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
@@ -227,7 +229,7 @@ def _standard_input() -> Iterator[TextIO]:
 
 def _piped_lines() -> Iterator[str]:
     with _standard_input() as stdin:
-        yield from filter(None, map(str.strip, stdin))
+        yield from filter(None, (line.removeprefix(_BOM).strip() for line in stdin))
 
 
 def _typed_lines() -> Iterator[str]:
