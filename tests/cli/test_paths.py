@@ -11,6 +11,7 @@ import pytest
 from endstop import UsageError
 from endstop.traces import read_traces
 from tests.cli.commanding import AGENT, cli, refused, shop  # noqa: F401
+from tests.memory.test_documents import write_pdf
 
 RUN = json.dumps({"messages": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}) + "\n"
 
@@ -66,12 +67,59 @@ def test_closed_standard_input_is_named(monkeypatch):
         list(read_traces("-"))
 
 
+def test_an_empty_path_is_not_the_current_folder():
+    """It is what a shell makes of a variable that is not set."""
+    write("a.json")
+    write("a.txt", "Private notes.")
+    write("policy.yaml", "endstop: 1\nname: a\ntools: {pay: {}}\n")
+    assert "no file or folder ''" in refused("traces", "")
+    assert "Cannot write the report ''" in refused("audit", "policy.yaml", "a.json", "--junit", "")
+    assert "path is empty" in refused("memory", "add", "", "--words-only")
+
+
 @pytest.mark.parametrize(
     "words", [("traces", "{}"), ("run", "{}.py:agent", "hi"), ("draft", "shop.py", "--model", "local", "-o", "{}")]
 )
 @pytest.mark.parametrize("path", ["n" * 300, "~no-such-user/a"], ids=["long", "tilde"])
 def test_a_path_that_cannot_be_looked_up_is_bad_input(words, path):
     assert path in refused(*(word.format(path) for word in words))
+
+
+def test_a_name_may_begin_with_a_tilde():
+    write("~notes.txt", "Refunds take five days.")
+    assert cli("memory", "add", "~notes.txt", "--words-only").code == cli("init", "~new shop").code == 0
+
+
+def test_memory_names_what_it_leaves_out_of_a_folder():
+    write("docs/a.txt", "Refunds take five days.")
+    write("docs/terms.docx")
+    write("docs/.git/config")
+    write("wiki/b.txt", "Helmets are free.")
+    Path("docs/wiki").symlink_to("../wiki")
+    ran = cli("memory", "add", "docs", "--words-only", "--json")
+    assert (ran.code, len(ran.json["files"])) == (0, 1)
+    assert "docs/terms.docx" in ran.err and "docs/wiki" in ran.err and ".git" not in ran.err
+
+
+def test_memory_refuses_a_folder_that_it_cannot_read_whole(locked):
+    write("docs/a.txt", "Refunds take five days.")
+    write("docs/.cache/locked/b.txt")
+    assert cli("memory", "add", "docs", "--words-only").code == 0
+    write("docs/locked/b.txt")
+    assert "docs/locked: Permission denied" in refused("memory", "add", "docs", "--words-only")
+
+
+def test_pages_with_no_text_are_named_once():
+    write("a.txt", "Refunds take five days.")
+    write_pdf("terms.pdf", ["Cover."], [], ["Helmets are free."])
+    ran = cli("memory", "add", "a.txt", "terms.pdf", "--words-only")
+    assert ran.code == 0 and ran.err.count("warning: terms.pdf has no text on page 2.") == 1
+
+
+def test_erasing_a_mistyped_source_is_no_success():
+    write("a.txt", "Refunds take five days.")
+    cli("memory", "add", "a.txt", "--words-only")
+    assert "Nothing was erased" in refused("memory", "erase", "--source", "b.txt")
 
 
 def test_a_starter_policy_names_a_bad_record_as_plain_text():

@@ -171,6 +171,9 @@ def _pages(path: Path, limit: int) -> list[str]:
         raise UsageError(f"{path} has a password. Save a copy without one.") from None
     except Exception as error:  # a damaged file can make the reader raise anything
         raise UsageError(f"{path} cannot be read as a PDF: {error}. Export it again, or save it as text.") from None
+    if 0 < len(blank := [str(n) for n, page in enumerate(pages, 1) if not page.strip()]) < len(pages):
+        which = f"page{'s' * (len(blank) > 1)} {', '.join(blank[:10])}{', ...' * (len(blank) > 10)}"
+        warnings.warn(f"{path} has no text on {which}. What is scanned is left out until you run OCR.", stacklevel=2)
     return pages
 
 

@@ -212,7 +212,7 @@ class Memory:
         **details: Unpack[Details],
     ) -> list[str]:
         """A text, Markdown, HTML or PDF file, in passages. Those of an earlier version of the source are withdrawn."""
-        file, items = Path(path).expanduser(), []
+        file, items = Path(os.path.expanduser(path)), []
         for text, place in read_passages(file):
             details["meta"] = {**(details.get("meta") or {}), "place": place}
             if cleaned(text):

@@ -7,7 +7,7 @@ import typer
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.options import JournalPath
-from endstop.cli.terminal import errors, out, plain, print_json
+from endstop.cli.terminal import errors, out, plain, plain_warnings, print_json
 from endstop.core import events as ev
 from endstop.core.errors import UsageError
 
@@ -28,15 +28,16 @@ def draft(
 
     if output and (output.exists() or not output.parent.is_dir()):
         raise UsageError(f"Expected a new file in a folder that exists, and {output} is not. Choose another --output.")
-    found = draft_sync(
-        document,
-        model,
-        kind="rulebook" if rulebook else "policy",
-        rounds=rounds,
-        max_tokens=max_tokens,
-        journal=journal,
-        on_event=None if as_json else _progress,
-    )
+    with plain_warnings():
+        found = draft_sync(
+            document,
+            model,
+            kind="rulebook" if rulebook else "policy",
+            rounds=rounds,
+            max_tokens=max_tokens,
+            journal=journal,
+            on_event=None if as_json else _progress,
+        )
     if not found.text:
         raise UsageError(f"There is no draft. {found.problems[0]}")
     if output:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +13,7 @@ from rich.text import Text
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.options import parse_object
-from endstop.cli.terminal import errors, out, plain, print_json
+from endstop.cli.terminal import errors, out, plain, plain_warnings, print_json
 from endstop.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _DEFAULT = ".endstop/memory.db"
 _BLANK_BYTES = 100  # a file in a folder that is this small, and blank, is passed over
+_NAMED = 5  # of the files that are left out of a folder
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 File = Annotated[str, typer.Option("--memory", metavar="PATH", help="The memory file.")]
@@ -33,7 +35,7 @@ app.add_typer(memory_app, name="memory", rich_help_panel="Inspect")
 
 @memory_app.command()
 def add(
-    paths: Annotated[list[Path], typer.Argument(help="Text, Markdown, HTML or PDF files, or folders of them.")],
+    paths: Annotated[list[str], typer.Argument(help="Text, Markdown, HTML or PDF files, or folders of them.")],
     trust: Annotated[
         str, typer.Option(metavar="TIER", help="gold, silver, or untrusted to wait for review.")
     ] = "silver",
@@ -65,16 +67,17 @@ def add(
         "lifetime": life,
         "conditions": parse_object(conditions, "--conditions"),
     }
-    for file in files[1:]:  # so that a bad file stops the command before anything is added
-        read_passages(file)
-    store, added = _open(memory, words_only, create=True), []
-    for file in files:
-        ids = store.add_file(file, source, user=user, **details)
-        states = Counter(store.get(id).state for id in ids)
-        added.append({"file": str(file), "ids": ids, "states": states})
-        if not as_json:
-            counts = ", ".join(f"{count} {state}" for state, count in states.items())
-            out.print(plain(f"{file}: {_count(len(ids), 'passage')}, {counts}"), soft_wrap=True)
+    with plain_warnings():
+        for file in files[1:]:  # so that a bad file stops the command before anything is added
+            read_passages(file)
+        store, added = _open(memory, words_only, create=True), []
+        for file in files:
+            ids = store.add_file(file, source, user=user, **details)
+            states = Counter(store.get(id).state for id in ids)
+            added.append({"file": str(file), "ids": ids, "states": states})
+            if not as_json:
+                counts = ", ".join(f"{count} {state}" for state, count in states.items())
+                out.print(plain(f"{file}: {_count(len(ids), 'passage')}, {counts}"), soft_wrap=True)
     if as_json:
         print_json({"files": added})
 
@@ -155,8 +158,9 @@ def erase(
     erased = store.sweep() if expired else store.erase(*(ids or ()), user=user, source=source)
     if source and not erased.items:
         path = os.path.realpath(source)
-        if under := [item.id for item in store.items() if Path(item.source).is_relative_to(path)]:
-            erased = store.erase(*under)
+        if not (under := [item.id for item in store.items() if Path(item.source).is_relative_to(path)]):
+            raise UsageError(f"Nothing was erased: no item comes from {source}. `memory search` shows their sources.")
+        erased = store.erase(*under)
     if as_json:
         print_json(erased)
         return
@@ -213,16 +217,34 @@ def _open(path: str, words_only: bool, *, create: bool = False) -> "Memory":
     return Memory(path, embedder=None) if words_only else Memory(path)
 
 
-def _files(path: Path) -> list[Path]:
+def _files(given: str) -> list[Path]:
     from endstop.memory.documents import SUFFIXES
 
-    if not os.path.isdir(path):
+    if not given:
+        raise UsageError("A path is empty. Name a file or a folder; this folder is `.`.")
+    if not os.path.isdir(path := Path(given)):
         return [path]
-    found = [each for each in sorted(path.rglob("*")) if each.suffix.lower() in SUFFIXES and each.is_file()]
-    visible = [each for each in found if not any(part.startswith(".") for part in each.relative_to(path).parts)]
-    if not (files := [each for each in visible if each.stat().st_size > _BLANK_BYTES or each.read_bytes().strip()]):
+    visible = sorted(_visible(path))
+    found = [each for each in visible if each.suffix.lower() in SUFFIXES and each.is_file()]
+    if not (files := [each for each in found if each.stat().st_size > _BLANK_BYTES or each.read_bytes().strip()]):
         raise UsageError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
+    if others := sorted(map(str, set(visible).difference(found))):
+        named = ", ".join(others[:_NAMED]) + (f" and {len(others) - _NAMED:,} more" if others[_NAMED:] else "")
+        note = f"Left out {named}. Only text, Markdown, HTML and PDF files are read, and no link to a folder."
+        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
     return files
+
+
+def _visible(top: Path) -> Iterator[Path]:
+    """Files, and links to folders, which are not followed. Unlike `rglob`, it fails at a folder that it cannot list."""
+    waiting = [top]
+    while waiting:
+        with os.scandir(waiting.pop()) as entries:
+            for entry in (each for each in entries if not each.name.startswith(".")):
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(Path(entry))
+                else:
+                    yield Path(entry)
 
 
 def _seconds(text: str, option: str) -> float:
