@@ -1,6 +1,7 @@
 """Paths as shells and file systems give them: empty, linked, locked or named twice."""
 
 import errno
+import gzip
 import json
 import os
 import sys
@@ -126,6 +127,30 @@ def test_a_starter_policy_names_a_bad_record_as_plain_text():
     call = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "pay", "input": {}}]}
     write("logs/a\x1b[31m.jsonl", json.dumps({"messages": [call]}) + "\n{bad\n")
     assert cli("init", "--from", "logs").err.startswith("warning: logs/a\\x1b[31m.jsonl:2: not valid JSON")
+
+
+def test_an_export_is_imported_from_gzip():
+    cli("run", AGENT, "pay 5")
+    cli("runs", "export", "runs.jsonl")
+    packed = gzip.compress(Path("runs.jsonl").read_bytes())
+    Path("runs.gz").write_bytes(packed[:-20])
+    assert "cut short or damaged" in refused("runs", "import", "runs.gz", "--journal", "new.db")
+    Path("runs.gz").write_bytes(packed)
+    assert cli("runs", "import", "runs.gz", "--journal", "new.db").out.startswith("Imported 1 run ")
+
+
+def test_an_export_does_not_go_through_a_pipe():
+    cli("run", AGENT, "pay 5")
+    assert "not to standard output" in refused("runs", "export", "-")
+    reader, writer = os.pipe()
+    os.close(writer)
+    with open(reader, "rb"):
+        assert "is a pipe" in refused("runs", "import", f"/dev/fd/{reader}")
+
+
+def test_a_named_pipe_with_no_writer_is_not_waited_for():
+    os.mkfifo("pipe")
+    assert "is a pipe" in refused("runs", "import", "pipe")
 
 
 @pytest.mark.parametrize("words", [("run", AGENT, "-"), ("chat", AGENT)])

@@ -4,9 +4,12 @@ The file is JSON Lines: a header, then for each stream a line with its name, sum
 its rows, and last a count, by which a file that was cut short is known.
 """
 
+import gzip
+import io
 import json
 import os
 import tempfile
+import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -162,12 +165,14 @@ def _as_bytes(body: Any) -> bytes:
 
 
 def read_file(path: str) -> Iterator[Parcel]:
-    """Each parcel, with its chain verified."""
+    """Each parcel, with its chain verified. The file may be compressed with gzip."""
     try:
         with open(path, "rb") as raw:
-            start = raw.read(4)
-        with open(path, encoding=json.detect_encoding(start)) as file:
-            yield from _Reader(path, file).parcels()
+            binary = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4])) as file:
+                yield from _Reader(path, file).parcels()
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UsageError(f"{path} is cut short or damaged ({error}). Copy or export it again.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 

@@ -1,6 +1,7 @@
 """Looking into a journal, and its upkeep. None of these needs the agent."""
 
 import json
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -129,6 +130,8 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write runs to a file, with their chains, their inboxes and all shared state."""
+    if file == "-":
+        raise UsageError("An export goes to a file, not to standard output. Name a new one, such as runs.jsonl.")
     _report_moved("Exported", open_runs(journal).export(file, runs or (), shared=not no_shared), as_json)
 
 
@@ -139,6 +142,8 @@ def import_runs(
     as_json: AsJson = False,
 ) -> None:
     """Add the runs of an export or of another journal. Every chain is checked first."""
+    if source == "-" or (os.path.exists(source) and Path(source).is_fifo()):
+        raise UsageError(f"{source} is a pipe, and an export is read more than once. Save it to a file, and name that.")
     _report_moved("Imported", Runs(journal).import_from(source), as_json)
 
 
