@@ -7,6 +7,7 @@ import pytest
 
 from endstop import Agent
 from endstop.core.errors import UsageError
+from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Why
 from endstop.risk import RiskMonitor, assess
 from endstop.testing import FunctionModel, call
@@ -136,3 +137,56 @@ def test_another_file_is_no_model(text):
 def test_bad_options_are_refused(threshold, action):
     with pytest.raises(UsageError):
         RiskMonitor("risk.json", threshold, action=action)
+
+
+SEEING = """
+context: {tier: str = "free"}
+state: {secret: bool = False}
+tools:
+  send: {}
+  fetch: {args: {n: int}, returns: str | None, after: secret = result == "SECRET"}
+  read: {effect: read, args: {n: int}, returns: str, ensure: {clean: result != "SECRET"}}
+"""
+
+
+class Withholding(Guard):
+    async def on_result(self, run, call, result):
+        return Verdict("deny", "It is secret.") if result.value == "SECRET" else None
+
+
+def watched(first, unsafe, task, guards=(), context=None, **options):
+    """A run that calls `first` and then `send`, under a model of 20 such runs. Two of those met a secret."""
+
+    def work(n: int) -> str:
+        return "plain" if n % 10 else "SECRET"
+
+    def send() -> str:
+        return "sent"
+
+    def model(messages):
+        replies = call(first, n=int(next(each.text for each in messages if each.role == "user"))), call("send"), "Done."
+        return replies[sum(message.role == "tool" for message in messages)]
+
+    rules, tools = policy(SEEING), [tool(work, name="fetch"), tool(work, name="read", effect="read"), send]
+    agent = Agent(FunctionModel(model), tools=tools, policy=rules, guards=guards, journal="seen.db")
+    for n in range(20):
+        agent.run_sync(str(n))
+    assess(rules, read_traces("seen.db"), unsafe, **options)[0].save("risk.json")
+    agent = replace(agent, guards=[*guards, RiskMonitor("risk.json", 0.5)])
+    assert agent.run_sync("1").why == Why.DONE
+    return agent.run_sync(task, context=context)
+
+
+def test_a_run_that_is_unsafe_from_its_start_makes_no_call():
+    outcome = watched("read", "tier == 'gold' and not called(read)", "1", context={"tier": "gold"})
+    assert [pending.tool for pending in outcome.pending] == ["read"]
+
+
+@pytest.mark.parametrize(("unsafe", "why"), [("'clean' in broken_rules", Why.AWAITING_APPROVAL), ("secret", Why.DONE)])
+def test_a_read_whose_result_broke_a_rule_is_followed_as_it_was_assessed(unsafe, why):
+    assert watched("read", unsafe, "10", states=["last_tool"] if why != Why.DONE else []).why == why
+
+
+def test_a_withheld_result_that_the_policy_reads_leaves_the_risk_unknown():
+    [pending] = watched("fetch", "secret", "10", [Withholding()]).pending
+    assert pending.tool == "send" and "withheld" in pending.text

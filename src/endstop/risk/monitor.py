@@ -106,12 +106,16 @@ def _read(path: Path) -> _Saved:
 
 @dataclass
 class _Place:
-    """How far a run has been followed. `last` shows whether it is still the same run."""
+    """How far a run has been followed. `last` shows whether it is still the same run.
+
+    `is_blind` says that the policy was moved by a result which no guard may see.
+    """
 
     cursor: Cursor
     followed: int = 0
     last: CallRecord | None = None
     is_unsafe: bool = False
+    is_blind: bool = False
 
 
 class RiskMonitor(Guard):
@@ -160,7 +164,9 @@ class RiskMonitor(Guard):
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
         if changed := self._changed(Origin(*fingerprints(run.versions))):
             reason = f"The risks were measured with another {' and '.join(changed)}, so this run's is unknown."
-        elif (risk := self._risk(run) if run.calls else self._start) is None:
+        elif (place := self._place(run)).is_blind:
+            reason = "A result that the policy reads was withheld, so this run's risk is unknown."
+        elif (risk := self._risk(place)) is None:
             reason = "No recorded run was in this state, so its risk is unknown."
         elif risk > self._threshold:
             reason = f"From this state, the risk is {100 * risk:.3g}%, and the limit is {100 * self._threshold:.3g}%."
@@ -177,20 +183,30 @@ class RiskMonitor(Guard):
 
         return min(map(differences, self._origins), key=len, default=[])
 
-    def _risk(self, run: Run) -> float | None:
+    def _place(self, run: Run) -> _Place:
         with self._lock:
             place, calls = self._places.pop(run.id, None), run.calls
-        if not place or place.followed > len(calls) or calls[place.followed - 1] is not place.last:
+        if not place or not 0 < place.followed <= len(calls) or calls[place.followed - 1] is not place.last:
             place = _Place(Cursor(Machine(self._policy, run.context), self._language))
+            place.is_unsafe = place.cursor.harm(self._unsafe) is not None
         for record in calls[place.followed :]:
             _follow(place.cursor, record)
             place.is_unsafe = place.is_unsafe or place.cursor.harm(self._unsafe) is not None
-        place.followed, place.last, reading = len(calls), calls[-1], place.cursor.read(self._features)
+            if record.result and record.result.status == "withheld" and (rules := self._policy.tools.get(record.tool)):
+                place.is_blind = place.is_blind or rules.returns is not None
+            place.followed, place.last = place.followed + 1, record
         with self._lock:
             self._places[run.id] = place
             if len(self._places) > _FOLLOWED_RUNS:
                 del self._places[next(iter(self._places))]
-        return 1 if place.is_unsafe else self._risks.get(self._abstraction.state(reading))
+        return place
+
+    def _risk(self, place: _Place) -> float | None:
+        if place.is_unsafe:
+            return 1
+        if not place.followed:
+            return self._start
+        return self._risks.get(self._abstraction.state(place.cursor.read(self._features)))
 
 
 def _follow(cursor: Cursor, record: CallRecord) -> None:
@@ -201,3 +217,8 @@ def _follow(cursor: Cursor, record: CallRecord) -> None:
     cursor.advance(
         call, Attempt(record.tool, record.args, moment(record.admitted_at) if record.admitted_at else now, record.actor)
     )
+    # A read's result that broke a rule is in the journal, where an assessment judges it. Here only the verdict is left.
+    if result and record.by_policy and (rules := cursor.machine.policy.tools.get(record.tool)):
+        on_result = {"returns", "after", *(rule.name for rule in rules.ensure)}
+        if not on_result.isdisjoint(result.rules):
+            cursor.tell(last_outcome="breach", denied=True, broken_rules=set(result.rules))
