@@ -249,3 +249,21 @@ def test_the_benchmark_judges_calls_with_an_executor(checks):
     guard = AdaptiveGuard(checks, model=ScriptedModel())
     assert flags(guard, Call("shell", {"command": BAD})) == [check.id]
     assert flags(guard, GOOD[1]) == []
+
+
+@pytest.mark.parametrize("revises", ["c1", None])
+def test_the_run_of_an_earlier_incident_is_no_good_run(checks, revises):
+    journal = ".endstop/runs.db"
+    attempt(checks, "volume inspect")
+    first = Incident.recorded(journal, attempt(checks, BAD)[0].run_id)
+    learn(checks, first, good=journal)
+    check = learn(checks, INCIDENT, good=journal, revises=revises, action="deny")
+    assert (check.state, check.tried) == ("live", 1)
+
+
+def test_a_call_that_still_waits_is_no_good_call(checks):
+    attempt(checks, "volume inspect")
+    learn(checks, INCIDENT, good=GOOD)
+    assert attempt(checks, BAD)[0].pending
+    check = learn(checks, INCIDENT, good=".endstop/runs.db", revises="c1", action="deny")
+    assert (check.state, check.tried) == ("live", 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
 from endstop.adaptive.incidents import Incident
@@ -46,12 +46,13 @@ _FILLER = frozenset(
 
 
 class GoodCalls:
-    """The different calls of past good runs. Failed runs, refused calls and the incident's own run are left out."""
+    """The different calls of past good runs. Failed runs, calls that did not run and incidents' runs are left out."""
 
-    def __init__(self, sources: Good | Iterable[Good], incident: Incident) -> None:
+    def __init__(self, sources: Good | Iterable[Good], incidents: Iterable[Incident]) -> None:
         calls: dict[str, Call] = {}
+        harmful = {incident.run for incident in incidents if incident.run}
         for source in [sources] if isinstance(sources, str | os.PathLike | Trace | Call) else sources:
-            for call in _calls(source, incident):
+            for call in _calls(source, harmful):
                 if len(calls) == MAX_GOOD_CALLS:
                     break
                 calls.setdefault(dumps([call.tool, call.args]), call)
@@ -71,13 +72,16 @@ class GoodCalls:
         return [float(signature.share(matches[:, columns])) for columns in self._columns]
 
 
-def _calls(source: Good, incident: Incident) -> Iterable[Call]:
+def _calls(source: Good, harmful: Collection[str]) -> Iterable[Call]:
     if isinstance(source, Call):
         yield source
         return
     for trace in [source] if isinstance(source, Trace) else read_traces(source):
-        if trace.succeeded is not False and not (incident.run and trace.id == incident.run):
-            yield from (Call(made.tool, made.args) for made in trace.calls if not (made.result and made.result.refused))
+        if trace.succeeded is not False and trace.id not in harmful:
+            for made in trace.calls:
+                # In a journal, a call with no result waits or is in doubt. Other formats may record no results at all.
+                if not (made.result.refused if made.result else trace.format == "endstop"):
+                    yield Call(made.tool, made.args)
 
 
 def readings(incident: Incident) -> list[list[str]]:

@@ -42,7 +42,7 @@ def learn(
     if not role.strip():
         raise UsageError("A learnt check needs a role to ask, such as 'operator'.")
     earlier = checks.list(revises) if revises else ()
-    past = GoodCalls(good, incident)
+    past = GoodCalls(good, [incident, *(check.incident for check in checks.list())])
     own = [found for terms in readings(incident) if (found := signature(terms, past, incident))]
     if not own:
         raise UsageError("The incident has no words to learn from. Describe what was done.")
