@@ -163,3 +163,18 @@ def test_the_humaneval_solutions_pass_their_tests(sandbox, data):
             errors[problem["task_id"]] = error.splitlines()[-1]
     assert len(problems) == 107 and errors == {}
     assert not any(tested(problem, "    return None\n").ok for problem in problems[:10])
+
+
+def test_a_value_is_limited_by_its_characters_in_any_script(sandbox):
+    assert sandbox().evaluate("'é語😀' * 330_000").value == "é語😀" * 330_000
+    assert sandbox().evaluate("'a' * 1_000_001").limit == "output"
+
+
+def test_bytes_do_not_reach_a_tool_as_their_repr(sandbox):
+    saved = []
+
+    def save(data):
+        saved.append(data)
+
+    assert "a tool takes only" in sandbox().evaluate("save('text'.encode())", [save]).error
+    assert not saved

@@ -17,6 +17,7 @@ from endstop.sandbox import confinement
 from endstop.sandbox.protocol import MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Packet, Process, ended, stopped
 
 _KILLED = 128 + 9  # as bubblewrap reports the kernel's signal at the limit of CPU time
+_FOREIGN = "the program wrote something else on the sandbox's own line"
 _FIELDS: dict[str, dict[str, type]] = {
     "call": {"name": str, "args": list, "kwargs": dict},
     "print": {"text": str},
@@ -48,14 +49,20 @@ class _Line:
 
     def receive(self) -> Json:
         while b"\n" not in self._held:
-            if len(self._held) > MAX_VALUE_CHARS:
+            if len(self._held) > 4 * MAX_VALUE_CHARS:  # the most that they take in UTF-8
                 raise OverflowError
             with self._waiting():
                 if not (piece := self._end.recv(1 << 16)):
                     raise ConnectionError
             self._held += piece
         line, _, self._held = self._held.partition(b"\n")
-        return jsonable(loads(line.decode("ascii", "replace")))
+        try:
+            text = line.decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            raise CodecError(_FOREIGN) from None
+        if len(text) > MAX_VALUE_CHARS:
+            raise OverflowError
+        return jsonable(loads(text))
 
 
 @cache
@@ -142,5 +149,5 @@ def run_in_cpython(job: Job) -> Process:
 def _checked(packet: Json) -> Packet:
     fields = _FIELDS.get(str(packet.get("ask"))) if isinstance(packet, dict) else None
     if fields is None or not all(name in packet and isinstance(packet[name], kind) for name, kind in fields.items()):
-        raise CodecError("the program wrote something else on the sandbox's own line")
+        raise CodecError(_FOREIGN)
     return dict(packet)

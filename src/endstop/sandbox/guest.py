@@ -34,7 +34,7 @@ class Host(io.TextIOBase):
             os.dup2(nowhere, descriptor)
 
     def send(self, **packet: object) -> None:
-        self.outgoing.write(json.dumps(plain(packet)).encode() + b"\n")
+        self.outgoing.write(json.dumps(plain(packet), ensure_ascii=False).encode("utf-8", "surrogatepass") + b"\n")
         self.outgoing.flush()
 
     def ask(self, what: str, **details: object) -> Any:
@@ -69,7 +69,7 @@ def plain(value: Any, exact: bool = False) -> object:
         return value.isoformat()
     if isinstance(value, numbers.Rational) and value.denominator == 1:
         return value.numerator
-    if isinstance(value, bytes | numbers.Complex | datetime.timedelta):
+    if isinstance(value, numbers.Complex | datetime.timedelta) or (isinstance(value, bytes) and not exact):
         return str(value)
     if exact:
         raise TypeError("a tool takes only numbers, text, lists and dicts")

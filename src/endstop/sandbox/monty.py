@@ -149,7 +149,7 @@ def _plain(value: object, *, exact: bool = False) -> Json:
             return sorted(items, key=repr) if isinstance(part, set | frozenset) else items
         if part is None or isinstance(part, str | int | float | Decimal) or hasattr(part, "isoformat"):
             return jsonable(part)
-        if isinstance(part, bytes | complex | timedelta):
+        if isinstance(part, complex | timedelta) or (isinstance(part, bytes) and not exact):
             return str(part)
         if exact:
             raise CodecError("a tool takes only numbers, text, lists and dicts")
