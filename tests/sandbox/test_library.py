@@ -113,3 +113,12 @@ def test_another_file_is_refused_and_left_as_it_was():
         with pytest.raises(EndstopError, match="skill library"):
             SkillLibrary(path).skills()
         assert path.read_bytes() == before
+
+
+def test_a_skill_that_exits_does_not_pass_its_tests(sandbox):
+    def look():
+        return {}
+
+    library = SkillLibrary()
+    library.add(Skill("leave", "Leaves.", "def leave():\n    raise SystemExit", post="False", tests=({},)))
+    assert "The skill leave failed" in library.retest(lambda state: [look], sandbox=sandbox())["leave"]

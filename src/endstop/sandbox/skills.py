@@ -23,7 +23,7 @@ def {name}():
         result = {name}()
     except PermissionError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise RuntimeError("The skill {name} failed: " + str(error))
     after = {observe}()
     try:
