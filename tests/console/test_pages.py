@@ -128,3 +128,11 @@ def test_no_boxes_overlap_in_any_graph(pairs):
         )
         assert any(apart)
     assert all(box.width / 2 <= box.x <= drawing.width - box.width / 2 for box in drawing.boxes)
+
+
+def test_an_approver_is_told_that_deleting_an_argument_does_not_remove_it(console):
+    path = console.waiting("Refund $300")["manager"]
+    assert "An argument that you delete keeps its value" in console.page("/runs/r", "manager-1")
+    console.post(path, "manager-1", decision="approve", args={"order_id": "W7"})
+    console.when("done")
+    assert shop.paid() == ["300"]
