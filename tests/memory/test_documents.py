@@ -129,3 +129,8 @@ def test_markdown_loses_its_comments_and_keeps_underlined_headings():
         ("Care\nBleed it.", "line 7"),
         ("Faults\nType `<!-- a -->`.\n<!-- b -->\n<!-- open", "line 12"),
     ]
+
+
+def test_html_keeps_the_lines_of_highlighted_code_apart():
+    Path("page.html").write_text("<pre><code>stop <b>pump</b>\nopen valve</code></pre><p>Then\nwait.</p>")
+    assert [text for text, _ in read_sentences(Path("page.html"))] == ["stop pump", "open valve", "Then wait."]

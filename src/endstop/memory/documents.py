@@ -133,15 +133,17 @@ def _html(path: Path) -> str:
             waiting: list[object] = [bs4.BeautifulSoup(_bytes(path, MAX_HTML_BYTES), "html.parser")]
     except bs4.ParserRejectedMarkup:
         raise UsageError(f"{path} cannot be read as HTML. Save the page again, or as text.") from None
-    shown = []
+    shown, preformatted = [], set[int]()
     while waiting:  # no recursion, so any nesting will do
         if type(node := waiting.pop()) is str:
             shown.append(node)
         elif type(node) is bs4.element.NavigableString:
-            shown.append(node if node.parent and node.parent.name == "pre" else re.sub(r"\s+", " ", node))
+            shown.append(node if id(node.parent) in preformatted else re.sub(r"\s+", " ", node))
         elif isinstance(node, bs4.Tag):
             if node.name in _UNSEEN or node.has_attr("hidden") or _HIDDEN.search(str(node.get("style", ""))):
                 continue
+            if node.name == "pre" or id(node.parent) in preformatted:
+                preformatted.add(id(node))
             edge = "\n" if _APART.fullmatch(node.name) else ""
             mark = "# " if re.fullmatch("h[1-6]|title", node.name) else " | " if node.name in ("td", "th") else ""
             waiting += [edge, *reversed(node.contents), edge + mark]
