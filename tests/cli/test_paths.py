@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from endstop import UsageError
+from endstop.tools.ready import file_tools
 from endstop.traces import read_traces
 from tests.cli.commanding import AGENT, cli, refused, shop  # noqa: F401
 from tests.memory.test_documents import write_pdf
@@ -156,3 +157,8 @@ def test_a_named_pipe_with_no_writer_is_not_waited_for():
 @pytest.mark.parametrize("words", [("run", AGENT, "-"), ("chat", AGENT)])
 def test_a_byte_order_mark_is_no_part_of_a_task(words):
     assert "› pay 5" in cli(*words, stdin=b"\xef\xbb\xbfpay 5\r\n").out
+
+
+def test_a_name_that_begins_with_a_tilde_and_is_no_users_home():
+    with pytest.raises(UsageError, match="~nobody-here"):
+        file_tools("~nobody-here/notes")

@@ -56,7 +56,7 @@ class Checks:
     """Every use reads the file, so a check that is learnt or retired applies at once in every process."""
 
     def __init__(self, path: str | os.PathLike[str] = DEFAULT_PATH, *, create: bool = True) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
         if create and not self._exists():
             Database(self.path, _FORMAT).rows("SELECT 1")
         self.list()

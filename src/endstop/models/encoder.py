@@ -66,7 +66,7 @@ def _file(folder: str, name: str) -> str:
     import huggingface_hub as hub
 
     if folder:
-        if not (path := Path(folder, name).expanduser()).is_file():
+        if not (path := Path(os.path.expanduser(folder), name)).is_file():
             raise UsageError(f"{ENCODER_VARIABLE} must be a folder that holds {ENCODER}, but there is no {path}.")
         return str(path)
     try:

@@ -63,7 +63,7 @@ def proxy(
         raise UsageError(f"--timeout takes seconds above 0, not {timeout:g}.")
     addresses = _addresses(server or [], servers, header or [])
     # Not the working folder: a client chooses that, and a new one would start the policy's state afresh.
-    path = journal or str(Path(policy).expanduser().absolute().parent / DEFAULT_PATH)
+    path = journal or str(Path(os.path.expanduser(policy)).absolute().parent / DEFAULT_PATH)
     path = path if "://" in path else os.path.abspath(os.path.expanduser(path))
     settings = Settings(
         rules,

@@ -89,7 +89,7 @@ class Reading:
         """Call this after printing. It names the records that were left out, and fails unless that was allowed."""
         self.refuse_if_nothing_was_read(self._runs)
         for problem in self.problems[:_TOLD_PROBLEMS]:
-            errors.print(plain("skipped ", "yellow") + plain(f"{problem}."), soft_wrap=True)
+            errors.print(plain("skipped ", "yellow") + plain(f"{str(problem).removesuffix('.')}."), soft_wrap=True)
         if self.unread:
             left_out = "1 record was" if self.unread == 1 else f"{self.unread:,} records were"
             if not self._skip_bad:

@@ -16,7 +16,7 @@ FORMAT = 1
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("ENDSTOP_CACHE"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "endstop"
 
 

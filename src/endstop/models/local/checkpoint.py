@@ -1,6 +1,7 @@
 """Finds a model's files, in a folder or on the Hugging Face Hub, and refuses what the engine would run wrongly."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -81,7 +82,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _finder(source: str) -> Callable[[str], Path | None]:
-    folder = Path(source).expanduser()
+    folder = Path(os.path.expanduser(source))
     if folder.is_dir():
         return lambda name: folder / name if (folder / name).is_file() else None
     if source.count("/") != 1 or source.startswith((".", "/", "~")) or folder.exists():

@@ -172,7 +172,7 @@ def file_tools(
     check_limits(max_bytes=max_bytes)
     if os.open not in os.supports_dir_fd:
         raise UsageError("The file tools need a POSIX system, such as Linux, macOS or WSL.")
-    if not (root := Path(folder).expanduser().resolve()).is_dir():
+    if not (root := Path(os.path.expanduser(folder)).resolve()).is_dir():
         raise UsageError(f"The file tools need a folder, and {root} is none. Make it first.")
     files = _Folder(root, hidden, max_bytes)
     effects: dict[str, ToolEffect] = {"list": "read", "read": "read"}

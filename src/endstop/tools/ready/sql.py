@@ -139,7 +139,7 @@ def sql_tools(
 ) -> list[AnyTool]:
     """`NAME_schema` and `NAME_query`, both reads, on a SQLite file. `tables` puts every other table out of reach."""
     check_limits(timeout=timeout, max_rows=max_rows, max_bytes=max_bytes)
-    if "://" in str(database) or not (path := Path(database).expanduser().resolve()).is_file():
+    if "://" in str(database) or not (path := Path(os.path.expanduser(database)).resolve()).is_file():
         shown = str(database).partition("://")[0]  # a URL may hold a password
         raise UsageError(f"The SQL tools take the path of a SQLite file, and there is none at {shown!r}.")
     try:
