@@ -213,8 +213,8 @@ runtime/frames.py:
     tests: runtime/test_frames.py
 runtime/guarding.py:
   a best so far is shown though a guard would ask:
-    old: elif verdict and verdict.action != "warn"
-    new: elif verdict and verdict.action == "deny"
+    old: elif verdict is not None and verdict.action != "warn"
+    new: elif verdict is not None and verdict.action == "deny"
     tests: kernel/test_planning.py
   a best so far is shown though its guard broke:
     old: "                raise\n            return Checked(objection=guard.name)"
