@@ -17,3 +17,14 @@ def test_it_behaves_as_a_frozen_dataclass():
         options.seed = 2
     with pytest.raises(TypeError, match=r"Options.__init__.*sead"):
         Options(sead=1)
+
+
+def test_an_instance_keeps_its_class_and_stays_frozen_in_a_subclass_too():
+    class Greedy(Options):
+        pass
+
+    for kind in (Options, Greedy):
+        options = kind(seed=1)
+        assert (type(options), options.seed, options.stop) == (kind, 1, ())
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            options.seed = 2

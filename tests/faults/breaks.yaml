@@ -26,12 +26,12 @@ kernel/run.py:
     tests: faults/test_safeguards.py
 kernel/budgets.py:
   tokens in flight are not counted:
-    old: " + sum(hold.tokens for hold in others)"
-    new: ""
+    old: taken + hold.tokens
+    new: taken
     tests: kernel/test_budgets.py
   cost in flight is not counted:
-    old: " - sum(hold.cost for hold in others)"
-    new: ""
+    old: spent + hold.cost
+    new: spent
     tests: kernel/test_budgets.py
 kernel/ledger.py:
   a write can be resolved while it is running:

@@ -11,7 +11,7 @@ from endstop.core.errors import Diverged
 from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Call
 from endstop.core.outcome import BudgetExceeded
-from endstop.runtime import driver, session
+from endstop.runtime import driver, waits
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.support import policy
 
@@ -133,7 +133,7 @@ def test_a_memory_write_is_made_once_and_never_in_a_dry_run():
 
 
 def test_a_far_budget_of_seconds_cuts_a_hanging_input_guard(monkeypatch):
-    monkeypatch.setattr(session, "_SOON", 0.05)
+    monkeypatch.setattr(waits, "_SOON", 0.05)
     monkeypatch.setattr(driver, "POLL_SECONDS", 0.02)
 
     class Asks(Guard):

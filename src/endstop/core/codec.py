@@ -132,11 +132,10 @@ def _writer(cls: type) -> Callable[[Any], Json]:
     return write
 
 
-def _encoder(*, sort_keys: bool) -> Callable[[object], str]:
+def _encoder(*, sort_keys: bool) -> Callable[[object, int], list[str]]:
     """What `JSONEncoder.encode` builds anew on each call, which for a small event is a third of its time."""
     make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
-    pieces = make(None, _encode, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)
-    return lambda value: "".join(pieces(value, 0))
+    return make(None, _encode, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)  # type: ignore[no-any-return]
 
 
 _in_order, _sorted = _encoder(sort_keys=False), _encoder(sort_keys=True)
@@ -148,7 +147,7 @@ def dumps(value: object, *, exact_as_text: bool = False) -> str:
 
     `exact_as_text` quotes each `Decimal`, for a reader that would round it.
     """
-    text = _in_order(value)
+    text = "".join(_in_order(value, 0))
     return _MARKED.sub(r'"\1"' if exact_as_text else r"\1", text) if _MARK in text else text
 
 
@@ -172,7 +171,7 @@ def to_bytes(text: str) -> bytes:
 
 def digest(value: object) -> str:
     """A short fingerprint that does not depend on the order of keys."""
-    return blake2b(to_bytes(_sorted(value).replace(_MARK, "")), digest_size=12).hexdigest()
+    return blake2b(to_bytes("".join(_sorted(value, 0)).replace(_MARK, "")), digest_size=12).hexdigest()
 
 
 def frozen(value: Any) -> Hashable:

@@ -5,26 +5,44 @@ from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
+_THAWED = {"__slots__": (), "__setattr__": object.__setattr__, "__delattr__": object.__delattr__}
+_INIT = """
+def __init__(self, {parameters}):
+    if type(self) is frozen:
+        become(self, thawed); {quickly}; self.__class__ = frozen
+    else:
+        {slowly}
+    {finish}
+"""
+
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def immutable(cls: type[T]) -> type[T]:
-    """`dataclass(frozen=True, slots=True)`, with an `__init__` that writes straight to the slots."""
+    """`dataclass(frozen=True, slots=True)`, made in a third of the time.
+
+    While `__init__` sets its fields, an instance belongs to a twin class that allows plain assignment.
+    """
     cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from its signature, which slows the import
     made: Any = dataclasses.dataclass(init=False, frozen=True, slots=True)(cls)
-    scope: dict[str, Any] = {"__name__": cls.__module__}
-    names, lines = ["self"], []
+    scope: dict[str, Any] = {"__name__": cls.__module__, "frozen": made, "thawed": type(cls.__name__, (made,), _THAWED)}
+    scope["become"] = vars(object)["__class__"].__set__
+    parameters, values = [], {}
     for field in dataclasses.fields(made):
-        name = field.name
+        name, has_default = field.name, field.default is not dataclasses.MISSING
         assert field.default_factory is dataclasses.MISSING, f"{name} needs a plain default"
-        scope[f"set_{name}"], scope[f"default_{name}"] = getattr(made, name).__set__, field.default
+        scope[default := f"default_{name}"] = field.default
         if field.init:
-            names += ["*"] if field.kw_only and "*" not in names else []
-            names.append(name if field.default is dataclasses.MISSING else f"{name}=default_{name}")
-            lines.append(f"set_{name}(self, {name})")
-        elif field.default is not dataclasses.MISSING:
-            lines.append(f"set_{name}(self, default_{name})")
-    lines.append("self.__post_init__()" if hasattr(made, "__post_init__") else "pass")
-    exec("\n    ".join([f"def __init__({', '.join(names)}):", *lines]), scope)
+            parameters += ["*"] if field.kw_only and "*" not in parameters else []
+            parameters.append(f"{name}={default}" if has_default else name)
+        if field.init or has_default:
+            values[name] = name if field.init else default
+    source = _INIT.format(
+        parameters=", ".join(parameters),
+        quickly="; ".join(f"self.{name} = {value}" for name, value in values.items()) or "pass",
+        slowly="; ".join(f"object.__setattr__(self, {name!r}, {value})" for name, value in values.items()) or "pass",
+        finish="self.__post_init__()" if hasattr(made, "__post_init__") else "",
+    )
+    exec(source, scope)
     scope["__init__"].__annotations__ = {field.name: field.type for field in dataclasses.fields(made) if field.init}
     scope["__init__"].__qualname__ = f"{made.__qualname__}.__init__"
     made.__init__ = scope["__init__"]

@@ -67,6 +67,10 @@ class Transcript(Sequence[Message]):
     def __repr__(self) -> str:
         return f"Transcript({list(self)!r})"
 
+    def extends(self, other: "Transcript") -> bool:
+        at = 3 * other._length + 2
+        return self._length >= other._length and self._sums[at] == other._sums[at]
+
     def digest(self, length: int | None = None) -> int:
         """The fingerprint of the first `length` messages, or of all. It only holds within one process."""
         return self._sums[3 * (self._length if length is None else length) + 2]

@@ -35,7 +35,8 @@ def seal(stream: str, entry: Entry, head: bytes) -> Row:
     """The row for `entry`, following the row whose hash is `head`."""
     seq, at, event = entry
     kind, body = type(event).__name__, dumps(event).encode("utf-8", "surrogatepass")
-    return Row(stream, seq, at, kind, body, None, _link(head, stream, seq, at, kind, sha256(body).digest()))
+    link = _link(head, stream, seq, at, kind, sha256(body).digest())
+    return tuple.__new__(Row, (stream, seq, at, kind, body, None, link))  # `Row(...)` takes twice as long
 
 
 def verified(rows: Iterable[Row], seq: int = 0, head: bytes = b"") -> Iterator[Row]:

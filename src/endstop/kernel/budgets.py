@@ -42,6 +42,11 @@ class Exhausted(Exception):
         self.scope, self.why, self.detail, self.transient = scope, why, detail, transient
 
 
+def _uncovered(scope: str, why: Why, limit: str, prompt: int, transient: bool) -> Exhausted:
+    detail = f"What is left of the budget of {limit} does not cover a prompt of about {prompt} tokens."
+    return Exhausted(scope, why, detail, transient=transient)
+
+
 class _Hold(NamedTuple):
     scopes: list[str]
     tokens: int
@@ -100,32 +105,37 @@ class Accounts:
         self, id: str, limits: Limits, prompt: int, reply: int, price: Callable[[int, int], float]
     ) -> int | None:
         """Hold `prompt` tokens and up to `reply` more. Gives the cap on the reply, or `None` if no budget needs one."""
-        counted = [(scope, budget) for scope, budget in limits if budget.tokens is not None or budget.cost is not None]
-        if not counted:
-            return None
-        priced = any(budget.cost is not None for _, budget in counted)
-        base = price(prompt, 0) if priced else 0.0
-        each = (price(prompt, reply) - base) / reply if priced else 0.0
-        granted = reply
-        for scope, budget in counted:
-            meter = self._meters.get(scope, _UNUSED)
-            others = [hold for hold in self._holds.values() if scope in hold.scopes]
-            in_flight = not all(hold.spent for hold in others)
-            room: dict[Why, float] = {}
-            if budget.tokens is not None:
-                taken = meter.input_tokens + meter.output_tokens + sum(hold.tokens for hold in others)
-                room[Why.BUDGET_TOKENS] = budget.tokens - taken - prompt
+        scopes, granted = [], reply
+        base = each = 0.0
+        for _, budget in limits:
             if budget.cost is not None:
-                left = budget.cost - meter.cost - sum(hold.cost for hold in others) - base
-                room[Why.BUDGET_COST] = left / each if each else math.copysign(math.inf, left)
-            for why, tokens in room.items():
-                # Beside other calls, waiting for them beats a reply that is cut short for no good reason.
-                if tokens < (reply if in_flight else min(reply, SHORTEST_REPLY)):
-                    limit = f"{budget.tokens} tokens" if why is Why.BUDGET_TOKENS else f"${budget.cost:g}"
-                    detail = f"What is left of the budget of {limit} does not cover a prompt of about {prompt} tokens."
-                    raise Exhausted(scope, why, detail, transient=in_flight)
-                granted = int(min(granted, tokens))
-        self._holds[id] = _Hold([scope for scope, _ in counted], prompt + granted, base + each * granted)
+                base = price(prompt, 0)
+                each = (price(prompt, reply) - base) / reply
+                break
+        for scope, budget in limits:
+            if budget.tokens is None and budget.cost is None:
+                continue
+            scopes.append(scope)
+            meter, in_flight = self._meters.get(scope, _UNUSED), False
+            taken, spent = meter.input_tokens + meter.output_tokens, meter.cost
+            for hold in self._holds.values():
+                if scope in hold.scopes:
+                    taken, spent, in_flight = taken + hold.tokens, spent + hold.cost, in_flight or not hold.spent
+            # Beside other calls, waiting for them beats a reply that is cut short for no good reason.
+            least = reply if in_flight else min(reply, SHORTEST_REPLY)
+            room: float
+            if budget.tokens is not None:
+                if (room := budget.tokens - taken - prompt) < least:
+                    raise _uncovered(scope, Why.BUDGET_TOKENS, f"{budget.tokens} tokens", prompt, in_flight)
+                granted = int(min(granted, room))
+            if budget.cost is not None:
+                left = budget.cost - spent - base
+                if (room := left / each if each else math.copysign(math.inf, left)) < least:
+                    raise _uncovered(scope, Why.BUDGET_COST, f"${budget.cost:g}", prompt, in_flight)
+                granted = int(min(granted, room))
+        if not scopes:
+            return None
+        self._holds[id] = _Hold(scopes, prompt + granted, base + each * granted)
         return granted
 
     def settle(self, id: str, usage: Usage) -> None:

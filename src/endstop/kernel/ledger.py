@@ -188,11 +188,11 @@ class Ledger:
 
     def refer(self, messages: Transcript) -> tuple[str, tuple[int | Message, ...]]:
         """A prompt as `Prompted` stores it: the longest earlier prompt that it extends, and what it adds."""
-        length = len(messages)
-        while length and messages.digest(length) not in self._prompt_ids:
+        length, base = len(messages), ""
+        while length and not (base := self._prompt_ids.get(messages.digest(length), "")):
             length -= 1
         added = tuple([self._positions.get(message.digest, message) for message in messages[length:]])
-        return self._prompt_ids.get(messages.digest(length), ""), added
+        return base, added
 
     def _store(self, message: Message) -> Message:
         self._positions.setdefault(message.digest, len(self._messages))

@@ -245,8 +245,7 @@ class Run:
 
     def keep(self, messages: Transcript) -> None:
         """Show the next turn these messages, which extend `prompt(task)`. Otherwise it sees the task and the answer."""
-        opening = self._turn.opening
-        if len(messages) >= len(opening) and messages.digest(len(opening)) == opening.digest():
+        if messages.extends(self._turn.opening):
             self._turn.kept = messages
 
     def offer(self, best: object) -> None:

@@ -21,6 +21,7 @@ _CALL_MARKUP = re.compile(
     r"|<function=|\[TOOL_(CALLS|REQUEST)\]|<invoke name=|\bto=functions\.|```tool_(code|call)",
     re.IGNORECASE,
 )
+_SYNTAX = re.compile(r"[<\[({=:`]")  # every way of writing a call has one of these
 _FENCE = re.compile(r"```\w*")
 
 
@@ -71,6 +72,8 @@ def _problem(reply: Reply, tools: Collection[str]) -> str:
 
 
 def _is_call_as_text(text: str, tools: Iterable[str]) -> bool:
+    if not _SYNTAX.search(text):
+        return False
     if _CALL_MARKUP.search(text):
         return True
     names = "|".join(map(re.escape, tools))

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -38,7 +38,7 @@ from endstop.runtime.writes import recover
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
-_AWAITED = frozenset([ev.Said, *DELIVERED])
+_AWAITED = frozenset([ev.Said, *DELIVERED]) - {ev.Admitted}
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -127,7 +127,7 @@ class Driver:
     def _on_live(self, entry: ev.Entry) -> None:
         if self._session.is_watched:
             self._session.notify(entry.event)
-        if type(entry.event) in _AWAITED:
+        if type(event := entry.event) in _AWAITED or (type(event) is ev.Admitted and event.inline):
             self._deliver(entry)
 
     def _deliver(self, entry: ev.Entry) -> None:
@@ -182,7 +182,7 @@ class Driver:
     async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
         session = self._session
         self.ledger.stop = None  # the last turn's; it must not stop the guards of this one
-        with self._polling():
+        with self._polling() if session.setup.guards_at["input"] else nullcontext():
             judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
         if judgement.refusal:
             self.log.append(ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal])))

@@ -33,6 +33,7 @@ RETRY = Retry(attempts=5)
 LONGEST_WAIT = 120.0
 
 _named = lru_cache(maxsize=32)(resolve_model)
+_default_options = lru_cache(maxsize=32)(Options)
 
 
 def price_of(model: Model, prompt: int, reply: int) -> float:
@@ -125,7 +126,7 @@ def _wake_waiters(session: Session) -> None:
 
 
 def _capped(options: Options, cap: int) -> Options:
-    return Options(max_tokens=cap) if options is DEFAULT_OPTIONS else replace(options, max_tokens=cap)
+    return _default_options(max_tokens=cap) if options is DEFAULT_OPTIONS else replace(options, max_tokens=cap)
 
 
 def _fitted(messages: Transcript, model: Model, window: int | None, reply: int, overhead: int) -> Transcript:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
@@ -28,7 +27,7 @@ from endstop.runtime.frames import OpenFrames
 from endstop.runtime.log import Log
 from endstop.runtime.setup import Setup
 from endstop.runtime.shared import Shared
-from endstop.runtime.waits import Parked, Turns
+from endstop.runtime.waits import Deadline, Parked, Turns
 from endstop.tools.tool import ToolContext
 
 if TYPE_CHECKING:
@@ -38,7 +37,6 @@ Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
 DELIVERED = (ev.Replied, ev.Returned, ev.Admitted, ev.Completed, ev.Refused, ev.Noted)
-_SOON = 10.0  # seconds
 _NO_LOCK = nullcontext()
 _NO_TURN = Transcript([user("")])
 
@@ -60,7 +58,7 @@ class Session:
         self.settled = asyncio.Event()  # pulsed whenever a reservation ends
         self.on_notes: Callable[[], None] = lambda: None
         self._side_branches = 0
-        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._deadlines: set[Deadline] = set()
         self._guard_run: tuple[Scope, Run] | None = None
         self._shadowed: set[tuple[str, tuple[Breach, ...]]] = set()
 
@@ -202,20 +200,20 @@ class Session:
         worked = self._worked()
         if (left := self.accounts.seconds_left(limits, worked)) is None:
             return await work()
-        deadline = asyncio.timeout(left if left < _SOON else None)
-        self._deadlines[deadline] = time.monotonic() + left
+        self._deadlines.add(deadline := Deadline(left))
         try:
-            async with deadline:
-                return await work()
-        except TimeoutError:
-            if deadline.expired():
+            return await work()
+        except asyncio.CancelledError:
+            if deadline.disarm():
                 self.accounts.seconds_left(limits, worked + left + 1e-6)
+                raise TimeoutError from None
             raise
         finally:
-            del self._deadlines[deadline]
+            self._deadlines.remove(deadline)
+            if deadline.timer:
+                deadline.disarm()
 
     def arm_deadlines(self) -> None:
         """Called every second or so. A timer costs as much as a tenth of a step, so far ones wait for this."""
-        for deadline, due in self._deadlines.items():
-            if deadline.when() is None and (left := due - time.monotonic()) < _SOON:
-                deadline.reschedule(asyncio.get_running_loop().time() + left)
+        for deadline in self._deadlines:
+            deadline.arm()

@@ -6,7 +6,8 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -22,7 +23,10 @@ def is_running(key: str) -> bool:
 
 async def invoke(function: Callable[[], Any], key: str = "") -> Any:
     """Call a function: an async one on the loop, and any other on a thread of its own."""
-    is_async = inspect.iscoroutinefunction(function)
+    inner = function.func if type(function) is partial else function
+    is_async = (type(inner) is FunctionType and inner.__code__.co_flags & inspect.CO_COROUTINE) or (
+        inspect.iscoroutinefunction(function)  # the whole answer, which is slow
+    )
     value = function() if is_async else await _on_thread(function, key)
     try:
         return await value if is_async or inspect.isawaitable(value) else value

@@ -12,6 +12,8 @@ from endstop.journal.store import Release, Store
 
 T = TypeVar("T")
 
+_SOON = 10.0  # seconds
+
 
 class Parked(Exception):
     """An effect cannot go on for now. Nothing is delivered, so the pattern stays where it is until a resume."""
@@ -58,6 +60,39 @@ class Turns:
         while self._queue and (self._queue[0][1].cancelled() or self._enter(self._queue[0][0])):
             if not (granted := self._queue.popleft()[1]).cancelled():
                 granted.set_result(None)
+
+
+class Deadline:
+    """Cancels this task after `seconds`. A far one does nothing until it is armed.
+
+    `asyncio.timeout` costs more, even with no timer.
+    """
+
+    __slots__ = ("_cancels", "_due", "_expired", "_task", "timer")
+
+    def __init__(self, seconds: float) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._task, self._cancels, self._due = task, task.cancelling(), time.monotonic() + seconds
+        self.timer: asyncio.TimerHandle | None = None
+        self._expired = False
+        if seconds < _SOON:
+            self.arm()
+
+    def arm(self) -> None:
+        if self.timer is None and (left := self._due - time.monotonic()) < _SOON:
+            self.timer = self._task.get_loop().call_later(left, self._expire)
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._task.cancel()
+
+    def disarm(self) -> bool:
+        """Whether the task was cancelled by this, and by nothing else."""
+        if self.timer:
+            self.timer.cancel()
+        expired, self._expired = self._expired, False
+        return expired and self._task.uncancel() <= self._cancels
 
 
 async def acquire(store: Store, name: str, *, shared: bool = False, seconds: float | None = None) -> Release | None:
