@@ -124,7 +124,8 @@ def test_raising_one_limit_lifts_no_other():
         console.when("budget_steps")
         assert "Steps in all, above 1" in console.page("/runs/r")
         assert [resumed(steps=-1), resumed(step=9), resumed(steps=True), resumed(calls={"x": 1})] == [422] * 3 + [409]
-        assert resumed(steps=9, cost=0.5) == 202 and console.when("budget_calls") and not shop.paid()
+        assert resumed(steps=9, cost=True) == 422
+        assert resumed(steps=9, cost=0.5, seconds=600) == 202 and console.when("budget_calls") and not shop.paid()
         assert resumed(calls={"refund": 1}) == 202 and console.when("done") and shop.paid() == ["10"]
         assert console.request("POST", "/api/runs/r/resume").status_code == 202
 

@@ -113,10 +113,9 @@ def test_html_is_what_a_reader_sees(encoding):
 
 
 def test_passages_of_a_pdf_name_their_page():
-    assert read_passages(write_pdf("a.pdf", ["One", "line."], [], ["Two."])) == [
-        ("One line.", "page 1"),
-        ("Two.", "page 3"),
-    ]
+    with pytest.warns(UserWarning, match="no text on page 2"):
+        passages = read_passages(write_pdf("a.pdf", ["One", "line."], [], ["Two."]))
+    assert passages == [("One line.", "page 1"), ("Two.", "page 3")]
 
 
 def test_markdown_loses_its_comments_and_keeps_underlined_headings():

@@ -32,7 +32,7 @@ router = api_router("/api", "runs")
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Seq = Annotated[int, Query(ge=0, le=2**62, description="Only events past this number.")]
 Count = Annotated[int, Field(ge=0, le=10**15, strict=True)]
-Amount = Annotated[float, Field(ge=0, le=10**15)]
+Amount = Annotated[float, Field(ge=0, le=10**15, strict=True)]
 Word = Annotated[str | None, Query(max_length=200)]
 
 
