@@ -1,7 +1,8 @@
 """The cost of a durable step, beside LangGraph's, in one run: `python benchmarks/steps.py`.
 
 A step is one reply from a model that takes no time, and one typed write. Endstop checks a policy and flushes each
-intent to disk. LangGraph runs its prebuilt agent with its SQLite checkpointer and `durability="sync"`.
+intent to disk. LangGraph runs its prebuilt agent with its SQLite checkpointer and `durability="sync"`, once with
+its default message channel and once with the one that stores only changes.
 """
 
 import os
@@ -11,6 +12,7 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Annotated
 
 from endstop import Agent, Budget, parse_policy, tool
 from endstop.testing import FunctionModel, call
@@ -57,7 +59,7 @@ def with_endstop(path, steps):
     return lambda: agent.run_sync("go").value
 
 
-def with_langgraph(path, steps):
+def with_langgraph(path, steps, state=None):
     from langchain.agents import create_agent
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage
@@ -77,9 +79,21 @@ def with_langgraph(path, steps):
             asked = AIMessage("", tool_calls=[{"id": str(number), "name": "save", "args": {"number": number}}])
             return ChatResult(generations=[ChatGeneration(message=asked if number < steps else AIMessage("done"))])
 
-    graph = create_agent(Counting(), [save], checkpointer=SqliteSaver(sqlite3.connect(path, check_same_thread=False)))
+    saver = SqliteSaver(sqlite3.connect(path, check_same_thread=False))
+    graph = create_agent(Counting(), [save], state_schema=state, checkpointer=saver)
     settings = {"recursion_limit": 10 * steps, "configurable": {"thread_id": "only"}}
     return lambda: graph.invoke({"messages": ["go"]}, settings, durability="sync")["messages"][-1].content
+
+
+def with_langgraph_delta(path, steps):
+    from langchain.agents import AgentState
+    from langgraph.channels import delta
+    from langgraph.graph import message
+
+    class StoresChanges(AgentState):
+        messages: Annotated[list, delta.DeltaChannel(message._messages_delta_reducer)]
+
+    return with_langgraph(path, steps, StoresChanges)
 
 
 def sample(build, steps):
@@ -96,10 +110,10 @@ def sample(build, steps):
 
 
 if __name__ == "__main__":
-    trials = [(with_langgraph, 100), (with_endstop, 100), (with_endstop, 1000), (with_endstop, 10_000)]
+    trials = [(with_langgraph, 100), (with_langgraph_delta, 100), *((with_endstop, n) for n in (100, 1000, 10_000))]
     rounds = [[sample(*trial) for trial in trials] for _ in range(ROUNDS)]
     medians = [[statistics.median(row[at][part] for row in rounds) for part in (0, 1)] for at in range(len(trials))]
-    print(f"{'':10}{'steps':>7}{'CPU us/step':>13}{'bytes/step':>12}{'CPU, LangGraph / this':>23}")
+    print(f"{'':16}{'steps':>7}{'CPU us/step':>13}{'bytes/step':>12}{'default / this':>16}{'delta / this':>14}")
     for (build, steps), (cpu, size) in zip(trials, medians, strict=True):
         name = build.__name__.removeprefix("with_")
-        print(f"{name:10}{steps:7}{cpu * 1e6:13.0f}{size:12.0f}{medians[0][0] / cpu:23.1f}")
+        print(f"{name:16}{steps:7}{cpu * 1e6:13.0f}{size:12.0f}{medians[0][0] / cpu:16.1f}{medians[1][0] / cpu:14.1f}")
