@@ -35,6 +35,10 @@ def plain(text: object, style: str = "") -> Text:
     return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
 
 
+def warn(message: object) -> None:
+    errors.print(plain("warning: ", "yellow") + plain(message), soft_wrap=True)
+
+
 @contextmanager
 def plain_warnings() -> Iterator[None]:
     """Shows each warning once, as text, and without the line of code that gave it."""
@@ -43,7 +47,7 @@ def plain_warnings() -> Iterator[None]:
     def show(message: Warning | str, *_: object, **__: object) -> None:
         if str(message) not in shown:
             shown.add(str(message))
-            errors.print(plain("warning: ", "yellow") + plain(message), soft_wrap=True)
+            warn(message)
 
     with warnings.catch_warnings():
         warnings.showwarning = show

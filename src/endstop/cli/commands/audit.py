@@ -11,7 +11,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text, one_line
 from endstop.cli.options import parse_time
 from endstop.cli.reports import check_outputs, save_report
-from endstop.cli.terminal import errors, out, plain
+from endstop.cli.terminal import out, plain, warn
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.wording import counted
@@ -66,10 +66,10 @@ def audit(
                 save_report(path, report.write)
     if auditor.undated:
         note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
-        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
+        warn(note)
     if auditor.policy.guards:
         note = "The policy's guards were not applied: an audit judges its rules only."
-        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
+        warn(note)
     reading.finish()
     raise typer.Exit(1 if summary.calls["deny"] else 0)
 

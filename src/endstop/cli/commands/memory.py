@@ -13,7 +13,7 @@ from rich.text import Text
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.options import parse_object
-from endstop.cli.terminal import errors, out, plain, plain_warnings, print_json
+from endstop.cli.terminal import errors, out, plain, plain_warnings, print_json, warn
 from endstop.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -231,7 +231,7 @@ def _files(given: str) -> list[Path]:
     if others := sorted(map(str, set(visible).difference(found))):
         named = ", ".join(others[:_NAMED]) + (f" and {len(others) - _NAMED:,} more" if others[_NAMED:] else "")
         note = f"Left out {named}. Only text, Markdown, HTML and PDF files are read, and no link to a folder."
-        errors.print(plain("warning: ", "yellow") + plain(note), soft_wrap=True)
+        warn(note)
     return files
 
 
