@@ -18,9 +18,9 @@ def __init__(self, {parameters}):
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def immutable(cls: type[T]) -> type[T]:
-    """`dataclass(frozen=True, slots=True)`, made in a third of the time.
+    """`dataclass(frozen=True, slots=True)`, with a quicker `__init__`.
 
-    While `__init__` sets its fields, an instance belongs to a twin class that allows plain assignment.
+    While that sets its fields, an instance belongs to a twin class that allows plain assignment.
     """
     cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made from its signature, which slows the import
     made: Any = dataclasses.dataclass(init=False, frozen=True, slots=True)(cls)

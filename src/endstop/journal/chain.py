@@ -36,7 +36,7 @@ def seal(stream: str, entry: Entry, head: bytes) -> Row:
     seq, at, event = entry
     kind, body = type(event).__name__, dumps(event).encode("utf-8", "surrogatepass")
     link = _link(head, stream, seq, at, kind, sha256(body).digest())
-    return tuple.__new__(Row, (stream, seq, at, kind, body, None, link))  # `Row(...)` takes twice as long
+    return tuple.__new__(Row, (stream, seq, at, kind, body, None, link))  # spares the Python call in `Row(...)`
 
 
 def verified(rows: Iterable[Row], seq: int = 0, head: bytes = b"") -> Iterator[Row]:

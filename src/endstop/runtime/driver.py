@@ -38,7 +38,7 @@ from endstop.runtime.writes import recover
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
-_AWAITED = frozenset([ev.Said, *DELIVERED]) - {ev.Admitted}
+_AWAITED = frozenset([ev.Said, *DELIVERED])
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -127,7 +127,7 @@ class Driver:
     def _on_live(self, entry: ev.Entry) -> None:
         if self._session.is_watched:
             self._session.notify(entry.event)
-        if type(event := entry.event) in _AWAITED or (type(event) is ev.Admitted and event.inline):
+        if type(entry.event) in _AWAITED:
             self._deliver(entry)
 
     def _deliver(self, entry: ev.Entry) -> None:

@@ -97,7 +97,8 @@ class Log:
 
     def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
         ledger = self.ledger
-        entry, kind = tuple.__new__(ev.Entry, (ledger.seq + 1, at or self.now(), event)), type(event)
+        entry = tuple.__new__(ev.Entry, (ledger.seq + 1, at or self.now(), event))  # as `seal` makes its row
+        kind = type(event)
         row = seal(ledger.run_id, entry, self._head)
         if (batch := self._batch) is None or batch.closed or self.failure:
             batch = self.batch()
