@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 from html.parser import HTMLParser
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -97,9 +98,15 @@ def test_a_terminal_gets_a_progress_bar_beside_clean_json():
     screen, terminal = pty.openpty()
     command = [Path(sys.executable).with_name("endstop"), "traces", saved(GOOD), "--json"]
     env = {**os.environ, "TERM": "xterm"}
-    printed = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, env=env, check=True, timeout=60).stdout
-    drawn = os.read(screen, 10_000)
-    os.close(screen), os.close(terminal)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=env) as process:
+        os.close(terminal)
+        drawn = b""
+        with suppress(OSError):  # how Linux says that the terminal's other end has closed
+            while part := os.read(screen, 4096):
+                drawn += part
+        printed = process.communicate(timeout=60)[0]
+    os.close(screen)
+    assert process.returncode == 0
     assert b"100%" in drawn
     assert json.loads(printed)["runs"][0]["calls"][0]["args"] == {"amount": 6}
 

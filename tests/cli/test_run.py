@@ -163,11 +163,12 @@ def at_terminal(words, dialogue):
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         try:
+            seen = b""
             for prompt, reply in dialogue:
-                seen = b""
                 while prompt.encode() not in seen:
                     assert select.select([ours], [], [], 60)[0], f"no {prompt!r} in {seen}"
                     seen += os.read(ours, 4096)
+                seen = seen.partition(prompt.encode())[2]  # one read may hold the next prompt too
                 os.write(ours, reply.encode())
             return process.wait(60)
         finally:
