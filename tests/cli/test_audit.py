@@ -3,8 +3,8 @@ import os
 import pty
 import subprocess
 import sys
-from html.parser import HTMLParser
 from contextlib import suppress
+from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
