@@ -77,6 +77,7 @@ def test_a_write_cut_by_a_crash_is_resolved(flags, expected, result):
         ("approve r ID --by ada --reason no", "Add --reject"),
         ("approve r ID --by ada --reject --args {}", "Leave out --reject or --args"),
         ("approve r ID --by ada --args null", "takes a JSON object"),
+        ("""approve r ID --by ada --args '{"amout": 250}'""", "no argument 'amout'. Did you mean 'amount'?"),
         ("answer r ID yes", "approve or reject it"),
         ("resolve r ID", "exactly one of"),
         ("resolve r ID --done --not-done", "exactly one of"),

@@ -80,6 +80,26 @@ def test_an_edited_call_faces_the_rules_and_the_model_is_told(amount, paid, told
     assert told in result and "manager changed the arguments" in result and str(amount) in result
 
 
+def test_a_mistyped_edit_decides_nothing_even_if_the_tool_takes_any_name():
+    paid = []
+    pay = tool(lambda **args: paid.append(args["amount"]), name="refund", schema={"type": "object"})
+    agent = Shop().agent(refund(300), tools=[pay], policy=policy(TWO_ROLES))
+    (pending,) = agent.run_sync("go", run_id="r").pending
+    with pytest.raises(UsageError, match="Did you mean 'amount'"):
+        agent.runs.decide("r", pending.id, Approve("ann", args={"amout": 250}))
+    agent.runs.decide("r", pending.id, Approve("ann", args={"amount": 250}))
+    assert agent.resume_sync("r").why == "done" and paid == [250]
+
+
+def test_an_argument_that_was_left_at_its_default_can_be_edited():
+    def pay(amount: float, to: str = "card") -> str:
+        return to
+
+    options = {"tools": [tool(pay, name="refund")], "policy": policy(TWO_ROLES)}
+    decided(Shop(), Approve("ann", args={"to": "cash"}), call("refund", amount=300), **options)
+    assert shops.events("r", events.Returned)[-1].result.value == "cash"
+
+
 def test_an_edit_voids_the_other_approvals():
     shop = Shop()
     agent = shop.agent(refund(400), policy=policy(TWO_ROLES))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
-from endstop.core.errors import UsageError
+from endstop.core.errors import UsageError, suggestion
 from endstop.journal import Store
 from endstop.kernel.ledger import Ledger
 from endstop.runtime.log import post
@@ -52,6 +52,12 @@ def decide(
     if isinstance(decision, Approve) and decision.args is not None:
         if not pending.tool or not isinstance(decision.args, Mapping):
             raise UsageError("Only a tool call's arguments can be edited, with a mapping from their names to values.")
+        # A tool that takes any name would ignore a mistyped one, and run with the value that was to be changed.
+        for name in (str(name)[:100] for name in decision.args if name not in pending.args):
+            raise UsageError(
+                f"This call of {pending.tool} has no argument {name!r}. {suggestion(name, pending.args)} "
+                f"{pending_id} still waits."
+            )
         decision = replace(decision, args=jsonable(decision.args))
     if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
         raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
