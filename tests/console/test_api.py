@@ -68,6 +68,13 @@ def test_changed_arguments_keep_their_digits_and_face_the_rules(console):
     assert not shop.paid()
 
 
+def test_a_mistyped_argument_leaves_the_approval_pending(console):
+    path = console.waiting("Refund $300")["manager"]
+    refused = console.post(path, "manager-1", decision="approve", args={"amout": 250})
+    assert refused.status_code == 409 and "Did you mean 'amount'?" in refused.text
+    assert console.post(path, "manager-1", decision="approve", args={"amount": 250}).status_code == 200
+
+
 def test_questions_and_doubts_are_settled_too(console):
     question = console.waiting("Ask", "q", "awaiting_answer")["user"]
     assert console.post(question, decision="approve").status_code == 409
@@ -111,6 +118,19 @@ def test_a_conversation_goes_on_unless_a_person_is_waited_for(console):
     threading.Timer(0.1, Runs("runs.db").store.try_lock("r")).start()  # its last owner is slow to let go
     assert console.post("/api/runs/r/turns", text="Ask").status_code == 202
     console.when("awaiting_answer")
+
+
+def test_a_numbered_turn_is_taken_once_however_often_it_is_sent(console):
+    def send(turn):
+        return console.post("/api/runs/r/turns", text="Thanks", turn=turn)
+
+    console.start("Refund $10")
+    assert console.when("done")["turns"] == 1 and 'name="turn" value="2"' in console.page("/runs/r")
+    with ThreadPoolExecutor() as pool:
+        assert sorted(each.status_code for each in pool.map(send, [2, 2, 2])) == [202, 409, 409]
+    assert console.when("done")["turns"] == 2
+    assert "has turn 2 already" in send(2).text and "Its next is 3" in send(4).text
+    assert send(3).json()["turns"] == 3
 
 
 def test_raising_one_limit_lifts_no_other():

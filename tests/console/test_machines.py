@@ -35,7 +35,8 @@ def test_a_worker_does_the_work_and_a_decision_wakes_it(database, temporal):
             (pending,) = until(lambda: console.get("/api/inbox").json())
             console.post(f"/api/runs/r/pending/{pending['id']}", "manager-1", decision="approve")
             assert '"status":"done"' in console.get("/api/runs/r/stream").text
-            assert console.post("/api/runs/r/turns", text="Thank you").status_code == 202
+            sent = [console.post("/api/runs/r/turns", text="Thank you", turn=2) for _ in range(2)]
+            assert sent[0].status_code == 202 and "has turn 2 already" in sent[1].text
             assert "Thank you" in console.get("/api/runs/r/stream").text
         assert "kettle" in console.page("/runs?q=kettle")
         assert all(console.page(path) for path in ("/", "/overview", "/metrics", "/runs?q=%00&agent=%00"))

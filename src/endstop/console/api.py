@@ -45,6 +45,9 @@ class Start(Body):
 
 class Turn(Body):
     text: str
+    turn: Count | None = Field(
+        None, description="The run's `turns` plus one. Give it to make a retry safe: a second such turn is refused."
+    )
 
 
 class Limits(Body):
@@ -231,7 +234,7 @@ async def resume_run(service: Served, caller: Who, run_id: Segment, body: Resume
 @router.post("/runs/{run_id}/turns", response_model=Run, status_code=202)
 async def send_turn(service: Served, caller: Who, run_id: Segment, body: Turn) -> Response:
     """The user's next message. Answers once it is in the journal. Needs the role `operator`."""
-    await service.send(caller, run_id, body.text)
+    await service.send(caller, run_id, body.text, body.turn)
     return await _shown(service, run_id, 202)
 
 

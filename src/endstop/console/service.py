@@ -147,12 +147,8 @@ class Service:
 
         await asyncio.to_thread(self.summary, run_id, whole=True)
         # Or one person could approve in two roles with two requests at once.
-        if (release := await acquire(self.store, f"{SHARED_PREFIX}console decides {run_id}", seconds=10)) is None:
-            raise RunBusy(f"Another decision on run {run_id!r} is being taken. Try again.")
-        try:
+        async with self._one_at_a_time("decision", run_id):
             await asyncio.to_thread(post)
-        finally:
-            release()
         await self._nudge(run_id)
 
     async def cancel(self, caller: Caller, run_id: str) -> None:
@@ -161,10 +157,15 @@ class Service:
         await asyncio.to_thread(self.runs.cancel, run_id, by=caller.name)
         await self._nudge(run_id)
 
-    async def send(self, caller: Caller, run_id: str, text: str) -> None:
+    async def send(self, caller: Caller, run_id: str, text: str, turn: int | None) -> None:
         require(caller, OPERATOR, "send a message")
         agent = (await self._served(run_id)).agent
-        await self._once_let_go(run_id, partial(self.carrier.send, agent, run_id, text))
+        # Or a retry could pass the check before the first request is in the journal.
+        async with self._one_at_a_time("message", run_id):
+            if turn is not None and turn != (turns := (await asyncio.to_thread(self.runs.get, run_id)).turns) + 1:
+                problem = f"has turn {turn} already" if 0 < turn <= turns else f"cannot take turn {turn}"
+                raise UsageError(f"Run {run_id!r} {problem}, so this message was not added. Its next is {turns + 1}.")
+            await self._once_let_go(run_id, partial(self.carrier.send, agent, run_id, text))
 
     async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
         """The limits that are not named stay as they are, so raising one never lifts another."""
@@ -183,6 +184,16 @@ class Service:
         ledger = history.ledger
         own = self.agents[ledger.agent].budget or Budget()
         return ledger.granted if ledger.granted and ledger.versions.budget == own else own
+
+    @asynccontextmanager
+    async def _one_at_a_time(self, what: str, run_id: str) -> AsyncIterator[None]:
+        """Across all the servers of this journal."""
+        if (release := await acquire(self.store, f"{SHARED_PREFIX}console {what} {run_id}", seconds=10)) is None:
+            raise RunBusy(f"Another {what} for run {run_id!r} is being taken. Try again.")
+        try:
+            yield
+        finally:
+            release()
 
     async def _once_let_go(self, run_id: str, act: Callable[[], Awaitable[object]]) -> None:
         """A run is seen to have stopped a moment before its owner lets go of it."""

@@ -56,9 +56,12 @@ class RunInfo:
 
 @dataclass(frozen=True)
 class RunDetail(RunInfo):
+    """`turns` counts the user's messages, with the task and any that waits for a worker."""
+
     detail: str
     usage: Usage
     pending: tuple[Pending, ...]
+    turns: int
 
 
 @dataclass(frozen=True)
@@ -203,7 +206,7 @@ class Runs:
     def get(self, run_id: str) -> RunDetail:
         if (row := self.store.summary(check_run_id(run_id))) and row.status == ERASED:
             usage = Usage(steps=row.steps, cost=row.cost)
-            return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, ())
+            return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, (), 0)
         tasks = self.store.notes(TASK_PREFIX + run_id)  # first, or one that is taken up meanwhile would be missed
         log, live = self._open(run_id)
         ledger = log.ledger
@@ -212,9 +215,10 @@ class Runs:
             ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
         ):  # a cancellation that no resume has journalled yet
             status, detail = ledger.stop.why, ledger.stop.detail
-        if queueing.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
+        if is_queued := queueing.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
             status, detail = QUEUED, ""
-        return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, ledger.pending(live=live))
+        pending, turns = ledger.pending(live=live), ledger.turn + is_queued
+        return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, pending, turns)
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:
         if not self.store.last(storable(str(run_id))):

@@ -24,6 +24,7 @@ def test_any_resume_takes_a_queued_task_up_and_no_message_overtakes_it(agent, mo
     for queue in (lambda: enqueue(agent, "one", "r", None), lambda: enqueue_turn(agent, "r", "two")):
         queue()
         assert (agent.runs.get("r").status, agent.runs.counts()) == ("queued", {"queued": 1})
+        assert agent.runs.get("r").turns == len(said()) + 1
         assert [run_id for run_id, _ in ready(agent.runs.store, agent.name)] == ["r"]
         for send in (agent.send_sync, lambda *given: enqueue_turn(agent, *given)):
             with pytest.raises(UsageError, match="waits for a worker"):

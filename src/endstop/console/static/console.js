@@ -7,7 +7,7 @@ let version = document.body.dataset.version;
 function bodyOf(form, button) {
   const fields = button.name ? [`"${button.name}":${JSON.stringify(button.value)}`] : [];
   for (const field of form.querySelectorAll("input, select, textarea")) {
-    const isEdited = field.value !== field.defaultValue || !("json" in field.dataset);
+    const isEdited = field.value !== field.defaultValue || !("json" in field.dataset) || field.type === "hidden";
     const isFor = !field.dataset.with || field.dataset.with === button.value;
     if (!field.value.trim() || !isEdited || !isFor) continue;
     if ("json" in field.dataset) JSON.parse(field.value);
