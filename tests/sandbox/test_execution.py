@@ -61,6 +61,15 @@ def test_a_failure_says_which_calls_stand(sandbox):
     assert "RuntimeError: Error: The bank is shut." in text and text.endswith("they stand: record.")
 
 
+@pytest.mark.parametrize("then", ["record('b')", "time.sleep(99)", "time.sleep(-1)"])
+def test_a_program_that_is_stopped_for_what_it_asks_keeps_its_output(sandbox, then):
+    code = f"import time\nprint('one')\nrecord('a')\nprint('two')\n{then}"
+    agent = start(sandbox(calls=1), code)[1]
+    assert agent.run_sync("Go", run_id=RUN).value.startswith("one\ntwo\n")
+    steps = [event.value for _, _, event in agent.runs.events(RUN) if isinstance(event, events.Completed)]
+    assert [step["ask"] for step in steps if isinstance(step, dict) and "output" in step] == ["end"]
+
+
 @pytest.mark.parametrize("call", ["record('a', 'b')", "record('a', text='b')", "record()", "erase()"])
 def test_a_wrong_call_runs_nothing(sandbox, call):
     world, agent = start(sandbox(), call)

@@ -127,7 +127,7 @@ def run_in_cpython(job: Job) -> Process:
             line.send({"value": {"code": job.code, "functions": job.functions, "seed": job.seed, "limits": limits}})
             while (packet := _checked(line.receive()))["ask"] not in ("end", "memory"):
                 if packet["ask"] != "print":
-                    line.send((yield packet))
+                    line.send((yield packet | {"output": output}))
                 elif len(output := output + packet["text"]) > MAX_OUTPUT_CHARS:
                     raise OverflowError
             last = ended(output, value=packet.get("value"), error=str(packet.get("error", "")))

@@ -149,11 +149,14 @@ class _Program:
         job, spent, kind = self._job, self._spent, asked["ask"]
         if kind == "end":
             return asked
+        output = asked.pop("output")  # journalled once, at the end
         if spent["call"] >= job.calls if kind == "call" else spent["clock"] >= MAX_CLOCK_READINGS:
-            return stopped(job, "calls")
+            return stopped(job, "calls", output)
         if kind == "sleep" and not (_is_number(asked["seconds"]) and asked["seconds"] >= 0):
-            return ended(error=f"ValueError: a sleep needs seconds from 0, not {asked['seconds']!r}")
-        return stopped(job, "time") if kind == "sleep" and asked["seconds"] > job.seconds - spent["sleep"] else asked
+            return ended(output, error=f"ValueError: a sleep needs seconds from 0, not {asked['seconds']!r}")
+        if kind == "sleep" and asked["seconds"] > job.seconds - spent["sleep"]:
+            return stopped(job, "time", output)
+        return asked
 
     def advance(self, answer: Packet) -> Packet:
         try:
@@ -172,6 +175,7 @@ class _Program:
         self._process = self._backend(self._job)
         asked, answers = next(self._process), [*(given for given, _ in self._history), answer][1:]
         for (_, recorded), given in zip(self._history, answers, strict=True):
+            del asked["output"]
             if digest(asked) != recorded:
                 return ended(error=_NOT_REPEATED)
             asked = self._process.send(given)

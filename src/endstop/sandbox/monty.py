@@ -72,16 +72,17 @@ def run_in_monty(job: Job) -> Process:
                 name = paused.function_name if isinstance(paused, monty.FunctionSnapshot) else ""
                 if name in names and not paused.is_os_function:
                     args, kwargs = _plain([paused.args, paused.kwargs], exact=True)
-                    answer = yield {"ask": "call", "name": name, "args": args, "kwargs": kwargs}
+                    call = {"ask": "call", "name": name, "args": args, "kwargs": kwargs}
+                    answer = yield call | {"output": printed.output}
                     raised = {"exc_type": answer.get("raise"), "message": _valid(answer.get("text"))}
                     paused = paused.resume(raised if "raise" in answer else {"return_value": _valid(answer["value"])})
                 elif name in _CLOCKS:
-                    answer = yield {"ask": "clock"}
+                    answer = yield {"ask": "clock", "output": printed.output}
                     paused = paused.resume(
                         {"return_value": _CLOCKS[name](answer["value"], next(iter(paused.args), None))}
                     )
                 elif name in _SLEEPS:
-                    yield {"ask": "sleep", "seconds": _plain(paused.args[0])}
+                    yield {"ask": "sleep", "seconds": _plain(paused.args[0]), "output": printed.output}
                     paused = paused.resume({"return_value": None})
                 elif name == "os.urandom" and 0 <= paused.args[0] <= _MAX_ENTROPY:
                     paused = paused.resume({"return_value": entropy.randbytes(paused.args[0])})

@@ -2,8 +2,8 @@
 
     {"ask": "call", "name": ..., "args": [...], "kwargs": {...}}    {"ask": "clock"}    {"ask": "sleep", "seconds": ...}
 
-An answer is `{"value": ...}`, or `{"raise": ..., "text": ...}` with the name of a built-in exception. The last thing
-yielded is made by `ended`. Closing the generator ends the process.
+Each also has the `output` printed so far. An answer is `{"value": ...}`, or `{"raise": ..., "text": ...}` with the name
+of a built-in exception. The last thing yielded is made by `ended`. Closing the generator ends the process.
 """
 
 from collections.abc import Generator
