@@ -74,6 +74,11 @@ def test_pal_accepts_no_answer_that_its_tests_did_not_see():
     assert run(tested, "for n in [13]:\n    print(n)", "6 * 7")[1].value == 42
 
 
+def test_pal_has_a_number_that_is_not_finite_mended():
+    assert run(bare, "float('nan')", "print(-1e308 * 10)", "6 * 7")[1].value == 42
+    assert run(bare, "'Infinity'")[1].value == "Infinity"
+
+
 def test_pal_has_no_tools_and_gives_up_in_order():
     world = World()
     outcome = run(partial(bare, repairs=1), "x = 1", "record('a')", tools=world.tools)[1]

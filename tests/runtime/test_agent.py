@@ -55,11 +55,20 @@ class Total:
     amount: int
 
 
+@dataclass
+class Range:
+    name: str
+    low: float
+    high: float = float("inf")
+
+
 @pytest.mark.parametrize(
     ("output", "replies", "value"),
     [
         (Total, ["five", '{"amount": "x"}', '```json\n{"amount": 5}\n```'], Total(5)),
         (Literal["yes"], ["no", "yes"], "yes"),
+        (float, ["NaN", '"-inf"', "1e999", "2.5"], 2.5),
+        (list[Range], ['[{"name": "a", "low": "NaN"}]', '[{"name": "NaN", "low": 1}]'], [Range("NaN", 1)]),
     ],
 )
 def test_a_typed_answer_is_asked_for_until_it_fits(output, replies, value):

@@ -38,6 +38,8 @@ SHOTS = (
 
 _BLOCK = re.compile(r"^[ \t]*```([^\n`]*)\n(.*?)(?:^[ \t]*```|```[ \t]*$|(\Z))", re.DOTALL | re.MULTILINE)
 _PYTHON = ("python", "python3", "py")
+# Checked inside the program, since outside it NaN is only the text "NaN". It uses no name that code could have rebound.
+_FINITE = "assert answer == answer and answer not in (1e999, -1e999), f'The answer is {answer}, which is not finite.'"
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "array": "list", "object": "dict"}
 
 
@@ -134,7 +136,7 @@ def _answering(code: str, tests: str) -> str:
         code = f"{b''.join(lines)[:start].decode()}answer = ({ast.get_source_segment(code, value)})"
     elif not any(isinstance(node, ast.Name) and node.id == "answer" for node in assigned):
         code += "\nanswer = None"
-    return f"{code}\n{tests}\nanswer"
+    return f"{code}\n{_FINITE}\n{tests}\nanswer"
 
 
 async def code_actions(

@@ -1,11 +1,13 @@
 """An agent's output type."""
 
+import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from endstop.core.codec import Json, dumps, loads
+from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
-from endstop.tools.arguments import describe_errors
+from endstop.tools.arguments import describe_errors, members
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 
@@ -16,7 +18,7 @@ class Output:
 
         try:
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(kind)
-            self.schema: dict[str, Json] = self._adapter.json_schema()
+            self.schema: dict[str, Json] = jsonable(self._adapter.json_schema())  # a default may be infinite
         except pydantic.PydanticUserError:
             raise UsageError(f"{kind!r} has no JSON form. Use a dataclass, a pydantic model or a plain type.") from None
         self.instructions = f"Give your final answer as JSON alone, fitting this schema: {dumps(self.schema)}"
@@ -44,7 +46,24 @@ class Output:
         import pydantic
 
         try:
-            return self._adapter.validate_json(dumps(value, exact_as_text=True))
+            parsed = self._adapter.validate_json(dumps(value, exact_as_text=True))
         except pydantic.ValidationError as error:
-            found = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
-            raise UsageError(f"The answer does not fit the output type: {found} {self.instructions}") from None
+            found = [(each["loc"], each["msg"]) for each in error.errors()]
+        else:
+            found = [(at, "Input should be a finite number") for at in _not_finite(value, parsed)]
+        if found:
+            raise UsageError(f"The answer does not fit the output type: {describe_errors(found)} {self.instructions}")
+        return parsed
+
+
+def _not_finite(given: Json, parsed: Any, at: tuple[int | str, ...] = ()) -> Iterator[tuple[int | str, ...]]:
+    """Where pydantic has read "NaN", "inf" or 1e999 as a float. The type's own defaults may be anything."""
+    held = members(parsed)
+    if isinstance(held, float) and not math.isfinite(held):
+        yield at
+    elif isinstance(held, dict) and isinstance(given, dict):
+        for key in (key for key in held if str(key) in given):
+            yield from _not_finite(given[str(key)], held[key], (*at, str(key)))
+    elif isinstance(held, list | set | frozenset) and isinstance(given, list):
+        for place, pair in enumerate(zip(given, held, strict=False)):
+            yield from _not_finite(*pair, (*at, place))

@@ -158,7 +158,7 @@ def _exact(given: Json, value: Any, at: tuple[int | str, ...]) -> Json:
     """`given`, with every digit wherever `value` has a Decimal. Refuses what even strict pydantic converts."""
     if type(given) is type(value) and type(given) not in (dict, list, Decimal):
         return given
-    held = _members(value.value if isinstance(value, Enum) else value)
+    held = members(value.value if isinstance(value, Enum) else value)
     if type(given) is dict and isinstance(held, dict):
         held = {str(key): item for key, item in held.items()}
         return {k: _exact(item, held[k], (*at, k)) if k in held else _rounded(item) for k, item in given.items()}
@@ -177,7 +177,7 @@ def _is_unicode(text: str) -> bool:
     return text.encode(errors="ignore").decode() == text
 
 
-def _members(value: Any) -> Any:
+def members(value: Any) -> Any:
     """What a value holds, one level down. A model's own serialisers are passed over: they may say something else."""
     if isinstance(value, tuple | deque):
         return list(value)
@@ -187,7 +187,7 @@ def _members(value: Any) -> Any:
             for name, field in fields.items()
         }
         if getattr(value, "__pydantic_root_model__", False):
-            return _members(held["root"])
+            return members(held["root"])
         return {**(getattr(value, "model_extra", None) or {}), **held}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -198,7 +198,7 @@ def plain(value: Any) -> Json:
     """JSON of what the tool will see."""
     if type(value) is str:
         return value
-    held = _members(value)
+    held = members(value)
     if isinstance(held, dict):
         return jsonable({key: plain(item) for key, item in held.items()})
     if isinstance(held, list):
