@@ -44,6 +44,22 @@ def test_adding_again_replaces_and_check_notices_before():
     assert found("refund") == ["Refunds take six days."]
 
 
+def test_files_whose_names_are_not_utf8_are_told_apart_checked_and_erased():
+    try:
+        (folder := Path("old\udcff")).mkdir()
+    except OSError:
+        pytest.skip("this file system takes only UTF-8 names")
+    first, second = folder / "caf\udce8.txt", folder / "caf\udce9.txt"
+    first.write_text("Owls hoot.")
+    second.write_text("Cats purr.")
+    memory("add", folder)
+    assert sorted(found("owls cats")) == ["Cats purr.", "Owls hoot."] and memory("check").code == 0
+    first.write_text("Owls screech.")
+    assert "caf\\udce8.txt: The file has changed" in memory("check").out
+    assert memory("erase", "--source", first.resolve()).out == "Erased 1 item.\n"
+    assert memory("erase", "--source", folder).out == "Erased 1 item.\n"
+
+
 def test_review():
     files = memory("add", "docs/a.txt", "docs/b.md", "--trust", "untrusted", "--json").json["files"]
     first, second = (file["ids"][0] for file in files)

@@ -15,7 +15,7 @@ from endstop.memory.documents import read_passages
 from endstop.memory.items import MODEL, Item, Reader
 from endstop.memory.policies import Admission, Retrieval
 from endstop.memory.search import search, visible
-from endstop.memory.slots import cleaned, slots
+from endstop.memory.slots import cleaned, slots, unescaped
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 from endstop.memory.writing import Writer, drafted
@@ -98,7 +98,7 @@ class Checker:
                    and json_extract(meta, '$.place') is not null
                    group by source, user having max(state = 'published')"""
         for source, hashes in self.store.rows(files):
-            if os.path.isabs(source) and (problem := _changed(Path(source), set(loads(hashes)))):
+            if os.path.isabs(source) and (problem := _changed(Path(unescaped(source)), set(loads(hashes)))):
                 yield Alarm("staleness", source, problem)
 
     def drift(self, rebase: bool) -> Iterator[Alarm]:

@@ -36,7 +36,7 @@ from endstop.memory.items import (
 )
 from endstop.memory.policies import Admission, Lifetime, Retrieval
 from endstop.memory.search import MAX_HITS, search, visible
-from endstop.memory.slots import cleaned, slotted
+from endstop.memory.slots import cleaned, escaped, slotted
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Embedder, Vectors, minilm
 from endstop.memory.writing import Details, Writer, drafted, listed
@@ -277,9 +277,8 @@ class Memory:
         if [bool(ids), user is not None, source is not None].count(True) != 1:
             raise UsageError("Say what to erase by ids, by a user or by a source: by exactly one of them.")
         where = f"id {AMONG} or user = ? or author = ? or source = ?"
-        return self._erase(
-            where, dumps([self.get(id).id for id in ids]), _named(user), _named(user), source and cleaned(source)
-        )
+        source = source and cleaned(escaped(source))
+        return self._erase(where, dumps([self.get(id).id for id in ids]), _named(user), _named(user), source)
 
     def sweep(self) -> retention.Erased:
         """Erase what has expired. Until then it is only hidden."""

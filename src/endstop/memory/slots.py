@@ -10,6 +10,7 @@ from endstop.memory.items import Item
 _PASSES = 4
 _DELIMITER = re.compile(r"<(?=\s{0,9}/?\s{0,9}memory)", re.IGNORECASE)
 _BRACKETS = re.compile(r"\[([^\[\]]{1,400})\]")
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
 _ID = re.compile(r"\bm[0-9a-f]{12}\b")
 
 
@@ -21,6 +22,15 @@ def cleaned(text: str) -> str:
             return text.strip()
         text = covered(text, hits, lambda hit: " ")
     return text.replace("<", " ").strip()  # each pass made a new delimiter of what stood around the last
+
+
+def escaped(source: str) -> str:
+    """A file's name may hold bytes that are not UTF-8. Cleaned away, they would make two files one source."""
+    return source.encode(errors="backslashreplace").decode()
+
+
+def unescaped(source: str) -> str:
+    return _ESCAPED_BYTE.sub(lambda found: chr(int(found[1], 16)), source)
 
 
 def slots(items: Iterable[Item]) -> str:

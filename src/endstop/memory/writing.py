@@ -22,7 +22,7 @@ from endstop.memory.items import (
     one_of,
 )
 from endstop.memory.policies import Admission, Lifetime, check_lifetime
-from endstop.memory.slots import cleaned
+from endstop.memory.slots import cleaned, escaped
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 
@@ -84,7 +84,7 @@ def _checked(what: str, text: str, limit: int) -> str:
         raise UsageError(f"The {what} of a memory must be a str, not a {type(text).__name__}.")
     if len(text) > limit:
         raise UsageError(f"The {what} of a memory has {len(text)} characters, past the limit of {limit}. Split it.")
-    if not (text := cleaned(text)):
+    if not (text := cleaned(escaped(text) if what == "source" else text)):
         raise UsageError(f"The {what} of a memory is empty.")
     return text
 

@@ -152,12 +152,14 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Erase items for good, with their index entries, vectors and summaries."""
+    from endstop.memory.slots import escaped
+
     if [bool(ids), user is not None, source is not None, expired].count(True) != 1:
         raise UsageError("Say what to erase with exactly one of: ids, --user, --source and --expired.")
     store = _open(memory, words_only=True)
     erased = store.sweep() if expired else store.erase(*(ids or ()), user=user, source=source)
     if source and not erased.items:
-        path = os.path.realpath(source)
+        path = escaped(os.path.realpath(source))
         if not (under := [item.id for item in store.items() if Path(item.source).is_relative_to(path)]):
             raise UsageError(f"Nothing was erased: no item comes from {source}. `memory search` shows their sources.")
         erased = store.erase(*under)
