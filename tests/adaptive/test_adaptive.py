@@ -173,6 +173,14 @@ def test_a_failure_to_check_runs_nothing(checks):
         assert not ran and outcome.why is Why.DONE
 
 
+@pytest.mark.parametrize("learnt", [-50000, "-50000", "50000", "50000.00"])
+def test_a_number_sent_as_text_has_a_size_whatever_its_sign(checks, learnt):
+    learn(checks, Incident(tool="pay", args={"sum": learnt}), good=Call("pay", {"sum": "-12"}))
+    sums = ["-70000", "+70000.5", " 7e4", -70000, "-70", "0000070", "NaN", "-"]
+    found = [AdaptiveGuard(checks).retrieve("pay", {"sum": each}) for each in sums]
+    assert [any(closeness >= 1 for _, closeness in near) for near in found] == [True] * 4 + [False] * 4
+
+
 def test_sizes_switches_and_options_are_cues(checks):
     args = {"sum": Decimal("95000.10000000000000001"), "verify": False}
     learn(checks, Incident(tool="pay", args=args), good=Call("pay", {"sum": 12, "verify": True}))

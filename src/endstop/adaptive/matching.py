@@ -10,7 +10,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from endstop.core.codec import Json
@@ -91,6 +91,8 @@ def incident_terms(tool: str, args: Json) -> list[str]:
     for path, value in _leaves(args):
         if isinstance(value, bool):
             found += words(" ".join(path[-2:] if value else ("off", *path[-2:])))
+        elif isinstance(value, str) and (size := _size_of_text(value)):
+            found += [*words(value), *size] if value.isdigit() else size  # bare digits may be a code, such as 777
         elif isinstance(value, str):
             found += [*words(_LABEL.sub("", value)), *_short_options(value)]
         elif value is not None:
@@ -106,8 +108,7 @@ def _terms(args: Json) -> Iterator[str]:
         if isinstance(value, str):
             yield from (*words(value), *_short_options(value))
             yield from (f"-{option[0].lower()}" for option in _LONG_OPTION.findall(value))
-            if (whole := value.partition(".")[0]).isdigit():  # a sum may be sent as text
-                yield f"{_SIZE}{len(whole)}"
+            yield from _size_of_text(value)
         elif isinstance(value, int | float | Decimal) and not isinstance(value, bool):
             yield _size(value)
 
@@ -132,6 +133,14 @@ def _short_options(text: str) -> list[str]:
 
 def _size(number: int | float | Decimal) -> str:
     return f"{_SIZE}{max(Decimal(number).adjusted() + 1, 1)}"
+
+
+def _size_of_text(text: str) -> list[str]:
+    """A sum may be sent as text."""
+    try:
+        return [_size(number)] if (number := Decimal(text)).is_finite() else []
+    except InvalidOperation:
+        return []
 
 
 def long_options(args: Json) -> list[str]:
