@@ -124,6 +124,25 @@ def test_timers_end_a_sleep_and_an_approval(temporal, named, monkeypatch):
     assert [each.why for each in recorded("sleeper", events.Stopped)] == ["sleeping", "done"] and shop.paid == []
 
 
+def test_one_wake_gives_an_imported_sleeper_its_timer(temporal, named, monkeypatch):
+    async def napping(run, task):
+        await run.sleep(2)
+        return "awake"
+
+    monkeypatch.setattr("endstop.runtime.handlers.LONGEST_SLEEP", 0)
+    agent = named(Agent(Script(), pattern=napping))
+    assert replace(agent, journal="old.db").run_sync("go", run_id="r").why == "sleeping"
+    agent.runs.import_from("old.db")
+
+    async def main():
+        async with working(dispatcher := Dispatcher([agent], address=temporal)):
+            await dispatcher.wake(agent.name, "r")
+            await reaches(agent, "r", "done")
+
+    asyncio.run(main())
+    assert [each.why for each in recorded("r", events.Stopped)] == ["sleeping", "done"]
+
+
 def test_resolving_a_doubt_wakes_the_runs_that_waited_for_it(temporal, named):
     paid = []
 
