@@ -4,12 +4,10 @@ The file is JSON Lines: a header, then for each stream a line with its name, sum
 its rows, and last a count, by which a file that was cut short is known.
 """
 
-import gzip
 import io
 import json
 import os
 import tempfile
-import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +16,7 @@ from hashlib import sha256
 from math import isfinite
 from typing import IO, Any, NamedTuple
 
+from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import JournalError, RunBusy, UsageError
 from endstop.journal.chain import BrokenChain, Row, verified
 from endstop.journal.index import ERASED, TITLE_CHARS, Summary, storable
@@ -168,10 +167,10 @@ def read_file(path: str) -> Iterator[Parcel]:
     """Each parcel, with its chain verified. The file may be compressed with gzip."""
     try:
         with open(path, "rb") as raw:
-            binary = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            binary = decompressed(raw)
             with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4])) as file:
                 yield from _Reader(path, file).parcels()
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except DAMAGED as error:
         raise UsageError(f"{path} is cut short or damaged ({error}). Copy or export it again.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

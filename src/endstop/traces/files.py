@@ -3,21 +3,20 @@
 JSON Lines are read one line at a time. A record that cannot be read is a `Problem`, and reading goes on.
 """
 
-import gzip
 import io
 import json
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain, islice, pairwise
 from os import PathLike
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple
 
 from endstop.core.codec import Json
+from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import UsageError
 from endstop.journal import is_url
 from endstop.traces.building import DECODER
@@ -104,14 +103,12 @@ class Source:
         try:
             with ExitStack() as stack:
                 self._raw = sys.stdin.buffer if self.path == STDIN else stack.enter_context(open(self.path, "rb"))
-                stream = cast(io.BufferedReader, self._raw)
-                if stream.peek(2).startswith(b"\x1f\x8b"):
-                    stream = cast(io.BufferedReader, stack.enter_context(gzip.GzipFile(fileobj=stream)))
+                stream = decompressed(self._raw)
                 encoding = json.detect_encoding(stream.peek(4)[:4])
                 text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
                 stack.callback(text.detach)
                 yield from self._records(self._lines(text))
-        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        except (*DAMAGED, UnicodeError) as error:
             yield Problem(f"{self.name}:{self._line + 1}", f"the file is cut short or damaged from here on ({error})")
         except OSError as error:
             yield Problem(self.name, f"cannot be read: {error.strerror or error}")

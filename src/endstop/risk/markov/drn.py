@@ -1,11 +1,9 @@
 """Storm's explicit format, DRN, for chains and decision processes."""
 
-import gzip
 import io
 import math
 import os
 import re
-import zlib
 from array import array
 from collections.abc import Iterator
 from fractions import Fraction
@@ -15,6 +13,7 @@ from typing import IO
 import numpy as np
 from scipy.sparse import csr_array
 
+from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import UsageError
 from endstop.risk.markov.model import Markov, identifier
 
@@ -31,10 +30,10 @@ def read_drn(path: str | os.PathLike[str]) -> Markov:
     """The file may be compressed with gzip."""
     try:
         with open(path, "rb") as raw:
-            binary = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            binary = decompressed(raw)
             is_wide = binary.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
             return parse_drn(io.TextIOWrapper(binary, "utf-16" if is_wide else "utf-8-sig"), str(path))
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, *DAMAGED) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeError:
         raise UsageError(f"{path} is not text. Save it as UTF-8.") from None
