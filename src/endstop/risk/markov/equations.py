@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import overload
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,7 +16,11 @@ UNDERFLOW = 1e-300
 PRECISION = 1e-7  # relative; with wider bounds than this, a slower method is tried
 
 
-def is_narrow(lower: Floats, upper: Floats) -> Mask:
+@overload
+def is_narrow(lower: float, upper: float) -> bool: ...
+@overload
+def is_narrow(lower: Floats, upper: Floats) -> Mask: ...
+def is_narrow(lower: float | Floats, upper: float | Floats) -> bool | Mask:
     return upper - lower <= PRECISION * lower + 1e-200
 
 

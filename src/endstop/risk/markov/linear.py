@@ -13,7 +13,7 @@ from endstop.risk.markov.model import Floats, Ints, expanded, offsets_of
 
 Solver = Callable[[Floats], Floats]
 
-_DENSE = 48  # unknowns
+DENSE = 48  # unknowns
 _SMALL_CYCLE = 40  # states in a component, up to which no reordering pays
 _LARGE_CYCLE = 1000  # and up to which a factorisation is cheap however it fills
 _AFFORDABLE = 2000  # operations of a factorisation, for each edge
@@ -28,12 +28,12 @@ class Linear:
 
     def __init__(self, equations: Equations, deadline: Deadline, patient: bool) -> None:
         self._most_work = _BEARABLE if patient else _AFFORDABLE * equations.matrix.nnz
-        self._matrix, self._deadline, self.noise = equations.matrix, deadline, 0.0
+        self._matrix, self.deadline, self.noise = equations.matrix, deadline, 0.0
         self._policy: Ints | None = None
         self._solver: Solver
 
     def solve(self, policy: Ints, gains: Floats) -> Floats:
-        self._deadline.check()
+        self.deadline.check()
         try:
             if self._policy is None or not np.array_equal(policy, self._policy):
                 self._policy, self._solver = policy, self._prepare(policy)
@@ -46,7 +46,7 @@ class Linear:
 
     def _prepare(self, policy: Ints) -> Solver:
         size = len(policy)
-        if size <= _DENSE:
+        if size <= DENSE:
             # Transposed, the diagonal dominates each column, so no rows are swapped and a value of 0 stays 0.
             inverse = np.linalg.inv(np.eye(size) - self._matrix.toarray()[policy].T).T
             return lambda gains: inverse @ gains
@@ -55,7 +55,7 @@ class Linear:
         largest = np.bincount(groups).max()
         if largest > _LARGE_CYCLE and _factoring_cost(step, rows, groups) > self._most_work:
             self.noise = 1e-9
-            return _Krylov(_transposed_system(step, rows, np.arange(size)).T, self._deadline)
+            return _Krylov(_transposed_system(step, rows, np.arange(size)).T, self.deadline)
         order = np.argsort(groups, kind="stable")
         place = np.empty(size, int)
         place[order] = np.arange(size)

@@ -118,8 +118,14 @@ class Markov:
 
     @cached_property
     def rounding(self) -> float:
-        """A bound on the relative error of reading, scaling and summing one row in floating point."""
-        return (3 * int(np.diff(self.matrix.indptr).max()) + 8) * 2.0**-53
+        """That of the longest row."""
+        offsets = self.matrix.indptr
+        return row_rounding(int((offsets[1:] - offsets[:-1]).max()))
+
+
+def row_rounding(edges: int) -> float:
+    """A bound on the relative error of reading, scaling and summing one row in floating point."""
+    return (3 * edges + 8) * 2.0**-53
 
 
 def expanded(offsets: Ints) -> Ints:

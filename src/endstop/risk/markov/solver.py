@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from endstop.core.errors import UsageError
-from endstop.risk.markov import elimination, graph, iteration
+from endstop.risk.markov import elimination, graph, iteration, small
 from endstop.risk.markov.equations import UNDERFLOW, Choices, Deadline, Equations, Unsolved, is_narrow, reduced
 from endstop.risk.markov.model import Floats, Markov, Mask
 from endstop.risk.markov.query import Query, parse
@@ -36,8 +36,9 @@ def solve(model: Markov, query: str, *, seconds: float = 60) -> Solution:
     most = 1 if parsed.rewards is None else math.inf
     method = _stepwise if parsed.steps is not None else _probability if parsed.rewards is None else _reward
     try:
+        deadline.check()
         with np.errstate(all="ignore"):
-            lowers, uppers = method(model, parsed, deadline)
+            lowers, uppers = small.bounds(model, parsed) or method(model, parsed, deadline)
     except Unsolved as error:
         lowers, uppers, unknown = np.zeros(model.size), np.full(model.size, float(most)), str(error)
     uppers = np.minimum(uppers, most)
