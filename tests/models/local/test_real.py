@@ -21,13 +21,15 @@ def test_an_agent_calls_a_tool_and_answers_from_its_result():
     asked = []
 
     @tool(effect="read")
-    def get_weather(city: str) -> str:
-        """Get the current weather in a city."""
+    def get_temperature(city: str) -> str:
+        """Get the current temperature in a city."""
         asked.append(city)
-        return "7 degrees, with rain"
+        return "17 degrees"
 
-    outcome = Agent("local", tools=[get_weather], journal=":memory:").run_sync("What's the weather in Oslo?")
-    assert asked == ["Oslo"] and outcome.why == "done" and "7" in outcome.value
+    # The result holds one fact. Of two, the model may report either, as the processor happens to round.
+    agent = Agent("local", tools=[get_temperature], journal=":memory:")
+    outcome = agent.run_sync("Get the current temperature in Oslo.")
+    assert asked == ["Oslo"] and outcome.why == "done" and "17" in outcome.value
     assert outcome.usage.cache_read_tokens > 0 and outcome.usage.cost == 0
 
 
