@@ -1,12 +1,11 @@
 """Messages and their typed parts."""
 
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
 from endstop.core.errors import UsageError
-from endstop.core.immutable import immutable
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -15,7 +14,7 @@ _IMAGE_TOKENS = 1600
 _FRAMING_TOKENS = 8
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Text:
     """`source` is where the text came from, if not from the message's role. `trusted` is false for tool output."""
 
@@ -26,7 +25,7 @@ class Text:
     trusted: bool = True
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Image:
     """A picture, at an `https:` or `data:` URL."""
 
@@ -37,7 +36,7 @@ class Image:
     trusted: bool = True
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Reasoning:
     """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other."""
 
@@ -48,7 +47,7 @@ class Reasoning:
     data: Json = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Call:
     """A tool call that a model proposes. The runtime makes `id` unique within the run."""
 
@@ -61,7 +60,7 @@ class Call:
 Part = Text | Image | Reasoning | Call
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Message:
     """One message. A `tool` message answers the call `call_id`, and `error` marks a denial or a failure."""
 

@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import EndstopError, UsageError
-from endstop.core.immutable import immutable
 from endstop.core.messages import CHARS_PER_TOKEN, Call, Message
 from endstop.core.outcome import Usage, Why
 from endstop.core.transcript import Transcript
@@ -26,7 +25,7 @@ class ToolSpec:
         return len(dumps(self)) // CHARS_PER_TOKEN
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Options:
     """How to sample. `schema` asks for a reply that is JSON of that shape. `None` leaves a choice to the model."""
 
@@ -46,7 +45,7 @@ class Options:
 DEFAULT_OPTIONS = Options()
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ModelRequest:
     """`on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text."""
 
@@ -56,13 +55,13 @@ class ModelRequest:
     on_text: Callable[[str], None] | None = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Reply:
     """A model's reply. If `problem` is set, it was cut, malformed or empty, it holds no calls, and it is no answer."""
 
     message: Message
     _: KW_ONLY
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     problem: str = ""
     model: str = ""
     logprobs: tuple[float, ...] = ()
@@ -94,7 +93,7 @@ class ModelError(EndstopError):
         self.usage = usage  # what the failed attempt was billed for, if anything
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Price:
     """US dollars for a million tokens. Cached tokens cost as much as other input, unless they have a rate."""
 
