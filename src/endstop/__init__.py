@@ -23,12 +23,12 @@ if TYPE_CHECKING:
         UsageError,
     )
     from endstop.core.graphs import graphs
-    from endstop.core.guard import Guard, Verdict
     from endstop.core.messages import Call, Image, Message, Reasoning, Text
     from endstop.core.model import Model, ModelError, ModelRequest, Options, Price, Reply
     from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
     from endstop.core.release import __version__
     from endstop.core.results import ToolResult
+    from endstop.kernel.guard import Guard, Verdict
     from endstop.kernel.run import Run
     from endstop.policy import Policy, load_policy, parse_policy
     from endstop.runtime.agent import Agent
@@ -55,7 +55,7 @@ load_on_use(
         "core.effects": "UNKNOWN ToolCall",
         "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
         "core.graphs": "graphs",
-        "core.guard": "Guard Verdict",
+        "kernel.guard": "Guard Verdict",
         "core.messages": "Call Image Message Reasoning Text",
         "core.model": "Model ModelError ModelRequest Options Price Reply",
         "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",

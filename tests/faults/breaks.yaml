@@ -24,7 +24,7 @@ kernel/run.py:
     old: (self._specs if kept is None else kept)
     new: self._specs
     tests: faults/test_safeguards.py
-kernel/budgets.py:
+gate/budgets.py:
   tokens in flight are not counted:
     old: taken + hold.tokens
     new: taken
@@ -33,7 +33,7 @@ kernel/budgets.py:
     old: spent + hold.cost
     new: spent
     tests: kernel/test_budgets.py
-kernel/ledger.py:
+gate/ledger.py:
   a write can be resolved while it is running:
     old: "and (write.doubt or not live):"
     new: "and True:"
@@ -75,7 +75,7 @@ kernel/scheduler.py:
     old: "if fork.race and not child.ending.error:"
     new: "if fork.race:"
     tests: faults/test_safeguards.py
-runtime/calls.py:
+runtime/engine/calls.py:
   a write takes shared state as a reader:
     old: "async with session.shared_turn(write):"
     new: "async with session.shared_turn(False):"
@@ -112,7 +112,7 @@ runtime/calls.py:
     old: and session.ledger.degraded and not scope.undoing
     new: and session.ledger.degraded and scope.undoing
     tests: runtime/test_resilience.py
-runtime/admission.py:
+runtime/engine/admission.py:
   a tool outside the scope can be called by name:
     old: "if scope.allows(call.tool) else None"
     new: "if scope.allows(call.tool) or not scope.limits else None"
@@ -125,12 +125,12 @@ runtime/admission.py:
     old: if ruling.breaches and session.mode != "shadow"
     new: if ruling.breaches and session.mode == "enforce"
     tests: runtime/test_modes.py
-runtime/session.py:
+runtime/engine/session.py:
   an approval that was given never expires:
     old: isinstance(ask.decision, Approve | None)
     new: ask.decision is None
     tests: runtime/test_people.py
-runtime/writes.py:
+runtime/engine/writes.py:
   a write that a guard withheld is not counted:
     old: "result.value if refusal else None, unapplied=bool(breaches)"
     new: "result.value if refusal else None, unapplied=bool(breaches or refusal)"
@@ -159,7 +159,7 @@ runtime/writes.py:
     old: args, tried=True)
     new: args, tried=False)
     tests: faults/test_safeguards.py
-runtime/log.py:
+runtime/engine/log.py:
   a run's time can fall behind that of shared state:
     old: "if now >= self.ledger.at and now >= self.earliest:"
     new: "if now >= self.ledger.at:"
@@ -211,7 +211,7 @@ runtime/frames.py:
     old: if call.result and call.result.happened else 0
     new: if call.result else 0
     tests: runtime/test_frames.py
-runtime/guarding.py:
+runtime/engine/guards.py:
   a best so far is shown though a guard would ask:
     old: elif verdict is not None and verdict.action != "warn"
     new: elif verdict is not None and verdict.action == "deny"
@@ -220,7 +220,7 @@ runtime/guarding.py:
     old: "                raise\n            return Checked(objection=guard.name)"
     new: "                raise"
     tests: faults/test_safeguards.py
-runtime/driver.py:
+runtime/turns/runner.py:
   a new turn drops a write in doubt:
     old: "if ledger.write or (ledger.asks and"
     new: "if (ledger.asks and"
@@ -233,7 +233,7 @@ runtime/driver.py:
     old: self.log.append(stopped, durable=True)
     new: self.log.append(stopped)
     tests: faults/test_safeguards.py
-runtime/handlers.py:
+runtime/effects.py:
   a read-only scope writes to memory:
     old: (scope.read_only or session.mode == "dry_run")
     new: session.mode == "dry_run"
@@ -272,7 +272,7 @@ tools/arguments.py:
     old: _SIMPLE = frozenset([str,
     new: _SIMPLE = frozenset([list, dict, str,
     tests: tools/test_arguments.py runtime/test_calls.py
-runtime/execution.py:
+runtime/engine/execution.py:
   a retry skips a role that has become necessary:
     old: " and all(role in session.ledger.asks.get(call.id, ()) for role, _ in ruling.asks)"
     new: ""
@@ -281,12 +281,12 @@ runtime/execution.py:
     old: "if session.ledger.stop and not scope.undoing:"
     new: "if False:"
     tests: faults/test_safeguards.py
-runtime/waits.py:
+runtime/engine/locks.py:
   reads overtake a write that waits:
     old: "if not self._queue and self._enter(write):"
     new: "if self._enter(write):"
     tests: runtime/test_calls.py
-runtime/delegation.py:
+runtime/turns/delegation.py:
   an inner agent gets a tool that its caller dropped:
     old: "if outer.allows(name) or name not in outer.reach"
     new: "if outer.allows(name) or name in setup.offered"

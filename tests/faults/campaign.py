@@ -27,7 +27,7 @@ import openai  # noqa: F401  (once here, and not in each fork)
 from endstop import JournalError
 from endstop.journal import SqliteStore, sqlite
 from endstop.models import OpenAIChat
-from endstop.runtime import prompting
+from endstop.runtime.model import prompting
 from endstop.tools import Retry
 from tests.faults.bank import JOURNAL, Bank, next_move, note, noted
 from tests.models import wire

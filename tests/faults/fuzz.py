@@ -27,7 +27,7 @@ INSTRUMENTED = {
     "trace": ("endstop.traces",),
     "drn": ("endstop.risk.markov",),
     "pctl": ("endstop.risk.markov.query",),
-    "import": ("endstop.journal", "endstop.core.codec", "endstop.kernel.ledger", "endstop.runtime.runs"),
+    "import": ("endstop.journal", "endstop.core.codec", "endstop.gate.ledger", "endstop.runtime.runs"),
 }
 HANG_SECONDS = 3  # of CPU, for one input of at most MAX_BYTES
 MAX_BYTES = 16_384

@@ -23,8 +23,8 @@ from endstop import (
 )
 from endstop.core.events import Decided
 from endstop.journal import SqliteStore
-from endstop.runtime import driver
 from endstop.runtime.gate import Waiting
+from endstop.runtime.turns import runner as driver
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.shop import Script, cut, events, skip_ahead
 from tests.support import policy

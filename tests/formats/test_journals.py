@@ -12,8 +12,8 @@ import pytest
 from endstop import Approve, JournalError, Resolve, Runs, graphs
 from endstop.console import Tokens
 from endstop.core.codec import jsonable
-from endstop.runtime.log import Log
-from endstop.runtime.queueing import queued_task
+from endstop.runtime.engine.log import Log
+from endstop.runtime.turns.queue import queued_task
 from endstop.testing import recorded_runs, replay
 from endstop.traces import read_traces
 from tests import servers

@@ -11,7 +11,8 @@ from endstop.core.errors import Diverged
 from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Call
 from endstop.core.outcome import BudgetExceeded
-from endstop.runtime import driver, waits
+from endstop.runtime.engine import locks as waits
+from endstop.runtime.turns import runner as driver
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.support import policy
 

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from endstop import Budget, UsageError, Why, patterns, teams
-from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Stop
+from endstop.kernel.guard import Guard, Verdict
 from endstop.memory import Memory
 from endstop.teams import Role
 from endstop.testing import FunctionModel, call

@@ -7,8 +7,8 @@ import pytest
 
 from endstop import Agent
 from endstop.core.errors import UsageError
-from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Why
+from endstop.kernel.guard import Guard, Verdict
 from endstop.risk import RiskMonitor, assess
 from endstop.testing import FunctionModel, call
 from endstop.tools import tool

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from endstop.runtime.waits import Deadline
+from endstop.runtime.engine.locks import Deadline
 
 
 @pytest.mark.parametrize(("expires", "cancelled"), [(True, False), (True, True), (False, True)])

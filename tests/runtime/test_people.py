@@ -170,7 +170,7 @@ def test_cancelling_sees_the_write_through_and_starts_no_other():
 
 
 def test_cancelling_reaches_a_hanging_read(monkeypatch):
-    monkeypatch.setattr("endstop.runtime.driver.POLL_SECONDS", 0.01)
+    monkeypatch.setattr("endstop.runtime.turns.runner.POLL_SECONDS", 0.01)
 
     @tool(effect="read")
     async def hang() -> None:

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from endstop import Agent
-from endstop.kernel.ledger import Ledger
+from endstop.gate.ledger import Ledger
 from endstop.testing import ScriptedModel, call
 from tests.support import policy
 

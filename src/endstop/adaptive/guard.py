@@ -9,8 +9,8 @@ from endstop.adaptive.checks import Check, Checks
 from endstop.adaptive.matching import call_terms
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
-from endstop.core.guard import Guard, Verdict
 from endstop.core.model import Model
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 
 MAX_REVIEWS = 5

@@ -19,7 +19,7 @@ from endstop.core.events import Event, TextDelta
 from endstop.core.outcome import Outcome, Why
 from endstop.journal import open_store
 from endstop.runtime.agent import Agent
-from endstop.runtime.session import Observer
+from endstop.runtime.engine.session import Observer
 
 Work = Callable[[Observer | None], Coroutine[Any, Any, Outcome[Any]]]
 

@@ -10,7 +10,7 @@ from endstop.console.timeline import call_text
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.graphs import Node
-from endstop.kernel.ledger import is_aside
+from endstop.gate.ledger import is_aside
 from endstop.traces.reports.layout import Box, Drawing, Link, lay_out
 
 MAX_NODES = 150

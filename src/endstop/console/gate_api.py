@@ -13,7 +13,7 @@ from endstop.console.tokens import GATE
 from endstop.core.codec import Json
 from endstop.core.errors import suggestion
 from endstop.core.events import ROOT_ACTOR
-from endstop.runtime.log import check_run_id
+from endstop.runtime.engine.log import check_run_id
 
 router = api_router("/api/gates/{gate}/runs/{run_id}", "gate")
 

@@ -8,11 +8,11 @@ from endstop.core import events as ev
 from endstop.core.decisions import Approve
 from endstop.core.errors import PolicyError, UsageError
 from endstop.core.outcome import Pending
+from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.kernel.ledger import Ledger
 from endstop.policy import Policy
 from endstop.proof.story import readings
-from endstop.runtime.log import Log, no_such_run
+from endstop.runtime.engine.log import Log, no_such_run
 
 MAX_FOLLOWED = 300  # readings; past this, comparing them after every call would cost the square of the run's length
 

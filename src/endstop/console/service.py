@@ -23,10 +23,10 @@ from endstop.journal.index import ERASED, Summary
 from endstop.journal.store import SHARED_PREFIX
 from endstop.policy import Policy, load_policy
 from endstop.runtime.agent import Agent
-from endstop.runtime.log import QUEUED, RUNNING, check_run_id
+from endstop.runtime.engine.locks import acquire
+from endstop.runtime.engine.log import QUEUED, RUNNING, check_run_id
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource
-from endstop.runtime.waits import acquire
 
 SWEEP_SECONDS = 0.5
 RETRY_SECONDS = 30.0  # before a run that a wake did not move is woken again

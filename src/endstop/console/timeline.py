@@ -11,7 +11,7 @@ from endstop.core.codec import Json, dumps
 from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.messages import Image
 from endstop.core.outcome import Usage, Why, moment
-from endstop.kernel.ledger import is_aside
+from endstop.gate.ledger import is_aside
 from endstop.policy.frames import stack_move
 
 _CALM = (Why.SLEEPING, Why.CANCELLED, "gated", "erased")

@@ -21,8 +21,8 @@ from endstop.journal import Store
 from endstop.journal.chain import BrokenChain, unseal
 from endstop.journal.index import ERASED, Where
 from endstop.policy import Machine, Policy
-from endstop.runtime.log import GATED, RUNNING
-from endstop.runtime.shared import Shared
+from endstop.runtime.engine.log import GATED, RUNNING
+from endstop.runtime.engine.shared import Shared
 
 MAX_FRUITLESS = 3  # resumes in a row that got nowhere; the run may be what kills the server
 

@@ -16,7 +16,6 @@ from endstop.core.budget import Budget
 from endstop.core.codec import Json
 from endstop.core.decisions import Decision
 from endstop.core.effects import Checked, Question
-from endstop.core.guard import Action, Stage
 from endstop.core.immutable import immutable
 from endstop.core.messages import Message
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
@@ -31,6 +30,9 @@ __all__ = [
 ]  # fmt: skip
 
 ROOT_ACTOR = "agent"
+
+Stage = Literal["input", "reply", "call", "result", "output"]
+Action = Literal["warn", "redact", "ask", "deny", "stop"]
 
 
 @immutable

@@ -13,7 +13,7 @@ from endstop.demo.airline import CITIES, DAYS, Airline
 from endstop.kernel.run import Run
 from endstop.patterns import react
 from endstop.runtime.agent import Agent
-from endstop.runtime.driver import OnPending
+from endstop.runtime.turns.runner import OnPending
 from endstop.tools import tool
 
 POLICY = Path(__file__).with_name("booking.yaml")

@@ -7,7 +7,6 @@ from typing import Literal
 from endstop.core.codec import Json, as_text
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.guard import Guard, Verdict
 from endstop.core.messages import Message, Text
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
@@ -16,6 +15,7 @@ from endstop.diagnosis.failures import looks_failed
 from endstop.diagnosis.modes import MODES
 from endstop.diagnosis.moves import AGENT, WINDOW, Move, Past, Roles
 from endstop.diagnosis.report import examine
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 
 _ACTIONS = ("warn", "ask", "stop")

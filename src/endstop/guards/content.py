@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from endstop.core.errors import PolicyError, UsageError, suggestion
-from endstop.core.guard import Guard
+from endstop.kernel.guard import Guard
 from endstop.policy.filters import ACTIONS, PLACES
 from endstop.policy.ir import Filter, Policy
 

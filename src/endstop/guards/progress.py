@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
-from endstop.core.guard import Guard, Verdict
 from endstop.core.messages import is_correction
 from endstop.core.outcome import Why
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 
 _WINDOW = 24

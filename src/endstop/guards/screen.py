@@ -10,9 +10,9 @@ from functools import partial
 
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
-from endstop.core.guard import Guard, Verdict
 from endstop.core.results import ToolResult
 from endstop.guards.finders.text import Hit, Piece, covered, pieces, rewrite
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.policy.ir import Filter
 

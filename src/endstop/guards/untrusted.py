@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from endstop.core.effects import ToolCall
-from endstop.core.guard import Guard, Verdict
 from endstop.core.results import ToolResult
 from endstop.guards.screen import Placed, Screen
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.policy.ir import Policy
 

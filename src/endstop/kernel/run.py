@@ -35,8 +35,9 @@ from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
 from endstop.core.results import ToolEffect, ToolResult
 from endstop.core.transcript import Transcript
-from endstop.kernel.budgets import ROOT, remaining
-from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.gate.budgets import ROOT, remaining
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import Ledger
 from endstop.kernel.saga import Saga, StepFailed
 from endstop.kernel.scheduler import Fork, Request, as_work
 from endstop.kernel.scope import Limit, Scope

@@ -13,7 +13,8 @@ from endstop.core.decisions import Approve
 from endstop.core.effects import Barrier, Effect, Question, ToolCall
 from endstop.core.outcome import RolledBack, Stop, Why
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord, standing
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import standing
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Limit
 

@@ -13,7 +13,8 @@ from weakref import WeakValueDictionary
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.effects import MemoryOp
 from endstop.core.errors import UsageError
-from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import Ledger
 from endstop.kernel.run import Run
 from endstop.memory import checks, retention, tools
 from endstop.memory.documents import read_passages

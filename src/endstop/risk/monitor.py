@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endstop.core.effects import ToolCall
 from endstop.core.errors import PolicyError, UsageError
-from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Why, moment
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.policy import Attempt, Machine, parse_policy
 from endstop.risk.language import Language, reads

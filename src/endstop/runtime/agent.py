@@ -12,28 +12,28 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import digest
 from endstop.core.errors import RunBusy, UsageError
-from endstop.core.guard import Guard
 from endstop.core.model import Model
 from endstop.core.outcome import Outcome, T
 from endstop.core.results import Mode
 from endstop.guards import NoProgress
 from endstop.journal import Journal, open_store
+from endstop.kernel.guard import Guard
 from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
 from endstop.runtime.crowding import crowd
-from endstop.runtime.delegation import AgentTool, check_delegates
-from endstop.runtime.driver import Driver, OnPending, Script
-from endstop.runtime.forking import check_may_write, prefix
-from endstop.runtime.images import ImageSource, as_image
+from endstop.runtime.engine.log import no_such_run
+from endstop.runtime.engine.session import Observer
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
-from endstop.runtime.log import no_such_run
+from endstop.runtime.model.images import ImageSource, as_image
 from endstop.runtime.output import Output
-from endstop.runtime.queueing import check_none_queued, queued_task, take_up
 from endstop.runtime.runs import Runs
-from endstop.runtime.session import Observer
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.threads import blocking
+from endstop.runtime.turns.delegation import AgentTool, check_delegates
+from endstop.runtime.turns.forks import check_may_write, prefix
+from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
+from endstop.runtime.turns.runner import Driver, OnPending, Script
 from endstop.tools.tool import AnyTool
 
 

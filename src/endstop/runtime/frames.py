@@ -13,7 +13,7 @@ from endstop.core.effects import ToolCall
 from endstop.core.messages import Call, assistant, correction
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
-from endstop.kernel.ledger import Ledger
+from endstop.gate.ledger import Ledger
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach, Policy

@@ -17,25 +17,26 @@ from endstop.core.codec import digest, dumps, jsonable, restore
 from endstop.core.decisions import Decision, Reject
 from endstop.core.effects import Checked, Effect, Finish, Question, ToolCall
 from endstop.core.errors import EndstopError, RunBusy, UsageError
-from endstop.core.guard import Guard, Verdict
 from endstop.core.outcome import Pending, Why
 from endstop.core.results import Mode, ToolResult
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import Ledger
 from endstop.journal import Journal, open_store
 from endstop.journal.store import Release
-from endstop.kernel.ledger import CallRecord, Ledger
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime.guarding import judge
-from endstop.runtime.handlers import perform
-from endstop.runtime.log import Log
+from endstop.runtime.effects import perform
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.locks import Parked, acquire, see_through
+from endstop.runtime.engine.log import Log
+from endstop.runtime.engine.session import Session
+from endstop.runtime.engine.writes import recover
 from endstop.runtime.runs import Runs
-from endstop.runtime.session import Session
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy, resumed_versions
 from endstop.runtime.threads import blocking
-from endstop.runtime.waits import Parked, acquire, see_through
-from endstop.runtime.writes import recover
 from endstop.tools.tool import as_tool
 
 BUSY_SECONDS = 300.0

@@ -4,8 +4,8 @@ import secrets
 
 from endstop.core.budget import Budget
 from endstop.core.errors import UsageError, suggestion
-from endstop.runtime.log import check_run_id
-from endstop.runtime.prompting import price_of
+from endstop.runtime.engine.log import check_run_id
+from endstop.runtime.model.prompting import price_of
 from endstop.runtime.setup import Setup
 
 MAX_TASK_CHARS = 10_000_000

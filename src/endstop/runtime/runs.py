@@ -21,10 +21,11 @@ from endstop.journal.index import ERASED, Summary, Where, storable
 from endstop.journal.sqlite import SqliteStore, is_sqlite
 from endstop.journal.store import SHARED_PREFIX, TASK_PREFIX
 from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
-from endstop.runtime import queueing, upkeep
-from endstop.runtime.deciding import decide
-from endstop.runtime.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
-from endstop.runtime.shared import latest
+from endstop.runtime.engine.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
+from endstop.runtime.engine.shared import latest
+from endstop.runtime.operator import retention
+from endstop.runtime.operator.decisions import decide
+from endstop.runtime.turns import queue
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
@@ -215,7 +216,7 @@ class Runs:
             ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
         ):  # a cancellation that no resume has journalled yet
             status, detail = ledger.stop.why, ledger.stop.detail
-        if is_queued := queueing.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
+        if is_queued := queue.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
             status, detail = QUEUED, ""
         pending, turns = ledger.pending(live=live), ledger.turn + is_queued
         return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, pending, turns)
@@ -233,7 +234,7 @@ class Runs:
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """End the current turn. A write that has begun is seen through, and nothing else starts."""
         log, live = self._open(run_id)
-        if queueing.withdraw(log):
+        if queue.withdraw(log):
             return
         if (ledger := log.ledger).is_listening and live and not ledger.owner:
             post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
@@ -263,13 +264,13 @@ class Runs:
             raise UsageError(f"There is no journal at {store.location}. Check the URL.")
         return deliver(partial(parcels_in, store), self.store)
 
-    def prune(self, before: datetime, *, dry_run: bool = False) -> upkeep.Swept:
+    def prune(self, before: datetime, *, dry_run: bool = False) -> retention.Swept:
         """Remove, whole, each finished run whose last event came before `before`. Shared state stays."""
-        return upkeep.prune(self.store, _micros(before), dry_run=dry_run)
+        return retention.prune(self.store, _micros(before), dry_run=dry_run)
 
-    def erase(self, context: Mapping[str, Any], *, dry_run: bool = False) -> upkeep.Swept:
+    def erase(self, context: Mapping[str, Any], *, dry_run: bool = False) -> retention.Swept:
         """Erase the contents of each run whose context holds all of `context`. Its chain still verifies."""
-        return upkeep.erase(self.store, context, dry_run=dry_run)
+        return retention.erase(self.store, context, dry_run=dry_run)
 
     def _verify(self, stream: str, known: str | None) -> Verified:
         count, head, problem = 0, "", ""

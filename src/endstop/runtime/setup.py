@@ -12,12 +12,12 @@ from urllib.parse import quote
 from endstop.core.budget import Budget
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.events import Event, TextDelta, Versions
-from endstop.core.guard import Guard, Stage
+from endstop.core.events import Event, Stage, TextDelta, Versions
 from endstop.core.model import Model, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
 from endstop.guards.content import from_policy
 from endstop.journal import Store
+from endstop.kernel.guard import Guard
 from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
 from endstop.policy.ir import For, If, Statement

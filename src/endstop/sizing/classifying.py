@@ -12,8 +12,8 @@ from endstop.policy import Policy
 from endstop.policy.frames import recursion, stack_move
 from endstop.proof.checking import loaded
 from endstop.runtime.agent import Agent
-from endstop.runtime.delegation import AgentTool
 from endstop.runtime.setup import PolicySource, Setup
+from endstop.runtime.turns.delegation import AgentTool
 from endstop.sizing.classes import Classification, Construct, add_up
 from endstop.sizing.state import policy_constructs
 from endstop.teams import Role, Team

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError, suggestion
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.teams.messages import visible
 from endstop.teams.roles import Role, names
 

@@ -10,7 +10,7 @@ from endstop.core.codec import Json, jsonable
 from endstop.core.errors import EndstopError, StepError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, ask_typed
 from endstop.teams.messages import Attempt, Post, quoted, report

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from endstop.core.codec import Json, as_text, digest, dumps, jsonable, restore
 from endstop.core.errors import UsageError
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.teams.protocol import ALL
 
 TOPIC = "conversation"

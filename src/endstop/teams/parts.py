@@ -12,7 +12,7 @@ from endstop.core.errors import Diverged, UsageError, suggestion
 from endstop.core.graphs import Node, graphs
 from endstop.core.model import Reply
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import is_aside
+from endstop.gate.ledger import is_aside
 from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope

@@ -10,7 +10,7 @@ from endstop.core.budget import Budget
 from endstop.core.effects import Effect, ModelCall, ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Run, Watcher
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope

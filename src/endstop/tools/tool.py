@@ -13,7 +13,7 @@ from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError, suggestion
 from endstop.core.model import ToolSpec
 from endstop.core.results import TOOL_EFFECTS, ToolEffect
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Run
 from endstop.tools.arguments import Binder, bind_schema, bind_signature, injected_parameters
 from endstop.tools.resilience import Breaker, RateLimit, Retry

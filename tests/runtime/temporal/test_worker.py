@@ -108,7 +108,7 @@ def test_timers_end_a_sleep_and_an_approval(temporal, named, monkeypatch):
         await run.sleep(2)
         return "awake"
 
-    monkeypatch.setattr("endstop.runtime.handlers.LONGEST_SLEEP", 0)
+    monkeypatch.setattr("endstop.runtime.effects.LONGEST_SLEEP", 0)
     shop = Shop()
     asks = named(shop.agent(refund(300), approval_seconds=1))
     sleeps = replace(asks, pattern=napping, name="sleeper")
@@ -129,7 +129,7 @@ def test_one_wake_gives_an_imported_sleeper_its_timer(temporal, named, monkeypat
         await run.sleep(2)
         return "awake"
 
-    monkeypatch.setattr("endstop.runtime.handlers.LONGEST_SLEEP", 0)
+    monkeypatch.setattr("endstop.runtime.effects.LONGEST_SLEEP", 0)
     agent = named(Agent(Script(), pattern=napping))
     assert replace(agent, journal="old.db").run_sync("go", run_id="r").why == "sleeping"
     agent.runs.import_from("old.db")

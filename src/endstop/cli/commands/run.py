@@ -24,9 +24,9 @@ from endstop.core.errors import Diverged, EndstopError, UsageError
 from endstop.core.outcome import Outcome, Why
 from endstop.core.results import Mode
 from endstop.runtime.agent import Agent
+from endstop.runtime.engine.log import check_run_id
+from endstop.runtime.engine.session import Observer
 from endstop.runtime.inputs import MAX_TASK_CHARS
-from endstop.runtime.log import check_run_id
-from endstop.runtime.session import Observer
 
 _BOM = "\ufeff"
 

@@ -20,8 +20,8 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.outcome import Why, moment
 from endstop.core.wording import counted
 from endstop.journal.transfer import Moved
+from endstop.runtime.operator.retention import Swept
 from endstop.runtime.runs import Runs
-from endstop.runtime.upkeep import Swept
 
 STATUSES = (*map(str, Why), "queued", "running", "gated", "erased")
 MAX_HEADS_BYTES = 200_000_000

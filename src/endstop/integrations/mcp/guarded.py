@@ -23,8 +23,8 @@ from endstop.integrations.mcp.toolset import make_tool, may_be_called
 from endstop.integrations.mcp.upstream import CALL_SECONDS, Unreachable, Upstream, check_names, log
 from endstop.journal import Journal, open_store
 from endstop.policy import Policy
+from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.gate import Gate, Waiting
-from endstop.runtime.log import check_run_id
 
 _MAX_UNDELIVERED = 100
 _CHANGED = "[The server has changed this tool. This is its earlier definition, and a call needs approval.]"

@@ -9,8 +9,8 @@ from endstop.core.codec import Json, digest, dumps, jsonable, loads, to_bytes
 from endstop.core.decisions import Approve
 from endstop.core.effects import ToolCall
 from endstop.core.errors import JournalError
-from endstop.core.guard import Guard, Verdict
 from endstop.journal import Store
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.runtime.runs import Runs
 

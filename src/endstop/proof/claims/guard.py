@@ -6,9 +6,9 @@ from typing import Literal, get_args
 from endstop.core.codec import Json, as_text, dumps
 from endstop.core.effects import Question, ToolCall
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.guard import Guard, Verdict
 from endstop.core.model import Model
 from endstop.core.outcome import Stop
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.proof.claims.judging import SECONDS
 from endstop.proof.claims.result import ClaimResult, ClaimVerdict

@@ -20,7 +20,7 @@ from endstop.proof.claims.judging import check_seconds
 from endstop.proof.draft.guides import EXAMPLES, opening
 from endstop.proof.draft.review import Review, review
 from endstop.runtime.agent import Agent
-from endstop.runtime.session import Observer
+from endstop.runtime.engine.session import Observer
 from endstop.runtime.threads import blocking
 
 SHOWN_PROBLEMS = 10

@@ -16,7 +16,7 @@ from endstop.core.errors import EndstopError, UsageError, suggestion
 from endstop.journal.postgres import PostgresStore
 from endstop.journal.store import TASK_PREFIX
 from endstop.runtime.agent import Agent
-from endstop.runtime.log import check_run_id, no_such_run
+from endstop.runtime.engine.log import check_run_id, no_such_run
 from endstop.runtime.temporal.segment import enqueue, enqueue_turn, grant
 from endstop.runtime.temporal.workflow import WAKE, WORKFLOW
 

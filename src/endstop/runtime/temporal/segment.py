@@ -19,12 +19,12 @@ from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
 from endstop.runtime.agent import Agent
-from endstop.runtime.driver import Driver
+from endstop.runtime.engine.log import QUEUED, Log
+from endstop.runtime.engine.shared import is_stuck, stream_name
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
-from endstop.runtime.log import QUEUED, Log
-from endstop.runtime.queueing import check_none_queued, queued_task, take_up, task_note
 from endstop.runtime.runs import Runs
-from endstop.runtime.shared import is_stuck, stream_name
+from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up, task_note
+from endstop.runtime.turns.runner import Driver
 
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
 _BATCH = 200

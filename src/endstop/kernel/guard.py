@@ -1,20 +1,13 @@
 """The one protocol for every check that is not the policy. A guard can tighten what the policy allows, never loosen."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
 
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
+from endstop.core.events import Action
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
-
-if TYPE_CHECKING:
-    from endstop.kernel.run import Run
-
-Stage = Literal["input", "reply", "call", "result", "output"]
-Action = Literal["warn", "redact", "ask", "deny", "stop"]
+from endstop.kernel.run import Run
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from endstop.core import events as ev
 from endstop.core.decisions import Approve
 from endstop.core.errors import UsageError
-from endstop.kernel.ledger import Ledger, is_aside
+from endstop.gate.ledger import Ledger, is_aside
 
 
 def prefix(run_id: str, entries: list[ev.Entry], step: int | None, *, new_task: bool) -> list[ev.Entry]:

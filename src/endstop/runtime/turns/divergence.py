@@ -14,8 +14,8 @@ from endstop.core.messages import Message
 from endstop.core.outcome import moment
 from endstop.kernel.scheduler import Request
 from endstop.policy.machine import explain
-from endstop.runtime.handlers import detail_of
-from endstop.runtime.session import Session
+from endstop.runtime.effects import detail_of
+from endstop.runtime.engine.session import Session
 
 Asked = ev.Prompted | ev.Proposed | ev.Requested | ev.Noted
 _SHOWN = 400

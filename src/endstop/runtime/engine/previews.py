@@ -6,7 +6,7 @@ from endstop.core.outcome import moment
 from endstop.kernel.scope import Scope
 from endstop.policy import Attempt
 from endstop.policy.foresight import Foresight
-from endstop.runtime.session import Session
+from endstop.runtime.engine.session import Session
 from endstop.tools.arguments import BadArguments
 from endstop.tools.schemas import defaults_of
 

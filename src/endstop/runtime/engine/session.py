@@ -17,21 +17,22 @@ from endstop.core.effects import Checked
 from endstop.core.messages import user
 from endstop.core.results import Mode
 from endstop.core.transcript import Transcript
-from endstop.kernel.budgets import ROOT, Accounts, Limits
-from endstop.kernel.ledger import ASIDE, CallRecord
+from endstop.gate.budgets import ROOT, Accounts, Limits
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import ASIDE
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import Breach, explain
+from endstop.runtime.engine.locks import Deadline, Parked, Turns
+from endstop.runtime.engine.log import Log
+from endstop.runtime.engine.shared import Shared
 from endstop.runtime.frames import OpenFrames
-from endstop.runtime.log import Log
 from endstop.runtime.setup import Setup
-from endstop.runtime.shared import Shared
-from endstop.runtime.waits import Deadline, Parked, Turns
 from endstop.tools.tool import ToolContext
 
 if TYPE_CHECKING:
-    from endstop.runtime.pump import Pump
+    from endstop.runtime.engine.pump import Pump
 
 Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]

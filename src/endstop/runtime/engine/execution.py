@@ -12,12 +12,13 @@ from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.effects import ToolCall
 from endstop.core.errors import CodecError, ToolError, UsageError
 from endstop.core.results import Status, ToolResult
-from endstop.kernel.ledger import CallRecord, standing
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import standing
 from endstop.kernel.scheduler import Ending
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
-from endstop.runtime.guarding import judge
-from endstop.runtime.session import Session
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.session import Session
 from endstop.runtime.threads import invoke, is_running
 from endstop.tools.arguments import BadArguments
 from endstop.tools.tool import AnyTool, Hook

@@ -3,7 +3,7 @@
 from endstop.core.messages import is_request
 from endstop.core.outcome import Why
 from endstop.core.transcript import Transcript
-from endstop.runtime.waits import Parked
+from endstop.runtime.engine.locks import Parked
 
 MOST_TOKENS = 100_000
 

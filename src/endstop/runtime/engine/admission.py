@@ -6,13 +6,13 @@ from endstop.core.decisions import Approve, Reject
 from endstop.core.effects import ToolCall
 from endstop.core.errors import suggestion
 from endstop.core.outcome import Why
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
-from endstop.runtime.execution import run_hook, storable
-from endstop.runtime.guarding import judge
-from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked
+from endstop.runtime.engine.execution import run_hook, storable
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.session import Session
 from endstop.tools.arguments import BadArguments, Binding
 from endstop.tools.tool import AnyTool
 

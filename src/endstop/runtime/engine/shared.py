@@ -14,8 +14,8 @@ from endstop.core.outcome import Why
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.store import SHARED_PREFIX, Release, Store
 from endstop.policy import Machine
-from endstop.runtime.log import Log
-from endstop.runtime.waits import Parked, queue_for
+from endstop.runtime.engine.locks import Parked, queue_for
+from endstop.runtime.engine.log import Log
 
 _LONGEST_NAME = 500  # characters; PostgreSQL indexes about 2,700 bytes
 

@@ -7,15 +7,16 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.effects import Checked, Question, ToolCall
-from endstop.core.guard import Guard, Stage, Verdict
+from endstop.core.events import Stage
 from endstop.core.results import ToolResult
+from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.kernel.scheduler import Scheduler, Work, continued
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
-from endstop.runtime.pump import Pump
-from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.pump import Pump
+from endstop.runtime.engine.session import Session
 
 _REVIEWED_CHARS = 4000
 _ACTIONS = ("warn", "redact", "ask", "deny", "stop")

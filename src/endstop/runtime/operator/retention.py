@@ -11,7 +11,7 @@ from endstop.core.outcome import ANSWERED, Why
 from endstop.journal.chain import unseal
 from endstop.journal.index import ERASED, Where
 from endstop.journal.store import SHARED_PREFIX, Store
-from endstop.runtime.log import Log
+from endstop.runtime.engine.log import Log
 
 # A resume of these does nothing, and none asks for a person's attention. Any status that is not named here is kept.
 FINISHED = (

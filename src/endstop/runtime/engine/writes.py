@@ -9,10 +9,11 @@ from endstop.core.decisions import Resolve
 from endstop.core.effects import ToolCall
 from endstop.core.errors import PolicyError
 from endstop.core.results import ToolResult
-from endstop.kernel.ledger import CallRecord, OpenWrite
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import OpenWrite
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime.execution import (
+from endstop.runtime.engine.execution import (
     Unknown,
     Unusable,
     execute,
@@ -24,7 +25,7 @@ from endstop.runtime.execution import (
     storable,
     thread_key,
 )
-from endstop.runtime.session import Session
+from endstop.runtime.engine.session import Session
 from endstop.runtime.threads import is_running
 from endstop.tools.tool import AnyTool
 

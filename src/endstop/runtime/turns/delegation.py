@@ -10,9 +10,9 @@ from endstop.core.errors import UsageError
 from endstop.guards import NoProgress
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scope import Limit
-from endstop.runtime.driver import Script
 from endstop.runtime.output import Output
 from endstop.runtime.setup import Setup
+from endstop.runtime.turns.runner import Script
 from endstop.tools.tool import Tool
 
 

@@ -8,9 +8,9 @@ from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
 from endstop.core.errors import UsageError, suggestion
+from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.kernel.ledger import Ledger
-from endstop.runtime.log import post
+from endstop.runtime.engine.log import post
 
 _HOW = {
     "approval": "approve or reject it",

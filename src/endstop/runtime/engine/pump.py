@@ -11,8 +11,8 @@ from endstop.core.effects import Checked, Finish, ModelCall, Plan, Preview, Ques
 from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded, Stop
 from endstop.kernel.scheduler import Request, Scheduler, Work
-from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.session import Session
 
 _RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision, Plan: tuple[Preview, ...]}
 

@@ -24,18 +24,18 @@ from endstop.core.effects import (
 )
 from endstop.core.errors import UsageError
 from endstop.core.outcome import Why, moment
-from endstop.kernel.budgets import ROOT, Exhausted
-from endstop.kernel.ledger import is_aside
+from endstop.gate.budgets import ROOT, Exhausted
+from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.policy.machine import explain
-from endstop.runtime.calls import perform_call
-from endstop.runtime.execution import storable
-from endstop.runtime.guarding import judge
-from endstop.runtime.previews import preview
-from endstop.runtime.prompting import perform_prompt
-from endstop.runtime.session import Session
+from endstop.runtime.engine.calls import perform_call
+from endstop.runtime.engine.execution import storable
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.previews import preview
+from endstop.runtime.engine.session import Session
+from endstop.runtime.model.prompting import perform_prompt
 from endstop.runtime.threads import invoke
-from endstop.runtime.waits import Parked
 
 LONGEST_SLEEP = 60.0  # seconds that a run waits in its process
 

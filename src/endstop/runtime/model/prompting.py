@@ -16,17 +16,17 @@ from endstop.core.messages import Message, Part, Reasoning, Text
 from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
 from endstop.core.transcript import Transcript
-from endstop.kernel.budgets import Exhausted, Limits
-from endstop.kernel.ledger import is_aside
+from endstop.gate.budgets import Exhausted, Limits
+from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.models import resolve_model
 from endstop.models.replies import vetted
 from endstop.policy.guidance import narrow, restrict
 from endstop.policy.machine import explain
-from endstop.runtime.guarding import judge
-from endstop.runtime.history import recent
-from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.session import Session
+from endstop.runtime.model.history import recent
 from endstop.tools import Retry
 
 RETRY = Retry(attempts=5)

@@ -16,24 +16,24 @@ from endstop.core.errors import Diverged, JournalError, UsageError
 from endstop.core.messages import Message, Part, Text
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
+from endstop.gate.ledger import ASIDE, is_aside
 from endstop.guards import NoProgress
-from endstop.kernel.ledger import ASIDE, is_aside
 from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime import divergence
-from endstop.runtime.conversation import Conversation
-from endstop.runtime.deciding import decide
-from endstop.runtime.guarding import judge, screen_offer
-from endstop.runtime.handlers import perform
-from endstop.runtime.log import WAITS, Log, no_such_run
-from endstop.runtime.pump import Pump
-from endstop.runtime.session import DELIVERED, Observer, Session
+from endstop.runtime.effects import perform
+from endstop.runtime.engine.guards import judge, screen_offer
+from endstop.runtime.engine.locks import Parked, see_through
+from endstop.runtime.engine.log import WAITS, Log, no_such_run
+from endstop.runtime.engine.pump import Pump
+from endstop.runtime.engine.session import DELIVERED, Observer, Session
+from endstop.runtime.engine.writes import recover
+from endstop.runtime.operator.decisions import decide
 from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.threads import invoke
-from endstop.runtime.waits import Parked, see_through
-from endstop.runtime.writes import recover
+from endstop.runtime.turns import divergence
+from endstop.runtime.turns.conversation import Conversation
 
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 

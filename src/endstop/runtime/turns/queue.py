@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from endstop.core.budget import Budget
 from endstop.core.codec import to_bytes
 from endstop.core.errors import UsageError
+from endstop.gate.ledger import Ledger
 from endstop.journal.store import TASK_PREFIX, Note
-from endstop.kernel.ledger import Ledger
-from endstop.runtime.log import Log
+from endstop.runtime.engine.log import Log
 
 if TYPE_CHECKING:
-    from endstop.runtime.driver import Driver
+    from endstop.runtime.turns.runner import Driver
 
 
 def task_note(run_id: str, turn: int, text: str) -> Note:

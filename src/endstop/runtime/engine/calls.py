@@ -13,16 +13,17 @@ from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.outcome import moment
 from endstop.core.results import ToolResult
-from endstop.kernel.budgets import Exhausted
-from endstop.kernel.ledger import CallRecord, is_aside
+from endstop.gate.budgets import Exhausted
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import Breach, explain
-from endstop.runtime.admission import Denied, authorise, check_policy, simulate, validate
-from endstop.runtime.execution import execute, inline_result, result_of, screen_result, trip
-from endstop.runtime.session import Session
-from endstop.runtime.waits import Parked
-from endstop.runtime.writes import carry_out, leave_out
+from endstop.runtime.engine.admission import Denied, authorise, check_policy, simulate, validate
+from endstop.runtime.engine.execution import execute, inline_result, result_of, screen_result, trip
+from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.session import Session
+from endstop.runtime.engine.writes import carry_out, leave_out
 from endstop.tools.arguments import Binding
 from endstop.tools.tool import AnyTool
 

@@ -13,15 +13,16 @@ from endstop.core.codec import dumps, loads, restore, to_bytes
 from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
 from endstop.core.outcome import Why, moment
 from endstop.core.results import ToolResult
+from endstop.gate.budgets import ROOT
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import Ledger
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
 from endstop.journal.store import RESERVED_PREFIXES, Release, Share, Store
-from endstop.kernel.budgets import ROOT
-from endstop.kernel.ledger import CallRecord, Ledger
 from endstop.policy import Attempt, Breach, Machine, Policy
 from endstop.policy.machine import explain
-from endstop.runtime.commits import Batch
 from endstop.runtime.crowding import crowd
+from endstop.runtime.engine.commits import Batch
 
 RUNNING, GATED, QUEUED = "running", "gated", "queued"
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}

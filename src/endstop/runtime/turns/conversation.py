@@ -11,9 +11,9 @@ from endstop.core.messages import Message, assistant, system
 from endstop.core.outcome import Stop, Why
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
-from endstop.kernel.ledger import CallRecord
+from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Pattern, Run, Turn
-from endstop.runtime.session import Session
+from endstop.runtime.engine.session import Session
 
 
 class Answered(NamedTuple):
