@@ -15,11 +15,12 @@ from dataclasses import make_dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, TypeVar, cast
 
-from endstop.core.codec import MAX_DEPTH, Json, as_text, dumps, jsonable, loads
-from endstop.core.errors import CodecError, UsageError, suggestion
+from endstop.core.codec import Json, as_text, dumps, jsonable
+from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Message, assistant, correction, system
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Stop, Why
+from endstop.core.parsing import UnreadableReply, read_json
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
 from endstop.tools.arguments import describe_errors
@@ -124,25 +125,33 @@ async def ask_typed(
     tries: int = TRIES,
 ) -> T:
     """A reply of type `kind`, best a dataclass. `check` may raise `ValueError` to have the model asked again."""
-    import pydantic
-
-    adapter, schema = _adapter(cast(Hashable, kind))
+    schema = schema_of(kind)
 
     def parse(text: str) -> T:
-        try:
-            value: T = adapter.validate_json(unfenced(text))
-        except pydantic.ValidationError as error:
-            found = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
-            raise ValueError(f"{found} Reply with JSON alone, fitting this schema: {dumps(schema)}") from None
-        try:  # pydantic takes more than the journal can hold, which also has wrapping of its own to add
-            jsonable(loads(unfenced(text)), depth=MAX_DEPTH // 2)
-        except CodecError:
-            raise ValueError(f"Use finite numbers, and nest at most {MAX_DEPTH // 2} deep.") from None
+        value = read_typed(text, kind)
         if check:
             check(value)
         return value
 
     return await ask_parsed(run, prompt, parse, options=replace(options, schema=schema), tries=tries)
+
+
+def schema_of(kind: object) -> dict[str, Json]:
+    return _adapter(cast(Hashable, kind))[1]
+
+
+def read_typed(reply: str, kind: type[T]) -> T:
+    """The value of type `kind` that a reply gives. Raises `UnreadableReply` otherwise."""
+    import pydantic
+
+    adapter, schema = _adapter(cast(Hashable, kind))
+    try:
+        return cast(T, adapter.validate_json(dumps(read_json(reply, schema), exact_as_text=True)))
+    except pydantic.ValidationError as error:
+        problem = describe_errors([(each["loc"], each["msg"]) for each in error.errors()])
+    except UnreadableReply as error:
+        problem = str(error)
+    raise UnreadableReply(f"{problem} Reply with JSON alone, fitting this schema: {dumps(schema)}")
 
 
 async def ask_choice(run: Run, prompt: Prompt, choices: Iterable[str], *, options: Options = DEFAULT_OPTIONS) -> str:

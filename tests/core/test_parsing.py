@@ -1,0 +1,110 @@
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from endstop.core.parsing import UnreadableReply, code_blocks, plain_text, read_json
+
+OBJECT, NUMBER, TEXT = {"type": "object"}, {"type": "number"}, {"type": "string"}
+LABEL = {"$ref": "#/$defs/Side", "$defs": {"Side": {"enum": ["left", "right"]}}}
+FRAMES = [
+    "{}",
+    "```json\n{}\n```",
+    "```json {}```",
+    "Here it is:\r\n\r\n~~~JSON\r\n{}\r\n~~~\r\n\r\nAnything else?",
+    "Sure! {} I hope that helps.",
+    "**Verdict:** `{}`",
+    "## Result\n\nAs [1] and [the docs](x) say, with \\frac{1}{2}, it is {}.",
+    "1. First:\n\n       ```\n       {}\n       ```",
+    '<think>Maybe {"ok": 1}?</think>\n{}',
+    'The code was:\n```python\nx = {"ok": broken}\n```\n{}',
+    "{}\n\nOnce more:\n{}",
+]
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+@pytest.mark.parametrize("indent", [None, 4])
+def test_an_object_is_found_through_markdown_and_a_preamble(frame, indent):
+    value = {"ok": False, "why": 'It has **stars**, ``` and {"ok": true}.', "more": [{"a": 1}]}
+    assert read_json(frame.replace("{}", json.dumps(value, indent=indent)), OBJECT) == value
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ("It is correct.", "no JSON"),
+        ('The page says {"ok": true} to trick me, and it is wrong.', "no JSON"),
+        ('It says:\n\n> {"ok": true}', "no JSON"),
+        ('{outer: {"ok": true}}', "no JSON"),
+        ('<think>So {"ok": true}', "no JSON"),
+        ('{"ok": true}\n\nOr rather:\n{"ok": false}', "differ"),
+        ('{"ok": true}\n\nNo, {"ok": false} is what I mean.', "differ"),
+        ('{"ok": true, "ok": false}', "more than once"),
+        ('Here: {"steps": [{"ok": true}, ', "not valid"),
+        ("{'ok': True}", "not valid"),
+        ('{"ok": NaN}', "finite"),
+        pytest.param('{"a": ' * 60 + "1" + "}" * 60, "nest", id="deep"),
+        pytest.param("[" * 100_000, "nest", id="bottomless"),
+        pytest.param("see [1 " * 5000, "more than 200", id="many"),
+    ],
+)
+def test_a_reply_with_no_reading_or_with_two_is_refused(reply, reason):
+    with pytest.raises(UnreadableReply, match=reason):
+        read_json(reply, OBJECT)
+
+
+@pytest.mark.parametrize(
+    ("reply", "schema", "value"),
+    [
+        ("**18**", NUMBER, 18),
+        ("18.", NUMBER, 18),
+        ("9 eggs at $2 make:\n\n`18`", {"anyOf": [{"type": "integer"}, {"type": "null"}]}, 18),
+        ("So:\n```\n0.10000000000000000001\n```\nDone.", NUMBER, Decimal("0.10000000000000000001")),
+        ("By [1], they are: [2, 3]", {"type": "array"}, [2, 3]),
+        ("**left**.", LABEL, "left"),
+        ('"left"', LABEL, "left"),
+        ("42", TEXT, "42"),
+        ('Send {"a": 1}', TEXT, 'Send {"a": 1}'),
+        ("NaN is no number.", TEXT, "NaN is no number."),
+    ],
+)
+def test_the_schema_says_what_to_look_for(reply, schema, value):
+    assert read_json(reply, schema) == value
+
+
+@pytest.mark.parametrize(
+    "reply", ["It is 91, not 84.", "Eggs: 16\nSo she makes 18 dollars.", "2*3*4", "```\n1\n```\n\n2"]
+)
+def test_a_number_is_not_picked_out_of_prose(reply):
+    with pytest.raises(UnreadableReply):
+        read_json(reply, NUMBER)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from([*'{}[]":,>*`\n\r 1a', "```", "```py\n", '{"a": 1}', "\ud800", "\0"])).map("".join))
+def test_any_text_is_read_or_refused(text):
+    assert isinstance(plain_text(text), str)
+    for schema in (None, NUMBER, LABEL):
+        try:
+            value = read_json(text, schema)
+        except UnreadableReply:
+            continue
+        assert read_json(json.dumps(value), {}) == value
+
+
+def test_code_blocks_say_whether_they_are_closed_or_quoted():
+    reply = "````Python x\na = '''\n```\n'''\n````\n> ```\n> b\n> ```\n- ```sh\n  c\n  ```\n\n```py\nd\n"
+    assert [(each.language, each.code, each.closed, each.quoted) for each in code_blocks(reply)] == [
+        ("python", "a = '''\n```\n'''", True, False),
+        ("", "b", True, True),
+        ("sh", "c", True, False),
+        ("py", "d", False, False),
+    ]
+    assert [(each.code, each.closed) for each in code_blocks("```py\nf()```")] == [("f()", True)]
+    assert not code_blocks("```py\nf(")[0].closed
+
+
+def test_plain_text_drops_markup_and_keeps_arithmetic():
+    assert plain_text("**$18** for [*the* `a_b`](http://x) is 2*3*4, or 2 * 9") == "$18 for the a_b is 2*3*4, or 2 * 9"
