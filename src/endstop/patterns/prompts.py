@@ -137,7 +137,7 @@ async def ask_typed(
 
 
 def schema_of(kind: object) -> dict[str, Json]:
-    return _adapter(cast(Hashable, kind))[1]
+    return _adapter(kind)[1]
 
 
 def read_typed(reply: str, kind: type[T]) -> T:
