@@ -12,7 +12,7 @@ import numpy as np
 
 from endstop import load_policy, parse_policy
 from endstop.risk import assess
-from endstop.risk.wording import at_most, percent
+from endstop.risk.report import at_most, percent
 from endstop.traces import Trace, read_traces
 from endstop.traces.building import Builder
 

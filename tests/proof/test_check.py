@@ -4,9 +4,9 @@ import pytest
 
 from endstop import UsageError, load_policy, tool
 from endstop.proof import Story, check
-from endstop.proof.exploring import Region
-from endstop.proof.induction import Knowledge
-from endstop.proof.solving import Deadline
+from endstop.proof.abstraction import Region
+from endstop.proof.induction import Invariants
+from endstop.proof.solver import Deadline
 from tests.marks import heavy
 from tests.support import POLICIES, ROOT, policy
 
@@ -228,8 +228,8 @@ def test_a_third_is_no_witness():
 def test_an_invariant_that_does_not_hold_is_not_admitted():
     loaded = load_policy(POLICIES / "refunds-holes.yaml")
     claims = {claim.name: Region([claim.check], {1}) for claim in loaded.properties}
-    assert not Knowledge(loaded).admit(claims["capped"], Deadline.after(60))
-    assert Knowledge(loaded).admit(claims["credit-capped"], Deadline.after(60))
+    assert not Invariants(loaded).admit(claims["capped"], Deadline.after(60))
+    assert Invariants(loaded).admit(claims["credit-capped"], Deadline.after(60))
 
 
 def test_findings_need_no_properties():

@@ -11,7 +11,7 @@ from endstop.proof.smt.encoder import Encoder, Scope
 from endstop.proof.smt.regex import literal, translate
 from endstop.proof.smt.terms import and_, not_
 from endstop.proof.smt.values import equal
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from tests.marks import heavy
 from tests.support import policy
 

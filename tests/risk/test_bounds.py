@@ -7,7 +7,7 @@ from endstop import Agent, Budget, Gate
 from endstop.core.errors import UsageError
 from endstop.risk import assess
 from endstop.risk.bounds import trials_needed, upper_bound
-from endstop.risk.wording import at_most, span
+from endstop.risk.report import at_most, span
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
 from tests.risk.recording import LOGIN, SHOP, assessed, distinct, refund, run

@@ -7,13 +7,13 @@ from typing import Literal
 from endstop.policy import Machine, Policy
 from endstop.policy.frames import CURRENT
 from endstop.policy.ir import Expr, Rule, ToolRules
-from endstop.proof.exploring import Region, abstractions, explore, finishes
+from endstop.proof.abstraction import Region, abstractions, explore, finishes
 from endstop.proof.goal import Goal
 from endstop.proof.prover import Prover
 from endstop.proof.report import Finding
 from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import TRUE, Term, and_, not_
-from endstop.proof.solving import Deadline
+from endstop.proof.solver import Deadline
 from endstop.proof.story import Event, Story
 from endstop.proof.summaries import explore_frames, frame_abstractions
 from endstop.proof.syntax import expressions, test
@@ -29,7 +29,7 @@ def gate_reads(tool: ToolRules) -> tuple[Expr, ...]:
     return tuple(rule.check for rule in (*tool.require, *tool.approve))
 
 
-def _confirming(policy: Policy, judge: _Judge, ending: str) -> Callable[[Story], Story | None]:
+def _confirmation(policy: Policy, judge: _Judge, ending: str) -> Callable[[Story], Story | None]:
     def confirm(story: Story) -> Story | None:
         replayed = story.replay(policy)
         return replace(replayed[0], ending=ending) if replayed and judge(replayed[1], story.last) else None
@@ -84,7 +84,7 @@ def _rule_faults(prover: Prover, tools: list[ToolRules], deadline: Deadline) -> 
     idle = dict(_never_fails(*each) for each in rules)
     shown = dict(_cannot_evaluate(policy, *each) for each in rules)
     shown |= dict(_halts(policy, tool) for tool in tools if tool.effect != "read" and (tool.ensure or tool.after))
-    prover.knowledge.rule_out([*idle, *shown], deadline.within(_PATIENCE), patience=0.05)
+    prover.invariants.rule_out([*idle, *shown], deadline.within(_PATIENCE), patience=0.05)
     prover.search.run(list(shown), deadline.within(2 * _PATIENCE), _FAULT_DEPTH)
     found = [finding for goal, finding in idle.items() if goal.reachable is False]
     return found + [replace(finding, story=goal.story) for goal, finding in shown.items() if goal.story]
@@ -131,7 +131,7 @@ def _cannot_evaluate(policy: Policy, tool: ToolRules | None, section: _Section, 
         return not machine.holds(evaluates, last.attempt)
 
     subject = f"{tool.name if tool else 'finish'}.{rule.name}"
-    confirm = _confirming(policy, judge, f"This cannot be evaluated: {rule.text}")
+    confirm = _confirmation(policy, judge, f"This cannot be evaluated: {rule.text}")
     reads = (rule.check, *(gate_reads(tool) if tool else ()))
     goal = Goal(fails, reads, tool.name if tool else "", confirm, "refused" if section == "ensure" else "dispatched")
     message = f"The rule {subject} can fail to evaluate, which denies without saying what is wrong."
@@ -145,7 +145,7 @@ def _halts(policy: Policy, tool: ToolRules) -> tuple[Goal, Finding]:
     def judge(machine: Machine, last: Event) -> bool:
         return not machine.check(last.attempt).breaches and bool(machine.succeed(last.attempt, last.result, keep=False))
 
-    confirm = _confirming(policy, judge, "The call has happened, but `ensure` or `after` fails, so the run halts.")
+    confirm = _confirmation(policy, judge, "The call has happened, but `ensure` or `after` fails, so the run halts.")
     message = f"{tool.name} can halt the run after it has happened. The state, and so each proof, leaves that call out."
     goal = Goal(refused, tuple(expressions(tool)), tool.name, confirm, "refused")
     return goal, Finding("can-halt", tool.name, message, tool.line)
@@ -155,7 +155,7 @@ def _dead_ends(prover: Prover, ending: Goal, deadline: Deadline) -> Iterator[Fin
     policy, goal = prover.policy, None
     listing = explore_frames if policy.frames else explore
     for atoms, moves in (frame_abstractions if policy.frames else abstractions)(policy, ending.reads):
-        if (diagram := listing(prover.knowledge, atoms, moves, deadline.within(2 * _PATIENCE))) is None:
+        if (diagram := listing(prover.invariants, atoms, moves, deadline.within(2 * _PATIENCE))) is None:
             break
         if stuck := diagram.stuck():
             goal = _entering(policy, Region(atoms, stuck))
@@ -174,5 +174,5 @@ def _entering(policy: Policy, region: Region) -> Goal:
     def judge(machine: Machine, last: Event) -> bool:
         return sum(machine.holds(atom, last.attempt) << at for at, atom in enumerate(region.atoms)) in region.nodes
 
-    confirm = _confirming(policy, judge, "From here no calls can make the finish rules hold.")
+    confirm = _confirmation(policy, judge, "From here no calls can make the finish rules hold.")
     return Goal(lambda step: region.everywhere(step.system, step.state), tuple(region.atoms), confirm=confirm)

@@ -12,10 +12,10 @@ from typing import NamedTuple, Protocol
 
 from endstop.policy.frames import stack_move
 from endstop.policy.ir import Expr, Policy
+from endstop.proof.callers import with_caller
 from endstop.proof.goal import Goal
-from endstop.proof.returning import with_caller
 from endstop.proof.smt.terms import TRUE, Term, and_, not_
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from endstop.proof.system import Move, State, Step, System, changes, influence, moves_of
 
 
@@ -44,7 +44,7 @@ def obligations(
     system: System, moves: Iterable[Move] | None = None, others: Iterable[Move] | None = None
 ) -> list[Obligation]:
     """`others` are the moves of other runs, if they are not the same."""
-    policy, start, mine = system.policy, system.start(), system.anywhere()
+    policy, start, mine = system.policy, system.start(), system.any_state()
     moves = moves_of(policy) if moves is None else list(moves)
     before: tuple[State, ...] = (mine,)
     related = TRUE
@@ -59,7 +59,7 @@ def obligations(
     if "now" in system.uses:  # calls that change nothing of interest still move the clock
         found.append(Obligation((mine,), system.same_key(mine, mine), replace(mine, clock=step.now.instant)))
     if policy.shared:
-        theirs = system.sharing(system.anywhere(), mine)
+        theirs = system.sharing(system.any_state(), mine)
         others = moves if others is None else others
         other = Step(system, theirs, [move for move in others if changes(policy, move) & policy.shared.keys()])
         given = and_(system.same_key(mine, theirs), other.happens)
@@ -67,24 +67,24 @@ def obligations(
     return found
 
 
-class Knowledge:
+class Invariants:
     """Invariants that have passed `admit`, and what summaries list. Nothing else is ever assumed in a proof."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._invariants: list[Invariant] = []
+        self._held: list[Invariant] = []
 
     def of(self, system: System, *states: State) -> Term:
-        return and_(*[each.everywhere(system, state) for each in self._invariants for state in states])
+        return and_(*[each.everywhere(system, state) for each in self._held for state in states])
 
-    def admit(self, invariant: Invariant | None, deadline: Deadline, sketch: Policy | None = None) -> bool:
+    def admit(self, invariant: Invariant | None, deadline: Deadline, relaxed: Policy | None = None) -> bool:
         """Check an invariant by plain queries that share nothing with the search that found it.
 
-        One that holds of a `sketch` of the policy holds of the policy, if it reads only what the sketch keeps.
+        One that holds of a `relaxed` policy holds of the real one, if it reads only what the relaxation keeps.
         """
         if invariant is None:
             return False
-        system = System(sketch or self.policy)
+        system = System(relaxed or self.policy)
         for before, given, after, _ in obligations(system, sorted(influence(system.policy, invariant.words)[1])):
             assumed = [self.of(system, *before), *[invariant.everywhere(system, state) for state in before]]
             broken = and_(*assumed, given, not_(invariant.somewhere(system, after)))
@@ -92,12 +92,12 @@ class Knowledge:
                 Solver(system.encoder, thorough=each).ask(deadline, broken).impossible for each in (False, True)
             ):
                 return False
-        self._invariants.append(invariant)
+        self._held.append(invariant)
         return True
 
     def adopt(self, reached: Invariant) -> None:
         """Take in all that summaries reach. It is not inductive by itself: a return depends on the matching entry."""
-        self._invariants.append(reached)
+        self._held.append(reached)
 
     def rule_out(
         self, goals: Sequence[Goal], deadline: Deadline, *, patience: float = 1.0, thorough: bool = False
@@ -108,7 +108,7 @@ class Knowledge:
             if deadline.passed:
                 return
             system = System(self.policy)  # one for each tool, so that no query carries the facts of all
-            step, solver = Step(system, system.anywhere()), Solver(system.encoder, thorough=thorough)
+            step, solver = Step(system, system.any_state()), Solver(system.encoder, thorough=thorough)
             solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
             for goal in (goal for goal in waiting if goal.tool == tool):
                 if solver.ask(deadline.within(patience), goal.condition(step)).impossible:

@@ -10,16 +10,16 @@ import z3
 
 from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.exploring import Region, TooMany, abstractions, explore
+from endstop.proof.abstraction import Region, TooMany, abstractions, explore
 from endstop.proof.goal import Goal
-from endstop.proof.guessing import find_invariant
-from endstop.proof.induction import Knowledge
+from endstop.proof.houdini import find_invariant
+from endstop.proof.induction import Invariants
+from endstop.proof.predicates import predicates_for
 from endstop.proof.search import MOST_CALLS, Search, follow
-from endstop.proof.slicing import is_heavy, sketch
+from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.terms import LOCK
-from endstop.proof.solving import Deadline, until
+from endstop.proof.solver import Deadline, until
 from endstop.proof.summaries import Summaries, frame_abstractions
-from endstop.proof.vocabulary import vocabulary
 
 Effort = Literal["near", "light", "whole", "rich"]
 
@@ -71,7 +71,7 @@ class Prover:
     """What it learns for one goal serves the later ones."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.knowledge, self.search = policy, Knowledge(policy), Search(policy)
+        self.policy, self.invariants, self.search = policy, Invariants(policy), Search(policy)
         self._claims = [claim.check for claim in policy.properties]
         self._heavy = is_heavy(policy)
         self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
@@ -83,16 +83,16 @@ class Prover:
         """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
         policy = self.policy
         if effort == "near" or (effort == "light" and self._heavy):
-            policy = sketch(policy, about, near=effort == "near")
-        words = vocabulary(policy, about, self._claims, rich=True)
+            policy = relaxed(policy, about, near=effort == "near")
+        words = predicates_for(policy, about, self._claims, rich=True)
         if not (rich := effort == "rich" or (effort == "near" and len(words.atoms) <= _FEW_ATOMS)):
-            words = vocabulary(policy, about, self._claims, rich=False)
+            words = predicates_for(policy, about, self._claims, rich=False)
         asked: set[object] = {*words.atoms, *words.measures, policy is self.policy or effort, rich, False}
         if deadline.passed or any(seen >= asked for seen in self._asked):
             return False
         self._asked.append(asked)
-        found = find_invariant(policy, self.knowledge, words, deadline)
-        return self.knowledge.admit(found, Deadline(deadline.wall).within(2.0), policy)
+        found = find_invariant(policy, self.invariants, words, deadline)
+        return self.invariants.admit(found, Deadline(deadline.wall).within(2.0), policy)
 
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
@@ -112,8 +112,8 @@ class Prover:
         for claim in self.policy.properties:
             plain = claim.kind == "always" and not claim.whenever
             waiting = any(goal.reads == (claim.check,) for goal in _open(goals))
-            if plain and waiting and self.knowledge.admit(Region([claim.check], {1}), deadline.within(0.1)):
-                self.knowledge.rule_out(goals, deadline)
+            if plain and waiting and self.invariants.admit(Region([claim.check], {1}), deadline.within(0.1)):
+                self.invariants.rule_out(goals, deadline)
 
     def summarise(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[], Deadline]) -> None:
         """Each listing serves every goal. One that ran out of room or time is not tried twice in one turn."""
@@ -125,11 +125,11 @@ class Prover:
                 tried.add(asked)
                 if asked not in self._summaries:
                     try:
-                        self._summaries[asked] = Summaries(self.knowledge, atoms, moves, allowance())
+                        self._summaries[asked] = Summaries(self.invariants, atoms, moves, allowance())
                     except TooMany:
                         break
-                    self.knowledge.adopt(self._summaries[asked].region)
-                    self.knowledge.rule_out(goals, deadline)
+                    self.invariants.adopt(self._summaries[asked].region)
+                    self.invariants.rule_out(goals, deadline)
                 for each, route in self._summaries[asked].routes(_open(goals), allowance()):
                     follow(self.policy, each, route, allowance())
 
@@ -137,7 +137,7 @@ class Prover:
         self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
         """Pauses after each method."""
-        self.knowledge.rule_out(goals, deadline)
+        self.invariants.rule_out(goals, deadline)
         self.search.run(goals, deadline.share(0.3).within(0.3 + 0.2 * len(goals)), _SHALLOW)
         yield
         self.summarise(goals, deadline, lambda: dear(0.2).within(3.0))
@@ -151,21 +151,21 @@ class Prover:
             # The dearest guesses are made for one goal at a time, since each may need only a corner of the policy.
             for group in [[goal] for goal in goals] if effort in ("near", "rich") else [goals]:
                 if _open(group) and self.learn(_reads(_open(group)), dear(0.4).within(_EFFORTS[effort]), effort):
-                    self.knowledge.rule_out(goals, deadline)
+                    self.invariants.rule_out(goals, deadline)
             yield
             self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW)
             yield
-        self.knowledge.rule_out(goals, deadline, patience=0.2, thorough=True)
+        self.invariants.rule_out(goals, deadline, patience=0.2, thorough=True)
         self._summaries.clear()  # with what has been learnt since, they may list less
         self.summarise(goals, deadline, lambda: dear(0.7))
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
                     self._explored.add(asked)
-                    if (diagram := explore(self.knowledge, atoms, moves, dear(0.2).within(1.5))) is None:
+                    if (diagram := explore(self.invariants, atoms, moves, dear(0.2).within(1.5))) is None:
                         break
-                    self.knowledge.admit(Region(atoms, diagram.edges), dear(0.5))
-                    self.knowledge.rule_out(goals, deadline)
+                    self.invariants.admit(Region(atoms, diagram.edges), dear(0.5))
+                    self.invariants.rule_out(goals, deadline)
         last = dear(1.0)
         for most in range(MOST_CALLS + 1):
             self.search.run(goals, last, most)

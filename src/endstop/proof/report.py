@@ -21,7 +21,7 @@ FindingKind = Literal[
 ]
 
 
-def told(story: Story | None) -> dict[str, Json]:
+def story_json(story: Story | None) -> dict[str, Json]:
     return story.to_json() if story else {"context": {}, "trace": []}
 
 
@@ -35,7 +35,7 @@ class PropertyResult:
     depth: int | None = None
 
     def to_json(self) -> dict[str, Json]:
-        return {"verdict": self.verdict, "claim": self.claim, "depth": self.depth, **told(self.story)}
+        return {"verdict": self.verdict, "claim": self.claim, "depth": self.depth, **story_json(self.story)}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Finding:
 
     def to_json(self) -> dict[str, Json]:
         fields = {"kind": self.kind, "subject": self.subject, "message": self.message, "line": self.line}
-        return fields | told(self.story)
+        return fields | story_json(self.story)
 
 
 @dataclass(frozen=True)

@@ -18,19 +18,19 @@ from endstop.policy import types as t
 from endstop.policy.evaluate import constant
 from endstop.policy.ir import Policy
 from endstop.proof.goal import Goal
-from endstop.proof.pace import Pace
-from endstop.proof.slicing import is_heavy, sketch
-from endstop.proof.smt.reader import Reader, Unreadable, pleasing
+from endstop.proof.slicing import is_heavy, relaxed
+from endstop.proof.smt.reader import Reader, Unreadable, readable_model
 from endstop.proof.smt.terms import TRUE, ZERO, Term, and_, between, eq, implies, is_true, le, number_in
 from endstop.proof.smt.values import Value, equal
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
+from endstop.proof.step_bounds import StepBounds
 from endstop.proof.story import Event, Story
 from endstop.proof.syntax import all_nodes, numbers
 from endstop.proof.system import Move, State, Step, System, either, influence, switch
 
 MOST_CALLS = 300
 MOST_ITEMS = 25
-_PACED_FROM = 7
+_BOUNDED_FROM = 7
 
 
 class Unrolling:
@@ -42,7 +42,7 @@ class Unrolling:
         self.steps: list[Step] = []
         self._runs: list[Term] = []
         self._happened: list[Term] = []
-        self._paced = 0
+        self._bounded = 0
         self._first = self.system.start(ZERO if policy.shared else None)
         self.solver.add(self.system.same_key(self._first, self._first))
 
@@ -60,17 +60,19 @@ class Unrolling:
         self._runs.append(run)
         self.steps.append(Step(self.system, state, self._moves))
 
-    def assumptions(self, goal: Goal, depth: int, pace: Pace | None) -> list[Term]:
+    def assumptions(self, goal: Goal, depth: int, bounds: StepBounds | None) -> list[Term]:
         """Literals which say that `depth` moves lead to the goal."""
         while len(self.steps) <= depth:
             self._extend()
-        while pace and self._paced < depth:
-            self.solver.add(implies(self._happened[self._paced], pace.of(self.steps[self._paced])))
-            self._paced += 1
+        while bounds and self._bounded < depth:
+            self.solver.add(implies(self._happened[self._bounded], bounds.of(self.steps[self._bounded])))
+            self._bounded += 1
         arrives = switch(self.encoder, and_(eq(self._runs[depth], ZERO), goal.condition(self.steps[depth])))
         return [*self._happened[:depth], arrives]
 
-    def tell(self, goal: Goal, depth: int, assumed: list[Term], model: z3.ModelRef, deadline: Deadline) -> Story | None:
+    def story(
+        self, goal: Goal, depth: int, assumed: list[Term], model: z3.ModelRef, deadline: Deadline
+    ) -> Story | None:
         """A plain story that the real gate confirms."""
         assert goal.confirm
         steps = self.steps[: depth + 1]
@@ -88,7 +90,7 @@ class Unrolling:
             same = and_(*[it for step in steps[:depth] for it in step.taken.values() if is_true(found, it)])
             polishing = deadline.within(0.6)
             shown = list(self._shown(goal, steps, found))
-            for each in (pleasing(self.encoder, solve, found, shown, [same, *self._tastes(steps)]), found):
+            for each in (readable_model(self.encoder, solve, found, shown, [same, *self._preferences(steps)]), found):
                 try:
                     if story := goal.confirm(self._read(goal, steps, each)):
                         return story
@@ -96,7 +98,7 @@ class Unrolling:
                     continue
         return None
 
-    def _tastes(self, steps: list[Step]) -> Iterator[Term]:
+    def _preferences(self, steps: list[Step]) -> Iterator[Term]:
         encoder, policy = self.encoder, self.system.policy
         yield and_(*[eq(run, ZERO) for run in self._runs[: len(steps)]])
         if "actor" in self.system.uses:
@@ -177,7 +179,7 @@ def follow(policy: Policy, goal: Goal, moves: Sequence[Move], deadline: Deadline
         route = _Route(policy, limit, moves)
         assumed = route.assumptions(goal, len(moves), None)
         if (model := route.solver.ask(deadline, assuming=assumed).model) is not None:
-            story = route.tell(goal, len(moves), assumed, model, Deadline(deadline.wall)) if goal.confirm else None
+            story = route.story(goal, len(moves), assumed, model, Deadline(deadline.wall)) if goal.confirm else None
             if story or not goal.confirm:
                 goal.reachable, goal.story = True, story
                 return
@@ -210,17 +212,17 @@ class Search:
         self._policy, self._limits = policy, _limits(policy)
         self._heavy = is_heavy(policy)
         self._unrollings: dict[tuple[Policy, int | None, frozenset[Move]], Unrolling] = {}
-        self._sketches: dict[Goal, Policy] = {}
+        self._relaxations: dict[Goal, Policy] = {}
         self._moves: dict[Goal, frozenset[Move]] = {}
-        self._pace: Pace | None = None
+        self._bounds: StepBounds | None = None
 
     def run(self, goals: Sequence[Goal], deadline: Deadline, most: int = MOST_CALLS) -> None:
         """Take each open goal on from where it was left, the shallowest first."""
         waiting = list(goals)
         while not deadline.passed and (waiting := [g for g in waiting if g.reachable is None and g.tried < most]):
             goal = min(waiting, key=lambda each: each.tried)
-            if (tried := goal.tried) >= _PACED_FROM and self._pace is None:
-                self._pace = Pace(self._policy, Deadline(deadline.wall).within(1.0))
+            if (tried := goal.tried) >= _BOUNDED_FROM and self._bounds is None:
+                self._bounds = StepBounds(self._policy, Deadline(deadline.wall).within(1.0))
             self._deepen(goal, deadline.share(1 / min(len(waiting), 3)), deadline)
             if goal.tried == tried:
                 waiting.remove(goal)
@@ -236,26 +238,26 @@ class Search:
         depth, moves = goal.tried + 1, self._moves[goal]
         tries = [(limit, moves) for limit in self._limits if goal.confirm or limit in (0, 2)]
         if self._heavy:
-            if goal not in self._sketches:
-                self._sketches[goal] = sketch(self._policy, goal.reads, near=False, whole=goal.tool)
-            runs = self._unrolling(self._sketches[goal], None, moves)
+            if goal not in self._relaxations:
+                self._relaxations[goal] = relaxed(self._policy, goal.reads, near=False, whole=goal.tool)
+            runs = self._unrolling(self._relaxations[goal], None, moves)
             answer = runs.solver.ask(deadline.within(1.0), assuming=runs.assumptions(goal, depth, None))
             if answer.impossible:
                 goal.cleared, goal.tried = goal.cleared + (goal.cleared == goal.tried), depth
                 return
-            if (model := answer.model) is not None:  # the calls that the sketch needs are likely to be enough
+            if (model := answer.model) is not None:  # the calls that the relaxation needs are likely to be enough
                 used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
                 tries.insert(0, (1, frozenset(used)))
         gave_up = False
         for limit, allowed in tries:
             runs = self._unrolling(self._policy, limit, allowed)
-            assumed = runs.assumptions(goal, depth, self._pace)
+            assumed = runs.assumptions(goal, depth, self._bounds)
             answer = runs.solver.ask(deadline.within(1.0) if limit in (None, 1) else deadline, assuming=assumed)
             if answer.impossible and not limit:
                 goal.cleared += goal.cleared == goal.tried
                 break
             if limit is not None and answer.model is not None:
-                story = runs.tell(goal, depth, assumed, answer.model, Deadline(overall.wall)) if goal.confirm else None
+                story = runs.story(goal, depth, assumed, answer.model, Deadline(overall.wall)) if goal.confirm else None
                 if story or not goal.confirm:
                     goal.reachable, goal.story = True, story and replace(story, shortest=goal.cleared == goal.tried)
                     return

@@ -41,11 +41,11 @@ def _slice(policy: Policy, places: set[Place], whole: str) -> Policy:
     return replace(policy, tools=tools)
 
 
-def sketch(policy: Policy, about: Iterable[Expr], *, near: bool, whole: str = "") -> Policy:
+def relaxed(policy: Policy, about: Iterable[Expr], *, near: bool, whole: str = "") -> Policy:
     """A policy with only the light rules, in which the places that `about` reads change just as they really do.
 
     With `near`, rules that read other places go too. The tool `whole` stays as it is. Variables that have lost their
-    statements are wrong in the sketch, but nothing that is kept reads them.
+    statements are wrong in it, but nothing that is kept reads them.
     """
     about = [*about, *(expressions(policy.tools[whole]) if whole else ())]
     places = reads(about) | set(policy.context) | set(written(policy.tools[whole].after if whole else ()))

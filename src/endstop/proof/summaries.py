@@ -2,7 +2,7 @@
 
 A frame cannot see its callers, so all that it can do follows from the state in which it is entered. For each such
 entry, the states that the frame can reach are listed once, and those from which it can leave are joined to every caller
-that enters so. States are told apart by atoms, as in `exploring`. Every real run is listed. If the atoms decide all
+that enters so. States are told apart by atoms, as in `abstraction`. Every real run is listed. If the atoms decide all
 that the rules read, as they do for finite state, everything listed is real too.
 """
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from endstop.policy.frames import CURRENT, STACK, saved, stack_move
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.exploring import (
+from endstop.proof.abstraction import (
     ELSEWHERE,
     MOST_STATES,
     Diagram,
@@ -29,12 +29,12 @@ from endstop.proof.exploring import (
     lister,
     successors_of,
 )
+from endstop.proof.callers import with_caller
 from endstop.proof.finite import deciding_atoms
 from endstop.proof.goal import Goal
-from endstop.proof.induction import Knowledge, obligations
-from endstop.proof.returning import with_caller
+from endstop.proof.induction import Invariants, obligations
 from endstop.proof.smt.terms import Term, and_
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from endstop.proof.syntax import reads
 from endstop.proof.system import Move, Step, System, influence
 
@@ -66,12 +66,14 @@ def _shift(policy: Policy, move: Move) -> int:
 class _Edges:
     """Asks the solver where calls lead."""
 
-    def __init__(self, knowledge: Knowledge, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline) -> None:
-        self._knowledge, self._atoms, self._deadline = knowledge, atoms, deadline
-        policy, self._system = knowledge.policy, System(knowledge.policy)
-        start, *duties = obligations(self._system, [move for move in moves if _shift(policy, move) >= 0], moves)
-        self._here = View(self._system, atoms, duties[0].before[0])
-        self._listers = [successors_of(knowledge, self._system, atoms, it, it is duties[0], deadline) for it in duties]
+    def __init__(self, invariants: Invariants, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline) -> None:
+        self._knowledge, self._atoms, self._deadline = invariants, atoms, deadline
+        policy, self._system = invariants.policy, System(invariants.policy)
+        start, *inductive = obligations(self._system, [move for move in moves if _shift(policy, move) >= 0], moves)
+        self._here = View(self._system, atoms, inductive[0].before[0])
+        self._listers = [
+            successors_of(invariants, self._system, atoms, it, it is inductive[0], deadline) for it in inductive
+        ]
         self.starts = [node for _, node in lister(self._system, atoms, start.given, start.after, {}, deadline)(and_())]
         kept = reads([saved(policy)])
         self._kept = [at for at, atom in enumerate(atoms) if reads([atom]) & kept]
@@ -90,7 +92,7 @@ class _Edges:
 
     def _leave(self, frame: str) -> tuple[View, View, Successors]:
         system, policy = System(self._knowledge.policy), self._knowledge.policy
-        inner, outer, related = with_caller(system, system.anywhere(), frame)
+        inner, outer, related = with_caller(system, system.any_state(), frame)
         step = Step(system, inner, [_leave_move(policy, frame)])
         given = and_(related, self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
         views = View(system, self._atoms, outer), View(system, self._atoms, inner)
@@ -106,14 +108,14 @@ class Summaries:
 
     def __init__(
         self,
-        knowledge: Knowledge,
+        invariants: Invariants,
         atoms: Sequence[Expr],
         moves: list[Move],
         deadline: Deadline,
         most: int = MOST_STATES,
     ) -> None:
-        self._knowledge, self._policy, self._atoms = knowledge, knowledge.policy, atoms
-        self._edges = _Edges(knowledge, atoms, moves, deadline)
+        self._knowledge, self._policy, self._atoms = invariants, invariants.policy, atoms
+        self._edges = _Edges(invariants, atoms, moves, deadline)
         self._ways: dict[Fact, _Way] = {}
         self._reached: dict[Node, dict[Node, None]] = defaultdict(dict)  # by entry
         self._callers: dict[Node, dict[tuple[Fact, Move], None]] = defaultdict(dict)  # by entry
@@ -190,7 +192,7 @@ class Summaries:
 
     def _may_meet(self, condition: Callable[[Step], Term], deadline: Deadline) -> Callable[[Node], bool]:
         system = System(self._policy)
-        step, solver = Step(system, system.anywhere()), Solver(system.encoder, spells=False)
+        step, solver = Step(system, system.any_state()), Solver(system.encoder, spells=False)
         here = View(system, self._atoms, step.state)
         solver.add(and_(self._knowledge.of(system, step.state), condition(step)))
         return lambda node: not solver.ask(deadline, here.at(node)).impossible
@@ -206,10 +208,10 @@ class Summaries:
 
 
 def explore_frames(
-    knowledge: Knowledge, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline, most: int = MOST_STATES
+    invariants: Invariants, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline, most: int = MOST_STATES
 ) -> Diagram | None:
     """`explore`, for a policy with frames."""
     try:
-        return Summaries(knowledge, atoms, moves, deadline, most).diagram(deadline)
+        return Summaries(invariants, atoms, moves, deadline, most).diagram(deadline)
     except TooMany:
         return None

@@ -129,7 +129,7 @@ class System:
         }
         return State(variables, blank, number(EARLIEST))
 
-    def anywhere(self) -> State:
+    def any_state(self) -> State:
         """Any state at all, reachable or not."""
         variables = {name: self._any_value(kind, name) for name, kind in self.kinds.items()}
         history = {tracker: self._any_history(tracker) for tracker in self.policy.trackers}

@@ -9,8 +9,8 @@ from endstop.risk.monitor import RiskMonitor
 if TYPE_CHECKING:
     from endstop.risk.analysis import Analysis, StateRisk
     from endstop.risk.bounds import Bound
-    from endstop.risk.checks import MarkovTest
     from endstop.risk.nesting import Nesting
+    from endstop.risk.validation import MarkovTest
 
 __all__ = ["Analysis", "Assessment", "Bound", "MarkovTest", "Nesting", "RiskMonitor", "StateRisk", "assess"]
 

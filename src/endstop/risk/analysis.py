@@ -6,7 +6,7 @@ from functools import cached_property
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
-from endstop.risk import checks, intervals, nesting, paths, products, tightening
+from endstop.risk import intervals, nesting, paths, products, validation, what_if
 from endstop.risk.chain import HARM, START, UNSEEN, Chain, TooLarge, solved
 from endstop.risk.markov import Markov
 from endstop.risk.states import call_name, described
@@ -85,16 +85,16 @@ class Analysis:
         return found
 
     @cached_property
-    def tightenings(self) -> list[tightening.Tightening]:
-        return tightening.tightenings(self.chain.walks, list(self.chain.walker.proposed))
+    def tightenings(self) -> list[what_if.Tightening]:
+        return what_if.tightenings(self.chain.walks, list(self.chain.walker.proposed))
 
     @cached_property
-    def markov_test(self) -> checks.MarkovTest:
-        return checks.markov_test(self.chain)
+    def markov_test(self) -> validation.MarkovTest:
+        return validation.markov_test(self.chain)
 
     @cached_property
-    def calibration(self) -> checks.Calibration | None:
-        return checks.calibration(self.chain)
+    def calibration(self) -> validation.Calibration | None:
+        return validation.calibration(self.chain)
 
     @cached_property
     def pushdown(self) -> nesting.Nesting | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from endstop.core.errors import UsageError
 from endstop.risk.language import Value
 from endstop.risk.markov import Markov, Solution, solve
-from endstop.risk.permitted import Permissions, Prospect
+from endstop.risk.permissions import Permissions, Prospect
 from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import CUT, END, Hop, Walk, Walker
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
-from endstop.risk import wording
+from endstop.risk import report
 from endstop.risk.analysis import Analysis
 from endstop.risk.assessment import Assessment
 from endstop.risk.chain import DONE, HARM, MAX_STATES, START
-from endstop.risk.wording import Section, percent
+from endstop.risk.report import Section, percent
 from endstop.traces.reports.layout import LINE_HEIGHT, Box, Link, lay_out
 from endstop.traces.reports.markup import HEAD, Markup, tag
 
@@ -24,7 +24,7 @@ def page(assessments: Sequence[Assessment], analysis: Analysis | None, others: S
     sheets = files("endstop.traces.reports") / "page.css", files("endstop.risk") / "page.css"
     title, parts = f"Risk under {assessments[0].policy.name}", [*map(_bound, assessments), *map(_section, others)]
     if analysis:
-        first, *rest = map(_section, wording.sections(analysis, MAX_STATES + 1))
+        first, *rest = map(_section, report.sections(analysis, MAX_STATES + 1))
         parts += [first, _drawing(analysis), *rest]
     lead = tag("p.dim", "A run is unsafe if this is ever true: ", tag("code", assessments[0].unsafe))
     style = tag("style", Markup("".join(sheet.read_text(encoding="utf-8") for sheet in sheets)))
@@ -40,16 +40,16 @@ def _bound(assessment: Assessment) -> Markup:
     )
     keys = {
         "seen": f"seen: {percent(bound.unsafe_trials / bound.trials)}",
-        "upper": f"not ruled out: up to {wording.at_most(bound.upper)}",
-        "target": f"target: {wording.exactly(bound.target)}",
+        "upper": f"not ruled out: up to {report.at_most(bound.upper)}",
+        "target": f"target: {report.exactly(bound.target)}",
     }
     return tag(
         "section",
         tag("p.dim.origin", bound.origins[0].model if len(bound.origins) == 1 else "Several models or prompts"),
-        tag("h2.headline", wording.headline(bound)),
+        tag("h2.headline", report.headline(bound)),
         tag("div.gauge", marks),
         tag("p.legend", (tag("span", tag(f"i.{kind}"), text) for kind, text in keys.items())),
-        tag("ul.facts", (tag("li", line) for line in wording.bound_lines(assessment))),
+        tag("ul.facts", (tag("li", line) for line in report.bound_lines(assessment))),
     )
 
 
@@ -74,7 +74,7 @@ def _drawing(analysis: Analysis) -> Markup:
     boxes = {}
     for state in drawn:
         again = f" · ↻ {flows[state.number, state.number] / state.visits:.0%}" * bool(flows[state.number, state.number])
-        hint = f"{', '.join(state.name)}\n{state.visits:,} visits; range {wording.span(state.lower, state.upper)}"
+        hint = f"{', '.join(state.name)}\n{state.visits:,} visits; range {report.span(state.lower, state.upper)}"
         boxes[state.number] = Box([*state.name[:4], f"risk {percent(state.risk)}{again}"], _shade(state.risk), hint)
     boxes |= {HARM: Box(["unsafe"], "harm"), DONE: Box(["safe end"], "done")}
     pairs = [(a, b) for (a, b), _ in flows.most_common() if a != b and a in boxes and b in boxes]

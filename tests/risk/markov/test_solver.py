@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from endstop.core.errors import UsageError
-from endstop.risk.markov import Markov, elimination, improvement, iteration, read_drn, small, solve, to_drn, to_prism
+from endstop.risk.markov import Markov, certificates, elimination, policy_iteration, read_drn, solve, to_drn, to_prism
 from endstop.risk.markov.equations import Unsolved
 
 QUERIES = [
@@ -20,16 +20,6 @@ QUERIES = [
     'R{{"cost"}}{}=? [F "goal" | "wall"]',
     'R{{"cost"}}{}=? [C<=5]',
 ]
-
-
-@pytest.fixture(params=["small first", "general"])
-def either_solver(request, monkeypatch):
-    if request.param == "general":
-        without_small(monkeypatch)
-
-
-def without_small(monkeypatch):
-    monkeypatch.setattr(small, "bounds", lambda *_: None)
 
 
 def random_model(seed, size, most_choices):
@@ -61,7 +51,7 @@ def assert_tight(found, truth):
 
 
 @pytest.mark.parametrize("name", ["ec-trap", "haddad-monmege-100", "zeroconf-1000-8", "consensus-2-16", "brp-64-5"])
-def test_benchmark_models(data, name, either_solver):
+def test_benchmark_models(data, name):
     folder = data("markov-models")
     [entry] = [each for each in json.loads((folder / "manifest.json").read_text())["models"] if each["name"] == name]
     model = read_drn(folder / entry["file"])
@@ -74,13 +64,11 @@ def give_up(*_, **__):
 
 
 def use_only(monkeypatch, method):
-    if method != "small":
-        without_small(monkeypatch)
-    first = iteration.bounds
+    first = certificates.bounds
     chosen = {"plain": first, "patient": lambda *given, **_: first(*given, patient=True)}
-    monkeypatch.setattr(iteration, "bounds", chosen.get(method, give_up))
-    if method != "flooded":
-        monkeypatch.setattr(iteration, "flooded", give_up)
+    monkeypatch.setattr(certificates, "bounds", chosen.get(method, give_up))
+    if method != "optimistic":
+        monkeypatch.setattr(certificates, "optimistic", give_up)
     if method != "elimination":
         monkeypatch.setattr(elimination, "bounds", give_up)
 
@@ -99,7 +87,7 @@ def exact_values(rows, ends):
     return [line[-1] for line in table]
 
 
-@pytest.mark.parametrize("method", ["small", "plain", "patient", "flooded", "elimination"])
+@pytest.mark.parametrize("method", ["plain", "patient", "optimistic", "elimination"])
 def test_each_method_holds_the_exact_values_of_stiff_decision_processes(monkeypatch, method):
     use_only(monkeypatch, method)
     rng, size, solved = random.Random(1), 3, 0
@@ -122,7 +110,7 @@ def test_each_method_holds_the_exact_values_of_stiff_decision_processes(monkeypa
                 solved += not found.unknown
                 for at in range(size):
                     assert float(found.lowers[at]) <= pick(each[at] for each in every) <= float(found.uppers[at])
-    assert solved >= {"elimination": 48, "small": 12}.get(method, 24)
+    assert solved >= {"elimination": 48}.get(method, 24)
 
 
 def storm_values(model, query):
@@ -133,13 +121,11 @@ def storm_values(model, query):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("method", ["small", "iteration", "elimination"])
+@pytest.mark.parametrize("method", ["iteration", "elimination"])
 @pytest.mark.parametrize("most_choices", [1, 3])
 def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, method, most_choices):
     stormpy = pytest.importorskip("stormpy")
-    if method == "iteration":
-        without_small(monkeypatch)
-    else:
+    if method != "iteration":
         use_only(monkeypatch, method)
     for seed in range(25):
         model = random_model(seed, [4, 7, 12, 30, 400][seed % (5 if method == "iteration" else 4)], most_choices)
@@ -152,7 +138,7 @@ def test_random_models_agree_with_storm_in_every_state(tmp_path, monkeypatch, me
 
 
 @pytest.mark.heavy
-def test_storm_reads_the_prism_export(tmp_path, either_solver):
+def test_storm_reads_the_prism_export(tmp_path):
     stormpy = pytest.importorskip("stormpy")
     for seed in range(6):
         model = random_model(seed, 9, 1 + seed % 3)
@@ -163,7 +149,7 @@ def test_storm_reads_the_prism_export(tmp_path, either_solver):
             assert solve(model, query).upper == pytest.approx(expected, rel=1e-5, abs=2e-6)
 
 
-def test_the_bounds_hold_a_value_that_no_float_can(either_solver):
+def test_the_bounds_hold_a_value_that_no_float_can():
     for stay, win in itertools.product(
         [Fraction(1, 3), Fraction(999_999, 10**6)], [Fraction(1, 7), Fraction(1, 10**9)]
     ):
@@ -177,7 +163,7 @@ def test_the_bounds_hold_a_value_that_no_float_can(either_solver):
 
 
 @pytest.mark.parametrize("rungs", [30, 60, pytest.param(1200, marks=pytest.mark.heavy)])
-def test_a_stiff_chain(rungs, either_solver):
+def test_a_stiff_chain(rungs):
     assert_tight(solve(ladder(rungs), 'P=? [F "goal"]'), 0.7)
 
 
@@ -243,7 +229,7 @@ def test_a_slippery_grid_on_which_a_policy_could_linger_for_ages(monkeypatch):
 
 
 def test_a_gain_that_passes_back_along_a_long_path_takes_few_policies(monkeypatch):
-    monkeypatch.setattr(improvement, "_POLICIES", 20)
+    monkeypatch.setattr(policy_iteration, "_POLICIES", 20)
     use_only(monkeypatch, "plain")
     size = 2000
     rows = [[{size: 0.5, size + 1: 0.5}, {state + 1: 1}] for state in range(size)]
@@ -265,32 +251,8 @@ def test_a_long_fair_walk(monkeypatch):
 
 
 def test_a_wrong_answer_from_the_linear_solver_is_never_passed_on(monkeypatch):
-    without_small(monkeypatch)
-    monkeypatch.setattr(iteration.Linear, "solve", lambda self, policy, gains: np.full(len(policy), 1e-9))
+    monkeypatch.setattr(certificates.Linear, "solve", lambda self, policy, gains: np.full(len(policy), 1e-9))
     assert_tight(solve(ladder(5), 'P=? [F "goal"]'), 0.7)
-
-
-def short_runs():
-    """A cycle through 200 states with choices, which is left at every step with a chance of a half."""
-    rng, size = random.Random(1), 200
-
-    def row(win):
-        return dict.fromkeys(rng.sample(range(size), 2), 0.25) | {size: win, size + 1: 0.5 - win}
-
-    rows = [[row(0.125), row(0.375), row(0.375)] for _ in range(size)]
-    return Markov.of([*rows, [{size: 1}], [{size + 1: 1}]], labels={"goal": [size]})
-
-
-def test_short_runs_need_no_factorisation(monkeypatch):
-    use_only(monkeypatch, "plain")
-    monkeypatch.setattr(iteration.Linear, "solve", give_up)
-    assert_tight(solve(short_runs(), 'Pmax=? [F "goal"]'), 0.75)
-    assert_tight(solve(short_runs(), 'Pmin=? [F "goal"]'), 0.25)
-
-
-def test_values_that_settle_in_the_wrong_place_are_never_passed_on(monkeypatch):
-    monkeypatch.setattr(iteration, "settled", lambda given, *_: (np.full(given.size, 1e-9), given.start))
-    assert_tight(solve(short_runs(), 'Pmax=? [F "goal"]'), 0.75)
 
 
 def test_out_of_time_is_unknown():

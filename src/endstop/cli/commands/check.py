@@ -31,7 +31,7 @@ def check(
 ) -> None:
     """Prove a policy's properties for any model, or show the calls that break them. Exits with 1 unless all hold."""
     from endstop import proof
-    from endstop.proof.regression import save_tests
+    from endstop.proof.saved_tests import save_tests
 
     report = proof.check(policy, seconds=seconds, tools=load_agent(agent).tools if agent else None)
     if as_json:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from endstop.risk import Assessment
     from endstop.risk.analysis import Analysis
     from endstop.risk.bounds import Bound, Comparison
-    from endstop.risk.wording import Section
+    from endstop.risk.report import Section
 
 _SHOWN_STATES = 10
 _SHOWN_BOUNDS = 20
@@ -69,7 +69,7 @@ def risk(
     import endstop.risk.markov  # noqa: F401 - says which extra is missing
     from endstop.risk import assess
     from endstop.risk.page import page
-    from endstop.risk.wording import Section, comparison_section
+    from endstop.risk.report import Section, comparison_section
 
     if skip_bad and most is not None:
         raise UsageError("A record that cannot be read may be of an unsafe run, so --max takes no --skip-bad.")
@@ -161,20 +161,20 @@ def _json(found: "list[Assessment]", analysis: "Analysis | None", comparison: "C
 
 
 def _print(found: "list[Assessment]", analysis: "Analysis | None", others: "list[Section]") -> None:
-    from endstop.risk import wording
+    from endstop.risk import report
 
     out.print(plain("A run is unsafe if this is ever true: ") + plain(found[0].unsafe, "cyan"), soft_wrap=True)
     for each in found[:_SHOWN_BOUNDS]:
         name = f"{one_line(each.bound.origins[0].model or 'Unrecorded model')}: " * (len(found) > 1)
-        _print_section(wording.Section(name + wording.headline(each.bound), list(wording.bound_lines(each))))
+        _print_section(report.Section(name + report.headline(each.bound), list(report.bound_lines(each))))
     if len(found) > _SHOWN_BOUNDS:
         out.print(plain(f"\n… and {len(found) - _SHOWN_BOUNDS:,} more; --json lists every bound.", "dim"))
-    for section in [*others, *(wording.sections(analysis, _SHOWN_STATES) if analysis else ())]:
+    for section in [*others, *(report.sections(analysis, _SHOWN_STATES) if analysis else ())]:
         _print_section(section)
 
 
 def _print_verdict(bound: float, most: float, failed: bool) -> None:
-    from endstop.risk.wording import at_most, exactly
+    from endstop.risk.report import at_most, exactly
 
     verdict, relation, colour = ("Failed", "above", "red") if failed else ("Passed", "within", "green")
     what = "the share of unsafe runs" if failed and bound <= most else f"the bound of {at_most(bound)}"

@@ -10,10 +10,10 @@ from endstop.core.model import Model
 from endstop.core.outcome import Stop
 from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
-from endstop.proof.claims.judging import SECONDS
 from endstop.proof.claims.result import ClaimResult, ClaimVerdict
 from endstop.proof.claims.rulebook import RulebookSource, load_rulebook
 from endstop.proof.claims.translation import check_settings, check_text
+from endstop.proof.claims.verdicts import SECONDS
 
 Response = Literal["pass", "warn", "ask", "deny", "stop"]
 

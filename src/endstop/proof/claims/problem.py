@@ -18,7 +18,7 @@ from endstop.policy.ir import Rule
 from endstop.policy.values import Mismatch, from_json
 from endstop.proof.claims.rulebook import Rulebook, mentioned
 from endstop.proof.smt.encoder import Encoder, Scope
-from endstop.proof.smt.reader import Reader, Unreadable, pleasing
+from endstop.proof.smt.reader import Reader, Unreadable, readable_model
 from endstop.proof.smt.terms import LOCK, Term, not_
 from endstop.proof.smt.values import equal
 
@@ -110,7 +110,9 @@ class Problem:
         if (model := within.model(terms)) is None:
             return None
         shown = [(variables[name], kind) for name, kind in kinds.items()]
-        reader = Reader(encoder, pleasing(encoder, lambda more: within.model([*terms, *more]), model, shown, alike))
+        reader = Reader(
+            encoder, readable_model(encoder, lambda more: within.model([*terms, *more]), model, shown, alike)
+        )
         return {name: reader.json(variables[name], kind, name) for name, kind in kinds.items()}
 
 

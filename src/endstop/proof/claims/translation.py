@@ -13,9 +13,9 @@ from endstop.core.messages import Message, assistant, correction, system, user
 from endstop.core.model import Model, Options
 from endstop.kernel.run import Run
 from endstop.policy.ir import Rule
-from endstop.proof.claims.judging import SECONDS, as_premises, check_seconds, judge
 from endstop.proof.claims.result import ClaimResult, Reading
 from endstop.proof.claims.rulebook import Rulebook, Variable, mentioned
+from endstop.proof.claims.verdicts import SECONDS, as_premises, check_seconds, judge
 
 MAX_TEXT_CHARS = 50_000
 MAX_CONDITIONS = 30

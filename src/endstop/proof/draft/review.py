@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from endstop.core.errors import PolicyError
 from endstop.memory.documents import printable
 from endstop.policy import Policy, parse_policy
-from endstop.proof.checking import check
 from endstop.proof.claims.problem import Undecided, posed
 from endstop.proof.claims.rulebook import Rulebook, mentioned, parse_rulebook
+from endstop.proof.verdicts import check
 
 _FAULTS = ("dead-tool", "cannot-finish", "dead-end")  # the other findings may be what the document means
 _FENCED = re.compile(r"^ *```[\w-]* *\n(.*?)(?:^ *```|\Z)", re.DOTALL | re.MULTILINE)

@@ -10,7 +10,7 @@
 Without a limit the encoding over-approximates: whatever the gate can compute, some model agrees with, so `unsat` is a
 proof. It uses quantifiers, and leaves partly unknown: sums over collections of unknown size, the order of sets,
 `lower`, and patterns that `regex` cannot translate. So a model counts only once the real evaluator agrees with it.
-For a model, use a limit, and `reader.pleasing`, which looks for an exact one with finite decimals.
+For a model, use a limit, and `reader.readable_model`, which looks for an exact one with finite decimals.
 
 Numbers are taken to stay within the gate's 1,000 digits. Hold `terms.LOCK` if other threads may use Z3.
 """

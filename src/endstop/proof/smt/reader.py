@@ -113,7 +113,7 @@ def _scalars(value: Value, kind: Type, name: str = "") -> Iterator[tuple[Value, 
             yield from _scalars(value.at(key)[1], kind.item, name)
 
 
-def _natural(domain: Domain, texts: list[tuple[Term, str]]) -> Iterator[list[Term]]:
+def _distinct_texts(domain: Domain, texts: list[tuple[Term, str]]) -> Iterator[list[Term]]:
     """That no text is one of the policy's own words by chance, and that texts are equal just if their names are."""
     for at, (text, name) in enumerate(texts[:_MOST_TEXTS]):
         unlisted = not_(between(0, text, len(domain.texts.constants) - 1))
@@ -122,7 +122,7 @@ def _natural(domain: Domain, texts: list[tuple[Term, str]]) -> Iterator[list[Ter
         yield [*(and_(apart, eq(text, other)) for other in namesakes[-1:]), apart, unlisted]
 
 
-def pleasing(
+def readable_model(
     domain: Domain,
     solve: Callable[[Sequence[Term]], z3.ModelRef | None],
     model: z3.ModelRef,
@@ -157,7 +157,7 @@ def pleasing(
         [times(lambda x: between(_YEARS[0] * DAY, add(x.instant, x.offset), _YEARS[1] * DAY))],
         [times(lambda x: eq(x.instant % (DAY // 24), ZERO)), times(lambda x: eq(x.instant % 1_000_000, ZERO))],
         [all_of(lambda kind: kind == t.DATE, lambda day: between(_YEARS[0], day, _YEARS[1]))],
-        *_natural(domain, [(value, name) for value, kind, name in scalars if kind == t.STR]),
+        *_distinct_texts(domain, [(value, name) for value, kind, name in scalars if kind == t.STR]),
         [domain.texts.printable()],
     ]
     granted: list[Term] = []

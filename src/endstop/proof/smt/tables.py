@@ -1,10 +1,7 @@
 """Collections made of values, and of other collections."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
 
 from endstop.policy.types import INT, NEVER, Record, Type, join
 from endstop.proof.smt.terms import (
@@ -28,17 +25,25 @@ from endstop.proof.smt.terms import (
     smaller,
     sub,
 )
-from endstop.proof.smt.values import Entry, Measure, Shape, Table, Value, all_keys, choose, equal, remembered
-
-if TYPE_CHECKING:
-    from endstop.proof.smt.domain import Domain
+from endstop.proof.smt.values import (
+    Entry,
+    Measure,
+    Quantifiers,
+    Shape,
+    Table,
+    Value,
+    all_keys,
+    choose,
+    equal,
+    remembered,
+)
 
 
 def indices(count: int) -> tuple[Term, ...]:
     return tuple(map(number, range(count)))
 
 
-def list_of(domain: Domain, size: Term, item: Callable[[Term], Value], most: int | None) -> Table:
+def list_of(domain: Quantifiers, size: Term, item: Callable[[Term], Value], most: int | None) -> Table:
     def find(index: Term) -> Entry:
         value = None if most == 0 else item(index)
         return FALSE if value is None else and_(le(ZERO, index), lt(index, size)), value
@@ -46,7 +51,7 @@ def list_of(domain: Domain, size: Term, item: Callable[[Term], Value], most: int
     return Table(domain, "list", INT, None if most is None else indices(most), find, lambda: size)
 
 
-def listed(domain: Domain, items: Sequence[Value], size: Term = None) -> Table:
+def listed(domain: Quantifiers, items: Sequence[Value], size: Term = None) -> Table:
     """The first `size` of the items, or all."""
 
     def item(index: Term) -> Value:
@@ -55,7 +60,7 @@ def listed(domain: Domain, items: Sequence[Value], size: Term = None) -> Table:
     return list_of(domain, number(len(items)) if size is None else size, item, len(items))
 
 
-def empty(domain: Domain, shape: Shape, key: Type) -> Table:
+def empty(domain: Quantifiers, shape: Shape, key: Type) -> Table:
     return Table(domain, shape, key, (), lambda _: (FALSE, None))
 
 

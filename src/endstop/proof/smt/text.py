@@ -55,7 +55,7 @@ class Texts:
                 self._space.assume(law(self.constant(text), text), spelling=name == "spelling")
         return number(self._codes[text])
 
-    def _enact(self, name: str, law: Callable[[Term, str], Term]) -> None:
+    def _tabulate(self, name: str, law: Callable[[Term, str], Term]) -> None:
         """Say what a function gives for every constant, those yet to come included."""
         if name not in self._laws:
             self._laws[name] = law
@@ -75,7 +75,7 @@ class Texts:
             return literal(text)
         if self._space.terse:
             return _SPELLING(term)
-        self._enact("spelling", law)
+        self._tabulate("spelling", law)
         if address(term) in self.spelled:
             return self.spelled[address(term)][1]
         spelled = _SPELLING(term)
@@ -94,7 +94,7 @@ class Texts:
     def length(self, term: Term) -> Term:
         if (text := self._text_of(term)) is not None:
             return number(len(text))
-        self._enact("length", lambda code, text: eq(apply("length", INTS, (code,)), number(len(text))))
+        self._tabulate("length", lambda code, text: eq(apply("length", INTS, (code,)), number(len(text))))
         size = self._defined("length", INTS, (term,), z3.Length(self.spelling(term)))
         self._space.assume(le(number(0), size))
         return size
@@ -118,7 +118,7 @@ class Texts:
         if (y := self._text_of(b)) is not None:
             if (x := self._text_of(a)) is not None:
                 return truth(exact(x, y))
-            self._enact(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
+            self._tabulate(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
             if op in self._affixes:
                 self._relate(op, a, y)
         self._tabled &= y is not None
@@ -145,7 +145,7 @@ class Texts:
             return self.constant(text.lower())
         for text in [*self.constants, "a"]:
             self.constant(text.upper())
-        self._enact("lower", lambda code, text: eq(lowered(code), self.constant(text.lower())))
+        self._tabulate("lower", lambda code, text: eq(lowered(code), self.constant(text.lower())))
         plain = self._defined("in lower case", BOOLS, (term,), z3.InRe(self.spelling(term), _LOWER_CASE))
         self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
         self._space.wish(or_(plain, self._is_constant(term)))
@@ -156,7 +156,7 @@ class Texts:
         match = compile_pattern(pattern)
         if (text := self._text_of(term)) is not None:
             return (FALSE, truth(True)) if _is_broken(text) else (truth(match(text)), FALSE)
-        self._enact("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
+        self._tabulate("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
         broken = apply("broken", BOOLS, (term,))
         self._space.wish(not_(broken))
         self.well_formed += [] if self._space.bound else [not_(broken)]
@@ -168,9 +168,9 @@ class Texts:
         if (expression := translate(pattern)) is not None:
             for example in _examples(pattern):
                 self.constant(example)
-            self._enact(name, lambda code, t: or_(truth(_is_broken(t)), law(code, t)))
+            self._tabulate(name, lambda code, t: or_(truth(_is_broken(t)), law(code, t)))
             return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression)), broken
-        self._enact(name, law)
+        self._tabulate(name, law)
         self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
         return apply(name, BOOLS, (term,)), broken
 

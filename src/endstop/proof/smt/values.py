@@ -9,13 +9,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from endstop.policy.types import INT, NEVER, Type, join
 from endstop.proof.smt.terms import FALSE, ONE, TRUE, ZERO, Term, add, address, and_, eq, implies, ite, not_, or_
-
-if TYPE_CHECKING:
-    from endstop.proof.smt.domain import Domain
 
 Value: TypeAlias = Any
 Entry: TypeAlias = tuple[Term, Value]  # whether there is one, and what it is
@@ -42,6 +39,20 @@ class Moment:
     offset: Term
 
 
+class Quantifiers(Protocol):
+    """What a collection of unknown size needs of its problem. `Domain` implements it."""
+
+    def assume(self, fact: Term) -> None: ...
+
+    def fresh(self, kind: Type, name: str) -> Value: ...
+
+    def for_all(self, kind: Type, test: Callable[[Value], Term]) -> Term: ...
+
+    def open_sum(self, table: Table, weight: Measure) -> Term: ...
+
+    def dense(self, view: Table) -> Table: ...
+
+
 @dataclass(eq=False)
 class Table:
     """Any collection, as a function from keys to entries. It iterates in the order of its keys.
@@ -51,7 +62,7 @@ class Table:
     an answer from the collections that this one was made of, which solvers find much easier than a quantifier.
     """
 
-    domain: Domain
+    domain: Quantifiers
     shape: Shape
     key: Type
     keys: tuple[Value, ...] | None

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from endstop.core.errors import UsageError
-from endstop.risk.markov import elimination, graph, iteration, small
+from endstop.risk.markov import certificates, elimination, graph
 from endstop.risk.markov.equations import UNDERFLOW, Choices, Deadline, Equations, Unsolved, is_narrow, reduced
 from endstop.risk.markov.model import Floats, Markov, Mask
 from endstop.risk.markov.query import Query, parse
@@ -38,7 +38,7 @@ def solve(model: Markov, query: str, *, seconds: float = 60) -> Solution:
     try:
         deadline.check()
         with np.errstate(all="ignore"):
-            lowers, uppers = small.bounds(model, parsed) or method(model, parsed, deadline)
+            lowers, uppers = method(model, parsed, deadline)
     except Unsolved as error:
         lowers, uppers, unknown = np.zeros(model.size), np.full(model.size, float(most)), str(error)
     uppers = np.minimum(uppers, most)
@@ -107,7 +107,12 @@ def _solve(
 def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Floats, Floats]:
     """Tries ever slower methods until the initial state's bounds are narrow. Wide ones are better than none."""
     found, failure = None, None
-    for method in (iteration.bounds, partial(iteration.bounds, patient=True), iteration.flooded, elimination.bounds):
+    for method in (
+        certificates.bounds,
+        partial(certificates.bounds, patient=True),
+        certificates.optimistic,
+        elimination.bounds,
+    ):
         try:
             lowers, uppers = method(equations, deadline)
         except Unsolved as error:

@@ -56,7 +56,7 @@ def entry(policy: Policy, name: str) -> ToolRules:
     return policy.tools.get(name) or ToolRules(name, "write", {}, None, require, approve, (), ())
 
 
-def beyond_the_solver(old: Policy, new: Policy) -> Iterator[str]:
+def not_compared(old: Policy, new: Policy) -> Iterator[str]:
     """Differences that change what the gate does, but are no part of the formulas."""
     a, b = ({each.name: replace(each, line=0) for each in policy.guards} for policy in (old, new))
     yield from (f"the guard {name} differs" for name in sorted({*a, *b}) if a.get(name) != b.get(name))
@@ -71,14 +71,14 @@ def beyond_the_solver(old: Policy, new: Policy) -> Iterator[str]:
         yield "their `error_prefix` differs"
 
 
-class Pair:
+class Product:
     """The opponent picks values that `first` takes. `gaps` says why a proof about the pair would not be one about both.
 
     `sides` are the two policies in the pair's terms.
     """
 
     def __init__(self, first: Policy, second: Policy) -> None:
-        self.first, self.second, self.gaps = first, second, list(beyond_the_solver(first, second))
+        self.first, self.second, self.gaps = first, second, list(not_compared(first, second))
         names = [*first.tools, *(name for name in second.tools if name not in first.tools)]
         names.append(next(name for at in range(len(names) + 1) if (name := f"another_tool{at or ''}") not in names))
         self._context = self._contexts()

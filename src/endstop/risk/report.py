@@ -10,10 +10,10 @@ from endstop.risk.analysis import Analysis, StateRisk
 from endstop.risk.assessment import Assessment
 from endstop.risk.bounds import Bound, Comparison
 from endstop.risk.chain import START
-from endstop.risk.checks import MIN_TASKS
 from endstop.risk.pushdown import Answer
 from endstop.risk.records import Origin
 from endstop.risk.states import call_name, described
+from endstop.risk.validation import MIN_TASKS
 
 _ORIGINS_SHOWN = 5
 _FEW_VISITS = 5

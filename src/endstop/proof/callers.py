@@ -24,7 +24,7 @@ def with_caller(system: System, inner: State, frame: str = "") -> tuple[State, S
     Leaving reads only the top of the stack, and no invariant reads any of it, so one caller stands for all.
     In `main` there is no caller, and the state itself fits in its place. `frame` is the current one, if that is known.
     """
-    policy, other = system.policy, system.anywhere()
+    policy, other = system.policy, system.any_state()
     inside = [frame] if frame else [name for name in policy.frames if name != MAIN]
     changed = touched(policy, inside)
 

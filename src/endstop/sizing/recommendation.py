@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from endstop.core.codec import Json
 from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.policy import parse_policy
+from endstop.sizing.agents import classify
 from endstop.sizing.classes import Construct, Kind
-from endstop.sizing.classifying import classify
 
 HISTORY = 4
 

@@ -8,16 +8,16 @@ from endstop.core.codec import Json
 from endstop.policy import Machine, Policy
 from endstop.policy import types as t
 from endstop.policy.machine import explain
-from endstop.proof.checking import loaded
 from endstop.proof.goal import Goal
-from endstop.proof.pairing import GIVEN, MISTYPED, Pair, beyond_the_solver
+from endstop.proof.product import GIVEN, MISTYPED, Product, not_compared
 from endstop.proof.prover import SECONDS, Prover, proving
-from endstop.proof.report import told
+from endstop.proof.report import story_json
 from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
-from endstop.proof.solving import Deadline, until
+from endstop.proof.solver import Deadline, until
 from endstop.proof.story import Event, Story
 from endstop.proof.syntax import expressions
 from endstop.proof.system import Call, Step
+from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 
 _Judge = Callable[[Machine, Machine, Event], str]  # what the second says against that which the first lets pass
@@ -33,7 +33,7 @@ class Difference:
     reason: str = ""
 
     def to_json(self) -> dict[str, Json]:
-        return {"verdict": self.verdict, "depth": self.depth, "reason": self.reason, **told(self.story)}
+        return {"verdict": self.verdict, "depth": self.depth, "reason": self.reason, **story_json(self.story)}
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,15 @@ def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> D
     """In each direction, a shortest run on which two policies part, or a proof that there is none."""
     old, new = loaded(old), loaded(new)
     with proving(seconds) as deadline:
-        old_admits, new_asks = _one_way(Pair(old, new), "new", deadline.share(0.5))
-        new_admits, old_asks = _one_way(Pair(new, old), "old", deadline)
-    return Diff(old_admits, new_admits, old_asks, new_asks, tuple(beyond_the_solver(old, new)))
+        old_admits, new_asks = _one_way(Product(old, new), "new", deadline.share(0.5))
+        new_admits, old_asks = _one_way(Product(new, old), "old", deadline)
+    return Diff(old_admits, new_admits, old_asks, new_asks, tuple(not_compared(old, new)))
 
 
-def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, Difference]:
+def _one_way(pair: Product, second: str, deadline: Deadline) -> tuple[Difference, Difference]:
     denying, asking = [_finish(pair, second)], list[Goal]()
     for name in pair.policy.tools:
-        denies, refuses, asks = _parting(pair, name, second)
+        denies, refuses, asks = _differences(pair, name, second)
         denying, asking = [*denying, denies, refuses], [*asking, asks]
     prover = Prover(pair.policy)
     for goals in (denying, asking):
@@ -88,7 +88,7 @@ def _one_way(pair: Pair, second: str, deadline: Deadline) -> tuple[Difference, D
     return _difference(pair, denying), _difference(pair, asking)
 
 
-def _difference(pair: Pair, goals: list[Goal]) -> Difference:
+def _difference(pair: Product, goals: list[Goal]) -> Difference:
     depth = min((goal.depth for goal in goals if goal.reachable is None), default=None)
     if stories := [goal.story for goal in goals if goal.story]:
         story = min(stories, key=lambda each: len(each.steps))
@@ -99,7 +99,7 @@ def _difference(pair: Pair, goals: list[Goal]) -> Difference:
     return Difference("none") if depth is None else Difference("unknown", depth=depth, reason="time ran out")
 
 
-def _parting(pair: Pair, name: str, second: str) -> Iterator[Goal]:
+def _differences(pair: Product, name: str, second: str) -> Iterator[Goal]:
     def calls(step: Step) -> Iterator[Call]:
         return (Call(step.system, side.tools[name], step.call(name).scope) for side in pair.sides)
 
@@ -133,12 +133,12 @@ def _parting(pair: Pair, name: str, second: str) -> Iterator[Goal]:
         return f"Only the {second} policy asks: {', '.join(roles)}." if roles and not mine.breaches else ""
 
     reads = tuple(expressions(pair.policy.tools[name]))
-    yield Goal(denies, reads, name, _confirming(pair, denial))
-    yield Goal(refuses, reads, name, _confirming(pair, refusal), "refused")
-    yield Goal(asks, reads, name, _confirming(pair, question))
+    yield Goal(denies, reads, name, _confirmation(pair, denial))
+    yield Goal(refuses, reads, name, _confirmation(pair, refusal), "refused")
+    yield Goal(asks, reads, name, _confirmation(pair, question))
 
 
-def _finish(pair: Pair, second: str) -> Goal:
+def _finish(pair: Product, second: str) -> Goal:
     def condition(step: Step) -> Term:
         a, b = ([step.system.encoder.holds(rule.check, step.scope) for rule in side.finish] for side in pair.sides)
         return and_(*a, not_(and_(*b)))
@@ -147,10 +147,10 @@ def _finish(pair: Pair, second: str) -> Goal:
         mine, theirs = (each.finish(last.attempt.now, last.caller) for each in (a, b))
         return f"The {second} policy refuses a final answer: {explain(theirs)}" if theirs and not mine else ""
 
-    return Goal(condition, tuple(rule.check for rule in pair.policy.finish), confirm=_confirming(pair, objection))
+    return Goal(condition, tuple(rule.check for rule in pair.policy.finish), confirm=_confirmation(pair, objection))
 
 
-def _confirming(pair: Pair, judge: _Judge) -> Callable[[Story], Story | None]:
+def _confirmation(pair: Product, judge: _Judge) -> Callable[[Story], Story | None]:
     def context(values: dict[str, Json]) -> dict[str, Json]:
         return {name: it for name, it in values.items() if not name.endswith(GIVEN) and values.get(name + GIVEN, True)}
 

@@ -3,20 +3,20 @@
 from fractions import Fraction
 
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.slicing import sketch
+from endstop.proof.slicing import relaxed
 from endstop.proof.smt.terms import Term, and_, le, mul, not_, number, number_in, sub
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from endstop.proof.syntax import is_number, numbers
 from endstop.proof.system import Step, System, moves_of, tracked_type
 
 
-class Pace:
+class StepBounds:
     def __init__(self, policy: Policy, deadline: Deadline) -> None:
         measures = [Expr("var", it.type, value=name) for name, it in {**policy.state, **policy.shared}.items()]
         measures += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if not it.keys]
         measures = [each for each in measures if is_number(each.type)]
-        system = System(sketch(policy, measures, near=False))
-        step, solver = Step(system, system.anywhere(), moves_of(policy)), Solver(system.encoder, spells=False)
+        system = System(relaxed(policy, measures, near=False))
+        step, solver = Step(system, system.any_state(), moves_of(policy)), Solver(system.encoder, spells=False)
         solver.add(step.happens)
         self._limits: list[tuple[Expr, int, Fraction]] = []
         for measure in measures:

@@ -8,15 +8,15 @@ from endstop.core.errors import UsageError
 from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.ir import Expr
-from endstop.proof.checking import loaded
-from endstop.proof.exploring import ELSEWHERE, Diagram, explore
+from endstop.proof.abstraction import ELSEWHERE, Diagram, explore
+from endstop.proof.predicates import control_atoms, keys_in, parts_of_state
 from endstop.proof.prover import SECONDS, Prover, proving
-from endstop.proof.slicing import is_heavy, sketch
-from endstop.proof.solving import until
+from endstop.proof.slicing import is_heavy, relaxed
+from endstop.proof.solver import until
 from endstop.proof.summaries import explore_frames
 from endstop.proof.syntax import expressions, reads
 from endstop.proof.system import Move, moves_of
-from endstop.proof.vocabulary import control_atoms, keys_in, parts_of_state
+from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 
 MOST_DRAWN = 64
@@ -68,9 +68,9 @@ def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
         # If there are too many states to read, draw those of the variables alone, and then of the Literals alone.
         for keep in (_name, lambda part: part.op != "history", lambda part: isinstance(part.type, t.OneOf)):
             atoms = list(control_atoms(filter(keep, parts)))
-            lean = sketch(policy, exprs, near=False) if is_heavy(policy) else policy
-            listing = explore_frames if policy.frames else partial(explore, sketch=lean)
-            if diagram := listing(prover.knowledge, atoms, moves, deadline, MOST_DRAWN):
+            lean = relaxed(policy, exprs, near=False) if is_heavy(policy) else policy
+            listing = explore_frames if policy.frames else partial(explore, relaxed=lean)
+            if diagram := listing(prover.invariants, atoms, moves, deadline, MOST_DRAWN):
                 return _drawn(policy, diagram)
     raise UsageError(f"{policy.path} has over {MOST_DRAWN} control states, or they took over {seconds:g} s to list.")
 

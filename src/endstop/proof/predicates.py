@@ -31,7 +31,7 @@ _INPUTS = ("arg", "result", "local", "actor", "approved")
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class Predicates:
     """An atom that fails to evaluate is false, and such a measure is 0. `rich` asks for relations between measures."""
 
     atoms: tuple[Expr, ...]
@@ -243,7 +243,7 @@ def _relations(parts: Sequence[Expr], measures: Sequence[Expr]) -> Iterator[Expr
             yield from (test("<=", a, b), test("<=", b, a))
 
 
-def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *, rich: bool) -> Vocabulary:
+def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *, rich: bool) -> Predicates:
     """Words for all that bears on `about`. The `claims` are what should be proved, and so the best guesses."""
     places, moves = influence(policy, about)
     tools = [tool for tool in policy.tools.values() if any(move.tool == tool.name for move in moves)]
@@ -276,7 +276,7 @@ def vocabulary(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *,
         atoms += _remainders(tools, measures)
         atoms += _relations(parts, measures)
     atoms = [atom for atom in atoms if STACK not in reads([atom])] if policy.frames else atoms
-    return Vocabulary(tuple(dict.fromkeys(atoms))[:MOST_ATOMS], tuple(measures), rich)
+    return Predicates(tuple(dict.fromkeys(atoms))[:MOST_ATOMS], tuple(measures), rich)
 
 
 def _remainders(tools: Iterable[ToolRules], measures: Sequence[Expr]) -> Iterator[Expr]:

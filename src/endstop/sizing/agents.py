@@ -10,7 +10,7 @@ from endstop.kernel.run import Pattern
 from endstop.patterns.react import react
 from endstop.policy import Policy
 from endstop.policy.frames import recursion, stack_move
-from endstop.proof.checking import loaded
+from endstop.proof.verdicts import loaded
 from endstop.runtime.agent import Agent
 from endstop.runtime.setup import PolicySource, Setup
 from endstop.runtime.turns.delegation import AgentTool

@@ -16,7 +16,7 @@ from endstop.core.outcome import Outcome, Why
 from endstop.journal import Journal
 from endstop.kernel.run import Run
 from endstop.memory.documents import Sentence, printable, read_sentences
-from endstop.proof.claims.judging import check_seconds
+from endstop.proof.claims.verdicts import check_seconds
 from endstop.proof.draft.guides import EXAMPLES, opening
 from endstop.proof.draft.review import Review, review
 from endstop.runtime.agent import Agent

@@ -10,12 +10,12 @@ from itertools import product
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.induction import Knowledge, Obligation, obligations
+from endstop.proof.induction import Invariants, Obligation, obligations
+from endstop.proof.predicates import control_atoms, keys_in, parts_of_state, predicates_for
 from endstop.proof.smt.terms import ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from endstop.proof.syntax import all_nodes, constant, numbers, rewrite, test
 from endstop.proof.system import Move, State, Step, System, influence
-from endstop.proof.vocabulary import control_atoms, keys_in, parts_of_state, vocabulary
 
 MOST_STATES = 5000
 MOST_VALUES = 64
@@ -106,11 +106,13 @@ def lister(
 
 
 def successors_of(
-    knowledge: Knowledge, system: System, atoms: Sequence[Expr], duty: Obligation, own: bool, deadline: Deadline
+    invariants: Invariants, system: System, atoms: Sequence[Expr], obligation: Obligation, own: bool, deadline: Deadline
 ) -> Successors:
     """Only the run's `own` calls are named."""
-    given = and_(duty.given, knowledge.of(system, *duty.before))
-    return lister(system, atoms, given, duty.after, duty.step.taken if own and duty.step else {}, deadline)
+    given = and_(obligation.given, invariants.of(system, *obligation.before))
+    return lister(
+        system, atoms, given, obligation.after, obligation.step.taken if own and obligation.step else {}, deadline
+    )
 
 
 def finishes(step: Step) -> Term:
@@ -118,22 +120,24 @@ def finishes(step: Step) -> Term:
 
 
 def explore(
-    knowledge: Knowledge,
+    invariants: Invariants,
     atoms: Sequence[Expr],
     moves: Iterable[Move],
     deadline: Deadline,
     most: int = MOST_STATES,
-    sketch: Policy | None = None,
+    relaxed: Policy | None = None,
 ) -> Diagram | None:
     """`None` if there are too many states, or too little time."""
-    system = System(sketch or knowledge.policy)
-    start, *duties = obligations(system, moves)
-    here, own = View(system, atoms, duties[0].before[0]), duties[0].step
+    system = System(relaxed or invariants.policy)
+    start, *steps = obligations(system, moves)
+    here, own = View(system, atoms, steps[0].before[0]), steps[0].step
     assert own
 
-    listers = [successors_of(knowledge, system, atoms, duty, duty is duties[0], deadline) for duty in duties]
+    listers = [
+        successors_of(invariants, system, atoms, obligation, obligation is steps[0], deadline) for obligation in steps
+    ]
     ending = Solver(system.encoder, spells=False)
-    ending.add(and_(knowledge.of(system, own.state), finishes(own)))
+    ending.add(and_(invariants.of(system, own.state), finishes(own)))
     try:
         starts = [node for _, node in lister(system, atoms, start.given, start.after, {}, deadline)(and_())]
         diagram, queue = Diagram(atoms, starts, {}, set()), list(starts)
@@ -142,7 +146,7 @@ def explore(
                 source = here.at(node)
                 diagram.edges[node] = [edge for successors in listers for edge in successors(source)]
                 queue += [target for _, target in diagram.edges[node]]
-                if not knowledge.policy.finish or not ending.ask(deadline, source).impossible:
+                if not invariants.policy.finish or not ending.ask(deadline, source).impossible:
                     diagram.finishing.add(node)
                 if len(diagram.edges) > most:
                     raise TooMany
@@ -177,7 +181,7 @@ def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[E
         ]
         return [word for word in dict.fromkeys(found) if all(node.op != "now" for node in word.walk())]
 
-    words = vocabulary(policy, about, (), rich=False)
+    words = predicates_for(policy, about, (), rich=False)
     coarse = grounded([*control_atoms(parts), *words.atoms])
     yield coarse, sorted(moves)
     reach = max([0, *[int(each) for each in numbers(policy) if each < MOST_VALUES]]) + 1

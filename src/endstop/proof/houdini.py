@@ -19,7 +19,8 @@ import z3
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.induction import Knowledge, obligations
+from endstop.proof.induction import Invariants, obligations
+from endstop.proof.predicates import Predicates, keys_in
 from endstop.proof.smt.encoder import Encoded
 from endstop.proof.smt.terms import (
     ONE,
@@ -38,22 +39,25 @@ from endstop.proof.smt.terms import (
     number_in,
     or_,
 )
-from endstop.proof.solving import Deadline, Solver
+from endstop.proof.solver import Deadline, Solver
 from endstop.proof.syntax import numbers, reads
 from endstop.proof.system import State, System, influence
-from endstop.proof.vocabulary import Vocabulary, keys_in
 
 _Form = tuple[tuple[int, Fraction], ...]  # a linear combination: positions among the measures, and their coefficients
 _MOST_FORMS = 600
 
 
-class _Words:
+class _Terms:
     """The vocabulary in one state, at one value of each key. Literal `2 * n` is atom `n`, and the next its negation."""
 
-    def __init__(self, guess: Guess, system: System, state: State, *, bound: bool = False, named: bool = False) -> None:
+    def __init__(
+        self, candidates: Candidates, system: System, state: State, *, bound: bool = False, named: bool = False
+    ) -> None:
         encoder = system.encoder
         with encoder.binding():
-            keys = {key.value: encoder.bind(key.type) if bound else encoder.instance(key.type) for key in guess.keys}
+            keys = {
+                key.value: encoder.bind(key.type) if bound else encoder.instance(key.type) for key in candidates.keys
+            }
             self.variables = list(encoder.bound)
 
         def encoded(word: Expr) -> Encoded:
@@ -65,7 +69,7 @@ class _Words:
                 return found
 
         self.literals: list[Term] = []
-        for atom in guess.atoms:
+        for atom in candidates.atoms:
             value, fails = encoded(atom)
             term = and_(not_(fails), value)
             if named:  # a model gives a name a value, even if it stands for a quantified formula
@@ -73,7 +77,7 @@ class _Words:
                 term = name
             self.literals += [term, not_(term)]
         self.measures = [ONE]
-        for measure in guess.measures:
+        for measure in candidates.measures:
             value, fails = encoded(measure)
             term = ite(fails, ZERO, ite(value, ONE, ZERO) if measure.type == t.BOOL else value)
             if named:
@@ -101,10 +105,10 @@ def _bits(mask: int) -> Iterator[int]:
         mask &= mask - 1
 
 
-class Guess:
+class Candidates:
     """The guesses that no state seen so far has broken."""
 
-    def __init__(self, policy: Policy, words: Vocabulary) -> None:
+    def __init__(self, policy: Policy, words: Predicates) -> None:
         flags = [atom for atom in words.atoms if _is_flag(atom)] if words.rich and words.measures else []
         self.atoms, self.measures = words.atoms, (*words.measures, *flags[:12])
         self.words = (*self.atoms, *self.measures)
@@ -116,12 +120,12 @@ class Guess:
             self._literals_with[keys] |= 3 << 2 * at
         self._partners = [(1 << 2 * len(self.atoms)) - 1] * (2 * len(self.atoms))
         self._equations = [{at: Fraction(1)} for at in range(len(self.measures) + 1)]
-        self._bounds = dict(_ladders(policy, words))
+        self._bounds = dict(_bound_templates(policy, words))
 
     def _mask(self, word: Expr) -> int:
         return sum(1 << self.keys.index(key) for key in keys_in(word))
 
-    def weaken(self, model: z3.ModelRef, words: _Words) -> bool:
+    def weaken(self, model: z3.ModelRef, words: _Terms) -> bool:
         """Drop the guesses that are false in the model. Says whether there were any."""
         before = list(self._partners), len(self._equations), dict(self._bounds)
         false = sum(1 << at + is_true(model, words.literals[at]) for at in range(0, len(words.literals), 2))
@@ -138,10 +142,10 @@ class Guess:
                     del self._bounds[form]
         # Those without keys come first, and so stay free of keys: a solver uses the others only at keys that it meets.
         self._equations.sort(key=lambda row: (self._keys_of(tuple(row.items())).bit_count(), len(row)))
-        self._equations = _through(self._equations, values)
+        self._equations = _affine_join(self._equations, values)
         return before != (self._partners, len(self._equations), self._bounds)
 
-    def _groups(self, words: _Words) -> dict[int, Term]:
+    def _groups(self, words: _Terms) -> dict[int, Term]:
         """The guesses, by the keys that they mention."""
         groups: dict[int, list[Term]] = defaultdict(list)
         units = sum(1 << at for at, partners in enumerate(self._partners) if partners >> at & 1)
@@ -164,14 +168,14 @@ class Guess:
     def _keys_of(self, form: _Form) -> int:
         return sum(1 << bit for bit in {bit for at, _ in form for bit in _bits(self._measure_keys[at])})
 
-    def holds(self, words: _Words) -> Term:
+    def holds(self, words: _Terms) -> Term:
         return and_(*[for_all(words.variables, term) for term in self._groups(words).values()])
 
     def everywhere(self, system: System, state: State) -> Term:
-        return self.holds(_Words(self, system, state, bound=True))
+        return self.holds(_Terms(self, system, state, bound=True))
 
     def somewhere(self, system: System, state: State) -> Term:
-        return self.holds(_Words(self, system, state))
+        return self.holds(_Terms(self, system, state))
 
 
 def _is_flag(atom: Expr) -> bool:
@@ -179,7 +183,7 @@ def _is_flag(atom: Expr) -> bool:
     return subject.op == "var" and (atom.op != "==" or isinstance(subject.type, t.OneOf))
 
 
-def _through(equations: list[dict[int, Fraction]], point: Sequence[Fraction]) -> list[dict[int, Fraction]]:
+def _affine_join(equations: list[dict[int, Fraction]], point: Sequence[Fraction]) -> list[dict[int, Fraction]]:
     """The combinations of the equations that also hold at one more point."""
     errors = [sum(by * point[at] for at, by in equation.items()) for equation in equations]
     if not (broken := [at for at, error in enumerate(errors) if error]):
@@ -195,7 +199,7 @@ def _through(equations: list[dict[int, Fraction]], point: Sequence[Fraction]) ->
     return kept
 
 
-def _ladders(policy: Policy, words: Vocabulary) -> Iterator[tuple[_Form, list[Fraction]]]:
+def _bound_templates(policy: Policy, words: Predicates) -> Iterator[tuple[_Form, list[Fraction]]]:
     """Each form, with the upper bounds to try for it."""
     sizes = sorted({Fraction(1), *map(Fraction, numbers(policy))} - {Fraction(0)})
     plain = sorted({Fraction(0), *sizes, *(-each for each in sizes)})
@@ -215,24 +219,24 @@ def _ladders(policy: Policy, words: Vocabulary) -> Iterator[tuple[_Form, list[Fr
     yield from forms[:_MOST_FORMS]
 
 
-def find_invariant(policy: Policy, knowledge: Knowledge, words: Vocabulary, deadline: Deadline) -> Guess | None:
+def find_invariant(policy: Policy, invariants: Invariants, words: Predicates, deadline: Deadline) -> Candidates | None:
     """The strongest invariant among the guesses, or `None` if the solver cannot tell in time."""
-    system, guess = System(policy), Guess(policy, words)
+    system, candidates = System(policy), Candidates(policy, words)
     moves = influence(policy, (*words.atoms, *words.measures))[1]
-    duties = []
+    inductive = []
     for before, given, after, _ in obligations(system, sorted(moves)):
         solver = Solver(system.encoder, spells=words.rich)
-        solver.add(and_(given, knowledge.of(system, *before)))
-        assumed = [_Words(guess, system, state, bound=True) for state in before]
-        duties.append((solver, assumed, _Words(guess, system, after, named=True)))
-    unsettled = list(duties)
+        solver.add(and_(given, invariants.of(system, *before)))
+        assumed = [_Terms(candidates, system, state, bound=True) for state in before]
+        inductive.append((solver, assumed, _Terms(candidates, system, after, named=True)))
+    unsettled = list(inductive)
     while unsettled:
-        solver, assumed, after_words = duty = unsettled[0]
-        answer = solver.ask(deadline, *map(guess.holds, assumed), not_(guess.holds(after_words)))
+        solver, assumed, after_words = obligation = unsettled[0]
+        answer = solver.ask(deadline, *map(candidates.holds, assumed), not_(candidates.holds(after_words)))
         if answer.impossible:
             unsettled.pop(0)
-        elif answer.model is not None and guess.weaken(answer.model, after_words):
-            unsettled = [duty, *(each for each in duties[1:] if each is not duty)]
+        elif answer.model is not None and candidates.weaken(answer.model, after_words):
+            unsettled = [obligation, *(each for each in inductive[1:] if each is not obligation)]
         else:
             return None
-    return guess
+    return candidates

@@ -6,15 +6,15 @@ from typing import Any
 
 from endstop.policy import Policy, load_policy
 from endstop.policy.ir import Property
-from endstop.proof.agreement import disagreements
 from endstop.proof.findings import find_faults, gate_reads
 from endstop.proof.goal import Goal
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import Finding, PropertyResult, Report
 from endstop.proof.smt.terms import Term, and_, not_
-from endstop.proof.solving import until
+from endstop.proof.solver import until
 from endstop.proof.story import Story
 from endstop.proof.system import Step
+from endstop.proof.tool_schemas import disagreements
 from endstop.runtime.setup import PolicySource
 
 

@@ -1,4 +1,4 @@
-"""Policy iteration in floating point. It only proposes: `iteration` checks what it finds."""
+"""Policy iteration in floating point. It only proposes: `certificates` checks what it finds."""
 
 from collections.abc import Iterator
 from contextlib import suppress

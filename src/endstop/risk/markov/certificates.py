@@ -1,4 +1,4 @@
-"""The checks that turn the answer of policy or value iteration into bounds.
+"""The checks that turn the answer of policy iteration into bounds.
 
 If one step of the equations, rounded up, takes a vector no higher, the solution lies below it; likewise from below.
 That holds however the vector was found, so only the checks and their bounds on rounding have to be right.
@@ -12,15 +12,14 @@ import numpy as np
 
 from endstop.risk.markov.contraction import contracted
 from endstop.risk.markov.equations import UNDERFLOW, Deadline, Equations, Unsolved, is_narrow
-from endstop.risk.markov.improvement import optimise, policies
-from endstop.risk.markov.linear import DENSE, Linear
+from endstop.risk.markov.linear import Linear
 from endstop.risk.markov.model import Floats, Ints, expanded
-from endstop.risk.markov.settling import settled
+from endstop.risk.markov.policy_iteration import optimise, policies
 
 _REFINEMENTS = 6  # policies
 _GUESS = 1e-11  # the relative slack that a guess has for each step,
 _BITS = 42  # and its precision, which is finer
-_FLOODS = 20_000  # steps
+_MOST_PUSHES = 20_000  # steps
 _STIFF = "The model is too stiff for floating point."
 
 
@@ -47,7 +46,7 @@ def _sharpened(equations: Equations, lower: Floats, upper: Floats, deadline: Dea
     return lower, upper
 
 
-def flooded(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
+def optimistic(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
     """For level ground, where a policy could linger almost for ever and so collect rounding without limit.
 
     The best policy bounds one side. The other is a guess that is pushed out wherever one step passes it, until none
@@ -63,7 +62,7 @@ def flooded(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
     lower, upper = _checked(fixed, Linear(fixed, deadline, True), True)
     far = np.maximum(values + sign * _GUESS * linear.solve(policy, values[equations.choices.owners]), 0)
     far, moved = _coarse(far, sign), np.ones(equations.size)
-    for _ in range(min(_FLOODS, 10 * equations.size)):
+    for _ in range(min(_MOST_PUSHES, 10 * equations.size)):
         deadline.check()
         states = np.flatnonzero(moved + np.bincount(equations.choices.owners, equations.matrix @ moved))
         part, owners = _part(equations, states)
@@ -96,9 +95,7 @@ def _part(equations: Equations, states: Ints) -> tuple[Equations, Ints]:
 
 def _checked(equations: Equations, linear: Linear, refine: bool) -> tuple[Floats, Floats]:
     matrix, gains, owners, rounding = equations.matrix, equations.gains, equations.choices.owners, equations.rounding
-    is_cheap = equations.is_chain or equations.size <= DENSE  # to factorise, since it is done once or is tiny
-    quick = None if refine or is_cheap else settled(equations, gains, equations.maximise, linear.deadline)
-    values, policy = quick or optimise(equations, linear)
+    values, policy = optimise(equations, linear)
     base, doubt = 0.0 * values, 0.0 * gains
     if refine:  # what is left to add to the values solves the same equations, with their residual for gains
         base, (gains, doubt) = values, _residual(equations, values, owners)
@@ -113,8 +110,7 @@ def _checked(equations: Equations, linear: Linear, refine: bool) -> tuple[Floats
     slack = worst[policy] / 2
     slack += linear.noise * slack.max()
     for _ in range(3):
-        quick = quick and settled(equations, worst + slack[owners], True, linear.deadline, slack / 4)
-        margin = quick[0] if quick else _margin(equations, linear, worst, slack, policy)
+        margin = _margin(equations, linear, worst, slack, policy)
         if _holds(equations, excess, doubt, margin):
             middle, margin = base + values, margin * (1 + rounding)
             return np.maximum(middle * (1 - rounding) - margin, 0), middle + rounding * abs(middle) + margin
