@@ -98,7 +98,7 @@ def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
 
     def steps(where):
         counted = []
-        store._connection().set_progress_handler(lambda: counted.append(1), 10)
+        store._db.set_progress_handler(lambda: counted.append(1), 10)
         assert len(store.summaries(where, limit=10)) == 10
         return len(counted)
 
@@ -122,7 +122,7 @@ def test_a_page_is_bounded_when_common_filters_seldom_meet(store, where):
         sides = [(n, ("even", "odd")[n % 2]) for n in numbers]
         store.commit([], [Summary(f"r{n:05}", side, "done", n, n, side) for n, side in sides], durable=False)
         counted = []
-        store._connection().set_progress_handler(lambda: counted.append(1), 100)
+        store._db.set_progress_handler(lambda: counted.append(1), 100)
         assert Runs(store).page(limit=5, **where).next
         return len(counted)
 

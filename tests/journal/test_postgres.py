@@ -275,3 +275,11 @@ def test_a_cap_holds_across_connections_and_one_run_has_one_owner(url):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(machine, range(8))).count("done") == 4 and sum(paid) == 50
+
+
+@heavy
+def test_a_connection_that_has_become_read_only_is_made_again(url):
+    store = open_store(url)
+    store.post("r", "before", b"")
+    store.query("select set_config('default_transaction_read_only', 'on', false)")
+    assert store.post("r", "after", b"") and len(store.notes("r")) == 2

@@ -63,7 +63,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(pages):
         return "x" * 3000
 
     agent = Agent(Script(*(call("save", n=n) for n in range(20))), tools=[save], journal=store)
-    db = store._connection()
+    db = store._open()
     db.execute(f"pragma max_page_count = {db.execute('pragma page_count').fetchone()[0] + pages}")
     with pytest.raises(JournalError, match="disk is full"):
         agent.run_sync("go", run_id="r")

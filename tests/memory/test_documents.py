@@ -130,6 +130,13 @@ def test_markdown_loses_its_comments_and_keeps_underlined_headings():
     ]
 
 
+@pytest.mark.parametrize("data", ["<p>Возврат".encode("cp1251"), b"<meta charset=utf-8>caf\xe9", b"<meta charset=x>a"])
+def test_html_that_is_not_in_its_encoding_is_refused(data):
+    Path("a.html").write_bytes(data)
+    with pytest.raises(UsageError, match="Save the page as UTF-8"):
+        read_passages(Path("a.html"))
+
+
 def test_html_keeps_the_lines_of_highlighted_code_apart():
     Path("page.html").write_text("<pre><code>stop <b>pump</b>\nopen valve</code></pre><p>Then\nwait.</p>")
     assert [text for text, _ in read_sentences(Path("page.html"))] == ["stop pump", "open valve", "Then wait."]

@@ -141,6 +141,17 @@ def test_users_are_apart(memory):
     assert "aisle" in before.text and "aisle" not in after.text and "free" in after.text
 
 
+def test_with_no_user_the_whole_context_is_the_user(memory):
+    ann, ann_abroad, bob = {"customer": 7, "shop": "a"}, {"customer": 7, "shop": "b"}, {"customer": 8, "shop": "a"}
+    for name, context in {"ann": ann, "abroad": ann_abroad, "bob": bob}.items():
+        within(lambda run, name=name: memory.write(run, f"IBAN of {name}"), **context)
+    assert texts(within(lambda run: memory.retrieve(run, "IBAN"), shop="a", customer=7, user=None)) == ["IBAN of ann"]
+    assert within(lambda run: memory.retrieve(run, "IBAN")) == []
+    assert texts(memory.search("IBAN", user=bob)) == ["IBAN of bob"]
+    memory.erase(user={"customer": "7"})
+    assert texts(memory.items()) == ["IBAN of bob"]
+
+
 def test_a_named_user_key_is_required():
     memory = Memory(":memory:", embedder=None, user_key="customer")
     assert memory.get(within(lambda run: memory.write(run, "x"), customer=7)).user == "7"

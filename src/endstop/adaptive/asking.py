@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from endstop.adaptive.incidents import MAX_DESCRIPTION, Incident
-from endstop.core.codec import Json, dumps, loads
-from endstop.core.errors import CodecError, UsageError
+from endstop.core.codec import Json, dumps
+from endstop.core.errors import UsageError
 from endstop.core.messages import system, user
 from endstop.core.model import Options
+from endstop.core.parsing import UnreadableReply, read_json
 from endstop.kernel.run import Run
 
 REVIEW = 0.4  # the closeness from which a check is retrieved for the executor
@@ -50,7 +51,7 @@ async def _ask(run: Run, instructions: str, shown: str, fields: dict[str, Json],
     schema: Any = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
     reply = await run.ask([system(instructions), user(shown)], options=Options(schema=schema, max_tokens=tokens))
     try:
-        found = None if reply.problem else loads(reply.text)
-    except CodecError:
+        found = None if reply.problem else read_json(reply.text, schema)
+    except UnreadableReply:
         return {}
     return found if isinstance(found, dict) else {}

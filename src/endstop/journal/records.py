@@ -12,11 +12,16 @@ LAST_CHARACTER = "\U0010ffff"
 class Database(Protocol):
     def query(self, sql: str, *given: object) -> list[Any]: ...
 
-    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool: ...
+    def change(
+        self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True
+    ) -> bool: ...
 
 
 class Records:
-    """Each change is atomic across processes, and on disk when it returns. Begin keys with a name of your own."""
+    """Each change is atomic across processes, and on disk when it returns. Begin keys with a name of your own.
+
+    One that is not `durable` outlasts its process, and outlasts a power cut once a later durable commit has.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -25,21 +30,25 @@ class Records:
         found = self._database.query("select value from records where key = ?", _checked(key))
         return found[0][0] if found else None
 
-    def put(self, key: str, value: bytes) -> bool:
+    def put(self, key: str, value: bytes, *, durable: bool = True) -> bool:
         """False, with nothing changed, if the key is taken."""
         sql = "insert into records values (?, ?) on conflict do nothing"
-        return self._database.change(sql, _checked(key), value, landed=lambda: self.get(key) == value)
+        return self._database.change(sql, _checked(key), value, landed=lambda: self.get(key) == value, durable=durable)
 
     def swap(self, key: str, old: bytes, new: bytes) -> bool:
         """False, with nothing changed, unless the key holds `old`."""
         sql = "update records set value = ? where key = ? and value = ?"
         return self._database.change(sql, new, _checked(key), old, landed=lambda: self.get(key) == new)
 
-    def delete(self, key: str, old: bytes | None = None) -> bool:
+    def delete(self, key: str, old: bytes | None = None, *, durable: bool = True) -> bool:
         """False if there is no such key or, where `old` is given, it holds something else."""
         sql, given = ("", ()) if old is None else (" and value = ?", (old,))
         return self._database.change(
-            f"delete from records where key = ?{sql}", _checked(key), *given, landed=lambda: self.get(key) is None
+            f"delete from records where key = ?{sql}",
+            _checked(key),
+            *given,
+            landed=lambda: self.get(key) is None,
+            durable=durable,
         )
 
     def list(self, prefix: str, *, after: str = "", limit: int = 1000) -> list[tuple[str, bytes]]:

@@ -32,8 +32,8 @@ class SqlStore(Store):
     def query(self, sql: str, *given: object) -> list[Any]: ...
 
     @abstractmethod
-    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool:
-        """Whether one durable statement changed a row. If its answer was lost, `landed` looks for its effect."""
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
+        """Whether one statement changed a row. If its answer was lost, `landed` looks for its effect."""
 
     @abstractmethod
     def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:

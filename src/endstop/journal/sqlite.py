@@ -2,25 +2,21 @@
 
 import os
 import sqlite3
-import threading
-import time
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, ClassVar
 
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
+from endstop.journal.database import IN_MEMORY, Database, Format
+from endstop.journal.database import is_sqlite as is_sqlite
 from endstop.journal.index import HOUR, Summary
 from endstop.journal.locks import LockTable, lock_table
 from endstop.journal.sql import INDEX, SqlStore, Statement, index_values
 from endstop.journal.store import Release
 
 FORMAT = 1
-BUSY_SECONDS = 30.0
 
-_MEMORY = ":memory:"
-_APPLICATION = int.from_bytes(b"Ends")
 # A statement with triggers keeps an undo log, which would otherwise be a temporary file.
 _SETTINGS = "pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory"
 _ROW = "(?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
@@ -59,25 +55,7 @@ _SCHEMA = (
        body blob not null, announced integer not null default false, unique(run, key))""",
     "create index inbox_unannounced on inbox(number) where not announced",
     "create table records(key text primary key, value blob not null) without rowid",
-    f"pragma application_id = {_APPLICATION}",
-    f"pragma user_version = {FORMAT}",
 )
-_ADVICE = {
-    "SQLITE_FULL": "The disk is full. Free some space, then resume the run.",
-    "SQLITE_IOERR": "The disk may be full or failing. Free some space, then resume the run.",
-    "SQLITE_BUSY": "Another program holds the database. Close it, then resume the run.",
-    "SQLITE_NOTADB": "This is not an Endstop journal. Give another path.",
-    "SQLITE_CORRUPT": "The file is damaged. Restore it from a backup.",
-    "SQLITE_CONSTRAINT": "Another process wrote to this run. Keep the journal and its -lock file on one local disk.",
-}
-
-
-def is_sqlite(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
-    except OSError:
-        return False  # whoever reads it as something else says why
 
 
 def _bindable(row: Row) -> tuple[object, ...]:
@@ -86,23 +64,20 @@ def _bindable(row: Row) -> tuple[object, ...]:
     return stream, seq, at, kind, 0 if body is None else bytearray(body), erased or 0, bytearray(hash)
 
 
-def _close(db: sqlite3.Connection, owner: int) -> None:
-    """The last to close folds the -wal file in, so that the journal is one file. A forked child leaves that alone."""
-    if os.getpid() == owner:
-        db.close()
+class SqliteStore(Database, SqlStore):
+    settings = _SETTINGS
+    advice: ClassVar[Mapping[str, str]] = {
+        **Database.advice,
+        "SQLITE_FULL": "The disk is full. Free some space, then resume the run.",
+        "SQLITE_IOERR": "The disk may be full or failing. Free some space, then resume the run.",
+        "SQLITE_BUSY": "Another program holds the database. Close it, then resume the run.",
+        "SQLITE_CONSTRAINT": "Another process wrote to this run. Keep the journal and its -lock file on a local disk.",
+    }
 
-
-class SqliteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.location = _MEMORY if path == _MEMORY else os.path.realpath(os.path.expanduser(path))
-        self._private_locks = LockTable(None) if path == _MEMORY else None
-        self._mutex = threading.RLock()
-        self._db: sqlite3.Connection | None = None
-        self._pid = 0
+        super().__init__(path, Format("journal", b"Ends", FORMAT, _SCHEMA))
+        self._private_locks = LockTable(None) if path == IN_MEMORY else None
         self._durable = True
-
-    def exists(self) -> bool:
-        return self._db is not None or self.location == _MEMORY or os.path.exists(self.location)
 
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
         with self._mutex:
@@ -119,12 +94,9 @@ class SqliteStore(SqlStore):
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
 
-    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool:
-        with self._mutex:
-            try:
-                return self._writer(durable=True).execute(sql, given).rowcount > 0
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from error
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
+        with self.connection():
+            return self._writer(durable).execute(sql, given).rowcount > 0
 
     def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
         with self._mutex:
@@ -150,7 +122,7 @@ class SqliteStore(SqlStore):
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:
         try:
             with self._mutex:
-                self._connection()
+                self._db or self._open()
             return self._locks().try_lock(name, shared)
         except (sqlite3.Error, OSError) as error:
             raise self._failure(error) from error
@@ -162,73 +134,25 @@ class SqliteStore(SqlStore):
             raise self._failure(error) from error
 
     def _locks(self) -> LockTable:
-        return self._private_locks or lock_table(f"{self.location}-lock")
+        return self._private_locks or lock_table(self.location)
 
     def query(self, sql: str, *given: object) -> list[Any]:
         with self._mutex:
             if not self.exists():
                 return []  # looking must not create a journal at a mistyped path
             try:
-                return self._connection().execute(sql, given).fetchall()
+                return (self._db or self._open()).execute(sql, given).fetchall()
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
 
     def _writer(self, durable: bool) -> sqlite3.Connection:
-        db = self._connection()
+        db = self._db or self._open()
         if durable != self._durable:
             db.execute("pragma synchronous = full" if durable else "pragma synchronous = normal")
             self._durable = durable
         return db
 
-    def _connection(self) -> sqlite3.Connection:
-        if self._db is None or self._pid != os.getpid():
-            if self.location != _MEMORY:
-                os.makedirs(os.path.dirname(self.location), exist_ok=True)
-            db = sqlite3.connect(self.location, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-            try:
-                db.create_function("sha256", 1, lambda body: sha256(body).digest())
-                self._prepare(db)
-            except BaseException:
-                db.close()
-                raise
-            weakref.finalize(self, _close, db, os.getpid())
-            self._db, self._pid, self._durable = db, os.getpid(), True
-        return self._db
-
     def _prepare(self, db: sqlite3.Connection) -> None:
-        is_new = self._is_new(db)
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                db.executescript(_SETTINGS)
-                break
-            except sqlite3.OperationalError as error:
-                # Switching to WAL ignores the busy time-out, and processes that start together all try it.
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.005)
-        if is_new:
-            with db:
-                db.execute("begin immediate")
-                for statement in _SCHEMA if self._is_new(db) else ():
-                    db.execute(statement)
-
-    def _is_new(self, db: sqlite3.Connection) -> bool:
-        application, version, tables = db.execute(
-            "select *, (select count(*) from sqlite_master) from pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if tables and application != _APPLICATION:
-            raise JournalError(f"{self.location} is a database, but not an Endstop journal. Give another path.")
-        if tables and version != FORMAT:
-            raise JournalError(
-                f"{self.location} has journal format {version}, from a newer Endstop; this one reads format {FORMAT}. "
-                "The file is unchanged. Upgrade Endstop to open it."
-            )
-        return not tables
-
-    def _failure(self, error: Exception) -> JournalError:
-        code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-        advice = _ADVICE.get(
-            code, "Check that the path names a file in a folder that you can write, on a disk with room."
-        )
-        return JournalError(f"Cannot use the journal {self.location}: {error}. {advice}")
+        db.create_function("sha256", 1, lambda body: sha256(body).digest())
+        super()._prepare(db)
+        self._durable = True

@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 
 from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import JournalError, RunBusy, UsageError
+from endstop.core.files import open_to_read
 from endstop.journal.chain import BrokenChain, Row, verified
 from endstop.journal.index import ERASED, TITLE_CHARS, Summary, storable
 from endstop.journal.store import SHARED_PREFIX, Note, Store, boxes_of
@@ -166,7 +167,7 @@ def _as_bytes(body: Any) -> bytes:
 def read_file(path: str) -> Iterator[Parcel]:
     """Each parcel, with its chain verified. The file may be compressed with gzip."""
     try:
-        with open(path, "rb") as raw:
+        with open_to_read(path) as raw:
             binary = decompressed(raw)
             with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4])) as file:
                 yield from _Reader(path, file).parcels()

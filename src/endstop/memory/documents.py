@@ -1,5 +1,6 @@
 """A text, Markdown, HTML or PDF file: as sentences that a rule can cite, or as passages for a memory."""
 
+import io
 import json
 import logging
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from endstop.core.errors import UsageError, missing_extra
+from endstop.core.files import open_to_read
 
 MAX_CHARS = 100_000  # of sentences, which a model is to read
 MAX_PASSAGES_CHARS = 5_000_000
@@ -87,7 +89,7 @@ def _check_size(path: Path, size: int, limit: int) -> None:
 
 def _bytes(path: Path, limit: int) -> bytes:
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise UsageError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
@@ -128,9 +130,15 @@ def _html(path: Path) -> str:
     except ImportError:
         raise missing_extra("memory", "Reading HTML") from None
 
+    data, detector = _bytes(path, MAX_HTML_BYTES), bs4.dammit.EncodingDetector
+    data, marked = detector.strip_byte_order_mark(data)
+    encoding = marked or detector.find_declared_encoding(data, is_html=True) or "utf-8"
+    encoding = "windows-1252" if encoding == "iso-8859-1" else encoding  # as the HTML standard reads that label
     try:
         with warnings.catch_warnings(action="ignore"):  # of XHTML, and of text that looks like a file's name
-            waiting: list[object] = [bs4.BeautifulSoup(_bytes(path, MAX_HTML_BYTES), "html.parser")]
+            waiting: list[object] = [bs4.BeautifulSoup(data.decode(encoding), "html.parser")]
+    except (UnicodeError, LookupError):
+        raise UsageError(f"{path} is not {encoding:.40} text. Save the page as UTF-8, and declare that.") from None
     except bs4.ParserRejectedMarkup:
         raise UsageError(f"{path} cannot be read as HTML. Save the page again, or as text.") from None
     shown, preformatted = [], set[int]()
@@ -160,15 +168,13 @@ def _pages(path: Path, limit: int) -> list[str]:
     pages: list[str] = []
     most = limit // CHARS_PER_PAGE
     try:
-        if path.stat().st_size > MAX_BYTES or len((reader := pypdf.PdfReader(path)).pages) > most:
-            raise UsageError(f"{path} is past {MAX_BYTES} bytes or {most} pages. Give one part at a time.")
+        if len((reader := pypdf.PdfReader(io.BytesIO(_bytes(path, MAX_BYTES)))).pages) > most:
+            raise UsageError(f"{path} has more than {most} pages. Give one part of it at a time.")
         for page in reader.pages:
             pages.append(page.extract_text())
             _check_size(path, sum(map(len, pages)), limit)
     except UsageError:
         raise
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read it: {error.strerror}. Check the path.") from None
     except pypdf.errors.FileNotDecryptedError:
         raise UsageError(f"{path} has a password. Save a copy without one.") from None
     except Exception as error:  # a damaged file can make the reader raise anything

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -45,6 +46,9 @@ from endstop.tools.tool import AnyTool, ToolContext
 
 DEFAULT_PATH = ".endstop/memory.db"
 
+User = str | Mapping[str, Json]  # a name, or the context of runs that have none
+
+_BY_CONTEXT = "\t"  # begins the part that a context names, and no user's name
 _ADMISSION, _RETRIEVAL = Admission(), Retrieval()
 
 
@@ -53,7 +57,7 @@ class Memory:
 
     - `embedder`: texts to vectors. With `None`, only words are matched, and nothing beyond Python is needed.
     - `user_key`: the key of a run's context that names its user, which every run must then have. By default it is
-      "user", and runs without one share a part of their own.
+      "user", and a run without one shares its notes only with runs that have the very same context.
     - `trusted_tools`: those whose results no outsider can write. After any other's, a run's writes are quarantined.
     """
 
@@ -192,12 +196,12 @@ class Memory:
 
     # From the host.
 
-    def add(self, text: str, source: str = "host", *, user: str | None = None, **details: Unpack[Details]) -> str:
+    def add(self, text: str, source: str = "host", *, user: User | None = None, **details: Unpack[Details]) -> str:
         """Keep `text` for one user, or for all, and give its id."""
         return self.add_all([text], source, user=user, **details)[0]
 
     def add_all(
-        self, texts: Iterable[str], source: str = "host", *, user: str | None = None, **details: Unpack[Details]
+        self, texts: Iterable[str], source: str = "host", *, user: User | None = None, **details: Unpack[Details]
     ) -> list[str]:
         """Many texts of one source, in one transaction."""
         items = [drafted(text, source, _named(user), **details) for text in listed(texts)]
@@ -209,7 +213,7 @@ class Memory:
         path: str | os.PathLike[str],
         source: str | None = None,
         *,
-        user: str | None = None,
+        user: User | None = None,
         **details: Unpack[Details],
     ) -> list[str]:
         """A text, Markdown, HTML or PDF file, in passages. Those of an earlier version of the source are withdrawn."""
@@ -231,7 +235,7 @@ class Memory:
         *,
         k: int = 5,
         kind: Kind | None = None,
-        user: str | None = None,
+        user: User | None = None,
         facts: Mapping[str, Json] | None = None,
         retrieval: Retrieval | None = None,
     ) -> list[Hit]:
@@ -244,7 +248,7 @@ class Memory:
             raise UsageError(f"{self._store.location} has no item {id!r}.")
         return found[0]
 
-    def items(self, *states: State, kind: Kind | None = None, user: str | None = None) -> list[Item]:
+    def items(self, *states: State, kind: Kind | None = None, user: User | None = None) -> list[Item]:
         """Items in these states, or in any, oldest first. With no `user`, everyone's."""
         for state in states:
             one_of("state", state, STATES)
@@ -273,13 +277,14 @@ class Memory:
         with self._store.transaction():
             self._writer.withdraw(self.get(id).id, self._clock(), "rejected", _reviewer(by), reason)
 
-    def erase(self, *ids: str, user: str | None = None, source: str | None = None) -> retention.Erased:
+    def erase(self, *ids: str, user: User | None = None, source: str | None = None) -> retention.Erased:
         """Remove items, or all of a user's or a source's, with all that was made from them. It cannot be undone."""
         if [bool(ids), user is not None, source is not None].count(True) != 1:
             raise UsageError("Say what to erase by ids, by a user or by a source: by exactly one of them.")
-        where = f"id {AMONG} or user = ? or author = ? or source = ?"
+        where = f"id {AMONG} or user {AMONG} or author {AMONG} or source = ?"
+        users = dumps(self._parts_with(user) if isinstance(user, Mapping) and user else [_named(user)])
         source = source and cleaned(escaped(source))
-        return self._erase(where, dumps([self.get(id).id for id in ids]), _named(user), _named(user), source)
+        return self._erase(where, dumps([self.get(id).id for id in ids]), users, users, source)
 
     def sweep(self) -> retention.Erased:
         """Erase what has expired. Until then it is only hidden."""
@@ -307,6 +312,13 @@ class Memory:
         if self._vectors:
             self._vectors.fill(afresh=True)
 
+    def _parts_with(self, values: Mapping[str, Json]) -> list[str]:
+        """The parts of all contexts that hold these values."""
+        names = "select user from items where user like ?1 union select author from items where author like ?1"
+        contexts = {name: json.loads(name) for (name,) in self._store.rows(names, f"{_BY_CONTEXT}%")}
+        wanted = {key: str(value) for key, value in jsonable(dict(values)).items()}.items()
+        return [name for name, found in contexts.items() if wanted <= {k: str(v) for k, v in found.items()}.items()]
+
     def _erase(self, where: str, *given: Json) -> retention.Erased:
         with self._store.transaction():
             ids = [id for (id,) in self._store.rows(f"select id from items where {where}", *given)]
@@ -321,6 +333,8 @@ class Memory:
             raise UsageError(
                 f"This memory is kept by user, and the run has none. Start it with context={{{key!r}: ...}}."
             )
+        if user is None:  # any of its values may be what tells one person from another
+            user = context
         return Reader(_named(user) or "", run, {**context, **(facts or {})})
 
     def _search(self, reader: Reader, query: str, k: int, kind: Kind | None, policy: Retrieval) -> list[Hit]:
@@ -391,6 +405,9 @@ def _reviewer(name: str) -> str:
 def _named(user: Any) -> str | None:
     if user is None:
         return None
+    if isinstance(user, Mapping):
+        given = {key: value for key, value in jsonable(dict(user)).items() if value is not None}
+        return _BY_CONTEXT + json.dumps(given, sort_keys=True, default=str) if given else ""
     if isinstance(user, bool) or not isinstance(user, str | int) or not (name := str(user)) or not name.isprintable():
         raise UsageError(f"A user of a memory is named by printable text or a whole number, not {user!r}.")
     return name

@@ -150,14 +150,18 @@ def erase(
     expired: Annotated[bool, typer.Option("--expired", help="All that has expired.")] = False,
     memory: File = _DEFAULT,
     as_json: AsJson = False,
+    context: Annotated[
+        str | None, typer.Option(metavar="JSON", help="All from runs with no user whose context holds these values.")
+    ] = None,
 ) -> None:
     """Erase items for good, with their index entries, vectors and summaries."""
     from endstop.memory.slots import escaped
 
-    if [bool(ids), user is not None, source is not None, expired].count(True) != 1:
-        raise UsageError("Say what to erase with exactly one of: ids, --user, --source and --expired.")
+    if [bool(ids), user is not None, source is not None, expired, context is not None].count(True) != 1:
+        raise UsageError("Say what to erase with exactly one of: ids, --user, --context, --source and --expired.")
     store = _open(memory, words_only=True)
-    erased = store.sweep() if expired else store.erase(*(ids or ()), user=user, source=source)
+    whose = user if context is None else parse_object(context, "--context") or None
+    erased = store.sweep() if expired else store.erase(*(ids or ()), user=whose, source=source)
     if source and not erased.items:
         path = escaped(os.path.realpath(source))
         if not (under := [item.id for item in store.items() if Path(item.source).is_relative_to(path)]):

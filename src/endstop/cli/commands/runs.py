@@ -17,6 +17,7 @@ from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, one_line, print_status, status_style
 from endstop.core.codec import dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.files import open_to_read
 from endstop.core.outcome import Why, moment
 from endstop.core.wording import counted
 from endstop.journal.transfer import Moved
@@ -198,7 +199,7 @@ def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
 
 def _read_heads(path: Path) -> dict[str, str]:
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             data = file.read(MAX_HEADS_BYTES + 1)
         if len(data) > MAX_HEADS_BYTES:
             raise UsageError(f"{path} is larger than {MAX_HEADS_BYTES:,} bytes. Is it the right file?")

@@ -78,6 +78,7 @@ class Leases:
                 raise lost(lease.name)
 
     def _end(self, lease: Lease) -> None:
+        self._forget_parent()
         with self._mutex:
             release = self._held.pop(lease, None)
         if release:
@@ -109,7 +110,6 @@ class Leases:
 
     def _forget_parent(self) -> None:
         """A forked child holds none of its parent's leases."""
-        with self._mutex:
-            if self._pid != os.getpid():
-                self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False
-                self._held = {}
+        if self._pid != os.getpid():
+            self._mutex, self._held = threading.Lock(), {}
+            self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False

@@ -26,6 +26,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "15000",
     "fallback_application_name": "endstop",
+    "target_session_attrs": "primary",  # a standby would answer reads with old totals, and refuse every write
 }
 _SESSION = """
 set search_path = endstop; set client_encoding = 'UTF8'; set jit = off; set lock_timeout = '30s';
@@ -33,10 +34,10 @@ set default_transaction_isolation = 'read committed'; set idle_in_transaction_se
 select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'
 """
 _TABLES = "select relname from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = 'endstop'"
-_DEADLOCK = "40P01"
+_DEADLOCK, _READ_ONLY = "40P01", "25006"
 _ADVICE = {
     "23505": "Another process wrote to this run. Resume it.",
-    "25006": "This server is read-only. Name the primary.",
+    _READ_ONLY: "This server is read-only. Name the primary.",
     "42501": "Grant this role the schema `endstop`, or the right to create it.",
     "53100": "The server's disk is full. Free some space, then resume the run.",
     "55P03": "Another program holds a lock on the journal's tables. End it, then resume the run.",
@@ -48,6 +49,15 @@ def _close(db: Connection[Any], owner: int) -> None:
         db.close()
 
 
+def _after_fork() -> None:
+    for link in _links:
+        link._mutex = threading.RLock()  # a thread that the child lacks may have held it
+
+
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)
+
+
 class Link:
     def __init__(self, address: Address, patience: float) -> None:
         self._address, self._patience = address, patience
@@ -55,6 +65,7 @@ class Link:
         self._db: Connection[Any] | None = None
         self._closer: Callable[[], object] = lambda: None
         self._pid = 0
+        _links.add(self)
         self._has_journal = False
         self._down_since: float | None = None
 
@@ -81,6 +92,8 @@ class Link:
                     self._down_since = None
                     return result
                 except (psycopg.Error, UnicodeError) as error:
+                    if db is not None and getattr(error, "sqlstate", "") == _READ_ONLY:
+                        db.close()  # a standby, or a primary that was demoted: the address may lead elsewhere by now
                     is_down = isinstance(error, psycopg.OperationalError) if db is None else db.closed
                     may_pass = is_down or getattr(error, "sqlstate", "") == _DEADLOCK
                     if not (may_pass and self._may_wait()):
@@ -144,5 +157,7 @@ class Link:
     def _failure(self, error: Exception, *, unsure: bool) -> JournalError:
         said = self._address.scrub(str(error).strip().partition("\n")[0]).rstrip(".")
         advice = _ADVICE.get(getattr(error, "sqlstate", ""), "Check the URL, and that the server is up and in reach.")
+        if "hot standby" in said:
+            advice = _ADVICE[_READ_ONLY]
         landed = " The last change may or may not have been stored; a resume finds out." if unsure else ""
         return JournalError(f"Cannot use the journal {self._address.location}: {said}. {advice}{landed}")

@@ -55,7 +55,7 @@ class PostgresStore(SqlStore):
             return []  # looking must not create a journal in the wrong database
         return self._link.run(lambda db, _: db.execute(_marked(sql), given, binary=True).fetchall())
 
-    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None) -> bool:
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
         def work(db: Connection[Any], again: bool) -> bool:
             return db.execute(_marked(sql), given).rowcount > 0 or bool(again and landed and landed())
 
