@@ -1,21 +1,18 @@
 import asyncio
 import json
 import signal
-import socket
 import subprocess
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx2
 import pytest
-import uvicorn
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 
 from endstop import Resolve, load_policy
+from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.guarded import Settings
 from endstop.integrations.mcp.proxy import serve_http
-from endstop.integrations.mcp.servers import Address
 from tests.cli.commanding import cli, refused
 from tests.integrations.mcp.proxying import (
     ENDSTOP,
@@ -23,6 +20,7 @@ from tests.integrations.mcp.proxying import (
     REFUNDS,
     SHOP,
     decide,
+    on_http,
     pending,
     refund,
     sign_in,
@@ -35,18 +33,8 @@ RUN = ["proxy", str(REFUNDS), "--journal", "runs.db", "--run-id", "r"]
 TOKEN = "0123456789abcdef"
 
 
-@asynccontextmanager
-async def shop_on_http(port=0):
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        server = uvicorn.Server(uvicorn.Config(make_shop().streamable_http_app(), log_config=None))
-        server.config.timeout_graceful_shutdown = 0
-        serving = asyncio.create_task(server.serve([listener]))
-        await until(lambda: server.started)
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-        finally:
-            server.should_exit = True
-            await serving
+def shop_on_http(port=0):
+    return on_http(lambda url: make_shop().streamable_http_app(), port)
 
 
 @pytest.mark.heavy

@@ -1,21 +1,23 @@
 """A real client, the proxy and real servers, joined by the SDK's in-memory streams."""
 
 import asyncio
+import socket
 import sys
 from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
 from unittest.mock import patch
 
+import uvicorn
 from mcp import Client
 from mcp.client._memory import InMemoryTransport
 
 from endstop import Runs, load_policy
 from endstop.integrations.mcp import upstream
+from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.guarded import Settings
 from endstop.integrations.mcp.proxy import proxy
-from endstop.integrations.mcp.servers import Address
-from tests.integrations.mcp.shop import make_shop
+from tests.integrations.mcp.shop import make_shop, until
 from tests.support import POLICIES
 
 REFUNDS = POLICIES / "refunds.yaml"
@@ -33,19 +35,43 @@ def synchronous(test):
 
 
 @asynccontextmanager
-async def through(*servers, policy=None, prefixes=(), upstream_era="auto", settings=None, **options):
+async def before(*addresses, policy=None, settings=None, **options):
+    """A client of a proxy that stands before these servers."""
+    chosen = Settings(policy or load_policy(REFUNDS), "runs.db", "r", **(settings or {}))
+    async with proxy(chosen, addresses) as server, Client(InMemoryTransport(server), **options) as client:
+        yield client
+
+
+@asynccontextmanager
+async def through(*servers, prefixes=(), upstream_era="auto", **options):
+    """The same for servers in this process: by default, the shop."""
     named = {f"server-{at}": each for at, each in enumerate(servers or [make_shop()])}
     addresses = [
         Address(name, ("unused",), prefix=dict(enumerate(prefixes)).get(at, "")) for at, name in enumerate(named)
     ]
-    chosen = Settings(policy or load_policy(REFUNDS), "runs.db", "r", **(settings or {}))
     with patch.multiple(
         upstream,
         _transport=lambda address, lost: InMemoryTransport(named[address.name]),
-        Client=lambda *args, **kwargs: Client(*args, mode=upstream_era, **kwargs),
+        Client=lambda *args, **kwargs: Client(*args, **kwargs | {"mode": upstream_era}),
     ):
-        async with proxy(chosen, addresses) as server, Client(InMemoryTransport(server), **options) as client:
+        async with before(*addresses, **options) as client:
             yield client
+
+
+@asynccontextmanager
+async def on_http(make_app, port=0):
+    """Serves `make_app(url)` on loopback, and gives that URL."""
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        server = uvicorn.Server(uvicorn.Config(make_app(url), log_config=None, timeout_graceful_shutdown=0))
+        serving = asyncio.create_task(server.serve([listener]))
+        await until(lambda: server.started)
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            await serving
 
 
 def text(result):

@@ -21,8 +21,8 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-def make_shop():
-    shop = MCPServer("shop", instructions="Be kind.", log_level="CRITICAL")
+def make_shop(**options):
+    shop = MCPServer("shop", instructions="Be kind.", log_level="CRITICAL", **options)
 
     @shop.tool()
     def find_user(email: str) -> str:

@@ -18,7 +18,7 @@ from endstop.journal import DEFAULT_PATH
 from endstop.policy import Machine, load_policy
 
 if TYPE_CHECKING:
-    from endstop.integrations.mcp.servers import Address
+    from endstop.integrations.mcp.address import Address
 
 
 @app.command()

@@ -111,7 +111,7 @@ class GuardedTools:
             tool = make_tool(name, definition, send, self._policy, self._settings.timeout)
             change = self._pins.see(name, definition) if self._is_offered(name) else None
         except UsageError as error:
-            log.warning("A tool of the server %r is left out: %s", upstream.name, error)
+            upstream.leave_out(name, str(error))
             return
         if change:
             log.warning("%s", change.text)

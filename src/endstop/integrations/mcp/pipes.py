@@ -10,9 +10,8 @@ from typing import Any
 
 from mcp import stdio_server
 
+from endstop.integrations.mcp.address import MAX_MESSAGE_BYTES
 from endstop.integrations.mcp.upstream import log
-
-MAX_MESSAGE_BYTES = 64 * 2**20
 
 
 @asynccontextmanager

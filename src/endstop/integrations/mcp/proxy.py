@@ -11,10 +11,10 @@ from typing import Any
 from mcp.server import NotificationOptions, Server
 
 from endstop.core.errors import UsageError
+from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.guarded import GuardedTools, Settings
 from endstop.integrations.mcp.pipes import standard_streams
 from endstop.integrations.mcp.relay import Relay
-from endstop.integrations.mcp.servers import Address
 from endstop.integrations.mcp.upstream import Upstream
 
 TOKEN_VARIABLE = "ENDSTOP_PROXY_TOKEN"

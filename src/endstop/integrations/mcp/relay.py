@@ -14,7 +14,8 @@ from mcp.shared.uri_template import UriTemplate
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from endstop.integrations.mcp.approvals import Context
-from endstop.integrations.mcp.upstream import Unreachable, Upstream, every
+from endstop.integrations.mcp.compat import all_pages
+from endstop.integrations.mcp.upstream import Unreachable, Upstream
 
 R = TypeVar("R", bound=types.Result)
 
@@ -65,7 +66,7 @@ class Relay:
         for upstream in offering:
             try:
                 fetch = getattr(await _connected(upstream), f"list_{field}")
-                found += [(upstream, item) for item in await every(fetch, field)]
+                found += [(upstream, item) for item in await all_pages(fetch, field)]
             except MCPError:
                 if len(offering) == 1:
                     raise

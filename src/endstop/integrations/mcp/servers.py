@@ -1,59 +1,55 @@
-"""Where an MCP server is, and the `mcpServers` file that names several."""
+"""Servers as users name them: on a command line, or in an MCP client's file, whose other keys are passed over."""
 
+import difflib
 import json
+import logging
 import os
 import re
+import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from endstop.core.codec import Json
-from endstop.core.errors import UsageError, suggestion
+from endstop.core.errors import UsageError
+from endstop.integrations.mcp.address import Address, OAuthClient, host_of
 
 MAX_FILE_BYTES = 1_000_000
 MAX_SERVERS = 50
+SUFFIXES = (".json", ".jsonc", ".toml")
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t\x20-\x7e]*", re.ASCII)
-_KINDS: dict[str, type] = {
-    "command": str, "args": list, "env": dict, "cwd": str, "url": str, "headers": dict, "prefix": str, "type": str,
-    "disabled": bool,
-}  # fmt: skip
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|input:[^}]*)(?::-([^}]*))?\}")
+_SECTIONS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 _EXPECTED = {str: "text", list: "a list of texts", dict: "an object of texts", bool: "true or false"}
 
-
-@dataclass(frozen=True)
-class Address:
-    """A command or a URL. `name` is for messages: the rest may hold secrets. `prefix` goes before each tool's name."""
-
-    name: str
-    command: tuple[str, ...] = field(default=(), repr=False)
-    url: str = field(default="", repr=False)
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    cwd: str | None = None
-    prefix: str = ""
-
-    def __post_init__(self) -> None:
-        if bool(self.command) == bool(self.url):
-            raise UsageError(f"The server {self.name!r} needs a command or a URL, and only one of them.")
-        if self.url and not _host(self.url):
-            raise UsageError(f"The URL of the server {self.name!r} must be like https://example.com/mcp.")
-        if self.headers and not self.url:
-            raise UsageError(f"The server {self.name!r} is a command, so it takes no headers. Use its environment.")
-        for name, value in self.headers.items():
-            if not _HEADER.fullmatch(f"{name}:{value}"):
-                raise UsageError(f"The header {name[:40]!r} must have a plain name, and one line of ASCII as value.")
-
-
-def _host(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        return (parts.hostname or "") if parts.scheme in ("http", "https") and parts.port != 0 else ""
-    except ValueError:
-        return ""
+# Each setting's type, and then the names that clients give it.
+_SERVER: dict[str, tuple[Any, ...]] = {
+    "command": (str,),
+    "args": (list,),
+    "env": (dict, "environment"),
+    "env_vars": (list,),
+    "envFile": (str,),
+    "cwd": (str,),
+    "url": (str, "serverUrl", "httpUrl"),
+    "headers": (dict, "http_headers"),
+    "env_http_headers": (dict,),
+    "bearer_token_env_var": (str,),
+    "type": (str, "transportType"),
+    "prefix": (str,),
+    "includeTools": (list, "enabled_tools"),
+    "excludeTools": (list, "disabled_tools", "disabledTools"),
+    "disabled": (bool,),
+    "enabled": (bool,),
+}
+_OAUTH: dict[str, tuple[Any, ...]] = {
+    "clientId": (str, "client_id", "CLIENT_ID"),
+    "clientSecret": (str, "client_secret", "CLIENT_SECRET"),
+    "issuer": (str,),
+    "scopes": (list, "scope"),
+    "redirectUri": (str,),
+    "callbackPort": (str,),
+    "grant": (str,),
+}
 
 
 def is_url(word: str) -> bool:
@@ -63,15 +59,17 @@ def is_url(word: str) -> bool:
 def address_of(words: list[str], **options: Any) -> Address:
     """From one URL, or from a command and its arguments."""
     if len(words) == 1 and is_url(words[0]):
-        return Address(_host(words[0]) or "URL", url=words[0].strip(), **options)
+        return Address(host_of(words[0]) or "URL", url=words[0].strip(), **options)
     return Address(Path(words[0]).name if words else "", command=tuple(words), **options)
 
 
-def expanded(text: str, where: str) -> str:
-    """With `${NAME}` and `${NAME:-default}` taken from the environment."""
+def expanded(text: str, where: str, builtins: Mapping[str, str] = {}) -> str:
+    """`text` with `${NAME}` and `${NAME:-default}` taken from the environment."""
 
     def value(found: re.Match[str]) -> str:
-        if (given := os.environ.get(found[1], found[2])) is None:
+        if found[1].startswith("input:"):
+            raise UsageError(f"{where} uses {found[0]}, which only its editor can ask for. Use ${{env:NAME}}.")
+        if (given := os.environ.get(found[1], builtins.get(found[1], found[2]))) is None:
             raise UsageError(f"{where} uses the variable {found[1]}, which is not set. Set it, or give a default.")
         return given
 
@@ -79,26 +77,47 @@ def expanded(text: str, where: str) -> str:
 
 
 def read_servers(path: str) -> list[Address]:
-    """A file in the form that MCP clients use, with its servers under `mcpServers` or `servers`."""
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            if len(data := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
-                raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        document = json.loads(data, object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Give the path of a JSON file of servers.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} cannot be read as JSON: {error}. Mend it, and start again.") from None
-    entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
+    """The servers that are in use in a client's JSON or TOML file."""
+    file = Path(os.path.expanduser(path)).absolute()
+    document = _parsed(file, path)
+    nested = document.get("mcp") if isinstance(document, dict) else None
+    places = [each for each in (document, nested) if isinstance(each, dict)]
+    entries = next((place[key] for place in places for key in _SECTIONS if key in place), nested)
     if not isinstance(entries, dict):
         raise UsageError(f'{path} names no servers. Expected {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-    found = [address for name, entry in entries.items() if (address := _entry(name, entry, f"{path}: {name!r}"))]
+    project = file.parent.parent if file.parent.name.startswith(".") else file.parent
+    found = [
+        address for name, entry in entries.items() if (address := _entry(name, entry, f"{path}: {name!r}", project))
+    ]
     if not 0 < len(found) <= MAX_SERVERS:
         raise UsageError(f"{path} has {len(found)} servers in use. Give from 1 to {MAX_SERVERS}.")
     return found
 
 
-def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+def _parsed(file: Path, shown: str) -> Json:
+    form = "TOML" if file.suffix.lower() == ".toml" else "JSON"
+    try:
+        with file.open("rb") as opened:
+            if len(data := opened.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+                raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
+        text = data.decode(json.detect_encoding(data))
+        return tomllib.loads(text) if form == "TOML" else _json_with_comments(text)
+    except OSError as error:
+        raise UsageError(f"Cannot read {shown}: {error.strerror}. Give the path of a file of servers.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{shown} cannot be read as {form}: {error}. Mend it, and start again.") from None
+
+
+def _json_with_comments(text: str) -> Json:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError:
+        import json5  # hundreds of times slower, so it is kept for the files that need it
+
+        return json5.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: Any) -> dict[str, Json]:
     found: dict[str, Json] = {}
     for key, value in pairs:
         if key in found:
@@ -107,32 +126,92 @@ def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     return found
 
 
-def _entry(name: str, entry: Json, where: str) -> Address | None:
+def _entry(name: str, entry: Json, where: str, project: Path) -> Address | None:
     if not isinstance(entry, dict):
         raise UsageError(f'{where} must be an object with a "command" or a "url".')
-    if entry.get("disabled") is True:
+    if entry.get("disabled") is True or entry.get("enabled") is False:
         return None
-    given = {key: _setting(key, value, where) for key, value in entry.items() if value is not None}
+    if isinstance(words := entry.get("command"), list) and words and "args" not in entry:
+        entry = {**entry, "command": words[0], "args": words[1:]}
+    given = _settings(entry, _SERVER, where, project)
     if given.get("type", "").lower() == "sse":
         raise UsageError(f"{where} uses the old SSE transport. Give the server's streamable HTTP URL.")
-    command = (given["command"], *given.get("args", ())) if given.get("command") else ()
-    return Address(name, command, **{key: given[key] for key in given.keys() - {"command", "args", "type", "disabled"}})
+    oauth: dict[str, Json] = next((entry[key] for key in ("oauth", "auth") if isinstance(entry.get(key), dict)), {})
+    return Address(
+        name,
+        command=(given["command"], *given.get("args", ())) if given.get("command") else (),
+        url=given.get("url", ""),
+        env=_environment(given, where, project),
+        headers=_headers(given, where),
+        cwd=given.get("cwd"),
+        prefix=given.get("prefix", ""),
+        only=frozenset(given["includeTools"]) if "includeTools" in given else None,
+        without=frozenset(given.get("excludeTools", ())),
+        oauth=_oauth_client(oauth, f"{where}, oauth", project),
+    )
 
 
-def _setting(key: str, value: Json, where: str) -> Json:
-    if key not in _KINDS:
-        raise UsageError(f"{where} has the unknown key {key!r}. {suggestion(key, _KINDS)}")
-    wrong = UsageError(f"{where}: {key} must be {_EXPECTED[_KINDS[key]]}.")
+def _environment(given: dict[str, Any], where: str, project: Path) -> dict[str, str]:
+    found = {name: os.environ[name] for name in given.get("env_vars", ()) if name in os.environ}
+    if path := given.get("envFile"):
+        from dotenv import dotenv_values
+
+        try:
+            with (project / os.path.expanduser(path)).open(encoding="utf-8-sig") as file:
+                found |= {name: value for name, value in dotenv_values(stream=file).items() if value is not None}
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"{where}: its envFile cannot be read: {error}. Check the path.") from None
+    return {**found, **given.get("env", {})}
+
+
+def _headers(given: dict[str, Any], where: str) -> dict[str, str]:
+    found = {name: os.environ[key] for name, key in given.get("env_http_headers", {}).items() if key in os.environ}
+    if variable := given.get("bearer_token_env_var"):
+        found["Authorization"] = expanded(f"Bearer ${{{variable}}}", where)
+    return {**given.get("headers", {}), **found}
+
+
+def _oauth_client(entry: dict[str, Json], where: str, project: Path) -> OAuthClient:
+    entry = {key: value.split() if "scope" in key and type(value) is str else value for key, value in entry.items()}
+    given = _settings(entry, _OAUTH, where, project)
+    if (grant := given.get("grant", "authorization_code")) not in ("authorization_code", "client_credentials"):
+        raise UsageError(f"{where}: grant must be authorization_code or client_credentials, not {grant!r}.")
+    port = given.get("callbackPort")
+    return OAuthClient(
+        given.get("clientId", ""),
+        given.get("clientSecret", ""),
+        given.get("issuer", ""),
+        tuple(given["scopes"]) if "scopes" in given else None,
+        given.get("redirectUri", f"http://localhost:{port}/callback" if port else ""),
+        service=grant == "client_credentials",
+    )
+
+
+def _settings(entry: dict[str, Json], known: dict[str, tuple[Any, ...]], where: str, project: Path) -> dict[str, Any]:
+    """The `known` settings in `entry`, under their first names, with variables expanded."""
+    names = {name: setting for setting, (_, *others) in known.items() for name in (setting, *others)}
+    builtins = {"workspaceFolder": str(project), "userHome": os.path.expanduser("~"), "pathSeparator": os.sep}
+    found = {}
+    for key, value in entry.items():
+        if key in names and value is not None:
+            found[names[key]] = _value(value, known[names[key]][0], f"{where}: {key}", builtins)
+        elif key not in names and (close := difflib.get_close_matches(key, names, n=1, cutoff=0.8)):
+            logging.getLogger("endstop.mcp").warning("%s: the key %r is ignored. Did you mean %r?", where, key, *close)
+    return found
+
+
+def _value(value: Json, kind: type, where: str, builtins: Mapping[str, str]) -> Any:
+    wrong = UsageError(f"{where} must be {_EXPECTED[kind]}.")
 
     def text(item: Json) -> str:
-        if type(item) not in (str, int):
+        if not isinstance(item, str | int | float):
             raise wrong
-        return expanded(str(item), where)
+        return expanded(item, where, builtins) if isinstance(item, str) else json.dumps(item)
 
-    if not isinstance(value, _KINDS[key]):
+    if kind is str:
+        return text(value)
+    if not isinstance(value, kind):
         raise wrong
     if isinstance(value, dict):
-        return {name: text(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [text(item) for item in value]
-    return text(value) if isinstance(value, str) else value
+        return {name: text(item) for name, item in value.items() if item is not None}
+    return [text(item) for item in value] if isinstance(value, list) else value

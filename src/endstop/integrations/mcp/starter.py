@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mcp import types
 
 from endstop.core.errors import UsageError
+from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.proxy import connected
-from endstop.integrations.mcp.servers import Address
 from endstop.integrations.mcp.upstream import Upstream, check_names
 from endstop.traces.starter import Described, described_policy
 

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import httpx2
 from mcp import types
 
 from endstop.core.codec import Json
@@ -45,7 +46,8 @@ class MCPTools:
     - `server`: a URL, a command line, or a list of a command's words. No shell is involved.
     - `policy`: gives each tool its effect, and leaves out those that it always denies. Without it, all are writes.
     - `only`: the tools to take, by the server's names. `prefix` goes before each name.
-    - `env`, `cwd`: for a command, which otherwise gets few of this process's variables. `headers`: for a URL.
+    - `env`, `cwd`: for a command, which otherwise gets few of this process's variables.
+    - `headers`, `auth`: for a URL. Without credentials in either, those from `endstop login` are used.
     - `timeout`: seconds for each call.
 
     The connection serves any thread or event loop, until `close`, the end of a `with` block, or the end of the process.
@@ -62,9 +64,10 @@ class MCPTools:
         cwd: str | os.PathLike[str] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = CALL_SECONDS,
+        auth: httpx2.Auth | None = None,
     ) -> None:
         rules, folder = as_policy(policy), cwd and os.fspath(cwd)
-        address = address_of(_words(server), env=env or {}, headers=headers or {}, cwd=folder, prefix=prefix)
+        address = address_of(_words(server), env=env or {}, headers=headers or {}, cwd=folder, prefix=prefix, auth=auth)
         self._upstream, self._loop = Upstream(address), asyncio.new_event_loop()
         # A loop of its own, since each `run_sync` has a new one and a server may keep state between calls.
         thread = threading.Thread(target=self._loop.run_forever, name="endstop-mcp", daemon=True)
@@ -72,10 +75,14 @@ class MCPTools:
         self._finish = weakref.finalize(self, _stop, self._upstream, self._loop, thread)
         try:
             asyncio.run_coroutine_threadsafe(self._upstream.client(), self._loop).result()
-            self._tools = [
-                make_tool(name, definition, self._sender(definition), rules, timeout)
-                for name, definition in self._chosen(only, rules).items()
-            ]
+            self._tools: list[AnyTool] = []
+            for name, definition in self._chosen(only, rules).items():
+                try:
+                    self._tools.append(make_tool(name, definition, self._sender(definition), rules, timeout))
+                except UsageError as error:
+                    if only is not None:
+                        raise
+                    self._upstream.leave_out(name, str(error))
         except BaseException:
             self.close()
             raise

@@ -8,43 +8,44 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 import anyio
-import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import subscriptions as changes
 from mcp.shared.dispatcher import ProgressFnT
-from mcp.shared.exceptions import SessionNotFoundError
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from endstop.core.codec import Json
 from endstop.core.errors import EndstopError, ToolError, UsageError
-from endstop.integrations.mcp.servers import Address
+from endstop.integrations.mcp.address import MAX_MESSAGE_BYTES, Address
+from endstop.integrations.mcp.compat import all_pages, repaired_listing, repaired_result
+from endstop.integrations.mcp.failures import BegunAndLost, NeedsInput, access_problem, as_failure
+from endstop.integrations.mcp.http_client import HttpClient, Refused
+from endstop.integrations.mcp.oauth import initial_auth
 
 START_SECONDS = 120.0
 CALL_SECONDS = 600.0
-MAX_PAGES = 100
+PROBE_SECONDS = 3.0
 KEY = "endstop/key"
 
 _RELISTEN_SECONDS = 10.0
+_DRAIN_SECONDS = 5.0
 
 log = logging.getLogger("endstop.mcp")
-
-# Errors with which a server turns a request away before it runs a tool.
-_TURNED_AWAY = (
-    types.INVALID_PARAMS,
-    types.METHOD_NOT_FOUND,
-    types.HEADER_MISMATCH,
-    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
-    types.UNSUPPORTED_PROTOCOL_VERSION,
-)
 
 
 class Unreachable(EndstopError):
     """A server could not be started or reached, or would not list its tools."""
+
+
+class SignInNeeded(Unreachable):
+    """A server answers only once a person has signed in to it."""
 
 
 class Upstream:
@@ -59,15 +60,20 @@ class Upstream:
         self._lost = asyncio.Event()
         self._holder: asyncio.Task[None] | None = None
         self._opening = asyncio.Lock()
+        self._mode = "auto"  # or "legacy", once the server has hung up on the discovery probe
+        self._probed = False
+        self._expired = False  # whether the server has forgotten the session
+        self._in_flight: set[asyncio.Future[None]] = set()
+        self._warned: set[str] = set()
 
     async def client(self) -> Client:
         """A live connection, with `tools` up to date."""
-        if self._client and not (self.stale or self._lost.is_set()):
+        if self._client and not (self.stale or self._expired or self._lost.is_set()):
             return self._client
         async with self._opening:
             try:
                 async with asyncio.timeout(START_SECONDS):
-                    if (client := self._client) and not self._lost.is_set():
+                    if (client := self._client) and not (self._expired or self._lost.is_set()):
                         with suppress(SessionNotFoundError):
                             if self.stale:
                                 await self._list(client)
@@ -77,8 +83,20 @@ class Upstream:
             except Exception as error:
                 if self._client is None:
                     await self.close()
-                advice = "Check its URL and headers." if self.address.url else "Check that its command runs by itself."
-                raise Unreachable(f"The MCP server {self.name!r} did not answer: {_cause(error)}. {advice}") from error
+                if isinstance(error, UsageError):
+                    raise
+                raise self._unreachable(error) from error
+
+    def _unreachable(self, error: BaseException) -> Unreachable:
+        error = _innermost(error)
+        if reason := access_problem(error):
+            needs_person = isinstance(error, AuthorizationRequiredError) or getattr(error, "status", 0) == 401
+            kind = SignInNeeded if needs_person else Unreachable
+            return kind(f"The MCP server {self.name!r} refused the connection: {reason}")
+        cause = (getattr(error, "strerror", None) or str(error) or type(error).__name__)[:300].rstrip(".")
+        cause = f"nothing came in {START_SECONDS:g} seconds" if isinstance(error, TimeoutError) else cause
+        advice = "Check its URL and headers." if self.address.url else "Check that its command runs by itself."
+        return Unreachable(f"The MCP server {self.name!r} did not answer: {cause}. {advice}")
 
     async def close(self) -> None:
         self._lost.set()
@@ -88,25 +106,45 @@ class Upstream:
             await asyncio.wait([self._holder])
 
     async def _open(self) -> Client:
+        """Connect. A server that hangs up on the discovery probe is tried again with the older handshake alone."""
+        mode, self._mode = self._mode, "auto"
+        try:
+            client = await self._connect(mode)
+        except Exception as error:
+            hung_up = isinstance(_innermost(error), ConnectionClosedError | Refused)
+            if mode == "legacy" or not hung_up:
+                raise
+            client = await self._connect(mode := "legacy")
+        self._mode = mode
+        return client
+
+    async def _connect(self, mode: str) -> Client:
+        if self._in_flight:  # each is about to learn, as the first did, that the session is gone and it did not run
+            await asyncio.wait(self._in_flight, timeout=_DRAIN_SECONDS)
         await self.close()
-        self._lost, self.stale = asyncio.Event(), True
+        self._lost, self.stale, self._probed = asyncio.Event(), True, False
         opened: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
-        self._holder = asyncio.create_task(self._hold(opened, self._lost))
+        self._holder = asyncio.create_task(self._hold(mode, opened, self._lost))
         return await opened
 
-    async def _hold(self, opened: asyncio.Future[Client], lost: asyncio.Event) -> None:
+    async def _hold(self, mode: str, opened: asyncio.Future[Client], lost: asyncio.Event) -> None:
         """The SDK's connection must be entered and left by one task, and its failures must not reach the callers'."""
         try:
             transport, listening = _transport(self.address, lost), asyncio.Event()
-            async with (
-                Client(transport, message_handler=self._notified, cache=None, validate_tool_results=False) as client,
-                anyio.create_task_group() as group,
-            ):
+            unopened = Client(
+                transport,
+                mode=mode,
+                message_handler=self._notified,
+                middleware=[self._exchange],
+                cache=None,
+                validate_tool_results=False,
+            )
+            async with unopened as client, anyio.create_task_group() as group:
                 self.capabilities, self.instructions = client.server_capabilities, client.instructions or ""
                 group.start_soon(self._listen, client, listening)
                 await listening.wait()
                 opened.set_result(client)
-                self._client = client
+                self._client, self._expired = client, False
                 await lost.wait()
                 group.cancel_scope.cancel()
         except Exception as error:
@@ -115,6 +153,28 @@ class Upstream:
         finally:
             self._client = None
             lost.set()
+
+    async def _exchange(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+        """The SDK's middleware: every request passes here, and its answer as it was on the wire."""
+        try:
+            if message.method == "tools/call":
+                return await _call_round(message, send)
+            if message.method == "server/discover" and not self._probed:
+                self._probed = True
+                with anyio.move_on_after(PROBE_SECONDS):  # the SDK's own wait outlasts many a client's patience
+                    return await send(message)
+                raise RequestTimeoutError(types.REQUEST_TIMEOUT, "The server ignored the discovery probe.")
+            answer = await send(message)
+        except SessionNotFoundError:
+            self._expired |= self._client is not None and message.context is self._client.session
+            raise
+        return repaired_listing(answer, self.leave_out) if message.method == "tools/list" else answer
+
+    def leave_out(self, tool: str, fault: str) -> None:
+        """Say, once, that a tool cannot be offered."""
+        if tool not in self._warned:
+            self._warned.add(tool)
+            log.warning("The tool %r of the server %r is left out: %s", tool[:200], self.name, fault)
 
     async def _listen(self, client: Client, listening: asyncio.Event) -> None:
         """Since revision 2026-07-28 a server tells of changes only while it is asked to."""
@@ -145,11 +205,11 @@ class Upstream:
     async def _list(self, client: Client) -> None:
         self.stale = False  # first, so that a change during the listing is not missed
         try:
-            listed = await every(client.list_tools, "tools") if self.capabilities.tools else []
+            listed = await all_pages(client.list_tools, "tools") if self.capabilities.tools else []
         except BaseException:
             self.stale = True
             raise
-        self.tools = {self.address.prefix + tool.name: tool for tool in listed}
+        self.tools = {self.address.prefix + tool.name: tool for tool in listed if self.address.offers(tool.name)}
 
     async def call(
         self, tool: types.Tool, args: dict[str, Json], key: str, progress: ProgressFnT | None = None
@@ -159,45 +219,61 @@ class Upstream:
             json.dumps(args, ensure_ascii=False).encode()
         except (TypeError, UnicodeError):
             raise ToolError("MCP cannot carry these arguments exactly. Use fewer digits, and valid Unicode.") from None
+        send = partial(self._send, tool, args, key, progress)
         try:
-            return await self._send(tool, args, key, progress)
-        except SessionNotFoundError:  # the server was restarted, and turned the request away
-            return await self._send(tool, args, key, progress)
+            try:
+                return await send()
+            except SessionNotFoundError:  # the server was restarted, and turned the request away
+                return await send()
+        except ValidationError:  # its text quotes the answer, which no rule has seen
+            raise MCPError(types.INTERNAL_ERROR, f"The answer of {self.name!r} is not a valid MCP result.") from None
+        except Exception as error:
+            if failure := as_failure(error, self.name):
+                raise failure from None
+            raise
 
     async def _send(
         self, tool: types.Tool, args: dict[str, Json], key: str, progress: ProgressFnT | None
     ) -> types.CallToolResult:
         try:
-            client, lost = await self.client(), self._lost
+            client = await self.client()
         except Unreachable as error:
-            raise ToolError(str(error), retry=True) from None
+            raise ToolError(str(error), retry=not isinstance(error, SignInNeeded)) from None
         if (current := self.tools.get(self.address.prefix + tool.name)) is not tool and current != tool:
             raise ToolError(f"The server has changed or removed {tool.name}, so the call was not sent.")
+        meta: Any = {KEY: key}
+        self._in_flight.add(answered := asyncio.get_running_loop().create_future())
         try:
-            meta: Any = {KEY: key}
             return await client.call_tool(tool.name, args, progress_callback=progress, meta=meta)
-        except ValidationError:  # its text quotes the answer, which no rule has seen
-            raise MCPError(types.INTERNAL_ERROR, f"The answer of {self.name!r} is not a valid MCP result.") from None
-        except MCPError as error:
-            if isinstance(error, SessionNotFoundError):
-                lost.set()
-            elif _never_left(error.__cause__):
-                raise ToolError(
-                    f"The MCP server {self.name!r} did not answer, so nothing was sent.", retry=True
-                ) from None
-            elif error.code in _TURNED_AWAY:
-                raise ToolError(error.message) from None
-            raise
+        finally:
+            self._in_flight.remove(answered)
+            answered.set_result(None)
 
 
-def _never_left(cause: BaseException | None) -> bool:
-    """Only if it was a call's first request that found no server. The SDK makes more, to resume one that has begun."""
-    if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) or cause.request.method != "POST":
-        return False
+async def _call_round(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """One request of a call. Since revision 2026-07-28 a server can ask for more, after it has begun to act."""
+    is_first = not message.params.keys() & {"requestState", "inputResponses"}
     try:
-        return not json.loads(cause.request.content)["params"].keys() & {"requestState", "inputResponses"}
-    except httpx2.RequestNotRead:  # it was redirected
-        return False
+        answer = await send(message)
+    except Exception as error:
+        if is_first:
+            raise
+        raise BegunAndLost(f"The server began the call, and then failed: {error}") from None
+    if is_first and isinstance(asked := answer.get("inputRequests"), dict) and asked:
+        raise NeedsInput(asked)
+    return repaired_result(answer)
+
+
+async def needs_sign_in(address: Address) -> bool:
+    """Whether the server refuses a connection until a person signs in."""
+    upstream = Upstream(address)
+    try:
+        await upstream.client()
+    except SignInNeeded:
+        return True
+    finally:
+        await upstream.close()
+    return False
 
 
 def check_names(upstreams: Sequence[Upstream], matters: Callable[[str], bool]) -> None:
@@ -211,32 +287,20 @@ def check_names(upstreams: Sequence[Upstream], matters: Callable[[str], bool]) -
                 )
 
 
-async def every(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-    """All the pages of a listing."""
-    items, cursor = [], None
-    for _ in range(MAX_PAGES):
-        page = await fetch(cursor=cursor)
-        items += getattr(page, field)
-        if not (cursor := page.next_cursor):
-            return items
-    raise MCPError(types.INTERNAL_ERROR, f"its list of {field} has more than {MAX_PAGES} pages")
-
-
-def _cause(error: BaseException) -> str:
-    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None:
-        error = inner
-    if isinstance(error, TimeoutError):
-        return f"nothing came in {START_SECONDS:g} seconds"
-    return (getattr(error, "strerror", None) or str(error) or type(error).__name__)[:300].rstrip(".")
+def _innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error.__cause__ if isinstance(error.__cause__, Refused) else error
 
 
 @asynccontextmanager
 async def _transport(address: Address, lost: asyncio.Event) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
         if address.url:
-            http = httpx2.AsyncClient(headers=dict(address.headers), timeout=httpx2.Timeout(30.0, read=None))
-            await stack.enter_async_context(http)
-            streams = streamable_http_client(address.url, http_client=http, keep_open_on_network_error=True)
+            http = await stack.enter_async_context(HttpClient(address, await initial_auth(address)))
+            streams = streamable_http_client(
+                address.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+            )
         else:
             program, *words = address.command
             server = StdioServerParameters(command=program, args=words, env=dict(address.env), cwd=address.cwd)

@@ -1,0 +1,67 @@
+"""Which errors show that a server did not run a tool. Those become a `ToolError`; any other leaves a write in doubt."""
+
+from typing import Any
+
+import httpx2
+from mcp import MCPError, types
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
+from mcp.shared.exceptions import SessionNotFoundError
+
+from endstop.core.errors import ToolError
+from endstop.integrations.mcp.http_client import Refused
+from endstop.integrations.mcp.oauth import SIGN_IN
+
+_REJECTIONS = (
+    types.INVALID_PARAMS,
+    types.METHOD_NOT_FOUND,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+)
+
+
+class NeedsInput(Exception):
+    """A server answered a call with questions for the client, in place of a result."""
+
+    def __init__(self, requests: dict[str, Any]) -> None:
+        super().__init__("The server asks for input, which Endstop does not pass on.")
+        self.requests = requests
+
+
+class BegunAndLost(Exception):
+    """A later request of a call failed. Its first was taken up, so nothing shows that the tool did not run."""
+
+
+def as_failure(error: Exception, server: str) -> ToolError | None:
+    """The failure that `error` amounts to, if it ended a call's first request before the tool could run."""
+    cause = error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error
+    if reason := access_problem(cause):
+        may_pass = isinstance(cause, OAuthUnavailableError) or (isinstance(cause, Refused) and cause.status == 429)
+        return ToolError(f"The MCP server {server!r} did not run the call: {reason}", retry=may_pass)
+    if isinstance(error, NeedsInput):
+        asked = [each.get("params") for each in error.requests.values() if isinstance(each, dict)]
+        return ToolError(f"The MCP server {server!r} did not run the call. {error}{_questions(asked)}")
+    if not isinstance(error, MCPError):
+        return None
+    # The SDK resumes a call that has begun with a GET, which can find no server too.
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST":
+        return ToolError(f"The MCP server {server!r} did not answer, so nothing was sent.", retry=True)
+    if error.code == types.URL_ELICITATION_REQUIRED:
+        pages = error.data.get("elicitations") if isinstance(error.data, dict) else None
+        return ToolError(f"The MCP server {server!r} did not run the call: {error.message}{_questions(pages)}")
+    if isinstance(error, SessionNotFoundError):
+        return ToolError(f"The MCP server {server!r} has lost its session, and did not run the call.", retry=True)
+    return ToolError(error.message) if error.code in _REJECTIONS else None
+
+
+def access_problem(error: BaseException | None) -> str:
+    """Why a server or its issuer refused a request, in sentences; or "" for another kind of error."""
+    if isinstance(error, OAuthError):
+        return f"{str(error).rstrip('.')}. {SIGN_IN if isinstance(error, AuthorizationRequiredError) else ''}".strip()
+    return str(error) if isinstance(error, Refused) else ""
+
+
+def _questions(asked: object) -> str:
+    """What the server wants of the user, such as a page on which to sign in."""
+    parts = [each for each in asked if isinstance(each, dict)][:3] if isinstance(asked, list) else []
+    return "".join(f"\n{part.get('message', '')!s:.300} {part.get('url', '')!s:.2000}".rstrip() for part in parts)
