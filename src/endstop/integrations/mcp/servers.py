@@ -1,6 +1,7 @@
 """Servers as users name them: on a command line, or in an MCP client's file, whose other keys are passed over."""
 
 import difflib
+import io
 import json
 import logging
 import os
@@ -12,6 +13,7 @@ from typing import Any
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
 from endstop.integrations.mcp.address import Address, OAuthClient, host_of
 
 MAX_FILE_BYTES = 1_000_000
@@ -97,7 +99,7 @@ def read_servers(path: str) -> list[Address]:
 def _parsed(file: Path, shown: str) -> Json:
     form = "TOML" if file.suffix.lower() == ".toml" else "JSON"
     try:
-        with file.open("rb") as opened:
+        with open_to_read(file) as opened:
             if len(data := opened.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
                 raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
         text = data.decode(json.detect_encoding(data))
@@ -157,7 +159,7 @@ def _environment(given: dict[str, Any], where: str, project: Path) -> dict[str, 
         from dotenv import dotenv_values
 
         try:
-            with (project / os.path.expanduser(path)).open(encoding="utf-8-sig") as file:
+            with io.TextIOWrapper(open_to_read(project / os.path.expanduser(path)), "utf-8-sig") as file:
                 found |= {name: value for name, value in dotenv_values(stream=file).items() if value is not None}
         except (OSError, UnicodeError) as error:
             raise UsageError(f"{where}: its envFile cannot be read: {error}. Check the path.") from None
