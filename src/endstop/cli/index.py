@@ -41,6 +41,7 @@ GROUPS = {
         "tokens": ("tokens", "Add, list and revoke the console's tokens"),
         "worker": ("worker", "Work on the runs that Temporal hands out"),
         "proxy": ("proxy", "Guard MCP servers with a policy"),
+        "login": ("login", "Sign in to an MCP server"),
     },
 }
 MODULES = {name: module for commands in GROUPS.values() for name, (module, _) in commands.items()}
