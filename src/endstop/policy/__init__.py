@@ -1,7 +1,25 @@
 """The rule language: a loader, a typed intermediate form, and the state machine that runs it."""
 
+from endstop.policy.changes import Change
+from endstop.policy.explanation import Evaluation
+from endstop.policy.facts import FactCall, Unavailable
 from endstop.policy.ir import Policy
-from endstop.policy.loader import load_policy, parse_policy
+from endstop.policy.loader import load_policy, parse_policy, restore_policy
 from endstop.policy.machine import Attempt, Breach, Machine, Ruling
+from endstop.policy.totals import Charge
 
-__all__ = ["Attempt", "Breach", "Machine", "Policy", "Ruling", "load_policy", "parse_policy"]
+__all__ = [
+    "Attempt",
+    "Breach",
+    "Change",
+    "Charge",
+    "Evaluation",
+    "FactCall",
+    "Machine",
+    "Policy",
+    "Ruling",
+    "Unavailable",
+    "load_policy",
+    "parse_policy",
+    "restore_policy",
+]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -11,7 +11,8 @@ from typing import Any
 
 from endstop.core.errors import suggestion
 from endstop.policy import operators as ops
-from endstop.policy.ir import Expr, Tracker
+from endstop.policy.ir import Definition as Definition
+from endstop.policy.ir import Expr, Fact, Limit, Tracker
 from endstop.policy.syntax import MAX_NESTING, Invalid, unparse
 from endstop.policy.types import (
     BOOL,
@@ -33,7 +34,8 @@ from endstop.policy.types import (
 
 HISTORY = ("called", "count", "total", "last", "failures")
 RESERVED = ("args", "result", "now", "actor")
-CALLABLE = (*ops.FUNCTIONS, *HISTORY, "approved")
+RESERVED_CALLS = (*ops.FUNCTIONS, *HISTORY, "approved")
+CALLABLE = (*RESERVED_CALLS, *ops.YIELDING_FUNCTIONS, "used")
 MAX_NODES = 20_000
 MAX_POLICY_NODES = 200_000
 MAX_LOOPS = 10
@@ -41,18 +43,21 @@ MAX_LOOPS = 10
 
 @dataclass(frozen=True)
 class Signature:
-    """What other rules may know of a tool."""
+    """What other rules may know of a tool. `whole` adds what the files that include this one declare."""
 
     args: Mapping[str, Type]
     returns: Type | None = None
-    roles: tuple[str, ...] = ()
+    whole: Signature | None = None
 
 
-@dataclass(frozen=True)
-class Definition:
-    parameters: tuple[str, ...]
-    body: ast.expr
-    line: int = 0
+@dataclass(frozen=True, eq=False)
+class LimitKey:
+    """What `used` needs of a limit: its `per`, whether that reads `args`, and the names of the file that it is in."""
+
+    limit: Limit
+    per: Definition | None
+    by_args: bool
+    home: Names
 
 
 @dataclass
@@ -64,7 +69,11 @@ class Tally:
 
 @dataclass(frozen=True)
 class Names:
-    """What an expression may refer to. Checking adds to `trackers` the history that it reads."""
+    """What an expression may refer to. Checking adds to `trackers` the history that it reads.
+
+    `renamed` gives a variable's name in the whole policy, where that differs. `homes` gives, for a definition from an
+    included file, the names that its body sees.
+    """
 
     variables: Mapping[str, Type]
     defines: Mapping[str, Definition] = field(default_factory=dict)
@@ -77,6 +86,22 @@ class Names:
     locals: Mapping[str, Expr] = field(default_factory=dict)
     inlining: tuple[str, ...] = ()
     tally: Tally = field(default_factory=Tally)
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    limits: Mapping[str, LimitKey] = field(default_factory=dict)
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    homes: Mapping[str, Names] = field(default_factory=dict)
+    roles: Collection[str] = ()
+    has_facts: bool = True
+    has_totals: bool = True
+    is_property: bool = False
+
+    def stored(self, variable: str) -> str:
+        return self.renamed.get(variable, variable)
+
+    def within(self, home: Names) -> Names:
+        """The same place, with the names of another file."""
+        theirs = ("variables", "renamed", "defines", "homes", "facts", "limits")
+        return replace(self, inlining=(), **{name: getattr(home, name) for name in theirs})
 
 
 @contextmanager
@@ -110,6 +135,9 @@ class Checker:
             if self._depth > MAX_NESTING or self._visited > MAX_NODES:
                 raise _too_large()
             expr = self._display(node, names, hint and present(hint)) or self._operation(node, names, hint)
+            is_named = isinstance(node, ast.Name) and node.id not in names.locals
+            if expr.op != "const" and (is_named or isinstance(node, ast.Attribute | ast.Subscript | ast.Call)):
+                expr = replace(expr, label=node)
             size, depth = self._measure(expr)
             if size > MAX_NODES or depth > 2 * MAX_NESTING:
                 raise _too_large()
@@ -145,12 +173,16 @@ class Checker:
                     raise Invalid("`{}` is an empty dict; an empty set is `set()`")
                 texts = [self.expect(key, names, STR) for key in keys if key]
                 items = [self.check(item, names, inner) for item in nodes]
+                if hint is None and _is_record(texts, items):
+                    fields = sorted(zip((text.value for text in texts), items, strict=True), key=lambda each: each[0])
+                    kind = Record(tuple((name, item.type) for name, item in fields))
+                    return Expr("record", kind, tuple(item for _, item in fields))
                 pairs = tuple(part for pair in zip(texts, items, strict=True) for part in pair)
                 return Expr("dict", DictOf(ops.common(items)), pairs)
             case ast.ListComp() | ast.GeneratorExp():
                 if len(node.generators) > MAX_LOOPS or any(loop.is_async for loop in node.generators):
                     raise Invalid(f"a comprehension has at most {MAX_LOOPS} `for` clauses, and no `async`")
-                each = self._each(node.elt, node.generators, names)
+                each = self._each(node.elt, node.generators, names, inner)
                 return Expr("collect", each.type, (each,))
         return None
 
@@ -186,7 +218,13 @@ class Checker:
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
                 return ops.signed("neg", check(operand)).args[0]
             case ast.BinOp(left=left, op=operator, right=right):
-                return ops.arithmetic(operator, check(left), check(right))
+                return ops.arithmetic(operator, *self._pair(left, right, names, hint))
+            case ast.Compare(left=left, ops=[relation], comparators=[right]) if _has_braces(left) > _has_braces(right):
+                other = check(right)
+                held = present(other.type)
+                is_member = isinstance(relation, ast.In | ast.NotIn) and isinstance(held, ListOf | SetOf)
+                like = ops.item_type(ops.as_list(other)) if is_member else held
+                return ops.compare(relation, self.check(left, names, like), other)
             case ast.Compare(left=left, ops=tests, comparators=rest):
                 sides = [check(left)]
                 for relation, side in zip(tests, rest, strict=True):
@@ -196,7 +234,7 @@ class Checker:
                     )
                 return _chain("and", list(map(ops.compare, tests, sides, sides[1:])))
             case ast.IfExp(test=test, body=then, orelse=otherwise):
-                arms = [self.check(then, names, hint), self.check(otherwise, names, hint)]
+                arms = list(self._pair(then, otherwise, names, hint))
                 return Expr("if", ops.common(arms), (self.expect(test, names, BOOL), *arms))
             case ast.Call(func=ast.Attribute(value=holder, attr=name), args=args, keywords=[]):
                 held = check(holder)
@@ -206,13 +244,22 @@ class Checker:
                 return self._call(name, node, names)
         raise Invalid("this is not part of the rule language")
 
+    def _pair(self, a: ast.expr, b: ast.expr, names: Names, hint: Type | None) -> tuple[Expr, Expr]:
+        """Two expressions of one type. Where the place gives none, a record written in one takes it from the other."""
+        if hint is None and _has_braces(a) > _has_braces(b):
+            return self._pair(b, a, names, hint)[::-1]
+        first = self.check(a, names, hint)
+        return first, self.check(b, names, hint or (first.type if _has_record(first.type) else None))
+
     def _name(self, name: str, names: Names) -> Expr:
         if name in names.locals:
             return names.locals[name]
         if name in names.variables:
-            return Expr("var", names.variables[name], value=name)
+            return Expr("var", names.variables[name], value=names.stored(name))
         if name in names.defines:
             return self._inline(name, [], names)
+        if name in names.facts:
+            raise Invalid(f"{name} is a fact, so write it as {name}({', '.join(names.facts[name].args)})")
         if name in ("now", "actor") and names.has_time:
             return Expr(name, DATETIME if name == "now" else STR)
         if name == "result" and names.has_result:
@@ -230,21 +277,57 @@ class Checker:
     def _call(self, name: str, node: ast.Call, names: Names) -> Expr:
         if name in HISTORY:
             return self._history(name, node, names)
+        if name in names.facts:
+            return self._fact(names.facts[name], node, names)
         if name not in names.defines and name not in CALLABLE:
-            raise Invalid(f"unknown function {name!r}. {suggestion(name, [*CALLABLE, *names.defines])}")
+            raise Invalid(f"unknown function {name!r}. {suggestion(name, [*CALLABLE, *names.defines, *names.facts])}")
         if node.keywords:
             raise Invalid(f"`{name}` takes no keyword arguments")
         args = [self.check(arg, names) for arg in node.args]
-        if name not in CALLABLE:
+        is_own = (
+            name in names.defines and name not in RESERVED_CALLS and bool(names.defines[name].parameters) == bool(args)
+        )
+        if is_own or name not in CALLABLE:
             return self._inline(name, args, names)
+        if name == "used":
+            return self._used(args, names)
+        if name == "said" and not names.has_time:
+            raise Invalid("`said` is only known in rules and statements")
         if name == "approved":
             return _approved(args, names)
         if name in ("any", "all") and len(args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
             args = list(args[0].args)  # not collected, so that it stops at the deciding item
         return ops.function(name, args)
 
+    def _fact(self, fact: Fact, node: ast.Call, names: Names) -> Expr:
+        if not (names.has_facts and names.has_time):
+            raise Invalid("a fact is only known in rules and properties, since state must follow from the calls alone")
+        given = dict(zip(fact.args, node.args, strict=False)) | {str(each.arg): each.value for each in node.keywords}
+        if given.keys() != fact.args.keys() or len(node.args) + len(node.keywords) != len(fact.args):
+            raise Invalid(f"write it as {fact.name}({', '.join(fact.args)})")
+        return Expr(
+            "fact", fact.returns, tuple(self.expect(given[name], names, of) for name, of in fact.args.items()), fact
+        )
+
+    def _used(self, args: list[Expr], names: Names) -> Expr:
+        if not (names.has_totals and names.has_time) or len(args) != 1 or args[0].op != "const":
+            raise Invalid('`used("limit")` is only known in `require`, `approve`, `finish` and properties')
+        if (key := names.limits.get(args[0].value)) is None:
+            raise Invalid(f"unknown limit {args[0].value!r}. {suggestion(str(args[0].value), names.limits)}")
+        keys: tuple[Expr, ...] = (ops.NO_KEY,)
+        if key.by_args and names.is_property and not names.tool:
+            keys = ()
+        elif key.per:
+            try:
+                keys = (self.check(key.per.body, replace(names.within(key.home), locals={})),)
+            except Invalid as error:
+                raise Invalid(f"the limit is kept per {key.limit.per}, and {error}") from None
+        return Expr("used", key.limit.type, keys, key.limit.name)
+
     def _inline(self, name: str, args: list[Expr], names: Names) -> Expr:
-        definition = names.defines[name]
+        definition, is_outermost = names.defines[name], not names.inlining
+        if name in names.homes:
+            names = names.within(names.homes[name])
         if name in names.inlining:
             raise Invalid(f"a definition cannot recurse: {' -> '.join((*names.inlining, name))}")
         if len(args) != len(definition.parameters):
@@ -253,7 +336,7 @@ class Checker:
         try:
             return self.check(definition.body, replace(names, locals=bound, inlining=(*names.inlining, name)))
         except Invalid as error:
-            if names.inlining:
+            if not is_outermost:
                 raise
             raise Invalid(f"{name!r} is defined on line {definition.line}, and {error}") from None
 
@@ -269,36 +352,42 @@ class Checker:
                 raise Invalid(f"write it as {name}({'tool.arg' if name == 'total' else 'tool'}, arg=value, ...)")
         if tool not in names.tools:
             raise Invalid(f"unknown tool {tool!r}. {suggestion(tool, names.tools)}")
+        signature = names.tools[tool]
+        whole = signature.whole or signature
         of_tool = replace(names, tool=tool)
         keys: dict[str, Expr] = {}
         for keyword in node.keywords:
             declared = _argument(keyword.arg or "**", of_tool)
             key = self.check(keyword.value, names, declared.type)
             ops.check_spelling(key, declared.type)
-            if declared.value in keys or not join(key.type, declared.type):
-                raise Invalid(f"give {tool}'s {declared.value} once, as {declared.type}; found {key.type}")
+            if declared.value in keys or not join(key.type, whole.args[declared.value]):
+                held = whole.args[declared.value]
+                raise Invalid(f"give {tool}'s {declared.value} once, as {held}; found {key.type}")
             keys[declared.value] = key
         kind: Type | None = INT
         if name == "total" and (kind := present(_argument(summed, of_tool).type)) not in (INT, DECIMAL):
             raise Invalid(f"`total` sums numbers, but {tool}.{summed} is {kind}")
         if name == "last":
-            kind = (returns := names.tools[tool].returns) and maybe(returns)
+            kind = signature.returns and maybe(signature.returns)
         if kind is None:
             raise Invalid(f"declare what {tool} `returns` before using `last`")
         tracker = Tracker("count" if name == "called" else name, tool, tuple(sorted(keys)), summed)  # type: ignore[arg-type]
         names.trackers[tracker] = None
         read = Expr("history", kind, tuple(keys[key] for key in tracker.keys), tracker)
+        if name in ("last", "total"):
+            kept = maybe(whole.returns) if name == "last" and whole.returns else present(whole.args[summed])
+            read = read if kept == kind else Expr("convert", kind, (replace(read, type=kept),))
         return Expr("<", BOOL, (_constant(0), read)) if name == "called" else read
 
-    def _each(self, item: ast.expr, loops: list[ast.comprehension], names: Names) -> Expr:
+    def _each(self, item: ast.expr, loops: list[ast.comprehension], names: Names, hint: Type | None) -> Expr:
         if not loops:
-            only = self.check(item, names)
+            only = self.check(item, names, hint)
             return Expr("list", ListOf(only.type), (only,))
         items = ops.as_list(self.check(loops[0].iter, names))
         local, inside = self.bind(loops[0].target, ops.item_type(items), names)
         test = _chain("and", [self.expect(test, inside, BOOL) for test in loops[0].ifs] or [ops.TRUE])
         self._depth += 1
-        body = self._each(item, loops[1:], inside)
+        body = self._each(item, loops[1:], inside, hint)
         self._depth -= 1
         return Expr("each", body.type, (items, test, body), local)
 
@@ -319,6 +408,28 @@ def _unpack(target: ast.expr, value: Expr) -> dict[str, Expr]:
     raise Invalid(
         f"`{unparse(target)}` cannot name items of {value.type}; use one new name, or one for each list in a zip"
     )
+
+
+def _has_braces(node: ast.expr) -> bool:
+    """Whether a record or a dict is written at the top of an expression, or as the item of a list there."""
+    match node:
+        case ast.List(elts=[item, *_]) | ast.Set(elts=[item, *_]) | ast.ListComp(elt=item) | ast.BinOp(left=item):
+            return _has_braces(item)
+    return isinstance(node, ast.Dict)
+
+
+def _has_record(kind: Type) -> bool:
+    kind = present(kind)
+    return _has_record(kind.item) if isinstance(kind, ListOf | SetOf | DictOf) else isinstance(kind, Record)
+
+
+def _is_record(keys: list[Expr], items: list[Expr]) -> bool:
+    """Whether braces with nothing to go by must be a record: the keys are constants, and the values do not mix."""
+    try:
+        ops.common(items)
+    except Invalid:
+        return len({key.value for key in keys if key.op == "const"}) == len(keys)
+    return False
 
 
 def _constant(value: Any) -> Expr:
@@ -344,9 +455,8 @@ def _argument(name: str, names: Names) -> Expr:
 def _approved(args: list[Expr], names: Names) -> Expr:
     if not names.has_approvals or len(args) != 1 or args[0].op != "const":
         raise Invalid('`approved("role")` is only known in a property with `whenever`')
-    roles = {role for tool in names.tools.values() for role in tool.roles}
-    if args[0].value not in roles:
-        raise Invalid(f"no tool asks for the role {args[0].value!r}. {suggestion(str(args[0].value), roles)}")
+    if args[0].value not in names.roles:
+        raise Invalid(f"no tool asks for the role {args[0].value!r}. {suggestion(str(args[0].value), names.roles)}")
     return Expr("approved", BOOL, value=args[0].value)
 
 

@@ -15,13 +15,15 @@ from endstop.policy.syntax import Invalid, comments
 
 MAX_BYTES = 1_000_000
 MAX_ENTRIES = 50_000
+MAX_ITEMS = 10_000
 MAX_EXPANDED_CHARS = 5_000_000
 
 _YAML_HINT = (
     "YAML trips over brackets inside {...}, a leading quote, `: ` and ` #`. "
     "Write the entry in block style, one key to a line, or put the text on its own lines after `>-`."
 )
-_STATEMENTS_HINT = "For several statements, write `after: |` and put one on each line below it"
+_BLOCKS = ("before", "after")
+_STATEMENTS_HINT = "For several statements, write `{}: |` and put one on each line below it"
 # YAML would drop a lone `!` without a word, and so turn `! called(x)` into its opposite.
 _TAGGED = re.compile(r"(&\S+\s+)?!(?!!(str|int|float|bool|null)\s)")
 
@@ -105,7 +107,7 @@ class Node:
 
     def text(self) -> str:
         if self.raw.id != "scalar":
-            hint = _STATEMENTS_HINT if self.key == "after" else _YAML_HINT
+            hint = _STATEMENTS_HINT.format(self.key) if self.key in _BLOCKS else _YAML_HINT
             raise self.error(f"{self.key} must be text, but YAML reads it as a {self.raw.id}. {hint}")
         if _TAGGED.match(self.document.source, self.raw.start_mark.index, self.raw.end_mark.index):
             raise self.error(f"YAML reads the start of {self.key} as a tag. For negation, write `not`")
@@ -118,6 +120,14 @@ class Node:
         if (text := self.text()) not in options:
             raise self.error(f"{self.key} cannot be {text!r}. {suggestion(text, options)}")
         return text
+
+    def items(self) -> list[Node]:
+        """A list's items. A lone value counts as a list of one."""
+        if self.raw.id != "sequence":
+            return [self]
+        if not 0 < len(self.raw.value) <= MAX_ITEMS:
+            raise self.error(f"{self.key} must list from 1 to {MAX_ITEMS} items, not {len(self.raw.value)}")
+        return [Node(self.document, raw, self.key, raw.start_mark.line + 1) for raw in self.raw.value]
 
     def entries(self, allowed: Collection[str] | None = None) -> dict[str, Node]:
         """A mapping's entries. Nothing at all counts as an empty mapping."""
@@ -191,4 +201,4 @@ class Node:
             return "YAML drops everything after ` #`; to keep it, put the text after `>-`"
         if not self.raw.style and rest.startswith(","):
             return "Inside {...}, YAML ends a text at a comma. Write the entry in block style, one key to a line"
-        return _STATEMENTS_HINT if self.key == "after" and self._joined_lines else ""
+        return _STATEMENTS_HINT.format(self.key) if self.key in _BLOCKS and self._joined_lines else ""

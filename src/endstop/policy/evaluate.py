@@ -2,15 +2,24 @@
 
 import decimal
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from functools import reduce
+from functools import partial, reduce
+from types import MappingProxyType
 from typing import Any
 
-from endstop.core.codec import frozen, to_bytes
-from endstop.policy.ir import Assign, Expr, If, SetUpdate, Statement, Tracker
+from endstop.core.codec import frozen
+from endstop.policy import paths
+from endstop.policy.changes import ABSENT
+from endstop.policy.facts import Facts, read_fact
+from endstop.policy.ir import Assign, Delete, Expr, If, SetUpdate, Statement, Tracker
+from endstop.policy.regex import compile_matches
+from endstop.policy.regex import compile_pattern as compile_pattern
+from endstop.policy.said import Said
 from endstop.policy.types import DECIMAL, INT, is_mutable
-from endstop.policy.values import convert, in_order
+from endstop.policy.urls import parse_url
+from endstop.policy.values import Unevaluable, convert, in_order
+from endstop.policy.zones import local_time
 
 # What a rule that fails to evaluate raises: a missing key or item, a None, an empty `min`, or an overflow.
 FAILURES = (LookupError, ValueError, ArithmeticError)
@@ -18,13 +27,17 @@ FAILURES = (LookupError, ValueError, ArithmeticError)
 _DIGITS = 1000
 _EXACT = decimal.Context(prec=_DIGITS, Emax=_DIGITS, Emin=-_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
 _LARGEST = 10**_DIGITS
-_ABSENT = object()
 
 
 class Frame:
-    """All that an expression can see."""
+    """All that an expression can see. `on_write` is told the path, the old value and the new one of each change."""
 
-    __slots__ = ("actor", "approved", "args", "history", "locals", "now", "result", "undo", "variables")
+    result: Any = None
+    approved: Collection[str] = ()
+    said = Said()
+    facts: Facts = MappingProxyType({})
+    used: Mapping[str, int | decimal.Decimal] = MappingProxyType({})
+    on_write: Callable[[tuple[str, ...], Any, Any], None] | None = None
 
     def __init__(
         self,
@@ -35,20 +48,24 @@ class Frame:
         actor: str,
     ) -> None:
         self.variables, self.history, self.args, self.now, self.actor = variables, history, args, now, actor
-        self.result: Any = None
-        self.approved: Collection[str] = ()
         self.locals: dict[str, Any] = {}
         self.undo: list[Callable[[], object]] = []
 
     def put(self, holder: dict[Any, Any], key: Any, value: Any) -> None:
-        """Change an entry so that `roll_back` can change it back."""
-        old = holder.get(key, _ABSENT)
-        self.undo.append(lambda: holder.pop(key) if old is _ABSENT else holder.__setitem__(key, old))
-        holder[key] = value
+        """Set an entry, or delete it for `ABSENT`, so that `roll_back` can change it back."""
+        self.undo.append(partial(_store, holder, key, holder.get(key, ABSENT)))
+        _store(holder, key, value)
 
     def roll_back(self) -> None:
         while self.undo:
             self.undo.pop()()
+
+
+def _store(holder: dict[Any, Any], key: Any, value: Any) -> None:
+    if value is ABSENT:
+        del holder[key]
+    else:
+        holder[key] = value
 
 
 Compiled = Callable[[Frame], Any]
@@ -57,6 +74,10 @@ Compiled = Callable[[Frame], Any]
 def add(a: Any, b: Any) -> Any:
     """The exact sum of two numbers."""
     return a + b if type(a) is int and type(b) is int else _EXACT.add(a, b)
+
+
+def subtract(a: Any, b: Any) -> Any:
+    return a - b if type(a) is int and type(b) is int else _EXACT.subtract(a, b)
 
 
 def _multiply_ints(a: int, b: int) -> int:
@@ -114,6 +135,11 @@ _STRICT: dict[str, Callable[..., Any]] = {
     "endswith": str.endswith,
     "lower": str.lower,
     "date": datetime.date,
+    "path": paths.absolute,
+    "under": paths.is_under,
+    "glob": paths.matches_glob,
+    "url": parse_url,
+    "local_time": local_time,
 }
 # Python's own operators on a Decimal round to the thread's precision.
 _ON_DECIMALS: dict[str, Callable[..., Any]] = {
@@ -125,22 +151,20 @@ _ON_DECIMALS: dict[str, Callable[..., Any]] = {
 }
 
 
-def compile_pattern(pattern: str) -> Callable[[str], bool]:
-    """RE2 matches in linear time. It raises `ValueError` for a pattern that it cannot take."""
-    import re2
+def compile_expr(expr: Expr, observe: Callable[[Expr, Any], None] | None = None) -> Compiled:
+    """`observe` is told the value of each part that has a label."""
+    compiled = _compile(expr, [compile_expr(arg, observe) for arg in expr.args])
+    if not (observe and expr.label):
+        return compiled
 
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        compiled = re2.compile(to_bytes(pattern), options)
-    except re2.error as error:
-        reason = error.args[0]
-        raise ValueError(reason.decode(errors="replace") if isinstance(reason, bytes) else reason) from None
-    return lambda text: compiled.fullmatch(text.encode()) is not None
+    def observed(frame: Frame) -> Any:
+        observe(expr, value := compiled(frame))
+        return value
+
+    return observed
 
 
-def compile_expr(expr: Expr) -> Compiled:
-    parts = [compile_expr(arg) for arg in expr.args]
+def _compile(expr: Expr, parts: list[Compiled]) -> Compiled:
     if special := _reader(expr, parts) or _lazy(expr, parts):
         return special
     function = _function(expr)
@@ -149,6 +173,9 @@ def compile_expr(expr: Expr) -> Compiled:
         return lambda frame: function(only(frame))
     if len(parts) == 2:
         left, right = parts
+        if expr.args[1].op == "const":
+            fixed = expr.args[1].value
+            return lambda frame: function(left(frame), fixed)
         return lambda frame: function(left(frame), right(frame))
     return lambda frame: function(*[part(frame) for part in parts])
 
@@ -159,7 +186,7 @@ def _function(expr: Expr) -> Callable[..., Any]:
         case "field":
             return operator.itemgetter(value)
         case "matches":
-            return compile_pattern(value)
+            return compile_matches(value)
         case "duration":
             return lambda amount: _duration(amount, value)
         case "convert":
@@ -187,7 +214,22 @@ def _reader(expr: Expr, keys: list[Compiled]) -> Compiled | None:
         case "history":
             empty = None if value.kind == "last" else 0
             return lambda frame: frame.history[value].get(tuple([frozen(key(frame)) for key in keys]), empty)
+        case "said":
+            return lambda frame: keys[0](frame) in frame.said
+        case "fact":
+            return lambda frame: read_fact(value, [key(frame) for key in keys], frame.facts)
+        case "used":
+            return partial(_used, value, keys)
     return None
+
+
+def _used(limit: str, keys: list[Compiled], frame: Frame) -> Any:
+    for key in keys:  # the caller found the total by it, but one that cannot be evaluated must fail the rule
+        key(frame)
+    try:
+        return frame.used[limit]
+    except KeyError:
+        raise Unevaluable("a limit's total is not known") from None
 
 
 def _lazy(expr: Expr, parts: list[Compiled]) -> Compiled | None:
@@ -230,7 +272,7 @@ def _copying(expr: Expr) -> Compiled:
 
 
 def _statement(statement: Statement) -> Compiled:
-    if isinstance(statement, Assign | SetUpdate):
+    if isinstance(statement, Assign | SetUpdate | Delete):
         return _update(statement)
     if isinstance(statement, If):
         test = compile_expr(statement.test)
@@ -246,18 +288,27 @@ def _statement(statement: Statement) -> Compiled:
     return loop
 
 
-def _update(statement: Assign | SetUpdate) -> Compiled:
+def _update(statement: Assign | SetUpdate | Delete) -> Compiled:
     keys = [compile_expr(key) for key in statement.keys]
-    compute = _copying(statement.value if isinstance(statement, Assign) else statement.item)
+    compute: Compiled = lambda frame: ABSENT  # noqa: E731
+    if not isinstance(statement, Delete):
+        compute = _copying(statement.value if isinstance(statement, Assign) else statement.item)
 
     def update(frame: Frame) -> None:
-        value, holder, place = compute(frame), frame.variables, statement.variable
+        value, holder, path = compute(frame), frame.variables, [statement.variable]
         for key in keys:
-            holder, place = _unwrap(holder[place]), key(frame)
-        if isinstance(statement, Assign):
-            frame.put(holder, place, value)
-        elif (value in (members := _unwrap(holder[place]))) != statement.add:
-            members ^= {value}
-            frame.undo.append(lambda: members.symmetric_difference_update({value}))
+            holder = _unwrap(holder[path[-1]])
+            path.append(key(frame))
+        if not isinstance(statement, SetUpdate):
+            old = holder[path[-1]] if value is ABSENT else holder.get(path[-1], ABSENT)
+            frame.put(holder, path[-1], value)
+        elif (value in (members := _unwrap(holder[path[-1]]))) != statement.add:
+            members ^= (changed := {value})
+            frame.undo.append(lambda: members.symmetric_difference_update(changed))
+            old, value = (set(), changed) if statement.add else (changed, set())
+        else:
+            return
+        if frame.on_write:
+            frame.on_write(tuple(path), old, value)
 
     return update

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from endstop.policy.document import Node
-from endstop.policy.evaluate import compile_pattern
 from endstop.policy.ir import Filter
+from endstop.policy.regex import compile_pattern
 
 PLACES = ("input", "args", "result", "output")
 ACTIONS = ("block", "redact", "ask")
@@ -15,7 +15,6 @@ FINDABLE = (
 )
 HARMS = ("crime", "harassment", "hate", "self_harm", "sexual", "violence")
 BUILT_IN = "builtin"
-MAX_ITEMS = 10_000
 MAX_ITEM_CHARS = 1_000
 
 _COMMON = ("action", "role", "say")
@@ -55,7 +54,7 @@ def read_filter(node: Node, tools: Collection[str]) -> Filter:
         items=tuple(examples) or _sought(entry[kind], classifier),
         on=_places(entry, kind),
         action=action,
-        tools=tuple(_tool(each, tools) for each in _items(named)) if named else (),
+        tools=tuple(_tool(each, tools) for each in named.items()) if named else (),
         role=_text(entry["role"]) if "role" in entry else "operator",
         say=_text(entry["say"]) if "say" in entry else "",
         allow=_texts(entry["allow"]) if "allow" in entry else (),
@@ -67,15 +66,6 @@ def read_filter(node: Node, tools: Collection[str]) -> Filter:
     )
 
 
-def _items(node: Node) -> list[Node]:
-    """A list's items. A lone text counts as a list of one."""
-    if node.raw.id != "sequence":
-        return [node]
-    if not 0 < len(node.raw.value) <= MAX_ITEMS:
-        raise node.error(f"{node.key} must list from 1 to {MAX_ITEMS} items, not {len(node.raw.value)}")
-    return [Node(node.document, raw, node.key, raw.start_mark.line + 1) for raw in node.raw.value]
-
-
 def _text(node: Node) -> str:
     if not 0 < len(text := node.text().strip()) <= MAX_ITEM_CHARS:
         raise node.error(f"{node.key} needs a text of 1 to {MAX_ITEM_CHARS} characters, not {len(text)}")
@@ -83,7 +73,7 @@ def _text(node: Node) -> str:
 
 
 def _texts(node: Node) -> tuple[str, ...]:
-    return tuple(map(_text, _items(node)))
+    return tuple(map(_text, node.items()))
 
 
 def _topics(node: Node) -> dict[str, Node]:
@@ -95,7 +85,7 @@ def _topics(node: Node) -> dict[str, Node]:
 def _sought(node: Node, classifier: str) -> tuple[str, ...]:
     harms = HARMS if classifier == BUILT_IN else None  # another classifier has labels of its own
     options = {"find": FINDABLE, "grounded": ("figures", "ids"), "moderate": harms}.get(node.key)
-    for item in _items(node):
+    for item in node.items():
         if options:
             item.choice(options)
         elif node.key == "words" and not any(map(str.isalnum, _text(item))):
@@ -114,7 +104,7 @@ def _places(entry: dict[str, Node], kind: str) -> tuple[Any, ...]:
     of_tools = tuple(place for place in possible if place in ("args", "result"))
     if "on" not in entry:
         return of_tools if "tools" in entry else _KINDS[kind][1]
-    places = tuple(dict.fromkeys(item.choice(possible) for item in _items(entry["on"])))
+    places = tuple(dict.fromkeys(item.choice(possible) for item in entry["on"].items()))
     if "tools" in entry and set(of_tools).isdisjoint(places):
         raise entry["tools"].error(f"`tools` has no effect unless `on` holds {' or '.join(of_tools)}")
     return places

@@ -1,98 +1,121 @@
 """What a policy would say to a plan's calls if each succeeded, when results and some arguments are not yet known.
 
-Like guidance, it is no part of enforcement: each call still faces the gate when it is made.
+The rules are judged by the gate's own code, on values that raise `Undetermined` where they are not known.
 """
 
-from collections.abc import Collection
-from decimal import Decimal
+from collections.abc import Collection, Iterable
+from typing import Any
 
-from endstop.core.codec import frozen
 from endstop.core.effects import Preview
-from endstop.policy.evaluate import FAILURES, Frame, add, compile_block, compile_expr
-from endstop.policy.frames import CURRENT, STACK, mentioned, reachable, stack_move
-from endstop.policy.ir import Expr, Rule, ToolRules, Tracker
-from endstop.policy.machine import Attempt, Breach, Machine, explain
-from endstop.policy.values import Mismatch, from_json
+from endstop.policy.evaluate import FAILURES, Frame, add, compile_block
+from endstop.policy.facts import Undetermined
+from endstop.policy.frames import CURRENT, STACK, reachable, stack_move
+from endstop.policy.ir import Expr, Statement, Tracker, covers, mentioned
+from endstop.policy.judging import Ruling, explain
+from endstop.policy.machine import Attempt, Machine, misfit, track
+from endstop.policy.totals import Amount, Charge
+from endstop.policy.values import Mismatch
 
 _NOT_YET = "It depends on what earlier calls return."
 
 
+class _Known(dict[Any, Any]):
+    """The values that are known. Reading any other is undetermined, and not an error."""
+
+    def __missing__(self, key: Any) -> Any:
+        raise Undetermined
+
+
 class Foresight:
-    """Works on a copy of the machine, and keeps track of the variables and history that it can no longer know."""
+    """Works on a copy of the machine, from which it drops the variables and history that it can no longer know.
+
+    `unknown` names the arguments of a call that come from earlier results.
+    """
 
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine.copy()
-        self._lost: set[str | Tracker] = set()
+        self._machine = twin = machine.copy()
+        twin.variables, twin.history = _Known(twin.variables), _Known(twin.history)
+        self._planned: dict[tuple[str, str], Amount] = {}
+        self._lost_limits: set[str] = set()
+
+    def charges(self, attempt: Attempt, unknown: Collection[str]) -> tuple[Charge, ...]:
+        """The limits whose totals `check` needs, less those whose key or amount is not known."""
+        try:
+            return tuple(self._machine.compiled(attempt.tool).charges(self._frame(attempt, unknown)))
+        except Mismatch:
+            return ()
+
+    def check(self, attempt: Attempt, unknown: Collection[str]) -> Ruling:
+        """The ruling on a call, after those assumed so far. `attempt.used` holds the totals before the plan."""
+        tool = self._machine.compiled(attempt.tool)
+        try:
+            frame = self._frame(attempt, unknown)
+        except Mismatch as error:
+            return misfit("args", error)
+        totals = {
+            limit: add(attempt.used[limit], self._planned.get((limit, key), 0))
+            for limit, key, _, _ in tool.charges(frame)
+            if limit in attempt.used and limit not in self._lost_limits
+        }
+        frame.used = _Known(totals) if unknown or self._lost_limits else totals
+        return tool.judge(frame)
+
+    def assume(self, attempt: Attempt, unknown: Collection[str]) -> None:
+        """Go on as if a call that `check` did not deny had succeeded."""
+        tool, frame = self._machine.compiled(attempt.tool), self._frame(attempt, unknown)
+        amounts = {(limit, key): amount for limit, key, amount, _ in tool.charges(frame) if amount is not None}
+        self._lost_limits |= {use.limit for use in tool.rules.charges} - {limit for limit, _ in amounts}
+        self._planned |= {place: add(self._planned.get(place, 0), amount) for place, amount in amounts.items()}
+        self._run(tool.rules.before, frame)
+        if stack_move(self._machine.policy, attempt.tool) > 0:
+            self._pass_through(attempt.tool)
+            return
+        self._run(tool.rules.after, frame)
+        for tracker in tool.on_success:
+            try:
+                track([tracker], frame)
+            except FAILURES:
+                self._lose([tracker])
+        self._lose(tracker for tracker in tool.on_success if tracker.kind == "last")
 
     def step(self, attempt: Attempt, unknown: Collection[str]) -> Preview:
-        machine = self._machine
-        if (rules := machine.policy.tools.get(attempt.tool)) is None:
-            ruling = machine.check(attempt)
-            return Preview(ruling.decision, explain(ruling.breaches or ruling.asks))
-        try:
-            known = {name: kind for name, kind in rules.args.items() if name not in unknown}
-            args = {name: from_json(attempt.args.get(name), kind, name) for name, kind in known.items()}
-        except Mismatch as error:
-            return Preview("deny", f"[args] {error}.")
-        frame = Frame(machine.variables, machine.history, args, attempt.now, attempt.actor)
-        required = [(rule, self._truth(rule.check, frame)) for rule in rules.require]
-        if broken := [_breach(rule, "This must hold: ") for rule, truth in required if truth is False]:
-            return Preview("deny", explain(broken))
-        asked = [(rule, self._truth(rule.check, frame)) for rule in rules.approve]
-        if stack_move(machine.policy, rules.name) > 0:
-            self._pass_through(rules.name)
-        else:
-            self._apply(rules, frame)
-        if asks := [_breach(rule) for rule, truth in asked if truth]:
-            return Preview("ask", explain(asks))
-        is_open = any(truth is None for _, truth in (*required, *asked))
-        return Preview("unknown", _NOT_YET) if is_open else Preview("allow")
+        ruling = self.check(attempt, unknown)
+        if ruling.breaches and not ruling.needs:
+            return Preview("deny", explain(ruling.breaches))
+        self.assume(attempt, unknown)
+        if ruling.asks:
+            return Preview("ask", explain(ruling.asks))
+        return Preview("unknown", _NOT_YET) if ruling.uncertain or ruling.needs else Preview("allow")
 
-    def _truth(self, test: Expr, frame: Frame) -> bool | None:
-        if self._is_known(test, frame):
+    def _frame(self, attempt: Attempt, unknown: Collection[str]) -> Frame:
+        declared = self._machine.compiled(attempt.tool).rules.args
+        frame = self._machine.frame(attempt, {name: kind for name, kind in declared.items() if name not in unknown})
+        frame.args = _Known(frame.args)
+        return frame
+
+    def _run(self, block: Iterable[Statement], frame: Frame) -> None:
+        for statement in block:
+            parts = list(mentioned([statement]))
             try:
-                return bool(compile_expr(test)(frame))
+                if any(each.op == "result" for part in parts if isinstance(part, Expr) for each in part.walk()):
+                    raise Undetermined
+                compile_block((statement,))(frame)
             except FAILURES:
-                return False
-        return False if test.op == "and" and False in (self._truth(side, frame) for side in test.args) else None
-
-    def _is_known(self, expr: Expr, frame: Frame) -> bool:
-        return not any(
-            part.op == "result"
-            or (part.op == "arg" and part.value not in frame.args)
-            or (part.op in ("var", "history") and part.value in self._lost)
-            for part in expr.walk()
-        )
+                self._lose(part for part in parts if isinstance(part, str))
 
     def _pass_through(self, entered: str) -> None:
         """A sub-task has returned by the plan's next call, and may have called any of its tools."""
         policy = self._machine.policy
-        tools = {entered, *(tool for name in reachable(policy, [entered]) for tool in policy.frames[name].tools)}
-        changed = {part for tool in tools for part in mentioned(policy.tools[tool].after) if isinstance(part, str)}
-        self._lost |= changed - {CURRENT, STACK}
-        self._lost |= {tracker for tracker in policy.trackers if tracker.tool in tools}
+        names = {entered, *(tool for name in reachable(policy, [entered]) for tool in policy.frames[name].tools)}
+        for rules in map(policy.rules_for, names):
+            changed = (part for part in mentioned((*rules.before, *rules.after)) if isinstance(part, str))
+            self._lose(name for name in changed if name not in (CURRENT, STACK))
+            self._lose(tracker for tracker in policy.trackers if covers(tracker.tool, rules.name))
+            self._lost_limits |= {use.limit for use in rules.charges}
 
-    def _apply(self, rules: ToolRules, frame: Frame) -> None:
-        for statement in rules.after:
-            parts = list(mentioned([statement]))
-            changed = {part for part in parts if isinstance(part, str)}
-            if all(self._is_known(part, frame) for part in parts if isinstance(part, Expr)):
-                try:
-                    compile_block((statement,))(frame)
-                    continue
-                except FAILURES:
-                    pass
-            self._lost |= changed
-        for tracker, seen in self._machine.history.items():
-            if tracker.tool != rules.name or tracker.kind == "failures":
-                continue
-            if tracker.kind == "last" or not {*tracker.keys, *filter(None, [tracker.summed])} <= frame.args.keys():
-                self._lost.add(tracker)
+    def _lose(self, places: Iterable[str | Tracker]) -> None:
+        for place in places:
+            if isinstance(place, str):
+                self._machine.variables.pop(place, None)
             else:
-                key = tuple(frozen(frame.args[name]) for name in tracker.keys)
-                amount: int | Decimal = (frame.args[tracker.summed] or 0) if tracker.summed else 1
-                seen[key] = add(seen.get(key, 0), amount)
-
-
-def _breach(rule: Rule, lead: str = "") -> Breach:
-    return Breach(rule.name, rule.say or f"{lead}{rule.text}.")
+                self._machine.history.pop(place, None)

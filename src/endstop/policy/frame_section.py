@@ -6,14 +6,15 @@ from dataclasses import replace
 
 from endstop.core.errors import suggestion
 from endstop.policy.document import Node
-from endstop.policy.frames import MAIN, callers, mentioned, stack_move
-from endstop.policy.ir import Expr, Policy, SubTask
+from endstop.policy.frames import MAIN, callers, stack_move
+from endstop.policy.ir import Expr, Policy, SubTask, mentioned
+from endstop.policy.wildcards import covers, is_pattern
 
 MAX_FRAMES = 64
 
 _NAME = re.compile(r"[A-Za-z_]\w{0,57}", re.ASCII)  # with `leave_`, the 64 characters that providers allow a tool
 _KEYS = ("about", "instructions", "tools", "state", "enter", "leave")
-_BOUNDARY_KEYS = ("args", "require", "approve", "after")
+_BOUNDARY_KEYS = ("args", "require", "approve", "before", "after")
 
 
 class FrameSection:
@@ -34,8 +35,12 @@ class FrameSection:
             if name not in entered:
                 raise node.error(f"no run can enter {name}. List it under the `tools` of {MAIN}, or of a frame in use")
         for name, node in tools.items():
-            if not callers(self.frames, name):
+            if not (is_pattern(name) or callers(self.frames, name)):
                 raise node.error(f"{name} is in no frame. List it under the `tools` of {MAIN} or of another frame")
+
+    @property
+    def listed(self) -> list[str]:
+        return [tool for frame in self.frames.values() for tool in frame.tools]
 
     def _frame(self, node: Node, known: Collection[str], tools: Mapping[str, Node]) -> SubTask:
         name = node.key
@@ -53,7 +58,7 @@ class FrameSection:
             first = self.locals.setdefault(variable, declared)
             if first.text().split() != declared.text().split():
                 raise declared.error(f"line {first.line} declares {variable} otherwise. Declare it alike, or rename it")
-        listed = _names(entry["tools"], known) if "tools" in entry else []
+        listed = _names(entry["tools"], known, tools) if "tools" in entry else []
         about, instructions = (entry[key].text().strip() if key in entry else "" for key in _KEYS[:2])
         return SubTask(name, (*listed, *filter(None, [leave])), tuple(state), leave, about, instructions, node.line)
 
@@ -63,6 +68,7 @@ class FrameSection:
             homes, move = callers(self.frames, tool.name), stack_move(policy, tool.name)
             for rule in (*tool.require, *tool.approve, *tool.ensure):
                 self._check_uses([rule.check], homes, f"the rule {rule.name!r} of {tool.name}", rule.line)
+            self._check_uses(mentioned(tool.before), homes, f"the `before` of {tool.name}", tool.line)
             then = [tool.name] if move > 0 else callers(self.frames, homes[0]) if move < 0 else homes
             self._check_uses(mentioned(tool.after), then, f"the `after` of {tool.name}", tool.line)
         for rule in policy.finish:
@@ -81,13 +87,22 @@ class FrameSection:
                 )
 
 
-def _names(node: Node, known: Collection[str]) -> list[str]:
+def _names(node: Node, known: Collection[str], tools: Collection[str]) -> list[str]:
     if node.raw.id != "sequence":
         raise node.error("a frame's `tools` is a list of names, as in `tools: [search, book]`")
-    items = [Node(node.document, raw, "a frame's tool", raw.start_mark.line + 1) for raw in node.raw.value]
-    for item in (item for item in items if item.text() not in known):
-        raise item.error(f"{item.text()!r} is no tool and no frame to enter. {suggestion(item.text(), known)}")
-    return list(dict.fromkeys(item.text() for item in items))
+    found: list[str] = []
+    for item in node.items() if node.raw.value else ():
+        name = item.text()
+        # A frame offers the model a list of tools, so a pattern stands for those that the policy names.
+        matched = (
+            sorted(tool for tool in tools if covers(name, tool) and not is_pattern(tool))
+            if is_pattern(name)
+            else [name]
+        )
+        if name == MAIN or not (any(covers(each, name) for each in known) or (is_pattern(name) and matched)):
+            raise item.error(f"{name!r} is no tool and no frame to enter. {suggestion(name, known)}")
+        found += matched
+    return list(dict.fromkeys(found))
 
 
 def _blank(beside: Node) -> Node:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from functools import reduce
 
 from endstop.policy import operators as ops
-from endstop.policy.ir import Assign, Expr, For, If, Policy, Rule, Statement, SubTask, ToolRules, Variable
+from endstop.policy.ir import Assign, Expr, Policy, Rule, Statement, SubTask, ToolRules, Variable
+from endstop.policy.ir import mentioned as mentioned
 from endstop.policy.types import BOOL, INT, ListOf, OneOf, Record
 
 MAIN = "main"
@@ -65,18 +66,6 @@ def saved(policy: Policy) -> Expr:
     return Expr("list", ListOf(kind), (Expr("record", kind, tuple(_read(policy, name) for name in names)),))
 
 
-def mentioned(block: Iterable[Statement]) -> Iterator[Expr | str]:
-    """The expressions that statements evaluate, and the names of the variables that they change."""
-    for each in block:
-        if isinstance(each, If):
-            yield from (each.test, *mentioned(each.then), *mentioned(each.otherwise))
-        elif isinstance(each, For):
-            yield from (each.items, *mentioned(each.body))
-        else:
-            yield each.variable
-            yield from (*each.keys, each.value if isinstance(each, Assign) else each.item)
-
-
 def enforced(policy: Policy) -> Policy:
     """The policy with its stack, the statements that move it, and the rules that keep each tool to its frames."""
     top = saved(policy)
@@ -97,24 +86,30 @@ def enforced(policy: Policy) -> Policy:
             yield Assign(name, (), start)
 
     def confined(tool: ToolRules) -> ToolRules:
+        if not tool.listed:
+            return tool
         move = stack_move(policy, tool.name)
         first = tuple(push(tool.name)) if move > 0 else pop if move < 0 else ()
         homes = callers(policy.frames, tool.name)
-        rule = _within(policy, homes, f"{tool.name} can only be called in: {', '.join(homes)}.")
-        return replace(tool, require=(rule, *tool.require), after=(*first, *tool.after))
+        rule = _within(policy, homes, f"{tool.name} can only be called in: {', '.join(homes) or 'no frame'}.")
+        # A boundary changes nothing in the world, so a crash leaves no doubt about it.
+        return replace(
+            tool, effect="read" if move else tool.effect, require=(rule, *tool.require), after=(*first, *tool.after)
+        )
 
     return replace(
         policy,
         state={**policy.state, STACK: Variable(STACK, top.type, Expr("list", top.type))},
         tools={name: confined(tool) for name, tool in policy.tools.items()},
+        unnamed=lambda name: confined(policy.unnamed(name)),
         finish=(_within(policy, [MAIN], "A sub-task is still open. Leave it first."), *policy.finish),
     )
 
 
 def _within(policy: Policy, frames: list[str], say: str) -> Rule:
     tests = [Expr("==", BOOL, (_read(policy, CURRENT), _text(name))) for name in frames]
-    check = reduce(lambda a, b: Expr("or", BOOL, (a, b)), tests)
-    return Rule(CURRENT, check, " or ".join(f"{CURRENT} == {name!r}" for name in frames), say)
+    check = reduce(lambda a, b: Expr("or", BOOL, (a, b)), tests or [ops.negated(ops.TRUE)])
+    return Rule(CURRENT, check, " or ".join(f"{CURRENT} == {name!r}" for name in frames) or "False", say)
 
 
 def _read(policy: Policy, name: str) -> Expr:

@@ -13,7 +13,7 @@ from endstop.core.codec import Json
 from endstop.core.model import ToolSpec
 from endstop.policy.evaluate import FAILURES, Frame, compile_expr
 from endstop.policy.ir import Expr
-from endstop.policy.machine import Machine
+from endstop.policy.machine import Attempt, Machine
 from endstop.policy.types import BOOL, DECIMAL, INT, STR, DictOf, ListOf, Maybe, OneOf, SetOf, Type, widened
 from endstop.policy.values import Mismatch, from_json, in_order, to_json
 
@@ -24,10 +24,8 @@ _LAZY = ("and", "or", "if", "each")
 
 def narrow(spec: ToolSpec, machine: Machine, now: datetime, actor: str) -> ToolSpec | None:
     """The tool with known values listed for its arguments, or `None` if no call of it can be admitted."""
-    rules = machine.policy.tools.get(spec.name)
-    if rules is None:
-        return None if machine.policy.others == "deny" else spec
-    frame = Frame(machine.variables, machine.history, {}, now, actor)
+    rules = machine.policy.rules_for(spec.name)
+    frame = machine.frame(Attempt(spec.name, {}, now, actor), {})
     conditions = [part for rule in rules.require for part in rule.check.conjuncts() if not _may_change(part, machine)]
     if not all(_holds(part, frame) for part in conditions if not _arguments(part)):
         return None
@@ -126,8 +124,11 @@ def _tracked(read: Expr, name: str, frame: Frame) -> set[Any] | None:
 
 
 def _may_change(test: Expr, machine: Machine) -> bool:
-    """The clock and shared state can move while the model thinks, so nothing is hidden on their account."""
-    return any(part.op == "now" or (part.op == "var" and part.value in machine.policy.shared) for part in test.walk())
+    """The clock, facts, limits and shared state can move while the model thinks, so they hide nothing."""
+    shared = machine.policy.shared
+    return any(
+        part.op in ("now", "fact", "used") or (part.op == "var" and part.value in shared) for part in test.walk()
+    )
 
 
 def _always_evaluated(expr: Expr) -> Iterator[Expr]:

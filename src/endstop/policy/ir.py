@@ -25,29 +25,40 @@ is an explicit `unwrap`. An operator marked ! can fail to evaluate; so can arith
 | `any`, `all` (both stop at the deciding item of an `each`), `sum`, `min` !, `max` ! | a list | |
 | `collect` | an `each`, evaluated whole | |
 | `startswith`, `endswith`, `lower`, `date` | | |
-| `matches` | text | the pattern |
+| `matches` ! (on a line break that the pattern leaves open) | text | the pattern |
 | `duration` ! | a number | microseconds in its unit |
+| `said` | text or a number | |
+| `fact` ! | its arguments, in the order declared | the `Fact` |
+| `used` | the key; none stands for any one key | the limit's name |
+| `path` ! (path, base), `under` ! (path, folder), `glob` ! (path, pattern) | | |
+| `url` ! (text), `commands` ! (text), `local_time` ! (datetime, zone) | | |
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from endstop.core.results import ToolEffect
-from endstop.policy.types import Type
-
-if TYPE_CHECKING:
-    from endstop.policy.checker import Definition
+from endstop.policy.types import DECIMAL, INT, Type
+from endstop.policy.wildcards import covers as covers
+from endstop.policy.wildcards import representatives
 
 
 @dataclass(frozen=True)
 class Expr:
+    """`label` is what an explanation calls the value: a text, or the syntax that it was written with."""
+
     op: str
     type: Type
     args: tuple[Expr, ...] = ()
     value: Any = None
+    label: str | ast.expr = field(default="", compare=False, repr=False)
 
     def walk(self) -> Iterator[Expr]:
         yield self
@@ -60,7 +71,10 @@ class Expr:
 
 @dataclass(frozen=True)
 class Tracker:
-    """A map from the values of the arguments `keys` to a count, a sum of `summed`, or a result. `called` is a count."""
+    """A map from the values of the arguments `keys` to a count, a sum of `summed`, or a result.
+
+    `called` is a count. `tool` may be a pattern.
+    """
 
     kind: Literal["count", "total", "last", "failures"]
     tool: str
@@ -88,6 +102,14 @@ class SetUpdate:
 
 
 @dataclass(frozen=True)
+class Delete:
+    """`del variable[key]...[key]`. It fails if the entry is missing."""
+
+    variable: str
+    keys: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class If:
     test: Expr
     then: tuple[Statement, ...]
@@ -103,18 +125,109 @@ class For:
     body: tuple[Statement, ...]
 
 
-Statement = Assign | SetUpdate | If | For
+Statement = Assign | SetUpdate | Delete | If | For
+
+
+def mentioned(block: Iterable[Statement]) -> Iterator[Expr | str]:
+    """The expressions that statements evaluate, and the names of the variables that they change."""
+    for each in block:
+        if isinstance(each, If):
+            yield from (each.test, *mentioned(each.then), *mentioned(each.otherwise))
+        elif isinstance(each, For):
+            yield from (each.items, *mentioned(each.body))
+        else:
+            yield each.variable
+            yield from each.keys
+            if not isinstance(each, Delete):
+                yield each.value if isinstance(each, Assign) else each.item
+
+
+def _mapped(part: Any, change: Callable[[Expr], Expr]) -> Any:
+    if isinstance(part, tuple):
+        return tuple(_mapped(each, change) for each in part)
+    if isinstance(part, Statement | Rule | Use | ToolRules):
+        return replace(part, **{name: _mapped(each, change) for name, each in vars(part).items()})
+    return change(part) if isinstance(part, Expr) else part
+
+
+@dataclass(frozen=True)
+class Definition:
+    parameters: tuple[str, ...]
+    body: ast.expr
+    line: int = 0
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A function of the host's that rules may call."""
+
+    name: str
+    args: Mapping[str, Type] = field(hash=False)
+    returns: Type
 
 
 @dataclass(frozen=True)
 class Rule:
-    """For `approve`, `name` is the role. `text` is the check as it was written."""
+    """For `approve`, `name` is the role. `text` is the check as it was written.
+
+    `path` is its file, if that is an included one. `limit` names the limit that it was compiled from, if any.
+    """
 
     name: str
     check: Expr
     text: str
     say: str = ""
     line: int = 0
+    path: str = ""
+    limit: str = ""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A cap over all runs. Its totals are kept under `name`, and a denial gives `rule`.
+
+    `sources` pairs each tool or pattern with the argument that is summed, or with "" for a count.
+    """
+
+    name: str
+    rule: str
+    kind: Literal["sum", "count"]
+    sources: tuple[tuple[str, str], ...]
+    per: str
+    within: timedelta | None
+    each: Literal["", "day", "week", "month"]
+    zone: str
+    max: Expr
+    ask: str
+    was: str
+    text: str
+    line: int = 0
+
+    @property
+    def type(self) -> Type:
+        return INT if self.kind == "count" else DECIMAL
+
+    def since(self, now: datetime) -> datetime | None:
+        """The first moment of the window that `now` is in. A call leaves a rolling one when it is `within` old."""
+        try:
+            if self.within:
+                return now.astimezone(UTC) - self.within + timedelta.resolution
+            if not self.each:
+                return None
+            today = now.astimezone(zone := ZoneInfo(self.zone)).date()
+            first = today - timedelta({"day": 0, "week": today.weekday(), "month": today.day - 1}[self.each])
+            return datetime(first.year, first.month, first.day, tzinfo=zone).astimezone(UTC)
+        except OverflowError:
+            return datetime.min.replace(tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Use:
+    """What a call that is admitted adds to a limit."""
+
+    limit: str
+    key: Expr
+    amount: Expr
 
 
 @dataclass(frozen=True)
@@ -128,7 +241,11 @@ class Variable:
 
 @dataclass(frozen=True)
 class ToolRules:
-    """With `errors` as `doubt`, an error that the tool reports does not show that nothing happened."""
+    """All that applies to one tool. Names of rules and roles may repeat.
+
+    With `errors` as `doubt`, an error that the tool reports does not show that nothing happened. A tool that is not
+    `listed` has no entry, so its `effect` says nothing. One that is `barred` is kept out whatever its arguments.
+    """
 
     name: str
     effect: ToolEffect
@@ -140,16 +257,42 @@ class ToolRules:
     after: tuple[Statement, ...]
     line: int = 0
     errors: Literal["failed", "doubt"] = "failed"
+    before: tuple[Statement, ...] = ()
+    charges: tuple[Use, ...] = ()
+    listed: bool = True
+    barred: bool = False
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> ToolRules:
+        """These rules, with `change` applied to each of their expressions."""
+        changed: ToolRules = _mapped(self, change)
+        return changed
+
+    def expressions(self) -> Iterator[Expr]:
+        yield from (rule.check for rule in (*self.require, *self.approve, *self.ensure))
+        yield from (part for part in mentioned((*self.before, *self.after)) if isinstance(part, Expr))
+
+
+def fitted(expr: Expr, rules: ToolRules) -> Expr:
+    """`expr` for a tool whose arguments or result have narrower types than those that it was checked with."""
+    if expr.op in ("arg", "result"):
+        held = rules.args[expr.value] if expr.op == "arg" else rules.returns
+        if held and held != expr.type:
+            return Expr("convert", expr.type, (Expr(expr.op, held, value=expr.value),), label=expr.label)
+    args = tuple(fitted(arg, rules) for arg in expr.args)
+    return expr if all(a is b for a, b in zip(args, expr.args, strict=True)) else replace(expr, args=args)
 
 
 @dataclass(frozen=True)
 class Property:
+    """`whenever` may be a pattern. `path` is its file, if that is an included one."""
+
     name: str
     kind: Literal["always", "possible"]
     check: Expr
     text: str
     whenever: str = ""
     line: int = 0
+    path: str = ""
 
 
 @dataclass(frozen=True)
@@ -187,20 +330,24 @@ class SubTask:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A loaded policy. `digest` is the fingerprint of `source`, and `path` is where that came from.
+    """A loaded policy. `source` is the text at `path`, `whole_text` adds what it includes, and `digest` covers all.
 
+    `tools` holds the tools that it names. `rules_for` answers for any name.
     `frames` describes; what enforces them is in `state`, `tools` and `finish`, as `endstop.policy.frames` explains.
     """
 
     name: str
     path: str
     source: str
+    whole_text: str
     digest: str
     context: Mapping[str, Variable]
     state: Mapping[str, Variable]
     shared: Mapping[str, Variable]
     shared_key: Expr | None
     tools: Mapping[str, ToolRules]
+    unnamed: Callable[[str], ToolRules]
+    patterns: tuple[str, ...]
     trackers: tuple[Tracker, ...]
     others: Literal["deny", "ask", "allow"]
     error_prefix: str
@@ -209,6 +356,30 @@ class Policy:
     guards: tuple[Filter, ...] = ()
     frames: Mapping[str, SubTask] = field(default_factory=dict)
     defines: Mapping[str, Definition] = field(default_factory=dict)  # for expressions from outside
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    limits: Mapping[str, Limit] = field(default_factory=dict)
+
+    def rules_for(self, tool: str) -> ToolRules:
+        """A tool's own entry, merged with those of patterns, `every`, `limits`, `others` and included files."""
+        return self.tools.get(tool) or self.unnamed(tool)
+
+    def expanded(self) -> Policy:
+        """The same policy, whose `tools` also hold one stand-in for each class of the tools that it does not name."""
+        stand_ins = map(self.rules_for, representatives(self.patterns))
+        acting = {
+            rules.name: rules
+            for rules in stand_ins
+            if rules.name in self.patterns or rules.listed or (not rules.barred and (rules.before or rules.charges))
+        }
+        return replace(self, tools={**self.tools, **acting}) if acting else self
+
+    @cached_property
+    def listens(self) -> bool:
+        """Whether anything in it reads what the user said."""
+        tools = (*self.tools.values(), *map(self.rules_for, ("*", *self.patterns)))
+        checks = [rule.check for rule in self.finish] + [claim.check for claim in self.properties]
+        checks += [expr for rules in tools for expr in rules.expressions()]
+        return any(part.op == "said" for check in checks for part in check.walk())
 
     def __repr__(self) -> str:
         return f"<Policy {self.name} from {self.path}>"

@@ -1,28 +1,30 @@
-"""Reads a policy file into the intermediate form, or refuses it with file, line and a suggestion."""
+"""Reads a policy into the intermediate form, or refuses it with file, line and a suggestion.
+
+Including only tightens: the rules of every file apply, and where files disagree on a setting, the strictest holds or
+the policy is refused.
+"""
 
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from endstop.core.codec import digest
 from endstop.core.errors import PolicyError
-from endstop.core.results import TOOL_EFFECTS
-from endstop.policy.checker import Checker, Names, Signature
-from endstop.policy.declarations import Declarations, entries_of
-from endstop.policy.document import Document, Node, read_text
-from endstop.policy.evaluate import FAILURES, constant
-from endstop.policy.filters import read_filter
-from endstop.policy.frame_section import FrameSection
-from endstop.policy.frames import CURRENT, current_variable, enforced
-from endstop.policy.ir import Expr, Policy, Property, Rule, Statement, ToolRules, Variable
-from endstop.policy.statements import check_block
-from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements
-from endstop.policy.types import DECLARABLE, DURATION
+from endstop.policy import sources
+from endstop.policy.checker import Tally
+from endstop.policy.document import Node, read_text
+from endstop.policy.frames import enforced
+from endstop.policy.ir import Expr, Limit, Policy, Property, ToolRules, Tracker, Variable, fitted
+from endstop.policy.merging import Entries
+from endstop.policy.policy_file import PolicyFile
+from endstop.policy.signatures import Declared, Signatures
+from endstop.policy.syntax import Invalid
+from endstop.policy.types import join
+from endstop.policy.wildcards import is_pattern, overlap
 
-FORMAT = "1"
-
-_KEYS = ("endstop", "name", "types", "context", "state", "shared", "define", "tools", "others", "error_prefix")
-_TOOL_KEYS = ("effect", "args", "returns", "require", "approve", "ensure", "after", "errors")
+T = TypeVar("T")
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -30,141 +32,158 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def parse_policy(source: str, *, path: str = "<policy>") -> Policy:
-    """`path` is only for error messages."""
-    source = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    """A policy from its text. `path` is for error messages, and its folder is where `include` looks."""
+    return _load(sources.from_disk(source, path))
+
+
+def restore_policy(whole_text: str, *, path: str = "<policy>") -> Policy:
+    """A policy from its `whole_text`. It reads no file."""
+    return _load(sources.from_whole_text(whole_text, path))
+
+
+def _load(found: list[sources.Source]) -> Policy:
     try:
-        return _Loader(Document(source, path)).policy(source)
+        return _Loader(found).policy()
     except RecursionError:  # several kinds of nesting together, each within its own limit
-        raise PolicyError(f"{path}: its types or rules are nested too deeply. Simplify them.") from None
+        raise PolicyError(
+            f"{found[-1].document.path}: its types or rules are nested too deeply. Simplify them."
+        ) from None
 
 
-class _Loader(Declarations):
-    def __init__(self, document: Document) -> None:
-        version = document.root.entries().get("endstop")
-        if version is None:
-            raise document.root.error(f"a policy begins with `endstop: {FORMAT}`, its format version")
-        if version.text() != FORMAT:
-            advice = "Upgrade Endstop" if version.text().isdecimal() else f"Write `endstop: {FORMAT}`"
-            raise version.error(f"this Endstop reads policy format {FORMAT}, not {version.text()!r}. {advice}")
-        super().__init__(document, document.root.entries((*_KEYS, "finish", "prove", "guards", "frames")))
+class _Loader:
+    def __init__(self, found: list[sources.Source]) -> None:
+        self.sources = found
+        read: dict[sources.Source, PolicyFile] = {}
+        for source in found:
+            includes = [read[each] for each in source.includes]
+            read[source] = PolicyFile(source.document, includes, list(read.values()), is_top=source is found[-1])
+        self.files = list(read.values())
+        self.top = self.files[-1]
+        self.nodes = {name: node for file in self.files for name, node in file.tool_nodes.items()}
+        self.declared = Declared([each for file in self.files for each in file.signatures.items()])
 
-    def policy(self, source: str) -> Policy:
-        top = self.top
-        if "name" not in top or not top["name"].text().strip():
-            raise top.get("name", top["endstop"]).error("a policy needs a name, as in `name: refunds`")
-        for name, node in self.declared_records.items():
-            if not name.isidentifier() or name in DECLARABLE:
-                raise node.error(f"{name!r} cannot name a type. Use a new name, such as `Order`")
-            self.record(name)
-        shared_section = top["shared"].entries(("key", "state")) if "shared" in top else {}
-        context = self.variables(entries_of(top, "context"), needs_start=False)
-        state = self.variables(entries_of(top, "state"), needs_start=True)
-        shared = self.variables(entries_of(shared_section, "state"), needs_start=True)
-        tools = entries_of(top, "tools")
-        writable = [*state, *shared]
-        if section := FrameSection(top["frames"], tools) if "frames" in top else None:
-            self.claim_name(CURRENT, top["frames"])
-            state |= self.variables(section.locals, needs_start=True) | {CURRENT: current_variable(section.frames)}
-            tools, writable = tools | section.boundaries, [*writable, *section.locals]
-        kinds = {name: variable.type for name, variable in (context | state | shared).items()}
-        names = Names(kinds, self.defines(), {name: self.signature(node) for name, node in tools.items()})
-        self.check_defines(names)
-        entries = {name: self.tool(node, replace(names, tool=name), writable) for name, node in tools.items()}
-        finish = self.rules(entries_of(top, "finish"), names)
-        properties = tuple(self.claim(node, names) for node in entries_of(top, "prove").values())
+    def policy(self) -> Policy:
+        files, top = self.files, self.top
+        named = dict.fromkeys(name for name in self.nodes if not is_pattern(name))
+        stated = {file.document.path: file.others for file in files if file.others}
+        trackers: dict[Tracker, None] = {}
+        tally = Tally()
+        for name in self.nodes:
+            self._about(name, self.declared.signature)
+        for file in files:
+            visible = Declared([each for seen in file.visible for each in seen.signatures.items()])
+            is_closed = file is top and (not stated or "deny" in stated.values())
+            file.check(Signatures(visible, self.declared, named, is_closed=is_closed), trackers, tally)
+        entries = Entries([entry for file in files for entry in file.entries], stated)
+        tools = {name: self._about(name, entries.merged) for name in named}
+        self._check_pattern_trackers(trackers)
+        whole_text = sources.whole_text(self.sources)
         policy = Policy(
-            name=top["name"].text(),
-            path=self.document.path,
-            source=source,
-            digest=digest(source),
-            context=context,
-            state=state,
-            shared=shared,
-            shared_key=self.shared_key(shared_section, context, names) if "shared" in top else None,
-            tools=entries,
-            trackers=tuple(names.trackers),
-            others=top["others"].choice(("deny", "ask", "allow")) if "others" in top else "deny",
-            error_prefix=top["error_prefix"].text() if "error_prefix" in top else "",
-            finish=finish,
-            properties=properties,
-            defines=names.defines,
-            guards=tuple(read_filter(node, tools) for node in entries_of(top, "guards").values()),
+            name=top.name,
+            path=top.document.path,
+            source=top.document.source,
+            whole_text=whole_text,
+            digest=digest(whole_text),
+            context=self._context(),
+            state={name: variable for file in files for name, variable in file.state.items()},
+            shared={name: variable for file in files for name, variable in file.shared.items()},
+            shared_key=self._shared_key(),
+            tools=tools,
+            unnamed=entries.unnamed,
+            patterns=self._patterns(),
+            trackers=tuple(trackers),
+            others=entries.others,
+            error_prefix=self._error_prefix(),
+            finish=tuple(rule for file in files for rule in file.finish),
+            properties=self._properties(tools),
+            defines=top.names.defines,
+            guards=tuple(guard for file in files for guard in file.guards),
+            facts=self._alike("facts", lambda file: file.facts),
+            limits=self._limits(),
         )
-        if section is None:
+        if top.frames is None:
             return policy
-        # A boundary changes nothing in the world, so a crash leaves no doubt about it.
-        entries |= {name: replace(entries[name], effect="read") for name in section.boundaries}
-        section.check_reach(policy := replace(policy, tools=entries, frames=section.frames))
+        top.frames.check_reach(policy := replace(policy, frames=top.frames.frames))
         return enforced(policy)
 
-    def variables(self, section: dict[str, Node], *, needs_start: bool) -> dict[str, Variable]:
-        found = {}
-        for name, node in section.items():
-            self.claim_name(name, node)
-            with node.reading() as text:
-                declared, value = parse_declaration(text)
-                kind = self.declared(declared)
-                if value is None and needs_start:
-                    raise Invalid(f"{name} needs a starting value, as in `{name}: {text} = ...`")
-                start = Checker().expect(value, Names({}, has_time=False), kind) if value else None
-                try:
-                    if start:
-                        constant(start)
-                except FAILURES as error:
-                    raise Invalid(f"the starting value of {name} cannot be computed: {error}") from None
-                found[name] = Variable(name, kind, start)
+    def _about(self, tool: str, merge: Callable[[str], T]) -> T:
+        try:
+            return merge(tool)
+        except Invalid as error:
+            raise self.nodes.get(tool, self.top.document.root).error(f"{tool}: {error}") from None
+
+    def _patterns(self) -> tuple[str, ...]:
+        """`every` stands under `*`, but lists no tool and tells none from another."""
+        limited = (tool for file in self.files for limit in file.limits for tool, _ in limit.sources)
+        return tuple(filter(is_pattern, dict.fromkeys([*self.nodes, *limited])))
+
+    def _check_pattern_trackers(self, trackers: Mapping[Tracker, None]) -> None:
+        """History under a pattern holds values from many tools, so their records must have the same fields."""
+        for tracker in (tracker for tracker in trackers if is_pattern(tracker.tool)):
+            own = self.declared.signature(tracker.tool)
+            for name in (name for name in self.nodes if overlap(name, tracker.tool)):
+                other = self.declared.signature(name)
+                pairs = [(own.args.get(key), other.args.get(key)) for key in tracker.keys]
+                pairs += [(own.returns, other.returns)] if tracker.kind == "last" else []
+                for a, b in ((a, b) for a, b in pairs if a and b and not join(a, b)):
+                    raise self.nodes[name].error(
+                        f"a rule reads the history of {tracker.tool} as {a}, but {name} declares {b}. Declare it alike"
+                    )
+
+    def _alike(self, section: str, declared: Callable[[PolicyFile], Mapping[str, T]]) -> dict[str, T]:
+        found: dict[str, T] = {}
+        for file in self.files:
+            for name, each in declared(file).items():
+                if found.setdefault(name, each) != each:
+                    node = file.top[section].entries()[name]
+                    raise node.error(f"another file of this policy declares {name} otherwise. Declare it alike")
         return found
 
-    def signature(self, node: Node) -> Signature:
-        entry = node.entries(_TOOL_KEYS)
-        args = {name: self.type(kind) for name, kind in entries_of(entry, "args").items()}
-        returns = self.type(entry["returns"]) if "returns" in entry else None
-        return Signature(args, returns, tuple(entries_of(entry, "approve")))
+    def _context(self) -> dict[str, Variable]:
+        """A file may give a default that an included one lacks. It cannot change one, which might loosen a rule."""
+        self._alike("context", lambda file: {name: each.type for name, each in file.context.items()})
+        self._alike("context", lambda file: {name: each.start for name, each in file.context.items() if each.start})
+        return {name: variable for file in self.files for name, variable in file.context.items()}
 
-    def tool(self, node: Node, names: Names, writable: list[str]) -> ToolRules:
-        entry, later = node.entries(), replace(names, has_result=True)
-        after: tuple[Statement, ...] = ()
-        if "after" in entry:
-            with entry["after"].reading() as text:
-                after = check_block(parse_statements(text), later, writable)
-        return ToolRules(
-            name=node.key,
-            effect=entry["effect"].choice(TOOL_EFFECTS) if "effect" in entry else "write",
-            args=names.tools[node.key].args,
-            returns=names.tools[node.key].returns,
-            require=self.rules(entries_of(entry, "require"), names),
-            approve=self.rules(entries_of(entry, "approve"), names),
-            ensure=self.rules(entries_of(entry, "ensure"), later),
-            after=after,
-            line=node.line,
-            errors=entry["errors"].choice(("failed", "doubt")) if "errors" in entry else "failed",
-        )
+    def _shared_key(self) -> Expr | None:
+        keys = [(file, file.shared_key) for file in self.files if file.shared_key]
+        for file in (file for file, key in keys if key != keys[0][1]):
+            where = keys[0][0].document.path
+            raise file.top["shared"].error(f"a policy has one shared key, and {where} has another. Use `limits`")
+        return keys[0][1] if keys else None
 
-    def rules(self, section: dict[str, Node], names: Names) -> tuple[Rule, ...]:
-        found = []
-        for name, node in section.items():
-            parts = node.entries(("check", "say")) if node.is_mapping else {"check": node}
-            if "check" not in parts:
-                raise node.error(f"the rule {name!r} needs a `check`")
-            say = parts["say"].text().strip() if "say" in parts else ""
-            found.append(Rule(name, *self.condition(parts["check"], names), say, node.line))
-        return tuple(found)
+    def _error_prefix(self) -> str:
+        """A call that counts as failed is not counted, so no file can impose a prefix on one that counts calls."""
+        stating: list[Node] = [file.top["error_prefix"] for file in self.files if file.error_prefix]
+        prefix = stating[0].text() if stating else ""
+        for file in self.files:
+            seen = {each.error_prefix for each in file.visible} - {""}
+            if seen - {prefix} or (prefix and not seen and file.counts_calls):
+                raise stating[-1].error(
+                    f"{file.document.path} would count calls otherwise. Give both one `error_prefix`"
+                )
+        return prefix
 
-    def shared_key(self, section: dict[str, Node], context: dict[str, Variable], names: Names) -> Expr:
-        if "key" not in section:
-            raise self.top["shared"].error("`shared` needs a `key`: an expression over `context`, such as `customer`")
-        with section["key"].reading() as text:
-            visible = Names({name: each.type for name, each in context.items()}, names.defines, has_time=False)
-            key = Checker().check(parse_expression(text), visible)
-            if key.type == DURATION:
-                raise Invalid("a duration cannot be a key")
-            return key
+    def _limits(self) -> dict[str, Limit]:
+        found: dict[str, Limit] = {}
+        for file, limit in ((file, limit) for file in self.files for limit in file.limits):
+            if found.setdefault(limit.name, limit) is not limit:
+                raise file.document.error(limit.line, f"an included limit is kept as {limit.name!r}. Rename this one")
+        taken = set(found)
+        for file, limit in ((file, limit) for file in self.files for limit in file.limits if limit.was):
+            if limit.was in taken:
+                raise file.document.error(limit.line, f"the total of {limit.was!r} is another limit's. Remove `was`")
+            taken.add(limit.was)
+        return found
 
-    def claim(self, node: Node, names: Names) -> Property:
-        parts = node.entries(("always", "possible", "whenever"))
-        if set(parts) not in ({"always"}, {"possible"}, {"whenever", "always"}):
-            raise node.error("a property has `always`, or `possible`, or `whenever` with `always`")
-        tool = parts["whenever"].choice(names.tools) if "whenever" in parts else ""
-        visible = replace(names, tool=tool, has_approvals=bool(tool))
-        check, text = self.condition(parts.get("always") or parts["possible"], visible)
-        return Property(node.key, "always" if "always" in parts else "possible", check, text, tool, node.line)
+    def _properties(self, tools: Mapping[str, ToolRules]) -> tuple[Property, ...]:
+        """Verdicts are given by name, so an included property whose name is taken gets its file's before it."""
+        found: dict[str, Property] = {}
+        for file in (self.top, *self.files[:-1]):
+            for claim in file.properties:
+                name = claim.name
+                while name in found:
+                    name = file.prefix + name
+                check = fitted(claim.check, tools[claim.whenever]) if claim.whenever in tools else claim.check
+                found[name] = replace(claim, name=name, check=check)
+        return tuple(found.values())

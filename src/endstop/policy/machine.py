@@ -1,5 +1,6 @@
-"""A policy's state machine: it answers allow, deny or ask, and moves when a call succeeds.
+"""A policy's state machine: it answers allow, deny or ask, and moves when a call is admitted or ends.
 
+- It does no I/O and reads no clock. Times, facts and the totals of limits come with each attempt.
 - A rule that fails to evaluate has failed.
 - History and `after` apply together or not at all.
 - No method's cost grows with the run, except where a rule iterates or copies a collection.
@@ -7,113 +8,65 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy, deepcopy
-from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, frozen
 from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_block, compile_expr, constant
+from endstop.policy.changes import Change, applied, difference
+from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_expr, constant
+from endstop.policy.explanation import Evaluation, evaluations
+from endstop.policy.facts import Facts
 from endstop.policy.frames import CURRENT, STACK
-from endstop.policy.ir import Expr, Policy, Rule, ToolRules, Tracker, Variable
+from endstop.policy.ir import Expr, Policy, ToolRules, Tracker, Variable, fitted
+from endstop.policy.judging import ALLOW, CompiledTool, judge, unevaluated
+from endstop.policy.judging import Breach as Breach
+from endstop.policy.judging import Ruling as Ruling
+from endstop.policy.judging import explain as explain
+from endstop.policy.said import Said
+from endstop.policy.totals import Amount, Charge
+from endstop.policy.types import DictOf, Type, present
 from endstop.policy.values import Mismatch, as_key, from_json, result_from_json, to_json
 
 
 class Attempt(NamedTuple):
-    """A call as the policy sees it."""
+    """A call as the policy sees it. `used` holds the total of each limit that `Machine.charges` names for it."""
 
     tool: str
     args: Mapping[str, Json]
     now: datetime
     actor: str = ROOT_ACTOR
-
-
-class Breach(NamedTuple):
-    """A rule that failed. `say` quotes no value, since a denial must not leak what it withholds."""
-
-    rule: str
-    say: str
-
-
-def explain(breaches: Collection[Breach]) -> str:
-    return " ".join(f"[{rule}] {say}" for rule, say in breaches)
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """`asks` holds each role that must approve, with the condition that calls for it."""
-
-    breaches: tuple[Breach, ...] = ()
-    asks: tuple[Breach, ...] = ()
-
-    @property
-    def decision(self) -> Literal["allow", "deny", "ask"]:
-        return "deny" if self.breaches else "ask" if self.asks else "allow"
-
-
-_ALLOW = Ruling()
-_Rules = tuple[tuple[Rule, Compiled], ...]
-
-
-class _Tool(NamedTuple):
-    rules: ToolRules
-    require: _Rules
-    approve: _Rules
-    ensure: _Rules
-    after: Compiled
-    on_success: tuple[Tracker, ...]
-    on_failure: tuple[Tracker, ...]
+    facts: Facts = MappingProxyType({})
+    used: Mapping[str, Amount] = MappingProxyType({})
 
 
 @lru_cache(maxsize=128)
-def _compile(policy: Policy) -> tuple[dict[str, _Tool], _Rules]:
-    def compiled(rules: tuple[Rule, ...]) -> _Rules:
-        return tuple((rule, compile_expr(rule.check)) for rule in rules)
-
-    def tool(rules: ToolRules) -> _Tool:
-        mine = [tracker for tracker in policy.trackers if tracker.tool == rules.name]
-        return _Tool(
-            rules,
-            compiled(rules.require),
-            compiled(rules.approve),
-            compiled(rules.ensure),
-            compile_block(rules.after),
-            on_success=tuple(tracker for tracker in mine if tracker.kind != "failures"),
-            on_failure=tuple(tracker for tracker in mine if tracker.kind == "failures"),
-        )
-
-    return {name: tool(rules) for name, rules in policy.tools.items()}, compiled(policy.finish)
-
-
-def _breaches(rules: _Rules, frame: Frame) -> tuple[Breach, ...]:
-    found: tuple[Breach, ...] = ()
-    for rule, check in rules:
-        try:
-            if not check(frame):
-                found += (Breach(rule.name, rule.say or f"This must hold: {rule.text}."),)
-        except FAILURES as error:
-            found += (Breach(rule.name, rule.say or _unevaluated(rule.text, error)),)
-    return found
-
-
-def _unevaluated(text: str, error: Exception) -> str:
-    cause = "a key or an item is missing" if isinstance(error, LookupError) else "a value is None or out of range"
-    return f"This cannot be evaluated, because {cause}: {text}."
+def _compile(policy: Policy) -> tuple[Callable[[str], CompiledTool], CompiledTool]:
+    """Each tool's rules, compiled when it is first called, and the `finish` rules as those of a tool."""
+    tool = lru_cache(maxsize=len(policy.tools) + 1024)(lambda name: CompiledTool(policy, policy.rules_for(name)))
+    return tool, CompiledTool(policy, ToolRules("", "read", {}, None, policy.finish, (), (), ()))
 
 
 class Machine:
-    """One run's state under one policy. `variables` and `history` hold values as `endstop.policy.values` describes."""
+    """One run's state under one policy. `variables` and `history` hold values as `endstop.policy.values` describes.
+
+    `changes` holds what the latest `begin`, `succeed` or `review` did to shared variables, or would have done.
+    """
 
     def __init__(self, policy: Policy, context: Mapping[str, Json] | None = None) -> None:
         self.policy = policy
-        self._tools, self._finish = _compile(policy)
+        self.compiled, self._finish = _compile(policy)
         self.history: dict[Tracker, dict[Any, Any]] = {tracker: {} for tracker in policy.trackers}
         self.variables: dict[str, Any] = {}
+        self.changes: tuple[Change, ...] = ()
+        self.said = Said()
+        self._stored = frozenset[str]()  # the shared variables that are past their starting value
         context = context or {}
         for name, variable in policy.context.items():
             if name not in context and variable.start is None:
@@ -143,94 +96,150 @@ class Machine:
         below = self.snapshot({STACK: self.policy.state[STACK]})[STACK]
         return (*(caller[CURRENT] for caller in below), self.variables[CURRENT])
 
+    def hear(self, text: str) -> None:
+        """Take in something that the user sent, for `said`."""
+        if self.policy.listens:
+            self.said = self.said.plus(text)
+
+    def charges(self, attempt: Attempt) -> tuple[Charge, ...]:
+        """The limits that a call counts against or reads. `check` needs the total of each in `attempt.used`."""
+        if not self.policy.limits:
+            return ()
+        tool = self.compiled(attempt.tool)
+        try:
+            return tuple(tool.charges(self.frame(attempt, tool.rules.args))) if tool.totals else ()
+        except Mismatch:
+            return ()
+
     def check(self, attempt: Attempt) -> Ruling:
         """May this call start? Changes nothing."""
-        if (tool := self._tools.get(attempt.tool)) is None:
-            return self._unlisted(attempt.tool)
+        tool = self.compiled(attempt.tool)
         try:
-            frame = self._frame(tool, attempt)
+            return tool.judge(self.frame(attempt, tool.rules.args))
         except Mismatch as error:
-            return Ruling((Breach("args", f"{error}."),))
-        breaches = _breaches(tool.require, frame)
-        asks: tuple[Breach, ...] = ()
-        for rule, check in () if breaches else tool.approve:
-            try:
-                if check(frame):
-                    asks += (Breach(rule.name, rule.say or rule.text),)
-            except FAILURES as error:
-                breaches += (Breach(rule.name, _unevaluated(rule.text, error)),)
-        return Ruling(breaches) if breaches else Ruling(asks=asks) if asks else _ALLOW
+            return misfit("args", error)
 
-    def _unlisted(self, name: str) -> Ruling:
-        say = f"The policy has no entry for {name!r}."
-        if self.policy.others == "deny":
-            return Ruling((Breach("others", say),))
-        return Ruling(asks=(Breach("operator", say),)) if self.policy.others == "ask" else _ALLOW
+    def explain(self, attempt: Attempt) -> tuple[Evaluation, ...]:
+        """Each rule that `check` applies, with its verdict and the values that it saw."""
+        rules = self.compiled(attempt.tool).rules
+        try:
+            found = tuple(evaluations(rules, self.frame(attempt, rules.args)))
+        except Mismatch as error:
+            return (Evaluation("args", "args", str(error), "fails", {}),)
+        breaches = self.check(attempt).breaches
+        if rules.before and all(each.verdict not in ("fails", "cannot be evaluated") for each in found):
+            found += tuple(Evaluation("before", rule, say, "cannot be evaluated", {}) for rule, say in breaches)
+        return found
 
     def is_failure(self, result: Json) -> bool:
         """Whether a result is an error that the tool reported as text."""
         prefix = self.policy.error_prefix
         return bool(prefix) and isinstance(result, str) and result.startswith(prefix)
 
+    def begin(self, attempt: Attempt, *, keep: bool = True) -> tuple[Breach, ...]:
+        """Run the `before` of a call that is admitted. If that fails, give why, and change nothing."""
+        tool, self.changes = self.compiled(attempt.tool), ()
+        if not tool.rules.before:
+            return ()
+        try:
+            frame = self.frame(attempt, tool.to_begin.args)
+        except Mismatch as error:
+            return misfit("args", error).breaches
+        return self._move("before", attempt, tool.before, (), frame, keep).breaches
+
     def succeed(self, attempt: Attempt, result: Json, *, ensure: bool = True, keep: bool = True) -> tuple[Breach, ...]:
         """Apply a successful call, unless its result breaks something: then give what, and change nothing.
 
-        `keep=False` only tries it. `ensure=False` is for a call whose result was accepted in the past.
+        `keep=False` only tries it. `ensure=False` is for a call whose result was accepted in the past, perhaps under
+        another version of the policy: only what the state needs of it must fit.
         """
-        if (tool := self._tools.get(attempt.tool)) is None:
-            return ()
-        stage = "args"
+        return self._succeed(attempt, result, ensure, keep).breaches
+
+    def review(self, attempt: Attempt, result: Json) -> Ruling:
+        """What `succeed` would say, with the facts that `ensure` still needs. Changes nothing."""
+        return self._succeed(attempt, result, ensure=True, keep=False)
+
+    def _succeed(self, attempt: Attempt, result: Json, ensure: bool, keep: bool) -> Ruling:
+        tool, stage, self.changes = self.compiled(attempt.tool), "args", ()
         try:
-            frame, stage = self._frame(tool, attempt), "returns"
-            if tool.rules.returns:
+            frame, stage = self.frame(attempt, tool.rules.args if ensure else tool.to_succeed.args), "returns"
+            if tool.rules.returns and (ensure or tool.to_succeed.result):
                 frame.result = result_from_json(result, tool.rules.returns)
         except Mismatch as error:
-            return (Breach(stage, f"{error}."),)
-        breaches = _breaches(tool.ensure, frame) if ensure else ()
-        if not breaches:
-            try:
-                tool.after(frame)
-                self._track(tool.on_success, frame)
-            except FAILURES as error:
-                breaches = (Breach("after", _unevaluated(f"the `after` of {attempt.tool}", error)),)
-        if breaches or not keep:
+            return misfit(stage, error)
+        if ensure and (ruling := judge(tool.ensure, (), frame)).breaches:
+            return ruling
+        return self._move("after", attempt, tool.after, tool.on_success, frame, keep)
+
+    def _move(
+        self, stage: str, attempt: Attempt, block: Compiled, trackers: tuple[Tracker, ...], frame: Frame, keep: bool
+    ) -> Ruling:
+        try:
+            with self._recording(frame, keep):
+                block(frame)
+                track(trackers, frame)
+        except FAILURES as error:
             frame.roll_back()
-        return breaches
+            return Ruling((Breach(stage, unevaluated(f"the `{stage}` of {attempt.tool}", error)),))
+        if not keep:
+            frame.roll_back()
+        return ALLOW
+
+    @contextmanager
+    def _recording(self, frame: Frame, keep: bool) -> Iterator[None]:
+        """Sets `changes` to what happens inside, unless that fails."""
+        shared, changes, fresh = self.policy.shared, list[Change](), dict[str, Variable]()
+
+        def record(path: tuple[str, ...], old: Any, new: Any) -> None:
+            if path[0] in self._stored and path[0] in shared:
+                changes.extend(difference(path, old, new, _type_at(shared[path[0]].type, len(path) - 1)))
+            elif path[0] in shared and old != new:
+                fresh[path[0]] = shared[path[0]]
+
+        frame.on_write = record if shared else None
+        yield
+        if changes or fresh:
+            self.changes = (*changes, *(Change("set", (name,), value) for name, value in self.snapshot(fresh).items()))
+            self._stored |= frozenset(fresh if keep else ())
 
     def fail(self, attempt: Attempt) -> tuple[Breach, ...]:
         """Count a call that ran and failed. Gives a breach if its arguments do not fit, and so cannot be counted."""
-        if (tool := self._tools.get(attempt.tool)) and tool.on_failure:
+        if (tool := self.compiled(attempt.tool)).on_failure:
             try:
-                self._track(tool.on_failure, self._frame(tool, attempt))
+                track(tool.on_failure, self.frame(attempt, tool.to_fail.args))
             except Mismatch as error:
-                return (Breach("args", f"{error}."),)
+                return misfit("args", error).breaches
         return ()
 
     def finish(self, now: datetime, actor: str = ROOT_ACTOR) -> tuple[Breach, ...]:
-        """The `finish` rules that do not hold."""
-        return _breaches(self._finish, Frame(self.variables, self.history, {}, now, actor))
+        """The `finish` rules that do not hold, with no facts and no totals."""
+        return self.check_finish(Attempt("", {}, now, actor)).breaches
+
+    def check_finish(self, attempt: Attempt) -> Ruling:
+        """May the run give its answer? The attempt's tool and arguments play no part."""
+        return self._finish.judge(self.frame(attempt, {}))
+
+    def finish_charges(self, now: datetime) -> tuple[Charge, ...]:
+        """The limits that the `finish` rules read."""
+        return tuple(self._finish.charges(self.frame(Attempt("", {}, now), {})))
 
     def holds(self, check: Expr, attempt: Attempt, approved: Collection[str] = ()) -> bool:
         """Whether a condition, such as a property's, is true. Without `args` in it, the attempt's tool may be ""."""
+        rules = self.compiled(attempt.tool).rules if attempt.tool else self._finish.rules
         try:
-            frame = self._frame(self._tools.get(attempt.tool), attempt)
+            frame = self.frame(attempt, rules.args)
             frame.approved = approved
-            return bool(compile_expr(check)(frame))
+            return bool(compile_expr(fitted(check, rules) if self.policy.patterns else check)(frame))
         except (Mismatch, *FAILURES):
             return False
 
-    def _frame(self, tool: _Tool | None, attempt: Attempt) -> Frame:
-        declared = tool.rules.args.items() if tool else ()
-        args = {name: from_json(attempt.args.get(name), kind, name) for name, kind in declared}
-        return Frame(self.variables, self.history, args, attempt.now, attempt.actor)
-
-    def _track(self, trackers: tuple[Tracker, ...], frame: Frame) -> None:
-        for tracker in trackers:
-            seen, key = self.history[tracker], tuple([frozen(frame.args[name]) for name in tracker.keys])
-            if tracker.kind == "last":
-                frame.put(seen, key, frame.result)
-            else:
-                frame.put(seen, key, add(seen.get(key, 0), (frame.args[tracker.summed] or 0) if tracker.summed else 1))
+    def frame(self, attempt: Attempt, declared: Mapping[str, Type]) -> Frame:
+        """What expressions see of a call, with the `declared` arguments. It raises `Mismatch` if one does not fit."""
+        _, given, now, actor, facts, used = attempt
+        args = {name: from_json(given.get(name), kind, name) for name, kind in declared.items()}
+        frame = Frame(self.variables, self.history, args, now, actor)
+        frame.said, frame.facts, frame.used = self.said, facts, used
+        return frame
 
     def shared_key(self) -> str | None:
         """Runs with the same key, under policies of the same name, share their `shared` variables."""
@@ -239,19 +248,38 @@ class Machine:
         try:
             return as_key(compile_expr(key)(Frame(self.variables, {}, {}, None, "")), key.type)
         except FAILURES as error:
-            raise UsageError(_unevaluated(f"the shared key of {self.policy.name!r}", error)) from None
+            raise UsageError(unevaluated(f"the shared key of {self.policy.name!r}", error)) from None
 
     def snapshot(self, variables: Mapping[str, Variable]) -> dict[str, Json]:
         """Some of the variables, such as `policy.state` or `policy.shared`, as JSON."""
         return {name: to_json(self.variables[name], variable.type) for name, variable in variables.items()}
 
     def load_shared(self, state: Mapping[str, Json]) -> None:
-        try:
+        """Replace the shared variables. One that `state` lacks goes back to its starting value."""
+        with self._reading_stored():
             self._set(self.policy.shared, state, "shared")
+        self._stored = frozenset(state)
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        """Take in changes to shared variables. Those to variables and fields that this policy lacks are skipped."""
+        for change in changes:
+            if variable := self.policy.shared.get(name := change[1][0]):
+                if change[0] == "delete" and len(change[1]) == 1:
+                    self._set({name: variable}, {}, "shared")
+                    self._stored -= {name}
+                    continue
+                with self._reading_stored():
+                    self.variables[name] = applied(self.variables[name], variable.type, change)
+                self._stored |= {name}
+
+    @contextmanager
+    def _reading_stored(self) -> Iterator[None]:
+        try:
+            yield
         except Mismatch as error:
             raise PolicyError(
                 f"{self.policy.path}: the stored shared state does not fit this policy: {error}. "
-                "Restore the variable's type, or rename it to start it afresh."
+                "Restore the variable's type, or change what is stored with `endstop state`."
             ) from None
 
     def copy(self) -> Machine:
@@ -261,9 +289,37 @@ class Machine:
         return twin
 
 
-def warn_of_typos(policy: Policy, context: Mapping[str, Json]) -> None:
-    """Other names may be meant for tools, but a mistyped one would silently leave a default in force."""
+def misfit(rule: str, error: Mismatch) -> Ruling:
+    return Ruling((Breach(rule, f"{error}."),))
+
+
+def track(trackers: Iterable[Tracker], frame: Frame) -> None:
+    """Enter the frame's call in these parts of the history."""
+    for tracker in trackers:
+        seen, key = frame.history[tracker], tuple([frozen(frame.args[name]) for name in tracker.keys])
+        if tracker.kind == "last":
+            frame.put(seen, key, frame.result)
+        else:
+            frame.put(seen, key, add(seen.get(key, 0), (frame.args[tracker.summed] or 0) if tracker.summed else 1))
+
+
+def _type_at(kind: Type, keys: int) -> Type:
+    for _ in range(keys):
+        holder = present(kind)
+        assert isinstance(holder, DictOf)
+        kind = holder.item
+    return kind
+
+
+def check_context(policy: Policy, context: Mapping[str, Json]) -> None:
+    """Refuses a name that looks like a mistyped one, which would leave a default in force. Others may be for tools."""
     unset = [name for name in policy.context if name not in context]
-    for name in context.keys() - policy.context.keys():
+    for name in sorted(context.keys() - policy.context.keys()):
         if (hint := suggestion(name, unset)).startswith("Did"):
-            warnings.warn(f"The policy {policy.name!r} has no {name!r} in its context. {hint}", stacklevel=2)
+            raise UsageError(
+                f"The policy {policy.name!r} has no {name!r} in its context. {hint} "
+                f"If {name!r} is meant for the tools, give the policy's own as well."
+            )
+
+
+warn_of_typos = check_context

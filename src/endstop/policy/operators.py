@@ -1,10 +1,12 @@
 """The typing rules of operators and built-in functions. Each takes checked operands and gives a checked expression."""
 
 import ast
+from collections.abc import Callable
 
 from endstop.core.errors import suggestion
-from endstop.policy.evaluate import compile_pattern
 from endstop.policy.ir import Expr
+from endstop.policy.paths import compile_glob, resolve
+from endstop.policy.regex import compile_pattern
 from endstop.policy.syntax import Invalid
 from endstop.policy.types import (
     BOOL,
@@ -29,10 +31,12 @@ from endstop.policy.types import (
     present,
     widened,
 )
-from endstop.policy.values import parse_time
+from endstop.policy.values import Unevaluable, parse_time
+from endstop.policy.zones import find_zone
 
 TRUE = Expr("const", BOOL, value=True)
 NULL = Expr("const", NONE)
+NO_KEY = Expr("const", STR, value="")
 
 _ORDERED = (INT, DECIMAL, STR, DATE, DATETIME, DURATION)
 _SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
@@ -43,7 +47,7 @@ _TIME_ARITHMETIC: dict[tuple[Type, str, Type], Type] = {
     (DURATION, "*", INT): DURATION,
     (INT, "*", DURATION): DURATION,
 }
-_MICROSECONDS = {"hours": 3_600_000_000, "days": 86_400_000_000}
+_MICROSECONDS = {"seconds": 1_000_000, "minutes": 60_000_000, "hours": 3_600_000_000, "days": 86_400_000_000}
 _HOW_TO_GET: dict[Type, str] = {
     BOOL: ". Compare it with something, as in `x != 0`, `len(x) > 0` or `x is not None`",
     DATE: '. Use date("2024-05-15") or t.date()',
@@ -62,8 +66,25 @@ FUNCTIONS = (
     "date",
     "datetime",
     "matches",
-    *_MICROSECONDS,
+    "hours",
+    "days",
 )
+# A policy may define these names itself, and then its own meaning holds.
+YIELDING_FUNCTIONS = ("seconds", "minutes", "said", "path", "under", "glob", "url", "local")
+
+_URL = Record((("host", STR), ("path", STR), ("port", Maybe(INT)), ("scheme", STR)), "Url")
+_LOCAL_TIME = Record((("date", DATE), ("hour", INT), ("minute", INT), ("weekday", INT)), "LocalTime")
+_USAGE = {
+    "matches": 's, "regex"',
+    "date": '"2024-05-15"',
+    "datetime": '"2024-05-15T15:00:00"',
+    "zip": "xs, ys",
+    "set": "",
+    "path": "p, base",
+    "under": "p, folder",
+    "glob": 'p, "pattern"',
+    "local": 't, "Europe/Berlin"',
+}
 
 
 def unwrapped(expr: Expr) -> Expr:
@@ -249,20 +270,53 @@ def function(name: str, args: list[Expr]) -> Expr:
             return Expr("zip", ListOf(Record(tuple((str(at), item_type(x)) for at, x in enumerate(lists)))), lists)
         case "set", []:
             return Expr("set", SetOf(NEVER))
-        case (("hours" | "days"), [amount]):
+        case (("seconds" | "minutes" | "hours" | "days"), [amount]):
             return Expr("duration", DURATION, (coerce(amount, DECIMAL),), _MICROSECONDS[name])
-        case (("date" | "datetime"), [Expr(op="const", value=str(text))]):
-            if (time := parse_time(text, name)) is None:
-                raise Invalid(f"{text!r} is not a {name} in ISO 8601")
-            return Expr("const", DATE if name == "date" else DATETIME, value=time)
+        case (("date" | "datetime"), [Expr(op="const", value=str(written))]):
+            if (parsed := parse_time(written, name)) is None:
+                raise Invalid(f"{written!r} is not a {name} in ISO 8601")
+            return Expr("const", DATE if name == "date" else DATETIME, value=parsed)
         case "matches", [subject, Expr(op="const", value=str(pattern))]:
             try:
                 compile_pattern(pattern)
             except ValueError as error:
                 raise Invalid(f"bad pattern: {error}. Patterns are RE2's: no look-around or back-references") from None
             return Expr("matches", BOOL, (coerce(subject, STR),), pattern)
-    usage = {"matches": 's, "regex"', "date": '"2024-05-15"', "datetime": '"2024-05-15T15:00:00"', "zip": "xs, ys"}
-    raise Invalid(f"write it as {name}({'' if name == 'set' else usage.get(name, 'x')})")
+        case "said", [value]:
+            if widened(present(value.type)) not in (STR, INT, DECIMAL):
+                raise Invalid(
+                    f"`said` takes text or a number, found {value.type}. For a list, write all(said(x) for x in xs)"
+                )
+            return Expr("said", BOOL, (unwrapped(value),))
+        case (("path" | "under"), [path, folder]):
+            return Expr(name, STR if name == "path" else BOOL, (coerce(path, STR), _text_for(resolve, folder)))
+        case "glob", [path, wanted]:
+            return Expr(name, BOOL, (coerce(path, STR), _text_for(compile_glob, wanted)))
+        case "url", [text]:
+            return Expr(name, _URL, (coerce(text, STR),))
+        case "local", [time, zone]:
+            return Expr("local_time", _LOCAL_TIME, (coerce(time, DATETIME), _text_for(check_zone, zone)))
+    raise Invalid(f"write it as {name}({_USAGE.get(name, 'x')})")
+
+
+def _text_for(use: Callable[[str], object], text: Expr) -> Expr:
+    """Refuses a constant that `use` could never take."""
+    text = coerce(text, STR)
+    try:
+        if text.op == "const":
+            use(text.value)
+    except Unevaluable as error:
+        raise Invalid(f"{text.value!r} can never be evaluated here, because {error}") from None
+    return text
+
+
+def check_zone(name: str) -> None:
+    try:
+        find_zone(name)
+    except Unevaluable:
+        raise Invalid(
+            f"unknown time zone {name!r}. Give a name from the IANA database, such as Europe/Berlin"
+        ) from None
 
 
 def method(holder: Expr, name: str, args: list[Expr]) -> Expr:

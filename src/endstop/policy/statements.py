@@ -1,4 +1,4 @@
-"""Checks the statements of `after`."""
+"""Checks the statements of `before` and `after`."""
 
 import ast
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from endstop.core.errors import suggestion
 from endstop.policy import operators as ops
 from endstop.policy.checker import Checker, Names, located
-from endstop.policy.ir import Assign, Expr, For, If, SetUpdate, Statement
+from endstop.policy.ir import Assign, Delete, Expr, For, If, SetUpdate, Statement
 from endstop.policy.syntax import Invalid
 from endstop.policy.types import BOOL, SetOf, present
 
@@ -34,21 +34,25 @@ def check_block(nodes: list[ast.stmt], names: Names, writable: Collection[str]) 
                     return SetUpdate(variable, keys, checker.expect(item, names, members.item), verb == "add")
                 case ast.Expr(ast.Call(ast.Attribute(attr="append"))):
                     raise Invalid("there is no `.append`; write `xs += [x]`")
+                case ast.Delete(targets=[ast.Subscript() as target]):
+                    return Delete(*place(target, names)[:2])
                 case ast.If(test=test, body=then, orelse=otherwise):
                     return If(checker.expect(test, names, BOOL), block(then, names), block(otherwise, names))
                 case ast.For(target=target, iter=source, body=body, orelse=[]):
                     items = ops.as_list(checker.check(source, names))
                     local, inside = checker.bind(target, ops.item_type(items), names)
                     return For(local, items, block(body, inside))
-            raise Invalid("the statements are =, +=, -=, s.add(x), s.discard(x), if/else and for")
+            raise Invalid("the statements are =, +=, -=, s.add(x), s.discard(x), del d[key], if/else and for")
 
     def place(target: ast.expr, names: Names) -> tuple[str, tuple[Expr, ...], Expr]:
         """The variable and the keys that `target` names, and the expression that reads it."""
         if isinstance(target, ast.Name):
             if target.id not in writable or target.id in names.locals:
                 hint = "" if target.id in names.variables or not writable else suggestion(target.id, writable)
-                raise Invalid(f"{target.id!r} is not a variable of `state` or `shared`, so it cannot change. {hint}")
-            return target.id, (), checker.check(target, names)
+                raise Invalid(
+                    f"{target.id!r} is not a variable of `state` or `shared` in this file, so it cannot change. {hint}"
+                )
+            return names.stored(target.id), (), checker.check(target, names)
         if isinstance(target, ast.Subscript):
             variable, keys, _ = place(target.value, names)
             if (entry := checker.check(target, names)).op == "lookup":

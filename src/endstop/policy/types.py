@@ -119,6 +119,25 @@ def join(a: Type, b: Type) -> Type | None:
     return None
 
 
+def meet(a: Type, b: Type) -> Type | None:
+    """The type of the JSON values that fit both, if there is one. Records keep the fields of either."""
+    if isinstance(a, Maybe) or isinstance(b, Maybe):
+        item = meet(present(a), present(b))
+        return item and (Maybe(item) if isinstance(a, Maybe) and isinstance(b, Maybe) else item)
+    if isinstance(a, OneOf) and isinstance(b, OneOf):
+        return OneOf(a.values & b.values) if a.values & b.values else None
+    if isinstance(a, ListOf | SetOf | DictOf) and isinstance(b, ListOf | SetOf | DictOf) and type(a) is type(b):
+        item = meet(a.item, b.item)
+        return item and type(a)(item)
+    if isinstance(a, Record) and isinstance(b, Record):
+        mine, theirs = dict(a.fields), dict(b.fields)
+        met = [(name, meet(mine.get(name, kind), kind)) for name, kind in sorted((mine | theirs).items())]
+        fields = tuple((name, kind) for name, kind in met if kind)
+        return Record(fields, b.name or a.name) if len(fields) == len(met) else None
+    both = join(a, b)
+    return both and (b if both == a else a)
+
+
 def fits(found: Type, wanted: Type) -> bool:
     """Whether a value of `found` is one of `wanted`, once any fields that `wanted` lacks are dropped."""
     if isinstance(wanted, Maybe):

@@ -43,6 +43,10 @@ class Mismatch(Exception):
     """A JSON value is not of the declared type. The text names the place and the type, and never quotes the value."""
 
 
+class Unevaluable(ValueError):
+    """An expression has no value. The text says why, as a clause that quotes no value."""
+
+
 def from_json(value: Json, kind: Type, where: str, stored: bool = False) -> Any:
     """`stored` is for what `to_json` wrote, in which a number that is too long for the journal is text."""
     if isinstance(kind, Scalar):

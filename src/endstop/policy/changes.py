@@ -1,0 +1,145 @@
+"""Changes to shared variables, as JSON.
+
+A change is the least difference between two values, so it leaves alone what its policy does not declare: the
+variables and the fields of records that another version keeps. Its size does not depend on that of the collection.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, Literal, NamedTuple
+
+from endstop.core.codec import Json, frozen
+from endstop.policy.types import DictOf, ListOf, Record, SetOf, Type, present
+from endstop.policy.values import Mismatch, from_json, in_order, to_json
+
+ABSENT: Any = object()
+
+
+class Change(NamedTuple):
+    """`path` is a variable, then keys of dicts and fields of records.
+
+    `set` and `delete` act on that place, `add` and `discard` on a set's member, `extend` on a list with the items in
+    `value`, and `remove` on a list with their positions.
+    """
+
+    op: Literal["set", "delete", "add", "discard", "extend", "remove"]
+    path: tuple[str, ...]
+    value: Json = None
+
+
+def difference(path: tuple[str, ...], old: Any, new: Any, kind: Type) -> Iterator[Change]:
+    """The changes that turn `old` into `new`. Either may be `ABSENT`."""
+    kind = present(kind)
+    if old == new:
+        return
+    if new is ABSENT:
+        yield Change("delete", path)
+    elif old is ABSENT or old is None or new is None or not isinstance(kind, Record | DictOf | SetOf | ListOf):
+        yield Change("set", path, to_json(new, kind))
+    elif isinstance(kind, Record):
+        for before, after, (name, of) in zip(old, new, kind.fields, strict=True):
+            yield from difference((*path, name), before, after, of)
+    elif isinstance(kind, DictOf):
+        for key in sorted(old.keys() | new.keys()):
+            yield from difference((*path, key), old.get(key, ABSENT), new.get(key, ABSENT), kind.item)
+    elif isinstance(kind, SetOf):
+        yield from (Change("discard", path, to_json(item, kind.item)) for item in in_order(old - new))
+        yield from (Change("add", path, to_json(item, kind.item)) for item in in_order(new - old))
+    else:
+        yield from _list_difference(path, old, new, kind)
+
+
+def _list_difference(path: tuple[str, ...], old: Any, new: Any, kind: ListOf) -> Iterator[Change]:
+    kept, gone = len(old), []
+    if new[:kept] != old:
+        kept = 0
+        for at, item in enumerate(old):
+            if kept < len(new) and new[kept] == item:
+                kept += 1
+            else:
+                gone.append(at)
+        yield Change("remove", path, gone)
+    if new[kept:]:
+        yield Change("extend", path, to_json(new[kept:], kind))
+
+
+def applied(value: Any, kind: Type, change: Change, depth: int = 1) -> Any:
+    """A variable's `value` after `change`. Its sets and dicts change in place."""
+    op, path, given = change
+    inner, where = present(kind), f"shared.{path[0]}"
+    if depth == len(path) and op == "set":
+        return from_json(given, kind, where, stored=True)
+    if depth < len(path) and value is not None and isinstance(inner, Record):
+        return tuple(
+            applied(item, of, change, depth + 1) if name == path[depth] else item
+            for item, (name, of) in zip(value, inner.fields, strict=True)
+        )
+    if depth < len(path) and value is not None and isinstance(inner, DictOf):
+        if op == "delete" and depth + 1 == len(path):
+            value.pop(path[depth], None)
+        else:
+            value[path[depth]] = applied(value.get(path[depth]), inner.item, change, depth + 1)
+        return value
+    match op, inner:
+        case _ if depth < len(path) or value is None:
+            pass
+        case "add" | "discard", SetOf(item=item):
+            getattr(value, op)(from_json(given, item, where, stored=True))
+            return value
+        case "extend", ListOf():
+            return value + from_json(given, inner, where, stored=True)
+        case "remove", ListOf():
+            return tuple(_without(value, given))
+    raise Mismatch(f"{where} was changed as if it had another type")
+
+
+def _without(items: Iterable[Any], positions: Iterable[int]) -> Iterator[Any]:
+    gone = set(positions)
+    return (item for at, item in enumerate(items) if at not in gone)
+
+
+class _Members(dict[Any, Json]):
+    """A set's members, by a key that is equal where they are."""
+
+
+class SharedState:
+    """Shared variables as JSON, kept up to date by changes. It needs no policy, and so keeps all that any version wrote."""
+
+    def __init__(self, state: Mapping[str, Json] | None = None) -> None:
+        self._state: dict[str, Any] = deepcopy(dict(state or {}))
+
+    def apply(self, changes: Iterable[Change]) -> None:
+        for op, (*above, last), value in changes:
+            holder = self._state
+            for key in above:
+                if holder.get(key) is None:
+                    holder[key] = {}
+                holder = holder[key]
+            held = holder.get(last) or []
+            if op == "set":
+                holder[last] = deepcopy(value)
+            elif op == "delete":
+                holder.pop(last, None)
+            elif op in ("extend", "remove"):
+                holder[last] = list(held.values()) if isinstance(held, _Members) else held
+                if op == "extend":
+                    holder[last] += deepcopy(value)
+                else:
+                    holder[last] = list(_without(holder[last], value))
+            else:
+                holder[last] = held if isinstance(held, _Members) else _Members((frozen(x), x) for x in held)
+                if op == "add":
+                    holder[last][frozen(value)] = deepcopy(value)
+                else:
+                    with suppress(KeyError):
+                        del holder[last][frozen(value)]
+
+    def json(self) -> dict[str, Json]:
+        return dict(_plain(self._state))
+
+
+def _plain(value: Any) -> Json:
+    if isinstance(value, _Members | list):
+        return [_plain(item) for item in (value.values() if isinstance(value, dict) else value)]
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else value

@@ -1,0 +1,70 @@
+"""`path`, `under` and `glob`. Paths are text here, with `/` between folders: nothing looks at a disk."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from endstop.policy.regex import compile_pattern
+from endstop.policy.values import Unevaluable
+
+MAX_PATH_CHARS = 32_768
+
+_GLOB_TOKEN = re.compile(
+    r"(?P<folders>(?<![^/{,])\*\*/)|(?P<inside>/\*\*$)|\*\*+|(?P<set>\[[!^]?+.[^]]*\])|.", re.DOTALL
+)
+_WILDCARDS = {"*": "[^/]*", "?": "[^/]"}
+
+
+def resolve(path: str) -> str:
+    """`path` with `.`, `..` and doubled slashes resolved. A relative one keeps the `..` that it begins with."""
+    if not path or path.startswith("~") or "\0" in path or len(path) > MAX_PATH_CHARS:
+        raise Unevaluable("a path is empty, too long, starts with ~ or holds a NUL")
+    if "\\" in path and any(".." in part.split("\\") for part in path.split("/") if part != ".."):
+        raise Unevaluable("a path has .. beside a backslash, which only Windows resolves")
+    return posixpath.normpath(path).replace("//", "/")
+
+
+def absolute(path: str, base: str) -> str:
+    if not resolve(base).startswith("/"):
+        raise Unevaluable("the base of a path is not absolute")
+    return resolve(posixpath.join(base, resolve(path)))
+
+
+def is_under(path: str, folder: str) -> bool:
+    path, folder = resolve(path), resolve(folder)
+    if path.startswith("/") != folder.startswith("/"):
+        raise Unevaluable("one path is absolute and the other is relative")
+    parts, wanted = ([part for part in each.split("/") if part not in ("", ".")] for each in (path, folder))
+    return parts[: len(wanted)] == wanted and ".." not in parts[len(wanted) :]
+
+
+def matches_glob(path: str, pattern: str) -> bool:
+    return compile_glob(pattern)(resolve(path))
+
+
+@lru_cache(maxsize=1024)
+def compile_glob(pattern: str) -> Callable[[str], bool]:
+    """`*`, `?` and `[...]` stay within a name, and match a leading dot. `**` crosses folders. `{a,b}` is either."""
+    parts, braces = ["(?s)"], 0
+    for token in _GLOB_TOKEN.finditer(resolve(pattern)):
+        text = token[0]
+        if token.lastgroup in ("folders", "inside"):
+            parts.append("(?:.*/)?" if token.lastgroup == "folders" else "(?:/.*)?")
+        elif token.lastgroup == "set":
+            is_negated = text[1] in "!^"
+            members = "".join(char if char == "-" else _escaped(char) for char in text[1 + is_negated : -1])
+            parts.append(f"[^{members}/]" if is_negated else f"[{members}]")
+        elif text == "{" or (braces and text in ",}"):
+            braces += {"{": 1, ",": 0, "}": -1}[text]
+            parts.append({"{": "(?:", ",": "|", "}": ")"}[text])
+        else:
+            parts.append(".*" if text.startswith("**") else _WILDCARDS.get(text) or _escaped(text))
+    try:
+        return compile_pattern("".join(parts))
+    except ValueError:
+        raise Unevaluable("a glob has an open { or a bad range") from None
+
+
+def _escaped(char: str) -> str:
+    return f"\\x{{{ord(char):x}}}"
