@@ -7,7 +7,7 @@ import pytest
 from endstop import PolicyError, UsageError, load_policy
 from endstop.core.codec import dumps, loads
 from endstop.policy import Machine
-from endstop.policy.machine import warn_of_typos
+from endstop.policy.machine import check_context
 from tests.policy.driving import NOW, attempt, failed, machine, state
 from tests.support import POLICIES, policy
 
@@ -306,8 +306,8 @@ def test_a_missing_mistyped_or_misspelt_context_is_reported():
         machine(CONTEXT)
     with pytest.raises(UsageError, match=r"context\.limit must be decimal"):
         machine(CONTEXT, user="ada", limit="exactly 5")
-    with pytest.warns(UserWarning, match="Did you mean 'limit'"):
-        warn_of_typos(policy(CONTEXT), {"user": "ada", "limt": 1})
+    with pytest.raises(UsageError, match="Did you mean 'limit'"):
+        check_context(policy(CONTEXT), {"user": "ada", "limt": 1})
 
 
 SHARED = """

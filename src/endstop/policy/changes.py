@@ -104,7 +104,7 @@ class _Members(dict[Any, Json]):
 
 
 class SharedState:
-    """Shared variables as JSON, kept up to date by changes. It needs no policy, and so keeps all that any version wrote."""
+    """Shared variables as JSON, kept up to date by changes. It needs no policy, so it keeps what any version wrote."""
 
     def __init__(self, state: Mapping[str, Json] | None = None) -> None:
         self._state: dict[str, Any] = deepcopy(dict(state or {}))

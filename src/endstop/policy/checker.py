@@ -221,9 +221,9 @@ class Checker:
                 return ops.arithmetic(operator, *self._pair(left, right, names, hint))
             case ast.Compare(left=left, ops=[relation], comparators=[right]) if _has_braces(left) > _has_braces(right):
                 other = check(right)
-                held = present(other.type)
-                is_member = isinstance(relation, ast.In | ast.NotIn) and isinstance(held, ListOf | SetOf)
-                like = ops.item_type(ops.as_list(other)) if is_member else held
+                like = present(other.type)
+                if isinstance(relation, ast.In | ast.NotIn) and isinstance(like, ListOf | SetOf):
+                    like = like.item
                 return ops.compare(relation, self.check(left, names, like), other)
             case ast.Compare(left=left, ops=tests, comparators=rest):
                 sides = [check(left)]

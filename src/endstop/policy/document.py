@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from endstop.core.errors import PolicyError, suggestion
+from endstop.core.files import open_to_read
 from endstop.policy.syntax import Invalid, comments
 
 MAX_BYTES = 1_000_000
@@ -30,7 +31,7 @@ _TAGGED = re.compile(r"(&\S+\s+)?!(?!!(str|int|float|bool|null)\s)")
 
 def read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise PolicyError(f"{path}: the file is larger than {MAX_BYTES} bytes. Is it the right one?")

@@ -104,10 +104,11 @@ class LimitReader:
         with node.reading() as text:
             length = Checker().expect(parse_expression(text), Names({}, self._names.defines, has_time=False), DURATION)
             try:
-                if timedelta(0) < (window := constant(length)) <= MAX_WINDOW:
-                    return timedelta() + window
+                window: timedelta = constant(length)
             except FAILURES:
-                pass
+                window = timedelta(0)
+            if timedelta(0) < window <= MAX_WINDOW:
+                return window
             raise Invalid(f"`within` is a constant above zero and up to days({MAX_WINDOW.days}), such as hours(24)")
 
     def _tool_rules(self, tool: str) -> ToolRules:

@@ -166,12 +166,13 @@ class _Loader:
 
     def _limits(self) -> dict[str, Limit]:
         found: dict[str, Limit] = {}
-        for file, limit in ((file, limit) for file in self.files for limit in file.limits):
+        limits = [(file, limit) for file in self.files for limit in file.limits]
+        for file, limit in limits:
             if found.setdefault(limit.name, limit) is not limit:
                 raise file.document.error(limit.line, f"an included limit is kept as {limit.name!r}. Rename this one")
         taken = set(found)
-        for file, limit in ((file, limit) for file in self.files for limit in file.limits if limit.was):
-            if limit.was in taken:
+        for file, limit in limits:
+            if limit.was and limit.was in taken:
                 raise file.document.error(limit.line, f"the total of {limit.was!r} is another limit's. Remove `was`")
             taken.add(limit.was)
         return found

@@ -94,7 +94,7 @@ class PolicyFile(Declarations):
             raise self.taken[name].error(f"another file of this policy has a variable {name}. Rename one")
         for name in taken & state.keys():
             state[name] = replace(state[name], name=f"{self.prefix or f'{self.name}:'}{name}")
-        self.state = {variable.name: variable for variable in state.values()}
+        self.state: dict[str, Variable] = {variable.name: variable for variable in state.values()}
         self.own = self.context | state | self.shared
 
     def _variables(self, section: dict[str, Node], *, needs_start: bool) -> dict[str, Variable]:
