@@ -1,6 +1,6 @@
 """The rule language: a loader, a typed intermediate form, and the state machine that runs it."""
 
-from endstop.policy.changes import Change
+from endstop.policy.changes import Change as Change
 from endstop.policy.explanation import Evaluation
 from endstop.policy.facts import FactCall, Unavailable
 from endstop.policy.ir import Policy
@@ -11,7 +11,6 @@ from endstop.policy.totals import Charge
 __all__ = [
     "Attempt",
     "Breach",
-    "Change",
     "Charge",
     "Evaluation",
     "FactCall",
