@@ -15,5 +15,5 @@ if TYPE_CHECKING:
 __all__ = ["Analysis", "Assessment", "Bound", "MarkovTest", "Nesting", "RiskMonitor", "StateRisk", "assess"]
 
 load_on_use(
-    __name__, {"analysis": "Analysis StateRisk", "bounds": "Bound", "checks": "MarkovTest", "nesting": "Nesting"}
+    __name__, {"analysis": "Analysis StateRisk", "bounds": "Bound", "validation": "MarkovTest", "nesting": "Nesting"}
 )
