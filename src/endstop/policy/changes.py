@@ -5,7 +5,6 @@ variables and the fields of records that another version keeps. Its size does no
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +13,8 @@ from endstop.policy.types import DictOf, ListOf, Record, SetOf, Type, present
 from endstop.policy.values import Mismatch, from_json, in_order, to_json
 
 ABSENT: Any = object()
+
+Wanted = dict[Any, "Wanted"] | None  # some keys or members, each with what is wanted of it, or `None` for a whole value
 
 
 class Change(NamedTuple):
@@ -127,16 +128,39 @@ class SharedState:
                     holder[last] += deepcopy(value)
                 else:
                     holder[last] = list(_without(holder[last], value))
+            elif op == "add":
+                _members(holder, last)[frozen(value)] = deepcopy(value)
             else:
-                holder[last] = held if isinstance(held, _Members) else _Members((frozen(x), x) for x in held)
-                if op == "add":
-                    holder[last][frozen(value)] = deepcopy(value)
-                else:
-                    with suppress(KeyError):
-                        del holder[last][frozen(value)]
+                _members(holder, last).pop(frozen(value), None)
 
     def json(self) -> dict[str, Json]:
         return dict(_plain(self._state))
+
+    def excerpt(self, wanted: dict[str, Wanted], kinds: Mapping[str, Type]) -> dict[str, Json]:
+        """The stored variables among those `wanted`, with only the wanted entries and members."""
+        return {
+            name: _cut(self._state, name, part, kinds[name]) for name, part in wanted.items() if name in self._state
+        }
+
+
+def _cut(holder: dict[str, Any], key: str, wanted: Wanted, kind: Type) -> Json:
+    value, kind = holder[key], present(kind)
+    if wanted is None:
+        return _plain(value)
+    if isinstance(kind, DictOf) and type(value) is dict:
+        return {each: _cut(value, each, part, kind.item) for each, part in wanted.items() if each in value}
+    if isinstance(kind, SetOf) and isinstance(value, list | _Members):
+        members = _members(holder, key)
+        sought = (frozen(to_json(member, kind.item)) for member in wanted)
+        return [members[each] for each in sought if each in members]
+    return [] if isinstance(kind, ListOf) and isinstance(value, list) else _plain(value)
+
+
+def _members(holder: dict[str, Any], key: str) -> _Members:
+    """The set at `key`, which is a list until it is first used as a set."""
+    if not isinstance(held := holder.get(key) or [], _Members):
+        held = holder[key] = _Members((frozen(item), item) for item in held)
+    return held
 
 
 def _plain(value: Any) -> Json:

@@ -303,7 +303,10 @@ def _update(statement: Assign | SetUpdate | Delete) -> Compiled:
             old = holder[path[-1]] if value is ABSENT else holder.get(path[-1], ABSENT)
             frame.put(holder, path[-1], value)
         elif (value in (members := _unwrap(holder[path[-1]]))) != statement.add:
-            members ^= (changed := {value})
+            changed = {value}
+            if not statement.add and isinstance(value, datetime | tuple):  # an equal member may be in another zone
+                changed = {member for member in members if member == value}
+            members ^= changed
             frame.undo.append(lambda: members.symmetric_difference_update(changed))
             old, value = (set(), changed) if statement.add else (changed, set())
         else:

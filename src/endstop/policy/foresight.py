@@ -54,7 +54,7 @@ class Foresight:
             return misfit("args", error)
         totals = {
             limit: add(attempt.used[limit], self._planned.get((limit, key), 0))
-            for limit, key, _, _ in tool.charges(frame)
+            for limit, key, *_ in tool.charges(frame)
             if limit in attempt.used and limit not in self._lost_limits
         }
         frame.used = _Known(totals) if unknown or self._lost_limits else totals
@@ -63,7 +63,7 @@ class Foresight:
     def assume(self, attempt: Attempt, unknown: Collection[str]) -> None:
         """Go on as if a call that `check` did not deny had succeeded."""
         tool, frame = self._machine.compiled(attempt.tool), self._frame(attempt, unknown)
-        amounts = {(limit, key): amount for limit, key, amount, _ in tool.charges(frame) if amount is not None}
+        amounts = {(limit, key): amount for limit, key, amount, *_ in tool.charges(frame) if amount is not None}
         self._lost_limits |= {use.limit for use in tool.rules.charges} - {limit for limit, _ in amounts}
         self._planned |= {place: add(self._planned.get(place, 0), amount) for place, amount in amounts.items()}
         self._run(tool.rules.before, frame)

@@ -358,6 +358,7 @@ class Policy:
     defines: Mapping[str, Definition] = field(default_factory=dict)  # for expressions from outside
     facts: Mapping[str, Fact] = field(default_factory=dict)
     limits: Mapping[str, Limit] = field(default_factory=dict)
+    shared_key_text: str = ""
 
     def rules_for(self, tool: str) -> ToolRules:
         """A tool's own entry, merged with those of patterns, `every`, `limits`, `others` and included files."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, compile_block, compile_expr
 from endstop.policy.facts import FactCall, Undetermined
-from endstop.policy.ir import Expr, Policy, Rule, Statement, ToolRules, Tracker, covers, mentioned
+from endstop.policy.ir import Expr, Limit, Policy, Rule, Statement, ToolRules, Tracker, covers, mentioned
 from endstop.policy.totals import Charge
 from endstop.policy.types import Type
 from endstop.policy.values import Unevaluable, as_key
@@ -82,23 +82,19 @@ class CompiledTool:
         return Needs({name: kind for name, kind in self.rules.args.items() if name in names}, result)
 
     @cached_property
-    def totals(self) -> dict[str, tuple[Compiled, Type, Compiled | None]]:
-        """For each limit that the call counts against or reads: its key, the key's type, and the amount."""
-        reads = (part for rule in (*self.rules.require, *self.rules.approve) for part in rule.check.walk())
-        found: dict[str, tuple[Compiled, Type, Compiled | None]] = {
-            part.value: (compile_expr(part.args[0]), part.args[0].type, None) for part in reads if part.op == "used"
-        }
-        uses = self.rules.charges
-        return found | {use.limit: (compile_expr(use.key), use.key.type, compile_expr(use.amount)) for use in uses}
+    def totals(self) -> list[Callable[[Frame], Charge]]:
+        """What gives the charge for each limit that the call counts against or reads."""
+        written = (rule for rule in (*self.rules.require, *self.rules.approve) if not rule.limit)
+        read = {part.value: part.args[0] for rule in written for part in rule.check.walk() if part.op == "used"}
+        keys = read | {use.limit: use.key for use in self.rules.charges}
+        amounts = {use.limit: use.amount for use in self.rules.charges}
+        return [_charge(self.policy.limits[name], key, amounts.get(name), name in read) for name, key in keys.items()]
 
     def charges(self, frame: Frame) -> Iterator[Charge]:
         """Those that can be computed. A rule denies the call for any other, and for a negative amount."""
-        assert frame.now
-        for name, (key, kind, amount) in self.totals.items():
-            limit = self.policy.limits[name]
+        for charge in self.totals:
             with suppress(*FAILURES):
-                counted = max(amount(frame), 0) if amount else None
-                yield Charge(name, as_key(key(frame), kind) if limit.per else "", counted, limit.since(frame.now))
+                yield charge(frame)
 
     def judge(self, frame: Frame) -> Ruling:
         ruling = judge(self.require, self.approve, frame)
@@ -113,6 +109,18 @@ class CompiledTool:
         finally:
             frame.roll_back()
         return ruling
+
+
+def _charge(limit: Limit, key: Expr, amount: Expr | None, exact: bool) -> Callable[[Frame], Charge]:
+    key_of, amount_of, most_of = compile_expr(key), amount and compile_expr(amount), compile_expr(limit.max)
+
+    def charge(frame: Frame) -> Charge:
+        assert frame.now
+        under = as_key(key_of(frame), key.type) if limit.per else ""
+        counted = max(amount_of(frame), 0) if amount_of else None
+        return Charge(limit.name, under, counted, limit.since(frame.now), most_of(frame), exact)
+
+    return charge
 
 
 def judge(require: Checks, approve: Checks, frame: Frame) -> Ruling:

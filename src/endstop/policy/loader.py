@@ -88,6 +88,7 @@ class _Loader:
             state={name: variable for file in files for name, variable in file.state.items()},
             shared={name: variable for file in files for name, variable in file.shared.items()},
             shared_key=self._shared_key(),
+            shared_key_text=next((file.shared_key_text for file in files if file.shared_key), ""),
             tools=tools,
             unnamed=entries.unnamed,
             patterns=self._patterns(),

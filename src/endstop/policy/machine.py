@@ -19,8 +19,9 @@ from typing import Any, NamedTuple
 from endstop.core.codec import Json, frozen
 from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy.changes import Change, applied, difference
+from endstop.policy.changes import ABSENT, Change, SharedState, applied, difference
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_expr, constant
+from endstop.policy.excerpts import Reads
 from endstop.policy.explanation import Evaluation, evaluations
 from endstop.policy.facts import Facts
 from endstop.policy.frames import CURRENT, STACK
@@ -259,6 +260,23 @@ class Machine:
         with self._reading_stored():
             self._set(self.policy.shared, state, "shared")
         self._stored = frozenset(state)
+
+    def excerpt(
+        self, state: SharedState, attempt: Attempt, result: Json = ABSENT, *, finish: bool = False
+    ) -> dict[str, Json]:
+        """As much of `state` as this call can touch. After `load_shared` of it, the call goes as it would with all.
+
+        Keys that come from the result need another excerpt, with the `result`. `finish` is for `check_finish`.
+        """
+        rules = (self._finish if finish else self.compiled(attempt.tool)).rules
+        try:
+            frame = self.frame(attempt, rules.args)
+            if rules.returns and result is not ABSENT:
+                frame.result = result_from_json(result, rules.returns)
+        except Mismatch:  # the call is refused before any of its rules or statements runs
+            return {}
+        wanted = Reads(self.policy, rules, frame, has_result=result is not ABSENT).wanted
+        return state.excerpt(wanted, {name: variable.type for name, variable in self.policy.shared.items()})
 
     def apply(self, changes: Iterable[Change]) -> None:
         """Take in changes to shared variables. Those to variables and fields that this policy lacks are skipped."""

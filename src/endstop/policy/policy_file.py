@@ -19,7 +19,7 @@ from endstop.policy.limits import LimitReader, check_fixed
 from endstop.policy.merging import Entry, Others
 from endstop.policy.signatures import Signatures
 from endstop.policy.statements import check_block
-from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements
+from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements, source_of
 from endstop.policy.types import DECLARABLE
 from endstop.policy.wildcards import covers, is_pattern
 
@@ -247,7 +247,8 @@ class PolicyFile(Declarations):
             raise self.top["shared"].error("`shared` needs a `key`: an expression over `context`, such as `customer`")
         context = {name: each.type for file in self.visible for name, each in file.context.items()}
         with self._shared_section["key"].reading() as text:
-            key = Checker().check(parse_expression(text), replace(self.names, variables=context, has_time=False))
+            self.shared_key_text = source_of(written := parse_expression(text))
+            key = Checker().check(written, replace(self.names, variables=context, has_time=False))
             return check_fixed(key, context, "a key", "`context`")
 
     def _property(self, node: Node, roles: set[str]) -> Property:

@@ -15,13 +15,16 @@ Amount = int | Decimal
 class Charge(NamedTuple):
     """A call's part in a limit. With no `amount`, its rules only read the total.
 
-    The total is that of the reservations under `key` at or after `since`, or of all of them.
+    The total is that of the reservations under `key` at or after `since`, or of all of them. `most` is the limit's
+    `max`. `exact` says that a rule reads the total itself, so that any other total calls for a new check.
     """
 
     limit: str
     key: str
     amount: Amount | None
     since: datetime | None
+    most: Amount | None = None
+    exact: bool = False
 
 
 @dataclass(slots=True)
@@ -51,7 +54,7 @@ class Totals:
 
     def reserve(self, charges: Iterable[Charge], at: datetime) -> tuple[Reservation, ...]:
         made = []
-        for limit, key, amount, since in charges:
+        for limit, key, amount, since, *_ in charges:
             if amount:
                 self._sums[limit, key] = add(self._sums.get((limit, key), 0), amount)
                 made.append(Reservation(limit, key, amount, at))

@@ -1,0 +1,147 @@
+"""Shared state as changes and excerpts: a run that sees only those goes as one that holds all the state."""
+
+import random
+
+import pytest
+
+from endstop import PolicyError
+from endstop.core.codec import dumps, loads
+from endstop.policy import Change, Machine
+from endstop.policy.changes import SharedState
+from tests.policy.driving import attempt, machine, state
+from tests.support import policy
+
+STORE = """
+types:
+  Order: {paid: int, note: str | None}
+  Made: {id: str}
+shared:
+  key: '"all"'
+  state:
+    done: set[str] = {"a"}
+    stock: 'dict[str, int] = {"a": 2, "b": 2}'
+    orders: dict[str, Order] = {}
+    tags: dict[str, set[str]] = {}
+    log: list[int] = []
+    latest: str = "a"
+tools:
+  mark:
+    args: {k: str}
+    require: {once: args.k not in done}
+    before: log += [1]
+    after: done.add(args.k)
+  unmark:
+    args: {k: str}
+    after: |
+      done.discard(args.k)
+      latest = args.k
+  take:
+    args: {k: str, n: int}
+    require:
+      left: all(stock.get(x, 0) >= args.n for x in [args.k, "a"])
+    after: |
+      for x in [args.k, "a"]:
+        stock[x] -= args.n
+  restock:
+    args: {k: str}
+    after: stock[latest] = stock.get(args.k, 0) + 3
+  order:
+    args: {k: str, n: int}
+    returns: Made
+    ensure: {fresh: result.id not in done}
+    after: |
+      orders[result.id] = {"paid": args.n, "note": None}
+  drop:
+    args: {k: str}
+    after: del orders[args.k]
+  tag:
+    args: {k: str}
+    require:
+      few: args.k not in tags or "x" not in tags[args.k] or len(done) > 1
+    after: |
+      if args.k not in tags:
+        tags[args.k] = set()
+      tags[args.k].add("x" if len(orders) > 1 else args.k)
+  trim:
+    args: {n: int}
+    after: log = [x for x in log if x != args.n] + [args.n + 1]
+"""
+
+
+def journalled(changes):
+    return [Change(op, tuple(path), value) for op, path, value in loads(dumps([list(each) for each in changes]))]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_that_see_only_excerpts_and_changes_agree_with_one_that_holds_everything(seed):
+    rng, rules = random.Random(seed), policy(STORE)
+    whole, follower, reader, stored = Machine(rules), Machine(rules), Machine(rules), SharedState()
+    for _ in range(150):
+        call = attempt(rng.choice(list(rules.tools)), k=rng.choice("abcd"), n=rng.randint(0, 2))
+        result, fresh = {"id": rng.choice("abcd")}, Machine(rules)
+        fresh.load_shared(fresh.excerpt(stored, call))
+        assert (ruling := fresh.check(call)) == whole.check(call)
+        if ruling.breaches:
+            continue
+        assert fresh.begin(call) == whole.begin(call) == ()
+        stored.apply(changes := journalled(fresh.changes))
+        fresh.load_shared(fresh.excerpt(stored, call, result))
+        assert fresh.succeed(call, result) == whole.succeed(call, result)
+        stored.apply(journalled(fresh.changes))
+        follower.apply([*changes, *journalled(fresh.changes)])
+        reader.load_shared(stored.json())
+        assert state(reader) == state(follower) == state(whole)
+
+
+def test_a_change_and_an_excerpt_hold_only_the_entries_that_the_call_touches():
+    stored = SharedState({"done": list(map(str, range(1000))), "log": [0] * 1000, "stock": {"a": 1}})
+    run = machine(STORE)
+    assert run.excerpt(stored, attempt("mark", k="7")) == {"done": ["7"], "log": []}
+    run.load_shared(run.excerpt(stored, call := attempt("mark", k="new")))
+    run.begin(call)
+    assert run.changes == (("extend", ("log",), [1]),)
+    run.succeed(call, None)
+    assert run.changes == (("add", ("done",), "new"),)
+
+
+def test_an_old_version_keeps_the_fields_and_variables_that_it_does_not_know():
+    stored = SharedState({"orders": {"a": {"paid": 1, "note": None, "refunded": True}}, "newer": 5})
+    old = machine(STORE)
+    old.load_shared(stored.json())
+    old.succeed(attempt("order", k="", n=9), {"id": "b"})
+    stored.apply(old.changes)
+    old.succeed(attempt("unmark", k="a"), None)
+    old.succeed(attempt("order", k="", n=9), {"id": "a"})
+    stored.apply(old.changes)
+    assert stored.json()["orders"]["a"] == {"paid": 9, "note": None, "refunded": True}
+    assert stored.json()["newer"] == 5
+    old.apply([Change("set", ("orders", "a", "refunded"), False), Change("set", ("newer",), 6)])
+    assert state(old)["orders"]["a"] == {"paid": 9, "note": None}
+
+
+def test_a_member_is_discarded_however_its_time_is_written():
+    run = machine("""
+        shared: {key: '1', state: {slots: "set[datetime] = set()"}}
+        tools:
+          hold: {args: {at: datetime}, after: slots.add(args.at)}
+          free: {args: {at: datetime}, after: slots.discard(args.at)}
+    """)
+    stored = SharedState()
+    for tool, at in (("hold", "2027-01-01T10:00:00+01:00"), ("free", "2027-01-01T09:00:00Z")):
+        run.succeed(attempt(tool, at=at), None)
+        stored.apply(run.changes)
+    assert stored.json() == {"slots": []}
+
+
+def test_a_trial_gives_its_changes_and_a_failure_gives_none():
+    run = machine(STORE)
+    before = state(run)
+    assert not run.review(attempt("mark", k="z"), None).breaches
+    assert run.changes == (("set", ("done",), ["a", "z"]),)
+    assert run.succeed(attempt("drop", k="z"), None)
+    assert (run.changes, state(run)) == ((), before)
+
+
+def test_a_change_made_under_another_type_is_refused():
+    with pytest.raises(PolicyError, match="stored shared state does not fit"):
+        machine(STORE).apply([Change("add", ("latest",), "x")])
