@@ -50,6 +50,7 @@ def fill(path, size):
                 head = rows[-1].hash
             summaries.append(Summary(run_id, agent, why, at, at, task, 0.01, 3, int(chance.random() < 0.1)))
         runs.store.commit(rows, summaries, durable=False)
+    runs.store.update_index()
     return runs
 
 

@@ -137,8 +137,8 @@ NEWER_RECORDS = """update {0} set {1} = cast(replace(cast({1} as text), '"format
 @pytest.mark.parametrize(
     ("name", "change", "use"),
     [
-        ("journal.sqlite", "pragma user_version = 2", lambda: Runs("journal.sqlite").list()),
-        ("journal.sqlite", "pragma user_version = 2", lambda: recorded_runs("journal.sqlite")),
+        ("journal.sqlite", "pragma user_version = 3", lambda: Runs("journal.sqlite").list()),
+        ("journal.sqlite", "pragma user_version = 3", lambda: recorded_runs("journal.sqlite")),
         ("journal.sqlite", NEWER_RECORDS.format("records", "value"), lambda: Tokens("journal.sqlite").revoke("grace")),
         ("journal.sqlite", NEWER_RECORDS.format("records", "value"), outbox),
         ("journal.sqlite", NEWER_RECORDS.format("inbox", "body"), lambda: pins().see("refund", PINNED)),
@@ -151,6 +151,8 @@ def test_a_newer_database_is_refused_unchanged(name, change, use):
     with closing(sqlite3.connect(name, isolation_level=None)) as db:
         assert db.execute("pragma user_version").fetchone() == (1,)
         db.execute(change)
+        if name == "journal.sqlite" and "user_version" not in change:
+            Runs(name).list()  # the journal itself is migrated; the record is not to be touched
         before = [*db.execute("pragma user_version"), *db.iterdump()]
         with pytest.raises(EndstopError, match="Upgrade"):
             use()
@@ -171,10 +173,10 @@ def test_a_newer_database_is_refused_unchanged(name, change, use):
 )
 def test_a_newer_file_is_refused_unchanged(name, key, use):
     [path] = Path().glob(name)
-    newer, found = re.subn(f"({key}: ?)1", r"\g<1>2", path.read_text("utf-8"), count=1)
+    newer, found = re.subn(f"({key}: ?)1", r"\g<1>9", path.read_text("utf-8"), count=1)
     assert found
     path.write_text(newer, "utf-8")
-    with pytest.raises((EndstopError, ToolError), match=r"(format|version).*\b2\b"):
+    with pytest.raises((EndstopError, ToolError), match=r"(format|version).*\b9\b"):
         use(path)
     assert path.read_text("utf-8") == newer
 

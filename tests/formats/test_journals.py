@@ -136,7 +136,7 @@ def test_a_newer_postgres_schema_is_refused_unchanged(postgres):
     import psycopg
 
     with psycopg.connect(url := restored(postgres), autocommit=True) as db:
-        db.execute("update endstop.format set version = 2")
+        db.execute("update endstop.format set version = 3")
         state = "select version, (select count(*) from endstop.events) from endstop.format"
         before = db.execute(state).fetchall()
         with pytest.raises(JournalError, match="Upgrade"):

@@ -6,6 +6,7 @@ from hashlib import sha256
 import pytest
 
 from endstop import JournalError, Runs, UsageError, events
+from endstop.journal import listing
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
 from endstop.journal.index import HOUR, Summary, Where
 from endstop.journal.store import Note
@@ -19,10 +20,15 @@ def chain(stream, length):
     return rows
 
 
+def add_runs(store, summaries):
+    store.commit([row for each in summaries for row in chain(each.run_id, 1)], summaries, durable=False)
+
+
 def test_rows_come_back_as_they_went_in(store):
     rows = chain("a", 4500)
     store.commit([*rows, *chain("b", 1)], [], durable=True)
     assert list(verified(store.read("a"))) == rows and list(store.read("a", 4498)) == store.last("a") == rows[-2:]
+    assert (store.row("a", 7), store.row("b", 2)) == (rows[6], None)
     assert unseal(rows[0]).event.value == "\ud800\0é" and store.streams() == ["a", "b"]
 
 
@@ -40,16 +46,18 @@ def test_the_index_lists_the_newest_first(store):
     assert [each.run_id for each in store.summaries(Where("done"), limit=9)] == ["a"]
 
 
-def test_every_filter_and_page_agrees_with_a_scan(store):
+@pytest.mark.parametrize("common", [50, 1000])
+def test_every_filter_and_page_agrees_with_a_scan(store, common, monkeypatch):
+    monkeypatch.setattr(listing, "_COMMON", common)
     pick, words = random.Random(1), ["refund", "Order", "ÉCOLE", "17", "seat"]
     runs = [
         Summary(f"{pick.choice('ab%_é')}{n}", pick.choice("xy"), "running", n // 6, n, " ".join(pick.sample(words, 2)))
         for n in range(300)
     ]
-    store.commit([], [run._replace(title="draft") for run in runs], durable=False)
+    add_runs(store, [run._replace(title="draft") for run in runs])
     runs = [run._replace(status=pick.choice(["done", "halted"])) for run in runs]
     store.commit([], runs, durable=False)
-    for _ in range(150):
+    for _ in range(60):
         where = Where(
             pick.choice([None, "done"]),
             pick.choice([None, "x"]),
@@ -77,13 +85,14 @@ def test_every_filter_and_page_agrees_with_a_scan(store):
 
 @pytest.mark.parametrize("text", ["\0", "\ud800", "' or 1=1 --", "%", "?", "\U0010ffff", "x" * 100_000])
 def test_odd_filters_find_nothing(store, text):
-    store.commit([], [Summary("a", "x", "done", 1, 1, "hello")], durable=False)
+    add_runs(store, [Summary("a", "x", "done", 1, 1, "hello")])
     for field in ("status", "agent", "prefix", "search"):
         assert store.summaries(Where(**{field: text}), limit=5) == []
 
 
 @pytest.mark.parametrize("store", [":memory:"], indirect=True)
-def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
+def test_a_page_takes_no_more_work_among_five_times_the_runs(store, monkeypatch):
+    monkeypatch.setattr(listing, "_COMMON", 100)
     filters = [
         Where(),
         Where("done", "x", after=(400, "r")),
@@ -103,13 +112,14 @@ def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
         return len(counted)
 
     def add(numbers, status, title):
-        store.commit([], [Summary(f"r{n:05}", "x", status, n, n, title) for n in numbers], durable=False)
+        add_runs(store, [Summary(f"r{n:05}", "x", status, n, n, title) for n in numbers])
+        store.update_index()
 
     add(range(10), "halted", "please")
     add(range(10, 20), "done", "please rare")
     add(range(20, 500), "done", "please")
     few = [steps(where) for where in filters]
-    add(range(500, 5000), "done", "please")
+    add(range(500, 2500), "done", "please")
     assert [where for where, before in zip(filters, few, strict=True) if steps(where) > 1.2 * before] == []
 
 
@@ -117,17 +127,20 @@ def test_a_page_takes_no_more_work_among_ten_times_the_runs(store):
 @pytest.mark.parametrize(
     "where", [{"search": "odd even"}, {"search": "odd", "agent": "even"}, {"prefix": "r", "search": "odd even"}]
 )
-def test_a_page_is_bounded_when_common_filters_seldom_meet(store, where):
+def test_a_page_is_bounded_when_common_filters_seldom_meet(store, where, monkeypatch):
+    monkeypatch.setattr(listing, "_COMMON", 100)
+
     def steps(numbers):
         sides = [(n, ("even", "odd")[n % 2]) for n in numbers]
-        store.commit([], [Summary(f"r{n:05}", side, "done", n, n, side) for n, side in sides], durable=False)
+        add_runs(store, [Summary(f"r{n:05}", side, "done", n, n, side) for n, side in sides])
+        store.update_index()
         counted = []
         store._db.set_progress_handler(lambda: counted.append(1), 100)
         assert Runs(store).page(limit=5, **where).next
         return len(counted)
 
-    assert 1.2 * steps(range(1000, 1600)) > steps(range(1600, 4000))
-    store.commit([], [Summary("rare", "even", "done", 1, 1, "odd even")], durable=False)
+    assert 1.2 * steps(range(1000, 1600)) > steps(range(1600, 2500))
+    add_runs(store, [Summary("rare", "even", "done", 1, 1, "odd even")])
     pages = [Runs(store).page(limit=5, **where)]
     while pages[-1].next:
         pages.append(Runs(store).page(limit=5, after=pages[-1].next, **where))

@@ -94,8 +94,8 @@ def test_a_newer_format_and_a_strangers_schema_are_refused(url):
     sql(url, "drop table endstop.mine")
     with ThreadPoolExecutor(4) as pool:  # as when workers start together
         assert all(pool.map(lambda n: open_store(url).post("r", str(n), b""), range(4)))
-    sql(url, "update endstop.format set version = 2")
-    with pytest.raises(JournalError, match=r"format 2.*Upgrade"):
+    sql(url, "update endstop.format set version = 3")
+    with pytest.raises(JournalError, match=r"format 3.*Upgrade"):
         Runs(url).list()
 
 

@@ -20,10 +20,10 @@ def sql(statement):
 
 def test_a_newer_format_is_refused_and_left_alone():
     Shop().agent().run_sync("go", run_id="r")
-    sql("pragma user_version = 2")
-    with pytest.raises(JournalError, match=r"format 2.*Upgrade"):
+    sql("pragma user_version = 3")
+    with pytest.raises(JournalError, match=r"format 3.*Upgrade"):
         Shop().agent().resume_sync("r")
-    sql("pragma user_version = 1")
+    sql("pragma user_version = 2")
     assert Shop().agent().replay_sync("r").why == "done"
 
 

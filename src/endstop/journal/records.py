@@ -1,20 +1,9 @@
 """A small durable table of keys and values beside the runs, for outboxes and the like. It is not hash-chained."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
-
 from endstop.core.errors import UsageError
+from endstop.journal.tables import LAST_CHARACTER, Tables
 
 MAX_KEY_CHARS = 500
-LAST_CHARACTER = "\U0010ffff"
-
-
-class Database(Protocol):
-    def query(self, sql: str, *given: object) -> list[Any]: ...
-
-    def change(
-        self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True
-    ) -> bool: ...
 
 
 class Records:
@@ -23,7 +12,7 @@ class Records:
     One that is not `durable` outlasts its process, and outlasts a power cut once a later durable commit has.
     """
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Tables) -> None:
         self._database = database
 
     def get(self, key: str) -> bytes | None:

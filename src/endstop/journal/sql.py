@@ -1,43 +1,41 @@
 """What SQLite and PostgreSQL do with the same statements. Triggers on `runs` keep the rest of the index."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from endstop.journal.chain import Row
-from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Place, Summary, Where, packed_words, storable
+from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Place, Summary, Where, storable
+from endstop.journal.indexing import catch_up
 from endstop.journal.listing import COLUMNS, horizon, list_runs
-from endstop.journal.records import Records
+from endstop.journal.search import Condition, Entry, find_entries
 from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
+from endstop.journal.tables import APPEND, LAST_CHARACTER, Statement
 
-Statement = tuple[str, Sequence[Sequence[object]]]  # with the values for each time that it runs
-
-APPEND = "insert into events values (?, ?, ?, ?, ?, ?, ?)"
 ON_KNOWN_RUN = """on conflict (id) do update set status = excluded.status, updated = excluded.updated,
-    title = excluded.title, cost = excluded.cost, steps = excluded.steps, denials = excluded.denials,
-    words = excluded.words"""
-INDEX = f"insert into runs values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) {ON_KNOWN_RUN}"
+    title = excluded.title, cost = excluded.cost, steps = excluded.steps, denials = excluded.denials"""
+INDEX = f"insert into runs values (?, ?, ?, ?, ?, ?, ?, ?, ?) {ON_KNOWN_RUN}"
 
 _POST = "insert into inbox(run, key, body) values (?, ?, ?) on conflict do nothing"
 _CLEAR = "delete from inbox where run = ?"
+_UNINDEX = "delete from entries where run = ?"
 _PAGE = 2000
 
 
-def index_values(summary: Summary) -> tuple[object, ...]:
-    return *summary, packed_words(summary.title)
-
-
 class SqlStore(Store):
-    @abstractmethod
-    def query(self, sql: str, *given: object) -> list[Any]: ...
+    row_lock: ClassVar[str] = ""  # the clause by which a query keeps others from changing the rows that it reads
 
     @abstractmethod
-    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
-        """Whether one statement changed a row. If its answer was lost, `landed` looks for its effect."""
+    def matching(self, words: Sequence[str]) -> Condition:
+        """A query for the `number` of each search entry that has all these words."""
 
-    @abstractmethod
-    def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
-        """Run all or none, durably."""
+    def update_index(self) -> None:
+        """Index the turns and calls that were journalled since the last search."""
+        catch_up(self, self.row_lock)
+
+    def search(self, words: str, tags: Sequence[str], since: int | None, until: int | None, limit: int) -> list[Entry]:
+        self.update_index()
+        return find_entries(self, words, tags, since, until, limit)
 
     def read(self, stream: str, after: int = 0) -> Iterator[Row]:
         sql = "select * from events where stream = ? and seq > ? order by seq limit ?"
@@ -47,6 +45,10 @@ class SqlStore(Store):
                 return
             after = rows[-1][1]
 
+    def row(self, stream: str, seq: int) -> Row | None:
+        rows = self.query("select * from events where stream = ? and seq = ?", stream, seq)
+        return Row._make(rows[0]) if rows else None
+
     def first(self, stream: str) -> Row | None:
         rows = self.query("select * from events where stream = ? order by seq limit 1", stream)
         return Row._make(rows[0]) if rows else None
@@ -55,18 +57,26 @@ class SqlStore(Store):
         rows = self.query("select * from events where stream = ? order by seq desc limit 2", stream)
         return [Row._make(row) for row in reversed(rows)]
 
-    def streams(self) -> list[str]:
-        return [name for (name,) in self.query("select stream from events union select id from runs order by 1")]
+    def streams(self, prefix: str = "", *, limit: int = 2**62) -> list[str]:
+        span = prefix, prefix + LAST_CHARACTER
+        names = (
+            "select stream from events where stream between ? and ? union select id from runs where id between ? and ?"
+        )
+        return [name for (name,) in self.query(f"{names} order by 1 limit ?", *span, *span, limit)]
 
     def summary(self, run_id: str) -> Summary | None:
-        rows = self.query(f"select {COLUMNS} from runs r where id = ?", storable(run_id))
+        rows = self.query(f"select {COLUMNS} from runs where id = ?", storable(run_id))
         return Summary._make(rows[0]) if rows else None
 
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
-        return list(map(Summary._make, list_runs(self.query, where, limit)))
+        if where.search:
+            self.update_index()
+        return list(map(Summary._make, list_runs(self, where, limit)))
 
     def horizon(self, where: Where, most: int) -> Place | None:
-        return horizon(self.query, where, most)
+        if where.search:
+            self.update_index()
+        return horizon(self, where, most)
 
     def counts(self) -> dict[str, int]:
         return {status: int(n) for status, n in self.query("select status, sum(runs) from counts group by 1") if n}
@@ -75,10 +85,6 @@ class SqlStore(Store):
         sql = "select hour, sum(runs), sum(denials), sum(cost) from hours where hour >= ? and hour * ? < ?"
         rows = self.query(f"{sql} group by 1 order by 1", since // HOUR, HOUR, until)
         return [(hour * HOUR, int(runs), int(denials), cost) for hour, runs, denials, cost in rows]
-
-    @property
-    def records(self) -> Records:
-        return Records(self)
 
     def post(self, run_id: str, key: str, body: bytes) -> bool:
         return self.change(_POST, run_id, key, body, landed=lambda: (run_id, key, body) in self.notes(run_id))
@@ -106,17 +112,19 @@ class SqlStore(Store):
         def landed() -> bool:
             return bool(rows) and self.last(rows[-1].stream)[-1:] == [rows[-1]]
 
-        indexed = [index_values(summary)] if summary else []
-        self.transact([(APPEND, rows), (INDEX, indexed), (_POST, notes)], landed=landed)
+        self.transact([(APPEND, rows), (INDEX, [summary] if summary else []), (_POST, notes)], landed=landed)
 
     def remove(self, run_id: str) -> None:
-        self.transact(
-            [
-                ("delete from events where stream = ?", [(run_id,)]),
-                (_CLEAR, [(box,) for box in boxes_of(run_id)]),
-                ("delete from runs where id = ?", [(run_id,)]),
-            ]
-        )
+        self.transact(self._removal(run_id))
+
+    def _removal(self, run_id: str) -> list[Statement]:
+        return [
+            ("delete from events where stream = ?", [(run_id,)]),
+            (_CLEAR, [(box,) for box in boxes_of(run_id)]),
+            ("delete from runs where id = ?", [(run_id,)]),
+            ("delete from backlog where run = ?", [(run_id,)]),
+            (_UNINDEX, [(run_id,)]),
+        ]
 
     def erase(self, run_id: str) -> None:
         bodies = "update events set erased = sha256(body), body = null where stream = ? and body is not null"
@@ -124,6 +132,7 @@ class SqlStore(Store):
             [
                 (bodies, [(run_id,)]),
                 (_CLEAR, [(box,) for box in boxes_of(run_id)]),
-                ("update runs set status = ?, title = '', words = '[]' where id = ?", [(ERASED, run_id)]),
+                ("update runs set status = ?, title = '' where id = ?", [(ERASED, run_id)]),
+                (_UNINDEX, [(run_id,)]),
             ]
         )

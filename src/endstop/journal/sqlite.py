@@ -3,65 +3,74 @@
 import os
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from hashlib import sha256
 from typing import Any, ClassVar
 
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
-from endstop.journal.database import IN_MEMORY, Database, Format
+from endstop.journal.charges import EXACT, INSERT, SHIFT
+from endstop.journal.database import IN_MEMORY, Database
 from endstop.journal.database import is_sqlite as is_sqlite
-from endstop.journal.index import HOUR, Summary
+from endstop.journal.halts import COVERING
+from endstop.journal.index import Summary
 from endstop.journal.locks import LockTable, lock_table
-from endstop.journal.sql import INDEX, SqlStore, Statement, index_values
-from endstop.journal.store import Release
-
-FORMAT = 1
+from endstop.journal.search import Condition
+from endstop.journal.sql import INDEX, SqlStore
+from endstop.journal.sqlite_schema import FORMAT, FORMAT_CHECK
+from endstop.journal.store import Intent, Release, Share
+from endstop.journal.tables import Statement
 
 # A statement with triggers keeps an undo log, which would otherwise be a temporary file.
 _SETTINGS = "pragma journal_mode = wal; pragma synchronous = full; pragma fullfsync = on; pragma temp_store = memory"
 _ROW = "(?, ?, ?, ?, nullif(?, 0), nullif(?, 0), ?)"
 _APPENDS = [f"insert into events values {', '.join([_ROW] * count)}" for count in range(6)]
-_COUNT = "insert into counts values ({}.status, {}) on conflict (status) do update set runs = runs + excluded.runs;"
-_ADD_TO_HOUR = """on conflict (hour) do update set runs = runs + excluded.runs, denials = denials + excluded.denials,
-    cost = cost + excluded.cost;"""
-_ADD_WORDS = "insert into words select value, new.created, new.id from json_each(new.words);"
-_DROP_WORDS = """delete from words where word in (select value from json_each(old.words)) and created = old.created
-    and run = old.id;"""
-_SCHEMA = (
-    """create table events(stream text not null, seq integer not null, at integer not null, kind text not null,
-       body blob, erased blob, hash blob not null, primary key(stream, seq))""",
-    """create table runs(id text primary key, agent text not null, status text not null, created integer not null,
-       updated integer not null, title text not null, cost real not null, steps integer not null,
-       denials integer not null, words text not null) without rowid""",
-    "create index runs_by_time on runs(created)",
-    "create index runs_by_status on runs(status, created)",
-    "create index runs_by_agent on runs(agent, created)",
-    "create index runs_by_both on runs(status, agent, created)",
-    "create table words(word text, created integer, run text, primary key(word, created, run)) without rowid",
-    "create table counts(status text primary key, runs integer not null) without rowid",
-    "create table hours(hour integer primary key, runs integer not null, denials integer not null, cost real not null)",
-    f"""create trigger run_added after insert on runs begin {_COUNT.format("new", 1)} {_ADD_WORDS}
-        insert into hours values (new.created / {HOUR}, 1, 0, 0) {_ADD_TO_HOUR}
-        insert into hours select new.updated / {HOUR}, 0, new.denials, new.cost where new.denials or new.cost
-        {_ADD_TO_HOUR} end""",
-    f"""create trigger run_moved after update on runs when new.status <> old.status
-        begin {_COUNT.format("old", -1)} {_COUNT.format("new", 1)} end""",
-    f"""create trigger run_spent after update on runs when new.denials <> old.denials or new.cost <> old.cost begin
-        insert into hours values (new.updated / {HOUR}, 0, new.denials - old.denials, new.cost - old.cost)
-        {_ADD_TO_HOUR} end""",
-    f"create trigger run_named after update on runs when new.words <> old.words begin {_DROP_WORDS} {_ADD_WORDS} end",
-    f"create trigger run_removed after delete on runs begin {_COUNT.format('old', -1)} {_DROP_WORDS} end",
-    """create table inbox(number integer primary key autoincrement, run text not null, key text not null,
-       body blob not null, announced integer not null default false, unique(run, key))""",
-    "create index inbox_unannounced on inbox(number) where not announced",
-    "create table records(key text primary key, value blob not null) without rowid",
+
+_CHARGE = {name: f"?{n}" for n, name in enumerate(("policy", "name", "key", "at", "id", "amount", "run"), 1)}
+_INSERT, _RAISE, _LOWER = (
+    sql.format(**_CHARGE, by=by) for sql, by in ((INSERT, ""), (SHIFT, "decimal_add"), (SHIFT, "decimal_sub"))
 )
+_HALTED = "select 1 " + COVERING.format(policy="?", tool="?")
+
+# Rows get ever higher row ids, so those past the last one noticed are new. A vacuum may renumber them all, which is
+# why `noticed` holds that row's place and not its id.
+_NEW = "events not indexed where rowid > coalesce((select e.rowid from noticed join events e using (stream, seq)), 0)"
+_NOTICE: Statement = (
+    f"insert or replace into backlog select stream, max(seq) from {_NEW} group by 1",
+    [()],
+)
+_MARK: list[Statement] = [
+    ("delete from noticed", [()]),
+    ("insert into noticed select stream, seq from events order by rowid desc limit 1", [()]),
+]
+
+
+class _DecimalSum:
+    def __init__(self) -> None:
+        self._total = Decimal(0)
+
+    def step(self, amount: str) -> None:
+        self._total = EXACT.add(self._total, Decimal(amount))
+
+    def inverse(self, amount: str) -> None:
+        self._total = EXACT.subtract(self._total, Decimal(amount))
+
+    def value(self) -> Any:
+        return str(self._total)
+
+    finalize = value
 
 
 def _bindable(row: Row) -> tuple[object, ...]:
     """For each `bytes` or `None`, sqlite3 searches for an adapter, which takes half as long as the insert itself."""
     stream, seq, at, kind, body, erased, hash = row
     return stream, seq, at, kind, 0 if body is None else bytearray(body), erased or 0, bytearray(hash)
+
+
+def _release(db: sqlite3.Connection, id: str) -> None:
+    if charges := db.execute("select policy, name, key, at, id, amount from charges where id = ?", (id,)).fetchall():
+        db.execute("delete from charges where id = ?", (id,))
+        db.executemany(_LOWER, charges)
 
 
 class SqliteStore(Database, SqlStore):
@@ -75,7 +84,7 @@ class SqliteStore(Database, SqlStore):
     }
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path, Format("journal", b"Ends", FORMAT, _SCHEMA))
+        super().__init__(path, FORMAT)
         self._private_locks = LockTable(None) if path == IN_MEMORY else None
         self._durable = True
 
@@ -83,33 +92,83 @@ class SqliteStore(Database, SqlStore):
         with self._mutex:
             try:
                 db = self._writer(durable)
-                if 0 < len(rows) < len(_APPENDS) and not summaries:  # one statement is a transaction by itself
+                if 0 < len(rows) < len(_APPENDS) and not summaries:  # one statement is all or nothing by itself
                     db.execute(_APPENDS[len(rows)], sum(map(_bindable, rows), ()))
                     return
-                with db:
-                    db.execute("begin immediate")
-                    db.executemany(_APPENDS[1], map(_bindable, rows))
-                    if summaries:
-                        db.executemany(INDEX, map(index_values, summaries))
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
+            with self.transaction():
+                db.executemany(_APPENDS[1], map(_bindable, rows))
+                db.executemany(INDEX, summaries)
+
+    def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
+        rows, summaries, written = list[Row](), list[Summary](), list[Intent]()
+        with self._mutex:
+            try:
+                with self._writer(durable) as db:
+                    for share in shares:
+                        if (share.intent or share.released) and not db.in_transaction:
+                            db.execute("begin immediate")
+                        rows += share.rows
+                        if share.summary:
+                            summaries.append(share.summary)
+                        for id in share.released:
+                            _release(db, id)
+                        if (intent := share.intent) and self._reserve(db, intent):
+                            rows += intent.rows
+                            written.append(intent)
+                    self.commit(rows, summaries, durable=durable)
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from error
+        for intent in written:
+            intent.is_written = True
+        return {}  # no lock here is ever lost
+
+    def _reserve(self, db: sqlite3.Connection, intent: Intent) -> bool:
+        """Write the intent's charges, unless it is halted or one does not fit."""
+        if intent.tool and db.execute(_HALTED, (intent.policy, intent.tool)).fetchall():
+            return False
+        if not (wanted := intent.reservations):
+            return True
+        if not all(
+            each.fits(total) for each, total in zip(wanted, self.charges.totals(wanted, intent.id), strict=True)
+        ):
+            return False
+        _release(db, intent.id)
+        for each in (each for each in wanted if each.amount is not None):
+            charge = (*each.account, intent.rows[0].at, intent.id, str(each.amount))
+            db.execute(_RAISE, charge)
+            db.execute(_INSERT, (*charge, intent.rows[0].stream))
+        return True
+
+    def matching(self, words: Sequence[str]) -> Condition:
+        return "select rowid from entry_words where entry_words match ?", [" ".join(f'"{word}"' for word in words)]
+
+    def update_index(self) -> None:
+        if self.query(f"select 1 from {_NEW} limit 1"):
+            self.transact([_NOTICE, *_MARK])
+        super().update_index()
+
+    def _removal(self, run_id: str) -> list[Statement]:
+        return [_NOTICE, *super()._removal(run_id), *_MARK]  # the row that was last noticed may go
 
     def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
         with self.connection():
             return self._writer(durable).execute(sql, given).rowcount > 0
 
     def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
-        with self._mutex:
-            try:
-                with self._writer(durable=True) as db:
-                    db.execute("begin immediate")
-                    for sql, values in statements:
-                        db.executemany(sql, values)
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from error
+        with self.connection():
+            self._writer(durable=True)
+            with self.transaction() as db:
+                for sql, values in statements:
+                    for each in values:
+                        db.execute(sql, each)
 
     def compact(self) -> None:
         with self._mutex:
+            self.query(
+                "insert into entry_words(entry_words) values ('optimize')"
+            )  # a deletion only marks words as gone
             self.query("pragma temp_store = file")  # the copy may be larger than memory
             self.query("vacuum")
             self.query("pragma temp_store = memory")
@@ -154,5 +213,10 @@ class SqliteStore(Database, SqlStore):
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         db.create_function("sha256", 1, lambda body: sha256(body).digest())
+        db.create_function(FORMAT_CHECK, 0, lambda: None)
+        db.create_function("lock_account", 3, lambda *_: None)  # there is one writer at a time
+        db.create_function("decimal_add", 2, lambda a, b: str(EXACT.add(Decimal(a or 0), Decimal(b or 0))))
+        db.create_function("decimal_sub", 2, lambda a, b: str(EXACT.subtract(Decimal(a or 0), Decimal(b or 0))))
+        db.create_window_function("decimal_sum", 1, _DecimalSum)
         super()._prepare(db)
         self._durable = True

@@ -2,19 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
+from endstop.journal.charges import Charges, Reservation
 from endstop.journal.index import EVERY_RUN, Place, Where
 from endstop.journal.index import Summary as Summary
+from endstop.journal.policies import Policies
 from endstop.journal.records import Records
+from endstop.journal.search import Entry
+from endstop.journal.tables import Statement
 
 Release = Callable[[], None]
 
 SHARED_PREFIX = "shared:"
 PINS_PREFIX = "mcp-tools:"
 TASK_PREFIX = "queued-task:"
+CHANGE_PREFIX = "shared:/change/"  # an operator's change; no run of format 1 can have such an id
 RESERVED_PREFIXES = (SHARED_PREFIX, PINS_PREFIX, TASK_PREFIX)
 
 
@@ -33,15 +38,36 @@ class Note(NamedTuple):
     body: bytes
 
 
-class Share:
-    """One run's part of a group commit. `locks` are those, from `try_lock`, under which it was written."""
+class Intent:
+    """Rows that are written, with their reservations, only if no halt covers the call and every reservation fits.
 
-    __slots__ = ("locks", "rows", "summary")
+    The test and the writing are one step that no other process can interleave. A call that cannot be halted has no
+    `tool`. `id` stands for the call: what it had reserved before is left out of the totals, and replaced.
+    """
+
+    __slots__ = ("id", "is_written", "policy", "reservations", "rows", "tool")
+
+    def __init__(
+        self, rows: Sequence[Row], policy: str, tool: str, id: str = "", reservations: Sequence[Reservation] = ()
+    ) -> None:
+        self.rows, self.policy, self.tool, self.id, self.reservations = rows, policy, tool, id, reservations
+        self.is_written = False
+
+
+class Share:
+    """One run's part of a group commit. `locks` are those, from `try_lock`, under which it was written.
+
+    `released` holds the ids of calls whose charges go with this commit. `intent` follows the rows.
+    """
+
+    __slots__ = ("intent", "locks", "released", "rows", "summary")
 
     def __init__(self, locks: Sequence[Release]) -> None:
         self.locks = locks
         self.rows: list[Row] = []
         self.summary: Summary | None = None
+        self.released: tuple[str, ...] = ()
+        self.intent: Intent | None = None
 
 
 class Store(ABC):
@@ -57,11 +83,21 @@ class Store(ABC):
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
         """Append all or nothing. A place that is taken is an error. `durable` commits outlast a power cut."""
 
+    @abstractmethod
     def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
-        """Commit each share whose locks still hold, and say why any other was left out. Here, no lock is ever lost."""
-        rows = shares[0].rows if len(shares) == 1 else [row for share in shares for row in share.rows]
-        self.commit(rows, [share.summary for share in shares if share.summary], durable=durable)
-        return {}
+        """Commit each share whose locks still hold, and say why any other was left out. Mark the intents written."""
+
+    @abstractmethod
+    def query(self, sql: str, *given: object) -> list[Any]:
+        """The rows of one statement, or none if there is no journal yet."""
+
+    @abstractmethod
+    def change(self, sql: str, *given: object, landed: Callable[[], bool] | None = None, durable: bool = True) -> bool:
+        """Whether one statement changed a row. If its answer was lost, `landed` looks for its effect."""
+
+    @abstractmethod
+    def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
+        """Run all or none, durably."""
 
     def confirm(self, locks: Sequence[Release]) -> None:  # noqa: B027
         """Raise `LeaseLost` unless the locks still hold. It is asked before every effect, so it must be cheap."""
@@ -71,6 +107,9 @@ class Store(ABC):
         """The rows past `after`, in order."""
 
     @abstractmethod
+    def row(self, stream: str, seq: int) -> Row | None: ...
+
+    @abstractmethod
     def first(self, stream: str) -> Row | None: ...
 
     @abstractmethod
@@ -78,8 +117,8 @@ class Store(ABC):
         """The last two rows, in order, which is enough to check the last."""
 
     @abstractmethod
-    def streams(self) -> list[str]:
-        """Every stream that has rows or is in the index."""
+    def streams(self, prefix: str = "", *, limit: int = 2**62) -> list[str]:
+        """Every stream that has rows or is in the index, in order."""
 
     @abstractmethod
     def summary(self, run_id: str) -> Summary | None: ...
@@ -108,9 +147,21 @@ class Store(ABC):
     def totals(self, since: int, until: int) -> list[tuple[int, int, int, float]]:
         """For each hour in which something happened: its start, runs begun, calls denied and cost."""
 
-    @property
     @abstractmethod
-    def records(self) -> Records: ...
+    def search(self, words: str, tags: Sequence[str], since: int | None, until: int | None, limit: int) -> list[Entry]:
+        """Turns and calls, the newest first."""
+
+    @property
+    def records(self) -> Records:
+        return Records(self)
+
+    @property
+    def charges(self) -> Charges:
+        return Charges(self)
+
+    @property
+    def policies(self) -> Policies:
+        return Policies(self)
 
     @abstractmethod
     def post(self, run_id: str, key: str, body: bytes) -> bool:
@@ -145,7 +196,7 @@ class Store(ABC):
 
     @abstractmethod
     def erase(self, run_id: str) -> None:
-        """Delete a run's bodies, title, words and inboxes, leaving its chain whole. The caller holds its lock."""
+        """Delete a run's bodies, title, entries and inboxes, leaving its chain whole. The caller holds its lock."""
 
     @abstractmethod
     def compact(self) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from endstop.core.errors import JournalError, missing_extra
 from endstop.journal.postgres.address import Address
-from endstop.journal.postgres.schema import CREATING, FORMAT, SCHEMA
+from endstop.journal.postgres.schema import CREATING, FORMAT, FROM_FORMAT_1, SCHEMA
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -28,9 +28,10 @@ _DEFAULTS = {
     "fallback_application_name": "endstop",
     "target_session_attrs": "primary",  # a standby would answer reads with old totals, and refuse every write
 }
-_SESSION = """
-set search_path = endstop; set client_encoding = 'UTF8'; set jit = off; set lock_timeout = '30s';
-set default_transaction_isolation = 'read committed'; set idle_in_transaction_session_timeout = '60s';
+_SESSION = f"""
+set endstop.format = {FORMAT}; set search_path = endstop; set client_encoding = 'UTF8'; set jit = off;
+set lock_timeout = '30s'; set default_transaction_isolation = 'read committed';
+set idle_in_transaction_session_timeout = '60s';
 select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'
 """
 _TABLES = "select relname from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = 'endstop'"
@@ -71,7 +72,7 @@ class Link:
 
     def has_journal(self, *, create: bool = False) -> bool:
         if not self._has_journal:
-            self._has_journal = self.run(lambda db, _: self._inspect(db) or (create and self._create(db)))
+            self._has_journal = self.run(lambda db, _: self._prepare(db, create))
         return self._has_journal
 
     def run(self, work: Callable[[Connection[Any], bool], T]) -> T:
@@ -127,32 +128,39 @@ class Link:
             self._db, self._pid = db, os.getpid()
         return self._db
 
-    def _inspect(self, db: Connection[Any]) -> bool:
-        location = self._address.location
-        if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
-            raise JournalError(f"{location} has the encoding {encoding}. Create a database with ENCODING 'UTF8'.")
-        if not (tables := {name for (name,) in db.execute(_TABLES)}):
-            return False
-        if "format" not in tables:
-            raise JournalError(f"The schema `endstop` in {location} is not an Endstop journal. Use another database.")
-        if (versions := [version for (version,) in db.execute("select version from endstop.format")]) != [FORMAT]:
-            raise JournalError(
-                f"{location} has journal format {max(versions, default=0)}, from a newer Endstop; this one reads "
-                f"format {FORMAT}. The database is unchanged. Upgrade Endstop to open it."
-            )
-        return True
-
-    def _create(self, db: Connection[Any]) -> bool:
+    def _prepare(self, db: Connection[Any], create: bool) -> bool:
+        """Whether there is a journal, once it has been migrated or, if that is asked for, created."""
+        if (found := self._version(db)) == FORMAT or not (found or create):
+            return bool(found)
         db.execute(f"select pg_advisory_lock({CREATING}, 0)")  # workers that start together all come here
         try:
-            if not self._inspect(db):
+            if not (found := self._version(db)):
                 # Even `if not exists` needs the right to create schemas, which a role that was given this one lacks.
                 is_given = db.execute("select 1 from pg_namespace where nspname = 'endstop'").fetchone()
                 db.execute(SCHEMA if is_given else f"create schema endstop; {SCHEMA}")
+            elif found == 1:
+                db.execute(FROM_FORMAT_1)
         finally:
             if not db.closed:
                 db.execute(f"select pg_advisory_unlock({CREATING}, 0)")
         return True
+
+    def _version(self, db: Connection[Any]) -> int:
+        """The journal's format, or 0 if there is none."""
+        location = self._address.location
+        if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
+            raise JournalError(f"{location} has the encoding {encoding}. Create a database with ENCODING 'UTF8'.")
+        if not (tables := {name for (name,) in db.execute(_TABLES)}):
+            return 0
+        if "format" not in tables:
+            raise JournalError(f"The schema `endstop` in {location} is not an Endstop journal. Use another database.")
+        versions: list[int] = [version for (version,) in db.execute("select version from endstop.format")]
+        if versions not in ([1], [FORMAT]):
+            raise JournalError(
+                f"{location} has journal format {max(versions, default=0)}, from a newer Endstop; this one reads "
+                f"format {FORMAT}. The database is unchanged. Upgrade Endstop to open it."
+            )
+        return versions[0]
 
     def _failure(self, error: Exception, *, unsure: bool) -> JournalError:
         said = self._address.scrub(str(error).strip().partition("\n")[0]).rstrip(".")

@@ -1,16 +1,18 @@
-"""Format 1 in PostgreSQL: SQLite's tables, and leases, in the schema `endstop`.
+"""Format 2 in PostgreSQL: SQLite's tables, and leases, in the schema `endstop`.
 
 Whatever a run does is one call of a function here. So no transaction stays open while a client thinks, and a frozen
 client holds no lock that another waits for.
 """
 
+from endstop.journal.charges import INSERT, SHIFT, TOTAL
+from endstop.journal.halts import COVERING
 from endstop.journal.index import HOUR
 from endstop.journal.sql import ON_KNOWN_RUN
 
-FORMAT = 1
+FORMAT = 2
 
 # The first key of each kind of advisory lock.
-CREATING, _LEASING, _POSTING, _COUNTING = (int.from_bytes(b"End") * 256 + kind for kind in range(4))
+CREATING, _LEASING, _POSTING, _COUNTING, _HALTING, _CHARGING = (int.from_bytes(b"End") * 256 + n for n in range(6))
 
 _TEXT = 'text collate "C" not null'
 
@@ -20,13 +22,11 @@ insert into format values ({FORMAT});
 create table events(stream {_TEXT}, seq bigint not null, at bigint not null, kind text not null, body bytea,
     erased bytea, hash bytea not null, primary key(stream, seq));
 create table runs(id {_TEXT} primary key, agent {_TEXT}, status {_TEXT}, created bigint not null,
-    updated bigint not null, title text not null, cost float8 not null, steps bigint not null, denials bigint not null,
-    words text not null);
+    updated bigint not null, title text not null, cost float8 not null, steps bigint not null, denials bigint not null);
 create index runs_by_time on runs(created, id);
 create index runs_by_status on runs(status, created, id);
 create index runs_by_agent on runs(agent, created, id);
 create index runs_by_both on runs(status, agent, created, id);
-create table words(word {_TEXT}, created bigint, run {_TEXT}, primary key(word, created, run));
 create table counts(status {_TEXT}, slot integer, runs bigint not null, primary key(status, slot));
 create table hours(hour bigint, slot integer, runs bigint not null, denials bigint not null, cost float8 not null,
     primary key(hour, slot));
@@ -40,8 +40,8 @@ create table leases(epoch bigint generated always as identity primary key, name 
 create index leases_by_name on leases(name);
 """
 
-_TRIGGERS = f"""
-create function index_run() returns trigger language plpgsql set search_path = endstop as $$
+_INDEX_RUN = f"""
+create or replace function index_run() returns trigger language plpgsql set search_path = endstop as $$
 declare own integer := 0;
 begin
     -- Each open transaction adds to rows of its own, so that none waits for another.
@@ -49,11 +49,6 @@ begin
     if new.status is distinct from old.status then
         insert into counts select s, own, n from (values (old.status, -1), (new.status, 1)) v(s, n) where s is not null
         on conflict (status, slot) do update set runs = counts.runs + excluded.runs;
-    end if;
-    if new.words is distinct from old.words then
-        delete from words where word = any(array(select json_array_elements_text(old.words::json)))
-            and created = old.created and run = old.id;
-        insert into words select json_array_elements_text(new.words::json), new.created, new.id;
     end if;
     if tg_op = 'INSERT' then
         insert into hours values (new.created / {HOUR}, own, 1, 0, 0)
@@ -67,6 +62,9 @@ begin
     end if;
     return null;
 end $$;
+"""
+
+_TRIGGERS = f"""
 create trigger index_run after insert or update or delete on runs for each row execute function index_run();
 
 -- A run's notes must become visible in the order of their numbers, or its owner would read past one.
@@ -102,42 +100,170 @@ begin
 end $$;
 """
 
+_SEARCH = f"""
+create table entries(number bigint generated always as identity primary key, run {_TEXT}, item {_TEXT},
+    seq bigint not null, at bigint not null, kind text not null, text text not null, tool text not null,
+    decision text not null, rules text not null, words text not null, unique(run, item));
+create index entries_by_time on entries(at, number);
+create index entries_by_words on entries using gin (array_to_tsvector(string_to_array(btrim(words), ' ')));
+create table backlog(run {_TEXT} primary key, seq bigint not null) with (fillfactor = 50);
+insert into backlog select id, 0 from runs;
+
+create function note_backlog() returns trigger language plpgsql set search_path = endstop as $$
+begin
+    insert into backlog select stream, max(seq) from added where stream not like 'shared:%' group by stream
+    on conflict (run) do update set seq = excluded.seq;
+    return null;
+end $$;
+create trigger note_backlog after insert on events referencing new table as added execute function note_backlog();
+"""
+
+_CHARGE = {name: f"c.{name}" for name in ("policy", "name", "key", "at", "id", "run", "amount")}
+_CONTROLS = f"""
+create table charges(policy {_TEXT}, name {_TEXT}, key {_TEXT}, at bigint, id {_TEXT}, run {_TEXT},
+    amount numeric not null, upto numeric not null, primary key(policy, name, key, at, id));
+create unique index charges_by_call on charges(id, policy, name, key);
+create table halts(policy {_TEXT}, tool {_TEXT}, who text not null, reason text not null, at bigint not null,
+    primary key(policy, tool));
+create table policies(digest {_TEXT} primary key, name text not null, text bytea not null, at bigint not null);
+create table names(scope {_TEXT}, kind {_TEXT}, name {_TEXT}, shape {_TEXT}, stored text not null,
+    primary key(scope, kind, name, shape));
+
+create function decimal_add(numeric, numeric) returns numeric language sql immutable
+    as 'select coalesce($1, 0) + coalesce($2, 0)';
+create function decimal_sub(numeric, numeric) returns numeric language sql immutable
+    as 'select coalesce($1, 0) - coalesce($2, 0)';
+create aggregate decimal_sum(numeric) (sfunc = numeric_add, stype = numeric);
+create function lock_account(text, text, text) returns void language sql
+    as 'select pg_advisory_xact_lock({_CHARGING}, hashtext($1 || $2 || $3))';
+
+-- A halt waits for the intents that are being written, and each later one waits for it.
+create function wait_for_intents() returns trigger language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock({_HALTING}, 0);
+    return null;
+end $$;
+create trigger wait_for_intents before insert on halts execute function wait_for_intents();
+
+create function release_charges(call_id text) returns void language plpgsql as $$
+declare c charges;
+begin
+    for c in delete from charges where id = call_id returning * loop
+        {SHIFT.format(**_CHARGE, by="decimal_sub")};
+    end loop;
+end $$;
+
+create function reserve(intent jsonb) returns boolean language plpgsql as $$
+declare r jsonb; c charges; total numeric;
+begin
+    if intent->>'tool' <> '' and exists (
+        select {COVERING.format(policy="intent->>'policy'", tool="intent->>'tool'")}
+    ) then
+        return false;
+    end if;
+    if intent->'reservations' = '[]' then return true; end if;
+    c.id := intent->>'id'; c.run := intent->'rows'->0->>0; c.at := (intent->'rows'->0->>2)::bigint;
+    for r in select jsonb_array_elements(intent->'reservations') loop
+        c.policy := r->>0; c.name := r->>1; c.key := r->>2;
+        total := {TOTAL.format(**_CHARGE, since="(r->>3)::bigint")};
+        if total < (r->>5)::numeric or total > (r->>6)::numeric then return false; end if;
+    end loop;
+    perform release_charges(c.id);
+    for r in select jsonb_array_elements(intent->'reservations') loop
+        c.policy := r->>0; c.name := r->>1; c.key := r->>2; c.amount := (r->>4)::numeric;
+        continue when c.amount is null;
+        {SHIFT.format(**_CHARGE, by="decimal_add")};
+        {INSERT.format(**_CHARGE)};
+    end loop;
+    return true;
+end $$;
+"""
+
 # Updating a lease locks its row until the commit, so it cannot pass to another between the check and the append.
 _APPEND = f"""
-create function append(shares jsonb, seconds float8, again boolean) returns setof text language plpgsql as $$
-declare part jsonb; lease jsonb; verdict text;
+create function has_row(r jsonb) returns boolean language sql as $$
+    select exists (select from events where stream = r->>0 and seq = (r->>1)::bigint and hash = decode(r->>6, 'base64'))
+$$;
+
+create function commit_shares(shares jsonb, seconds float8, again boolean) returns setof text language plpgsql as $$
+declare part jsonb; lease jsonb; added jsonb; verdict text; account integer;
 begin
+    perform pg_advisory_xact_lock_shared({_HALTING}, 0);
+    -- In one order, so that two commits never wait for each other.
+    for account in
+        select hashtext((r->>0) || (r->>1) || (r->>2)) from jsonb_path_query(shares, '$[*].intent.reservations[*]') r
+        union select hashtext(policy || name || key) from charges
+        where id = any(array(select r #>> '{{}}' from jsonb_path_query(shares, '$[*].calls[*]') r)) order by 1
+    loop
+        perform pg_advisory_xact_lock({_CHARGING}, account);
+    end loop;
     for part in select jsonb_array_elements(shares) loop
         verdict := '';
+        added := part->'rows';
         for lease in select jsonb_array_elements(part->'leases') loop
             update leases set expires = clock_timestamp() + make_interval(secs => seconds)
             where epoch = (lease->>0)::bigint and token = lease->>1;
             if not found then verdict := 'lost'; end if;
         end loop;
-        if verdict = '' and again and exists (
-            select from events where stream = part->'rows'->-1->>0 and seq = (part->'rows'->-1->>1)::bigint
-            and hash = decode(part->'rows'->-1->>6, 'base64')
-        ) then
+        if verdict = '' and again and has_row(coalesce(part->'intent'->'rows'->0, added->-1)) then
             return next '';
             continue;
-        end if;
-        if verdict = '' and exists (
+        elsif verdict = '' and again and has_row(added->-1) then
+            return next 'refused';
+            continue;
+        elsif verdict = '' and exists (
             select from jsonb_each_text(part->'follows') f
             where f.value::bigint <> coalesce((select max(seq) from events where stream = f.key), 0)
         ) then
             verdict := 'moved';
         end if;
         if verdict = '' then
+            perform release_charges(id) from jsonb_array_elements_text(part->'released') id;
+            if part->'intent' <> 'null' then
+                if reserve(part->'intent') then
+                    added := added || (part->'intent'->'rows');
+                else
+                    verdict := 'refused';
+                end if;
+            end if;
+            if part->'summaries' <> '[]' then
+                insert into runs select s->>0, s->>1, s->>2, (s->>3)::bigint, (s->>4)::bigint, s->>5, (s->>6)::float8,
+                (s->>7)::bigint, (s->>8)::bigint from jsonb_array_elements(part->'summaries') s {ON_KNOWN_RUN};
+            end if;
             insert into events select r->>0, (r->>1)::bigint, (r->>2)::bigint, r->>3, decode(r->>4, 'base64'),
-                decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(part->'rows') r;
-        end if;
-        if verdict = '' and part->'summaries' <> '[]' then
-            insert into runs select s->>0, s->>1, s->>2, (s->>3)::bigint, (s->>4)::bigint, s->>5, (s->>6)::float8,
-                (s->>7)::bigint, (s->>8)::bigint, s->>9 from jsonb_array_elements(part->'summaries') s {ON_KNOWN_RUN};
+                decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(added) r;
         end if;
         return next verdict;
     end loop;
 end $$;
 """
 
-SCHEMA = _TABLES + _TRIGGERS + _LEASES + _APPEND
+# A process of the last release that was connected before the migration has this search path and no such setting.
+_FORMAT_CHECK = """
+create function check_format() returns trigger language plpgsql as $$
+begin
+    if current_setting('search_path') = 'endstop' and current_setting('endstop.format', true) is null then
+        raise 'This journal was migrated to format 2. Upgrade Endstop to write to it';
+    end if;
+    return null;
+end $$;
+create trigger check_format before insert or update or delete on events execute function check_format();
+create trigger check_format before insert or update or delete on inbox execute function check_format();
+create trigger check_format before insert or update or delete on records execute function check_format();
+create trigger check_format before insert or update on leases execute function check_format();
+"""
+
+_SINCE_FORMAT_2 = _SEARCH + _CONTROLS + _APPEND + _FORMAT_CHECK
+
+SCHEMA = _TABLES + _INDEX_RUN + _TRIGGERS + _LEASES + _SINCE_FORMAT_2
+
+# Statements that are sent together are one transaction.
+FROM_FORMAT_1 = f"""
+lock table leases, events, runs, inbox, records;
+drop table words;
+alter table runs drop column words;
+drop function append;
+{_INDEX_RUN}
+{_SINCE_FORMAT_2}
+update format set version = {FORMAT};
+"""

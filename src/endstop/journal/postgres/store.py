@@ -14,14 +14,18 @@ from endstop.journal.index import Summary
 from endstop.journal.postgres.address import parse_address
 from endstop.journal.postgres.leases import Lease, Leases, lost
 from endstop.journal.postgres.link import Link
-from endstop.journal.sql import SqlStore, Statement, index_values
-from endstop.journal.store import Release, Share
+from endstop.journal.search import Condition
+from endstop.journal.sql import SqlStore
+from endstop.journal.store import Intent, Release, Share
+from endstop.journal.tables import Statement
 
 if TYPE_CHECKING:
     from psycopg import Connection
 
 
 class PostgresStore(SqlStore):
+    row_lock = "for share"
+
     def __init__(self, url: str) -> None:
         address = parse_address(url)
         self.location, self.lease_seconds = address.location, address.lease_seconds
@@ -32,20 +36,27 @@ class PostgresStore(SqlStore):
         return self._link.has_journal()
 
     def commit(self, rows: Sequence[Row], summaries: Sequence[Summary], *, durable: bool) -> None:
-        latest = {summary.run_id: summary for summary in summaries}
-        if self._append([_packed(rows, list(latest.values()), ())]) != [""]:
+        (share := Share(())).rows = list(rows)
+        if self._append([_packed(share, list({each.run_id: each for each in summaries}.values()))]) != [""]:
             raise self._moved()
 
     def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
-        shares, sent = [share for share in shares if share.rows], time.time()
-        packed = [_packed(each.rows, [each.summary] if each.summary else [], _leases(each.locks)) for each in shares]
-        refused: dict[Share, JournalError] = {}
-        for share, verdict in zip(shares, self._append(packed), strict=True):
-            if verdict:
-                refused[share] = lost(share.rows[0].stream) if verdict == "lost" else self._moved()
-            for lease in () if verdict else _leases(share.locks):
+        shares, sent = [share for share in shares if share.rows or share.intent], time.time()
+        packed = [_packed(each, [each.summary] if each.summary else []) for each in shares]
+        failed: dict[Share, JournalError] = {}
+        for share, verdict in zip(shares, self._append(packed) if packed else (), strict=True):
+            if verdict in ("lost", "moved"):
+                failed[share] = lost(_rows(share)[0].stream) if verdict == "lost" else self._moved()
+                continue
+            if share.intent:
+                share.intent.is_written = verdict != "refused"
+            for lease in _leases(share.locks):
                 lease.renewed = sent
-        return refused
+        return failed
+
+    def matching(self, words: Sequence[str]) -> Condition:
+        vector = "array_to_tsvector(string_to_array(btrim(words), ' '))"
+        return f"select number from entries where {vector} @@ ?::tsquery", [" & ".join(f"'{word}'" for word in words)]
 
     def confirm(self, locks: Sequence[Release]) -> None:
         self._leases.confirm(_leases(locks))
@@ -74,7 +85,9 @@ class PostgresStore(SqlStore):
 
     def compact(self) -> None:
         self.change("delete from leases where expires < clock_timestamp() - interval '1 day'")
-        self.change("vacuum (analyze) events, runs, words, inbox")  # the planner's statistics quote values too
+        self.change(
+            "vacuum (analyze) events, runs, entries, inbox, charges"
+        )  # the planner's statistics quote values too
 
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:
         self._link.has_journal(create=True)
@@ -84,9 +97,12 @@ class PostgresStore(SqlStore):
         return bool(self.query("select 1 from leases where name = ? and not shared and expires >= now()", name))
 
     def _append(self, shares: list[dict[str, object]]) -> list[str]:
-        """For each share, "" or why it was left out. If the answer is lost, the same call finds what has landed."""
+        """For each share, "", "refused" if only its intent was left out, or why all of it was.
+
+        If the answer is lost, the same call finds what has landed.
+        """
         self._link.has_journal(create=True)
-        sql, given = "select * from append(%s::jsonb, %s, %s)", (json.dumps(shares), self._leases.seconds)
+        sql, given = "select * from commit_shares(%s::jsonb, %s, %s)", (json.dumps(shares), self._leases.seconds)
         return [said for (said,) in self._link.run(lambda db, again: db.execute(sql, (*given, again)).fetchall())]
 
     def _moved(self) -> JournalError:
@@ -104,10 +120,30 @@ def _leases(locks: Sequence[Release]) -> Sequence[Lease]:
     return cast("Sequence[Lease]", locks)
 
 
-def _packed(rows: Sequence[Row], summaries: Sequence[Summary], leases: Sequence[Lease]) -> dict[str, object]:
+def _rows(share: Share) -> list[Row]:
+    return [*share.rows, *(share.intent.rows if share.intent else ())]
+
+
+def _packed(share: Share, summaries: Sequence[Summary]) -> dict[str, object]:
     return {
-        "leases": [(lease.epoch, lease.token) for lease in leases],
-        "follows": {row.stream: row.seq - 1 for row in reversed(rows)},
-        "rows": [(*row[:4], *(None if data is None else b64encode(data).decode() for data in row[4:])) for row in rows],
-        "summaries": [index_values(summary) for summary in summaries],
+        "leases": [(lease.epoch, lease.token) for lease in _leases(share.locks)],
+        "follows": {row.stream: row.seq - 1 for row in reversed(_rows(share))},
+        "rows": _packed_rows(share.rows),
+        "summaries": summaries,
+        "released": share.released,
+        "intent": share.intent and _packed_intent(share.intent),
+        "calls": [*share.released, *([share.intent.id] if share.intent and share.intent.reservations else ())],
     }
+
+
+def _packed_rows(rows: Sequence[Row]) -> list[object]:
+    return [(*row[:4], *(None if data is None else b64encode(data).decode() for data in row[4:])) for row in rows]
+
+
+def _packed_intent(intent: Intent) -> dict[str, object]:
+    reservations = [
+        (*account, since, *(None if number is None else str(number) for number in numbers))
+        for account, since, *numbers in intent.reservations
+    ]
+    rows = _packed_rows(intent.rows)
+    return {"rows": rows, "policy": intent.policy, "tool": intent.tool, "id": intent.id, "reservations": reservations}

@@ -1,0 +1,31 @@
+"""The halts that are in force. A store refuses the intent of any write that one of them covers."""
+
+from typing import NamedTuple
+
+from endstop.journal.tables import Statement, Tables
+
+COVERING = "from halts where policy in ('', {policy}) and tool in ('', {tool})"
+
+
+class HaltRow(NamedTuple):
+    """An empty `policy` or `tool` stands for every one."""
+
+    policy: str
+    tool: str
+    who: str
+    reason: str
+    at: int
+
+    def covers(self, policy: str, tool: str) -> bool:
+        return self.policy in ("", policy) and self.tool in ("", tool)
+
+    def imposing(self) -> Statement:
+        again = "do update set who = excluded.who, reason = excluded.reason, at = excluded.at"
+        return f"insert into halts values (?, ?, ?, ?, ?) on conflict (policy, tool) {again}", [self]
+
+    def lifting(self) -> Statement:
+        return "delete from halts where policy = ? and tool = ?", [(self.policy, self.tool)]
+
+
+def halts_in(tables: Tables) -> list[HaltRow]:
+    return list(map(HaltRow._make, tables.query("select * from halts order by policy, tool")))

@@ -1,0 +1,98 @@
+"""Full-text search over turns and calls, by FTS5 or PostgreSQL's text search.
+
+Each turn and each call is one row of `entries`. Words are cut here and not by the database, so that both find the
+same. A call's tool, arguments, rules and decisions are also indexed as tags, which no text can spell.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from endstop.core.codec import Json, as_text, digest
+from endstop.core.errors import UsageError
+from endstop.journal.tables import Tables
+
+MAX_TERMS = 32
+MAX_WORD_CHARS = 100
+TITLE = ""  # the item of a run's own entry, which holds its title, and in `seq` how far the run is indexed
+
+# Chinese and Japanese put no spaces between words, so each of their characters is one.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+
+Condition = tuple[str, Sequence[object]]
+
+
+class Searchable(Tables, Protocol):
+    def matching(self, words: Sequence[str]) -> Condition:
+        """A query for the `number` of each entry that has all these words."""
+
+
+class Entry(NamedTuple):
+    """`item` is a call's id, or for a turn `#` and its event's number. `seq` is the last event that it reflects."""
+
+    run: str
+    item: str
+    seq: int
+    at: int
+    kind: str
+    text: str
+    tool: str = ""
+    decision: str = ""
+    rules: str = "[]"
+    words: str = ""
+
+
+def words_of(text: str) -> list[str]:
+    found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return list(dict.fromkeys(word[:MAX_WORD_CHARS] for word in found))
+
+
+def tag(*parts: str) -> str:
+    return f"§{digest(parts)[:16]}"
+
+
+def argument_tags(args: Mapping[str, Json]) -> list[str]:
+    """17 and "17" get the same tag, since whoever searches may not know the type."""
+    return [tag("argument", name, as_text(value)) for name, value in args.items()]
+
+
+def terms_of(search: str) -> list[list[str]]:
+    """The words of each piece between spaces, such as `order-17`. Those must stand in one turn or call."""
+    if len(terms := [words[:MAX_TERMS] for piece in search.split() if (words := words_of(piece))]) > MAX_TERMS:
+        raise UsageError(f"A search has at most {MAX_TERMS} words, and this one has {len(terms)}. Keep the rarest.")
+    return terms
+
+
+def joined(conditions: Iterable[Condition]) -> Condition:
+    conditions = list(conditions)
+    return " and ".join(sql for sql, _ in conditions) or "true", [each for _, given in conditions for each in given]
+
+
+def runs_with(tables: Searchable, words: Sequence[str]) -> Condition:
+    """A query for the id of each run that has these words in one entry."""
+    sql, given = tables.matching(words)
+    return f"select run from entries where number in ({sql})", given
+
+
+def find_entries(
+    tables: Searchable, search: str, tags: Sequence[str], since: int | None, until: int | None, limit: int
+) -> list[Entry]:
+    """The newest entries with all the tags and words or, if there is none, such calls of runs that have the words."""
+    if not (terms := terms_of(search)) and search.strip():
+        return []
+
+    def newest(words: Sequence[str], *others: Condition) -> list[Entry]:
+        tests: list[Condition] = [
+            ("item <> ?", [TITLE]),
+            ("at >= ? and at < ?", [since or 0, 2**62 if until is None else until]),
+        ]
+        found = [(f"number in ({sql})", given) for sql, given in [tables.matching(words)]] if words else []
+        where, given = joined([*tests, *found, *others])
+        sql = f"select {', '.join(Entry._fields[:-1])} from entries where {where} order by at desc, number desc limit ?"
+        return [Entry(*row) for row in tables.query(sql, *given, limit)]
+
+    if (found := newest([*tags, *(word for term in terms for word in term)])) or not terms:
+        return found
+    in_run = [(f"run in ({sql})", given) for sql, given in (runs_with(tables, term) for term in terms)]
+    return newest(tags, ("kind = 'call'", ()), *in_run)
