@@ -9,6 +9,7 @@ from endstop.console.tokens import Tokens
 from endstop.journal.index import Summary
 from tests.console import shop
 from tests.console.serving import server, until
+from tests.journal.test_conformance import add_runs
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -71,7 +72,7 @@ def test_a_run_is_started_waits_is_approved_and_finishes(page):
 
     titles = ["odd even", *["odd", "even"] * 1100]
     lines = [Summary(f"old{n}", "support", "done", n, n, title) for n, title in enumerate(titles)]
-    Runs("runs.db").store.commit([], lines, durable=False)
+    add_runs(Runs("runs.db").store, lines)
     page.goto("/runs?q=odd+even", wait_until="commit")  # the search goes on by itself, past two empty pages
     expect(page.locator("#runs")).to_contain_text("old0")
 
