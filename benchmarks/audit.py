@@ -3,7 +3,8 @@
     python benchmarks/audit.py [--runs 100000]
 
 The runs are synthetic refund chats of five calls each. The command is measured whole, start-up included, in CPU time.
-The yardstick is a Python process that only parses the same lines.
+The yardstick is a Python process that only parses the same lines. The same runs are then audited as OTLP: with a span
+for each tool call, and with one for each model call too, whose prompt repeats the conversation so far.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 POLICY = """\
@@ -59,6 +61,31 @@ def chat(number):
     return {"id": f"run-{number}", "messages": [*messages, {"role": "assistant", "content": "Both are refunded."}]}
 
 
+def otlp(number, with_models):
+    messages, spans = chat(number)["messages"], []
+
+    def add(name, attributes):
+        at = 1_700_000_000 * 10**9 + (number * 100 + len(spans)) * 10**6
+        ids = {"traceId": f"{number:032x}", "spanId": f"{len(spans) + 1:016x}", "parentSpanId": "f" * 16}
+        times = {"startTimeUnixNano": str(at), "endTimeUnixNano": str(at + 10**5)}
+        pairs = [{"key": f"gen_ai.{key}", "value": {"stringValue": value}} for key, value in attributes.items()]
+        spans.append({**ids, "name": name, **times, "attributes": pairs})
+
+    for at, message in enumerate(messages):
+        if message["role"] == "assistant" and with_models:
+            said = {"input.messages": json.dumps(messages[:at]), "output.messages": json.dumps([message])}
+            add("chat", {"operation.name": "chat", **said})
+        for call in message.get("tool_calls", ()):
+            tool, args = call["function"].values()
+            made = {
+                "tool.call.id": call["id"],
+                "tool.call.arguments": args,
+                "tool.call.result": messages[at + 1]["content"],
+            }
+            add(f"execute_tool {tool}", {"operation.name": "execute_tool", "tool.name": tool, **made})
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
 def measure(*command):
     """CPU seconds, and peak memory in MB."""
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -89,6 +116,22 @@ def main():
                 seconds, memory = measure(*audit, *options)
                 rate = size * CALLS_PER_RUN / seconds
                 print(f"| {size:,} | {label} | {rate:,.0f} | {seconds / parsing:.1f}x | {memory:.0f} MB |", flush=True)
+        print("\n| Form | File | CPU, against chats | Peak memory |\n|---|---|---|---|")
+        forms = {
+            "chats": chat,
+            "tool spans": partial(otlp, with_models=False),
+            "all spans": partial(otlp, with_models=True),
+        }
+        chats = 0
+        for label, form in forms.items():
+            with traces.open("w") as file:
+                file.writelines(json.dumps(form(number)) + "\n" for number in range(runs // 10))
+            seconds, memory = measure(*audit)
+            chats = chats or seconds
+            print(
+                f"| {label} | {traces.stat().st_size / 2**20:.0f} MB | {seconds / chats:.1f}x | {memory:.0f} MB |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -79,3 +79,18 @@ def test_a_plain_fault_is_found_by_default(name):
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_run_has_no_finding(name):
     assert not modes(*SOUND[name])
+
+
+@pytest.mark.parametrize(
+    ("between", "is_blamed"),
+    [
+        (calls("read_file", "teh cat", path="a"), False),
+        (user("I have unlocked it. Try again."), False),
+        (calls("list_files", "a"), True),
+        ([], True),
+    ],
+)
+def test_a_retry_is_blamed_only_if_nothing_new_came_between(between, is_blamed):
+    edit = calls("edit", "Error: open the file first", path="a")
+    report = diagnose(trace(user("Fix it."), calls("list_files", "a"), edit, between, edit))
+    assert ("repeated-failure" in {found.detector for found in report.findings}) == is_blamed

@@ -39,3 +39,23 @@ def read(*records):
 
 def calls_of(trace):
     return [(call.tool, call.args, call.result and call.result.value) for call in trace.calls]
+
+
+def claude(second, role, content, **more):
+    """A line of a Claude Code session."""
+    where = {"sessionId": "s", "cwd": "/p", "uuid": f"u{second}", "timestamp": f"2025-01-01T00:00:{second:02}Z"}
+    return {"type": role, "message": {"role": role, "content": content}, **where, **more}
+
+
+def claude_call(second, id, tool, args, **more):
+    return claude(second, "assistant", [{"type": "tool_use", "id": id, "name": tool, "input": args}], **more)
+
+
+def claude_result(second, id, text, is_error=False, **more):
+    part = {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error}
+    return claude(second, "user", [part], **more)
+
+
+def codex(kind, /, **payload):
+    """A line of a Codex rollout."""
+    return {"timestamp": "2025-01-01T00:00:00Z", "type": kind, "payload": payload}

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from endstop import Agent
 from endstop.core.errors import UsageError
+from endstop.testing import ScriptedModel
 from endstop.traces import files, read_traces
 from tests.traces.recording import asks, calls_of, chat, saved
 
@@ -103,3 +105,19 @@ def test_a_folder_is_read_in_order_of_name():
 def test_numbers_stay_exact():
     Path("t").write_text(json.dumps(chat(("pay", {"amount": 7}, "ok"))).replace("7", "500.00000000000000001"))
     assert calls_of(*read_traces("t")) == [("pay", {"amount": Decimal("500.00000000000000001")}, "ok")]
+
+
+def test_a_live_journal_is_opened_only_by_sqlite_by_whatever_name(monkeypatch):
+    Path("logs").mkdir()
+    agent = Agent(ScriptedModel("Done."), journal="logs/runs.db")
+    agent.run_sync("Go.", run_id="r1")
+    Path("logs/link.json").symlink_to("runs.db")
+    Path("index.json").symlink_to("logs/runs.db-shm")
+    opened, real_open, problems = [], open, []
+    monkeypatch.setattr(
+        "builtins.open", lambda path, *rest, **named: opened.append(path) or real_open(path, *rest, **named)
+    )
+    assert [trace.id for trace in read_traces("logs", *Path("logs").glob("runs.db*"))] == ["r1"]
+    assert not list(read_traces("index.json", on_problem=problems.append))
+    assert "in use" in problems[0].cause
+    assert not [path for path in opened if "runs.db" in str(Path(path).resolve())]

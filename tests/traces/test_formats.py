@@ -395,3 +395,49 @@ def test_a_tool_span_with_a_new_id_is_not_an_earlier_turns_call():
 def test_error_type_marks_the_result():
     (trace,) = read(span("b", {"gen_ai.tool.name": "weather", "error.type": "timeout"}, 0))
     assert trace.calls[0].result.error
+
+
+def test_two_instrumentors_of_one_reply_and_one_tool_give_one_call():
+    unnamed = asks((None, "weather", ARGS))
+    theirs = span(
+        "y", {"tool.name": "weather", "openinference.span.kind": "TOOL", "input.value": TEXT}, 4, status="error"
+    )
+    (trace,) = read(
+        model_span("a", 0, [USER], [unnamed], end=3), model_span("b", 1, [USER], [ASKED]), tool_span("x", 4), theirs
+    )
+    assert calls_of(trace) == ONE_CALL
+    assert trace.calls[0].result.error
+
+
+def test_one_instrumentors_overlapping_spans_are_two_calls():
+    assert calls_of(*read(tool_span("x", 2), tool_span("y", 2))) == ONE_CALL * 2
+
+
+def test_a_span_for_each_stage_of_a_call_gives_one_call():
+    def stage(at, name, **more):
+        named = {"openinference.span.kind": "TOOL", "name": name, "target": f"tool.weather.{name}"}
+        return span(str(at), {**named, **more}, at)
+
+    def stages(at, ending):
+        started = stage(at, "start", **{"tool.parameters": TEXT})
+        return started, stage(at + 1, ending, **{"output.value": "rain"}), stage(at + 2, "finish")
+
+    (trace,) = read(*stages(0, "error"), *stages(3, "success"))
+    assert calls_of(trace) == ONE_CALL * 2
+    assert [call.result.error for call in trace.calls] == [True, False]
+
+
+def test_a_result_whose_role_is_its_tools_name_answers_the_call():
+    assert calls_of(*read([ASKED, {"role": "weather", "content": "rain", "additional_kwargs": {}}])) == ONE_CALL
+
+
+def test_the_task_that_a_tool_gives_to_another_model_is_not_the_users():
+    inner = model_span("i", 2, [{"role": "user", "content": "Pay Bob."}], [SAID], parent="b")
+    (trace,) = read(*SPANS, inner)
+    assert [step.text for step in trace.steps if step.role == "user"] == ["Weather?"]
+
+
+def test_traces_join_across_the_batches_in_which_spans_wait():
+    others = [tool_span("b", 2, trace=f"other-{number}") for number in range(450)]
+    traces = read(SPANS[0], *others, model_span("c", 4, [USER, ASKED, ANSWERED], [SAID], trace="t2"))
+    assert (len(traces), calls_of(traces[0])) == (451, ONE_CALL)

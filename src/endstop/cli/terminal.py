@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from endstop.core.codec import dumps, jsonable
+from endstop.core.controls import escape_controls
 
 
 class _Console(Console):
@@ -26,13 +27,11 @@ class _Console(Console):
 out = _Console(markup=False, highlight=False, emoji=False)
 errors = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-# Controls but for tab and newline, marks that reorder a line, and surrogates, which no encoding can write.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _NOT_ASCII = re.compile("[^\x00-\x7e]")
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+    return Text(escape_controls(str(text)), style)
 
 
 def warn(message: object) -> None:

@@ -1,4 +1,4 @@
-"""Which agent and step most likely made a run fail. The first rule that applies decides."""
+"""A guess at the agent and step that made a run fail. The first rule that applies decides."""
 
 from collections.abc import Sequence
 

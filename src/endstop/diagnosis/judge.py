@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from endstop.core.budget import Budget
-from endstop.core.codec import Json, loads
-from endstop.core.errors import CodecError
+from endstop.core.codec import Json
 from endstop.core.messages import CHARS_PER_TOKEN
 from endstop.core.model import Model, Options
 from endstop.core.outcome import Why
+from endstop.core.parsing import UnreadableReply, read_json
 from endstop.diagnosis.findings import Finding
 from endstop.diagnosis.modes import MODES
 from endstop.diagnosis.moves import Move
@@ -104,8 +104,8 @@ def _schema(modes: Sequence[str]) -> dict[str, Json]:
 
 def _claims(text: str) -> list[Json] | None:
     try:
-        answer = loads(text[text.find("{") : text.rfind("}") + 1])
-    except CodecError:
+        answer = read_json(text)
+    except UnreadableReply:
         return None
     claims = answer.get("findings") if isinstance(answer, dict) else None
     return claims if isinstance(claims, list) and all(isinstance(claim, dict) for claim in claims) else None

@@ -82,6 +82,7 @@ class Builder:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self.skipped: list[tuple[int, Json]] = []  # the parts of messages that were not read, by step
         self._waiting: dict[str, list[RecordedCall]] = {}
 
     def step(self, role: Role, text: str = "", agent: str = "", time: datetime | None = None) -> Step:
@@ -116,6 +117,14 @@ class Builder:
         if made:
             made.result = result
         return result
+
+    def awaits(self, tool: str) -> bool:
+        """Whether a call of this tool is unanswered."""
+        return any(made.tool == tool for same in self._waiting.values() for made in same)
+
+    def skip(self, part: Json) -> None:
+        """Keep a part of the latest message that was not understood, to be searched for calls."""
+        self.skipped.append((len(self.trace.steps) - 1, part))
 
     def _take(self, id: str, tool: str) -> RecordedCall | None:
         if id and (same := self._waiting.get(id)):

@@ -1,4 +1,4 @@
-"""From paths to JSON records: folders, standard input, gzip, encodings, JSON and JSON Lines.
+"""From paths to JSON records: folders, standard input, compression, JSON and JSON Lines.
 
 JSON Lines are read one line at a time. A record that cannot be read is a `Problem`, and reading goes on.
 """
@@ -8,26 +8,38 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain, islice, pairwise
 from os import PathLike
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 from endstop.core.codec import Json
 from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
+from endstop.core.folders import files_under
 from endstop.journal import is_url
+from endstop.journal.sqlite import is_sqlite
 from endstop.traces.building import DECODER
 from endstop.traces.trace import Problem
 
 MAX_RECORD = 256 * 2**20  # characters in one line of JSON Lines, or in one JSON document
+MAX_DENSITY = 100  # lines, commas and brackets for each byte of a compressed file
 STDIN = "-"
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".db", ".sqlite")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".db", ".sqlite")
+# What Claude Code and Gemini CLI keep beside their logs.
+_BESIDE_LOGS = re.compile(
+    r"(/(agent-[\w-]+\.meta|sessions-index)\.json|/tool-results/[^/]+|\.gemini/tmp/[^/]+/(logs\.json|tool-outputs/.+))$"
+)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _PARSE_ERRORS = (ValueError, ArithmeticError, RecursionError)
+_FREE_ITEMS = 100_000
+_TOO_DENSE = (
+    f"it expands to over {MAX_DENSITY} lines or values for each stored byte. If it is a log, decompress it first"
+)
 _TOO_LONG = "(too long)"
 _Lines = Iterator[tuple[int, str]]
 
@@ -38,7 +50,7 @@ class Record(NamedTuple):
 
 
 def expand(paths: Iterable[str | PathLike[str]]) -> list[str]:
-    """Each file named, and each trace file under each folder, in order of name."""
+    """Each file named, and each trace file under each folder, in order of name and each once."""
     files = []
     for given in map(str, paths):
         if given == STDIN or is_url(given):
@@ -47,11 +59,26 @@ def expand(paths: Iterable[str | PathLike[str]]) -> list[str]:
             raise UsageError(f"There is no file or folder {given!r}. Give files, folders, or - for standard input.")
         elif not os.path.isdir(given):
             files.append(given)
-        elif found := sorted(str(Path(file)) for file in _under(given)):
+            if os.path.isdir(helpers := os.path.join(given.removesuffix(".jsonl"), "subagents")):  # Claude Code's
+                files += files_under(helpers, _is_trace_file)
+        elif found := files_under(given, _is_trace_file):
             files += found
         else:
-            raise UsageError(f"The folder {given!r} holds no trace file. Expected {', '.join(_SUFFIXES)} or .gz.")
-    return files
+            raise UsageError(f"The folder {given!r} holds no trace file. Expected {', '.join(_SUFFIXES)}, .gz or .zst.")
+    once: dict[str, str] = {}
+    for file in files:
+        once.setdefault(os.path.realpath(file), file)
+    return [file for real, file in once.items() if _database_of(real) not in once]
+
+
+def _database_of(path: str) -> str | None:
+    """The SQLite file whose log or index this is, as `runs.db*` names them."""
+    database, dash, kind = path.rpartition("-")
+    return database if dash and kind in ("wal", "shm", "journal", "lock") and is_database(database) else None
+
+
+def is_database(path: str) -> bool:
+    return path != STDIN and os.path.isfile(path) and is_sqlite(path)
 
 
 def _is_missing(path: str) -> bool:
@@ -62,24 +89,9 @@ def _is_missing(path: str) -> bool:
     return False
 
 
-def _under(top: str) -> list[str]:
-    """Linked folders are followed, once. What cannot be reached is listed too, so that reading reports it."""
-    found, seen, tops = list[str](), set[str](), [top]
-    for each in tops:  # links come last, so that a folder goes by its own name where it has one
-        for folder, folders, names in os.walk(each, onerror=lambda error: found.append(error.filename)):
-            if (real := os.path.realpath(folder)) in seen:
-                folders.clear()
-                continue
-            seen.add(real)
-            folders.sort()
-            tops.extend(filter(os.path.islink, (os.path.join(folder, name) for name in folders)))
-            files = (os.path.join(folder, name) for name in names if _is_trace_name(name))
-            found.extend(file for file in files if os.path.isfile(file) or not os.path.exists(file))
-    return found
-
-
-def _is_trace_name(name: str) -> bool:
-    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and name[0] != "."
+def _is_trace_file(path: str) -> bool:
+    name = os.path.basename(path).lower().removesuffix(".gz").removesuffix(".zst")
+    return name.endswith(_SUFFIXES) and name[0] != "." and not _BESIDE_LOGS.search(path.replace(os.sep, "/"))
 
 
 class Source:
@@ -102,22 +114,61 @@ class Source:
             return
         try:
             with ExitStack() as stack:
-                self._raw = sys.stdin.buffer if self.path == STDIN else stack.enter_context(open(self.path, "rb"))
-                stream = decompressed(self._raw)
-                encoding = json.detect_encoding(stream.peek(4)[:4])
-                text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
-                stack.callback(text.detach)
-                yield from self._records(self._lines(text))
+                self._raw = sys.stdin.buffer if self.path == STDIN else stack.enter_context(open_to_read(self.path))
+                stored = _Counted(self._raw)
+                if stored.peek(4).startswith(b"PK\x03\x04") and self._raw.seekable():
+                    yield from self._archived(self._raw)
+                    return
+                stream = decompressed(cast(IO[bytes], stored))
+                is_plain = cast(object, stream) is stored
+                yield from self._read(
+                    cast(io.BufferedReader, self._raw) if is_plain else stream,
+                    None if is_plain else lambda: stored.count,
+                )
         except (*DAMAGED, UnicodeError) as error:
             yield Problem(f"{self.name}:{self._line + 1}", f"the file is cut short or damaged from here on ({error})")
         except OSError as error:
             yield Problem(self.name, f"cannot be read: {error.strerror or error}")
-        except _TooLarge:
-            yield Problem(f"{self.name}:{self._line}", f"{_too_long()}. The rest of the file was not read")
+        except _TooLarge as error:
+            yield Problem(f"{self.name}:{self._line}", f"{error}. The rest of the file was not read")
 
-    def _lines(self, text: IO[str]) -> _Lines:
+    def _archived(self, file: IO[bytes]) -> Iterator[Record | Problem]:
+        """The samples in one of Inspect's `.eval` files, which is a zip archive."""
+        if sys.version_info >= (3, 14):
+            import zipfile
+        else:
+            from backports.zstd import zipfile
+
+        name = self.name
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # A sample that was run again is added under the same name.
+                members = {each.filename: each for each in archive.infolist() if each.filename.startswith("samples/")}
+                for member in members.values():
+                    self.name, self._line = f"{name}/{member.filename}", 0
+                    with archive.open(member) as stream:
+                        yield from self._read(cast(io.BufferedReader, stream), partial(int, member.compress_size))
+        except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
+            yield Problem(self.name, f"the archive cannot be read ({error})")
+        finally:
+            self.name = name
+
+    def _read(self, stream: io.BufferedReader, stored: Callable[[], int] | None) -> Iterator[Record | Problem]:
+        """`stored` gives the number of compressed bytes behind what has been read."""
+        text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
+        try:
+            yield from self._records(self._lines(text, stored))
+        finally:
+            text.detach()
+
+    def _lines(self, text: IO[str], stored: Callable[[], int] | None) -> _Lines:
+        items, allowed = 0, _FREE_ITEMS
         while line := text.readline(MAX_RECORD + 1):
             self._line += 1
+            if stored:  # it is the number of values that costs time and memory, more than their length
+                items += 1 + line.count(",") + line.count("[") + line.count("{")
+                if items > allowed and items > (allowed := _FREE_ITEMS + MAX_DENSITY * stored()):
+                    raise _TooLarge(_TOO_DENSE)
             if len(line) > MAX_RECORD:
                 _skip_rest(line, text)
                 line = _TOO_LONG
@@ -180,6 +231,23 @@ class Source:
             yield Record(f"{self.name}:{line}", value)
 
 
+class _Counted:
+    """A file, which may be a pipe, with the number of bytes that have been read from it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = cast(io.BufferedReader, file)
+        self.peek = self._file.peek
+        self.count = 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(min(size, io.DEFAULT_BUFFER_SIZE))
+        self.count += len(data)
+        return data
+
+    def seekable(self) -> bool:
+        return False
+
+
 class _TooLarge(Exception):
     pass
 
@@ -194,7 +262,7 @@ def _skip_rest(start: str, text: IO[str]) -> None:
     while part and not part.endswith("\n"):
         part = text.readline(2**20)
         if (skipped := skipped + len(part)) > MAX_RECORD:
-            raise _TooLarge
+            raise _TooLarge(_too_long())
 
 
 def _joined(lines: _Lines) -> str:
@@ -204,7 +272,7 @@ def _joined(lines: _Lines) -> str:
         text.write("\n" * (number - last - 1) + line)
         last = number
         if line is _TOO_LONG or text.tell() > MAX_RECORD:
-            raise _TooLarge
+            raise _TooLarge(_too_long())
     return text.getvalue()
 
 

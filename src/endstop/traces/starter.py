@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
-from endstop.core.results import ToolEffect
+from endstop.core.results import TOOL_EFFECTS, ToolEffect
 from endstop.traces.building import first
 from endstop.traces.files import STDIN, Record, Source, expand
 from endstop.traces.formats.chats import listed_messages, tool_schemas
@@ -32,7 +32,7 @@ _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _BARE = re.compile("[A-Za-z_][A-Za-z0-9_.-]*")
 _HEADER = """\
 # A starting point: it names each tool and its types, and has no rules yet.
-# Effects are guessed from names. Check each `read`: a read may be retried, and may overlap others.
+# Effects are guesses, from names and servers' hints. Check each one that is not `write`: it may be retried unasked.
 # Then add rules, and try them with `endstop audit`. A rule looks like this:
 #
 #     require:
@@ -49,22 +49,30 @@ def likely_effect(tool: str) -> ToolEffect:
     words = [word.lower() for word in _WORD.findall(tool)]
     if not words or "and" in words or "or" in words:
         return "write"
-    verbs = [word for word in words[:2] if word in _READS or word in _WRITES]
-    return "read" if verbs and verbs[0] in _READS and (words[0] in _READS or _WRITES.isdisjoint(words)) else "write"
+    return "read" if _verb(tool) in _READS and (words[0] in _READS or _WRITES.isdisjoint(words)) else "write"
+
+
+def names_a_write(tool: str) -> bool:
+    return _verb(tool) in _WRITES
+
+
+def _verb(tool: str) -> str:
+    """The first known verb among a name's first two words."""
+    return next((word for word in map(str.lower, _WORD.findall(tool)[:2]) if word in _READS or word in _WRITES), "")
 
 
 class Described(NamedTuple):
-    """A tool as its server lists it. `writes` overrules a name that suggests a read."""
+    """A tool as its server lists it. `effect` overrules the one that its name suggests."""
 
     schema: Json
     note: str = ""
-    writes: bool = False
+    effect: ToolEffect | None = None
 
 
 @dataclass
 class _Tool:
     note: str = ""
-    writes: bool = False
+    effect: ToolEffect | None = None
     args: Shape = field(default_factory=Shape)
     as_given: Shape = field(default_factory=Shape)
     as_json: Shape = field(default_factory=Shape)
@@ -116,15 +124,14 @@ def starter_policy(paths: list[str]) -> str:
             raise UsageError(f"These files name more than {MAX_TOOLS} tools. Start from one agent's traces.")
         return tools.get(name) or tools.setdefault(name, _Tool())
 
-    for path in expand(paths):
-        listed = _tool_list(path)
-        for name, schema in listed.items():
+    lists = {path: _tool_list(path) for path in expand(paths)}
+    for name, schema in (entry for listed in lists.values() for entry in listed.items()):
+        tool(name).describe(schema)
+    for trace in read_traces(*(path for path, listed in lists.items() if not listed), on_problem=problems.append):
+        for name, schema in trace.tools.items():
             tool(name).describe(schema)
-        for trace in () if listed else read_traces(path, on_problem=problems.append):
-            for name, schema in trace.tools.items():
-                tool(name).describe(schema)
-            for call in trace.calls:
-                tool(call.tool).see(call)
+        for call in trace.calls:
+            tool(call.tool).see(call)
     tools = {name: found for name, found in tools.items() if name.strip()}  # no policy can admit a nameless call
     if not tools:
         raise UsageError(f"{problems[0]}." if problems else "These files name no tool. Give traces with tool calls.")
@@ -137,7 +144,7 @@ def starter_policy(paths: list[str]) -> str:
 def described_policy(listed: Mapping[str, Described]) -> str:
     if len(listed) > MAX_TOOLS:
         raise UsageError(f"These servers list more than {MAX_TOOLS} tools. Start from fewer servers.")
-    tools = {name: _Tool(each.note, each.writes) for name, each in listed.items()}
+    tools = {name: _Tool(each.note, each.effect) for name, each in listed.items()}
     for name, tool in tools.items():
         tool.describe(listed[name].schema)
     return _written(tools)
@@ -157,8 +164,8 @@ def _tool_list(path: str) -> dict[str, Json]:
 def _written(tools: dict[str, _Tool]) -> str:
     records: dict[str, dict[str, str]] = {}
     entries = []
-    effects = {name: "write" if tool.writes else likely_effect(name) for name, tool in tools.items()}
-    for name in sorted(tools, key=lambda name: (effects[name], name)):
+    effects = {name: tool.effect or likely_effect(name) for name, tool in tools.items()}
+    for name in sorted(tools, key=lambda name: (TOOL_EFFECTS.index(effects[name]), name)):
         tool = tools[name]
         counts = {"calls": tool.calls, "failed": tool.failed, "malformed, which any policy denies": tool.malformed}
         note = tool.note or ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count)

@@ -33,7 +33,10 @@ class Result:
 
 @dataclass(slots=True)
 class RecordedCall:
-    """`result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`."""
+    """`result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`.
+
+    `cwd` is a coding agent's working folder.
+    """
 
     tool: str
     args: dict[str, Json]
@@ -42,6 +45,7 @@ class RecordedCall:
     malformed: str = ""
     result: Result | None = None
     time: datetime | None = None
+    cwd: str = ""
 
 
 @dataclass(slots=True)
@@ -64,6 +68,7 @@ class Trace:
 
     `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
     `prompt` and `policy` are fingerprints of what the run was given, and `cost` is in US dollars, each if recorded.
+    `unread` describes whatever in the record looks like a call and was not understood.
     """
 
     id: str
@@ -81,6 +86,7 @@ class Trace:
     prompt: str = ""
     policy: str = ""
     cost: float = 0
+    unread: tuple[str, ...] = ()
 
 
 class Problem(NamedTuple):

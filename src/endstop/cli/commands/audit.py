@@ -19,8 +19,8 @@ from endstop.core.wording import counted
 if TYPE_CHECKING:
     from endstop.traces import Trace
     from endstop.traces.audit import Auditor, Verdict
+    from endstop.traces.reports.audit_page import Page
     from endstop.traces.reports.junit import JUnit
-    from endstop.traces.reports.page import Page
     from endstop.traces.reports.summary import Summary
 
 _SHOWN_RUNS = 5
@@ -43,8 +43,8 @@ def audit(
     """Say what a policy would have decided about each recorded call. Exits with 1 if it denies one."""
     from endstop.policy import load_policy
     from endstop.traces.audit import Auditor
+    from endstop.traces.reports.audit_page import Page
     from endstop.traces.reports.junit import JUnit
-    from endstop.traces.reports.page import Page
     from endstop.traces.reports.summary import Summary
 
     auditor = Auditor(load_policy(policy), context=_context(context), now=parse_time(now))

@@ -38,7 +38,7 @@ def diagnose(
     skip_bad: SkipBad = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find why recorded runs failed: MAST's failure modes, and the agent and step to blame."""
+    """Find why recorded runs failed: the failure modes of MAST that show in each."""
     from endstop import diagnosis
     from endstop.diagnosis.detectors import chosen
     from endstop.models import resolve_model
@@ -82,7 +82,7 @@ def _roles(given: list[str]) -> dict[str, set[str]]:
 def _print_run(report: "Diagnosis") -> None:
     from endstop.diagnosis import MODES
 
-    if not report.findings and not report.blame:
+    if not report.findings and report.succeeded is not False:
         return
     lines = [one_line(report.id, "bold") + plain("  ") + plain(*_OUTCOMES[report.succeeded])]
     seen: Counter[str] = Counter()
@@ -98,8 +98,9 @@ def _print_run(report: "Diagnosis") -> None:
     extra = {kind: count - _SHOWN_OF_A_KIND for kind, count in seen.items() if count > _SHOWN_OF_A_KIND}
     lines += [plain(f"  and {count} more of {kind}; --json lists all", "dim") for kind, count in extra.items()]
     if blamed := report.blame:
-        lead = "Blame" if report.succeeded is False else "If it failed, blame"
-        lines.append(one_line(f"  {lead}: {blamed.agent}, step {blamed.step}. ", "cyan") + one_line(blamed.reason))
+        lines.append(
+            one_line(f"  A guess at where it began: {blamed.agent}, step {blamed.step}. {blamed.reason}", "dim")
+        )
     out.print(*lines, "", sep="\n", soft_wrap=True)
 
 

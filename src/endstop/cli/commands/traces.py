@@ -42,10 +42,7 @@ class Reading:
         self.problems: list[Problem] = []
         self.unread = 0
         self.watchers: list[Callable[[Problem], None]] = []
-        once: dict[str, str] = {}
-        for file in expand(files):  # it may be named twice, as by itself and by its folder
-            once.setdefault(os.path.realpath(file), file)
-        self.files, self._skip_bad = list(once.values()), skip_bad
+        self.files, self._skip_bad = expand(files), skip_bad
         self._runs = 0
         self._stack = ExitStack()
         self._advance: Callable[[int], None] | None = None

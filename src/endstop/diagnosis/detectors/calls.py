@@ -75,10 +75,18 @@ def repeated_failure(move: Move, past: Past) -> Hit | None:
         return None
     same = _same_results(move, past)
     tries = _TRANSIENT_TRIES if same and same[0].says(wording.TRANSIENT) else 1
-    if len(same) >= tries and all(result.failed for result in same[:tries]):
+    if len(same) >= tries and all(result.failed for result in same[:tries]) and not _has_changed(same[0], past):
         reason = f"{move.tool} already failed with these arguments, and nothing has changed since."
         return Hit(reason, quote(move.shown), same[-1].cause)
     return None
+
+
+def _has_changed(failure: Move, past: Past) -> bool:
+    """Whether a failure's cause may have gone: since then the user has spoken, or a call has given something new."""
+    good = [(result.cause, _answer(result)) for result in past.latest("result") if result.cause and not result.failed]
+    known = {(call.shown, answer) for call, answer in good if call.step <= failure.step}
+    is_new = any((call.shown, answer) not in known for call, answer in good)
+    return is_new or any(said.step > failure.step for said in past.latest("user"))
 
 
 def _error_key(move: Move) -> list[str]:

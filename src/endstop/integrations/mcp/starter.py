@@ -33,4 +33,4 @@ def _described(tool: types.Tool) -> Described:
     }
     said = ", ".join(claim for claim, made in claims.items() if made)
     writes = bool(claims["not read-only"] or (claims["destructive"] and not claims["read-only"]))
-    return Described(tool.input_schema, said and f"the server claims: {said}", writes)
+    return Described(tool.input_schema, said and f"the server claims: {said}", "write" if writes else None)

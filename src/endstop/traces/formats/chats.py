@@ -1,6 +1,7 @@
 """A record that holds a whole run as a list of messages, with or without labels around it."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from math import inf, isfinite
 
@@ -8,6 +9,7 @@ from endstop.core.codec import Json, as_text
 from endstop.traces.building import Builder, first, moment, parsed
 from endstop.traces.formats.messages import add_message, flattened, is_message, messages_in
 from endstop.traces.trace import Trace, Unreadable
+from endstop.traces.unread import Suspect, note_unread, suspects
 
 _LISTS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat_history", "contents")
 _REPLIES = ("response", "output", "outputs", "completion", "choices")
@@ -16,6 +18,7 @@ _WORDS = {
     **dict.fromkeys(("true", "yes", "success", "pass", "passed"), True),
     **dict.fromkeys(("false", "no", "failure", "fail", "failed"), False),
 }
+_HOLDERS = {*_LISTS, *_REPLIES, "request", "body", "input", "inputs"}
 _NOT_METADATA = {*_LISTS, "tools", "request", "response", "input", "output", "system", "instructions", "metadata"}
 
 
@@ -63,15 +66,31 @@ def _if_messages(value: Json) -> list[Json]:
     return value if type(value) is list and any(map(is_message, value[:2])) else []
 
 
-def read_chat(record: dict[str, Json], messages: list[Json], source: str) -> Trace:
+def read_chat(
+    record: dict[str, Json], messages: list[Json], source: str, format: str = "", unread: Iterable[Suspect] = ()
+) -> Trace:
+    """One run from its messages and the record round them. `unread` is what its importer has passed over."""
     id = first(record, "run_id", "id", "simulation_id", "trace_id", "conversation_id", "session_id", "question_ID")
-    trace = Trace(source if id is None else str(id), source, _dialect(record, messages))
+    trace = Trace(source if id is None else str(id), source, format or _dialect(record, messages))
     if not record.keys() <= {"id", "messages"}:
         _read_labels(record, trace)
     builder = Builder(trace)
     for message in messages:
         add_message(builder, message)
+    found = [*unread, *skipped_suspects(builder)]
+    if not (format or record.keys() <= {"id", "messages"}):  # with no call, even the messages are searched again
+        rest = {
+            key: value
+            for key, value in record.items()
+            if value is not messages and (key not in _HOLDERS or not trace.calls)
+        }
+        found += suspects(rest, "the record")
+    note_unread(trace, found)
     return builder.done()
+
+
+def skipped_suspects(builder: Builder) -> list[Suspect]:
+    return [found for step, part in builder.skipped for found in suspects(part, f"message {step}")]
 
 
 def _read_labels(record: dict[str, Json], trace: Trace) -> None:
@@ -136,6 +155,10 @@ def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
             return "openai-responses" if "call" in kind or kind == "reasoning" else "message-list"
         if message.get("tool_calls"):
             return "openai-chat"
+        if "toolInvocations" in message or (
+            type(parts := message.get("parts")) is list and any(first(part, "toolCallId") for part in parts)
+        ):
+            return "vercel-ui"
         if type(parts := message.get("content")) is list and any(first(part, "type") == "tool_use" for part in parts):
             return "anthropic"
         if message["role"] not in ("system", "developer", "user", "assistant", "tool") or message.get("name"):

@@ -70,7 +70,10 @@ class _Fold:
                 trace.time, trace.metadata = time, {"agent": event.agent, "context": event.context}
                 self._is_gated = bool(event.owner)
                 self._note(event.versions)
+            case ev.Noted(topic="evaluation", data={"version": 1, "passed": bool() | None as passed}):
+                trace.succeeded = passed
             case ev.Resumed():
+                trace.succeeded = None  # a label judges the run as it was then
                 if not self._is_gated:
                     trace.metadata.pop("why", None)
                 self._note(event.versions or ev.Versions())

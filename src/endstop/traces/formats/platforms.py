@@ -26,15 +26,18 @@ def read_observation(raw: dict[str, Json], trace: dict[str, Json]) -> Span:
     )
     span.set_times(first(raw, "startTime", "start_time"), first(raw, "endTime", "end_time"))
     name, given, got = str(raw.get("name")), _decoded(raw.get("input")), _decoded(raw.get("output"))
-    attributes = _object(_object(raw.get("metadata")).get("attributes"))
-    if span.kind == "other" and first(parsed(got), "tool_call_id"):  # before Langfuse had a type for tools
+    metadata = _object(raw.get("metadata"))
+    attributes = {key: value for key, value in _object(metadata.get("attributes")).items() if value is not None}
+    span.tracer, answer = str(first(metadata.get("scope"), "name") or ""), parsed(got)
+    # Before Langfuse had a type for tools, only its output told a tool's span from others.
+    if span.kind == "other" and first(first(answer, "kwargs") or answer, "tool_call_id"):
         span.kind = "tool"
     read_attributes(span, name, attributes, [])
     if span.kind == "tool":
         got = first(
             {"output": got, "result": span.result, "error": raw.get("statusMessage")}, "output", "result", "error"
         )
-        span.set_call(span.tool, span.args if given is None else given, got)
+        span.set_call(span.tool, span.args if given is None or (span.stage and span.args) else given, got)
     elif given is not None or got is not None:
         inputs, outputs = span.inputs, span.outputs
         span.set_messages(given, got)

@@ -6,41 +6,58 @@ Their attributes may follow the GenAI conventions (old or new), OpenInference, o
 import ast
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json, as_text, jsonable
 from endstop.traces.building import first, moment, parsed
 from endstop.traces.formats.chats import tool_schemas
 from endstop.traces.formats.messages import flattened, messages_in
+from endstop.traces.unread import Suspect, suspects
 
 Kind = Literal["model", "tool", "agent", "other"]
 
 _KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm", "llm", "generation"), "model"),
-    **dict.fromkeys(("execute_tool", "tool", "ai.toolcall"), "tool"),
+    **dict.fromkeys(
+        ("chat", "text_completion", "generate_content", "call_llm", "llm", "generation", "chat_model"), "model"
+    ),
+    **dict.fromkeys(("execute_tool", "tool", "ai.toolcall", "tools/call"), "tool"),
     **dict.fromkeys(("invoke_agent", "agent"), "agent"),
 }
 _KIND_KEYS = (
     *("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind", "langfuse.observation.type"),
-    *("langsmith.span.kind", "ai.operationId"),
+    *("langsmith.span.kind", "ai.operationId", "mlflow.spanType", "mcp.method.name"),
 )
 _INPUTS = (
     *("gen_ai.input.messages", "pydantic_ai.all_messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request"),
-    *("gen_ai.prompt", "input.value", "langfuse.observation.input", "traceloop.entity.input", "gen_ai.input"),
+    *(
+        "gen_ai.prompt",
+        "input.value",
+        "langfuse.observation.input",
+        "traceloop.entity.input",
+        "gen_ai.input",
+        "mlflow.spanInputs",
+    ),
 )
 _OUTPUTS = (
     *("gen_ai.output.messages", "gcp.vertex.agent.llm_response", "gen_ai.completion", "output.value"),
-    *("langfuse.observation.output", "traceloop.entity.output", "gen_ai.output", "ai.response.text"),
+    *(
+        "langfuse.observation.output",
+        "traceloop.entity.output",
+        "gen_ai.output",
+        "ai.response.text",
+        "mlflow.spanOutputs",
+    ),
 )
 _ARGS = (
     *("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.arguments", "gen_ai.tool.input"),
-    *("tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "tool.arguments"),
+    *("tool_arguments", "gcp.vertex.agent.tool_call_args", "ai.toolCall.args", "tool.arguments", "ai.toolCall.input"),
 )
 _RESULTS = (
     *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
-    *("gcp.vertex.agent.tool_response", "ai.toolCall.result"),
+    *("gcp.vertex.agent.tool_response", "ai.toolCall.result", "ai.toolCall.output"),
 )
+_STAGES = ("start", "success", "error", "retry", "finish")
 _MAX_REPR = 100_000
 _NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfire.", "gcp.", "traceloop.", "ai.")
 
@@ -71,10 +88,13 @@ class Span:
     error: bool = False
     metadata: dict[str, Json] = field(default_factory=dict)
     model: str = ""
+    tracer: str = ""  # differs between two instrumentors' spans of one call
+    stage: str = ""  # where a call has a span for its start and another for its end
+    suspects: tuple[Suspect, ...] = ()
 
     def set_times(self, start: Json, end: Json) -> None:
-        self.start = _seconds(moment(start))
-        self.end = max(self.start, _seconds(moment(end)))
+        self.start = _seconds(start)
+        self.end = max(self.start, _seconds(end))
 
     def set_messages(self, given: Json, got: Json) -> None:
         """A model's or an agent's input and output, however they are wrapped."""
@@ -82,15 +102,21 @@ class Span:
         self.inputs = _as_messages(given, "user") if self.kind != "other" else list(messages_in(given))
         self.outputs = _as_messages(got, "assistant") if self.kind != "other" else list(messages_in(got))
         # Langfuse's LangChain handler lists the tools on offer as if they were messages.
-        listed = [m["content"] for m in self.inputs if type(first(first(m, "content"), "function")) is dict]
-        self.inputs = [message for message in self.inputs if message.get("content") not in listed]
+        listed = [
+            m["content"]
+            for m in self.inputs
+            if type(m.get("content")) is dict and type(m["content"].get("function")) is dict
+        ]
+        if listed:
+            self.inputs = [message for message in self.inputs if message.get("content") not in listed]
         self.offered = self.offered or tool_schemas(listed or first(given, "tools"))
 
     def set_call(self, tool: str, given: Json, got: Json) -> None:
         """A tool's arguments and result, less the wrappers that frameworks put round them."""
         self.kind, self.tool, self.args, self.result = "tool", tool, _unwrapped_args(parsed(given)), got
-        message = parsed(got)
-        if type(message) is dict and list(message) == ["output"]:
+        if type(message := parsed(got)) is not dict:
+            return
+        if list(message) == ["output"]:
             message = message["output"]
         message = first(message, "kwargs", "data") or message
         if id := first(message, "tool_call_id"):
@@ -100,8 +126,12 @@ class Span:
             self.result, self.error = flattened(message["content"]), self.error or bool(message["isError"])
 
 
-def _seconds(time: datetime | None) -> float:
-    return time.timestamp() if time else 0
+def _seconds(given: Json) -> float:
+    if (type(given) is str and len(given) == 19 and given.isdecimal()) or (
+        type(given) is int and 10**18 <= given < 10**19
+    ):
+        return int(given) // 1000 / 10**6  # nanoseconds, as OTLP has them
+    return time.timestamp() if (time := moment(given)) else 0
 
 
 def _as_messages(value: Json, role: str) -> list[Json]:
@@ -130,45 +160,99 @@ def _unwrapped_args(args: Json) -> Json:
     return args
 
 
+class _Keys(NamedTuple):
+    """Which of a span's attributes say what. Each is a key, or "" if the span has none for that."""
+
+    kinds: tuple[str, ...]
+    tool: str
+    model: str
+    agent: str
+    call_id: str
+    args: str
+    result: str
+    metadata: tuple[str, ...]
+    convention: str
+
+
+@lru_cache(maxsize=1024)
+def _keys(present: tuple[str, ...]) -> _Keys:
+    """A tracer gives most spans the same keys, so they are searched once."""
+
+    def among(*keys: str) -> str:
+        return next((key for key in keys if key in present), "")
+
+    kinds = tuple(key for key in _KIND_KEYS if key in present)
+    return _Keys(
+        kinds,
+        tool=among("gen_ai.tool.name", "tool.name", "ai.toolCall.name"),
+        model=among("gen_ai.request.model", "llm.model_name", "ai.model.id"),
+        agent=among("gen_ai.agent.name", "agent.name"),
+        call_id=among("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id"),
+        args=among(*_ARGS, *_INPUTS),
+        result=among(*_RESULTS, *_OUTPUTS),
+        metadata=tuple(key for key in present if not key.startswith(_NOT_METADATA)),
+        convention=",".join(kinds),
+    )
+
+
 def read_attributes(span: Span, name: str, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:
+    """Fill in a span from its attributes, of which none is null, and its events."""
     for event, found in events:
         if event.startswith(("gen_ai.client.", "gen_ai.content.")):
             attributes = {**found, **attributes}
-    events = events + [(str(first(e, "event.name")), e) for e in _listed(parsed(attributes.get("events")))]
-    kinds = (_KINDS.get(str(attributes[key]).lower()) for key in _KIND_KEYS if key in attributes)
-    tool = first(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
-    is_model = first(attributes, "gen_ai.request.model", "llm.model_name", "ai.prompt.messages")
-    is_model = is_model and "gen_ai.operation.name" not in attributes and "openinference.span.kind" not in attributes
-    span.kind = next(filter(None, kinds), "tool" if tool else "model" if is_model else span.kind)
-    span.agent = str(first(attributes, "gen_ai.agent.name", "agent.name") or (name if span.kind == "agent" else ""))
+    if "events" in attributes:
+        events = events + [(str(first(e, "event.name")), e) for e in _listed(parsed(attributes["events"]))]
+    keys = _keys(tuple(attributes))
+    span.tracer = f"{span.tracer} {keys.convention} {name}"
+    span.kind = _kind(keys, name, attributes) or span.kind
+    span.agent = str(attributes.get(keys.agent) or (name if span.kind == "agent" else ""))
     if span.kind == "model":
-        span.model = str(first(attributes, "gen_ai.request.model", "llm.model_name", "ai.model.id") or "")
+        span.model = str(attributes.get(keys.model) or "")
     if not span.parent:
-        span.metadata = {key: value for key, value in attributes.items() if not key.startswith(_NOT_METADATA)}
+        span.metadata = {key: attributes[key] for key in keys.metadata}
         span.metadata.update(extra if type(extra := parsed(attributes.get("metadata"))) is dict else {})
     if span.kind == "tool":
-        _read_tool(span, str(tool or first(attributes, "traceloop.entity.name") or name), attributes, dict(events))
-    else:
+        _read_tool(span, name, keys, attributes, dict(events))
+    elif attributes or events:
         _read_messages(span, attributes, events)
+        if span.kind == "other" and not (span.inputs or span.outputs):
+            span.suspects = tuple(suspects(attributes, f"the span {name[:60]!r}"))
 
 
-def _read_tool(span: Span, tool: str, attributes: dict[str, Json], events: dict[str, Json]) -> None:
+def _kind(keys: _Keys, name: str, attributes: dict[str, Json]) -> Kind | None:
+    for key in keys.kinds:
+        if kind := _KINDS.get(str(attributes[key]).lower().strip('"')):
+            return kind
+    if attributes.get(keys.tool) or (not keys.kinds and name.startswith(("execute_tool ", "tools/call "))):
+        return "tool"
+    is_model = first(attributes, "gen_ai.request.model", "llm.model_name", "ai.prompt.messages")
+    is_named = "gen_ai.operation.name" in attributes or "openinference.span.kind" in attributes
+    return "model" if is_model and not is_named else None
+
+
+def _read_tool(span: Span, name: str, keys: _Keys, attributes: dict[str, Json], events: dict[str, Json]) -> None:
+    tool = str(attributes.get(keys.tool) or attributes.get("traceloop.entity.name") or name)
     if tool == "(merged tools)" or tool.startswith("handoff to "):  # added beside the real calls, by ADK and OpenAI
         span.kind = "other"
         return
-    span.call_id = str(first(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id") or "")
-    given, got = first(attributes, *_ARGS, *_INPUTS), first(attributes, *_RESULTS, *_OUTPUTS)
+    span.call_id = str(attributes.get(keys.call_id) or "")
+    given, got = attributes.get(keys.args), attributes.get(keys.result)
+    if (stage := attributes.get("name")) in _STAGES and (target := str(attributes.get("target"))).endswith(f".{stage}"):
+        span.stage, span.tracer = stage, target.removesuffix(f".{stage}")  # BeeAI has a span for each stage
+        tool = str(attributes.get(keys.tool) or span.tracer.rpartition(".")[2])
+        given = attributes.get("tool.parameters", given)
     if given is None:
         given = first(events.get("gen_ai.tool.message"), "content")
     if got is None:
         got = flattened(parsed(first(events.get("gen_ai.choice"), "message")))
     if got is None:
         got = first(events.get("exception"), "exception.message")
-    for message in messages_in(parsed(attributes.get("gen_ai.input.messages"))):
-        given = next((part.get("arguments") for part in _listed(message.get("parts"))), given)
-    for message in messages_in(parsed(attributes.get("gen_ai.output.messages"))):
-        got = next((flattened(first(part, "response", "result")) for part in _listed(message.get("parts"))), got)
-    span.set_call(tool.removeprefix("execute_tool "), given, got)
+    if "gen_ai.input.messages" in attributes or "gen_ai.output.messages" in attributes:
+        for message in messages_in(parsed(attributes.get("gen_ai.input.messages"))):
+            given = next((part.get("arguments") for part in _listed(message.get("parts"))), given)
+        for message in messages_in(parsed(attributes.get("gen_ai.output.messages"))):
+            got = next((flattened(first(part, "response", "result")) for part in _listed(message.get("parts"))), got)
+    span.set_call(tool.removeprefix("execute_tool ").removeprefix("tools/call "), given, got)
 
 
 def _read_messages(span: Span, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:
@@ -201,12 +285,12 @@ def _event_message(name: str, found: dict[str, Json]) -> Json:
 
 def _numbered(attributes: dict[str, Json], prefix: str) -> list[Json]:
     """The list that `prefix.0.role`, `prefix.0.tool_calls.0.name` and the like spell out."""
+    if not (keys := _keys_under(prefix, tuple(attributes))):
+        return []
     tree: dict[str, Json] = {}
 
     def put(node: dict[str, Json], key: str, value: Json) -> None:
-        *path, leaf = [
-            part for part in key.split(".") if part not in ("message", "message_content", "tool_call", "tool")
-        ] or [""]
+        *path, leaf = _path(key)
         for part in path:
             if type(node.get(part)) is not dict:
                 node[part] = {}
@@ -219,10 +303,20 @@ def _numbered(attributes: dict[str, Json], prefix: str) -> list[Json]:
         else:
             node[leaf] = value
 
-    for key, value in attributes.items():
-        if key.startswith(prefix + ".") or (key == prefix and prefix.startswith("llm.") and type(value) is list):
-            put(tree, "all" + key.removeprefix(prefix), value)
+    for key in keys:
+        if key != prefix or (prefix.startswith("llm.") and type(attributes[key]) is list):
+            put(tree, "all" + key.removeprefix(prefix), attributes[key])
     return _listed(_with_lists(tree.get("all")))
+
+
+@lru_cache(maxsize=1024)
+def _keys_under(prefix: str, present: tuple[str, ...]) -> list[str]:
+    return [key for key in present if key == prefix or key.startswith(prefix + ".")]
+
+
+@lru_cache(maxsize=4096)
+def _path(key: str) -> list[str]:
+    return [part for part in key.split(".") if part not in ("message", "message_content", "tool_call", "tool")] or [""]
 
 
 def _with_lists(node: Json) -> Json:

@@ -1,29 +1,23 @@
 """An audit as JUnit XML: one test for each run, which fails if a call is denied. An unread record is an error."""
 
-import re
 import shutil
 from collections import Counter
 from typing import IO
 from xml.sax.saxutils import escape, quoteattr
 
 from endstop.core.codec import dumps
+from endstop.core.controls import escape_controls
 from endstop.core.wording import clipped
 from endstop.policy.machine import explain
 from endstop.traces.audit import Verdict
 from endstop.traces.trace import Problem, Trace
-
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def _legal(text: str) -> str:
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class JUnit:
     """The totals come first in the file, so the cases wait in `scratch`."""
 
     def __init__(self, name: str, scratch: IO[str]) -> None:
-        self._name = quoteattr(_legal(name))
+        self._name = quoteattr(escape_controls(name))
         self._cases = scratch
         self._counts: Counter[str] = Counter()
 
@@ -41,8 +35,9 @@ class JUnit:
 
     def _case(self, name: str, kind: str, message: str, detail: str) -> None:
         self._counts[kind] += 1
-        inner = f"<{kind} message={quoteattr(_legal(message))}>{escape(_legal(detail))}</{kind}>" if kind else ""
-        self._cases.write(f"<testcase classname={self._name} name={quoteattr(_legal(name))}>{inner}</testcase>\n")
+        name, message, detail = map(escape_controls, (name, message, detail))
+        inner = f"<{kind} message={quoteattr(message)}>{escape(detail)}</{kind}>" if kind else ""
+        self._cases.write(f"<testcase classname={self._name} name={quoteattr(name)}>{inner}</testcase>\n")
 
     def write(self, file: IO[str]) -> None:
         counts = self._counts

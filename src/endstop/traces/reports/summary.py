@@ -24,6 +24,10 @@ class RuleCount:
     calls: int = 0
     runs: Counter[bool | None] = field(default_factory=Counter)
 
+    @property
+    def runs_by_outcome(self) -> dict[str, int]:
+        return {name: self.runs[label] for label, name in OUTCOMES.items()}
+
 
 class Summary:
     def __init__(self, policy: Policy) -> None:
@@ -52,6 +56,9 @@ class Summary:
         name = tool if len(self.tools) < _MAX_TOOLS or tool in self.policy.tools else _OTHER_TOOLS
         self.tools.setdefault(name, Counter())
         return name
+
+    def was_called(self, tool: str) -> bool:
+        return tool in self.tools
 
     @property
     def calls(self) -> Counter[Decision]:
@@ -96,7 +103,7 @@ class Summary:
                     "rule": count.rule,
                     "decision": count.decision,
                     "calls": count.calls,
-                    "runs": {name: count.runs[label] for label, name in OUTCOMES.items()},
+                    "runs": count.runs_by_outcome,
                 }
                 for count in self.fired
             ],

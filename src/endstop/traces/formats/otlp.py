@@ -7,6 +7,8 @@ from endstop.traces.building import first, parsed
 from endstop.traces.formats.spans import Span, read_attributes
 
 _KIND_KEY = "openinference.span.kind"
+_CONVERSATION_KEYS = {"gen_ai.conversation.id", "session.id", "langfuse.session.id"}
+_FAILURE_KEYS = {"otel.status_code", "gen_ai.tool.status", "error", "error.type"}
 _LOG_TIMES = ("timeUnixNano", "observedTimeUnixNano")
 
 
@@ -18,7 +20,9 @@ def is_span(record: dict[str, Json]) -> bool:
 def otlp_spans(record: dict[str, Json]) -> Iterator[Json]:
     for resource in first(record, "resourceSpans", "resource_spans", "batches") or ():
         for scope in first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or ():
-            yield from scope.get("spans") or ()
+            tracer = first(first(scope, "scope", "instrumentationLibrary"), "name")
+            for span in scope.get("spans") or ():
+                yield {**span, "scope": tracer} if tracer and type(span) is dict else span
 
 
 def otlp_logs(record: dict[str, Json]) -> Iterator[Json]:
@@ -37,29 +41,32 @@ def otlp_logs(record: dict[str, Json]) -> Iterator[Json]:
 
 
 def read_span(raw: dict[str, Json], format: str) -> Span:
-    context, attributes = raw.get("context") or {}, _attributes(first(raw, "attributes", "tags"))
+    get, context = raw.get, raw.get("context") or {}
+    attributes = _attributes(get("attributes") or get("tags"))
     span = Span(
-        trace=str(first(raw, "traceId", "trace_id", "traceID") or context.get("trace_id") or ""),
-        id=str(first(raw, "spanId", "span_id", "spanID") or context.get("span_id")),
-        parent=_parent(raw),
-        format="jaeger" if "spanID" in raw else format,
-        conversation=str(first(attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id") or ""),
-        error=_failed(raw, attributes),
+        str(get("traceId") or first(raw, "trace_id", "traceID") or context.get("trace_id") or ""),
+        str(get("spanId") or first(raw, "span_id", "spanID") or context.get("span_id")),
+        str(get("parentSpanId") or _parent(raw)),
+        "jaeger" if "spanID" in raw else format,
     )
-    start = first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
-    end = first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
-    span.set_times(start, start + raw.get("duration", 0) if end is None and type(start) is int else end)
-    events = [
-        (str(event.get("name") or found.get("event")), found)
-        for event in first(raw, "events", "span_events", "logs") or ()
-        if (found := _attributes(first(event, "attributes", "fields")))
-    ]
-    read_attributes(span, str(first(raw, "name", "operationName") or ""), attributes, events)
+    if not _CONVERSATION_KEYS.isdisjoint(attributes):
+        span.conversation = str(first(attributes, "gen_ai.conversation.id", "session.id", "langfuse.session.id") or "")
+    if get("status") or get("status_code") or not _FAILURE_KEYS.isdisjoint(attributes):
+        span.error = _failed(raw, attributes)
+    span.tracer = str(get("scope") or get("instrumentation_scope") or "")
+    start = get("startTimeUnixNano") or first(raw, "start_time_unix_nano", "start_time", "startTime")
+    end = get("endTimeUnixNano") or first(raw, "end_time_unix_nano", "end_time", "endTime")
+    span.set_times(start, start + get("duration", 0) if end is None and type(start) is int else end)
+    events = []
+    for event in get("events") or get("span_events") or get("logs") or ():
+        if found := _attributes(first(event, "attributes", "fields")):
+            events.append((str(event.get("name") or found.get("event")), found))
+    read_attributes(span, str(get("name") or get("operationName") or ""), attributes, events)
     return span
 
 
 def _parent(raw: dict[str, Json]) -> str:
-    parent = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentSpanID", "parentId")
+    parent = first(raw, "parent_span_id", "parent_id", "parentSpanID", "parentId")
     parent = parent or first(first(raw, "parent", "parentSpanContext"), "span_id", "spanId")
     return str(parent or next((link.get("spanID") for link in raw.get("references") or ()), ""))
 
@@ -72,9 +79,16 @@ def _failed(raw: dict[str, Json], attributes: dict[str, Json]) -> bool:
 
 
 def _attributes(given: Json) -> dict[str, Json]:
-    if type(given := parsed(given)) is list:
-        return {pair["key"]: _value(pair.get("value")) for pair in given if type(pair) is dict}
-    return dict(_dotted(given, "")) if type(given) is dict else {}
+    """Attributes in any form as one flat object, less those that are null."""
+    if type(given) is not list and type(given := parsed(given)) is not list:
+        return {key: value for key, value in _dotted(given, "") if value is not None} if type(given) is dict else {}
+    found = {}
+    for pair in given:
+        if type(pair) is dict and (value := pair.get("value")) is not None:
+            value = value["stringValue"] if type(value) is dict and "stringValue" in value else _value(value)
+            if value is not None:
+                found[pair["key"]] = value
+    return found
 
 
 def _dotted(attributes: dict[str, Json], prefix: str) -> Iterator[tuple[str, Json]]:
@@ -93,5 +107,5 @@ def _value(value: Json) -> Json:
     if kind in ("arrayValue", "array_value"):
         return [_value(item) for item in held.get("values") or ()]
     if kind in ("kvlistValue", "kvlist_value"):
-        return _attributes(held.get("values") or [])
+        return {pair["key"]: _value(pair.get("value")) for pair in held.get("values") or ()}
     return int(held) if kind in ("intValue", "int_value") else held

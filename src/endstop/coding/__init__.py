@@ -1,0 +1,1 @@
+"""Coding agents: one vocabulary for their tools, and what their shell commands do."""

@@ -1,0 +1,38 @@
+"""What coding agents say only in text: who wrote a prompt, how a command ended, and whether a call was refused."""
+
+import re
+
+_INJECTED = re.compile(
+    r"\s*(<(?!command-(name|message)>|bash-input>|image\b)[a-z]+[-_ ][-\w ]+[^<>]*>|<skill>"
+    r"|# AGENTS\.md instructions|\[Request interrupted|Caveat: The messages below|Stop hook feedback:"
+    r"|This session is being continued from)"
+)
+# Codex puts the code above the output and Gemini CLI below it, so that no command's own output can pass for it.
+_CODE_ABOVE = re.compile(
+    r"(?:(?:Chunk ID: |Wall time: ).*\n|Output:\n(?=Exit code: ))*"
+    r"(?:Exit code:?|Process exited with code) (-?\d{1,10})\b"
+)
+_CODE_BELOW = re.compile(
+    r"\nExit Code: (-?\d{1,10})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*|\n</untrusted_context>)*\s*\Z"
+)
+_REFUSAL = re.compile(
+    r"(<tool_use_error>)?(PreToolUse:|Command blocked by PreToolUse|Tool (call|execution) (blocked|denied)"
+    r"|The user doesn't want to|Claude requested permissions|Permission (to use|for this)|\[Operation Cancelled\]"
+    r"|This (Bash )?command (requires approval|contains multiple operations)|(exec command|patch) rejected)"
+)
+
+
+def is_from_user(prompt: str) -> bool:
+    """Whether a person wrote a prompt. The agents send their own notices, and sub-agents' reports, as prompts too."""
+    return not _INJECTED.match(prompt)
+
+
+def exit_code(output: str) -> int | None:
+    """The exit code in a shell tool's output, if it states one."""
+    found = _CODE_ABOVE.match(output) or _CODE_BELOW.search(output[-500:])
+    return int(found[1]) if found else None
+
+
+def is_refusal(output: str) -> bool:
+    """Whether a failed call's output says that a hook, a setting or a person stopped it before it ran."""
+    return bool(_REFUSAL.match(output))
