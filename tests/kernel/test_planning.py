@@ -11,8 +11,6 @@ from endstop.core.errors import Diverged
 from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Call
 from endstop.core.outcome import BudgetExceeded
-from endstop.runtime.engine import locks as waits
-from endstop.runtime.turns import runner as driver
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.support import policy
 
@@ -133,10 +131,7 @@ def test_a_memory_write_is_made_once_and_never_in_a_dry_run():
     assert agent.run_sync("go").value == len(set(keys)) == 2
 
 
-def test_a_far_budget_of_seconds_cuts_a_hanging_input_guard(monkeypatch):
-    monkeypatch.setattr(waits, "_SOON", 0.05)
-    monkeypatch.setattr(driver, "POLL_SECONDS", 0.02)
-
+def test_a_budget_of_seconds_cuts_a_hanging_input_guard():
     class Asks(Guard):
         async def on_input(self, run, text):
             await run.ask(text)

@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -174,15 +173,3 @@ def test_images_are_checked_and_journalled():
     for bad in (b"text", "missing.png"):
         with pytest.raises(UsageError):
             agent.run_sync("go", images=[bad])
-
-
-def test_a_crowd_of_runs_eases_the_collector_only_while_it_lasts():
-    before, seen = gc.get_threshold(), []
-    agent = Agent(FunctionModel(lambda _: seen.append(gc.get_threshold()[0]) or "ok"), journal=":memory:")
-
-    async def many(runs):
-        await asyncio.gather(*(agent.run("go") for _ in range(runs)))
-
-    asyncio.run(many(3))
-    asyncio.run(many(120))
-    assert seen[0] == before[0] < seen[-1] and gc.get_threshold() == before

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from endstop.cli.terminal import out, plain
 from endstop.core import events as ev
-from endstop.core.codec import Json, as_text, dumps, jsonable
+from endstop.core.codec import Json, as_text, dumps, jsonable, loads
 from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Usage, Why
 from endstop.journal import is_url, open_store
@@ -68,6 +68,8 @@ class Timeline:
                 self._line("✗", "red", "input refused", event.blocked)
             case ev.Said() if self._tasks:
                 self._line("›", "bold", "", event.message.text, indent="", text_style="bold")
+            case ev.Heard() if self._tasks:
+                self._line("›", "bold", "", event.text, indent="", text_style="bold")
             case ev.Proposed():
                 self._tools[event.id] = event.tool
                 actor = "" if event.actor == ev.ROOT_ACTOR else event.actor
@@ -106,6 +108,8 @@ class Timeline:
                 self._line("↻", "yellow", "giving up" if event.wait is None else again, event.error)
             case ev.Shadowed():
                 self._line("!", "yellow", f"the policy would {event.decision}", event.reason, whole=True)
+            case ev.Fetched():
+                self._line("~", "dim", signature(event.fact, loads(event.args)), event.error or as_text(event.value))
             case ev.Predicted():
                 self._line("~", "dim", "predicted", as_text(event.prediction))
             case ev.Surprised():

@@ -63,8 +63,8 @@ def read_history(store: Store, run_id: str, policy: Policy | None = None) -> His
     def listen(entry: ev.Entry) -> None:
         history.entries.append(entry)
         is_followed = len(history.state or ()) <= MAX_FOLLOWED
-        if log.machine and is_followed and isinstance(entry.event, ev.Opened | ev.Returned | ev.Synced):
-            before, history.state = history.state, dict(readings(log.machine))
+        if log.state.machine and is_followed and isinstance(entry.event, ev.Opened | ev.Returned | ev.Synced):
+            before, history.state = history.state, dict(readings(log.state.machine))
             if before is not None and before != history.state:
                 history.changes[entry.seq] = dict(_changed(before, history.state))
 
@@ -79,7 +79,7 @@ def read_history(store: Store, run_id: str, policy: Policy | None = None) -> His
         log.listener = lambda entry: None
     if not log.ledger.seq:
         raise no_such_run(store, run_id)
-    history.state = dict(readings(log.machine)) if log.machine else None
+    history.state = dict(readings(log.state.machine)) if log.state.machine else None
     # Asked twice, so that a write which began or ended during the reading does not pass for one in doubt.
     history.live = history.live or store.is_locked(run_id)
     for note in log.notes():

@@ -98,6 +98,8 @@ def _speech(event: ev.Event, speakers: Mapping[str, str]) -> Row | None:
         case ev.Said():
             images = sum(isinstance(part, Image) for part in event.message.parts)
             return Row("user", "User", event.message.text, aside=f"images: {images}" if images else "")
+        case ev.Heard():
+            return Row("user", "User", event.text)
         case ev.Replied(reply=reply) if reply.problem:
             return Row("remark", "A reply was not used", reply.problem, "warn", _spent(reply.usage))
         case ev.Replied(reply=reply) if reply.text or reply.usage.tokens:
@@ -115,7 +117,7 @@ def _spent(usage: Usage) -> str:
 def _call(event: ev.Event, history: History) -> Row | None:
     if (call := history.ledger.calls.get(getattr(event, "id", ""))) is None:
         return None
-    policy = history.log.policy
+    policy = history.log.state.policy
     match event:
         case ev.Proposed():
             label = ("Undoing call" if event.undoes else "Call") + (

@@ -21,13 +21,14 @@ from endstop.journal import Store
 from endstop.journal.chain import BrokenChain, unseal
 from endstop.journal.index import ERASED, Where
 from endstop.policy import Machine, Policy
-from endstop.runtime.engine.log import GATED, RUNNING
+from endstop.runtime.engine.log import RUNNING, WRITING
 from endstop.runtime.engine.shared import Shared
 
 MAX_FRUITLESS = 3  # resumes in a row that got nowhere; the run may be what kills the server
 
 _WATCHED = (
     RUNNING,
+    WRITING,
     Why.AWAITING_APPROVAL,
     Why.AWAITING_ANSWER,
     Why.IN_DOUBT,
@@ -36,7 +37,6 @@ _WATCHED = (
     Why.INTERRUPTED,
 )
 _PROGRESS = ev.Said | ev.Replied | ev.Returned | ev.Completed | ev.Decided
-_GATED_AT_ONCE, _TAIL = 50, 50
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,6 @@ class Watcher:
     def __init__(self, store: Store, policy_of: Callable[[str], Policy | None]) -> None:
         self._store, self._policy_of = store, policy_of
         self._seen: dict[str, Seen] = {}
-        self._gated_after: tuple[int, str] | None = None
 
     def items(self) -> list[Item]:
         """The oldest first."""
@@ -96,7 +95,7 @@ class Watcher:
         watched = {row.run_id for status in _WATCHED for row in self._store.walk(Where(status))}
         due = {}
         # One that is no longer listed may only have changed its status between two of those queries.
-        for run_id in {*watched, *self._seen.copy(), *self._gated_in_a_call()}:
+        for run_id in {*watched, *self._seen.copy()}:
             if self.is_due(seen := self.look(run_id)):
                 due[run_id] = seen
             elif run_id not in watched and not seen.items:
@@ -148,17 +147,6 @@ class Watcher:
                 if (key := machine.shared_key()) is not None:
                     return Shared(history.log, machine, key).stream
         return ""
-
-    def _gated_in_a_call(self) -> Iterator[str]:
-        """The index does not show a gate that died in a write. So the newest are tried, and the others in turn."""
-        newest = self._store.summaries(Where(GATED), limit=_GATED_AT_ONCE)
-        others = self._store.summaries(Where(GATED, after=self._gated_after), limit=_GATED_AT_ONCE)
-        self._gated_after = (others[-1].created, others[-1].run_id) if len(others) == _GATED_AT_ONCE else None
-        for run_id in {row.run_id for row in (*newest, *others)}:
-            if (last := self._store.last(run_id)) and last[-1].kind != "Returned":
-                tail = self._store.read(run_id, max(0, last[-1].seq - _TAIL))
-                if [row.kind for row in tail if row.kind in ("Admitted", "Returned")][-1:] != ["Returned"]:
-                    yield run_id
 
 
 def _fruitless(history: History) -> int:

@@ -32,7 +32,7 @@ MAX_DIGITS = 400
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(f'"{_MARK}([^"]+)"')
 _LARGEST = 10**MAX_DIGITS
-_writers: dict[type, Callable[[Any], Json]] = {Decimal: lambda number: f"{_MARK}{number}"}
+_REQUIRED = dataclasses.MISSING
 
 
 def jsonable(value: object, depth: int = 0) -> Json:
@@ -107,29 +107,23 @@ def _refuse_constant(name: str) -> None:
 
 
 @cache
-def _defaults(cls: type) -> tuple[tuple[str, object], ...]:
-    return tuple((field.name, field.default) for field in dataclasses.fields(cls) if field.init)
+def _layout(cls: type) -> tuple[str, tuple[tuple[str, object], ...]]:
+    """A dataclass's tag, and the name and default of each field."""
+    fields = tuple((field.name, field.default) for field in dataclasses.fields(cls) if field.init)
+    return getattr(cls, "tag", ""), fields
 
 
 def _encode(value: Any) -> Json:
-    cls = type(value)
-    return (_writers.get(cls) or _writers.setdefault(cls, _writer(cls)))(value)
-
-
-def _writer(cls: type) -> Callable[[Any], Json]:
-    """Written out for each class, as `dataclasses` writes `__init__`, which is quicker than a loop."""
-    tag, defaults = getattr(cls, "tag", ""), {f"default_{name}": default for name, default in _defaults(cls)}
-    lines = [f"fields = {{'type': {tag!r}}}" if tag else "fields = {}"]
-    for name, default in _defaults(cls):
-        if default is dataclasses.MISSING:
-            lines.append(f"fields[{name!r}] = value.{name}")
-        else:
-            differs = f"(held := value.{name}) is not default_{name} and held != default_{name}"
-            lines.append(f"if {differs}: fields[{name!r}] = held")
-    scope: dict[str, Any] = defaults
-    exec("\n    ".join(["def write(value):", *lines, "return fields"]), scope)
-    write: Callable[[Any], Json] = scope["write"]
-    return write
+    """A `Decimal` as marked text, and a dataclass as its tag and the fields that differ from their defaults."""
+    cls: type = type(value)
+    if cls is Decimal:
+        return f"{_MARK}{value}"
+    tag, defaults = _layout(cls)
+    fields = {"type": tag} if tag else {}
+    for name, default in defaults:
+        if (held := getattr(value, name)) is not default and (default is _REQUIRED or held != default):
+            fields[name] = held
+    return fields
 
 
 def _encoder(*, sort_keys: bool) -> Callable[[object, int], list[str]]:
@@ -189,6 +183,11 @@ def restore(cls: type[T], value: Json) -> T:
     return build(value)
 
 
+def copied(record: T) -> T:
+    """A copy of one of Endstop's dataclasses that shares no list or dict with it."""
+    return restore(type(record), loads(dumps(record)))
+
+
 @cache
 def _builder(hint: Any) -> Callable[[Json], Any]:
     origin, options = typing.get_origin(hint), typing.get_args(hint)
@@ -205,6 +204,6 @@ def _builder(hint: Any) -> Callable[[Json], Any]:
         return hint
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         hints = typing.get_type_hints(hint)
-        fields = {name: _builder(hints[name]) for name, _ in _defaults(hint)}
+        fields = {name: _builder(hints[name]) for name, _ in _layout(hint)[1]}
         return lambda value: hint(**{name: fields[name](item) for name, item in value.items() if name != "type"})
     return lambda value: value

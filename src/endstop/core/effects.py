@@ -1,17 +1,16 @@
 """Everything that a pattern can ask the world for. An effect is a request; a handler carries it out."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import Any, Literal
 
 from endstop.core.codec import Json
-from endstop.core.immutable import immutable
 from endstop.core.model import Options
 from endstop.core.transcript import Transcript
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ModelCall:
     """Gives a `Reply`. `tools` names those on offer; `None` is all in scope."""
 
@@ -20,7 +19,7 @@ class ModelCall:
     options: Options
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ToolCall:
     """Gives a `ToolResult`. `call_id` is the id under which a model proposed it, if one did.
 
@@ -34,7 +33,7 @@ class ToolCall:
     undoes: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Step:
     """Gives what `work` returns, as JSON. It is journalled but not gated, and runs again if a crash cuts it short."""
 
@@ -43,7 +42,7 @@ class Step:
     work: Callable[[], Any] = field(compare=False)
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class MemoryOp:
     """Gives what `work` returns, as JSON. `args` are journalled whole.
 
@@ -57,7 +56,7 @@ class MemoryOp:
     writes: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Note:
     """Gives nothing, once `data` is in the journal."""
 
@@ -72,21 +71,21 @@ class _Unknown(Enum):
 UNKNOWN = _Unknown.UNKNOWN  # in a plan, an argument that an earlier call has yet to give
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Planned:
     tool: str
     args: dict[str, Json]
     unknown: tuple[str, ...]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Plan:
     """Gives a `Preview` of each call, and runs none."""
 
     calls: tuple[Planned, ...]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Preview:
     """What the gate would say to a call, if those before it succeed. Guards are not asked."""
 
@@ -94,29 +93,29 @@ class Preview:
     reason: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Clock:
     """Gives the time, in microseconds from 1970."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Random:
     """Gives a float in [0, 1)."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Sleep:
     """Gives nothing, once the clock has passed `until`."""
 
     until: int
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Barrier:
     """Gives nothing, once every call that has begun has a known outcome."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Question:
     """Gives a person's `Decision`: an answer to `text` or, if `approval` is set, a yes or a no."""
 
@@ -125,7 +124,7 @@ class Question:
     approval: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Finish:
     """Gives a `Checked`: whether the output type, the guards and the policy's `finish` rules accept this answer."""
 
@@ -135,7 +134,7 @@ class Finish:
 Effect = ModelCall | ToolCall | Step | MemoryOp | Note | Plan | Clock | Random | Sleep | Barrier | Question | Finish
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Checked:
     """An answer, as guards left it. It stands unless there is an `objection`; `misshapen` blames the output type."""
 

@@ -3,20 +3,20 @@
 `id` is an effect's identity: its branch's path and a counter. `scopes` names the enclosing scopes that have a budget.
 
     a model call   Prompted Retried* Replied
-    a tool call    Proposed (Judged | Bound | Awaiting | Decided)* [Admitted (Retried | Doubted | Decided)*] Returned
+    a tool call    Proposed ... Returned, as the table in `endstop.gate.states` allows
     a note         Noted
     anything else  Requested [Awaiting Decided] Completed
 
 Any of them may end in `Refused` or `Abandoned` instead.
 """
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from endstop.core.budget import Budget
 from endstop.core.codec import Json
 from endstop.core.decisions import Decision
 from endstop.core.effects import Checked, Question
-from endstop.core.immutable import immutable
 from endstop.core.messages import Message
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Usage, Why
@@ -24,9 +24,9 @@ from endstop.core.results import Mode, ToolEffect, ToolResult
 
 __all__ = [
     "Abandoned", "Admitted", "Awaiting", "Bound", "Cancelled", "Completed", "Decided", "Doubted", "Entry", "Event",
-    "Forked", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed", "Published", "Refused", "Released",
-    "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Shadowed", "Stopped", "Surprised", "Synced",
-    "TextDelta", "Throttled", "Tripped", "Versions",
+    "Fetched", "Forked", "Heard", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed", "Published",
+    "Refused", "Released", "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Shadowed", "Stopped",
+    "Surprised", "Synced", "TextDelta", "Throttled", "Tripped", "Undelivered", "Versions",
 ]  # fmt: skip
 
 ROOT_ACTOR = "agent"
@@ -35,7 +35,7 @@ Stage = Literal["input", "reply", "call", "result", "output"]
 Action = Literal["warn", "redact", "ask", "deny", "stop"]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Versions:
     """What a run was working with: names, or fingerprints of content. They hold until a `Resumed` changes them."""
 
@@ -47,7 +47,7 @@ class Versions:
     mode: Mode = "enforce"
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Opened:
     """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run."""
 
@@ -58,7 +58,7 @@ class Opened:
     owner: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Resumed:
     """Work goes on after a wait. `versions` is set if any changed, and `budget` if the run was given another."""
 
@@ -68,7 +68,7 @@ class Resumed:
     new_turn: bool = False  # a `Said` follows, once the guards have seen its text
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Said:
     """A turn begins. `blocked` is a guard's reason for refusing the input, and `review` what a person must approve."""
 
@@ -77,7 +77,14 @@ class Said:
     review: tuple[Question, ...] = ()
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """The caller of a `Gate` passes on what its user said."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Prompted:
     """The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored."""
 
@@ -91,14 +98,16 @@ class Prompted:
     scopes: tuple[str, ...] = ()
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Replied:
     id: str
     reply: Reply
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Proposed:
+    """A call is asked for. `until` is the time after which its scope lets no write start."""
+
     id: str
     tool: str
     args: dict[str, Json]
@@ -106,9 +115,21 @@ class Proposed:
     actor: str = ROOT_ACTOR
     scopes: tuple[str, ...] = ()
     undoes: str = ""
+    until: int | None = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    """The host gave the value of a fact for one check, or failed with `error`. `args` is JSON text."""
+
+    id: str
+    fact: str
+    args: str
+    value: Json = None
+    error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Bound:
     """The arguments that the gate judges and the tool gets, where they differ from those proposed.
 
@@ -120,7 +141,7 @@ class Bound:
     editor: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Predicted:
     """What the tool's `simulate` hook expects. A new prediction voids the approvals given for the last."""
 
@@ -128,14 +149,14 @@ class Predicted:
     prediction: Json
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Surprised:
     """A call's result is not what was predicted."""
 
     id: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Shadowed:
     """What the policy would have done, in a mode that lets the effect go on. `rules` holds roles for an `ask`."""
 
@@ -145,7 +166,7 @@ class Shadowed:
     reason: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Throttled:
     """The call waits for its tool's rate limit."""
 
@@ -153,7 +174,7 @@ class Throttled:
     wait: float
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Tripped:
     """A tool's circuit breaker is open. With `degrade`, the rest of this turn can only read, and undo."""
 
@@ -161,14 +182,14 @@ class Tripped:
     degrade: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Forked:
     """The events before this one are copies from the run `source`. No approval among them counts any more."""
 
     source: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Judged:
     """A guard did not pass."""
 
@@ -181,7 +202,7 @@ class Judged:
     why: Why | None = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Awaiting:
     """A person is asked. If `distinct`, they must not be one who has approved this effect in another role."""
 
@@ -194,17 +215,18 @@ class Awaiting:
     distinct: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Decided:
     pending: str
     decision: Decision
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Admitted:
-    """The intent to run a call. `typed` if the policy needs its result; `shared` names the stream that it holds.
+    """The intent to try a call once. `typed` if the policy needs its result; `shared` names the stream that it holds.
 
-    `inline` marks a tool that runs as a branch of the pattern, and `dry` a write that a dry run leaves out.
+    `inline` marks a tool that runs as a branch of the pattern, `dry` a write that a dry run leaves out, and `detached`
+    a call that another program makes and may never report.
     """
 
     id: str
@@ -213,9 +235,10 @@ class Admitted:
     shared: str = ""
     inline: bool = False
     dry: bool = False
+    detached: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Retried:
     """An attempt failed. The next comes after `wait` seconds, on `model` if that is set. With no `wait`, none does."""
 
@@ -226,7 +249,7 @@ class Retried:
     usage: Usage | None = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Doubted:
     """Nobody knows whether the call happened or, if `halted`, it did and the policy cannot accept `value`."""
 
@@ -236,14 +259,14 @@ class Doubted:
     value: Json = None
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Released:
-    """The call in doubt did not happen. It blocks nothing now, and faces the rules again."""
+    """The write is known not to have happened. It blocks nothing now, and faces the rules again."""
 
     id: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Returned:
     """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's.
 
@@ -257,7 +280,14 @@ class Returned:
     unapplied: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
+class Undelivered:
+    """The caller of a write that had begun is gone, and may ask for it again without knowing what became of it."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
 class Requested:
     id: str
     effect: str
@@ -267,14 +297,14 @@ class Requested:
     undoing: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Completed:
     id: str
     value: Json = None
     error: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Noted:
     """What a pattern records of its own work, such as a node of its search."""
 
@@ -284,7 +314,7 @@ class Noted:
     actor: str = ROOT_ACTOR
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Refused:
     """An inner scope's budget did not cover the effect, or the turn was stopped while it was in a saga."""
 
@@ -293,21 +323,21 @@ class Refused:
     detail: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Abandoned:
     """Nothing waits for the effect any more."""
 
     id: str
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Synced:
     """The shared variables, as other runs left them."""
 
     state: dict[str, Json]
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Published:
     """The only event of a shared stream. While `held`, a write of run `run` has no known outcome."""
 
@@ -316,13 +346,13 @@ class Published:
     held: bool = False
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Cancelled:
     turn: int
     by: str = ""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Stopped:
     """`offer` is the pattern's best so far as the guards of the output left it, if there are both."""
 
@@ -334,7 +364,8 @@ class Stopped:
 Event = (
     Opened | Resumed | Said | Prompted | Replied | Proposed | Bound | Judged | Awaiting | Decided | Admitted | Retried
     | Doubted | Released | Returned | Requested | Completed | Refused | Abandoned | Synced | Published | Cancelled
-    | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked | Noted
+    | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked | Noted | Heard | Fetched
+    | Undelivered
 )  # fmt: skip
 
 KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}
@@ -348,7 +379,7 @@ class Entry(NamedTuple):
     event: Event
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class TextDelta:
     """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back."""
 

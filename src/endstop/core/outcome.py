@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError
-from endstop.core.immutable import immutable
 
 T = TypeVar("T", default=Any)
 
@@ -19,6 +18,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 def moment(micros: int) -> datetime:
     """A journal's time, which counts microseconds from 1970."""
     return _EPOCH + timedelta(0, 0, micros)
+
+
+def micros(time: datetime) -> int:
+    """The inverse of `moment`. A time with no zone is taken as UTC."""
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
 
 
 class Why(StrEnum):
@@ -76,7 +80,7 @@ class RolledBack(Stop, ToolError):
     """A saga failed and its writes were undone. Inside a tool, it is that tool's failure."""
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class Usage:
     """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
 

@@ -1,11 +1,10 @@
 """What came of a tool call."""
 
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from endstop.core.codec import Json, as_text
 from endstop.core.effects import Question, ToolCall
-from endstop.core.immutable import immutable
 from endstop.core.messages import Message, Text
 
 Status = Literal["ok", "failed", "denied", "withheld"]
@@ -20,7 +19,7 @@ MAX_SHOWN_CHARS = 100_000
 _LEAD = {"failed": "Error: ", "denied": "Denied: ", "withheld": "The call succeeded, but its result is withheld: "}
 
 
-@immutable
+@dataclass(frozen=True, slots=True)
 class ToolResult:
     """`failed` and `denied` mean that nothing happened. `withheld` means that it did, and the result may not be seen.
 

@@ -73,33 +73,37 @@ def remaining(meters: Mapping[str, Meter], limits: Limits, worked: float) -> Bud
     return Budget(**left, calls=calls or None)
 
 
+def seconds_left(meters: Mapping[str, Meter], limits: Limits, worked: float) -> float | None:
+    """The least time that is left, if any budget limits it. Raises `Exhausted` if there is none."""
+    least = None
+    for scope, budget in limits:
+        if budget.seconds is not None:
+            left = budget.seconds - (worked - meters[scope].began if scope in meters else 0)
+            if left <= 0:
+                raise Exhausted(scope, Why.BUDGET_SECONDS, f"The budget of {budget.seconds:g} seconds is spent.")
+            least = left if least is None else min(least, left)
+    return least
+
+
+def check_call(meters: Mapping[str, Meter], limits: Limits, tool: str) -> None:
+    """Raise `Exhausted` unless one more call of `tool` fits."""
+    for scope, budget in limits:
+        limit = budget.calls.get(tool) if budget.calls else None
+        if limit is not None and meters.get(scope, _UNUSED).calls[tool] + 1 > limit:
+            raise Exhausted(scope, Why.BUDGET_CALLS, f"The budget of {limit} calls of {tool} is spent.")
+
+
 class Accounts:
-    """Checks effects against `limits`, the run's own first. Steps and calls are spent when their intent is recorded."""
+    """Checks model calls against `limits`, the run's own first, and holds what those in flight may spend."""
 
     def __init__(self, meters: Mapping[str, Meter]) -> None:
         self._meters = meters
         self._holds: dict[str, _Hold] = {}
 
-    def seconds_left(self, limits: Limits, worked: float) -> float | None:
-        least = None
-        for scope, budget in limits:
-            if budget.seconds is not None:
-                left = budget.seconds - (worked - self._meters[scope].began if scope in self._meters else 0)
-                if left <= 0:
-                    raise Exhausted(scope, Why.BUDGET_SECONDS, f"The budget of {budget.seconds:g} seconds is spent.")
-                least = left if least is None else min(least, left)
-        return least
-
     def check_step(self, limits: Limits) -> None:
         for scope, budget in limits:
             if budget.steps is not None and self._meters.get(scope, _UNUSED).steps + 1 > budget.steps:
                 raise Exhausted(scope, Why.BUDGET_STEPS, f"The budget of {budget.steps} steps is spent.")
-
-    def check_call(self, limits: Limits, tool: str) -> None:
-        for scope, budget in limits:
-            limit = budget.calls.get(tool) if budget.calls else None
-            if limit is not None and self._meters.get(scope, _UNUSED).calls[tool] + 1 > limit:
-                raise Exhausted(scope, Why.BUDGET_CALLS, f"The budget of {limit} calls of {tool} is spent.")
 
     def reserve(
         self, id: str, limits: Limits, prompt: int, reply: int, price: Callable[[int, int], float]

@@ -1,10 +1,14 @@
-"""The record of one tool call."""
+"""The record of one tool call, which only the ledger changes."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from endstop.core import events as ev
 from endstop.core.codec import Json
+from endstop.core.decisions import Resolve
+from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
+from endstop.gate.states import Move, State
 
 
 @dataclass(eq=False, slots=True)
@@ -15,17 +19,23 @@ class CallRecord:
     args: dict[str, Json]
     turn: int
     step: int
+    state: State = State.PROPOSED
     verdicts: tuple[ev.Judged, ...] = ()
+    shadowed: tuple[ev.Shadowed, ...] = ()
     screened: int | None = None  # how many calls had finished when the guards passed these arguments on to a person
     edit: ev.Bound | None = None
     predicted: ev.Predicted | None = None
+    predictions: int = 0
     admitted: ev.Admitted | None = None
     admitted_at: int = 0
     owner: str = ""
-    result: ToolResult | None = None
+    failures: int = 0  # of tries, since it was last in doubt
+    repeated: bool = False  # this try follows one that may have happened
+    duplicate: bool = False  # a person was asked whether it should repeat an earlier write
+    cancelled: bool = False
+    interrupted: bool = False  # its caller may never have learnt what became of it
     by_policy: bool = False
-    doubted: bool = False  # its caller may never have learnt what became of it
-    predictions: int = 0
+    stored: ToolResult | Callable[[], ToolResult] | None = None  # its result, or how to read that from the journal
     id: str = field(init=False)
     tool: str = field(init=False)
     actor: str = field(init=False)
@@ -34,5 +44,43 @@ class CallRecord:
         self.id, self.tool, self.actor = self.proposed.id, self.proposed.tool, self.proposed.actor
 
     @property
+    def result(self) -> ToolResult | None:
+        return self.stored() if callable(self.stored) else self.stored
+
+    @property
     def wrote(self) -> bool:
-        return bool(self.result and self.result.happened and self.admitted and self.admitted.effect != "read")
+        return bool(self.admitted and self.admitted.effect != "read" and (result := self.result) and result.happened)
+
+
+@dataclass
+class OpenWrite:
+    """A run's one unsettled call. `pending` is the id under which a person can resolve it."""
+
+    call: CallRecord
+    pending: str
+    doubt: ev.Doubted | None = None
+    resolution: Resolve | None = None
+
+    @property
+    def why(self) -> Why:
+        return Why.HALTED if self.doubt and self.doubt.halted else Why.IN_DOUBT
+
+    @property
+    def reason(self) -> str:
+        return self.doubt.reason if self.doubt else f"The run was cut off while {self.call.tool} was running."
+
+
+def start_of(intent: ev.Admitted) -> Move:
+    """The move that an intent makes. A write that a dry run leaves out is as harmless as a read."""
+    if intent.detached:
+        return Move.DETACH
+    if intent.dry or intent.effect == "read":
+        return Move.START_READ
+    return Move.START_WRITE if intent.effect == "write" else Move.START_IDEMPOTENT
+
+
+def lasting_writes(calls: Iterable[CallRecord]) -> list[CallRecord]:
+    """The writes among `calls`, less compensations and what those were for."""
+    calls = list(calls)
+    handled = {call.proposed.undoes for call in calls}
+    return [call for call in calls if call.wrote and call.id not in handled and not call.proposed.undoes]

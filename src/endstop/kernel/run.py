@@ -85,6 +85,7 @@ class Run:
     _effects: Mapping[str, ToolEffect]
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
+    _open_sagas: set[object] = field(default_factory=set)
     _views: tuple[View, ...] = ()
     _watcher: Watcher | None = None
 
@@ -94,7 +95,8 @@ class Run:
 
     @property
     def context(self) -> Mapping[str, Json]:
-        return self._ledger.context
+        context: dict[str, Json] = jsonable(self._ledger.context)
+        return context
 
     @property
     def actor(self) -> str:
@@ -181,14 +183,16 @@ class Run:
         instructions: str | None = None,
         read_only: bool = False,
         until: datetime | None = None,
+        quiet: bool = False,
     ) -> Run:
         """A handle with less: `budget` applies beside the enclosing ones, and `tools` can only drop tools.
 
         With `instructions`, it begins a conversation of its own, and its answer is not the run's.
         With `read_only`, nothing in it can write, through an inner agent or to memory either.
         With `until`, a write is denied if it has not started by then, as after a long wait for approval or a crash.
+        With `quiet`, what its models write is not streamed: it is work on the way, and not for the user.
         """
-        outer = self._scope
+        outer = replace(self._scope, quiet=True) if quiet else self._scope
         if until is not None:
             if not (isinstance(until, datetime) and until.tzinfo):
                 raise UsageError(f"`until` is {until!r}. Give a time with a zone, such as one from `run.now()`.")

@@ -13,8 +13,7 @@ from endstop.core.decisions import Approve
 from endstop.core.effects import Barrier, Effect, Question, ToolCall
 from endstop.core.outcome import RolledBack, Stop, Why
 from endstop.core.results import ToolResult
-from endstop.gate.calls import CallRecord
-from endstop.gate.ledger import standing
+from endstop.gate.calls import CallRecord, lasting_writes
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Limit
 
@@ -34,7 +33,7 @@ class Saga:
         self._first = len(outside.calls)
 
     async def __aenter__(self) -> Run:
-        self._outside._ledger.open_sagas += 1
+        self._outside._open_sagas.add(self)
         return self._inside
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -45,7 +44,7 @@ class Saga:
             if isinstance(error, Exception):  # and not a branch that is being closed, which can do no more
                 await self._unwind(error)
         finally:
-            self._outside._ledger.open_sagas -= 1
+            self._outside._open_sagas.remove(self)
 
     async def _unwind(self, error: Exception) -> None:
         await self._perform(Barrier())  # a write that a lost race left running must be undone too
@@ -67,7 +66,7 @@ class Saga:
     def _writes(self) -> list[CallRecord]:
         """Less those that a saga within this one has dealt with, and the calls with which it did."""
         since = self._outside.calls[self._first :]
-        return standing([call for call in since if self._marker.id in call.proposed.scopes])
+        return lasting_writes([call for call in since if self._marker.id in call.proposed.scopes])
 
     async def _undo(self, call: CallRecord) -> str:
         if not (call.result and (undo := call.result.undo)):

@@ -43,7 +43,6 @@ class Request(Command):
     scope: Scope
     id: str = ""
     inner: Ending | None = None
-    check_only: bool = False  # for a tool call: go as far as its approvals, and run nothing
 
 
 @dataclass(eq=False, slots=True)

@@ -35,6 +35,7 @@ class Scope:
     reach: frozenset[str] = frozenset()  # every tool that this agent or its callers have, narrowed away or not
     fatal: tuple[str, ...] = ()  # inside a saga, the statuses of a write that end it
     read_only: bool = False
+    quiet: bool = False  # its models' replies are not streamed
     until: datetime | None = None  # no write starts after it
     apart: Limit | None = None  # the one of `limits` that marks the innermost attempt, or team member
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped

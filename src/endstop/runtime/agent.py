@@ -21,7 +21,6 @@ from endstop.kernel.guard import Guard
 from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
-from endstop.runtime.crowding import crowd
 from endstop.runtime.engine.log import no_such_run
 from endstop.runtime.engine.session import Observer
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
@@ -33,7 +32,7 @@ from endstop.runtime.threads import blocking
 from endstop.runtime.turns.delegation import AgentTool, check_delegates
 from endstop.runtime.turns.forks import check_may_write, prefix
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
-from endstop.runtime.turns.runner import Driver, OnPending, Script
+from endstop.runtime.turns.runner import OnPending, Runner, Script
 from endstop.tools.tool import AnyTool
 
 
@@ -44,6 +43,7 @@ class Agent(Generic[T]):
     - `output`: a type that the final answer must have.
     - `on_pending`: called, sync or async, with each thing that waits for a person. It may return their decision.
     - `observer`: called with the run's id and each new event, for every run.
+    - `facts`: a function, sync or async, for each of the policy's facts.
     - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
     - `approval_seconds`: how long after it is asked for an approval can be given and used.
     - `distinct_approvers`: a call that needs two roles needs two people.
@@ -62,6 +62,7 @@ class Agent(Generic[T]):
     output: type[T] | None = None
     pattern: Pattern = react
     guards: Iterable[Guard] = ()
+    facts: Mapping[str, Callable[..., Any]] | None = None
     budget: Budget = field(default_factory=Budget)
     journal: Journal | None = None
     on_pending: OnPending | None = None
@@ -96,6 +97,7 @@ class Agent(Generic[T]):
             policy=policy,
             guards=guards if any(isinstance(guard, NoProgress) for guard in guards) else (NoProgress(), *guards),
             budget=self.budget or Budget(),
+            facts=self.facts or {},
             deps=self.deps,
             secrets=dict(self.secrets or {}),
             approval_seconds=self.approval_seconds,
@@ -140,10 +142,10 @@ class Agent(Generic[T]):
         """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens."""
         check_task(task)
         checked, attached = self._setup.checked_context(context), tuple(map(as_image, images))
-        with self._owning(new_run_id(run_id), on_event, new=True) as driver:
-            driver.start(checked)
-            await driver.say(task, attached)
-            return await driver.work()
+        with self._owning(new_run_id(run_id), on_event, new=True) as runner:
+            runner.start(checked)
+            await runner.say(task, attached)
+            return await runner.work()
 
     async def send(
         self,
@@ -158,31 +160,31 @@ class Agent(Generic[T]):
         check_task(text)
         attached = tuple(map(as_image, images))
         check_budget(self._setup, budget)
-        with self._owning(run_id, on_event) as driver:
-            driver.replay()
-            check_none_queued(driver.log)
-            driver.check_free()
-            driver.resume(budget, new_turn=True)
-            await driver.say(text, attached)
-            return await driver.work()
+        with self._owning(run_id, on_event) as runner:
+            runner.replay()
+            check_none_queued(runner.log)
+            runner.check_free()
+            runner.resume(budget, new_turn=True)
+            await runner.say(text, attached)
+            return await runner.work()
 
     async def resume(
         self, run_id: str, *, budget: Budget | None = None, on_event: Observer | None = None
     ) -> Outcome[T]:
         """Carry on from where the run stopped. `budget` replaces the agent's for this run, from now on."""
         check_budget(self._setup, budget)
-        with self._owning(run_id, on_event) as driver:
-            driver.replay()
-            if (task := queued_task(driver.log)) is None and driver.is_over:
-                return driver.outcome()
-            await take_up(driver, task, budget)
-            return await driver.work()
+        with self._owning(run_id, on_event) as runner:
+            runner.replay()
+            if (task := queued_task(runner.log)) is None and runner.is_over:
+                return runner.outcome()
+            await take_up(runner, task, budget)
+            return await runner.work()
 
     async def replay(self, run_id: str, *, on_event: Observer | None = None) -> Outcome[T]:
         """Run again from the journal alone. Raises `Diverged` if the agent now asks for, or decides, something else."""
-        with closing(Driver(self._setup, self._script, run_id, on_event, strict=True)) as driver:
-            driver.replay()
-            return driver.outcome()
+        with closing(Runner(self._setup, self._script, run_id, on_event, strict=True)) as runner:
+            runner.replay()
+            return runner.outcome()
 
     async def fork(
         self,
@@ -204,11 +206,11 @@ class Agent(Generic[T]):
         copied = prefix(run_id, list(self.runs.events(run_id)), step, new_task=text is not None)
         if writes:
             check_may_write(run_id, copied, new_task=text is not None)
-        with self._owning(new_run_id(new_id), on_event, new=True) as driver:
-            driver.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
+        with self._owning(new_run_id(new_id), on_event, new=True) as runner:
+            runner.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
             if text is not None:
-                await driver.say(text)
-            return await driver.work()
+                await runner.say(text)
+            return await runner.work()
 
     def as_tool(self, description: str) -> AnyTool:
         """This agent as a tool named `name`, which takes a `task`.
@@ -227,21 +229,21 @@ class Agent(Generic[T]):
     replay_sync = blocking(replay)
 
     @contextmanager
-    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False) -> Iterator[Driver]:
-        store, driver = self._setup.store, Driver(self._setup, self._script, run_id, on_event)
+    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False) -> Iterator[Runner]:
+        store, runner = self._setup.store, Runner(self._setup, self._script, run_id, on_event)
         if not new and not store.last(run_id):
             raise no_such_run(store, run_id)
         if (release := store.try_lock(run_id)) is None:
             raise RunBusy(f"Run {run_id!r} is at work in another process or task. Resume it once that has stopped.")
-        driver.log.locks.append(release)
+        runner.log.locks.append(release)
         try:
             if new and store.last(run_id):
                 raise UsageError(
                     f"Run {run_id!r} already exists in {store.location}. "
                     f"Carry on with resume({run_id!r}), add a turn with send({run_id!r}, ...), or choose another id."
                 )
-            with crowd, closing(driver):
-                yield driver
+            with closing(runner):
+                yield runner
         finally:
             release()
 

@@ -13,17 +13,14 @@ from endstop.core.effects import ToolCall
 from endstop.core.messages import Call, assistant, correction
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
-from endstop.gate.ledger import Ledger
 from endstop.kernel.run import Run, Turn
-from endstop.kernel.scope import Scope
-from endstop.policy import Breach, Policy
+from endstop.policy import Policy
 from endstop.policy import types as t
-from endstop.policy.frames import CURRENT, MAIN, stack_move
+from endstop.policy.frames import MAIN, stack_move
 from endstop.policy.ir import SubTask
 from endstop.tools.tool import AnyTool, Tool
 
 _UNUSABLE = assistant("(no usable reply)")
-_ELSEWHERE = Breach(CURRENT, "A sub-task that this call is no part of is open. Make it again once that has returned.")
 _SCALARS: dict[t.Type, dict[str, Json]] = {
     t.BOOL: {"type": "boolean"},
     t.INT: {"type": "integer"},
@@ -66,32 +63,6 @@ def boundary_tools(policy: Policy) -> Iterator[AnyTool]:
             yield Tool(_cross, name=name, effect="read", description=description, schema=schema)
 
 
-class OpenFrames:
-    """The ids of the calls that entered the open frames, as a fold over a run's finished calls."""
-
-    def __init__(self, policy: Policy, ledger: Ledger) -> None:
-        self._policy, self._finished, self._read = policy, ledger.finished, 0
-        self._entries: list[str] = []
-
-    @property
-    def top(self) -> str:
-        for call in self._finished[self._read :]:
-            move = stack_move(self._policy, call.tool) if call.result and call.result.happened else 0
-            if move > 0:
-                self._entries.append(call.id)
-            elif move < 0:
-                del self._entries[-1:]
-        self._read = len(self._finished)
-        return self._entries[-1] if self._entries else ""
-
-    def is_boundary(self, tool: str) -> bool:
-        return stack_move(self._policy, tool) != 0
-
-    def objection(self, scope: Scope) -> Breach | None:
-        """A compensation or a Gate's call belongs to no frame, so the policy alone judges it, in the open one."""
-        return None if scope.frames is None or scope.undoing or scope.frame == self.top else _ELSEWHERE
-
-
 @dataclass
 class _Level:
     """One open frame: the result that opened it, its conversation, and the calls of its last reply yet to be made."""
@@ -117,7 +88,7 @@ class Frames:
     def tools(self) -> frozenset[str]:
         policy = self.policy
         if self.enforced:
-            others = self.offered - policy.tools.keys() if policy.others != "deny" else frozenset()
+            others = frozenset(name for name in self.offered - policy.tools.keys() if not policy.rules_for(name).barred)
         else:
             others = frozenset(name for name in self.offered if stack_move(policy, name) >= 0)
         return self.offered.intersection([*policy.frames[self.current].tools, *others]) - self.dropped

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import partial
 from heapq import merge
 from itertools import islice
@@ -14,14 +14,14 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.decisions import Decision
 from endstop.core.errors import JournalError, UsageError
-from endstop.core.outcome import Pending, Usage, Why, moment
+from endstop.core.outcome import Pending, Usage, Why, micros, moment
 from endstop.journal import Journal, Store, is_url, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
 from endstop.journal.index import ERASED, Summary, Where, storable
 from endstop.journal.sqlite import SqliteStore, is_sqlite
 from endstop.journal.store import SHARED_PREFIX, TASK_PREFIX
 from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
-from endstop.runtime.engine.log import QUEUED, RUNNING, Log, check_run_id, no_such_run, post
+from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, Log, check_run_id, no_such_run, post
 from endstop.runtime.engine.shared import latest
 from endstop.runtime.operator import retention
 from endstop.runtime.operator.decisions import decide
@@ -30,6 +30,9 @@ from endstop.runtime.turns import queue
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
 _LARGEST_PAGE = 1000
 _LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 200
+# A process that is killed cannot say so. These statuses of the index are shown as the first of a pair while their run
+# has an owner, and as the second once it has none.
+_IF_OWNED = {RUNNING: (RUNNING, Why.INTERRUPTED.value), WRITING: (GATED, Why.IN_DOUBT.value)}
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class RunInfo:
     @property
     def cursor(self) -> str:
         """For `Runs.list(after=...)`."""
-        return f"{_micros(self.created)}:{self.run_id}"
+        return f"{micros(self.created)}:{self.run_id}"
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,6 @@ class Verified:
     problem: str = ""
 
 
-def _micros(time: datetime) -> int:
-    return (time.replace(tzinfo=time.tzinfo or UTC) - moment(0)) // timedelta(microseconds=1)
-
-
 def _where(
     status: str | None,
     agent: str | None,
@@ -108,7 +107,7 @@ def _where(
 ) -> Where:
     if (place := _CURSOR.fullmatch(after or "")) is None and after:
         raise UsageError(f"Expected the cursor of a run from an earlier page, found {after[:80]!r}.")
-    times = _micros(since) if since else None, _micros(until) if until else None
+    times = micros(since) if since else None, micros(until) if until else None
     return Where(status, agent, *times, prefix, search, (int(place[1]), place[2]) if place else None)
 
 
@@ -185,23 +184,23 @@ class Runs:
 
     def _found(self, where: Where, limit: int) -> Iterator[RunInfo]:
         page, by_id = max(1, min(limit, _LARGEST_PAGE)), bool(where.prefix)
-        rows = self.store.walk(where, page)
-        if where.status == Why.INTERRUPTED:  # a process that was killed could not say so
-            cut_off = self.store.walk(where._replace(status=RUNNING), page)
-            rows = merge(rows, cut_off, key=lambda row: (0 if by_id else row.created, row.run_id), reverse=not by_id)
+        statuses = {where.status, *(recorded for recorded, shown in _IF_OWNED.items() if where.status in shown)}
+        walks = [self.store.walk(where._replace(status=status), page) for status in statuses]
+        rows = merge(*walks, key=lambda row: (0 if by_id else row.created, row.run_id), reverse=not by_id)
         found = (RunInfo(*_fields(row, self._status(row.run_id, row.status))) for row in rows)
         return islice((each for each in found if where.status in (None, each.status)), limit)
 
     def counts(self) -> dict[str, int]:
         """How many runs have each status. Only those recorded as running are looked at, for whether they still are."""
         counts = Counter(self.store.counts())
-        cut_off = sum(not self.store.is_locked(row.run_id) for row in self.store.walk(Where(RUNNING)))
-        counts.update({RUNNING: -cut_off, Why.INTERRUPTED.value: cut_off})
+        for recorded in _IF_OWNED:
+            del counts[recorded]
+        counts.update(self._status(row.run_id, it) for it in _IF_OWNED for row in self.store.walk(Where(it)))
         return dict(+counts)
 
     def totals(self, *, since: datetime | None = None, until: datetime | None = None) -> Sequence[HourTotal]:
         """By hour, oldest first, less the hours in which nothing happened. Removing runs does not lower them."""
-        rows = self.store.totals(_micros(since) if since else 0, _micros(until) if until else 2**62)
+        rows = self.store.totals(micros(since) if since else 0, micros(until) if until else 2**62)
         return [HourTotal(moment(start), runs, denials, cost) for start, runs, denials, cost in rows]
 
     def get(self, run_id: str) -> RunDetail:
@@ -232,15 +231,18 @@ class Runs:
         decide(self.store, log.ledger, pending_id, decision, live=live)
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
-        """End the current turn. A write that has begun is seen through, and nothing else starts."""
+        """End the current turn. A write that has begun is seen through, and nothing else starts.
+
+        Under a `Gate`, that ends the calls that are open, and later ones go on.
+        """
         log, live = self._open(run_id)
         if queue.withdraw(log):
             return
-        if (ledger := log.ledger).is_listening and live and not ledger.owner:
+        if (ledger := log.ledger).is_listening and live:
             post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
         elif ledger.accepts(note := ev.Cancelled(ledger.turn, by)):
             post(self.store, run_id, note)
-        elif not ledger.stop:
+        elif not (ledger.stop or log.status() == Why.CANCELLED):
             raise UsageError(f"Run {run_id!r} is already done.")
 
     def verify(self, heads: Mapping[str, str] | None = None) -> Sequence[Verified]:
@@ -266,7 +268,7 @@ class Runs:
 
     def prune(self, before: datetime, *, dry_run: bool = False) -> retention.Swept:
         """Remove, whole, each finished run whose last event came before `before`. Shared state stays."""
-        return retention.prune(self.store, _micros(before), dry_run=dry_run)
+        return retention.prune(self.store, micros(before), dry_run=dry_run)
 
     def erase(self, context: Mapping[str, Any], *, dry_run: bool = False) -> retention.Swept:
         """Erase the contents of each run whose context holds all of `context`. Its chain still verifies."""
@@ -299,4 +301,4 @@ class Runs:
         return log, live
 
     def _status(self, run_id: str, recorded: str) -> str:
-        return Why.INTERRUPTED if recorded == RUNNING and not self.store.is_locked(run_id) else recorded
+        return _IF_OWNED[recorded][not self.store.is_locked(run_id)] if recorded in _IF_OWNED else recorded

@@ -7,23 +7,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
 
 from endstop.core.budget import Budget
-from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import Event, Stage, TextDelta, Versions
 from endstop.core.model import Model, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
+from endstop.gate import approvals
 from endstop.guards.content import from_policy
 from endstop.journal import Store
 from endstop.kernel.guard import Guard
 from endstop.kernel.scope import Scope
 from endstop.policy import Machine, Policy, load_policy
-from endstop.policy.ir import For, If, Statement
-from endstop.policy.machine import warn_of_typos
+from endstop.policy.ir import For, If, Statement, covers
+from endstop.policy.machine import check_context
 from endstop.runtime.frames import Frames, boundary_tools
 from endstop.runtime.output import Output
+from endstop.runtime.redaction import Redactor
 from endstop.tools.tool import AnyTool, as_tool
 
 StandingObserver = Callable[[str, Event | TextDelta], object]
@@ -39,12 +40,13 @@ def resumed_versions(run_id: str, recorded: Versions, given: Versions) -> Versio
 
 def _check_inline_rules(policy: Policy, inline: list[str]) -> None:
     """A tool that takes a Run overlaps others, and may write and never return. So it cannot be counted to limit one."""
-    entries = [policy.tools[name] for name in inline if name in policy.tools]
+    entries = [policy.rules_for(name) for name in inline]
     changed = {variable for entry in entries for variable in _changed(entry.after)}
     for entry in entries:
         for rule in (*entry.require, *entry.approve):
             for part in rule.check.walk():
-                if (part.op == "var" and part.value in changed) or (part.op == "history" and part.value.tool in inline):
+                is_history = part.op == "history" and any(covers(part.value.tool, name) for name in inline)
+                if is_history or (part.op == "var" and part.value in changed):
                     raise UsageError(
                         f"{policy.path}:{rule.line}: the rule {rule.name!r} limits {entry.name} by earlier calls of a "
                         "tool that takes a Run, and could not hold: such a call only counts once it has returned. "
@@ -58,6 +60,25 @@ def _changed(statements: tuple[Statement, ...]) -> Iterator[str]:
             yield from _changed(each.body if isinstance(each, For) else each.then + each.otherwise)
         else:
             yield each.variable
+
+
+def _check_facts(policy: Policy | None, facts: Mapping[str, Callable[..., Any]]) -> None:
+    """Refuse a policy with a fact that the host cannot supply."""
+    if not isinstance(facts, Mapping):
+        raise UsageError(f"`facts` maps the names of a policy's facts to functions, and cannot be {facts!r}.")
+    for name, fact in policy.facts.items() if policy else ():
+        if not callable(function := facts.get(name)):
+            raise UsageError(
+                f"The policy needs the fact {name!r}, and no function is given for it. "
+                f"Give facts={{{name!r}: function}} (on the command line, --facts)."
+            )
+        try:
+            inspect.signature(function).bind(**dict.fromkeys(fact.args))
+        except TypeError as error:
+            takes = ", ".join(fact.args) or "no arguments"
+            raise UsageError(f"The function for the fact {name!r} must take {takes}, by name: {error}.") from None
+        except ValueError:  # a built-in that does not tell its signature
+            pass
 
 
 def as_policy(policy: PolicySource | None) -> Policy | None:
@@ -76,6 +97,7 @@ class Setup:
     policy: Policy | None
     guards: tuple[Guard, ...]
     budget: Budget
+    facts: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     deps: Any = None
     secrets: Mapping[str, str] = field(default_factory=dict)
     approval_seconds: float | None = None
@@ -86,6 +108,7 @@ class Setup:
     window: int | None = None
     history: int | None = None
     distinct_approvers: bool = False
+    asks_duplicates: bool = True  # off for a door that keeps track of lost answers itself
     observer: StandingObserver | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
     specs: dict[str, ToolSpec] = field(default_factory=dict)
@@ -93,7 +116,9 @@ class Setup:
     offered: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        self.own_guards = self.guards
+        self.own_guards, self.redactor = self.guards, Redactor(self.secrets)
+        self.approval_rules = approvals.Rules(self.approval_seconds, self.distinct_approvers)
+        _check_facts(self.policy, self.facts)
         self.guards = (*(from_policy(self.policy) if self.policy else ()), *self.guards)
         if self.mode not in MODES:
             raise UsageError(f"The mode cannot be {self.mode!r}. {suggestion(str(self.mode), MODES)}")
@@ -103,9 +128,6 @@ class Setup:
         for guard, stage in ((guard, stage) for stage, guards in self.guards_at.items() for guard in guards):
             if not inspect.iscoroutinefunction(getattr(guard, f"on_{stage}")):
                 raise UsageError(f"{guard.name}.on_{stage} must be `async def`.")
-        for name, secret in self.secrets.items():
-            if not isinstance(secret, str) or len(secret) < 4:
-                raise UsageError(f"The secret {name!r} must be text of at least 4 characters. Is it set?")
         if self.approval_seconds is not None and not self.approval_seconds > 0:
             raise UsageError("approval_seconds must be above 0, or None for approvals that do not expire.")
 
@@ -137,17 +159,22 @@ class Setup:
         return Scope(tools=self.offered if len(self.offered) < len(self.tools) else None, reach=self.offered)
 
     def put_tool(self, tool: AnyTool) -> None:
-        rules, effect = self.policy and self.policy.tools.get(tool.name), tool.effect
-        if rules and tool.inline and rules.effect != "read":
+        """Add a tool, in place of any of the same name."""
+        rules, effect = self.policy and self.policy.rules_for(tool.name), self.effect_of(tool)
+        if rules and rules.listed and tool.inline and rules.effect != "read":
             raise UsageError(
                 f"{tool.name} takes a Run, so it changes nothing itself: its own calls are gated one by one. "
                 "Give it `effect: read` in the policy, and put limits on the tools that it calls."
             )
-        if rules and rules.effect != effect:
-            effect = max(effect, rules.effect, key=TOOL_EFFECTS.index)
+        if rules and rules.listed and rules.effect != tool.effect:
             text = f"{tool.name}: the code says {tool.effect!r}, the policy says {rules.effect!r}, and {effect!r} wins."
             warnings.warn(text, stacklevel=5)
         self.tools[tool.name], self.specs[tool.name], self.effects[tool.name] = tool, tool.spec, effect
+
+    def effect_of(self, tool: AnyTool) -> ToolEffect:
+        """The stricter of the effects that the code and the policy give a tool."""
+        rules = self.policy and self.policy.rules_for(tool.name)
+        return max(tool.effect, rules.effect, key=TOOL_EFFECTS.index) if rules and rules.listed else tool.effect
 
     @cached_property
     def guards_at(self) -> dict[Stage, list[Guard]]:
@@ -161,33 +188,20 @@ class Setup:
         """A run's context as JSON. It is refused here, before anything is journalled, if the policy cannot take it."""
         if not isinstance(context, Mapping | None):
             raise UsageError(f"The context maps names to values, and cannot be {context!r}.")
-        plain: dict[str, Json] = self.scrub(jsonable(context or {}))
+        plain: dict[str, Json] = jsonable(context or {})
+        if (name := self.redactor.find(plain)) is not None:
+            raise UsageError(
+                f"The context holds the secret {name!r}, which the journal must not keep. "
+                "Leave it out: a tool gets it from ToolContext.secret."
+            )
         if self.policy:
             Machine(self.policy, plain).shared_key()
-            warn_of_typos(self.policy, plain)
+            check_context(self.policy, plain)
         return plain
 
-    @cached_property
-    def _spellings(self) -> list[tuple[str, str]]:
-        forms = {
-            form: f"[secret {name}]"
-            for name, secret in self.secrets.items()
-            for form in (secret, dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
-        }
-        return sorted(forms.items(), key=lambda pair: -len(pair[0]))
-
     def scrub(self, value: Json) -> Json:
-        """`value` with each secret replaced by its name, wherever it stands as it is, escaped, or URL-encoded."""
-        if not self.secrets:
-            return value
-        if isinstance(value, str):
-            for form, name in self._spellings:
-                value = value.replace(form, name)
-        elif isinstance(value, list):
-            return [self.scrub(item) for item in value]
-        elif isinstance(value, dict):
-            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
-        return value
+        """`value` with each secret replaced by its name."""
+        return self.redactor.redact(value) if self.secrets else value
 
     def describe(self, error: BaseException) -> str:
         """An exception as text that is safe to journal."""

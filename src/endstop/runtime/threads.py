@@ -4,58 +4,57 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
-from functools import partial, wraps
-from types import FunctionType
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_threads: dict[object, str] = {}  # the key of each function that is running on a thread
 
+async def invoke(
+    function: Callable[[], Any],
+    *,
+    seconds: float | None = None,
+    started: Callable[[Future[Any]], object] = lambda thread: None,
+) -> Any:
+    """Call a function: an async one on the loop, and any other on a thread of its own, which `started` is given.
 
-def is_running(key: str) -> bool:
-    """Whether a call's thread is still at work. It can outlive its time-out, since a thread cannot be stopped."""
-    return key in _threads.copy().values()
-
-
-async def invoke(function: Callable[[], Any], key: str = "") -> Any:
-    """Call a function: an async one on the loop, and any other on a thread of its own."""
-    inner = function.func if type(function) is partial else function
-    is_async = (type(inner) is FunctionType and inner.__code__.co_flags & inspect.CO_COROUTINE) or (
-        inspect.iscoroutinefunction(function)  # the whole answer, which is slow
-    )
-    value = function() if is_async else await _on_thread(function, key)
+    After `seconds` it raises `TimeoutError`. An async function is then cancelled, but a thread runs on.
+    """
+    if seconds is not None:
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await invoke(function, started=started)
+        except TimeoutError:
+            if deadline.expired():
+                raise TimeoutError(f"no result after {seconds:g} seconds") from None
+            raise
     try:
-        return await value if is_async or inspect.isawaitable(value) else value
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        started(thread := _start_thread(function))
+        value = await asyncio.wrap_future(thread)
+        return await value if inspect.isawaitable(value) else value
     except asyncio.CancelledError as error:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise RuntimeError("something that it awaited was cancelled") from error
 
 
-def _on_thread(function: Callable[[], Any], key: str) -> Awaitable[Any]:
-    loop = asyncio.get_running_loop()
-    future = loop.create_future()
-
-    def settle(setter: Callable[[Any], None], outcome: object) -> None:
-        if not future.done():
-            setter(outcome)
+def _start_thread(function: Callable[[], Any]) -> Future[Any]:
+    future: Future[Any] = Future()
 
     def work() -> None:
         try:
-            ending: tuple[Any, object] = future.set_result, function()
+            future.set_result(function())
         except (StopIteration, SystemExit) as error:  # a future cannot hold the one, and the other ends only a thread
-            ending = future.set_exception, RuntimeError(repr(error))
+            future.set_exception(RuntimeError(repr(error)))
         except BaseException as error:
-            ending = future.set_exception, error
-        del _threads[future]
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(settle, *ending)
+            future.set_exception(error)
 
-    _threads[future] = key
+    future.set_running_or_notify_cancel()
     # A daemon, not a pool: a function that hangs must neither starve others nor keep the process alive.
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     return future
@@ -83,8 +82,6 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
 
 
 def _run_beside(work: Coroutine[Any, Any, T]) -> T:
-    from concurrent.futures import ThreadPoolExecutor
-
     cancels: list[Callable[[], object]] = []
 
     async def main() -> T:

@@ -1,133 +1,197 @@
-"""Whether a call may start: its arguments, the guards, the policy, its simulation and the people who must approve."""
+"""Puts a try to the gate, and does the I/O that the gate needs for it: validation, guards, facts and simulation."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import Json
-from endstop.core.decisions import Approve, Reject
-from endstop.core.effects import ToolCall
 from endstop.core.errors import suggestion
 from endstop.core.outcome import Why
-from endstop.gate.calls import CallRecord
+from endstop.gate.admit import Ask, Deny, Need, Start, Terms, Wait, admit, unavailable
+from endstop.gate.approvals import decisions_of, pending_edit, rejection
+from endstop.gate.states import State
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
-from endstop.runtime.engine.execution import run_hook, storable
+from endstop.runtime.engine.execution import rebind, run_hook, storable
+from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.locks import Parked
-from endstop.runtime.engine.session import Session
+from endstop.runtime.engine.session import suspend
+from endstop.runtime.setup import Setup
 from endstop.tools.arguments import BadArguments, Binding
 from endstop.tools.tool import AnyTool
 
-MAX_PREDICTIONS = 5
+_CHANGED = Breach("args", "Its arguments would no longer be those of the try that may have happened.")
 
 
 class Denied(Exception):
-    """`hidden` is the result that the denial takes the place of."""
+    """Ends a call with the gate's denial. `hidden` is the result that this takes the place of."""
 
-    def __init__(self, *breaches: Breach, by_policy: bool = False, hidden: Json = None) -> None:
-        self.breaches, self.by_policy, self.hidden = breaches, by_policy, hidden
+    def __init__(self, deny: Deny, hidden: Json = None) -> None:
+        self.deny, self.hidden = deny, hidden
 
 
-async def validate(session: Session, scope: Scope, call: CallRecord) -> tuple[AnyTool, Binding]:
-    """Settle the arguments, and show them to the guards. A call that is still waiting is not shown again."""
-    tool = session.setup.tools.get(call.tool) if scope.allows(call.tool) else None
+def refuse(breach: Breach) -> Denied:
+    return Denied(Deny((breach,)))
 
-    def bind(args: dict[str, Json]) -> Binding | Breach:
-        if tool is None:
-            name, known = call.tool[:100], filter(scope.allows, session.setup.tools)
-            return Breach("tool", f"There is no tool {name!r} here. {suggestion(name, known)}")
-        try:
-            return tool.bind(args)
-        except BadArguments as error:
-            return Breach("args", session.setup.scrub(str(error)))
 
-    if edit := _edit(session, call):
+def bind(setup: Setup, scope: Scope, name: str, tool: AnyTool | None, args: dict[str, Json]) -> Binding | Breach:
+    """The values that the tool would get, or why it can get none."""
+    if tool is None:
+        return Breach("tool", f"There is no tool {name[:100]!r} here. {suggestion(name[:100], offered(setup, scope))}")
+    if breach := secret_in(setup, args):
+        return breach
+    try:
+        binding = tool.bind(args)
+    except BadArguments as error:
+        return Breach("args", setup.scrub(str(error)))
+    return secret_in(setup, binding.json) or binding
+
+
+def offered(setup: Setup, scope: Scope) -> Iterable[str]:
+    return filter(scope.allows, setup.tools)
+
+
+def secret_in(setup: Setup, args: dict[str, Json]) -> Breach | None:
+    """The journal cannot hold a secret, and a tool must not run on other arguments than were asked for."""
+    if (name := setup.redactor.find(args)) is None:
+        return None
+    return Breach("secret", f"An argument holds the secret {name!r}, or its placeholder. Leave it out.")
+
+
+async def prepare(job: Job) -> dict[str, Any]:
+    """Settle a call's arguments, with any approver's edit, and show them to the guards. Gives the tool's values."""
+    session, call = job.session, job.call
+    if call.state is State.REPEATABLE:
+        return await _prepare_repeat(job)
+    validate = partial(bind, session.setup, job.scope, call.tool, job.tool)
+    requests = session.ledger.asks.get(call.id)
+    if requests and (breach := rejection(decisions_of(requests))):
+        raise refuse(breach)
+    if requests and (edit := pending_edit(requests, call.args)):
         editor, edited = edit
-        bound = bind(edited)
+        bound = validate(edited)
         session.append(ev.Bound(call.id, _kept(edited, bound.json) if isinstance(bound, Binding) else edited, editor))
     else:
-        bound = bind(call.args)
+        bound = validate(call.args)
         is_derived = call.args is not call.proposed.args and not call.edit
         if is_derived and not (isinstance(bound, Binding) and bound.json == call.args):
-            bound, call.screened = bind(call.proposed.args), None  # a validator may not accept its own output
+            bound = validate(call.proposed.args)  # a validator may not accept its own output
     args = bound.json if isinstance(bound, Binding) else call.args
-    if call.screened != len(session.ledger.finished) or args != call.args:
-        subject = ToolCall(call.tool, args, call_id=call.proposed.call_id, undoes=call.proposed.undoes)
-        judgement = await judge(session, "call", call.id, scope, subject)
-        if judgement.refusal:
-            raise Denied(judgement.refusal)
-        if judgement.subject is not subject:
-            bound = bind(judgement.subject.args)
+    # A call that is still waiting for a person is not shown again, unless something has happened since.
+    is_screened = call.screened == len(session.ledger.finished) and args == call.args
+    if not is_screened and (redacted := await _screen(job, args)) is not None:
+        bound = validate(session.setup.scrub(redacted))
     if not isinstance(bound, Binding):
-        raise Denied(bound)
+        raise refuse(bound)
     if bound.json != call.args:
         session.append(ev.Bound(call.id, _kept(call.args, bound.json)))
-    assert tool
-    return tool, bound
+    return bound.python
+
+
+async def _prepare_repeat(job: Job) -> dict[str, Any]:
+    """The idempotency key covers the arguments, so a repeat has the very same or does not start."""
+    redacted = await _screen(job, job.call.args)
+    values = rebind(job.tool, job.call) if job.tool and redacted in (None, job.call.args) else None
+    if values is None:
+        raise refuse(_CHANGED)
+    return values
+
+
+async def _screen(job: Job, args: dict[str, Json]) -> dict[str, Json] | None:
+    """Show the call to the guards. Gives its arguments if one of them redacted those."""
+    if not (job.guards or job.session.setup.guards_at["call"]):
+        return None
+    subject = job.shown(args)
+    judgement = await judge(job.session, "call", job.call.id, job.scope, subject, more=job.guards)
+    if judgement.refusal:
+        raise refuse(judgement.refusal)
+    return None if judgement.subject is subject else dict(judgement.subject.args)
 
 
 def _kept(given: dict[str, Json], bound: dict[str, Json]) -> dict[str, Json]:
-    """Keeping what is equal keeps a given 3 an int for the policy, though the tool takes it as 3.0."""
+    """`bound`, with what is equal as it was given. That keeps a 3 an int for the policy, though the tool takes 3.0."""
     return bound | {name: given[name] for name, value in bound.items() if given.get(name, ...) == value}
 
 
-def _edit(session: Session, call: CallRecord) -> tuple[str, dict[str, Json]] | None:
-    """The role that changed the arguments in approving them, and the new ones. A rejection comes before any edit."""
-    if not (asks := session.ledger.asks.get(call.id)):
-        return None
-    _deny_if_rejected(session, call)
-    for role, ask in asks.items():
-        edited = isinstance(ask.decision, Approve) and call.args | (ask.decision.args or {})
-        if edited and edited != call.args:
-            return role, edited
-    return None
+async def start(job: Job) -> bool:
+    """Have the gate admit a try, and journal its intent. Gives `False` if an edit must be prepared first.
+
+    Raises `Denied`, or suspends the call. After every wait, everything is checked again.
+    """
+    session, call, terms, waited = job.session, job.call, job.terms(), 0.0
+    while True:
+        if job.effect != "read" or call.admitted:
+            session.read_inbox()  # a cancellation that is already posted stops a write, and any retry
+        now = session.check_time()
+        decision = admit(session.state, call, terms, now)
+        if isinstance(decision, Need):
+            if decision.edit:
+                return False
+            await (_simulate(job, terms) if decision.prediction else fetch(session, call.id, decision, terms.facts))
+        elif not isinstance(decision, Start):
+            obey(job, decision, now)
+        elif job.goal == "check":
+            return True
+        elif wait := _reserve_slot(job, terms, decision, waited):
+            session.append(ev.Throttled(call.id, round(wait, 3)))
+            await session.in_time(() if call.state is State.REPEATABLE else terms.budgets, partial(asyncio.sleep, wait))
+            terms, waited = job.terms(), waited + wait
+        else:
+            session.record(decision.events, now, durable=job.effect != "read")
+            return True
 
 
-def _deny_if_rejected(session: Session, call: CallRecord) -> None:
-    for role, ask in session.ledger.asks.get(call.id, {}).items():
-        if isinstance(ask.decision, Reject):
-            raise Denied(Breach(role, ask.decision.describe(role)))
+def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -> None:
+    """Stop work on a call, as the gate has decided."""
+    if isinstance(decision, Deny):
+        raise Denied(decision, hidden)
+    if isinstance(decision, Wait):
+        suspend(decision)
+    job.session.record(decision.events, now)
+    roles = ", ".join(dict.fromkeys(role for role, _ in decision.asks))
+    raise Parked(Why.AWAITING_APPROVAL, f"{job.call.tool} needs the approval of: {roles}.")
 
 
-def check_policy(session: Session, call: CallRecord, hidden: Json = None) -> tuple[int, tuple[Breach, ...]]:
-    """The time of the check, and the roles that the policy calls for."""
-    now, machine = session.check_time(), session.log.machine
-    if machine is None:
-        return now, ()
-    ruling = machine.check(session.log.attempt(call, now))
-    if ruling.breaches and session.mode != "shadow":
-        raise Denied(*ruling.breaches, by_policy=True, hidden=hidden)
-    if session.mode == "enforce":
-        return now, ruling.asks
-    session.shadow(call.id, ruling.breaches or ruling.asks, "deny" if ruling.breaches else "ask", now)
-    return now, ()
+def _reserve_slot(job: Job, terms: Terms, decision: Start, waited: float) -> float:
+    """Take the try's place under its tool's rate limit and breaker. Gives the seconds to wait if there is none yet."""
+    tool, intent = job.tool, decision.events[-1]
+    if tool is None or (isinstance(intent, ev.Admitted) and intent.dry):
+        return 0
+    if tool.rate and (wait := tool.rate.take()):
+        if waited + wait > tool.rate.longest:
+            raise refuse(Breach("rate", f"{tool.name} is at its rate limit for another {wait:.0f} seconds."))
+        return wait
+    if tool.breaker and not tool.breaker.enter():
+        terms.breaker = job.breaker()
+        raise Denied(unavailable(job.session.ledger, job.call, terms))
+    return 0
 
 
-def authorise(session: Session, call: CallRecord, hidden: Json = None) -> int:
-    """The time at which the policy, and everyone whom it or a guard calls for, let this call go on."""
-    now, asks = check_policy(session, call, hidden)
-    if call.verdicts:
-        asks += tuple(Breach(verdict.role, verdict.reason) for verdict in call.verdicts if verdict.role)
-    if not asks:
-        return now
-    decisions = {role: session.consult(call.id, role, text, now=now) for role, text in asks}
-    _deny_if_rejected(session, call)
-    roles = [role for role, decision in decisions.items() if decision is None]
-    if roles or _edit(session, call):  # an edit that has only just come is taken up from the start
-        raise Parked(Why.AWAITING_APPROVAL, f"{call.tool} needs the approval of: {', '.join(roles)}.", again=not roles)
-    return now
-
-
-async def simulate(session: Session, scope: Scope, call: CallRecord, tool: AnyTool) -> None:
+async def _simulate(job: Job, terms: Terms) -> None:
     """Predict and verify. This happens again after a wait, so an approval holds only while its prediction does."""
-    assert tool.simulate
-    try:
-        prediction = storable(session, await run_hook(session, scope, call, tool, tool.simulate))
-        verdict = await run_hook(session, scope, call, tool, tool.verify, prediction) if tool.verify else True
-    except Exception as error:
-        raise Denied(Breach("simulate", f"The call could not be simulated: {session.setup.describe(error)}")) from None
-    if call.predicted is None or call.predicted.prediction != prediction:
-        session.append(ev.Predicted(call.id, prediction))
-    if call.predictions > MAX_PREDICTIONS:
-        raise Denied(Breach("simulate", "Its prediction keeps changing, so no approval of it can hold."))
-    if verdict is not True:
-        reason = verdict if isinstance(verdict, str) and verdict else "Its predicted effect is not acceptable."
-        raise Denied(Breach("verify", session.setup.scrub(reason)))
+    session, call, tool = job.session, job.call, job.tool
+    assert tool and tool.simulate
+    simulate = tool.simulate
+
+    async def predict() -> tuple[Json, object]:
+        try:
+            prediction = storable(session.setup, await run_hook(job, simulate))
+            return prediction, await run_hook(job, tool.verify, prediction) if tool.verify else True
+        except Exception as error:
+            reason = f"The call could not be simulated: {session.setup.describe(error)}"
+            raise refuse(Breach("simulate", reason)) from None
+
+    # A try that may have happened has changed what a simulation would see, so its prediction stands.
+    if call.state is not State.REPEATABLE:
+        prediction, verdict = await session.in_time(terms.budgets, predict)
+        if call.predicted is None or call.predicted.prediction != prediction:
+            session.append(ev.Predicted(call.id, prediction))
+        if verdict is not True:
+            reason = verdict if isinstance(verdict, str) and verdict else "Its predicted effect is not acceptable."
+            raise refuse(Breach("verify", session.setup.scrub(reason)))
+        terms.facts.clear()  # they are no longer fresh
+    terms.unpredicted = False

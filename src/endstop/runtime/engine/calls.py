@@ -1,163 +1,104 @@
-"""A tool call's way through the gate: validate, authorise, record the intent, execute, record the result.
+"""A tool call's way through the engine: prepare it, have it admitted, try it, and settle it.
 
-- A call holds its turn from its check to its result, and none while it waits for a person.
-- Between the last check and the event that records it there is no `await`, so nothing can change in between.
-- Every step can be taken again from the ledger, so a call that was parked or cut off is simply performed anew.
+- A call holds its run's lock from its check to its result, and none while it waits for a person.
+- Between the gate's decision and the events that record it there is no wait, so nothing can change in between.
+- Every step can be taken again from the ledger, so a call that was suspended or cut off is simply performed anew.
 """
 
 import asyncio
-from functools import partial
+from dataclasses import replace
+from typing import Any
 
 from endstop.core import events as ev
+from endstop.core.codec import jsonable
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
-from endstop.core.outcome import moment
-from endstop.core.results import ToolResult
-from endstop.gate.budgets import Exhausted
-from endstop.gate.calls import CallRecord
+from endstop.core.outcome import micros
 from endstop.gate.ledger import is_aside
+from endstop.gate.settle import Failure, after_failure, denial
+from endstop.gate.states import UNSETTLED, State
 from endstop.kernel.scheduler import Request
-from endstop.kernel.scope import Scope
-from endstop.policy.machine import Breach, explain
-from endstop.runtime.engine.admission import Denied, authorise, check_policy, simulate, validate
-from endstop.runtime.engine.execution import execute, inline_result, result_of, screen_result, trip
+from endstop.policy.frames import stack_move
+from endstop.runtime.engine.admission import Denied, prepare, start
+from endstop.runtime.engine.execution import attempts_of, execute, failed, result_of_branch
+from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.results import finish_read, finish_write
 from endstop.runtime.engine.session import Session
-from endstop.runtime.engine.writes import carry_out, leave_out
-from endstop.tools.arguments import Binding
-from endstop.tools.tool import AnyTool
+from endstop.runtime.engine.writes import back_off, run_write
+
+_DRY = "This is a dry run, so the call was not really made. Go on as if it had succeeded."
 
 
 async def perform_call(session: Session, request: Request, effect: ToolCall) -> None:
+    """Take a call as far as it can go: to its result, or until it is suspended."""
     scope, ledger = request.scope, session.ledger
-    if is_aside(request.id):  # it would wait for ever for the turn of the call that its guard is judging
+    if is_aside(request.id):  # it would wait for ever for the lock of the call that its guard is judging
         raise UsageError("A guard can call no tool. To look something up, use run.step.")
     if request.id not in ledger.calls:
         session.check_going(scope)
-        args = session.setup.scrub(effect.args)
+        args, until = session.setup.scrub(jsonable(effect.args)), micros(scope.until) if scope.until else None
         session.append(
-            ev.Proposed(request.id, effect.tool, args, effect.call_id, scope.actor, scope.ids, effect.undoes)
+            ev.Proposed(request.id, effect.tool, args, effect.call_id, scope.actor, scope.ids, effect.undoes, until)
         )
-    call = ledger.calls[request.id]
-    write = session.setup.effects.get(call.tool, "read") != "read"
-    if session.frames and session.frames.is_boundary(call.tool):
-        write = True  # it has the turn to itself, so that no call begins in one frame and ends in another
-    await session.turns.take(write)
+    job = Job.of(session, call := ledger.calls[request.id], scope, request)
+    exclusive = _is_exclusive(job)
+    await session.lock.acquire(exclusive)
     try:
-        while call.result is None and not await _attempt(session, request, call, write):
-            pass
+        while call.state not in (State.FINISHED, State.DETACHED):
+            if write := ledger.write:
+                raise Parked(write.why, write.reason)
+            session.check_going(scope)
+            if request.inner:
+                async with session.shared_lock(write=False):
+                    await finish_read(job, result_of_branch(job, request.inner))
+                return
+            if (wait := await _try(job, exclusive)) is None:
+                return
+            if wait:
+                await session.in_time(session.limits(scope), lambda: asyncio.sleep(wait))
     except Denied as denied:
-        rules = tuple(breach.rule for breach in denied.breaches)
-        result = result_of(session, call, "denied", reason=explain(denied.breaches), rules=rules)
-        session.append(ev.Returned(call.id, result, denied.hidden, denied.by_policy))
+        session.record(denial(ledger, call, denied.deny, denied.hidden))
     finally:
-        session.turns.give_back(write)
+        session.lock.release(exclusive)
 
 
-async def _attempt(session: Session, request: Request, call: CallRecord, write: bool) -> bool:
-    """False if the call changed on the way, and must start over."""
-    session.check_going(request.scope, for_call=True)
-    if session.frames and session.mode != "shadow" and (objection := session.frames.objection(request.scope)):
-        raise Denied(objection)
-    try:
-        if request.inner:
-            async with session.shared_turn(write=False):
-                await _arrive(session, request.scope, call, inline_result(session, call, request.inner))
-        else:
-            tool, binding = await validate(session, request.scope, call)
-            async with session.shared_turn(write):
-                await _dispatch(session, request, call, tool, binding)
-    except Parked as parked:
-        if parked.again and not request.inner:
-            return False
-        raise
-    return True
+def _is_exclusive(job: Job) -> bool:
+    """Whether a call runs alone: a write, a call with `before` statements, or one that enters or leaves a frame."""
+    policy, name = job.session.setup.policy, job.call.tool
+    return job.effect != "read" or bool(policy and (policy.rules_for(name).before or stack_move(policy, name)))
 
 
-async def _dispatch(session: Session, request: Request, call: CallRecord, tool: AnyTool, binding: Binding) -> None:
-    scope = request.scope
-    effect, limits = session.setup.effects[call.tool], session.limits(scope)
-    dry = effect != "read" and session.mode == "dry_run"
-    if effect != "read" and scope.read_only:
-        raise Denied(Breach("read-only", "Nothing can be changed in this part of the run."))
-    if effect != "read" and session.ledger.degraded and not scope.undoing:
-        raise Denied(Breach("degraded", f"{session.ledger.degraded} is unavailable. {_ADVISE}"))
-    try:
-        session.check_seconds(limits)
-        if not call.admitted:
-            session.accounts.check_call(limits, call.tool)
-    except Exhausted:
-        check_policy(session, call)  # a call that the policy denies costs nothing, so it is no reason to stop
-        raise
-    if tool.simulate or tool.breaker:
-        check_policy(session, call)
-        if tool.breaker and tool.breaker.is_open and not dry:
-            raise _unavailable(session, tool)
-        if tool.simulate:
-            await session.in_time(limits, lambda: simulate(session, scope, call, tool))
-    if request.check_only:
-        authorise(session, call)
-        return
-    now = await _cleared(session, scope, call, tool, limited=not dry)
-    if dry:
-        await leave_out(session, scope, call, now)
-    elif effect != "read":
-        await carry_out(session, scope, call, tool, binding.python, now)
-    else:
-        session.append(ev.Admitted(call.id, effect, inline=tool.inline), at=now)
-        if not tool.inline:
-            await session.log.commit()
-            result = await session.in_time(limits, lambda: execute(session, scope, call, tool, binding.python))
-            await _arrive(session, scope, call, result)
+async def _try(job: Job, exclusive: bool) -> float | None:
+    """Make one try. Gives the seconds to wait before looking at the call again, or `None` to leave it as it is."""
+    session, call = job.session, job.call
+    values = await prepare(job)
+    async with session.shared_lock(exclusive):
+        if not await start(job):
+            return 0
+        if job.goal == "check":
+            return None
+        assert call.admitted
+        if call.state in UNSETTLED:
+            return await run_write(job, values)
+        if exclusive:
+            session.publish()
+        if call.admitted.inline or call.admitted.detached:
+            return None
+        if call.admitted.dry:
+            result = job.result("ok", call.predicted.prediction if call.predicted else None)
+            await finish_write(job, replace(result, notes=(*result.notes, _DRY)))
+            return 0
+        return await _run_read(job, values)
 
 
-async def _cleared(session: Session, scope: Scope, call: CallRecord, tool: AnyTool, *, limited: bool) -> int:
-    """The time of the last check. After each wait for the rate limit, everything is checked again."""
-    waited = 0.0
-    while True:
-        if session.setup.effects[call.tool] != "read":
-            session.read_inbox()  # a cancellation that is already posted stops the write
-        session.check_going(scope)
-        if not call.admitted:
-            session.accounts.check_call(session.limits(scope), call.tool)
-        now = authorise(session, call)
-        if scope.until and moment(now) > scope.until and _is_new_write(session, scope, call):
-            raise Denied(Breach("expired", "What this call was decided on is out of date by now. Look again first."))
-        if not (limited and tool.rate and (wait := tool.rate.take())):
-            break
-        if (waited := waited + wait) > tool.rate.longest:
-            raise Denied(Breach("rate", f"{tool.name} is at its rate limit for another {wait:.0f} seconds."))
-        session.append(ev.Throttled(call.id, round(wait, 3)))
-        await session.in_time(session.limits(scope), partial(asyncio.sleep, wait))
-    if limited and tool.breaker and not tool.breaker.enter():
-        raise _unavailable(session, tool)
-    return now
-
-
-def _is_new_write(session: Session, scope: Scope, call: CallRecord) -> bool:
-    return session.setup.effects[call.tool] != "read" and not call.admitted and not scope.undoing
-
-
-_ADVISE = "Nothing can be changed for now. You can still look things up, and advise the user."
-
-
-def _unavailable(session: Session, tool: AnyTool) -> Denied:
-    trip(session, tool)
-    advice = _ADVISE if session.ledger.degraded else "Do not try it again now."
-    return Denied(Breach("breaker", f"{tool.name} has been failing and is unavailable. {advice}"))
-
-
-async def _arrive(session: Session, scope: Scope, call: CallRecord, result: ToolResult) -> None:
-    """A read's rules are checked again, even if it failed: parallel guesses at a PIN must each count."""
-    result, refusal = await screen_result(session, scope, call, result)
-    if refusal:
-        raise Denied(refusal)
-    async with session.shared_update():
-        now = authorise(session, call, result.value)
-        breaches = session.log.preview(call, result, now)
-        if breaches and session.mode != "shadow":
-            raise Denied(*breaches, by_policy=True, hidden=result.value)
-        session.shadow(call.id, breaches, "deny", now)
-        session.append(ev.Returned(call.id, result, unapplied=bool(breaches)), at=now)
-        if session.shared:
-            session.shared.publish()
+async def _run_read(job: Job, values: dict[str, Any]) -> float:
+    session = job.session
+    await session.log.commit()
+    outcome = await session.in_time(session.limits(job.scope), lambda: execute(job, values))
+    if isinstance(outcome, Failure):
+        if after_failure(job.call, outcome, attempts_of(job.tool)) == "retry":
+            return back_off(job, outcome)
+        outcome = failed(job, outcome.text)
+    await finish_read(job, outcome)
+    return 0

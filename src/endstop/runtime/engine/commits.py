@@ -25,7 +25,7 @@ class Batch:
         return _open.get(key) or _open.setdefault(key, Batch(*key))
 
     def schedule(self) -> None:
-        if not self.scheduled:
+        if not (self.scheduled or self.closed):
             self.scheduled = True
             self._loop.call_soon(self.flush)
 

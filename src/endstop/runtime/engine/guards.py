@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, as_text, jsonable
+from endstop.core.codec import Json, as_text, copied, jsonable
 from endstop.core.effects import Checked, Question, ToolCall
 from endstop.core.events import Stage
 from endstop.core.results import ToolResult
 from endstop.kernel.guard import Guard, Verdict
-from endstop.kernel.run import Run
 from endstop.kernel.scheduler import Scheduler, Work, continued
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
@@ -33,15 +32,21 @@ class Judgement:
 
 
 async def judge(
-    session: Session, stage: Stage, id: str, scope: Scope, subject: Any, call: ToolCall | None = None
+    session: Session,
+    stage: Stage,
+    id: str,
+    scope: Scope,
+    subject: Any,
+    call: ToolCall | None = None,
+    *,
+    more: tuple[Guard, ...] = (),
 ) -> Judgement:
-    """`subject` is the input's text, the `ToolCall`, the `ToolResult` of `call`, or the answer."""
+    """Ask the stage's guards, and `more`, about an input, a reply, a call, the result of `call`, or an answer."""
     judgement = Judgement(subject)
     verdicts: list[ev.Judged] = []
-    for guard in session.setup.guards_at[stage]:
-        run = session.guard_run(scope)
+    for guard in (*session.setup.guards_at[stage], *more):
         try:
-            if (verdict := await _consult(session, scope, _asking(guard, stage, run, call, judgement.subject))) is None:
+            if (verdict := await _consult(session, scope, guard, stage, judgement.subject, call)) is None:
                 continue
             if not isinstance(verdict, Verdict) or verdict.action not in _ACTIONS:
                 raise TypeError(f"it returned {verdict!r}, and not a Verdict or None")
@@ -82,7 +87,7 @@ async def screen_offer(session: Session, offer: Json) -> Checked:
     scope = Scope()
     for guard in session.setup.guards_at["output"]:
         try:
-            verdict = await _consult(session, scope, _asking(guard, "output", session.guard_run(scope), None, offer))
+            verdict = await _consult(session, scope, guard, "output", offer)
             if verdict is not None and verdict.action == "redact":
                 offer = jsonable(verdict.value)
             elif verdict is not None and verdict.action != "warn":
@@ -94,16 +99,34 @@ async def screen_offer(session: Session, offer: Json) -> Checked:
     return Checked(offer)
 
 
-def _asking(guard: Guard, stage: Stage, run: Run, call: ToolCall | None, subject: Any) -> Work:
-    work: Work = getattr(guard, f"on_{stage}")(run, *([call] if call else []), subject)
-    return work
+async def _consult(
+    session: Session, scope: Scope, guard: Guard, stage: Stage, subject: Any, call: ToolCall | None = None
+) -> Any:
+    """One guard's verdict on a copy of `subject`.
 
-
-async def _consult(session: Session, scope: Scope, work: Work) -> Any:
+    An edit of that copy would be lost, and may have been meant to hide something. So it is an error.
+    """
+    shown, run = _copy(subject), session.guard_run(scope)
+    work: Work = getattr(guard, f"on_{stage}")(run, *([_copy(call)] if call else []), shown)
     try:
         first = work.send(None)
     except StopIteration as stop:  # most guards await nothing, and need no scheduler
-        return stop.value
+        verdict = stop.value
+    else:
+        verdict = await _run_aside(session, scope, work, first)
+    if shown != subject and getattr(verdict, "action", "") not in ("redact", "deny", "stop"):
+        raise TypeError(f"it changed the {stage} in place; to change it, return Verdict('redact', reason, value)")
+    return verdict
+
+
+def _copy(subject: Any) -> Any:
+    if type(subject) is ToolCall:
+        return ToolCall(subject.tool, jsonable(subject.args), call_id=subject.call_id, undoes=subject.undoes)
+    return copied(subject) if type(subject) is ToolResult else jsonable(subject)
+
+
+async def _run_aside(session: Session, scope: Scope, work: Work, first: object) -> Any:
+    """Finish a guard's work, which has asked for its `first` effect, as a branch that is not replayed."""
     scheduler = Scheduler(session.side_path(), continued(work, first))
     if scheduler.ending is None:
         with closing(Pump(session, scheduler)) as pump:

@@ -1,4 +1,4 @@
-"""Ways to wait: for a resume, for a turn inside a run, for a lock across processes, and for work that must finish."""
+"""Ways to wait: for a resume, for a lock in a run or across processes, and for work that must finish."""
 
 import asyncio
 import time
@@ -12,28 +12,26 @@ from endstop.journal.store import Release, Store
 
 T = TypeVar("T")
 
-_SOON = 10.0  # seconds
-
 
 class Parked(Exception):
     """An effect cannot go on for now. Nothing is delivered, so the pattern stays where it is until a resume."""
 
-    def __init__(self, why: Why, detail: str = "", elsewhere: tuple[Pending, ...] = (), *, again: bool = False):
+    def __init__(self, why: Why, detail: str = "", elsewhere: tuple[Pending, ...] = (), *, holder: str = ""):
         super().__init__(detail)
         self.why, self.detail = why, detail
         self.elsewhere = elsewhere  # what other runs wait for, and this one with them
-        self.again = again  # what it waited for has come already
+        self.holder = holder  # the run whose unsettled write holds the state that this one shares
 
 
-class Turns:
-    """Reads overlap each other, a write is alone, and those who wait start in the order that they asked."""
+class ReadWriteLock:
+    """Readers overlap each other, a writer is alone, and those who wait start in the order that they asked."""
 
     def __init__(self) -> None:
         self._readers = 0
         self._writing = False
         self._queue: deque[tuple[bool, asyncio.Future[None]]] = deque()
 
-    async def take(self, write: bool) -> None:
+    async def acquire(self, write: bool) -> None:
         if not self._queue and self._enter(write):
             return
         self._queue.append((write, granted := asyncio.get_running_loop().create_future()))
@@ -41,14 +39,14 @@ class Turns:
             await granted
         except asyncio.CancelledError:
             if granted.cancelled():
-                self._admit()
+                self._wake()
             else:
-                self.give_back(write)
+                self.release(write)
             raise
 
-    def give_back(self, write: bool) -> None:
+    def release(self, write: bool) -> None:
         self._writing, self._readers = False, self._readers - (not write)
-        self._admit()
+        self._wake()
 
     def _enter(self, write: bool) -> bool:
         if self._writing or (write and self._readers):
@@ -56,43 +54,10 @@ class Turns:
         self._writing, self._readers = write, self._readers + (not write)
         return True
 
-    def _admit(self) -> None:
+    def _wake(self) -> None:
         while self._queue and (self._queue[0][1].cancelled() or self._enter(self._queue[0][0])):
             if not (granted := self._queue.popleft()[1]).cancelled():
                 granted.set_result(None)
-
-
-class Deadline:
-    """Cancels this task after `seconds`. A far one does nothing until it is armed.
-
-    `asyncio.timeout` costs more, even with no timer.
-    """
-
-    __slots__ = ("_cancels", "_due", "_expired", "_task", "timer")
-
-    def __init__(self, seconds: float) -> None:
-        task = asyncio.current_task()
-        assert task
-        self._task, self._cancels, self._due = task, task.cancelling(), time.monotonic() + seconds
-        self.timer: asyncio.TimerHandle | None = None
-        self._expired = False
-        if seconds < _SOON:
-            self.arm()
-
-    def arm(self) -> None:
-        if self.timer is None and (left := self._due - time.monotonic()) < _SOON:
-            self.timer = self._task.get_loop().call_later(left, self._expire)
-
-    def _expire(self) -> None:
-        self._expired = True
-        self._task.cancel()
-
-    def disarm(self) -> bool:
-        """Whether the task was cancelled by this, and by nothing else."""
-        if self.timer:
-            self.timer.cancel()
-        expired, self._expired = self._expired, False
-        return expired and self._task.uncancel() <= self._cancels
 
 
 async def acquire(store: Store, name: str, *, shared: bool = False, seconds: float | None = None) -> Release | None:
@@ -117,8 +82,8 @@ async def queue_for(store: Store, name: str, *, shared: bool = False) -> Release
     return release
 
 
-async def see_through(work: Coroutine[Any, Any, T], must_finish: Callable[[], bool] = lambda: True) -> T:
-    """If this task is cancelled, `work` is cancelled too or, if it `must_finish`, awaited first."""
+async def shielded(work: Coroutine[Any, Any, T], must_finish: Callable[[], bool] = lambda: True) -> T:
+    """Await `work`. If this task is cancelled, `work` is cancelled too or, if it `must_finish`, awaited first."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():
         try:

@@ -1,35 +1,34 @@
-"""One run's stream, with its two folds: the ledger and the policy's state.
+"""One run's stream in the store, with its folds.
 
 An event takes one path, whether it was just appended or is read back: it is folded, then shown to `listener`.
 After a commit has failed, nothing more can be appended, so nothing more can run.
 """
 
-import asyncio
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from endstop.core import events as ev
-from endstop.core.codec import dumps, loads, restore, to_bytes
-from endstop.core.errors import Diverged, JournalError, PolicyError, UsageError
-from endstop.core.outcome import Why, moment
+from endstop.core.codec import digest, dumps, loads, restore, to_bytes
+from endstop.core.errors import JournalError, UsageError
+from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.gate.budgets import ROOT
-from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
+from endstop.gate.run import RunState
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
 from endstop.journal.store import RESERVED_PREFIXES, Release, Share, Store
-from endstop.policy import Attempt, Breach, Machine, Policy
-from endstop.policy.machine import explain
-from endstop.runtime.crowding import crowd
+from endstop.policy import Policy
 from endstop.runtime.engine.commits import Batch
 
 RUNNING, GATED, QUEUED = "running", "gated", "queued"
+WRITING = "writing"  # in the index only: a gated run that is in doubt if nobody owns it
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
 
-_INDEXED = frozenset([ev.Opened, ev.Said, ev.Resumed, ev.Stopped])
+_INDEXED = frozenset([ev.Opened, ev.Said, ev.Heard, ev.Resumed, ev.Stopped])
 _ASKING = (ev.Awaiting, ev.Doubted)
-_INDEXED_FOR_GATES = _INDEXED | {*_ASKING, ev.Decided, ev.Cancelled}
+_LARGEST_KEPT = 2000  # bytes of a result that a gated run keeps in memory
 
 
 def check_run_id(run_id: object) -> str:
@@ -45,7 +44,7 @@ def no_such_run(store: Store, run_id: str) -> UsageError:
 
 
 def post(store: Store, run_id: str, note: ev.Decided | ev.Cancelled) -> bool:
-    """Leave a note for the run's owner. False if the matter was settled first by someone else."""
+    """Leave a note for the run's owner. Gives `False` if the matter was settled first by someone else."""
     key = note.pending if isinstance(note, ev.Decided) else f"cancel-{note.turn}"
     return store.post(run_id, key, to_bytes(dumps([type(note).__name__, note])))
 
@@ -55,39 +54,49 @@ def read_note(body: bytes) -> ev.Event:
     return restore(ev.KINDS[kind], fields)
 
 
-def _is_news_of_a_gate(event: ev.Event) -> bool:
-    """A gated run never stops, so its line in the index follows what waits and what is denied."""
-    return type(event) in _INDEXED_FOR_GATES or (type(event) is ev.Returned and event.result.status == "denied")
+def thread_lock(ledger: Ledger) -> str:
+    """The name of the lock that the open write's thread holds if it outlives its try."""
+    return f"thread {digest([ledger.nonce, ledger.write and ledger.write.call.id])}"
+
+
+def may_be_running(store: Store, ledger: Ledger) -> bool:
+    """Whether a try of the open write is still at work on a thread, in any process."""
+    return store.is_locked(thread_lock(ledger))
+
+
+def _unheard(entry: ev.Entry) -> None:
+    pass
 
 
 class Log:
     def __init__(self, store: Store, run_id: str, policy: Policy | None = None, *, strict: bool = False) -> None:
-        self.store, self.policy, self.strict = store, policy, strict
-        self.ledger = Ledger(check_run_id(run_id))
-        self.machine: Machine | None = None
-        self.listener: Callable[[ev.Entry], None] = lambda entry: None
+        self.store, self.state = store, RunState(check_run_id(run_id), policy, strict=strict)
+        self.ledger = self.state.ledger
+        self.listener: Callable[[ev.Entry], None] = _unheard
         self.failure: JournalError | None = None
         self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
+        self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
         self._lead = 0  # of the run's time over the monotonic clock, while the wall clock is behind it
         self._head = b""
         self._notes_read = 0
-        self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
         self._batch: Batch | None = None
         self._share = Share(self.locks)
-        self._denials = self._calls_counted = 0
+        self._indexed = ("", 0)  # a gated run's status and denials, as the index has them
 
-    def load(self) -> None:
-        """Fold what the store holds past what is folded already."""
-        run_id, seq = self.ledger.run_id, self.ledger.seq
-        rows = self.store.read(run_id, max(seq - 1, 0))
+    def load(self) -> bool:
+        """Fold what the store holds past what is folded already. Gives `False` if it no longer holds even that."""
+        seq = self.ledger.seq
+        rows = self.store.read(self.ledger.run_id, max(seq - 1, 0))
         if seq and ((known := next(rows, None)) is None or known.body is None or known.hash != self._head):
-            raise JournalError(f"Run {run_id!r} has been erased or removed since its last call. Use a new run id.")
+            return False
         for row in verified(rows, seq, self._head):
-            self._head = row.hash
-            self._fold(entry := unseal(row))
+            self._fold(row, entry := unseal(row))
+            self._indexed = ("", 0)
             self.listener(entry)
+        return True
 
     def now(self) -> int:
+        """The run's time, which never goes back."""
         now = time.time_ns() // 1000
         if now >= self.ledger.at and now >= self.earliest:
             return now
@@ -97,25 +106,29 @@ class Log:
         return steady + self._lead
 
     def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
-        ledger = self.ledger
-        entry = tuple.__new__(ev.Entry, (ledger.seq + 1, at or self.now(), event))  # as `seal` makes its row
-        kind = type(event)
-        row = seal(ledger.run_id, entry, self._head)
-        if (batch := self._batch) is None or batch.closed or self.failure:
-            batch = self.batch()
-        (share := self._share).rows.append(row)
+        """Fold an event, and add it to the commit that is due in this pass of the event loop.
+
+        With `durable`, that commit outlasts a power cut.
+        """
+        ledger, kind = self.ledger, type(event)
+        entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
+        row, batch = seal(ledger.run_id, entry, self._head), self.batch()
         batch.durable |= durable
-        self._head = row.hash
         try:
-            self._fold(entry)
-            if _is_news_of_a_gate(event) if ledger.owner else kind in _INDEXED:
-                share.summary = self.summary()
+            self._fold(row, entry)
+            self._share.rows.append(row)
+            if kind in _INDEXED or (ledger.owner and (self.status(), ledger.denials) != self._indexed):
+                self._share.summary = summary = self.summary()
+                self._indexed = summary.status, summary.denials
             if kind in _ASKING:
                 batch.flush()  # whoever is told of it may decide at once, and needs to find it in the store
             self.listener(entry)
+        except BaseException as error:
+            if not self._share.rows or self._share.rows[-1] is not row:  # the folds may be ahead of the stream
+                self.failure = JournalError(f"Run {ledger.run_id!r} could not take an event ({error}). Resume it.")
+            raise
         finally:
-            if not batch.scheduled:  # only now, so that the intents which this event leads to share its commit
-                batch.schedule()
+            batch.schedule()  # only now, so that the intents which this event leads to share its commit
 
     def batch(self) -> Batch:
         if self.failure:
@@ -130,18 +143,10 @@ class Log:
         self.batch().schedule()
         self._share.rows.append(row)
 
-    async def commit(self, *, may_block: bool = False) -> None:
-        """Wait until all that was appended is in the store, and check that the run is still ours to act for.
-
-        Unless it `may_block`, other tasks get a turn meanwhile.
-        """
+    async def commit(self) -> None:
+        """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if (batch := self._batch) and not batch.closed:
-            if crowd.is_one and (may_block or len(self.ledger.open) == 1):  # nobody could share the commit
-                batch.flush()
-                if not may_block:
-                    await asyncio.sleep(0)
-            else:
-                await batch.flushed()
+            await batch.flushed()
         if self.failure:
             raise self.failure
         self.store.confirm(self.locks)
@@ -151,20 +156,27 @@ class Log:
         if self._batch:
             self._batch.flush()
 
+    def close(self) -> None:
+        """Commit, and let go of the listener, so that nothing keeps a finished session alive."""
+        self.flush()
+        self.listener = _unheard
+
     def status(self) -> str:
         ledger = self.ledger
-        if ledger.stopped or not ledger.owner:
+        if not ledger.owner:
             return ledger.stopped.why if ledger.stopped else RUNNING
-        waits = [WAITS[each.kind] for each in ledger.pending(live=True)]
-        return waits[0] if waits else ledger.stop.why if ledger.stop else GATED
+        if (write := ledger.write) and not write.resolution:
+            return Why.IN_DOUBT if write.doubt else WRITING
+        if ledger.asks and (pending := ledger.pending(live=True)):
+            return WAITS[pending[0].kind]
+        return ending.why if (ending := ledger.stop or ledger.stopped) and not write else GATED
 
     def summary(self) -> Summary:
+        """The run's line in the index."""
         ledger = self.ledger
-        fresh, self._calls_counted = ledger.finished[self._calls_counted :], len(ledger.finished)
-        self._denials += sum([call.result.status == "denied" for call in fresh if call.result])
         names = ledger.run_id, storable(ledger.agent[:TITLE_CHARS]), self.status()
         title, spent = title_of(ledger.said[0].text) if ledger.said else "", ledger.meters[ROOT]
-        return Summary(*names, ledger.created, ledger.at, title, spent.cost, spent.steps, self._denials)
+        return Summary(*names, ledger.created, ledger.at, title, spent.cost, spent.steps, ledger.denials)
 
     def notes(self, *, keep: bool = False) -> list[ev.Event]:
         """What has come to the inbox since the last look that did not `keep` it there."""
@@ -173,54 +185,27 @@ class Log:
             self._notes_read = found[-1][0]
         return [read_note(body) for _, body in found] if found else []
 
-    def attempt(self, call: CallRecord, at: int) -> Attempt:
-        return Attempt(call.tool, call.args, moment(at), call.actor)
-
-    def preview(self, call: CallRecord, result: ToolResult, at: int) -> tuple[Breach, ...]:
-        """What a result would break. The policy's state only moves when the result is journalled."""
-        if self.machine is None or (rules := self.machine.policy.tools.get(call.tool)) is None:
-            return ()
-        is_shadow = self.ledger.versions.mode == "shadow"
-        if result.happened and (rules.returns or rules.ensure or rules.after or is_shadow):
-            return self.machine.succeed(self.attempt(call, at), result.value, keep=False)
-        # In shadow mode a call whose arguments do not fit can fail, and then cannot be counted.
-        return self.machine.copy().fail(self.attempt(call, at)) if is_shadow else ()
-
     def adopt(self, entries: Iterable[ev.Entry]) -> None:
         """Append another run's events, with their times: all of them or, if one cannot be folded, none."""
         rows = []
         for entry in entries:
             rows.append(row := seal(self.ledger.run_id, entry, self._head))
-            self._head = row.hash
-            self._fold(entry)
+            self._fold(row, entry)
             self.listener(entry)
         self.batch()
         self._share.rows.extend(rows)
 
-    def _fold(self, entry: ev.Entry) -> None:
-        self.ledger.apply(entry)
-        event = entry.event
-        if self.machine:
-            if type(event) is ev.Returned:
-                self._move(self.machine, event, entry.at)
-            elif type(event) is ev.Synced:
-                self.machine.load_shared(event.state)
-        elif self.policy:
-            self.machine = Machine(self.policy, self.ledger.context)
+    def _fold(self, row: Row, entry: ev.Entry) -> None:
+        self._head = row.hash
+        self.state.apply(entry)
+        # A gated run can last for days, and has no prompt that needs its results.
+        if self.ledger.owner and type(entry.event) is ev.Returned and len(row.body or b"") > _LARGEST_KEPT:
+            self.ledger.calls[entry.event.id].stored = partial(self._result_at, entry.seq, row.hash)
 
-    def _move(self, machine: Machine, event: ev.Returned, at: int) -> None:
-        call, result = self.ledger.calls[event.id], event.result
-        if not call.admitted or result.status == "denied" or event.unapplied:
-            return
-        # A write is one moment: its `after` sees the time that its rules saw.
-        attempt = self.attempt(call, at if call.admitted.effect == "read" else call.admitted_at)
-        if result.happened:
-            breaches = machine.succeed(attempt, result.value if result.ok else event.hidden, ensure=self.strict)
-        else:
-            breaches = machine.fail(attempt)
-        if breaches:
-            raise (Diverged if self.strict else PolicyError)(
-                f"The policy {machine.policy.path} cannot account for the call of {call.tool} that run "
-                f"{self.ledger.run_id!r} already made: {explain(breaches)} The run is unchanged. "
-                "Resume it under its old policy, or make the new one fit that call."
-            )
+    def _result_at(self, seq: int, known: bytes) -> ToolResult:
+        """Read a result back: from the commit that is due, or else from the store."""
+        run_id = self.ledger.run_id
+        row = next((row for row in self._share.rows if row.hash == known), None) or self.store.row(run_id, seq)
+        if row is None or row.hash != known or not isinstance(event := unseal(row).event, ev.Returned):
+            raise JournalError(f"Event {seq} of run {run_id!r} is no longer in {self.store.location}.")
+        return event.result

@@ -2,12 +2,13 @@
 
 import asyncio
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import restore
 from endstop.core.decisions import Decision
-from endstop.core.effects import Checked, Finish, ModelCall, Plan, Preview, Question
+from endstop.core.effects import Checked, Finish, Plan, Preview, Question
 from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded, Stop
 from endstop.kernel.scheduler import Request, Scheduler, Work
@@ -24,19 +25,19 @@ class Pump:
         self._session, self.scheduler = session, scheduler
         self.parked: dict[str, Parked] = {}
         self._tasks: dict[asyncio.Task[None], str] = {}
-        self._next: dict[object, Request] = {}
         self._cancelled: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
         self._live = False
         self._context = copy_context()
-        session.pumps[scheduler.path] = self
+        session.receivers[scheduler.path] = self.observe
 
     def close(self) -> None:
         self.scheduler.close()
-        self._session.pumps.pop(self.scheduler.path, None)
+        self._session.receivers.pop(self.scheduler.path, None)
 
     def observe(self, event: ev.Event) -> None:
+        """Deliver the result that an event records, and start what the pattern then asks for."""
         scheduler = self.scheduler
         if type(event) is ev.Replied:
             scheduler.deliver(event.id, event.reply)
@@ -55,7 +56,7 @@ class Pump:
             scheduler.descend(event.id, self._inline(request))
         else:
             return
-        self._advance(event)
+        self._advance()
 
     def _inline(self, request: Request) -> Work:
         session = self._session
@@ -64,7 +65,7 @@ class Pump:
             raise Diverged(
                 f"Run {session.ledger.run_id!r} entered the tool {call.tool}, which the agent no longer has."
             )
-        work: Work = tool.handler.bound(tool.bind(call.args).python, session.given(call, request.scope))()
+        work: Work = tool.handler.bound(tool.bind(call.args).python, partial(session.injected, call, request.scope))()
         return work
 
     async def settle(self) -> None:
@@ -97,7 +98,7 @@ class Pump:
         self._failure, self._live = self._failure or error, False
         self._cancel(set(self._tasks.values()))
 
-    def _advance(self, cause: ev.Event | None = None) -> None:
+    def _advance(self) -> None:
         scheduler = self.scheduler
         if scheduler.dropped:
             self._cancel(set(scheduler.dropped))
@@ -105,39 +106,22 @@ class Pump:
                 self.parked.pop(id, None)
             scheduler.dropped.clear()
         for request in scheduler.fresh if self._live else ():
-            if request.id not in scheduler.waiting:
-                continue
-            if task := self._spare_task(cause, request):
-                self._next[task] = request
-            else:
+            if request.id in scheduler.waiting:
                 task = asyncio.create_task(self._work(request), context=self._context.copy())
                 task.add_done_callback(self._ended)
-            self._tasks[task] = request.id
+                self._tasks[task] = request.id
         scheduler.fresh.clear()
 
-    def _spare_task(self, cause: ev.Event | None, request: Request) -> asyncio.Task[None] | None:
-        """The task that has just finished its effect, which costs less than a new one.
-
-        Only around a model call, which always waits, so that no chain of effects can keep the loop to itself.
-        And only if that effect set no context variable, which the next must not see.
-        """
-        if type(cause) is ev.Replied or (type(cause) is ev.Returned and type(request.effect) is ModelCall):
-            task = asyncio.current_task()
-            if task and self._tasks.get(task) == cause.id and not task.cancelling() and copy_context() == self._context:
-                return task
-        return None
-
-    async def _work(self, request: Request | None) -> None:
-        task = asyncio.current_task()
-        while request and self._live and request.id in self.scheduler.waiting:
+    async def _work(self, request: Request) -> None:
+        if self._live and request.id in self.scheduler.waiting:
             await self._session.perform(self._session, request)
-            request = self._next.pop(task, None)
 
     def _cancel(self, ids: set[str]) -> None:
         for task, id in self._tasks.items():
-            if id in ids and id != self._session.writing and task not in self._cancelled:
+            if id in ids and task not in self._cancelled:
                 self._cancelled.add(task)
-                task.cancel()
+                if not self._session.defer_cancel(id):
+                    task.cancel()
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         id = self._tasks.pop(task)
@@ -153,6 +137,5 @@ class Pump:
         elif error:
             self.fail(error)
         self._cancelled.discard(task)
-        self._next.pop(task, None)
         if not self._tasks and self._idle and not self._idle.done():
             self._idle.set_result(None)

@@ -49,7 +49,7 @@ class Shared:
         self._last = ev.Published("", {})
 
     @asynccontextmanager
-    async def turn(self, write: bool) -> AsyncIterator[None]:
+    async def lock(self, write: bool) -> AsyncIterator[None]:
         """Reads overlap each other and a write is alone, across processes."""
         # A writer keeps the door while it waits for readers to leave, so that new ones cannot starve it.
         leave_door = await self._lock("door")
@@ -116,4 +116,4 @@ class Shared:
         detail = (
             f"Run {run_id!r} shares this run's state and has a write in doubt. Resolve and resume it, then this run."
         )
-        return Parked(Why.IN_DOUBT, detail, doubts)
+        return Parked(Why.IN_DOUBT, detail, doubts, holder=run_id)

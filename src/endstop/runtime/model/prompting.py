@@ -68,7 +68,7 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
 
     try:
         asked = await reserved()
-        base, added = session.ledger.refer(effect.messages)
+        base, added = session.ledger.prompts.refer(effect.messages)
         trimmed = len(effect.messages) - len(messages)
         session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
         await session.log.commit()
@@ -200,12 +200,12 @@ async def _complete(
 
 
 def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:
-    machine, guided = session.log.machine, session.setup.guided
+    machine, guided = session.state.machine, session.setup.guided
     if not machine or session.mode == "shadow" or not (model.guided if guided is None else guided):
         return tuple(specs)
     now = moment(session.log.now())
     narrowed = (narrow(spec, machine, now, actor) for spec in specs)
-    if session.frames or session.setup.history:  # what was turned down may be in another frame, or long ago
+    if machine.policy.frames or session.setup.history:  # what was turned down may be in another frame, or long ago
         return tuple(filter(None, narrowed))
     return tuple(kept for spec in narrowed if spec and (kept := _without_rejected(session, spec)))
 

@@ -10,7 +10,7 @@ from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, R
 from endstop.core.errors import UsageError, suggestion
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.runtime.engine.log import post
+from endstop.runtime.engine.log import may_be_running, post
 
 _HOW = {
     "approval": "approve or reject it",
@@ -43,6 +43,11 @@ def decide(
     if isinstance(decision, Resolve):
         if not isinstance(decision.done, bool):
             raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
+        if not decision.done and may_be_running(store, ledger):
+            raise UsageError(
+                f"{pending.tool} timed out, but is still running in the process that called it, and may yet take "
+                "effect. Wait until it has ended, or stop that process. Then look again, and resolve it."
+            )
         admitted = ledger.write.call.admitted if ledger.write else None
         if decision.done and decision.result is None and admitted and admitted.typed:
             raise UsageError(

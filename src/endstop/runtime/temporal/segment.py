@@ -24,7 +24,7 @@ from endstop.runtime.engine.shared import is_stuck, stream_name
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
 from endstop.runtime.runs import Runs
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up, task_note
-from endstop.runtime.turns.runner import Driver
+from endstop.runtime.turns.runner import Runner
 
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
 _BATCH = 200
@@ -51,9 +51,9 @@ def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[s
 def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
     """Refuses whatever `Agent.send` would."""
     check_task(text)
-    with _replayed(agent, run_id) as driver:
-        check_none_queued(log := driver.log)
-        driver.check_free()
+    with _replayed(agent, run_id) as runner:
+        check_none_queued(log := runner.log)
+        runner.check_free()
         note = task_note(run_id, log.ledger.turn + 1, agent._setup.scrub(text))
         log.store.confirm(log.locks)
         log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), [note])
@@ -62,33 +62,33 @@ def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:
     """Journal a new budget, and leave the run for a worker."""
     check_budget(agent._setup, budget)
-    with _replayed(agent, run_id) as driver:
-        if queued_task(driver.log) is not None or not driver.is_over:
-            driver.resume(budget)
-            driver.log.append(ev.Stopped(Why.INTERRUPTED, "It has a new budget, and waits for a worker."), durable=True)
-            await driver.log.commit()
+    with _replayed(agent, run_id) as runner:
+        if queued_task(runner.log) is not None or not runner.is_over:
+            runner.resume(budget)
+            runner.log.append(ev.Stopped(Why.INTERRUPTED, "It has a new budget, and waits for a worker."), durable=True)
+            await runner.log.commit()
 
 
 async def advance(agent: Agent[Any], run_id: str) -> tuple[str, float | None]:
     """Work until the run rests. Gives its status and, if time alone will wake it, after how many seconds."""
-    with _replayed(agent, run_id) as driver:
-        log = driver.log
+    with _replayed(agent, run_id) as runner:
+        log = runner.log
         began, task = log.now(), queued_task(log)
-        if task is not None or not (driver.is_over or _still_waits(log, began)):
-            await take_up(driver, task)
-            await driver.work()
+        if task is not None or not (runner.is_over or _still_waits(log, began)):
+            await take_up(runner, task)
+            await runner.work()
         _note_if_blocked(log)
         due = [alarm for alarm in _alarms(log) if alarm > began]
         return log.status(), max((min(due) - log.now()) / 1e6, 0.001) if due else None
 
 
 @contextmanager
-def _replayed(agent: Agent[Any], run_id: str) -> Iterator[Driver]:
-    with agent._owning(run_id, None) as driver:
-        if (row := driver.log.store.summary(run_id)) and row.agent != storable(agent.name[:TITLE_CHARS]):
+def _replayed(agent: Agent[Any], run_id: str) -> Iterator[Runner]:
+    with agent._owning(run_id, None) as runner:
+        if (row := runner.log.store.summary(run_id)) and row.agent != storable(agent.name[:TITLE_CHARS]):
             raise UsageError(f"Run {run_id!r} belongs to the agent {row.agent!r}, not to {agent.name!r}.")
-        driver.replay()
-        yield driver
+        runner.replay()
+        yield runner
 
 
 def _still_waits(log: Log, now: int) -> bool:
@@ -121,7 +121,7 @@ def _blocked_prefix(agent: str) -> str:
 
 def _note_if_blocked(log: Log) -> None:
     """A run that waits for another's write in doubt gets no note of its own when that is resolved."""
-    ledger, machine = log.ledger, log.machine
+    ledger, machine = log.ledger, log.state.machine
     if log.status() == Why.IN_DOUBT and not ledger.write and machine and (key := machine.shared_key()) is not None:
         name = _blocked_prefix(ledger.agent) + ledger.run_id
         log.store.records.delete(name)
@@ -150,6 +150,8 @@ def _wants_worker(store: Store, run_id: str) -> bool:
     log = Log(store, run_id)
     try:
         log.load()
-        return not log.ledger.owner and (queued_task(log) is not None or _has_news(log))
+        # Another run may have settled a resolved write for this one, which leaves it interrupted.
+        is_ready = queued_task(log) is not None or _has_news(log) or log.status() == Why.INTERRUPTED
+        return is_ready and not log.ledger.owner
     except JournalError:
         return True  # the segment tries again, or reports it

@@ -12,7 +12,7 @@ from endstop.core.outcome import Stop, Why
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
 from endstop.gate.calls import CallRecord
-from endstop.kernel.run import Pattern, Run, Turn
+from endstop.kernel.run import Pattern, Turn
 from endstop.runtime.engine.session import Session
 
 
@@ -38,7 +38,7 @@ class Conversation:
         output = session.setup.output
         self.turn = turn = Turn(self._history + [said.message], output.schema if output else None)
         self._heard, self._answered = False, None
-        run = Run(session.ledger, session.setup.specs, session.setup.effects, turn, session.setup.root_scope)
+        run = session.new_run(turn, session.setup.root_scope)
         if refusal := said.blocked or await run.review(said.review):
             raise Stop(session.ledger.stop.why if session.ledger.stop else Why.BLOCKED, refusal)
         self._heard = True

@@ -12,7 +12,9 @@ from endstop.core.effects import Finish, MemoryOp, ModelCall, Note, Step, ToolCa
 from endstop.core.errors import Diverged
 from endstop.core.messages import Message
 from endstop.core.outcome import moment
+from endstop.gate.admit import admit_answer, in_mode
 from endstop.kernel.scheduler import Request
+from endstop.policy import Attempt
 from endstop.policy.machine import explain
 from endstop.runtime.effects import detail_of
 from endstop.runtime.engine.session import Session
@@ -71,7 +73,7 @@ def check_request(session: Session, event: Asked, request: Request | None, *, st
 
 
 def _check_prompt(session: Session, event: ev.Prompted, effect: ModelCall) -> None:
-    if (prompt := session.ledger.prompts[event.id]) != effect.messages:
+    if (prompt := session.ledger.prompts.by_id[event.id]) != effect.messages:
         for at, (old, new) in enumerate(zip_longest(prompt, effect.messages)):
             if old != new and dumps(old) != dumps(new):  # a tuple is read back as a list
                 raise diverged(session, f"message {at} of a prompt differs", _show(old), _show(new))
@@ -100,28 +102,23 @@ def _show(message: Message | None) -> str:
 
 
 def check_verdict(session: Session, entry: ev.Entry, request: Request | None) -> None:
-    """Whether the agent's policy, which is not the recorded one, decides a recorded call the same way."""
-    event, machine, ledger = entry.event, session.log.machine, session.ledger
-    if session.mode == "shadow":
-        return
+    """Raise unless the agent's policy, which is not the recorded one, decides a recorded event the same way."""
+    event, state = entry.event, session.state
     if isinstance(event, ev.Completed) and request and isinstance(request.effect, Finish):
-        breaches = machine.finish(moment(entry.at), request.scope.actor) if machine else ()
-        if breaches and "objection" not in event.value:
-            raise diverged(session, "the policy decides otherwise", "the answer was accepted", explain(breaches))
+        decision = admit_answer(state, event.id, Attempt("", {}, moment(entry.at), request.scope.actor, state.facts))
+        objection = explain(decision[0]) if isinstance(decision, tuple) else "it needs a fact that was never fetched"
+        if objection and "objection" not in event.value:
+            raise diverged(session, "the policy decides otherwise", "the answer was accepted", objection)
     elif isinstance(event, ev.Admitted) or (isinstance(event, ev.Returned) and event.by_policy):
-        call = ledger.calls[event.id]
-        attempt = session.log.attempt(call, entry.at)
-        ruling = machine.check(attempt) if machine else None
-        breaches = ruling.breaches if ruling else ()
+        call, (ruling, _) = state.ledger.calls[event.id], in_mode(state.ruling, session.mode, event.id)
         if isinstance(event, ev.Admitted):
-            asked = set(ledger.asks.get(call.id, ())) - {verdict.role for verdict in call.verdicts}
-            roles = {role for role, _ in ruling.asks} - {verdict.role for verdict in call.verdicts} if ruling else set()
-            roles = roles if session.mode == "enforce" else asked
-            recorded, now = _allowed(asked), f"denied: {explain(breaches)}" if breaches else _allowed(roles)
+            by_guards = {verdict.role for verdict in call.verdicts}
+            asked = set(state.ledger.asks.get(call.id, ())) - by_guards
+            roles = {role for role, _ in ruling.asks} - by_guards
+            recorded = _allowed(asked)
+            now = f"denied: {explain(ruling.breaches)}" if ruling.breaches else _allowed(roles)
         else:
-            if machine and not breaches and call.admitted:
-                breaches = machine.succeed(attempt, event.hidden, keep=False)
-            recorded, now = "denied", "denied" if breaches else "not denied"
+            recorded, now = "denied", "denied" if ruling.breaches else "not denied"
         if recorded != now:
             raise diverged(session, f"the policy decides {call.tool}({dumps(call.args)}) otherwise", recorded, now)
 

@@ -3,10 +3,7 @@
 Whoever resumes the run takes it up, so it is neither lost nor overtaken.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from endstop.core.budget import Budget
 from endstop.core.codec import to_bytes
@@ -14,9 +11,7 @@ from endstop.core.errors import UsageError
 from endstop.gate.ledger import Ledger
 from endstop.journal.store import TASK_PREFIX, Note
 from endstop.runtime.engine.log import Log
-
-if TYPE_CHECKING:
-    from endstop.runtime.turns.runner import Driver
+from endstop.runtime.turns.runner import Runner
 
 
 def task_note(run_id: str, turn: int, text: str) -> Note:
@@ -54,13 +49,13 @@ def withdraw(log: Log) -> bool:
         release()
 
 
-async def take_up(driver: Driver, task: str | None, budget: Budget | None = None) -> None:
+async def take_up(runner: Runner, task: str | None, budget: Budget | None = None) -> None:
     """Resume a run that was replayed, and begin the turn of its `queued_task`, if it has one."""
-    log, ledger, earlier = driver.log, driver.ledger, driver.ledger.stop
-    driver.resume(budget, new_turn=task is not None)
+    log, ledger, earlier = runner.log, runner.ledger, runner.ledger.stop
+    runner.resume(budget, new_turn=task is not None)
     if task is not None:
         is_cancelled = not ledger.turn and ledger.stop is not earlier
         if not is_cancelled:
-            await driver.say(task)
+            await runner.say(task)
             await log.commit()
         log.store.clear(TASK_PREFIX + ledger.run_id)

@@ -1,9 +1,9 @@
-"""The one loop. Replay is this loop with the handlers off, and resume is replay followed by live work."""
+"""Runs an agent's turns. Replay is the same loop with the handlers off, and resume is replay followed by live work."""
 
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,13 +22,11 @@ from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime.effects import perform
+from endstop.runtime.driver import drive, perform
 from endstop.runtime.engine.guards import judge, screen_offer
-from endstop.runtime.engine.locks import Parked, see_through
 from endstop.runtime.engine.log import WAITS, Log, no_such_run
 from endstop.runtime.engine.pump import Pump
 from endstop.runtime.engine.session import DELIVERED, Observer, Session
-from endstop.runtime.engine.writes import recover
 from endstop.runtime.operator.decisions import decide
 from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.threads import invoke
@@ -52,11 +50,9 @@ class Script:
     on_pending: OnPending | None
 
 
-def _unheard(*_: object) -> None:
-    pass
+class Runner:
+    """An agent's run, while this process owns it or replays it."""
 
-
-class Driver:
     def __init__(self, setup: Setup, script: Script, run_id: str, observer: Observer | None, *, strict: bool = False):
         self.log = Log(setup.store, run_id, setup.policy, strict=strict)
         self.ledger, self._script, self._strict = self.log.ledger, script, strict
@@ -64,17 +60,16 @@ class Driver:
         self._conversation = Conversation(self._session, script.pattern, script.instructions)
         self._pump: Pump | None = None
         self._difference: Exception | None = None
-        self._elsewhere: Parked | None = None
         self._timer: asyncio.TimerHandle
         self._session.on_notes = lambda: self._pump.wake() if self._pump else None
         self.log.listener = self._on_live
 
     def close(self) -> None:
-        self.log.flush()
+        self.log.close()
         if self._pump:
             self._pump.close()
-        # Without these two references back to the driver, a finished run is freed at once, and not by the collector.
-        self.log.listener, self._session.on_notes = _unheard, _unheard
+        # Without this reference back to the runner, a finished run is freed at once, and not by the collector.
+        self._session.on_notes = lambda: None
 
     def start(self, context: dict[str, Json]) -> None:
         name = self._session.setup.name
@@ -142,7 +137,7 @@ class Driver:
     def is_over(self) -> bool:
         """Whether the turn has ended and that is journalled, so that a resume has nothing to do."""
         ledger, ending = self.ledger, self._pump.scheduler.ending if self._pump else None
-        has_ended = (ending or ledger.stop) and not ledger.write and not ledger.open_sagas
+        has_ended = (ending or ledger.stop) and not ledger.write and not self._session.open_sagas
         return bool(has_ended and ledger.stopped and ledger.stopped.why is self._stop().why)
 
     def check_free(self) -> None:
@@ -152,12 +147,12 @@ class Driver:
         if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
-        if self._session.frames and self._session.frames.top:
+        if self._session.state.frames:
             raise UsageError(
                 f"Run {ledger.run_id!r} stopped inside a sub-task, which only that sub-task can leave. Resume the run "
                 "to finish it, and then send this message again. If it cannot go on, start a new run."
             )
-        if ledger.open_sagas:
+        if self._session.open_sagas:
             raise UsageError(
                 f"Run {ledger.run_id!r} stopped inside a saga. Resume it to finish that, or cancel it and then resume "
                 "it to undo that. Then send this message again."
@@ -180,10 +175,9 @@ class Driver:
                 self._session.take_note(note)
 
     async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
+        """Begin a turn with the user's message, as the guards leave it."""
         session = self._session
-        self.ledger.stop = None  # the last turn's; it must not stop the guards of this one
-        with self._polling() if session.setup.guards_at["input"] else nullcontext():
-            judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
+        judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
         if judgement.refusal:
             self.log.append(ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal])))
             return
@@ -191,8 +185,6 @@ class Driver:
         self.log.append(
             ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
         )
-        if session.setup.guards_at["input"]:
-            session.read_inbox()  # a cancellation may have come while they worked
 
     async def work(self) -> Outcome[Any]:
         """Go on until the turn ends or nothing can move, and for as long as `on_pending` settles what is waited for."""
@@ -216,27 +208,24 @@ class Driver:
         return decided
 
     @contextmanager
-    def _polling(self, *, inbox: bool = False) -> Iterator[None]:
-        self._poll_later(inbox)
+    def _polling(self) -> Iterator[None]:
+        """Read the inbox every so often, so that a cancellation reaches a model or a read that hangs."""
+        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
         try:
             yield
         finally:
             self._timer.cancel()
 
-    def _poll_later(self, inbox: bool) -> None:
-        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll, inbox)
-
-    def _poll(self, inbox: bool) -> None:
-        self._poll_later(inbox)
-        self._session.arm_deadlines()
+    def _poll(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
         with suppress(JournalError):  # the next append reports it
-            if inbox:
-                self._session.read_inbox()
+            self._session.read_inbox()
 
     async def _segment(self) -> None:
+        """Work until the run rests, and journal why it does."""
         try:
-            with self._polling(inbox=True):
-                await self._move()
+            with self._polling():
+                await drive(self._session, self._play)
                 stopped = self._stop()
                 if stopped.why not in ANSWERED and self._offer_needs_guards():
                     offer = self._session.setup.scrub(jsonable(self._conversation.turn.best))
@@ -255,27 +244,19 @@ class Driver:
         guards = self._session.setup.guards_at["output"]
         return self._conversation.turn.best is not None and not all(isinstance(each, NoProgress) for each in guards)
 
-    async def _move(self) -> None:
-        session, ledger = self._session, self.ledger
-        while True:
-            self._elsewhere, stop = None, ledger.stop
-            if ledger.write:
-                try:
-                    await see_through(recover(session))
-                except Parked as parked:
-                    self._elsewhere = parked
-            if self._pump:
-                await self._pump.settle()
-            if ledger.stop is not stop:  # effects that were parked before the stop must learn of it
-                continue
-            for id in list(ledger.open):
-                is_write = ledger.write and ledger.write.call.id == id
-                if not is_write and not (session.is_awaited(id) and ledger.may_go_on(id)):
-                    self.log.append(ev.Abandoned(id))
-            if self._pump and self._pump.scheduler.ending and not ledger.write:
-                return
-            if not (session.read_inbox() or (ledger.write and ledger.write.resolution and not self._elsewhere)):
-                return
+    async def _play(self) -> bool:
+        """Work until no effect can move, and abandon those that nothing waits for. Gives whether the turn is over."""
+        ledger, pump = self.ledger, self._pump
+        while pump:
+            stop = ledger.stop
+            await pump.settle()
+            if ledger.stop is stop:  # or else effects that were suspended before the stop must learn of it
+                break
+        for id in list(ledger.open):
+            is_write = ledger.write and ledger.write.call.id == id
+            if not is_write and not (pump and id in pump.scheduler.waiting and ledger.may_go_on(id)):
+                self.log.append(ev.Abandoned(id))
+        return bool(pump and pump.scheduler.ending and not ledger.write)
 
     def _stop(self) -> ev.Stopped:
         """Why the run cannot move. Raises what the pattern raised."""

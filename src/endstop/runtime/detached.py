@@ -1,0 +1,56 @@
+"""A gate for calls that another program makes, perhaps several at once, and may never report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.errors import UsageError
+from endstop.core.results import ToolResult
+from endstop.gate.states import State
+from endstop.kernel.scope import Scope
+from endstop.runtime.engine.execution import failed, result_from
+from endstop.runtime.engine.jobs import Job
+from endstop.runtime.engine.results import finish_write
+from endstop.runtime.gate import KEYED, Gate, deliverable
+from endstop.tools.tool import AnyTool
+
+
+class DetachedGate(Gate):
+    """An admitted call blocks nothing and is never in doubt.
+
+    Its `before` statements and limits count from its admission, and its `after` and history from its report.
+    """
+
+    async def start(
+        self,
+        run_id: str,
+        key: str,
+        tool: str | AnyTool,
+        args: Mapping[str, Any],
+        *,
+        context: Mapping[str, Any] | None = None,
+        actor: str = ev.ROOT_ACTOR,
+    ) -> ToolResult | None:
+        """`None` if the call may be made, and otherwise its result. Raises `Waiting` if a person is needed first."""
+        return await self._call(run_id, key, tool, args, context, actor, (), "detach")
+
+    async def report(self, run_id: str, key: str, value: object = None, *, error: str | None = None) -> ToolResult:
+        """Record what a started call gave, or its `error`. The first report stands."""
+        async with self._leases.hold(run_id, None) as lease:
+            session = lease.session
+            call = session.ledger.calls.get(KEYED + key)
+            if call is None or call.state not in (State.DETACHED, State.FINISHED):
+                raise UsageError(f"The call {key!r} has not been admitted, so there is nothing to report.")
+            await session.lock.acquire(write=True)
+            try:
+                async with session.shared_lock(write=True):
+                    if call.state is State.DETACHED:
+                        session.check_time()
+                        job = Job.of(session, call, Scope(actor=call.actor))
+                        await finish_write(job, result_from(job, value) if error is None else failed(job, error))
+            finally:
+                session.lock.release(write=True)
+            await session.log.commit()
+            result = await deliverable(session, call)
+            assert result
+            return result

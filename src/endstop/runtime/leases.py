@@ -1,0 +1,130 @@
+"""A `Gate`'s hold on its runs: each is locked while it has calls in flight, and its folds are cached between them."""
+
+import asyncio
+import os
+import random
+import secrets
+import threading
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from endstop.core import events as ev
+from endstop.core.codec import jsonable
+from endstop.core.errors import RunBusy, UsageError
+from endstop.journal.store import Release
+from endstop.runtime.driver import perform
+from endstop.runtime.engine.locks import acquire
+from endstop.runtime.engine.log import Log, check_run_id
+from endstop.runtime.engine.session import Session
+from endstop.runtime.setup import Setup, resumed_versions
+
+BUSY_SECONDS = 300.0
+CACHED_EVENTS = 300_000
+_EMPTY_RUN = 20  # a run's own folds take about as much memory as this many events
+
+
+@dataclass(eq=False)
+class Lease:
+    """One event loop's hold on a run, shared by its calls in flight. `calls` are the ids of those."""
+
+    session: Session = field(init=False)
+    calls: dict[str, asyncio.Lock] = field(default_factory=dict)
+    users: int = 0
+    is_open: bool = False
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    release: Release | None = None
+
+
+class LogCache:
+    """The folds of runs at rest. Losing one costs the time to read its run again, and changes nothing else."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._logs: list[Log] = []
+        self._places: dict[str, int] = {}
+        self._events = 0
+
+    def take(self, run_id: str) -> Log | None:
+        with self._mutex:
+            return self._remove(self._places[run_id]) if run_id in self._places else None
+
+    def put(self, log: Log) -> None:
+        with self._mutex:
+            # At random, since runs that take turns would each push out the next in line.
+            while self._logs and self._events + log.ledger.seq > CACHED_EVENTS:
+                self._remove(random.randrange(len(self._logs)))
+            self._places[log.ledger.run_id] = len(self._logs)
+            self._logs.append(log)
+            self._events += log.ledger.seq + _EMPTY_RUN
+
+    def _remove(self, place: int) -> Log:
+        log, last = self._logs[place], self._logs[-1]
+        self._logs[place], self._places[last.ledger.run_id] = last, place
+        del self._logs[-1], self._places[log.ledger.run_id]
+        self._events -= log.ledger.seq + _EMPTY_RUN
+        return log
+
+
+class Leases:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._token = setup, secrets.token_hex(6)
+        self._held: dict[tuple[str, asyncio.AbstractEventLoop], Lease] = {}
+        self.cache = LogCache()
+
+    @asynccontextmanager
+    async def hold(self, run_id: str, context: Mapping[str, Any] | None) -> AsyncIterator[Lease]:
+        """Own a run, which is opened with `context` if it is new."""
+        place = check_run_id(run_id), asyncio.get_running_loop()
+        lease = self._held.get(place) or self._held.setdefault(place, Lease())
+        lease.users += 1
+        try:
+            async with lease.opening:
+                if not lease.is_open:
+                    await self._open(lease, run_id, context)
+            if context is not None and self._setup.scrub(jsonable(context)) != lease.session.ledger.context:
+                raise UsageError(f"Run {run_id!r} began with another context, which cannot change. Use a new run.")
+            yield lease
+        finally:
+            lease.users -= 1
+            if not lease.users:
+                del self._held[place]
+                self._close(lease)
+
+    async def _open(self, lease: Lease, run_id: str, context: Mapping[str, Any] | None) -> None:
+        setup = self._setup
+        lease.release = lease.release or await acquire(setup.store, run_id, seconds=BUSY_SECONDS)
+        if lease.release is None:
+            raise RunBusy(
+                f"Run {run_id!r} has been busy elsewhere for {BUSY_SECONDS:g} seconds. Try the call again later."
+            )
+        if (log := self.cache.take(run_id)) is None or not log.load():
+            (log := Log(setup.store, run_id, setup.policy)).load()
+        log.locks[:] = [lease.release]
+        session, ledger = Session(setup, log, perform), log.ledger
+        log.listener = session.listen
+        owner = f"{self._token}-{os.getpid()}"  # a gate that was made before a fork is another gate in each child
+        versions = ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode)
+        if not ledger.seq:
+            log.append(ev.Opened(setup.name, secrets.token_hex(12), versions, setup.checked_context(context), owner))
+        elif not ledger.owner:
+            raise UsageError(
+                f"Run {run_id!r} belongs to the agent {ledger.agent!r}. Give the Gate a run id of its own."
+            )
+        elif ledger.owner != owner or ledger.versions.policy != versions.policy:
+            versions = resumed_versions(run_id, ledger.versions, versions)
+            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=owner))
+        lease.session, lease.is_open = session, True
+
+    def _close(self, lease: Lease) -> None:
+        try:
+            if lease.is_open:
+                log = lease.session.log
+                log.close()
+                # After a failed commit the folds are ahead of the store. A finished run is seldom called again.
+                if not (log.failure or log.ledger.stopped):
+                    self.cache.put(log)
+        finally:
+            if lease.release:
+                lease.release()
