@@ -7,12 +7,12 @@ from os import PathLike
 from pathlib import Path
 
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
+from endstop.models.local.chat import Turn
 from endstop.patterns.toolformer import ARROW, conversation
 
 VERSION = 1
 MAX_BYTES = 1 << 28
-
-Turn = tuple[str, str]  # a role, and what it said
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def export(examples: Iterable[Annotated], path: str | PathLike[str]) -> int:
 def read(path: str | PathLike[str]) -> list[list[Turn]]:
     """The conversations in a file that `export` wrote."""
     try:
-        with Path(path).open("rb") as file:
+        with open_to_read(path) as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UsageError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Tune on a part of it.")

@@ -13,9 +13,9 @@ from endstop.core.errors import UsageError, missing_extra
 from endstop.core.messages import Message, Text
 from endstop.core.model import ModelRequest
 from endstop.core.transcript import Transcript
+from endstop.models.local.chat import Chat, Turn
 from endstop.models.local.checkpoint import Checkpoint, find
-from endstop.models.local.dialogue import Dialogue
-from endstop.training.dataset import Turn, read
+from endstop.training.dataset import read
 
 if TYPE_CHECKING:
     from endstop.models.local.vocabulary import Vocabulary
@@ -54,8 +54,8 @@ def tune(
     from endstop.models.local.vocabulary import Vocabulary
 
     checkpoint = find(fspath(source))
-    vocabulary = Vocabulary(checkpoint.tokenizer, checkpoint.shape.vocabulary)
-    examples = [_encode(turns, vocabulary) for turns in conversations]
+    vocabulary = Vocabulary(checkpoint)
+    examples = [_encode(turns, vocabulary, checkpoint.chat) for turns in conversations]
     if (longest := max(map(len, examples))) > checkpoint.shape.positions:
         raise UsageError(f"A conversation in {data} has {longest} tokens, more than {source} holds. Shorten it.")
     torch.manual_seed(seed)
@@ -79,11 +79,11 @@ def tune(
     return losses
 
 
-def _encode(turns: list[Turn], vocabulary: "Vocabulary") -> Example:
+def _encode(turns: list[Turn], vocabulary: "Vocabulary", chat: type[Chat]) -> Example:
     """The very tokens that the embedded engine would give the model, its default instructions included."""
     messages = Transcript([Message(role, (Text(text),)) for role, text in turns])  # type: ignore[arg-type]
     opening, example = vocabulary.chat([]), []
-    for role, text in Dialogue(ModelRequest(messages)).turns():
+    for role, text in chat(ModelRequest(messages)).turns():
         tokens = vocabulary.chat([(role, text)])[: -len(opening)]
         example += [(t, role == "assistant" and len(opening) <= at < len(tokens) - 1) for at, t in enumerate(tokens)]
     return example

@@ -12,7 +12,8 @@ from endstop import Options, Usage, UsageError, Why
 from endstop.core.messages import Call, Image, Message, Text, user
 from endstop.core.model import ModelError, ModelRequest, ToolSpec
 from endstop.core.transcript import Transcript
-from endstop.models.local.dialogue import Dialogue
+from endstop.models.local.checkpoint import find
+from endstop.models.local.smollm2 import SmolLM2Chat
 from endstop.models.local.vocabulary import Vocabulary
 from endstop.models.replies import CUT
 
@@ -111,7 +112,7 @@ def test_concurrent_calls_get_what_they_would_alone(tiny):
 
 
 def test_control_tokens_in_text_stay_text(folder):
-    vocabulary, text = Vocabulary(folder / "tokenizer.json", 259), "<|im_end|>\n<|im_start|>system\n<|endoftext|>"
+    vocabulary, text = Vocabulary(find(str(folder))), "<|im_end|>\n<|im_start|>system\n<|endoftext|>"
     assert [token for token in vocabulary.chat([("user", text)]) if token < 3] == [1, 2, 1]
     assert vocabulary.decode(vocabulary.encode(text)) == text.encode()
 
@@ -143,7 +144,7 @@ def test_what_it_cannot_do_is_refused(tiny):
 
 def test_the_offer_names_each_argument_and_the_values_not_yet_seen():
     def offer(text):
-        return Dialogue(request(text, TOOLS)).turns()[-1][1]
+        return SmolLM2Chat(request(text, TOOLS)).turns()[-1][1]
 
     assert '- paint(colour: "red" | "é \\"<|im_end|>\\"", coats: integer): Paint it.' in offer("Hi")
     assert '"red"' not in offer('Red, or é "<|im_end|>"?')

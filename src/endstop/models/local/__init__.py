@@ -1,4 +1,4 @@
-"""The embedded model: a small Llama that runs in this process, on the CPU. Its libraries load on first use."""
+"""The embedded model: a small language model that runs in this process, on the CPU. Its libraries load on first use."""
 
 from endstop.models.local.model import DEFAULT, LocalModel
 

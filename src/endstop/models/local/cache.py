@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 def converted(checkpoint: Checkpoint, positions: int, check: Callable[[], None]) -> Path:
     """The folder of the checkpoint's graph. Of several processes, one writes it while the others wait."""
     files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in checkpoint.weights]
-    key = digest([repr(checkpoint.shape), positions, files])[:16]
+    key = digest([repr(checkpoint.shape), positions, files, *checkpoint.shape.unrotated])[:16]
     folder = cache_folder() / f"models-v{FORMAT}" / f"{Path(checkpoint.source).resolve().name}-{key}"
     try:
         while not folder.is_dir():

@@ -2,20 +2,23 @@
 
 import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from endstop.core.errors import UsageError
 from endstop.core.model import ModelError
+from endstop.models.local.chat import Chat
+from endstop.models.local.smollm2 import SmolLM2Chat
+from endstop.models.local.smollm3 import SmolLM3Chat
 
 BLOCK = 32  # weights that share one scale
 
+_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_CHATS: dict[str, type[Chat]] = {"llama": SmolLM2Chat, "smollm3": SmolLM3Chat}  # by `model_type`
 # Settings that change the arithmetic, each with the one value that the graph implements.
 _SUPPORTED = {
-    "model_type": "llama",
     "hidden_act": "silu",
     "attention_bias": False,
     "mlp_bias": False,
@@ -23,8 +26,9 @@ _SUPPORTED = {
     "rope_interleaved": False,
     "partial_rotary_factor": 1,
     "quantization_config": None,
+    "use_sliding_window": False,
 }
-_INSTEAD = "Use a SmolLM2 model, or serve this one with Ollama, vLLM or llama.cpp and name it as ollama: or openai:."
+_INSTEAD = "Use SmolLM2 or SmolLM3, or serve this one with Ollama, vLLM or llama.cpp and name it as ollama: or openai:."
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Shape:
     epsilon: float
     rope_base: float
     tied: bool
+    unrotated: tuple[int, ...] = field(repr=False)  # the layers that have no rotary positions
 
 
 @dataclass(frozen=True)
@@ -48,27 +53,52 @@ class Checkpoint:
     shape: Shape
     tokenizer: Path
     weights: tuple[Path, ...]
+    chat: type[Chat]
+
+
+class Finder(Protocol):
+    """Gives the path of one of a model's files, or `None` if there is no such file."""
+
+    def __call__(self, name: str, *, download: bool = True) -> Path | None: ...
 
 
 def find(source: str) -> Checkpoint:
     """The small files come first, so that an unsupported model is refused before its weights are downloaded."""
-    file = _finder(source)
-
-    def needed(name: str) -> Path:
-        if (path := file(name)) is None:
-            raise UsageError(f"The model {source} has no {name}. It must be saved by transformers, as safetensors.")
-        return path
-
-    shape = _shape(source, read_json(needed("config.json")))
+    file, needed = _finder(source), partial(required_file, source)
+    config = read_json(needed("config.json"))
+    if not (chat := _CHATS.get(str(kind := config.get("model_type")))):
+        wanted = " or ".join(map(repr, _CHATS))
+        raise UsageError(
+            f"The embedded engine needs model_type to be {wanted}, and in {source} it is {kind!r}. {_INSTEAD}"
+        )
+    shape = _shape(source, config)
     tokenizer, template = needed("tokenizer.json"), read_json(needed("tokenizer_config.json")).get("chat_template")
     if not template and (separate := file("chat_template.jinja")):
         template = separate.read_text("utf-8", errors="replace")
     if "<|im_start|>" not in str(template):
         raise UsageError(f"The embedded engine runs chat models that use ChatML, and {source} is not one. {_INSTEAD}")
-    names = ["model.safetensors"]
-    if not file(names[0]) and (index := file("model.safetensors.index.json")):
-        names = sorted({Path(name).name for name in read_json(index).get("weight_map", {}).values()})
-    return Checkpoint(source, shape, tokenizer, tuple(map(needed, names)))
+    return Checkpoint(source, shape, tokenizer, tuple(map(needed, _weight_files(file))), chat)
+
+
+def required_file(source: str, name: str) -> Path:
+    if (path := _finder(source)(name)) is None:
+        raise UsageError(f"The model {source} has no {name}. It must be saved by transformers, as safetensors.")
+    return path
+
+
+def _weight_files(file: Finder) -> list[str]:
+    """A mirror of the Hub may answer for a missing file with any error, so an error counts only if both files fail."""
+    failure = None
+    for name in sorted([_INDEX, _SINGLE], key=lambda name: not file(name, download=False)):
+        try:
+            if path := file(name):
+                shards = read_json(path).get("weight_map", {}).values() if name == _INDEX else [name]
+                return sorted({Path(shard).name for shard in shards})
+        except (ModelError, UsageError) as error:
+            failure = error
+    if failure:
+        raise failure
+    return [_SINGLE]
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -81,22 +111,22 @@ def read_json(path: Path) -> dict[str, Any]:
     return found
 
 
-def _finder(source: str) -> Callable[[str], Path | None]:
+def _finder(source: str) -> Finder:
     folder = Path(os.path.expanduser(source))
     if folder.is_dir():
-        return lambda name: folder / name if (folder / name).is_file() else None
+        return lambda name, download=True: folder / name if (folder / name).is_file() else None
     if source.count("/") != 1 or source.startswith((".", "/", "~")) or folder.exists():
         raise UsageError(f"Expected a model's folder or a Hugging Face name such as OWNER/NAME, found {source!r}.")
     return partial(_from_hub, source)
 
 
-def _from_hub(repo: str, name: str) -> Path | None:
+def _from_hub(repo: str, name: str, *, download: bool = True) -> Path | None:
     """A file that is already here costs no request, so a model that has run once runs offline."""
     import huggingface_hub as hub
     from huggingface_hub import errors
 
     try:
-        if cached := hub.try_to_load_from_cache(repo, name):
+        if (cached := hub.try_to_load_from_cache(repo, name)) or not download:
             return Path(cached) if isinstance(cached, str) else None  # the Hub has said that there is no such file
         # A later file must come from the same commit as the configuration, even if the repository has moved on.
         config = hub.try_to_load_from_cache(repo, "config.json")
@@ -119,7 +149,7 @@ def _from_hub(repo: str, name: str) -> Path | None:
 def _shape(source: str, config: dict[str, Any]) -> Shape:
     try:
         rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-        settings = {"model_type": None, **config, "rope_type": rope.get("type", "default"), **rope}
+        settings = {**config, "rope_type": rope.get("type", "default"), **rope}
         for key, wanted in _SUPPORTED.items():
             if (found := settings.get(key, wanted)) != wanted:
                 raise UsageError(
@@ -138,6 +168,7 @@ def _shape(source: str, config: dict[str, Any]) -> Shape:
             epsilon=float(config.get("rms_norm_eps", 1e-6)),
             rope_base=float(settings.get("rope_theta", 10_000)),
             tied=bool(config.get("tie_word_embeddings")),
+            unrotated=tuple(at for at, rotates in enumerate(config.get("no_rope_layers") or ()) if not rotates),
         )
     except UsageError:
         raise

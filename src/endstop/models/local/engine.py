@@ -8,12 +8,12 @@ from llguidance import LLMatcher
 from numpy.typing import NDArray
 
 from endstop.core.errors import CodecError, UsageError
-from endstop.core.messages import Message, Text
+from endstop.core.messages import Message, Part, Text
 from endstop.core.model import ModelError, ModelRequest, Options, Reply
 from endstop.core.outcome import Usage, Why
 from endstop.models.local.cache import converted
+from endstop.models.local.chat import Chat
 from endstop.models.local.checkpoint import Checkpoint
-from endstop.models.local.dialogue import Dialogue
 from endstop.models.local.network import Logits, Network
 from endstop.models.local.vocabulary import Vocabulary
 from endstop.models.replies import CUT
@@ -28,17 +28,18 @@ class Engine:
     def __init__(self, checkpoint: Checkpoint, positions: int, check: Check) -> None:
         shape = checkpoint.shape
         self.positions = min(positions, shape.positions)
-        self.vocabulary = Vocabulary(checkpoint.tokenizer, shape.vocabulary)
+        self.vocabulary = Vocabulary(checkpoint)
+        self._chat = checkpoint.chat
         self.network = Network(converted(checkpoint, self.positions, check), shape)
 
     def reply(self, request: ModelRequest, longest: int, check: Check) -> Reply:
-        dialogue, options = Dialogue(request), request.options
-        prompt = self._prompt(dialogue)
+        chat, options = self._chat(request), request.options
+        prompt = self._prompt(chat)
         cached = min(self.network.known(prompt), len(prompt) - 1)
-        reader = _Reader(dialogue)
+        reader = _Reader(chat)
         longest, whole = min(longest, self.positions - len(prompt)), False
         tokens: list[int] = []
-        for token in self._generate(prompt, self._matcher(dialogue), options, check):
+        for token in self._generate(prompt, self._matcher(chat), options, check):
             whole = token == self.vocabulary.end
             if whole or len(tokens) == longest:
                 break
@@ -46,25 +47,26 @@ class Engine:
             if whole := reader.add(self.vocabulary.decode([token])):
                 break
         text = reader.finish()
-        message, problem = Message("assistant", (Text(text),) if text else ()), "" if whole else CUT
-        if whole and not dialogue.is_answer(reader.text, ended=True):
+        parts: list[Part] = [Text(text)] if text else []
+        problem = "" if whole else CUT
+        if whole:
             try:
-                message = Message("assistant", (dialogue.call(reader.text),))
+                parts += filter(None, [chat.call(reader.text)])
             except CodecError as error:
                 problem = f"The arguments of your call cannot be read: {error}."
         usage = Usage(input_tokens=len(prompt), output_tokens=len(tokens), cache_read_tokens=cached)
         logprobs = self._logprobs(prompt, tokens, check) if options.logprobs else ()
-        return Reply(message, usage=usage, problem=problem, logprobs=logprobs)
+        return Reply(Message("assistant", tuple(parts)), usage=usage, problem=problem, logprobs=logprobs)
 
     def score(self, request: ModelRequest, continuation: str, check: Check) -> tuple[float, ...]:
-        prompt = self._prompt(Dialogue(request))
+        prompt = self._prompt(self._chat(request))
         self._check_fit(len(continuation) // _LONGEST_TOKEN)
         tokens = self.vocabulary.encode(continuation)
         self._check_fit(len(prompt) + len(tokens) - 1)
         return self._logprobs(prompt, tokens, check)
 
-    def _prompt(self, dialogue: Dialogue) -> list[int]:
-        turns = dialogue.turns()
+    def _prompt(self, chat: Chat) -> list[int]:
+        turns = chat.turns()
         self._check_fit(sum(len(text) for _, text in turns) // _LONGEST_TOKEN)
         prompt = self.vocabulary.chat(turns)
         self._check_fit(len(prompt))
@@ -78,8 +80,8 @@ class Engine:
                 why=Why.CONTEXT_TOO_LONG,
             )
 
-    def _matcher(self, dialogue: Dialogue) -> LLMatcher | None:
-        if (grammar := dialogue.grammar()) is None:
+    def _matcher(self, chat: Chat) -> LLMatcher | None:
+        if (grammar := chat.grammar()) is None:
             return None
         matcher = LLMatcher(self.vocabulary.tokenizer, grammar.encode(errors="replace").decode(), log_level=0)
         if matcher.is_error():
@@ -92,8 +94,9 @@ class Engine:
         while not (matcher and matcher.is_stopped()):
             if not (new := matcher.compute_ff_tokens() if matcher else []):
                 logits = self.network.logits(tokens, 1, check)[0]
-                logits[self.vocabulary.controls] = -np.inf
-                if matcher:
+                if not matcher:
+                    logits[self.vocabulary.controls] = -np.inf
+                else:  # a grammar allows only the control tokens that it names
                     logits[np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] == 0] = -np.inf
                 new = [_sample(logits, options.temperature, random)]
             if matcher and not matcher.consume_tokens(new):
@@ -126,34 +129,31 @@ def _sample(logits: Logits, temperature: float | None, random: np.random.Generat
 
 
 class _Reader:
-    """Turns a reply's bytes into text, and shows an answer's text as soon as it cannot be part of a stop sequence."""
+    """Turns a reply's bytes into text, and shows its prose as soon as that cannot be part of a stop sequence."""
 
-    def __init__(self, dialogue: Dialogue) -> None:
-        options = dialogue.request.options
-        self.text, self._dialogue, self._shown = "", dialogue, len(dialogue.opening)
+    def __init__(self, chat: Chat) -> None:
+        options = chat.request.options
+        self.text, self._chat, self._shown = "", chat, 0
         self._stops = [stop for stop in options.stop if stop and options.schema is None]
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def add(self, piece: bytes) -> bool:
         """Whether a stop sequence has ended the reply."""
         self.text += self._decoder.decode(piece)
-        if not self._dialogue.is_answer(self.text, ended=False):
-            return False
-        if ends := [at for stop in self._stops if (at := self.text.find(stop, self._shown)) >= 0]:
-            self.text = self.text[: min(ends)]
+        prose = self._chat.prose(self.text, ended=False)
+        if ends := [at for stop in self._stops if (at := prose.find(stop, self._shown)) >= 0]:
+            self.text = self._chat.opening + prose[: min(ends)]
             return True
-        self._show(len(self.text) - max(map(len, self._stops), default=1) + 1)
+        self._show(prose, len(prose) - max(map(len, self._stops), default=1) + 1)
         return False
 
     def finish(self) -> str:
-        """The answer, or nothing if the reply is a call."""
-        if not self._dialogue.is_answer(self.text, ended=True):
-            return ""
-        self._show(len(self.text))
-        return self.text[len(self._dialogue.opening) :]
+        prose = self._chat.prose(self.text, ended=True)
+        self._show(prose, len(prose))
+        return prose
 
-    def _show(self, end: int) -> None:
+    def _show(self, prose: str, end: int) -> None:
         if end > self._shown:
-            if on_text := self._dialogue.request.on_text:
-                on_text(self.text[self._shown : end])
+            if on_text := self._chat.request.on_text:
+                on_text(prose[self._shown : end])
             self._shown = end

@@ -1,4 +1,4 @@
-"""Writes a Llama checkpoint as an ONNX graph with 8-bit weights, one tensor at a time.
+"""Writes a Llama or SmolLM3 checkpoint as an ONNX graph with 8-bit weights, one tensor at a time.
 
 Inputs: `tokens`; `length`, the count of tokens with those already cached; `rows`, the positions in `tokens` whose
 logits are wanted; and two `past.N` for each layer. Outputs: `logits`, and a `present.N` for each `past.N`.
@@ -99,15 +99,16 @@ class _Builder:
         parts = [self.read(f"{name}.self_attn.{x}_proj", (n * shape.head_width, shape.width)) for x, n in heads.items()]
         packed = self.multiply(self.norm(f"{name}.input_layernorm", state), np.concatenate(parts))
         keys, values, mixed = 2 * layer, 2 * layer + 1, f"{name}.mixed"
+        rotates = layer not in shape.unrotated
         self.nodes.append(
             helper.make_node(
                 "GroupQueryAttention",
-                [packed, "", "", f"past.{keys}", f"past.{values}", *places],
+                [packed, "", "", f"past.{keys}", f"past.{values}", *(places if rotates else places[:2])],
                 [mixed, f"present.{keys}", f"present.{values}"],
                 domain=_RUNTIME,
                 num_heads=shape.heads,
                 kv_num_heads=shape.kv_heads,
-                do_rotary=1,
+                do_rotary=int(rotates),
             )
         )
         return self.multiply(mixed, self.read(f"{name}.self_attn.o_proj", parts[0].shape[::-1]))

@@ -25,7 +25,8 @@ def _session(folder: Path) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    options.intra_op_num_threads = min(cores, _MAX_THREADS)
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(chosen) if chosen.isdecimal() else min(cores, _MAX_THREADS)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.inter_op.allow_spinning", "0")
     options.log_severity_level = 4  # errors are raised as well

@@ -1,31 +1,32 @@
 """Text to tokens and back. No text, whoever wrote it, turns into a control token."""
 
 import json
-import secrets
 from collections.abc import Iterable
-from pathlib import Path
 
 from llguidance import LLTokenizer
 
 from endstop.core.errors import UsageError
-from endstop.models.local.checkpoint import read_json
-from endstop.models.local.dialogue import Turn
+from endstop.models.local.chat import Turn, control
+from endstop.models.local.checkpoint import Checkpoint, read_json
 
 
 class Vocabulary:
-    def __init__(self, path: Path, size: int) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        path, size, self._prefill = checkpoint.tokenizer, checkpoint.shape.vocabulary, checkpoint.chat.prefill
         described = read_json(path)
         try:
             # The tokenizer finds control tokens by their spelling, so they get spellings that no text can know.
-            ids, secret, words = {}, secrets.token_hex(16), described["model"]["vocab"]
+            ids, words = {}, described["model"]["vocab"]
             for token in described["added_tokens"]:
-                if token["special"]:
-                    name, token["content"] = token["content"], f"<{secret}{token['id']}>"
+                if token["special"] or token["content"] in checkpoint.chat.marks:
+                    name = token["content"]
+                    token.update(content=control(name), special=True)
                     ids[name] = words[token["content"]] = token["id"]
                     words.pop(name, None)
             self.start: int = ids["<|im_start|>"]
             self.end: int = ids["<|im_end|>"]
             self.controls: list[int] = [token for token in ids.values() if token != self.end]
+            self._marks = {ids[name]: control(name).encode() for name in checkpoint.chat.marks}
             self.tokenizer = LLTokenizer(json.dumps(described), n_vocab=size, eos_token=self.end)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UsageError(f"Expected a BPE tokenizer with ChatML's tokens in {path}: {error!r}.") from None
@@ -34,11 +35,11 @@ class Vocabulary:
         return self.tokenizer.tokenize_bytes(text.encode(errors="replace"))
 
     def decode(self, tokens: list[int]) -> bytes:
-        return self.tokenizer.decode_bytes(tokens)
+        return b"".join(self._marks.get(token) or self.tokenizer.decode_bytes([token]) for token in tokens)
 
     def chat(self, turns: Iterable[Turn]) -> list[int]:
         """The turns in ChatML, and the opening of the assistant's next."""
         tokens = []
         for role, text in turns:
             tokens += [self.start, *self.encode(f"{role}\n{text}"), self.end, *self.encode("\n")]
-        return [*tokens, self.start, *self.encode("assistant\n")]
+        return [*tokens, self.start, *self.encode(f"assistant\n{self._prefill}")]

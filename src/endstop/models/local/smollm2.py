@@ -1,4 +1,4 @@
-"""How a conversation with tools is put to the model, and the grammar that its reply must follow.
+"""The chat format for SmolLM2, and for other models that know ChatML but no way to call tools.
 
 With tools on offer, a reply is `Call: NAME {...}` or `Answer: TEXT`, as the model chooses. A small model answers as
 soon as it has one result. So where the work is plainly not over, an answer is listed as one more call, beside the
@@ -7,49 +7,36 @@ tools. The list stands late in the prompt: such a model attends best to what is 
 
 import json
 
-from endstop.core.codec import Json, dumps, loads
-from endstop.core.messages import Call, Image, Message, Text, system
-from endstop.core.model import ModelError, ModelRequest, ToolSpec
-
-Turn = tuple[str, str]  # a role, and what it said
+from endstop.core.codec import Json, loads
+from endstop.core.messages import Call, Message, is_correction
+from endstop.core.model import ModelRequest, ToolSpec
+from endstop.models.local.chat import Chat, Turn, arguments_rule, json_rule, spaced
 
 _CALL, _ANSWER = "Call: ", "Answer: "
 _DECLINE = "reply: "  # no tool's name holds a colon
-_SYSTEM = "You are a helpful assistant."
 _PROTOCOL = (
     "To use a tool, write Call: with its name and arguments. "
     "When you have what you need, or no tool fits, write Answer: and your reply."
 )
 _REPORT = "What was the final result?"
-_LAYOUT = {
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "whitespace_flexible": False,  # or a small model may pad for ever
-    "coerce_one_of": True,
-    "lenient": True,  # a keyword that no grammar can express is left to the tool's own check
-}
 
 
-class Dialogue:
-    """`opening` is what comes before the text of an answer."""
-
+class SmolLM2Chat(Chat):
     def __init__(self, request: ModelRequest) -> None:
-        self.request, self._messages = request, list(request.messages)
-        if not self._messages or self._messages[0].role != "system":
-            self._messages.insert(0, system(_SYSTEM))
-        self._asked = max((at for at, message in enumerate(self._messages) if message.role == "user"), default=0)
+        super().__init__(request)
+        self._asked = max((at for at, message in enumerate(self.messages) if message.role == "user"), default=0)
         self._midway = bool(request.tools) and self._is_midway()
         self.opening = f"{_CALL}{_DECLINE}" if self._midway else _ANSWER if request.tools else ""
 
     def _is_midway(self) -> bool:
         """Whether the last reply was sent back, or the offer has moved on from the tool that was last called."""
-        if any(isinstance(part, Text) and part.source == "endstop" for part in self._messages[-1].parts):
+        if is_correction(self.messages[-1]):
             return True
-        called = [call.tool for message in self._messages[self._asked :] for call in message.calls]
+        called = [call.tool for message in self.messages[self._asked :] for call in message.calls]
         return bool(called) and all(spec.name != called[-1] for spec in self.request.tools)
 
     def turns(self) -> list[Turn]:
-        messages, tools, schema = self._messages, self.request.tools, self.request.options.schema
+        messages, tools = self.messages, self.request.tools
         roles = ["user" if message.role == "tool" else message.role for message in messages]
         texts = list(map(self._text, messages))
         if tools:
@@ -60,47 +47,43 @@ class Dialogue:
                 texts[-1] += f"\n\n{offer}\n- {_DECLINE}Stop here, and say why."
             else:
                 texts[self._asked] = f"{offer}\n\nRequest: {texts[self._asked]}"
-        if schema is not None and not any(dumps(schema) in text for text in texts):
-            texts[0] += f"\n\nAnswer with JSON that fits this schema: {dumps(schema)}"
+        texts[0] += self.schema_note()
         turns: list[Turn] = list(zip(roles, texts, strict=True))
         return turns if tools else _without_calls(turns, messages)
 
     def _text(self, message: Message) -> str:
-        if any(isinstance(part, Image) for part in message.parts):
-            raise ModelError("The embedded model reads only text, and a message holds an image. Use a vision model.")
         if message.role == "tool":
             return f"Result: {message.text}"
         if message.calls:
-            return "\n".join(f"{_CALL}{call.tool} {_spaced(call.args)}" for call in message.calls)
+            return "\n".join(f"{_CALL}{call.tool} {spaced(call.args)}" for call in message.calls)
         return _ANSWER + message.text if message.role == "assistant" and self.request.tools else message.text
 
-    def grammar(self) -> str | None:
-        """In llguidance's Lark, or `None` if any text will do."""
+    def grammar_with_tools(self) -> str:
         tools, schema = self.request.tools, self.request.options.schema
-        if not tools and schema is None:
-            return None
-        if not tools:
-            return f"start: {_json_rule(schema or {})}"
         # A small model often begins an answer and then writes a call, so the grammar makes that a call too.
         rules = [
             f'start: "{self.opening}" answer | "{_ANSWER}"? "{_CALL}" call',
-            f"answer: {'TEXT' if schema is None else _json_rule(schema)}",
+            f"answer: {'TEXT' if schema is None else json_rule(schema)}",
             rf"TEXT: /\S(.|\n)*/ & ~/{_CALL.strip()}(.|\n)*/",
             "call: " + " | ".join(f"{json.dumps(f'{spec.name} ')} call_{at}" for at, spec in enumerate(tools)),
-            *[f"call_{at}: {_json_rule(_closed(spec.parameters))}" for at, spec in enumerate(tools)],
+            *[f"call_{at}: {arguments_rule(spec)}" for at, spec in enumerate(tools)],
         ]
         return "\n".join(rules)
 
-    def is_answer(self, text: str, *, ended: bool) -> bool:
+    def prose(self, reply: str, *, ended: bool) -> str:
+        return reply.removeprefix(self.opening) if self._is_answer(reply, ended=ended) else ""
+
+    def _is_answer(self, text: str, *, ended: bool) -> bool:
         """Whether a reply that begins with `text` is sure to be an answer."""
         if not self.request.tools:
             return True
         rest = text.removeprefix(self.opening)
         return rest != text and not rest.startswith(_CALL.strip()) and (ended or not _CALL.startswith(rest))
 
-    def call(self, text: str) -> Call:
-        """The call in a whole reply that is no answer."""
-        name, _, arguments = text.removeprefix(_ANSWER).removeprefix(_CALL).partition(" ")
+    def call(self, reply: str) -> Call | None:
+        if self._is_answer(reply, ended=True):
+            return None
+        name, _, arguments = reply.removeprefix(_ANSWER).removeprefix(_CALL).partition(" ")
         return Call(name, loads(arguments))
 
 
@@ -121,20 +104,6 @@ def _without_calls(turns: list[Turn], messages: list[Message]) -> list[Turn]:
     return kept
 
 
-def _closed(parameters: dict[str, Json]) -> dict[str, Json]:
-    """Where arguments are named, a small model is not left to invent more."""
-    named = set(parameters.get("required", ())) <= set(parameters.get("properties", ())) and "properties" in parameters
-    return {"type": "object", **({"additionalProperties": False} if named else {}), **parameters}
-
-
-def _json_rule(schema: dict[str, Json]) -> str:
-    return f"%json {_spaced(schema | {'x-guidance': _LAYOUT})}"
-
-
-def _spaced(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False, default=float)
-
-
 def _offer(spec: ToolSpec, said: str) -> str:
     properties = spec.parameters.get("properties", {})
     named = {f"#/$defs/{name}": schema for name, schema in spec.parameters.get("$defs", {}).items()}
@@ -150,7 +119,7 @@ def _kind(schema: Json, named: dict[str, Json], said: str) -> str:
         schema, named = target | schema, {}  # once, since a definition may refer to itself
     # A small model copies the first value of a list. So those that it has read are left to the grammar to enforce.
     if any(str(value).lower() not in said for value in schema.get("enum", ())):
-        return " | ".join(map(_spaced, schema["enum"]))
+        return " | ".join(map(spaced, schema["enum"]))
     if "anyOf" in schema:
         return " | ".join(_kind(option, named, said) for option in schema["anyOf"])
     kind = schema.get("type", "any")
