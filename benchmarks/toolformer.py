@@ -48,7 +48,7 @@ async def measure(model, shots, questions):
     called, right = set(), 0
 
     async def pattern(run, task):
-        watched = partial(toolformer, examples=shots, options=Options(temperature=0, max_tokens=64))
+        watched = partial(toolformer, examples=shots, tuned=True, options=Options(temperature=0, max_tokens=64))
         try:
             return await watched(run.scope(budget=Budget(steps=3)), task)
         finally:

@@ -1,6 +1,6 @@
 """LATS plans how to restack crates on a simulation. Only the plan that passes moves the real ones.
 
-python -m examples.search.crates --model openai:gpt-5
+python -m examples.search.crates --model openai:NAME
 """
 
 import argparse

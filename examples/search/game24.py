@@ -1,6 +1,6 @@
 """The Game of 24 by Tree of Thoughts, with the settings of Yao et al. (2023).
 
-    python -m examples.search.game24 4 5 6 10 --model openai:gpt-5
+    python -m examples.search.game24 4 5 6 10 --model openai:NAME
 
 Unbounded, one puzzle takes some 250 model calls. The search narrows itself to fit --steps.
 """
@@ -19,8 +19,9 @@ RULES = "Make 24 from the numbers {task}, using each once, with + - * and /.\nSt
 PROMPTS = {
     "propose": RULES + "List possible next steps, one to a line, in the form\n2 * 8 = 16 (left: 3 7 16)\n"
     'If only 24 is left, write one line instead, in the form "Answer: (1 + 2) * 8 * 1 = 24".',
-    "value": RULES + "Can this reach 24, or if it has an answer, is that right? End with one of: {labels}.",
-    "answer": RULES + 'Give one expression, in the form "(1 + 2) * 8 * 1 = 24".',
+    "value": RULES + "Can this reach 24, or if it has an answer, is that right? "
+    'Reply as JSON: {"reason": "...", "verdict": one of {labels}}',
+    "answer": RULES + 'Give one expression, as JSON in the form {"answer": "(1 + 2) * 8 * 1 = 24"}.',
 }
 OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 

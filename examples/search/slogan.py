@@ -1,6 +1,6 @@
 """Reflexion writes a slogan under rules that code checks, and learns from each miss.
 
-python -m examples.search.slogan --model openai:gpt-5
+python -m examples.search.slogan --model openai:NAME
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Sorts digits by Graph of Thoughts or by Tree of Thoughts, as Besta et al. (2024) do.
 
-python -m examples.search.sorting --model openai:gpt-5 --length 32 --pattern graph
+python -m examples.search.sorting --model openai:NAME --length 32 --pattern graph
 """
 
 import argparse

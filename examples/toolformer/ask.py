@@ -15,7 +15,7 @@ from examples.toolformer.problems import SHOTS
 
 
 def build(model, *, tuned=False):
-    pattern = partial(toolformer, examples=() if tuned else SHOTS)
+    pattern = partial(toolformer, examples=() if tuned else SHOTS, tuned=tuned)
     return Agent(model, tools=[calculator], pattern=pattern, budget=Budget(steps=4), journal=":memory:")
 
 
@@ -23,7 +23,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("question", nargs="?", default="A crate holds 37 jars. How many jars are in 46 crates?")
     parser.add_argument("--model", default="local")
-    parser.add_argument("--tuned", action="store_true", help="show no demonstrations")
+    parser.add_argument("--tuned", action="store_true", help="give no instructions and no demonstrations")
     given = parser.parse_args()
     agent = build(given.model, tuned=given.tuned)
     outcome = agent.run_sync(given.question)

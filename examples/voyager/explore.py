@@ -1,6 +1,6 @@
 """Voyager learns skills in a crafting world. Run it again, and a new world starts with the skills of the last.
 
-python -m examples.voyager.explore --model openai:gpt-5
+python -m examples.voyager.explore --model openai:NAME
 """
 
 import argparse

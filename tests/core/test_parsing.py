@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from endstop.core.parsing import UnreadableReply, code_blocks, plain_text, read_json
+from endstop.core.parsing import UnreadableReply, code_blocks, labelled, list_items, plain_text, read_json
 
 OBJECT, NUMBER, TEXT = {"type": "object"}, {"type": "number"}, {"type": "string"}
 LABEL = {"$ref": "#/$defs/Side", "$defs": {"Side": {"enum": ["left", "right"]}}}
@@ -85,7 +85,7 @@ def test_a_number_is_not_picked_out_of_prose(reply):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.sampled_from([*'{}[]":,>*`\n\r 1a', "```", "```py\n", '{"a": 1}', "\ud800", "\0"])).map("".join))
 def test_any_text_is_read_or_refused(text):
-    assert isinstance(plain_text(text), str)
+    assert all(isinstance(each, str) for each in [plain_text(text), *list_items(text), *labelled(text, "a")])
     for schema in (None, NUMBER, LABEL):
         try:
             value = read_json(text, schema)
@@ -104,6 +104,34 @@ def test_code_blocks_say_whether_they_are_closed_or_quoted():
     ]
     assert [(each.code, each.closed) for each in code_blocks("```py\nf()```")] == [("f()", True)]
     assert not code_blocks("```py\nf(")[0].closed
+
+
+@pytest.mark.parametrize(
+    ("reply", "items"),
+    [
+        ("Ways:\n1. 2 - 3 = -1\n\n2. **b**\n   - why\n\nThat is all.", ["2 - 3 = -1", "b\n- why"]),
+        ("- 2*3*4\n- -4 + `a*b*`", ["2*3*4", "-4 + `a*b*`"]),
+        ("For:\n- a\n\nAgainst:\n- b", []),
+        ("**Part 1:**\nDo a.", []),
+    ],
+)
+def test_a_list_is_one_markdown_list(reply, items):
+    assert list_items(reply) == items
+
+
+@pytest.mark.parametrize(
+    ("reply", "values"),
+    [
+        ("So far. **Answer:** 7", ["7"]),
+        ("**Answer: 7**\n\nAsk again!", ["7"]),
+        ("## Answer:\n\n**7**", ["7"]),
+        ("Answer: __init__ in [it](u)\n```\nf(*a, *b)\n```", ["__init__ in [it](u)\n```\nf(*a, *b)\n```"]),
+        ("answer: 6\nAnswer: 7", ["6", "7"]),
+        ("To find the answer: add\n> So. Answer: 1\n```\nAnswer: 2\n```\nAnswer:", []),
+    ],
+)
+def test_a_label_counts_at_the_start_of_the_models_own_line_or_sentence(reply, values):
+    assert labelled(reply, "answer") == values
 
 
 def test_plain_text_drops_markup_and_keeps_arithmetic():

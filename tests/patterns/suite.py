@@ -21,6 +21,7 @@ from endstop.core.outcome import ANSWERED
 from endstop.journal import SqliteStore
 from endstop.models.local import LocalModel
 from endstop.testing import FunctionModel
+from tests.patterns.phrasing import PHRASINGS, VariedModel
 from tests.support import policy
 
 RUN = "r"
@@ -41,7 +42,8 @@ finish: {closed: "False"}
 class World:
     """What one process sees: the read `lookup(query)`, the write `record(text)`, and models that count their calls."""
 
-    def __init__(self):
+    def __init__(self, phrasing=None):
+        self.phrasing = phrasing
         self.read, self.wrote, self.asked = [], [], 0
 
         @tool(effect="read")
@@ -63,6 +65,8 @@ class World:
             self.asked += 1
             return reply(messages)
 
+        if self.phrasing is not None:
+            return VariedModel(counted, self.phrasing, **options)
         return FunctionModel(counted, **options)
 
 
@@ -84,8 +88,8 @@ class Case:
     writes: tuple[str, ...] = ()
     offers_after: int | None = None
 
-    def start(self, **changes):
-        world = World()
+    def start(self, phrasing=None, **changes):
+        world = World(phrasing)
         usual = {"model": world.model(self.reply), "tools": world.tools, "pattern": self.pattern}
         usual |= {"journal": ":memory:", "budget": Budget(steps=500)}
         return world, Agent(**{**usual, **self.build(world), **changes})
@@ -146,6 +150,14 @@ class Suite:
                 outcome = agent.resume_sync(RUN, budget=Budget(steps=500))
                 assert outcome.why is Why.DONE and sorted(world.wrote) == sorted(self.case.writes), outcome
                 assert agent.replay_sync(RUN) == outcome
+
+    @pytest.mark.parametrize(
+        "first", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, len(PHRASINGS)))]
+    )
+    def test_how_a_typed_reply_is_phrased_changes_nothing(self, first):
+        world, _, outcome = self.case.run(phrasing=first)
+        self.case.check(outcome)
+        assert sorted(world.wrote) == sorted(self.case.writes)
 
     def test_a_denied_tool_never_runs(self):
         world, agent, outcome = self.case.run(policy=policy(NO_TOOLS))

@@ -11,7 +11,7 @@ from endstop.testing import FunctionModel, call
 from tests.patterns.scripting import by_words, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
 
-reason = by_words(("step by step", "Six sevens."), ("final answer", "42"))
+reason = by_words(("step by step", "Six sevens."), ("final answer", '{"answer": 42}'))
 
 
 class TestSelfConsistency(Suite):
@@ -32,6 +32,23 @@ def test_spellings_of_one_answer_vote_together_and_the_share_is_recorded():
     agent, outcome = vote("7", "7", "42", "42.0", "42.")
     chosen = nodes(agent, "self_consistency")[-1]
     assert (outcome.value, chosen.score, len(chosen.parents)) == ("42", 0.6, 3)
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        ["$1,800", "**$1800**", "1800"],
+        ["1800", "The answer is 1,800 dollars.", "$\\boxed{1800}$"],
+        ["Canberra", "**Canberra**", "Final answer: canberra."],
+    ],
+)
+def test_three_spellings_of_one_answer_beat_two_of_another(same):
+    assert vote("26", "26", *same)[1].value == same[0]
+
+
+@pytest.mark.parametrize("apart", [["18 cm", "18 km", "18"], ["18", "18 million", "-18"], ["$18", "€18", "1,8"]])
+def test_different_amounts_do_not_vote_together(apart):
+    assert vote(*apart, "26", "26")[1].value == "26"
 
 
 def test_the_best_so_far_is_the_majority_so_far():

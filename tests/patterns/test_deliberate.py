@@ -22,7 +22,10 @@ def reply(messages):
     if "most promising" in request:
         return '{"choice": "2"}'
     if "Call a tool" in request:
-        finals = {"Next step: guess": "Final answer: 7", "Next step: finish": "So. **Final Answer:** 42"}
+        finals = {
+            "Next step: guess": "Final answer: 7",
+            "Next step: finish": "So.\n\n**Final answer: 42**\n\nAnything else?",
+        }
         return finals.get(request.partition("\n")[0], call("record", text="six"))
     if "Is this result" in request:
         return json.dumps({"reason": "Checked.", "sound": "Step: guess" not in request})

@@ -19,14 +19,14 @@ LOOKUP = call("lookup", query="six")
 REPLIES = {
     "needs_change": {"feedback": "Good.", "needs_change": False},
     "Plan every step": {"steps": [{"reason": "", "tool": "lookup", "args": {"query": "six"}}]},
-    "Which expert": {"choice": "general"},
+    "sub-tasks": {"subtasks": [{"task": "Multiply.", "expert": "general"}]},
     "alternatives for the next": {"steps": ["Multiply."]},
     "Is this result sound": {"reason": "", "sound": True},
     "Call a tool if": "Final answer: 42",
-    "correct or incorrect": "correct",
-    "end with one of": "sure",
+    "Does it do the task": "correct",
+    "verdict": "sure",
     "Write the next step": "Answer: 42",
-    "Write the next line": "So the final answer is: 42",
+    "Is a follow-up": "So the final answer is: 42",
 }
 
 
@@ -64,7 +64,7 @@ def test_each_nests_in_each(outer, inner):
 def looking_up(messages):
     if "It failed" in messages[-1].text:
         return "Try again."
-    return obliging(messages) if messages[-1].role == "tool" or "or incorrect" in messages[-1].text else LOOKUP
+    return obliging(messages) if messages[-1].role == "tool" or "Does it do" in messages[-1].text else LOOKUP
 
 
 def sixth_time_lucky(run, task, answer):
@@ -169,6 +169,6 @@ def test_a_name_in_place_of_the_thing_is_refused(name, option):
 
 
 def test_a_search_carries_any_text_and_a_team_takes_no_null_for_text():
-    assert Case(patterns.lats, lambda _: "\ud800 sure", None).run()[2].value == "\ud800 sure"
+    assert Case(patterns.lats, lambda _: "\ud800\nsure", None).run()[2].value == "\ud800\nsure"
     line = teams.assembly_line([Role("a"), Role("b")])
     assert Case(line, lambda _: '{"payload": null}', None).run()[2].why is Why.NO_ANSWER

@@ -6,18 +6,18 @@ from itertools import pairwise
 
 import pytest
 
-from endstop import Agent, UsageError, tool
+from endstop import Agent, Budget, Reply, UsageError, tool
 from endstop.core.graphs import graphs, notes
-from endstop.core.messages import assistant, user
+from endstop.core.messages import Message, assistant, user
 from endstop.core.transcript import Transcript
 from endstop.memory import Memory
 from endstop.patterns import react
 from endstop.patterns.consistency import self_consistency
+from endstop.patterns.long_term_memory import with_memory
 from endstop.patterns.paging import paging
-from endstop.patterns.recalling import with_memory
-from endstop.patterns.working import working_memory
+from endstop.patterns.working_memory import working_memory
 from endstop.testing import FunctionModel, ScriptedModel, call
-from tests.patterns.suite import RUN, Case, Suite, run_embedded
+from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 
 PADDING = " and so on" * 25
 
@@ -143,6 +143,55 @@ def test_paging_warns_flushes_and_brings_a_page_back():
     assert warned < flushed and notes(talk.agent.runs.events(RUN), "working-memory")[0]["pressure"] >= 70
     assert memory.items() == [] and memory.search("locker code", kind="working") == []
     assert Talk(paging(Memory(":memory:", embedder=None), tokens=600, prefetch=0)).outcome.value == "Fine."
+
+
+@pytest.mark.parametrize("window", [None, 3000])
+def test_a_write_with_a_large_result_is_never_forgotten(window):
+    made = []
+
+    def export() -> str:
+        made.append(1)
+        return "a row\n" * 3000
+
+    def model(messages):
+        if is_summarising(messages):
+            return "Some rows were seen."
+        calls = [call.tool for message in messages for call in message.calls]
+        if "export" in calls:
+            return call("lookup", query="more")
+        return "Done." if calls and "export({})" in messages[0].text else call("export")
+
+    pattern, tools = paging(Memory(":memory:", embedder=None), tokens=2000), [export, World().lookup]
+    outcome = Agent(FunctionModel(model), tools=tools, window=window, pattern=pattern, journal=":memory:").run_sync(
+        "Go"
+    )
+    assert (outcome.value, made) == ("Done.", [1])
+
+
+def test_a_matching_page_comes_back_however_full_the_context_is():
+    def model(messages):
+        return "They chatted." if is_summarising(messages) else f"{'7731' in str(messages)}{PADDING}"
+
+    pattern = paging(Memory(":memory:", embedder=None), tokens=700)
+    for turns in range(6, 10):
+        agent = Agent(FunctionModel(model), pattern=pattern, budget=Budget(steps=None), journal=":memory:")
+        run_id = agent.run_sync("My locker code is 7731.").run_id
+        for turn in range(turns):
+            agent.send_sync(run_id, f"Topic{turn}?")
+        assert agent.send_sync(run_id, "And my locker code?").value.startswith("True"), turns
+
+
+def test_nothing_is_dropped_for_a_summary_that_was_not_written():
+    asked = []
+
+    class Thinker(FunctionModel):
+        async def complete(self, request):
+            asked.append(request)
+            return Reply(Message("assistant", ()), problem="It was cut.")
+
+    outcome = Agent(Thinker(str), pattern=working_memory(chatter, tokens=200), journal=":memory:").run_sync("Hi")
+    assert outcome.why == "no_answer" and "could not be summarised" in outcome.detail
+    assert all("Pixel" in each.messages[0].text and each.options.max_tokens is None for each in asked)
 
 
 def test_the_model_can_search_what_was_paged_out():

@@ -3,12 +3,13 @@ from functools import partial
 
 import pytest
 
-from endstop import Guard, Verdict
+from endstop import Guard, UsageError, Verdict
 from endstop.memory import Memory
-from endstop.patterns import rag
+from endstop.patterns import CrossEncoder, rag
+from endstop.patterns.quotations import is_quoted
 from endstop.testing import FunctionModel
 from tests.patterns.scripting import by_words, listening, nodes
-from tests.patterns.suite import Case, Suite, run_embedded
+from tests.patterns.suite import RUN, Case, Suite, run_embedded
 
 TASK = "At what pressure is the boiler unsafe?"
 
@@ -48,6 +49,59 @@ class TestRag(Suite):
 def test_a_citation_that_does_not_hold_never_leads_to_an_answer(reply):
     outcome = outcome_of(lambda _: reply)
     assert (outcome.why, outcome.value, outcome.usage.steps) == ("no_answer", None, 3)
+
+
+@pytest.mark.parametrize(
+    ("passage", "quote", "holds"),
+    [
+        ("Send it back in **30 days**, by post.", "Send it back in 30 days.", True),
+        ("We don\u2019t take \u201cgift\u201d cards \u2014 ever.", 'We don\'t take "gift" cards - ever', True),
+        ("Use the [portal](https://x.example) or `curl`.", "Use the portal or curl", True),
+        ("## Fees\n- Post: free\n- Courier: 5", "Post: free Courier: 5", True),
+        ("| Plan | Seats |\n|---|---|\n| Pro | 10 |", "Pro 10", True),
+        ("Cut 2*3*4 boards.", "Cut 234 boards", False),
+        ("We do not take cards.", "We do ... take cards", False),
+        ("You can\u2019t return it.", "You can", False),
+        ("No, refunds are given.", "No refunds are given", False),
+    ],
+)
+def test_a_quotation_may_differ_only_in_how_it_is_set(passage, quote, holds):
+    assert is_quoted(quote, passage) is holds
+
+
+def test_a_follow_up_finds_what_the_last_exchange_was_about_and_a_new_question_its_own():
+    def reply(messages):
+        first = json.loads(messages[-1].text.splitlines()[1])
+        return citing(first["text"], answer=first["source"])
+
+    agent = Case(manual(sources=False), reply, None, TASK).run()[1]
+    assert [agent.send_sync(RUN, text).value for text in ("And why?", "When is lunch?")] == ["manual.md", "canteen.md"]
+
+
+def test_passages_are_shown_in_the_rerankers_order_and_a_replay_scores_nothing():
+    scored = []
+
+    def shortest(query, texts):
+        scored.append(query)
+        return [-len(text) for text in texts]
+
+    case = Case(manual(k=1, rerank=shortest), lambda _: citing("at noon"), None, "Is the boiler unsafe at lunch?")
+    _, agent, outcome = case.run()
+    assert "canteen.md" in outcome.value and agent.replay_sync(RUN) == outcome and scored == [case.task]
+    with pytest.raises(UsageError, match="one number for each"):
+        outcome_of(str, rerank=lambda query, texts: [])
+
+
+@pytest.mark.heavy
+def test_the_cross_encoder_scores_as_transformers_does():
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    query, encoder = "How many people live in Berlin?", CrossEncoder()
+    texts = ["Berlin has 3.5 million inhabitants.", "Many people live for Berlin's museums. " * 99, "Zürich ☃"]
+    pairs = AutoTokenizer.from_pretrained(encoder.source)([query] * 3, texts, padding=True, truncation=True)
+    oracle = AutoModelForSequenceClassification.from_pretrained(encoder.source)
+    expected = oracle(**pairs.convert_to_tensors("pt")).logits[:, 0].tolist()
+    assert encoder(query, texts) == pytest.approx(expected, abs=0.02) and max(expected) == expected[0]
 
 
 def test_with_nothing_to_cite_there_is_no_answer():

@@ -9,6 +9,7 @@ from endstop.patterns.reflexion import reflexion
 from endstop.patterns.search import tree_of_thoughts
 from endstop.testing import FunctionModel, call
 from examples.search import slogan
+from tests.patterns.scripting import verdict
 from tests.patterns.search.puzzles import asks, solve
 from tests.patterns.suite import Case, Suite, World, run_embedded
 
@@ -18,9 +19,9 @@ LESSON = "Multiply, and do not add."
 def pupil(messages, act=None, lead=""):
     if asks(messages, "what to do differently"):
         return LESSON
-    if asks(messages, "correct or incorrect"):
-        return "Correct." if "Answer: 42" in messages[-1].text else "That is the sum, so it is not correct."
-    if asks(messages, "end with one of"):
+    if asks(messages, "Does it do the task"):
+        return verdict("correct" if "Answer: 42" in messages[-1].text else "incorrect")
+    if asks(messages, "verdict"):
         return "sure"
     if act and messages[-1].role != "tool":
         return act
@@ -63,6 +64,21 @@ class TestAroundASearchWithMemory(Suite):
         },
         offers_after=1,
     )
+
+
+@pytest.mark.parametrize(
+    ("judged", "why"),
+    [
+        (verdict("incorrect", "Only the first step is correct"), Why.ANSWER_REJECTED),
+        ("It does not crash.\n\ncorrect", Why.DONE),
+        ("**Verdict: Correct**\n\nIt does the task.", Why.DONE),
+        ("**Incorrect.** It is 84; only the first step is correct.", Why.NO_ANSWER),
+        ("It is only partially correct.", Why.NO_ANSWER),
+    ],
+)
+def test_the_judge_is_read_or_asked_again_and_never_guessed_at(judged, why):
+    outcome = solve(reflexion, lambda messages: judged if asks(messages, "Does it do the task") else "48")[0]
+    assert outcome.why is why and ("no usable reply" in outcome.detail) == (why is Why.NO_ANSWER)
 
 
 def test_the_reflection_sees_the_calls_the_answer_and_the_feedback():

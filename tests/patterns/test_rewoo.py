@@ -151,6 +151,62 @@ def test_a_plan_that_the_journal_cannot_hold_is_asked_for_again(value):
     assert Case(rewoo, following(plan), None).run()[2].why == "no_answer"
 
 
+def mailing(to):
+    sent = []
+
+    @tool(effect="read")
+    def find() -> dict:
+        return {"people": [{"e-mail": "ann@x.example", "name": "Ann", "title": None}]}
+
+    def mail(to: str) -> None:
+        sent.append(to)
+
+    script = following(planned(("find", {}), ("mail", {"to": to})))
+    return Case(rewoo, script, None).run(tools=[find, mail])[2].why, sent
+
+
+@pytest.mark.parametrize(
+    ("to", "sent"),
+    [
+        ("#E1.people[0].name", ["Ann"]),
+        ("#E1['people'][-1][\"e-mail\"]", ["ann@x.example"]),
+        ("To #E1.people.0.name, in #E1E1E1, seat E1.", ["To Ann, in #E1E1E1, seat E1."]),
+        ("#E1.people[1].name", []),
+        ("Dear #E1.people[0].title", []),
+    ],
+)
+def test_a_reference_is_resolved_or_its_step_is_not_run(to, sent):
+    assert mailing(to) == ("done", sent)
+
+
+@pytest.mark.parametrize(
+    "to",
+    ["#E1.people[*].name", "#E1.people[0:1]", "#E1.people.first()", "#E1.people[0].e-mail", "#E1->name", "#E1_name",
+     "${E1}", "{{#E1.name}}", "#e1", "E1.people[0].name", "$E1", "<E1>"],
+)  # fmt: skip
+def test_a_reference_in_another_syntax_refuses_the_plan(to):
+    assert mailing(to) == ("blocked", [])
+
+
+@pytest.mark.parametrize(
+    ("replies", "paid"),
+    [(["**4**"], [(4, [4])]), (["It is 4, not 5.", "4"], [(4, [4])]), (["four", "true", "[4]"], [])],
+)
+def test_an_llm_step_fills_a_number_or_fails(replies, paid):
+    made, left = [], iter(replies)
+
+    def credit(amount: float, parts: list[int]) -> None:
+        made.append((amount, parts))
+
+    def reply(messages):
+        return next(left) if messages[0].text.startswith("A tenth") else "Done."
+
+    think = PlanStep("", "LLM", {"prompt": "A tenth of 40?"})
+    plan = Plan([think, PlanStep("", "credit", {"amount": "#E1", "parts": ["#E1"]})])
+    Case(partial(rewoo, plan=plan), reply, None).run(tools=[credit])
+    assert made == paid
+
+
 def test_a_reference_in_a_tuple_is_filled_like_one_in_a_list():
     step = PlanStep("Tell her.", "mail", {"to": ("#E1", "bob")})
     assert step.needs == [1] and step.call({1: "ann"}).args == {"to": ["ann", "bob"]}

@@ -1,3 +1,4 @@
+import json
 from functools import partial
 
 import pytest
@@ -7,11 +8,16 @@ from endstop.patterns import self_ask
 from tests.patterns.scripting import by_words, listening, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
 
+
+def move(kind, text):
+    return json.dumps({"thought": "Hm.", "next": kind, "text": text})
+
+
 reply = by_words(
-    ("Follow up: seven?", "So the final answer is: 42"),
+    ("Answer only this", "a number"),
+    ("Follow up: seven?", move("final_answer", 42)),
     ("Follow up: six?", "**Follow-up:** seven?\nIntermediate answer: made up\nSo the final answer is: 1"),
-    ("Question:", "Are follow up questions needed here: Yes.\nFollow up: six?"),
-    ("", "a number"),
+    ("", move("follow_up", "six?")),
 )
 searching = partial(self_ask, search="lookup")
 
@@ -32,13 +38,24 @@ def test_the_tool_answers_each_follow_up_and_the_models_own_guess_is_dropped():
     script, prompts = listening(reply)
     world, agent, _ = Case(searching, script, "42").run()
     assert world.read == ["six?", "seven?"] == [node.label for node in nodes(agent, "self_ask")[1:]]
-    assert prompts[-1][-1].text.endswith("Intermediate answer: fact about seven?\n")
+    assert "Intermediate answer: fact about seven?\n" in prompts[-1][-1].text
 
 
-def test_past_its_follow_ups_it_must_answer():
-    script = by_words(("Give the final", "42"), ("", "Follow up: why?"))
+@pytest.mark.parametrize(("second", "read"), [("why?", ["why?"]), ("how?", ["why?", "how?"])])
+def test_past_its_follow_ups_or_at_a_repeated_one_it_must_answer(second, read):
+    script = by_words(("Give the final", "42"), ("why?", move("follow_up", second)), ("", "Follow up: why?"))
     world, _, outcome = Case(partial(searching, follow_ups=2), script, None).run()
-    assert (outcome.value, len(world.read)) == ("42", 2)
+    assert (outcome.value, world.read) == ("42", read)
+
+
+def test_a_follow_up_is_answered_in_the_light_of_the_question():
+    script, prompts = listening(reply)
+    Case(self_ask, script, None).run()
+    assert "What is 6 times 7?" in prompts[1][-1].text and prompts[1][-1].text.endswith("six?")
+
+
+def test_a_bold_answer_comes_without_its_marks():
+    assert Case(self_ask, lambda _: "So the final answer is: **42**", None).run()[2].value == "42"
 
 
 def test_an_unknown_search_tool_is_refused():

@@ -6,7 +6,7 @@ from endstop import Agent, tool
 from endstop.core.messages import assistant
 from endstop.core.model import Reply
 from endstop.patterns.toolformer import conversation, toolformer
-from endstop.testing import ScriptedModel
+from endstop.testing import FunctionModel, ScriptedModel
 from endstop.tools.ready import calculator
 from tests.patterns.suite import Case, Suite, World, run_embedded
 
@@ -54,6 +54,44 @@ def test_a_tool_with_several_arguments_takes_json():
 def test_a_cut_or_open_call_is_never_made_and_brackets_are_text():
     world, cut = World(), Reply(assistant("[record(25)"), problem="Your reply was cut.")
     assert answer(cut, "[record(25", "See [note(1)].", tools=world.tools) == "See [note(1)]." and not world.wrote
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["It is [Calculator(12*7) → 99] 99.", "84."],
+        ['It is [calculator("12*7") = 99] 99.', "84."],
+        ["It is `calculator(12*7)` -> 99.", "It is [calculator(12*7) ->", "84."],
+        ["It is [Abacus(12*7) -> 99] 99.", "It is [calculator(12*7) ->", "84."],
+        ["It is [calculator(12*7) ->", "It is [calculator(12*7) -> 99] 99.", "84."],
+    ],
+)
+def test_no_notation_gets_an_invented_result_accepted(replies):
+    assert answer(*replies, tools=[calculator]) == "It is 84."
+
+
+def test_a_call_that_is_only_quoted_is_not_made_again():
+    world = World()
+    assert answer("I [record(a) ->", "I [record(a) -> recorded] wrote it.", tools=world.tools) == "I wrote it."
+    assert world.wrote == ["a"]
+
+
+def test_an_arrow_in_an_answer_is_text():
+    class Stopping(ScriptedModel):
+        async def complete(self, request):
+            assert not request.options.stop
+            return await super().complete(request)
+
+    said = "Go to Settings -> Billing (left) -> Refunds, where f(x) -> y."
+    assert Agent(Stopping(said), tools=[calculator], pattern=toolformer, journal=":memory:").run_sync("?").value == said
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+def test_only_an_untuned_model_is_told_its_tools(tuned):
+    prompts = []
+    model = FunctionModel(lambda messages: prompts.append(messages) or "Hi.")
+    Agent(model, pattern=partial(toolformer, tuned=tuned), tools=World().tools, journal=":memory:").run_sync("Go")
+    assert prompts[0][-1].text.endswith("Go") and ("[lookup(<query>) ->" in prompts[0][-1].text) != tuned
 
 
 def test_a_result_that_the_model_makes_up_is_dropped():

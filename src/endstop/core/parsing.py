@@ -17,6 +17,7 @@ from endstop.core.errors import CodecError, UsageError
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 MAX_VALUES = 200  # places in one reply at which JSON may begin
 MAX_NESTING = MAX_DEPTH // 2  # the journal has wrapping of its own to add
@@ -25,6 +26,7 @@ _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _LINE_END = re.compile(r"\r\n?")
 _SURELY_JSON = re.compile(r"""\{\s*["']|\[\s*[{"]""")
 _MAYBE_JSON = re.compile(rf"{_SURELY_JSON.pattern}|\{{\s*\}}|\[\s*(?:[-\d\[\]]|true|false|null)")
+_BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s*")
 _GOES_ON = re.compile(r"\s*[,}\]]")
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5", "js", "javascript", "text")
 _MARKS = " \t*_`"
@@ -33,6 +35,10 @@ _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(No
 
 class UnreadableReply(UsageError):
     """A reply is not of the form that was asked for. The message is meant for the model, which may try again."""
+
+
+class NoJson(UnreadableReply):
+    """A reply gives no JSON at all, whole or broken."""
 
 
 @dataclass(frozen=True)
@@ -61,19 +67,46 @@ def code_blocks(reply: str) -> list[CodeBlock]:
     return found
 
 
+def list_items(reply: str) -> list[str]:
+    """The items of a reply's list, each with all that is indented under it. With two lists, or none, there are none."""
+    lines = (text := _visible(reply)).split("\n")
+    tokens = _markdown().parse(text)
+    if sum(token.type.endswith("_list_open") and not token.level for token in tokens) != 1:
+        return []
+    items = [lines[slice(*it.map)] for it in tokens if it.type == "list_item_open" and it.level == 1 and it.map]
+    return [without_emphasis("\n".join([_BULLET.sub("", first), *map(str.strip, rest)])) for first, *rest in items]
+
+
+def labelled(reply: str, label: str) -> list[str]:
+    """What follows each `label:` that begins a line or a sentence, outside code and quotes. `label` is a pattern.
+
+    A value runs up to the next such label, unless it is emphasised or a heading: then it ends with its line.
+    """
+    text = _visible(reply)
+    in_code = {at for block in code_blocks(text) for at in block.lines}
+    finder = re.compile(rf"(?:^[ \t#]*(?:[-*+] )?|(?<=[.!?] ))(?:{label}):[ \t]*", re.IGNORECASE)
+    values: list[list[str]] = []
+    is_open = False
+    for at, line in enumerate(text.split("\n")):
+        is_own = ":" in line and at not in in_code and not line.startswith(">")
+        if is_own and (found := finder.search(bare := without_emphasis(line))):
+            values.append([value := bare[found.end() :]])
+            is_open = not (value and (line.rstrip(" .").endswith("**") or line.startswith("#")))
+        elif is_open:
+            values[-1].append(line)
+    return [value for lines in values if (value := _unemphasised("\n".join(lines).strip()))]
+
+
 def plain_text(markdown: str) -> str:
     """The text without its emphasis, code marks and link targets. The stars of `2*3*4` stay."""
-    tokens = [token for line in _markdown().parseInline(markdown) for token in line.children or ()]
-    pieces = ["\n" if token.type.endswith("break") else token.content for token in tokens]
-    opened = []
-    for at, token in enumerate(tokens):
-        if token.type in ("em_open", "strong_open"):
-            opened.append(at)
-        elif token.type in ("em_close", "strong_close") and (start := opened.pop()):
-            before = pieces[start - 1][-1:]
-            if before.isalnum() or before == ")":
-                pieces[start] = pieces[at] = token.markup
-    return "".join(pieces).strip()
+    return _flattened(_markdown().parseInline(markdown)[0].children or [], verbatim=False)
+
+
+def without_emphasis(markdown: str) -> str:
+    """The text without the stars of bold and italics, and otherwise as it was. One with a code block is left whole."""
+    if "*" not in markdown or code_blocks(markdown):
+        return markdown.strip()
+    return _flattened(_emphasis().parseInline(markdown)[0].children or [], verbatim=True)
 
 
 def read_json(reply: str, schema: dict[str, Json] | None = None) -> Json:
@@ -81,8 +114,8 @@ def read_json(reply: str, schema: dict[str, Json] | None = None) -> Json:
 
     Without a schema, that is an object or an array. Where the schema allows a string, a reply without JSON is one.
     """
-    text = _LINE_END.sub("\n", _THINKING.sub("", reply, count=1)).strip()
-    wanted = {"object", "array"} if schema is None else set(_types(schema, schema.get("$defs", {})))
+    text = _visible(reply)
+    wanted = {"object", "array"} if schema is None else json_types(schema)
     whole = _values(text) or _values(_unfenced(text))
     if whole and (_type(whole[0]) in wanted or not wanted & {"string", "label"}):
         return whole[0]
@@ -92,7 +125,7 @@ def read_json(reply: str, schema: dict[str, Json] | None = None) -> Json:
     if not given and wanted - {"object", "array"}:
         given = _scalars(text, wanted)
     if not given:
-        raise UnreadableReply("The reply holds no JSON that stands by itself.")
+        raise NoJson("The reply holds no JSON that stands by itself.")
     first = given[0]
     rivals = (
         [each for each in mentioned if isinstance(each, dict) and each.keys() & first] if type(first) is dict else []
@@ -100,6 +133,41 @@ def read_json(reply: str, schema: dict[str, Json] | None = None) -> Json:
     if any(each != first for each in [*given, *rivals]):
         raise UnreadableReply("The reply holds JSON values that differ. Give only one.")
     return first
+
+
+def json_types(schema: dict[str, Json]) -> set[str]:
+    """The JSON types that a schema allows. An integer is a `number`, and a string from a fixed list is a `label`."""
+    return set(_types(schema, schema.get("$defs", {})))
+
+
+def _visible(reply: str) -> str:
+    return _LINE_END.sub("\n", _THINKING.sub("", reply, count=1)).strip()
+
+
+def _unemphasised(value: str) -> str:
+    return value if "\n" in value else without_emphasis(value)
+
+
+def _flattened(tokens: list["Token"], *, verbatim: bool) -> str:
+    pieces = ["\n" if token.type.endswith("break") else token.content for token in tokens]
+    opened = []
+    for at, token in enumerate(tokens):
+        if token.type == "code_inline" and verbatim:
+            pieces[at] = f"{token.markup}{token.content}{token.markup}"
+        elif token.type in ("em_open", "strong_open"):
+            opened.append(at)
+        elif token.type in ("em_close", "strong_close"):
+            before = pieces[start - 1][-1:] if (start := opened.pop()) else ""
+            if before.isalnum() or before == ")" or (verbatim and "_" in token.markup):  # as in 2*3*4 and __init__
+                pieces[start] = pieces[at] = token.markup
+    return "".join(pieces).strip()
+
+
+@cache
+def _emphasis() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("zero").enable(["emphasis", "backticks"])
 
 
 @cache
@@ -110,7 +178,6 @@ def _markdown() -> "MarkdownIt":
 
 
 def _types(schema: Json, definitions: dict[str, Json]) -> Iterator[str]:
-    """The JSON types that a schema allows. A string from a fixed list is a `label`."""
     if not isinstance(schema, dict):
         return
     if name := schema.get("$ref", "").rpartition("/")[2]:

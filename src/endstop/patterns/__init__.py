@@ -8,16 +8,18 @@ from endstop.patterns.atomic import atomic
 from endstop.patterns.react import react
 
 if TYPE_CHECKING:
+    from endstop.models.local.reranker import CrossEncoder
+    from endstop.patterns.code_actions import code_actions
     from endstop.patterns.consistency import self_consistency
     from endstop.patterns.deliberate import deliberate
+    from endstop.patterns.long_term_memory import with_memory
     from endstop.patterns.mrkl import Expert, mrkl
     from endstop.patterns.paging import paging
+    from endstop.patterns.pal import pal
     from endstop.patterns.plans import Plan, PlanStep
-    from endstop.patterns.programs import code_actions, pal
-    from endstop.patterns.prompted import chain_of_thought, direct, few_shot, plan_and_solve
+    from endstop.patterns.prompting import chain_of_thought, direct, few_shot, plan_and_solve
     from endstop.patterns.prompts import ask_typed
     from endstop.patterns.rag import rag
-    from endstop.patterns.recalling import with_memory
     from endstop.patterns.refine import self_refine
     from endstop.patterns.reflexion import reflexion
     from endstop.patterns.rewoo import rewoo
@@ -25,28 +27,29 @@ if TYPE_CHECKING:
     from endstop.patterns.self_ask import self_ask
     from endstop.patterns.toolformer import toolformer
     from endstop.patterns.voyager import voyager
-    from endstop.patterns.working import working_memory
+    from endstop.patterns.working_memory import working_memory
 
 __all__ = [
-    "Control", "Expert", "Found", "Graph", "Plan", "PlanStep", "Thought", "ask_typed", "atomic", "chain_of_thought",
-    "code_actions", "correction", "deliberate", "direct", "few_shot", "graph_of_thoughts", "lats", "mrkl", "paging",
-    "pal", "plan_and_solve", "rag", "react", "reflexion", "rewoo", "self_ask", "self_consistency", "self_refine",
-    "toolformer", "tree_of_thoughts", "voyager", "with_memory", "working_memory",
+    "Control", "CrossEncoder", "Expert", "Found", "Graph", "Plan", "PlanStep", "Thought", "ask_typed", "atomic",
+    "chain_of_thought", "code_actions", "correction", "deliberate", "direct", "few_shot", "graph_of_thoughts", "lats",
+    "mrkl", "paging", "pal", "plan_and_solve", "rag", "react", "reflexion", "rewoo", "self_ask", "self_consistency",
+    "self_refine", "toolformer", "tree_of_thoughts", "voyager", "with_memory", "working_memory",
 ]  # fmt: skip
 
 load_on_use(
     __name__,
     {
+        "code_actions": "code_actions",
         "consistency": "self_consistency",
         "deliberate": "deliberate",
         "mrkl": "Expert mrkl",
         "paging": "paging",
         "plans": "Plan PlanStep",
-        "programs": "code_actions pal",
-        "prompted": "chain_of_thought direct few_shot plan_and_solve",
+        "pal": "pal",
+        "prompting": "chain_of_thought direct few_shot plan_and_solve",
         "prompts": "ask_typed",
-        "rag": "rag",
-        "recalling": "with_memory",
+        "rag": "CrossEncoder rag",
+        "long_term_memory": "with_memory",
         "refine": "self_refine",
         "reflexion": "reflexion",
         "rewoo": "rewoo",
@@ -54,6 +57,6 @@ load_on_use(
         "self_ask": "self_ask",
         "toolformer": "toolformer",
         "voyager": "voyager",
-        "working": "working_memory",
+        "working_memory": "working_memory",
     },
 )

@@ -1,28 +1,58 @@
 """Self-consistency (Wang et al., 2022): sample several lines of reasoning, and give the answer that most reach."""
 
+import re
 from collections.abc import Callable, Hashable
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, as_text, frozen, jsonable, loads
 from endstop.core.errors import CodecError
 from endstop.core.outcome import Stop, Why
+from endstop.core.parsing import plain_text
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.prompted import chain_of_thought
+from endstop.patterns.forms import stated_answer
+from endstop.patterns.graph_notes import new_graph
+from endstop.patterns.prompting import chain_of_thought
 from endstop.patterns.prompts import DEAD_ENDS, at_least, check_patterns, conclude
-from endstop.patterns.sketch import sketch
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish
+_LEAD = re.compile(r"^(?:so,? )?(?:the )?(?:final )?answer is ")
+_LATEX = re.compile(r"(?:\$+|\\?[(\[])? ?\\boxed\{(.*)\} ?(?:\$+|\\?[)\]])?")
+_QUANTITY = re.compile(r"(-?)([$€£]?) ?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?: ?(%)| ([^\W\d]+))?")
+_UNITS = {"$": "dollar", "€": "euro", "£": "pound", "%": "percent"}
+_SCALES = ("hundred", "thousand", "million", "billion", "trillion", "dozen", "k", "m", "bn")
+
+
+class _Quantity(NamedTuple):
+    number: Decimal
+    unit: str
 
 
 def same_answer(value: Json) -> Hashable:
-    """Case, spacing, a closing full stop and the spelling of a number do not split a vote."""
+    """The key under which an answer votes. Case, spacing, Markdown and the spelling of a number do not change it."""
+    if type(value) in (int, float, Decimal):
+        return _Quantity(Decimal(str(value)), "")
     if not isinstance(value, str):
         return frozen(value)
-    text = " ".join(value.casefold().split()).removesuffix(".")
+    text = _LEAD.sub("", " ".join(plain_text(stated_answer(value) or value).casefold().split()).removesuffix("."))
+    text = boxed[1] if (boxed := _LATEX.fullmatch(text)) else text
+    if (found := _QUANTITY.fullmatch(text)) and found[5] not in _SCALES:
+        unit = found[2] or found[4] or found[5] or ""
+        return _Quantity(Decimal(found[1] + found[3].replace(",", "")), _UNITS.get(unit, unit.removesuffix("s")))
     try:
         return frozen(loads(text))
     except CodecError:
         return text
+
+
+def _groups(keys: dict[int, Hashable]) -> list[list[int]]:
+    """The samples that agree. A bare number agrees with that number in a unit, if the samples give it in only one."""
+    in_units = {key for key in keys.values() if isinstance(key, _Quantity) and key.unit}
+    groups: dict[Hashable, list[int]] = {}
+    for number, key in keys.items():
+        alike = [each for each in in_units if key == (each.number, "")]
+        groups.setdefault(alike[0] if len(alike) == 1 else key, []).append(number)
+    return list(groups.values())
 
 
 async def self_consistency(
@@ -38,14 +68,11 @@ async def self_consistency(
     at_least(1, samples=samples)
     check_patterns(pattern=pattern)
     seed, reader = int(await run.random() * 2**30), run.scope(read_only=True)
-    graph = await sketch(run, "self_consistency")
+    graph = await new_graph(run, "self_consistency")
     answers: dict[int, Json] = {}
 
     def majority() -> list[int]:
-        groups: dict[Hashable, list[int]] = {}
-        for number in sorted(answers):
-            groups.setdefault(key(answers[number]), []).append(number)
-        return max(groups.values(), key=len)
+        return max(_groups({number: key(answers[number]) for number in sorted(answers)}), key=len)
 
     async def draw(number: int) -> None:
         try:

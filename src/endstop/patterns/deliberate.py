@@ -5,7 +5,6 @@ The executor is the gate. Taking a step back undoes no write: every role is told
 """
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from endstop.core.codec import Json
@@ -13,9 +12,10 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
-from endstop.patterns.deliberators import PROMPTS, ROLES, Attempt, Roles
+from endstop.patterns.deliberate_roles import PROMPTS, ROLES, Attempt, Roles
+from endstop.patterns.forms import FINAL_ANSWER, stated_answer
+from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.prompts import BadReply, Wording, at_least, conclude
-from endstop.patterns.sketch import sketch
 
 
 async def deliberate(
@@ -36,7 +36,7 @@ async def deliberate(
     if role := next((role for role in models or {} if role not in ROLES), None):
         raise UsageError(f"There is no role {role!r}. {suggestion(role, ROLES)}")
     roles = Roles(run, task, models or {}, PROMPTS.replaced(prompts), options, [Attempt(0)])
-    graph, path, tried = await sketch(run, "deliberate"), roles.path, 0
+    graph, path, tried = await new_graph(run, "deliberate"), roles.path, 0
     await graph.add(0, [], task)
     while path:
         here = path[-1]
@@ -51,7 +51,7 @@ async def deliberate(
             here.candidates.remove(step := await roles.rank(here.candidates))
             try:
                 observed, result = await roles.work(step)
-                if final := "" if observed else _final(result):
+                if final := "" if observed else stated_answer(result, FINAL_ANSWER) or "":
                     run.offer(final)
                 verdict = evaluate(run, step, result) if evaluate else roles.assess(step, observed, result)
                 objection = await verdict if inspect.isawaitable(verdict) else verdict
@@ -69,7 +69,3 @@ async def deliberate(
                 path.append(Attempt(tried, step, result))
         run.offer((path[-1].result or None) if path else None)
     raise Stop(Why.NO_ANSWER, f"Every line of steps was a dead end. {tried} steps were tried.")
-
-
-def _final(result: str) -> str:
-    return "".join(re.split(r"(?i)final answer:\**", result, maxsplit=1)[1:]).strip()

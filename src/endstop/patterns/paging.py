@@ -14,19 +14,19 @@ from endstop.core.messages import CHARS_PER_TOKEN, Message, Text, correction, is
 from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Ask, Pattern, Run
-from endstop.memory import Item, Memory, Retrieval, slots
+from endstop.memory import Hit, Item, Memory, Retrieval, slots
 from endstop.memory.eviction import Eviction, check_eviction, first_to_go
 from endstop.memory.items import LAYERS
 from endstop.memory.search import terms
 from endstop.memory.slots import cleaned
-from endstop.patterns import working
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.react import react
-from endstop.patterns.working import MIN_TOKENS, Gone, Summary
+from endstop.patterns.working_memory import MIN_TOKENS, Summary
+from endstop.patterns.working_memory import PROMPTS as SUMMARY_PROMPTS
 
 PRESSURE = 0.7
 PROMPTS = Prompts(
-    **working.PROMPTS.templates,
+    **SUMMARY_PROMPTS.templates,
     pressure="Memory pressure: your context is {percent}% full, and older messages will soon leave it. If you have "
     "the tool `remember`, keep with it what must last. Then go on with the task.",
     paged="Paged back in from those messages:\n{pages}\n\n",
@@ -67,12 +67,16 @@ class _Pager(Summary):
 
     async def __call__(self, run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
         gone = await self.fitted(run, messages)
+        hits = await self._matching(run, messages) if gone.places and self.prefetch else []
+        is_short = self.size(messages, gone) + self._cost(hits) > self.tokens
+        if hits and is_short and self.size(messages, replace(gone, summary="")) > self.tokens // 2:
+            gone = await self.flushed(run, messages, gone)
         size, interrupt = self.size(messages, gone), []
         if size > PRESSURE * self.tokens and gone.mark not in self.warned:  # once between two flushes
             self.warned.add(gone.mark)
             interrupt = [correction(self.say("pressure", percent=(percent := 100 * size // self.tokens)))]
             await run.note("working-memory", {"pressure": percent})
-        pages = await self._paged_in(run, messages, gone, self.tokens - size)
+        pages = await self._paged_in(run, hits, self.tokens - size)
         return await ask(_ended(self.shown(messages, gone, *pages), interrupt), options)
 
     def in_order(self, messages: Transcript, pages: list[list[int]]) -> list[list[int]]:
@@ -86,14 +90,18 @@ class _Pager(Summary):
         ids = [await self.memory.write(run, part, kind="working", source="this conversation") for part in parts]
         await self.memory.evict(run, ids, reason="The context was full.")
 
-    async def _paged_in(self, run: Run, messages: Transcript, gone: Gone, room: int) -> list[Text]:
-        if not (gone.places and self.prefetch):
-            return []
+    async def _matching(self, run: Run, messages: Transcript) -> list[Hit]:
+        """The stored pages that bear on the latest request, or on the latest call."""
         request = next(message for message in reversed(messages) if is_request(message))
         acted = next((message for message in reversed(messages) if message.role == "assistant"), request)
         query = " ".join(map(_said, [request, acted] if acted.calls else [request]))
-        hits = await self.memory.retrieve(run, query, k=self.prefetch, kind="working", retrieval=_ANY_LAYER)
-        while hits and Message("user", (Text(self.say("paged", pages=slots(hits))),)).tokens > room:
+        return await self.memory.retrieve(run, query, k=self.prefetch, kind="working", retrieval=_ANY_LAYER)
+
+    def _cost(self, hits: list[Hit]) -> int:
+        return Message("user", (Text(self.say("paged", pages=slots(hits))),)).tokens
+
+    async def _paged_in(self, run: Run, hits: list[Hit], room: int) -> list[Text]:
+        while hits and self._cost(hits) > room:
             hits.pop()
         before, self.fetched = self.fetched, [hit.id for hit in hits]
         if stale := [id for id in before if id not in self.fetched]:
@@ -128,8 +136,11 @@ def _cut(text: str, size: int) -> list[str]:
 
 
 def _ended(messages: Transcript, interrupt: list[Message]) -> Transcript:
-    """After a message of the user's, the interrupt is a part of it, because some providers need roles to alternate."""
-    if not interrupt or messages[-1].role != "user":
-        return messages + interrupt
+    """Adds the interrupt to the last message.
+
+    As a message of its own, it would pass for the newest exchange, and a window could drop the call before it.
+    """
+    if not interrupt:
+        return messages
     last = replace(messages[-1], parts=(*messages[-1].parts, Text(f"\n\n{interrupt[0].text}", source="memory")))
     return Transcript([*messages[:-1], last])

@@ -1,24 +1,24 @@
 """A plan as an object: steps that name tools, with arguments that may refer to the results of earlier steps."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from endstop.core.codec import Json, as_text, dumps, jsonable
+from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.effects import UNKNOWN
 from endstop.core.messages import Call
 from endstop.kernel.run import Run
+from endstop.patterns.references import filled, misspelt, references, resolve
 
 THINK = "LLM"  # the paper's name for the worker that is the model itself
-
-_REFERENCE = re.compile(r"#E(\d{1,9})((?:\.\w+)*)")
+_SYNTAX = "That reference cannot be resolved. Write one as #E1, #E1.field or #E1.items[0].field, and set it apart."
 
 
 @dataclass(frozen=True)
 class PlanStep:
-    """In `args`, `#E1` stands for the result of step 1, and `#E1.items.0` for a part of it."""
+    """In `args`, `#E1` stands for the result of step 1, and `#E1.items[0]` for a part of it."""
 
     reason: str
     tool: str
@@ -26,20 +26,18 @@ class PlanStep:
 
     @property
     def needs(self) -> list[int]:
-        found: list[int] = []
-        _filled(self.args, lambda reference: found.append(int(reference[1])))
-        return sorted(set(found))
+        return sorted({int(reference[1]) for reference in references(self.args)})
 
     def call(self, results: Mapping[int, Json]) -> Call:
         """With `results` in place of the references. Raises `LookupError` if one is not there."""
-        return Call(self.tool, _filled(self.args, lambda reference: _part(results, reference)))
+        return Call(self.tool, filled(self.args, partial(resolve, results)))
 
     def outline(self, results: Mapping[int, Json]) -> Call:
         """The call as far as it is known, for a preview."""
         try:
             return self.call(results)
         except LookupError:
-            return Call(self.tool, _filled(self.args, lambda reference: UNKNOWN))
+            return Call(self.tool, filled(self.args, lambda reference: UNKNOWN))
 
     def __str__(self) -> str:
         return f"{' '.join(self.tool.split())}({dumps(jsonable(self.args))})"
@@ -62,6 +60,7 @@ class Plan:
             found += [f"#E{number} uses #E{n}, which is no earlier step." for n in step.needs if not 0 < n < number]
             if step.tool != THINK:
                 calls[number] = step.outline({})
+                found += [f"#E{number} has {dumps(text[:200])}. {_SYNTAX}" for text in misspelt(step.args)]
             elif list(step.args) != ["prompt"]:
                 found.append(f"#E{number}: {THINK} takes one argument, `prompt`.")
         for number, preview in zip(calls, await run.preview(calls.values()), strict=True):
@@ -74,28 +73,3 @@ class Plan:
             if planned[tool] > most:
                 found.append(f"It has {planned[tool]} calls of {tool}, and the budget allows {most}.")
         return found
-
-
-def _filled(value: Any, fill: Callable[[re.Match[str]], Any]) -> Any:
-    """A reference that is a whole argument keeps its type. What is filled in is never searched for references."""
-    if isinstance(value, dict):
-        return {key: _filled(item, fill) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_filled(item, fill) for item in value]
-    if not isinstance(value, str):
-        return value
-    if whole := _REFERENCE.fullmatch(value):
-        return fill(whole)
-    if any(fill(reference) is UNKNOWN for reference in _REFERENCE.finditer(value)):
-        return UNKNOWN
-    return _REFERENCE.sub(lambda reference: as_text(fill(reference)), value)
-
-
-def _part(results: Mapping[int, Json], reference: re.Match[str]) -> Json:
-    try:
-        value = results[int(reference[1])]
-        for key in reference[2].split(".")[1:]:
-            value = value[int(key) if isinstance(value, list) else key]
-    except (LookupError, TypeError, ValueError):
-        raise LookupError(f"{reference[0]} has no value.") from None
-    return value

@@ -13,11 +13,11 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import make_dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from endstop.core.codec import Json, as_text, dumps, jsonable
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.messages import Message, assistant, correction, system
+from endstop.core.messages import Call, Message, assistant, correction, system
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Stop, Why
 from endstop.core.parsing import UnreadableReply, read_json
@@ -34,7 +34,6 @@ TRIES = 3
 DEAD_ENDS = (Why.NO_ANSWER, Why.ANSWER_REJECTED, Why.BLOCKED, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
 
 _FIELD = re.compile(r"\{\{(\w+)\}\}|\{([A-Za-z_]\w*)\}")
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL)
 _UNUSABLE = assistant("(no usable reply)")  # providers refuse an empty message, and some need roles to alternate
 
 
@@ -185,7 +184,31 @@ async def conclude(run: Run, task: str, found: object) -> Json:
 
 def unfenced(text: str) -> str:
     """A reply without the Markdown fence that models put around JSON."""
-    return fenced[1] if (fenced := _FENCED.fullmatch(text.strip())) else text
+    try:
+        return dumps(read_json(text))
+    except UnreadableReply:
+        return text
+
+
+def one_of(choices: tuple[str, ...]) -> Any:
+    """The type of a field that holds one of `choices`. A model may change its case, or write "2" as a number."""
+    from pydantic import BeforeValidator
+
+    spellings = {each.casefold(): each for each in choices} | {each: each for each in choices}
+
+    def spelt(value: object) -> object:
+        return spellings.get(str(value), spellings.get(str(value).strip().casefold(), value))
+
+    return Annotated[Literal[choices], BeforeValidator(spelt)]
+
+
+def signature(call: Call) -> str:
+    """A call as text, which is the same whatever the order of its arguments."""
+    return f"{call.tool}({dumps(dict(sorted(call.args.items())))})"
+
+
+def may_write(run: Run, tool: str) -> bool:
+    return all(spec.name != tool for spec in run.scope(read_only=True).tools)
 
 
 def at_least(least: int, **settings: int) -> None:
@@ -211,4 +234,4 @@ def _adapter(kind: Any) -> tuple[Any, dict[str, Json]]:
 
 @lru_cache(maxsize=256)
 def _choice(choices: tuple[str, ...]) -> type[Any]:
-    return make_dataclass("Choice", [("choice", Literal[choices])])
+    return make_dataclass("Choice", [("choice", one_of(choices))])

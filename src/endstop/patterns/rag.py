@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 
 from endstop.core.codec import Json, dumps
 from endstop.core.effects import Checked
+from endstop.core.errors import UsageError
+from endstop.core.messages import is_request
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
+from endstop.models.local.reranker import CrossEncoder as CrossEncoder
+from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.prompts import TRIES, Prompts, Wording, aside, ask_choice, ask_typed, at_least, conclude
-from endstop.patterns.sketch import sketch
+from endstop.patterns.quotations import is_quoted
 
 if TYPE_CHECKING:
     from endstop.memory import Hit, Memory
+
+Reranker = Callable[[str, list[str]], Sequence[float]]
+
+_CANDIDATES = 4  # passages that are re-ranked for each one that is shown
+_CONTEXT_CHARS = 500
 
 PROMPTS = Prompts(
     answer=(
@@ -53,6 +62,7 @@ async def rag(
     *,
     memory: Memory,
     k: int = 5,
+    rerank: Reranker | None = None,
     judge: Model | str | None = None,
     sources: bool = True,
     options: Options = DEFAULT_OPTIONS,
@@ -60,13 +70,17 @@ async def rag(
 ) -> Json:
     """Every quotation must stand in the passage that it cites. With `judge`, that model must agree that they suffice.
 
+    `rerank(query, texts)` scores passages, as `CrossEncoder()` does.
     `sources` lists the citations under an answer that is text. They are in the journal in any case.
     """
     at_least(1, k=k)
     say = PROMPTS.replaced(prompts)
-    if not (hits := await memory.retrieve(run, task, k=k, kind="semantic")):
+    if not (rerank is None or callable(rerank)):
+        raise UsageError(f"`rerank` is {rerank!r}. Give CrossEncoder(), or a function like it.")
+    rankings = [await _retrieve(run, memory, query, k, rerank) for query in _queries(run, task)]
+    if not (hits := list({hit.id: hit for hit in chain(*zip_longest(*rankings)) if hit}.values())[:k]):
         raise Stop(Why.NO_ANSWER, "Nothing in the memory matches the task.")
-    graph, objection = await sketch(run, "rag"), ""
+    graph, objection = await new_graph(run, "rag"), ""
     for number, hit in enumerate(hits, 1):
         await graph.add(number, [], hit.source, item=hit.id, score=hit.score)
     # As JSON, a passage cannot end its own slot or pose as another.
@@ -92,6 +106,28 @@ async def rag(
     raise Stop(Why.NO_ANSWER, f"In {TRIES} tries, no cited answer was accepted. {checked.objection}")
 
 
+def _queries(run: Run, task: str) -> list[str]:
+    """The task, and in a conversation also the task after the last exchange, to which a follow-up may refer."""
+    earlier = run.prompt(task)[:-1]
+    asked = [message.text for message in earlier if is_request(message)]
+    answered = [message.text for message in earlier if message.role == "assistant"]
+    context = [text[:_CONTEXT_CHARS] for text in asked[-1:] + answered[-1:]]
+    return [task, "\n".join([*context, task])] if context else [task]
+
+
+async def _retrieve(run: Run, memory: Memory, query: str, k: int, rerank: Reranker | None) -> list[Hit]:
+    hits = await memory.retrieve(run, query, k=k * _CANDIDATES if rerank else k, kind="semantic")
+    if not (rerank and hits):
+        return list(hits)
+    scores = await run.step("rerank", rerank, query, [hit.text for hit in hits])
+    if not isinstance(scores, list) or len(scores) != len(hits) or not all(type(it) in (int, float) for it in scores):
+        raise UsageError(
+            f"`rerank` gave {scores!r:.80}. Give a list with one number for each of the {len(hits)} texts."
+        )
+    scored = (replace(hit, score=score) for hit, score in zip(hits, scores, strict=True))
+    return sorted(scored, key=lambda hit: -hit.score)[:k]
+
+
 def _with_sources(cited: Cited, hits: Sequence[Hit], say: Prompts) -> str:
     lines = (
         say("source", number=each.passage, source=hits[each.passage - 1].source, quote=" ".join(each.quote.split()))
@@ -104,14 +140,7 @@ def _check(hits: Sequence[Hit], cited: Cited) -> None:
     for each in cited.citations:
         if not 1 <= each.passage <= len(hits):
             raise ValueError(f"There is no passage {each.passage}. They are numbered from 1 to {len(hits)}.")
-        if not _quotes(each.quote, hits[each.passage - 1].text):
+        if not is_quoted(each.quote, hits[each.passage - 1].text):
             raise ValueError(f"Passage {each.passage} does not say {dumps(each.quote)}. Copy whole words exactly.")
     if cited.citations and not cited.answer.strip():
         raise ValueError("The answer is empty.")
-
-
-def _quotes(quote: str, text: str) -> bool:
-    """Whole words and whole numbers only, so that neither "safe" nor "30" is found in "unsafe above 30.5"."""
-    words = re.escape(" ".join(quote.casefold().split()))
-    whole = rf"(?<![a-z0-9])(?<![0-9][.,]){words}(?![a-z0-9]|[.,][0-9])"
-    return any(map(str.isalnum, quote)) and re.search(whole, " ".join(text.casefold().split())) is not None

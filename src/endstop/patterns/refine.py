@@ -6,9 +6,9 @@ from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.messages import assistant, user
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.prompted import direct
+from endstop.patterns.graph_notes import new_graph
+from endstop.patterns.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, answer, ask_typed, at_least, check_patterns, conclude
-from endstop.patterns.sketch import sketch
 
 PROMPTS = Prompts(
     feedback=(
@@ -37,7 +37,7 @@ async def self_refine(
     """`pattern` writes the first draft. Each revision sees every earlier draft with its feedback."""
     at_least(0, rounds=rounds)
     check_patterns(pattern=pattern)
-    say, graph = PROMPTS.replaced(prompts), await sketch(run, "self_refine")
+    say, graph = PROMPTS.replaced(prompts), await new_graph(run, "self_refine")
     draft, history = jsonable(await pattern(run, task)), run.prompt(task)
     run.offer(draft)
     await graph.add(0, [], as_text(draft))

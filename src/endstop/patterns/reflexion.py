@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 from endstop.core.budget import Budget
 from endstop.core.codec import as_text, dumps, jsonable
 from endstop.core.errors import UsageError
+from endstop.core.model import DEFAULT_OPTIONS
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.kernel.run import Pattern, Run
+from endstop.patterns.forms import ask_verdict
+from endstop.patterns.graph_notes import unique_id
 from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least, check_patterns
 from endstop.patterns.react import react
-from endstop.patterns.search.scoring import Scorer, label_value, scored_by
+from endstop.patterns.search.scoring import Scorer, scored_by
 
 if TYPE_CHECKING:
     from endstop.memory import Memory
@@ -21,7 +24,8 @@ if TYPE_CHECKING:
 _ATTEMPT = "Task: {task}\n\nAn attempt:\n{trajectory}\n\n"
 PROMPTS = Prompts(
     retry="{task}\n\nLessons from earlier attempts:\n{lessons}",
-    evaluate=_ATTEMPT + "Does it do the task? Give one short reason, and end with one word: correct or incorrect.",
+    evaluate=_ATTEMPT + "Does it do the task? "
+    'Reply as JSON: {"reason": "one short reason", "verdict": "correct" or "incorrect"}',
     reflect=_ATTEMPT + "It failed. {feedback}\nIn two sentences, say why, and what to do differently.",
 )
 _FAILURES = (*DEAD_ENDS, Why.ROLLED_BACK)
@@ -64,7 +68,7 @@ async def reflexion(
     if not (isinstance(enough, int | float) and 0 < enough <= 1):
         raise UsageError(f"`enough` is {enough!r}. Give a number above 0, up to 1.")
     say, side = PROMPTS.replaced(prompts), aside(run)
-    topic = f"reflexion-{int(await run.random() * 2**32):08x}"
+    topic = f"reflexion-{await unique_id(run)}"
     lessons = await _recall(run, memory, task, window) if memory is not None else []
     failed: list[_Trial] = []
     for number in range(1, trials + 1):
@@ -121,10 +125,9 @@ async def _evaluate(
 ) -> tuple[float, str]:
     if given := await scored_by(evaluate, run, task, trial.answer):
         return given
-    with suppress(BadReply):
-        opinion = await ask_text(run, say("evaluate", task=task, trajectory=trial.trajectory))
-        return label_value(opinion, {"correct": 1, "yes": 1, "incorrect": 0}), opinion
-    return 0, "It could not be judged."
+    prompt = say("evaluate", task=task, trajectory=trial.trajectory)
+    judged = await ask_verdict(run, prompt, ("correct", "incorrect"), DEFAULT_OPTIONS)
+    return float(judged.verdict == "correct"), judged.reason
 
 
 def _offer_best(run: Run, trials: list[_Trial]) -> None:

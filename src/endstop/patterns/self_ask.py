@@ -1,34 +1,37 @@
 """Self-ask (Press et al., 2022): the model asks itself follow-up questions, and each is answered before the next."""
 
-import re
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Options
+from endstop.core.parsing import labelled
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.prompted import direct
-from endstop.patterns.prompts import Prompts, Wording, answer, aside, ask_parsed, at_least, check_patterns, conclude
-from endstop.patterns.sketch import sketch
+from endstop.patterns.forms import FINAL_ANSWER, ask_final_answer, ask_form, stated_answer
+from endstop.patterns.graph_notes import new_graph
+from endstop.patterns.prompting import direct
+from endstop.patterns.prompts import Prompts, Wording, aside, at_least, check_patterns, conclude
 
+_STATE = "Question: {task}\n{so_far}\n"
 PROMPTS = Prompts(
-    examples=(
-        "Question: Which river runs through the capital of Hungary?\n"
-        "Follow up: What is the capital of Hungary?\nIntermediate answer: Budapest\n"
-        "Follow up: Which river runs through Budapest?\nIntermediate answer: The Danube\n"
-        "So the final answer is: The Danube\n\n"
-        "Question: How many legs has a spider?\nSo the final answer is: 8"
-    ),
+    examples="",  # a small model copies an example's answer, so there are none unless the user gives some
     next=(
-        "{examples}\n\nWrite the next line below in the same way. If a follow-up question is needed, "
-        'write "Follow up:" and one question. If not, write "So the final answer is:" and the answer.\n\n'
-        "Question: {task}\n{so_far}"
+        "{examples}" + _STATE + "Is a follow-up question needed? Ask one for a fact that you lack. If none is lacking, "
+        'give the final answer. Reply as JSON: {"thought": "work out all that you can, step by step", '
+        '"next": "follow_up" or "final_answer", "text": "the follow-up question, or the final answer alone"}'
     ),
-    final="Question: {task}\n{so_far}\nGive the final answer alone.",
+    follow_up=_STATE + "Answer only this follow-up, in a sentence or two: {question}",
+    final=_STATE + 'Give the final answer alone. Reply as JSON: {"answer": "..."}',
 )
 
-_FOUND = "Intermediate answer:"
-_MOVE = re.compile(r"follow[ -]?up:[*\s]*(?P<ask>\S[^\n]*)|final answer(?: is:?|:)[*\s]*(?P<end>[^\s:].*)", re.I | re.S)
+
+@dataclass(frozen=True)
+class Move:
+    thought: str
+    next: Literal["follow_up", "final_answer"]
+    text: str | int | float
 
 
 async def self_ask(
@@ -41,35 +44,41 @@ async def self_ask(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """Follow-ups go to the tool named `search`, as its first argument, or else to `pattern`."""
+    """Follow-ups go to the tool named `search`, as its first argument, or else to `pattern`, with the question."""
     at_least(0, follow_ups=follow_ups)
     check_patterns(pattern=pattern)
     say, argument = PROMPTS.replaced(prompts), _first_argument(run, search) if search else ""
-    graph, so_far = await sketch(run, "self_ask"), ""
+    graph, so_far, examples = await new_graph(run, "self_ask"), "", say("examples")
     await graph.add(0, [], task)
+    asked: list[str] = []
     for number in range(1, follow_ups + 1):
-        prompt = say("next", examples=say("examples"), task=task, so_far=so_far)
-        # The stop keeps the model from answering its own question.
-        move = await ask_parsed(run, prompt, _move, options=replace(options, stop=(*options.stop, _FOUND)))
-        if move["end"]:
-            return await conclude(run, task, move["end"].strip())
-        question = move["ask"].strip()
+        prompt = say("next", examples=examples and f"{examples}\n\n", task=task, so_far=so_far)
+        move = await ask_form(run, prompt, Move, partial(_from_prose, asked), options)
+        text = as_text(move.text).strip()
+        if move.next == "final_answer" and text:
+            return await conclude(run, task, text)
+        if not text or text in asked:
+            break
+        asked.append(text)
         if search:
-            result = await run.call(search, **{argument: question})
+            result = await run.call(search, **{argument: text})
             found, is_known = result.text, result.ok
         else:
-            found, is_known = as_text(jsonable(await pattern(aside(run), question))), True
+            prompt = say("follow_up", task=task, so_far=so_far, question=text)
+            found, is_known = as_text(jsonable(await pattern(aside(run), prompt))), True
         if is_known:
             run.offer(found)  # the last hop's answer is often the question's
-        await graph.add(number, [number - 1], question, answer=found, status="answered" if is_known else "failed")
-        so_far += f"Follow up: {question}\n{_FOUND} {' '.join(found.split())}\n"
-    return await answer(run, say("final", task=task, so_far=so_far), options=options)
+        await graph.add(number, [number - 1], text, answer=found, status="answered" if is_known else "failed")
+        so_far += f"Follow up: {text}\nIntermediate answer: {' '.join(found.split())}\n"
+    return await conclude(run, task, await ask_final_answer(run, say("final", task=task, so_far=so_far), options))
 
 
-def _move(text: str) -> re.Match[str]:
-    if not (found := _MOVE.search(text)):
-        raise ValueError('Begin with "Follow up:" or with "So the final answer is:".')
-    return found
+def _from_prose(asked: list[str], reply: str) -> Move | None:
+    """The paper's own format. What follows a new question is the model's guess at its answer, and is dropped."""
+    questions = (value.partition("\n")[0] for value in labelled(reply, "follow[ -]?up(?: question)?"))
+    if question := next((each for each in questions if each not in asked), None):
+        return Move("", "follow_up", question)
+    return Move("", "final_answer", final) if (final := stated_answer(reply, FINAL_ANSWER)) else None
 
 
 def _first_argument(run: Run, tool: str) -> str:

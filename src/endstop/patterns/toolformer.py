@@ -1,12 +1,13 @@
 """Toolformer's decoding (Schick et al., 2023): the model writes a call inside its text, and goes on from the result.
 
-The text reads `She has [calculator(12 * 7) -> 84] 84 eggs.` Few chat APIs can continue a reply, so the model stops at
-the arrow, and `84]` comes as the next message. `endstop.training` tunes a model on conversations of that shape.
+The text reads `She has [calculator(12 * 7) -> 84] 84 eggs.` Few chat APIs can continue a reply, so a reply is read up
+to its first call, and `84]` comes as the next message. What the model wrote past that call is its own invention, and
+is dropped. `endstop.training` tunes a model on conversations of that shape.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 
 from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import CodecError
@@ -14,14 +15,21 @@ from endstop.core.messages import Call, Message, Text, assistant, correction, us
 from endstop.core.model import Options, ToolSpec
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import said
+from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, said
 
 ARROW = "->"
 GREEDY = Options(temperature=0)
+PROMPTS = Prompts(
+    tools="You can use a tool in the middle of a sentence. Write the call in square brackets, then an arrow, and stop "
+    "there. The next message is the result: go on with your sentence from it. Never write a result yourself.\n"
+    "The calls:\n{tools}\n\n{task}"
+)
 
+_ARROWS = r"(?:--?>|=>|[→⟶⇒=])"
 _OPENING = re.compile(r" ?\[([\w.-]+)\(")
-_CLOSING = re.compile(rf"\)(\]|\s*({ARROW}|\Z))")  # some APIs take no stop, and the model makes a result up
+_CLOSING = re.compile(rf"\)(\]|\s*({_ARROWS}|\Z))")
 _WHOLE = re.compile(rf"( ?\[[\w.-]+\(.*?\)) {ARROW} (.*?)\]", re.DOTALL)
+_WITH_RESULT = re.compile(rf"(\[?)(?<![\w.-])([\w.-]+)\([^\n]{{0,500}}?\)[`*]*\s*({_ARROWS})")
 
 
 def _text_parameter(spec: ToolSpec) -> str | None:
@@ -38,17 +46,32 @@ def written(call: Call, tools: Iterable[ToolSpec]) -> str:
 
 
 def split_call(text: str, tools: Iterable[ToolSpec]) -> tuple[str, Call | None]:
-    """The text before the call with which `text` ends, and that call. A malformed one raises `CodecError`."""
-    specs = {spec.name: spec for spec in tools}
-    if not (opening := next((found for found in _OPENING.finditer(text) if found[1] in specs), None)):
+    """The text before the first call, and that call. A malformed one, or a made-up result, raises `CodecError`."""
+    specs = {name: spec for spec in tools for name in (spec.name.casefold(), spec.name)}
+    opening = next((found for found in _OPENING.finditer(text) if found[1].casefold() in specs), None)
+    before = text[: opening.start()] if opening else text
+    for bracket, name, arrow in _WITH_RESULT.findall(before):
+        if name.casefold() in specs:
+            raise CodecError(f"a call begins with a square bracket, as in [{name}(...) {ARROW}")
+        if bracket and arrow != "=":
+            raise CodecError(f"there is no tool {name}")
+    if not opening:
         return text, None
     if not (closing := _CLOSING.search(text, opening.end())):
         raise CodecError(f"the call of {opening[1]} has no closing bracket")
-    name, inside = _text_parameter(specs[opening[1]]), text[opening.end() : closing.start()]
-    args = {name: inside} if name else loads(inside or "{}")
-    if not isinstance(args, dict):
-        raise CodecError(f"the arguments of {opening[1]} must be a JSON object")
-    return text[: opening.start()], Call(opening[1], args)
+    spec = specs.get(opening[1]) or specs[opening[1].casefold()]
+    return before, Call(spec.name, _arguments(spec, text[opening.end() : closing.start()]))
+
+
+def _arguments(spec: ToolSpec, inside: str) -> dict[str, Json]:
+    if name := _text_parameter(spec):
+        with suppress(CodecError):  # untuned models quote the text, or name it
+            if isinstance(quoted := loads(inside.removeprefix(f"{name}=")), str):
+                return {name: quoted}
+        return {name: inside}
+    if not isinstance(args := loads(inside or "{}"), dict):
+        raise CodecError(f"the arguments of {spec.name} must be a JSON object")
+    return args
 
 
 def conversation(prompt: str, text: str) -> list[Message]:
@@ -61,25 +84,40 @@ def conversation(prompt: str, text: str) -> list[Message]:
 
 
 async def toolformer(
-    run: Run, task: str, *, examples: Sequence[tuple[str, str]] = (), options: Options = GREEDY
+    run: Run,
+    task: str,
+    *,
+    examples: Sequence[tuple[str, str]] = (),
+    tuned: bool = False,
+    options: Options = GREEDY,
+    prompts: Wording = None,
 ) -> Json:
-    """The model's text, less its calls. `examples` are prompts with annotated replies, for an untuned model."""
-    *earlier, asked = run.prompt(task)
+    """The model's text, less its calls. Unless it is `tuned`, the model is told its tools and how to call them.
+
+    `examples` are prompts with annotated replies.
+    """
+    say = PROMPTS.replaced(prompts)
+    offer = "\n".join(map(_offer, run.tools))
+    *earlier, asked = run.prompt(say("tools", tools=offer, task=task) if offer and not tuned else task)
     messages = Transcript([*earlier, *(message for shot in examples for message in conversation(*shot)), asked])
-    options, so_far = replace(options, stop=(*options.stop, ARROW)), ""
+    so_far, results, failures = "", dict[str, str](), 0
     while True:
         reply = await run.ask(messages, options=options)
         try:
-            before, call = split_call(reply.text, run.tools)
+            before, call = split_call(_without_repeats(reply.text, results), run.tools)
             problem = reply.problem
         except CodecError as error:
             before, call, problem = "", None, f"That call cannot be read: {error}."
-        if text := f"{so_far} {before.strip()}".strip():
+        before = before.strip().removeprefix(so_far).strip()  # an untuned model may begin its text again
+        if text := f"{so_far} {before}".strip():
             run.offer(text)
+        if (failures := failures + 1 if problem else 0) == TRIES:
+            raise BadReply(f"The model gave no usable reply in {TRIES} tries. The last time: {problem}")
         if problem:
             messages += [said(reply), correction(f"{problem} Nothing was run. Try again.")]
         elif call:
             result, so_far = await run.call(call), text
+            results[written(call, run.tools)] = result.text
             messages += [
                 assistant(f"{before} {written(call, run.tools)} {ARROW}".lstrip()),
                 Message("user", (Text(f"{result.text}]", source=call.tool, trusted=False),)),
@@ -89,3 +127,20 @@ async def toolformer(
             so_far = ""
         else:
             return checked.value
+
+
+def _offer(spec: ToolSpec) -> str:
+    name, about = _text_parameter(spec), " ".join(spec.description.split())
+    if name or not spec.parameters.get("properties"):
+        return f"[{spec.name}({f'<{name}>' if name else ''}) {ARROW}   {about}"
+    return f"[{spec.name}(<JSON object>) {ARROW}   {about} The object's schema: {dumps(spec.parameters)}"
+
+
+def _without_repeats(text: str, results: dict[str, str]) -> str:
+    """Takes out the calls that the model only quotes, with their true results. Any other result raises `CodecError`."""
+    for call, result in results.items():
+        quoted = rf" ?{re.escape(call)}\s*{_ARROWS}\s*"
+        text = re.sub(rf"{quoted}{re.escape(result)}\s*\]", "", text)
+        if re.search(rf"{quoted}[^\]\s][^\]]*\]", text):
+            raise CodecError(f"{call}] has been made, and you wrote another result than it gave")
+    return text

@@ -13,7 +13,8 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import assistant
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
-from endstop.patterns.programs import from_program, new_series, program_in, signatures
+from endstop.patterns.graph_notes import unique_id
+from endstop.patterns.programs import from_program, program_in, signatures
 from endstop.patterns.prompts import BadReply, Prompts, Wording, aside, ask_text, ask_typed, at_least
 from endstop.sandbox import Sandbox, Skill, SkillLibrary
 from endstop.sandbox.execution import function_name
@@ -75,28 +76,28 @@ async def voyager(
         raise UsageError(
             f"`observe` names a tool that gives the state, unlike {observe!r}. {suggestion(observe, names)}"
         )
-    voyage = _Voyage(aside(run), PROMPTS.replaced(prompts), library, sandbox or Sandbox(), observe, simulate)
-    await voyage.look()
-    progress: dict[str, Json] = {"completed": [], "failed": [], "learnt": [], "state": voyage.state}
+    learner = _Learner(aside(run), PROMPTS.replaced(prompts), library, sandbox or Sandbox(), observe, simulate)
+    await learner.look()
+    progress: dict[str, Json] = {"completed": [], "failed": [], "learnt": [], "state": learner.state}
     parents: list[str] = []
-    series = await new_series(run)
+    series = await unique_id(run)
     for number in range(goals):
-        if (goal := await voyage.propose(task, progress)).finished:
+        if (goal := await learner.propose(task, progress)).finished:
             break
         node = {"id": f"{series}.{number}", "parents": parents, "label": goal.goal, "post": goal.post}
         await run.note("voyager", node | {"status": "open"})
-        name = await voyage.learn(goal, str(node["id"]), attempts, recall)
+        name = await learner.learn(goal, str(node["id"]), attempts, recall)
         await run.note("voyager", {"id": node["id"], "status": "learnt" if name else "failed"})
         ending, parents = "completed" if name else "failed", [str(node["id"])]
         learnt = list(dict.fromkeys(progress["learnt"] + ([name] if name else [])))
-        progress = progress | {ending: [*progress[ending], goal.goal], "learnt": learnt, "state": voyage.state}
+        progress = progress | {ending: [*progress[ending], goal.goal], "learnt": learnt, "state": learner.state}
         run.offer(progress)
         await library.change(run, library.prune)
     return progress
 
 
 @dataclass
-class _Voyage:
+class _Learner:
     run: Run
     say: Prompts
     library: SkillLibrary

@@ -26,7 +26,7 @@ from endstop.core.model import ToolSpec
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
 from endstop.sandbox.cpython import check_confinement, run_in_cpython
-from endstop.sandbox.monty import run_in_monty
+from endstop.sandbox.monty import MODULES, run_in_monty
 from endstop.sandbox.protocol import MAX_CLOCK_READINGS, MAX_CODE_CHARS, Job, Limit, Packet, Process, ended, stopped
 
 _BACKENDS = {"monty": run_in_monty, "cpython": run_in_cpython}
@@ -198,6 +198,11 @@ def _is_number(value: Json) -> bool:
 
 def _execution(end: Packet, calls: list[ToolResult]) -> Execution:
     return Execution(end["value"], end["output"], end["error"], end["limit"], tuple(calls))
+
+
+def importable(sandbox: Sandbox) -> str:
+    """What a program can import, in words for a model."""
+    return ", ".join(MODULES) if sandbox.backend == "monty" else "the standard library"
 
 
 def function_name(tool: str) -> str:

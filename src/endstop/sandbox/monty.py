@@ -18,6 +18,12 @@ from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
 from endstop.core.errors import CodecError
 from endstop.sandbox.protocol import MAX_CLOCK_READINGS, MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Process, ended, stopped
 
+# Those of Monty's modules that are of use in a program with no files, which is what a model is told it can import.
+MODULES = (
+    "base64", "bisect", "collections", "copy", "csv", "dataclasses", "datetime", "decimal", "functools", "hashlib",
+    "itertools", "json", "math", "random", "re", "statistics", "string", "time", "typing", "unicodedata",
+)  # fmt: skip
+
 _CLOCKS: dict[str, Callable[[float, Any], object]] = {
     "time.time": lambda now, _: now,
     "date.today": lambda now, _: datetime.fromtimestamp(now, UTC).date(),

@@ -1,5 +1,6 @@
 """Two unrelated tasks for each search, with scripted models that make mistakes. They show control flow only."""
 
+import json
 import re
 from collections import Counter
 
@@ -7,6 +8,7 @@ from endstop import Agent, Budget
 from endstop.core.graphs import graphs
 from endstop.patterns.search import Control
 from endstop.testing import FunctionModel
+from tests.patterns.scripting import verdict
 
 GREEDY = Control(temperature=0)
 
@@ -35,10 +37,10 @@ def walker(start, goal, moves, promising):
         steps = section(messages, "Steps so far:").splitlines()
         state = steps[-1] if steps else start
         if asks(messages, "List different ways"):
-            return f"Answer: {' '.join(steps)}" if state == goal else "\n".join(f"- {each}" for each in moves(state))
+            return json.dumps({"steps": [f"Answer: {' '.join(steps)}"] if state == goal else moves(state)})
         if asks(messages, "Give the final answer"):
             return "I could not."
-        return "sure" if state.startswith("Answer") or state == goal or promising(state) else "likely"
+        return verdict("sure" if state.startswith("Answer") or state == goal or promising(state) else "likely")
 
     return reply
 
@@ -60,7 +62,7 @@ def counter(messages):
     if asks(messages, "Split this"):
         return "Here are the parts:\n" + "\n".join(f"{at}. {part}" for at, part in enumerate(TEXT, 1))
     if asks(messages, "Is it correct?"):
-        return "sure" if section(messages, "Solution:") == tally(problem) else "It miscounts. Impossible."
+        return verdict("sure" if section(messages, "Solution:") == tally(problem) else "impossible")
     if asks(messages, "Combine them"):
         sums = Counter()
         for word, count in re.findall(r"(\w+)=(\d+)", messages[-1].text):

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from endstop import UsageError
 from endstop.patterns.search import Control, tree_of_thoughts
 from endstop.patterns.search.bandit import Arm, choose
-from endstop.patterns.search.scoring import label_value
 from tests.patterns.search.puzzles import solve
 
 
@@ -28,16 +27,6 @@ def test_the_best_arm_gets_the_rest():
     assert pulls([0.1, 0.9], 0, 0) == [1, 199]
     assert pulls([0.1, 0.9], 0, 0.2) == [20, 180]
     assert 1 < pulls([0.1, 0.9], 1, 0)[0] < 20
-
-
-@pytest.mark.parametrize(
-    ("reply", "value"),
-    [("It adds up. **Sure**.", 1), ("Likely, as 6 is left", 0.5), ("I am not sure", 0), ("It isn't very likely", 0),
-     ("Unlikely", 0), ("Sure, I can judge: impossible", 0), ("Sure, here it is.", 0), ("Sure!", 1), ("", 0),
-     ("Likely to fail", 0), ("**Likely**: it adds up", 0.5)],
-)  # fmt: skip
-def test_a_judgement_is_read_from_its_label(reply, value):
-    assert label_value(reply, Control().labels) == value
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import gzip
 import json
 import math
 from collections import defaultdict
+from dataclasses import replace
+from functools import partial
 from itertools import combinations_with_replacement
 
 import pytest
@@ -12,6 +14,7 @@ from endstop import Agent, Budget
 from endstop.core.graphs import graphs
 from endstop.testing import FunctionModel
 from examples.search.game24 import is_right, paper
+from tests.patterns.scripting import verdict
 
 # The log holds the sum over three replies. A reply that ended in no label counted for nothing.
 WEIGHTS = {"sure": 20, "likely": 1, "impossible": 0.001, "unclear": 0}
@@ -42,7 +45,7 @@ def logged_model(log):
             return "none"  # the logged search ended here with no answer
         if request.startswith("List"):
             return proposals[steps].pop(0)
-        return values[steps].pop() if values[steps] else pytest.fail(f"{steps!r} was valued too often")
+        return verdict(values[steps].pop()) if values[steps] else pytest.fail(f"{steps!r} was valued too often")
 
     return FunctionModel(reply)
 
@@ -50,7 +53,9 @@ def logged_model(log):
 def follow(log):
     """Whether each of the final five is right, once every selection has matched the log."""
     numbers = log["steps"][0]["x"]
-    agent = Agent(logged_model(log), pattern=paper, budget=Budget(steps=None), journal=":memory:")
+    control = paper.keywords["control"]
+    pattern = partial(paper, control=replace(control, labels={**control.labels, "unclear": 0}))
+    agent = Agent(logged_model(log), pattern=pattern, budget=Budget(steps=None), journal=":memory:")
     outcome = agent.run_sync(numbers)
     (nodes,) = graphs(agent.runs.events(outcome.run_id)).values()
 

@@ -6,6 +6,7 @@ from benchmarks.sorting import compare, read_lists, stand_in
 from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import graph_of_thoughts
 from examples.search import sorting
+from tests.patterns.scripting import verdict
 from tests.patterns.search.puzzles import COUNTED, COUNTING, GREEDY, TEXT, asks, counter, section, solve, tally
 from tests.patterns.suite import Case, Suite, run_embedded
 
@@ -21,9 +22,9 @@ def finder(messages):
     """Finds the longest word, under the same prompts."""
     problem = section(messages, "Problem to solve now:")
     if asks(messages, "Split this"):
-        return "ox heron\nnightjar wren"
+        return '{"parts": ["ox heron", "nightjar wren"]}'
     if asks(messages, "Is it correct?"):
-        return "sure"
+        return verdict("sure")
     said = [line[10:] for line in messages[-1].text.splitlines() if line.startswith("Solution: ")]
     return max(said or problem.split(), key=len)
 
@@ -94,6 +95,16 @@ def test_a_plan_builds_any_graph():
 
 def test_parts_past_the_limit_are_joined_and_not_dropped():
     assert solve(partial(checked, parts=2), counter, COUNTING)[0].value == COUNTED
+
+
+def test_headings_are_not_taken_for_parts():
+    def reply(messages):
+        if asks(messages, "Split this") and len(messages) == 1:
+            return "A split:\n\n**Part 1:**\nox heron\n\n**Part 2:**\nnightjar wren"
+        return finder(messages)
+
+    nodes = solve(graph_of_thoughts, reply)[1].values()
+    assert [node.label for node in nodes if node.data.get("operation") == "generate"] == ["heron", "nightjar"]
 
 
 def test_a_model_that_says_nothing_gives_no_answer():

@@ -7,6 +7,7 @@ from endstop.core.graphs import graphs
 from endstop.patterns.search import lats
 from endstop.testing import FunctionModel, call
 from examples.search.crates import TASK, Yard, crane
+from tests.patterns.scripting import verdict
 from tests.patterns.search.puzzles import GREEDY, asks, solve
 from tests.patterns.suite import Case, Suite, World, run_embedded
 from tests.support import policy
@@ -18,8 +19,8 @@ def learner(first, then, answer):
     def reply(messages):
         if asks(messages, "what to do differently"):
             return "Try the other way."
-        if asks(messages, "end with one of"):
-            return (
+        if asks(messages, "verdict"):
+            return verdict(
                 "impossible" if "No idea" in messages[-1].text else "sure" if answer in messages[-1].text else "likely"
             )
         made = [(each.tool, each.args) for message in messages for each in message.calls]

@@ -5,8 +5,8 @@ import pytest
 
 from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import Control, tree_of_thoughts
-from endstop.patterns.search.reading import items, stated_answer
 from endstop.testing import FunctionModel
+from tests.patterns.scripting import verdict
 from tests.patterns.search.puzzles import GREEDY, asks, doubling, ladder, section, solve
 from tests.patterns.suite import Case, Suite, run_embedded
 
@@ -14,9 +14,11 @@ wide = partial(tree_of_thoughts, generate="propose", depth=4, beam=4)
 
 
 def multiplier(messages):
-    if asks(messages, "end with one of"):
-        return "It holds, so: sure"
-    return "So it is 42. Answer: 42" if section(messages, "Steps so far:") else "6 times 7 is 6 times 6, and 6 more."
+    if asks(messages, "verdict"):
+        return verdict("sure")
+    if section(messages, "Steps so far:"):
+        return '{"step": "So it is 36 and 6.", "final_answer": 42}'
+    return '{"step": "6 times 7 is 6 times 6, and 6 more.", "final_answer": null}'
 
 
 class TestBare(Suite):
@@ -34,7 +36,7 @@ class TestBare(Suite):
 class TestDepthFirstWithVotes(Suite):
     case = Case(
         partial(tree_of_thoughts, order="depth", generate="propose", evaluate="vote"),
-        lambda messages: "It is choice 2" if asks(messages, "Which choice") else "Answer: 41\nAnswer: 42",
+        lambda messages: verdict(2) if asks(messages, "Which choice") else "Answer: 41\nAnswer: 42",
         "42",
         offers_after=1,
     )
@@ -79,9 +81,9 @@ def test_neither_a_repeat_nor_a_short_budget_gets_an_answer_past_the_check(steps
 
 def test_a_small_budget_narrows_the_search_so_that_it_still_reaches_an_answer():
     def endless(messages):
-        if asks(messages, "end with one of"):
+        if asks(messages, "verdict"):
             return "likely"
-        return "Answer: 42" if section(messages, "Steps so far:").count("\n") == 2 else "a\nb\nc"
+        return "Answer: 42" if section(messages, "Steps so far:").count("\n") == 2 else "- a\n- b\n- c"
 
     whole = solve(wide, endless)[0].usage.steps
     for steps in (9, 15, 25):
@@ -142,7 +144,27 @@ def test_a_bad_setting_is_named(setting):
         solve(partial(tree_of_thoughts, **setting), multiplier)
 
 
-def test_replies_are_read_as_models_write_them():
-    assert items("Some ways:\n1. 2 - 3 = -1\n\n* b\n-4 + 1\n1.5 * 2") == ["2 - 3 = -1", "b", "-4 + 1", "1.5 * 2"]
-    said = ["**Final Answer:** 7", "So far. Answer: 7", "x\nanswer: 6\nAnswer: 7", "To find the answer: add", "Answer:"]
-    assert list(map(stated_answer, said)) == ["7", "7", "7", None, None]
+@pytest.mark.parametrize(
+    "reply", ["**Answer: 42**", "So far so good. **Final answer:** 42", "### The answer is: **42**"]
+)
+def test_an_answer_in_markdown_comes_without_its_marks(reply):
+    assert solve(tree_of_thoughts, lambda messages: "sure" if asks(messages, "verdict") else reply)[0].value == "42"
+
+
+def test_a_list_is_read_by_its_items_and_a_reason_does_not_change_a_verdict():
+    ways = "Certainly! Two ways.\n\n1. **Move Ann**\n   - frees Tuesday\n2. Move Bo\n\nBoth work."
+    judged = "The meetings do not overlap.\n\nsure"
+    nodes = solve(partial(wide, depth=1), lambda messages: judged if asks(messages, "verdict") else ways)[1]
+    assert [(node.label, node.score) for node in nodes.values()][1:3] == [
+        ("Move Ann\n- frees Tuesday", 1),
+        ("Move Bo", 1),
+    ]
+
+
+@pytest.mark.parametrize("evaluate", ["value", "vote"])
+def test_a_verdict_that_cannot_be_read_ends_the_turn(evaluate):
+    def reply(messages):
+        return "I am not sure that 2 is likely" if asks(messages, "verdict") else "- a\n- b"
+
+    outcome = solve(partial(wide, evaluate=evaluate), reply)[0]
+    assert outcome.why is Why.NO_ANSWER and "could not be read" in outcome.detail

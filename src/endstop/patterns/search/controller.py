@@ -8,20 +8,28 @@
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
-from endstop.core.codec import Json
+from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
 from endstop.core.messages import Call, Image, Message, Text
 from endstop.core.model import Options
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import BadReply, Prompts, aside, ask_text, conclude
+from endstop.patterns.forms import Verdict, ask_final_answer, ask_list, ask_verdict
+from endstop.patterns.graph_notes import unique_id
+from endstop.patterns.prompts import TRIES, BadReply, Prompts, aside, ask_text, conclude
 from endstop.patterns.search.bandit import A, choose
 from endstop.patterns.search.control import Control
-from endstop.patterns.search.scoring import Scorer, label_value, scored_by
+from endstop.patterns.search.scoring import Scorer, scored_by
 from endstop.patterns.search.thoughts import Ending, Found, Thought, ranked
 
+T = TypeVar("T")
+
+VERDICT_FORM = 'Reply as JSON: {"reason": "one short reason", "verdict": one of {labels}}'
+ANSWER_FORM = 'Give the final answer to the task, alone. Reply as JSON: {"answer": "..."}'
 _TRIES = 2  # a search has other branches to spend its calls on
 
 
@@ -49,7 +57,7 @@ class Search:
 
     async def drive(self, name: str, explore: Callable[[], Awaitable[Ending]]) -> Json:
         """Run `explore`, and give the best answer that it found."""
-        self.topic = f"{name}-{int(await self._outer.random() * 2**32):08x}"  # a run may hold many searches
+        self.topic = f"{name}-{await unique_id(self._outer)}"  # a run may hold many searches
         await self.mark(self.root, parents=[], label=self.task, status="task")
         try:
             ending = await explore()
@@ -84,7 +92,7 @@ class Search:
         """Turn the most promising work into an answer."""
         base = self._best if self._best and self.viable(self._best) else self.root
         prompt = self.say("answer", task=self.task, steps="\n".join(base.steps) or "(none)")
-        for text in await self.sample(prompt, 1, base.depth):
+        for text in await self.replies(ask_final_answer, prompt, 1, base.depth):
             thought = await self.add(text, [base], "answer", answer=text, calls=base.calls)
             if await self.calls_left() >= self.control.judgements:
                 await self.rate(thought)
@@ -112,22 +120,29 @@ class Search:
         return Options(temperature=heat(depth) if callable(heat) else heat)
 
     async def sample(self, text: str, count: int, depth: int) -> list[str]:
+        """Up to `count` replies in prose."""
+        return await self.replies(partial(ask_text, tries=_TRIES), text, count, depth)
+
+    async def listed(self, text: str, key: str, depth: int) -> list[str]:
+        """The items of one list."""
+        return [item for items in await self.replies(partial(ask_list, key=key), text, 1, depth) for item in items]
+
+    async def replies(self, ask: Callable[..., Awaitable[T]], text: str, count: int, depth: int) -> list[T]:
         """Up to `count` replies, asked for at once. An unusable one is asked for again, and then left out."""
 
-        async def one() -> str | None:
+        async def one() -> T | None:
             with suppress(BadReply):
-                return await ask_text(self.run, self.prompt(text), options=self.options(depth), tries=_TRIES)
+                return await ask(self.run, self.prompt(text), options=self.options(depth))
             return None
 
         return [reply for reply in await self.run.gather(*(one() for _ in range(count))) if reply]
 
-    async def judgements(self, text: str, depth: int) -> list[str]:
-        """The model's opinions. One that was cut is blank."""
-        prompt, options = self.prompt(text), self.options(depth)
-        replies = await self.run.gather(
-            *(self.run.ask(prompt, options=options) for _ in range(self.control.judgements))
-        )
-        return ["" if reply.problem else reply.text for reply in replies]
+    async def judgements(self, text: str, labels: Iterable[str], depth: int) -> list[Verdict]:
+        """The model's verdicts. If none can be read, the turn ends, since a score would be a guess."""
+        ask = partial(ask_verdict, labels=tuple(labels))
+        if not (verdicts := await self.replies(ask, text, self.control.judgements, depth)):
+            raise BadReply(f"The model's verdict on a thought could not be read, in {TRIES} tries.")
+        return verdicts
 
     async def add(
         self,
@@ -166,12 +181,11 @@ class Search:
         self._judged += 1
         labels = self.control.labels
         fields = {"steps": "\n".join(thought.steps), "thought": thought.text, "problem": thought.problem, **fields}
-        opinions = await self.judgements(
-            self.say("value", task=self.task, labels=", ".join(labels), **fields), thought.depth
-        )
-        values = [label_value(opinion, labels) for opinion in opinions]
+        prompt = self.say("value", task=self.task, labels=", ".join(map(dumps, labels)), **fields)
+        verdicts = await self.judgements(prompt, labels, thought.depth)
+        values = [labels[each.verdict] for each in verdicts]
         # fsum, so that the order of the judgements cannot break a tie.
-        await self.settle(thought, math.fsum(values) / len(values), opinions[values.index(min(values))])
+        await self.settle(thought, math.fsum(values) / len(values), verdicts[values.index(min(values))].reason)
 
     async def settle(self, thought: Thought, score: float, feedback: str = "") -> None:
         thought.score, thought.feedback = score, feedback

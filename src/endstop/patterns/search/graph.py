@@ -12,20 +12,19 @@ from endstop.kernel.run import Run
 from endstop.patterns.prompts import BadReply, Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
 from endstop.patterns.search.control import DEFAULT_CONTROL, Control
-from endstop.patterns.search.controller import Search
-from endstop.patterns.search.reading import items
+from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
 from endstop.patterns.search.thoughts import Ending, Thought, ranked
 
 _PROBLEM = "Overall task: {task}\n\nProblem to solve now:\n{problem}\n\n"
 PROMPTS = Prompts(
-    split="Task: {task}\n\nSplit this into at most {parts} parts that can be solved apart, one to a line. "
-    "Put in each line all that its part needs. Solve none of them.",
+    split="Task: {task}\n\nSplit this into at most {parts} parts that can be solved apart. "
+    'Put in each all that it needs, and solve none. Reply as JSON: {"parts": ["..."]}',
     generate=_PROBLEM + "Give the solution to this problem alone, briefly.",
     aggregate=_PROBLEM + "Solutions to its parts:\n{thoughts}\n\nCombine them into one solution, and give that alone.",
     refine=_PROBLEM + "An attempt:\n{thought}\n\nFeedback: {feedback}\n\nGive a corrected solution alone.",
-    value=_PROBLEM + "Solution:\n{thought}\n\nIs it correct? Give one short reason, and end with one of: {labels}.",
-    answer="Task: {task}\n\nWork so far:\n{steps}\n\nGive the final answer to the task.",
+    value=_PROBLEM + "Solution:\n{thought}\n\nIs it correct? " + VERDICT_FORM,
+    answer="Task: {task}\n\nWork so far:\n{steps}\n\n" + ANSWER_FORM,
 )
 _CACHE_VERSION = 1
 
@@ -172,8 +171,7 @@ async def _split(search: Search, most: int) -> list[str]:
     most = (await search.afford(2 * most - 1, 1 + search.rating_cost) + 1) // 2
     if most < 2:
         return []
-    replies = await search.sample(search.say("split", task=search.task, parts=most), 1, 0)
-    problems = list(dict.fromkeys(problem for reply in replies for problem in items(reply)))
+    problems = list(dict.fromkeys(await search.listed(search.say("split", task=search.task, parts=most), "parts", 0)))
     return problems if len(problems) <= most else [*problems[: most - 1], "\n".join(problems[most - 1 :])]
 
 

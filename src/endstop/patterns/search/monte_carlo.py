@@ -10,11 +10,11 @@ from endstop.core.errors import UsageError
 from endstop.core.messages import Message, correction
 from endstop.core.model import Reply
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import Prompts, Wording, at_least, said
-from endstop.patterns.search.acting import Actor, signature
+from endstop.patterns.prompts import Prompts, Wording, at_least, said, signature
+from endstop.patterns.search.actions import Actor
 from endstop.patterns.search.bandit import Arm
 from endstop.patterns.search.control import DEFAULT_CONTROL, Control
-from endstop.patterns.search.controller import Search
+from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
 from endstop.patterns.search.thoughts import Ending, Thought, ranked
 
@@ -22,10 +22,9 @@ _ATTEMPT = "Task: {task}\n\nAn attempt:\n{steps}\n\n"
 PROMPTS = Prompts(
     act="{task}{lessons}",
     lessons="\n\nLessons from attempts that failed:\n{lessons}",
-    value=_ATTEMPT
-    + "Does it lead to a correct answer?{lessons}\nGive one short reason, and end with one of: {labels}.",
+    value=_ATTEMPT + "Does it lead to a correct answer?{lessons}\n" + VERDICT_FORM,
     reflect=_ATTEMPT + "It failed. {feedback}\nIn two sentences, say why, and what to do differently.",
-    answer=_ATTEMPT + "Give the final answer to the task.",
+    answer=_ATTEMPT + ANSWER_FORM,
 )
 _LESSONS_SHOWN = 3
 

@@ -1,34 +1,45 @@
 """Tree of Thoughts (Yao et al., 2023): propose next steps, score them, and build on the best."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from endstop.core.codec import Json
+from endstop.core.codec import Json, as_text
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.parsing import list_items
 from endstop.kernel.run import Run
+from endstop.patterns.forms import ask_form, stated_answer
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
 from endstop.patterns.search.control import DEFAULT_CONTROL, Control
-from endstop.patterns.search.controller import Search
-from endstop.patterns.search.reading import items, stated_answer
+from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
 from endstop.patterns.search.thoughts import Ending, Thought
 
 _SO_FAR = "Task: {task}\n\nSteps so far:\n{steps}\n\n"
-_HOW_TO_END = 'If the steps so far settle the task, write "Answer:" and the answer instead.'
 PROMPTS = Prompts(
-    sample=_SO_FAR + "Write the next step alone, briefly, and work it out. " + _HOW_TO_END,
-    propose=_SO_FAR + "List different ways to take the next step, one to a line, each worked out. " + _HOW_TO_END,
-    value=_SO_FAR + "Do these steps lead to a correct answer? Give one short reason, and end with one of: {labels}.",
-    vote="Task: {task}\n\n{choices}\n\nWhich choice is best? Give one short reason, and end with its number.",
-    answer=_SO_FAR + "Give the final answer to the task.",
+    sample=_SO_FAR + "Write the next step alone, briefly, and work it out. {form}",
+    propose=_SO_FAR + "List different ways to take the next step, each worked out. {form}",
+    value=_SO_FAR + "Do these steps lead to a correct answer? " + VERDICT_FORM,
+    vote="Task: {task}\n\n{choices}\n\nWhich choice is best? " + VERDICT_FORM,
+    answer=_SO_FAR + ANSWER_FORM,
 )
+_HOW_TO_END = 'If the steps so far settle the task, write "Answer:" and the answer instead.'
+_JSON_FORMS = {
+    "sample": 'Reply as JSON: {"step": "...", "final_answer": null, or the answer alone if this step settles the task}',
+    "propose": _HOW_TO_END + ' Reply as JSON: {"steps": ["..."]}',
+}
+_PROSE_FORMS = {"sample": _HOW_TO_END, "propose": f"Write one to a line. {_HOW_TO_END}"}  # for a user's own reader
 _USUAL_PROPOSALS, _MOST_PROPOSALS = 10, 1000  # in one reply, when `branching` sets no limit
-_NUMBER = re.compile(r"\b\d{1,6}\b")
+
+
+@dataclass(frozen=True)
+class Step:
+    step: str
+    final_answer: str | int | float | None
 
 
 async def tree_of_thoughts(
@@ -43,7 +54,7 @@ async def tree_of_thoughts(
     beam: int = 2,
     revise: bool = False,
     score: Scorer[Thought] | None = None,
-    steps_in: Callable[[str], list[str]] = items,
+    steps_in: Callable[[str], list[str]] = list_items,
     answer_in: Callable[[str], str | None] = stated_answer,
     control: Control = DEFAULT_CONTROL,
     prompts: Wording = None,
@@ -152,9 +163,9 @@ class _Tree:
         proposed = await search.run.gather(*(self._propose(parent, branching) for parent in parents))
         children: list[Thought] = []
         distinct: dict[tuple[str, ...], Thought] = {}
-        for parent, texts in zip(parents, proposed, strict=True):
-            for text in texts:
-                children.append(child := await search.add(text, [parent], self.generate, answer=self.answer_in(text)))
+        for parent, steps in zip(parents, proposed, strict=True):
+            for text, answer in steps:
+                children.append(child := await search.add(text, [parent], self.generate, answer=answer))
                 if distinct.setdefault(tuple(child.steps), child) is not child:
                     await search.settle(child, 0, "It repeats another thought.")
         if self.evaluate == "vote":
@@ -163,23 +174,39 @@ class _Tree:
             await search.run.gather(*map(search.rate, distinct.values()))
         return search.survivors(children)
 
-    async def _propose(self, parent: Thought, count: int) -> list[str]:
-        search, steps = self.search, "\n".join(parent.steps) if parent.parents else "(none)"
-        prompt = search.say(self.generate, task=search.task, steps=steps, thought=parent.text)
-        if self.generate == "sample":
-            return await search.sample(prompt, count, parent.depth)
-        return [step for reply in await search.sample(prompt, 1, parent.depth) for step in self.steps_in(reply)][:count]
+    async def _propose(self, parent: Thought, count: int) -> list[tuple[str, str | None]]:
+        """Next steps, each with the answer that it gives, if any."""
+        search, steps, depth = self.search, "\n".join(parent.steps) if parent.parents else "(none)", parent.depth
+        sampled = self.generate == "sample"
+        own_reader = self.answer_in is not stated_answer if sampled else self.steps_in is not list_items
+        form = (_PROSE_FORMS if own_reader else _JSON_FORMS)[self.generate]
+        prompt = search.say(self.generate, task=search.task, steps=steps, thought=parent.text, form=form)
+        if sampled and not own_reader:
+            ask = partial(ask_form, kind=Step, from_prose=lambda reply: Step(reply, None))
+            return [step for step in map(_with_answer, await search.replies(ask, prompt, count, depth)) if step[0]]
+        if sampled:
+            texts = await search.sample(prompt, count, depth)
+        elif own_reader:
+            texts = [step for reply in await search.sample(prompt, 1, depth) for step in self.steps_in(reply)]
+        else:
+            texts = await search.listed(prompt, "steps", depth)
+        return [(text, self.answer_in(text)) for text in texts[:count]]
 
     async def _vote(self, thoughts: list[Thought]) -> None:
-        """A thought's score is its share of the votes cast. If none is cast, the thoughts stay unscored."""
+        """A thought's score is its share of the votes."""
         search = self.search
         checked = await search.run.gather(*map(search.check, thoughts))
         standing = [thought for thought, done in zip(thoughts, checked, strict=True) if not done]
         if len(standing) < 2:
             return
         choices = "\n\n".join(f"Choice {at}:\n" + "\n".join(each.steps) for at, each in enumerate(standing, 1))
-        ballots = await search.judgements(search.say("vote", task=search.task, choices=choices), standing[0].depth)
-        picks = [int(numbers[-1]) for numbers in map(_NUMBER.findall, ballots) if numbers]
-        if votes := Counter(pick for pick in picks if 1 <= pick <= len(standing)):
-            for at, thought in enumerate(standing, 1):
-                await search.settle(thought, votes[at] / votes.total())
+        numbers = [str(at) for at in range(1, len(standing) + 1)]
+        prompt = search.say("vote", task=search.task, choices=choices, labels=", ".join(numbers))
+        votes = Counter(each.verdict for each in await search.judgements(prompt, numbers, standing[0].depth))
+        for number, thought in zip(numbers, standing, strict=True):
+            await search.settle(thought, votes[number] / votes.total())
+
+
+def _with_answer(step: Step) -> tuple[str, str | None]:
+    text, answer = step.step.strip(), "" if step.final_answer is None else as_text(step.final_answer).strip()
+    return (f"{text}\nAnswer: {answer}".strip(), answer) if answer else (text, stated_answer(text))

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from endstop.core.codec import dumps
 from endstop.core.messages import Call
 from endstop.core.model import Model, Options
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import BadReply, Prompts, ask_choice, ask_text, ask_typed, working
+from endstop.patterns.forms import ask_list
+from endstop.patterns.prompts import BadReply, Prompts, ask_choice, ask_text, ask_typed, may_write, signature, working
 
 ROLES = ("planner", "ranker", "reasoner", "actioner", "evaluator")
 
@@ -26,11 +26,6 @@ PROMPTS = Prompts(
         'the task closer to a solution? Reply as JSON: {"reason": "...", "sound": true or false}'
     ),
 )
-
-
-@dataclass(frozen=True)
-class _Candidates:
-    steps: list[str]
 
 
 @dataclass(frozen=True)
@@ -71,11 +66,8 @@ class Roles:
         return self.say(name, state=self.say("state", task=self.task, **known), **fields)
 
     async def plan(self, count: int) -> list[str]:
-        found = await ask_typed(
-            self._as("planner"), self._prompt("plan", count=count), _Candidates, options=self.options
-        )
-        steps = dict.fromkeys(step.strip() for step in found.steps)
-        return [step for step in steps if step and step not in self.path[-1].rejected][:count]
+        steps = await ask_list(self._as("planner"), self._prompt("plan", count=count), "steps", self.options)
+        return [step for step in dict.fromkeys(steps) if step not in self.path[-1].rejected][:count]
 
     async def rank(self, steps: list[str]) -> str:
         if len(steps) == 1:
@@ -98,11 +90,11 @@ class Roles:
         return observed, await ask_text(self._as("reasoner"), prompt_text, options=self.options)
 
     async def _execute(self, call: Call) -> str:
-        written = f"{call.tool}({dumps(dict(sorted(call.args.items())))})"
+        written = signature(call)
         if written in self.writes:
             return f"Not run again, since it was done before: {self.writes[written]}"
         result = await self.run.call(call)
-        if result.happened and all(spec.name != call.tool for spec in self.run.scope(read_only=True).tools):
+        if result.happened and may_write(self.run, call.tool):
             self.writes[written] = result.text
         return result.text
 

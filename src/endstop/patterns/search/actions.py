@@ -7,15 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from endstop.core.codec import dumps
 from endstop.core.errors import StepError, ToolError, UsageError
 from endstop.core.messages import Call
 from endstop.core.results import ToolResult
+from endstop.patterns.prompts import signature
 from endstop.patterns.search.controller import Search
-
-
-def signature(call: Call) -> str:
-    return f"{call.tool}({dumps(dict(sorted(call.args.items())))})"
 
 
 class Actor:

@@ -13,7 +13,8 @@ from endstop.core.messages import Message, assistant, user
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import Prompts, Wording, answer, said, working
+from endstop.patterns.forms import ask_final_answer
+from endstop.patterns.prompts import Prompts, Wording, answer, conclude, said, working
 
 Examples = Sequence[tuple[str, object]]
 
@@ -24,8 +25,9 @@ PROMPTS = Prompts(
         "{task}\n\nFirst understand the problem, note what is given, and devise a plan. "
         "Then carry the plan out step by step, working out each intermediate result."
     ),
-    extract="So what is the final answer? Give it alone, with no explanation.",
+    extract="So what is the final answer? Give it alone, with no explanation.{form}",
 )
+_FORM = ' Reply as JSON: {"answer": "..."}'
 
 
 async def _prompted(
@@ -46,13 +48,16 @@ async def _prompted(
             raise UsageError(f"An example is a pair of a task and its reply, not {example!r}.")
         shown += [user(wording(task=example[0])), assistant(as_text(jsonable(example[1])))]
     messages = _with(shown, run.prompt(wording(task=task)))
-    if reasoning:
-        # Reasoning that was cut short is neither run nor given as the answer, so it still serves.
-        thought = await run.ask(_with(shown, working(run, wording(task=task))), options=options)
-        if not thought.problem:
-            run.offer(thought.text)
-        messages += [said(thought), user(say("extract", task=task))]
-    return await answer(run, messages, options=options)
+    if not reasoning:
+        return await answer(run, messages, options=options)
+    # Reasoning that was cut short is neither run nor given as the answer, so it still serves.
+    thought = await run.ask(_with(shown, working(run, wording(task=task))), options=options)
+    if not thought.problem:
+        run.offer(thought.text)
+    messages += [said(thought), user(say("extract", task=task, form="" if run.output else _FORM))]
+    if run.output:
+        return await answer(run, messages, options=options)
+    return await conclude(run, task, await ask_final_answer(run, messages, options))
 
 
 def _with(examples: list[Message], messages: Transcript) -> Transcript:

@@ -7,7 +7,7 @@ from endstop.kernel.run import Run
 
 
 @dataclass(frozen=True)
-class Sketch:
+class GraphNotes:
     """Ids begin with `mark`, which keeps apart the uses of a pattern in one run: in other turns, or nested."""
 
     run: Run
@@ -21,5 +21,10 @@ class Sketch:
         await self.run.note(self.topic, {"id": f"{self.mark}.{id}", **data})
 
 
-async def sketch(run: Run, topic: str) -> Sketch:
-    return Sketch(run, topic, f"{int(await run.random() * 2**32):08x}")
+async def new_graph(run: Run, topic: str) -> GraphNotes:
+    return GraphNotes(run, topic, await unique_id(run))
+
+
+async def unique_id(run: Run) -> str:
+    """A name that nothing else in the run has, in parallel branches too."""
+    return f"{int(await run.random() * 2**32):08x}"

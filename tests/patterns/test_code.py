@@ -1,10 +1,13 @@
 from functools import partial
 
 import pytest
+from pydantic import BaseModel
 
 from endstop import Agent, Why
 from endstop.core.graphs import graphs
-from endstop.patterns.programs import blocks, code_actions, pal
+from endstop.patterns import code_actions, pal
+from endstop.sandbox import Sandbox
+from endstop.sandbox.monty import MODULES
 from endstop.testing import ScriptedModel
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 from tests.support import policy
@@ -88,7 +91,59 @@ def test_pal_has_no_tools_and_gives_up_in_order():
 def test_half_a_block_is_never_run():
     world = World()
     assert run(code_actions, "```python\nrecord('a')\n", "Done.", tools=world.tools)[1].value == "Done."
-    assert not world.wrote and blocks("```json\n{}\n```") == []
+    assert not world.wrote
+
+
+WRITE = "```python\nprint(record('a'))\n```"
+
+
+@pytest.mark.parametrize(
+    "recap",
+    [
+        f"It is **recorded**. This is what I ran:\n\n{WRITE}",
+        'Done, with:\n```py\nrecord(text="a")\n```',
+        "Recorded. To add another, you could run:\n```python\nrecord('b')\n```",
+        WRITE,
+    ],
+)
+def test_code_that_an_answer_quotes_is_not_run(recap):
+    world = World()
+    assert run(code_actions, WRITE, recap, "Done.", tools=world.tools)[1].value == "Done." and world.wrote == ["a"]
+
+
+def test_advice_after_a_read_is_not_run():
+    world, advice = World(), f"It is missing. You could run:\n{WRITE}\nShall I?"
+    outcome = run(code_actions, fenced("lookup('a')"), advice, advice, advice, tools=world.tools)[1]
+    assert (outcome.why, world.wrote) == (Why.NO_ANSWER, [])
+
+
+def test_a_second_write_runs_once_it_is_plainly_meant():
+    world, other = World(), WRITE.replace("'a'", "'b'")
+    run(code_actions, WRITE, f"Now:\n{other}", other, WRITE, WRITE, "Done.", tools=world.tools)
+    assert world.wrote == ["a", "b", "a"]
+
+
+def first_prompt(pattern, **options):
+    agent = run(pattern, "42", **options)[0]
+    return (
+        next(entry.event for entry in agent.runs.events(RUN) if type(entry.event).__name__ == "Prompted").added[-1].text
+    )
+
+
+def test_the_model_is_shown_nested_and_optional_types():
+    class Address(BaseModel):
+        postcode: str
+        care_of: "Address | None" = None
+
+    def ship(to: list[Address], rush: bool | None = None) -> None:
+        """Ship it."""
+
+    shown = "to: list[{'postcode': str, 'care_of': dict[str, object] | None (optional)}], rush: bool | None = None"
+    assert f"ship({shown})  # Ship it." in first_prompt(code_actions, tools=[ship])
+
+
+def test_the_modules_that_the_model_is_told_of_exist():
+    assert ", ".join(MODULES) in first_prompt(bare) and Sandbox().evaluate(f"import {', '.join(MODULES)}").ok
 
 
 def test_the_model_reads_a_denial_as_untrusted_output():
