@@ -63,6 +63,16 @@ def test_a_call_without_its_tags_is_held_to_the_schema_too(engine):
     assert not matcher.consume_tokens(engine.vocabulary.encode(PAINT.replace("red", "tan")))
 
 
+def test_no_field_is_invented_at_any_depth(engine):
+    step = {"type": "object", "properties": {"a": {"type": "integer"}}}
+    schema = {"type": "object", "properties": {"steps": {"type": "array", "items": step}}}
+
+    def allowed(text):
+        return engine._matcher(SmolLM3Chat(request(schema=schema))).consume_tokens(engine.vocabulary.encode(text))
+
+    assert allowed('{"steps": [{"a": 1}]}') and not allowed('{"steps": [], "') and not allowed('{"steps": [{"b')
+
+
 @pytest.mark.parametrize("schema", [{"enum": [1, 22]}, {"const": [{"a": 1}]}])
 def test_an_answer_that_is_no_object_comes_bare(source, schema):
     pieces = []

@@ -11,6 +11,7 @@ from endstop.core.model import ModelError, ModelRequest, ToolSpec
 Turn = tuple[str, str]  # a role, and what it said
 
 _SYSTEM = "You are a helpful assistant."
+_BY_NAME = ("properties", "$defs")
 _SECRET = secrets.token_hex(16)
 _LAYOUT = {
     "item_separator": ", ",
@@ -70,14 +71,21 @@ class Chat(ABC):
 
 
 def arguments_rule(spec: ToolSpec) -> str:
-    """Where arguments are named, a small model is not left to invent more."""
-    schema = spec.parameters
-    named = "properties" in schema and set(schema.get("required", ())) <= set(schema["properties"])
-    return json_rule({"type": "object", **({"additionalProperties": False} if named else {}), **schema})
+    return json_rule({"type": "object", **spec.parameters})
 
 
 def json_rule(schema: dict[str, Json]) -> str:
-    return f"%json {spaced(schema | {'x-guidance': _LAYOUT})}"
+    return f"%json {spaced(_closed(schema) | {'x-guidance': _LAYOUT})}"
+
+
+def _closed(schema: Json) -> Json:
+    """Where an object's fields are named, a small model is not left to invent more, which nobody would read."""
+    if not isinstance(schema, dict) or "allOf" in schema:
+        return schema
+    inner = {key: {name: _closed(it) for name, it in schema[key].items()} for key in _BY_NAME if key in schema}
+    closed = schema | inner | ({"items": _closed(schema["items"])} if "items" in schema else {})
+    named = "properties" in schema and set(schema.get("required", ())) <= set(schema["properties"])
+    return {"additionalProperties": False} | closed if named else closed
 
 
 def spaced(value: Json) -> str:
