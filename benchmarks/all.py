@@ -41,6 +41,7 @@ BENCHMARKS = {
     "booking": ("local-model", "benchmarks/booking.py"),
     "gsm8k": ("evaluation", "benchmarks/gsm8k.py DATA/gsm8k/test.jsonl"),
     "toolformer": ("toolformer", "benchmarks/toolformer.py .endstop/toolformer"),
+    "reasoning": ("reasoning", "-m benchmarks.reasoning"),
 }
 
 
