@@ -16,6 +16,7 @@ from endstop.policy.ir import Assign, Delete, Expr, If, SetUpdate, Statement, Tr
 from endstop.policy.regex import compile_matches
 from endstop.policy.regex import compile_pattern as compile_pattern
 from endstop.policy.said import Said
+from endstop.policy.shell.commands import command_records
 from endstop.policy.types import DECIMAL, INT, is_mutable
 from endstop.policy.urls import parse_url
 from endstop.policy.values import Unevaluable, convert, in_order
@@ -139,6 +140,7 @@ _STRICT: dict[str, Callable[..., Any]] = {
     "under": paths.is_under,
     "glob": paths.matches_glob,
     "url": parse_url,
+    "commands": command_records,
     "local_time": local_time,
 }
 # Python's own operators on a Decimal round to the thread's precision.
