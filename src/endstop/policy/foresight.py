@@ -6,17 +6,14 @@ The rules are judged by the gate's own code, on values that raise `Undetermined`
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from endstop.core.effects import Preview
 from endstop.policy.evaluate import FAILURES, Frame, add, compile_block
 from endstop.policy.facts import Undetermined
 from endstop.policy.frames import CURRENT, STACK, reachable, stack_move
 from endstop.policy.ir import Expr, Statement, Tracker, covers, mentioned
-from endstop.policy.judging import Ruling, explain
+from endstop.policy.judging import Ruling
 from endstop.policy.machine import Attempt, Machine, misfit, track
 from endstop.policy.totals import Amount, Charge
 from endstop.policy.values import Mismatch
-
-_NOT_YET = "It depends on what earlier calls return."
 
 
 class _Known(dict[Any, Any]):
@@ -77,15 +74,6 @@ class Foresight:
             except FAILURES:
                 self._lose([tracker])
         self._lose(tracker for tracker in tool.on_success if tracker.kind == "last")
-
-    def step(self, attempt: Attempt, unknown: Collection[str]) -> Preview:
-        ruling = self.check(attempt, unknown)
-        if ruling.breaches and not ruling.needs:
-            return Preview("deny", explain(ruling.breaches))
-        self.assume(attempt, unknown)
-        if ruling.asks:
-            return Preview("ask", explain(ruling.asks))
-        return Preview("unknown", _NOT_YET) if ruling.uncertain or ruling.needs else Preview("allow")
 
     def _frame(self, attempt: Attempt, unknown: Collection[str]) -> Frame:
         declared = self._machine.compiled(attempt.tool).rules.args
