@@ -1,8 +1,11 @@
 """Messages and their typed parts."""
 
+import base64
+import re
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from endstop.core.codec import Json, to_bytes
 from endstop.core.errors import UsageError
@@ -10,6 +13,8 @@ from endstop.core.errors import UsageError
 Role = Literal["system", "user", "assistant", "tool"]
 
 CHARS_PER_TOKEN = 3  # low on purpose: an estimate that is used to reserve a budget should err upward
+MAX_IMAGE_BYTES = 20_000_000
+_IMAGE_KINDS = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF....WEBP": "webp"}
 _IMAGE_TOKENS = 1600
 _FRAMING_TOKENS = 8
 
@@ -35,16 +40,30 @@ class Image:
     source: str = ""
     trusted: bool = True
 
+    @classmethod
+    def of(cls, data: bytes) -> "Image":
+        """The picture in these bytes."""
+        kind = next((kind for magic, kind in _IMAGE_KINDS.items() if re.match(magic, data, re.DOTALL)), None)
+        if kind is None or len(data) > MAX_IMAGE_BYTES:
+            raise UsageError(
+                f"An image must be a PNG, JPEG, GIF or WebP of at most {MAX_IMAGE_BYTES} bytes. Convert or shrink it."
+            )
+        return cls(f"data:image/{kind};base64,{base64.b64encode(data).decode()}")
+
 
 @dataclass(frozen=True, slots=True)
 class Reasoning:
-    """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other."""
+    """A model's thinking. `data` goes back unchanged to the provider named in `source`, and to no other.
+
+    `prompt` is a checksum of what came before it, for a provider that takes it back only after the same.
+    """
 
     tag: ClassVar[str] = "reasoning"
     text: str = ""
     _: KW_ONLY
     source: str = ""
     data: Json = None
+    prompt: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +92,7 @@ class Message:
     calls: tuple[Call, ...] = field(init=False, repr=False, compare=False)
     tokens: int = field(init=False, repr=False, compare=False)
     digest: int = field(init=False, repr=False, compare=False)
+    _memo: dict[Hashable, Any] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         text, size, calls = "", 0, []
@@ -92,10 +112,16 @@ class Message:
                 size += len(part.text) if isinstance(part, Reasoning) else _IMAGE_TOKENS * CHARS_PER_TOKEN
         size += len(text) if text.isascii() else len(to_bytes(text))
         derive = object.__setattr__
+        derive(self, "_memo", {})
         derive(self, "text", text)
         derive(self, "calls", tuple(calls))
         derive(self, "tokens", size // CHARS_PER_TOKEN + _FRAMING_TOKENS)
         derive(self, "digest", hash(content))  # keyed for this process, and never stored
+
+    @property
+    def memo(self) -> dict[Hashable, Any]:
+        """Its encodings, for models' adapters."""
+        return self._memo
 
     def __reduce__(self) -> tuple[object, ...]:
         """Made anew, since `digest` only holds within one process."""

@@ -1,9 +1,10 @@
 """What the runtime asks of a model, and what it gets back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from typing import Any
 
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import EndstopError, UsageError
@@ -24,6 +25,11 @@ class ToolSpec:
     def tokens(self) -> int:
         return len(dumps(self)) // CHARS_PER_TOKEN
 
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """Its encodings, for models' adapters."""
+        return {}
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -43,6 +49,7 @@ class Options:
 
 
 DEFAULT_OPTIONS = Options()
+_UNCOUNTED = Usage()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +68,7 @@ class Reply:
 
     message: Message
     _: KW_ONLY
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = _UNCOUNTED
     problem: str = ""
     model: str = ""
     logprobs: tuple[float, ...] = ()
@@ -116,6 +123,10 @@ class Model(ABC):
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:
         """One reply, or a `ModelError`."""
+
+    def reply_limit(self, answer: int | None) -> int:
+        """The tokens to allow a reply, thinking included, if its text may have `answer` tokens or the usual number."""
+        return answer or self.max_tokens
 
     def cost(self, usage: Usage) -> float | None:
         """US dollars, or `None` if the price is unknown."""

@@ -1,23 +1,28 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
 from endstop.core.codec import Json
 from endstop.core.errors import missing_extra
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
-from endstop.core.model import Model, ModelRequest
+from endstop.core.model import Model, ModelRequest, ToolSpec
 from endstop.core.outcome import Usage
+from endstop.models.encoding import array, encode, encode_items, memoised
 from endstop.models.failures import Unusable, refusal, too_long, unfinished
-from endstop.models.remote import count, proposed, wire_name
+from endstop.models.profiles import Profile, anthropic_profile, thinks_by_default
+from endstop.models.prompts import between_user_messages, split_instructions, without_stale_thinking
+from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
-from endstop.models.schemas import closed, in_words
+from endstop.models.schemas import enforceable, in_words, tool_parameters
 from endstop.models.sdk import Reader, SdkModel
 from endstop.models.transport import joined
 
 _DEFAULT_LIMIT = 8192  # the API needs one
+_LEAST_THINKING = 1024
+_NEXT_TURN = {role: b']},{"role":"%b","content":[' % role for role in (b"user", b"assistant")}
 _FINISHED = ("end_turn", "tool_use", "stop_sequence")
 _PROBLEMS = {"max_tokens": CUT, "schema_enforcement_failed": "Your reply did not fit the schema."}
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
@@ -104,10 +109,7 @@ class Anthropic(SdkModel):
     _URL_VARIABLE = "ANTHROPIC_BASE_URL"
     _KEY_VARIABLE = "ANTHROPIC_API_KEY"
     _READER = _AnthropicReader
-
-    def __post_init__(self) -> None:
-        self.max_tokens = self.max_tokens or _DEFAULT_LIMIT
-        super().__post_init__()
+    _USUAL_TOKENS = _DEFAULT_LIMIT
 
     def _sdk(self) -> ModuleType:
         try:
@@ -120,46 +122,86 @@ class Anthropic(SdkModel):
         # With no key at all, the SDK would search the disk for a credential and send that to a custom server.
         return self._sdk().AsyncAnthropic(api_key=key or "none", **settings), {}
 
-    def _body(self, request: ModelRequest) -> dict[str, Json]:
-        messages, schema, shape = list(request.messages), request.options.schema, None
-        if schema and self.structured and (strict := closed(schema)):
-            shape = {"format": {"type": "json_schema", "schema": self._sdk().transform_schema(strict)}}
-        elif schema:
-            messages.append(in_words(schema))
-        system = list(takewhile(lambda message: message.role == "system", messages))
-        tools = [
-            {"name": wire_name(tool.name), "description": tool.description, "input_schema": tool.parameters}
-            for tool in request.tools
-        ]
+    def _profile(self) -> Profile:
+        self._sdk()  # for its error, if the SDK is missing
+        return anthropic_profile(self.model)
+
+    def _thinks(self) -> bool:
+        kind = (self.extra.get("thinking") or {}).get("type")
+        return kind in ("enabled", "adaptive") if kind else thinks_by_default(self._profile())
+
+    def _body(self, attempt: Attempt) -> dict[str, Json]:
+        request, profile, source = attempt.request, self._profile(), attempt.source
+        options, messages = request.options, request.messages[:]
+        shape = self._output_format(options.schema) if options.schema else None
+        messages = between_user_messages(
+            [*messages, *([in_words(options.schema)] if options.schema and not shape else [])]
+        )
+        if profile.get("anthropic_binds_thinking_blocks"):
+            messages, attempt.prompt = without_stale_thinking(messages, request.tools)
+        instructions, messages = split_instructions(messages)
+        tools = memoised(request.tools, self.name, lambda tool: encode(_tool(tool, profile)))
+        limit = self._limit(request, self.reply_limit(None)) or _DEFAULT_LIMIT
+        attempt.limit = min(limit, profile.get("anthropic_max_output_tokens") or limit)
+        samples = not (profile.get("anthropic_disallows_sampling_settings") or self._thinks() or "top_p" in self.extra)
         return {
             "model": self.model,
-            "system": "\n\n".join(message.text for message in system) or None,
-            "messages": _turns(messages[len(system) :], self._source()),
-            "tools": tools or None,
+            "system": instructions or None,
+            "messages": _turns(memoised(messages, source, partial(_message, source=source))),
+            "tools": array(tools) if tools else None,
             "output_config": shape,
-            "max_tokens": self._limit(request),
-            "stop_sequences": list(request.options.stop) or None,
+            "max_tokens": attempt.limit,
+            "temperature": min(options.temperature, 1) if samples and options.temperature is not None else None,
+            "stop_sequences": [stop for stop in options.stop if stop.strip()] or None,  # blank ones are refused
             # Writing to the cache costs extra, and pays only where the prompt will be sent again.
             "cache_control": {"type": "ephemeral"} if tools else None,
             "stream": self.stream,
         }
 
+    def _extra(self, body: dict[str, Json]) -> Mapping[str, Json]:
+        """A thinking budget must be below the reply's limit, so under a low limit it is halved, or left out."""
+        thinking, limit = self.extra.get("thinking") or {}, body["max_tokens"]
+        if thinking.get("budget_tokens", 0) < limit:
+            return self.extra
+        fitted = thinking | {"budget_tokens": limit // 2} if limit // 2 >= _LEAST_THINKING else None
+        return {**self.extra, "thinking": fitted}
 
-def _turns(messages: Iterable[Message], source: str) -> list[Json]:
+    def _output_format(self, schema: dict[str, Json]) -> dict[str, Json] | None:
+        if not self._may_enforce(schema) or not (enforced := enforceable(self._checker, schema)):
+            return None
+        return {"format": {"type": "json_schema", "schema": enforced}}
+
+    @cached_property
+    def _checker(self) -> Any:
+        """Pydantic AI's model of this name. It sends nothing, but knows the limits on a schema's complexity."""
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        return AnthropicModel(self.model, provider=AnthropicProvider(anthropic_client=self._client("")[0]))
+
+
+def _tool(tool: ToolSpec, profile: Profile) -> dict[str, Json]:
+    schema = tool_parameters(tool.parameters, profile)
+    return {"name": wire_name(tool.name), "description": tool.description, "input_schema": schema}
+
+
+def _message(message: Message, source: str) -> tuple[bytes, bytes]:
+    """The message's role, and its blocks as JSON."""
+    blocks = list(_blocks(message, source))
+    if message.role == "tool":
+        result = {"type": "tool_result", "tool_use_id": wire_name(message.call_id), "is_error": message.error}
+        blocks = [result | {"content": blocks or "(empty)"}]
+    role = b"assistant" if message.role == "assistant" else b"user"
+    return role, encode_items(blocks or [{"type": "text", "text": "(empty)"}])  # the API refuses blank text
+
+
+def _turns(messages: Iterable[tuple[bytes, bytes]]) -> bytes:
     """Roles alternate, and the results of parallel calls share one turn."""
-    turns: list[Json] = []
-    for message in messages:
-        role, blocks = "assistant" if message.role == "assistant" else "user", list(_blocks(message, source))
-        if message.role == "tool":
-            result = {"type": "tool_result", "tool_use_id": wire_name(message.call_id), "is_error": message.error}
-            blocks = [result | {"content": blocks or "(empty)"}]
-        elif not blocks:
-            blocks = [{"type": "text", "text": "(empty)"}]  # the API refuses blank text
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += blocks
-        else:
-            turns.append({"role": role, "content": blocks})
-    return turns
+    pieces, last = [], b""
+    for role, blocks in messages:
+        pieces += (b"," if role == last else _NEXT_TURN[role], blocks)
+        last = role
+    return b"".join([b"[", pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}]"])
 
 
 def _blocks(message: Message, source: str) -> Iterator[Json]:

@@ -9,8 +9,11 @@ from typing import Any
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.model import Model, ModelError, ModelRequest
 from endstop.models.failures import brief
+from endstop.models.profiles import Seller, thinks_by_default
 from endstop.models.remote import Attempt, RemoteModel
 from endstop.models.transport import per_loop
+
+_SHORTEST_TIMEOUT = 10  # Google refuses less
 
 
 @dataclass(eq=False)
@@ -24,15 +27,25 @@ class Bridge(RemoteModel):
     connection: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
+        self.name, (self._provider, _, self._bare) = self.model, str(self.model).partition(":")
         super().__post_init__()
-        self.name, (self._provider, _, self._bare) = self.model, self.model.partition(":")
         if not self._provider or not self._bare:
             raise UsageError(f"Expected PROVIDER:NAME, such as 'google:gemini-3.5-flash', found {self.model!r}.")
         if "max_tokens" in self.extra:
             raise UsageError("`extra` cannot set max_tokens, which budgets rest on. Give the model max_tokens=.")
 
-    def _sellers(self) -> Iterable[tuple[str, dict[str, str]]]:
+    def _sellers(self) -> Iterable[Seller]:
         yield self._bare, {"provider_id": self._provider}
+
+    def _thinks(self) -> bool:
+        from pydantic_ai.providers import infer_provider_class
+
+        if asked := [value for name, value in self.extra.items() if "thinking" in name or "reasoning" in name]:
+            return any(asked)
+        try:
+            return thinks_by_default(infer_provider_class(self._provider).model_profile(self._bare) or {})
+        except (ValueError, ImportError):  # the request says what is wrong
+            return False
 
     def _attempt(self, request: ModelRequest) -> Attempt:
         return Attempt(request, self._provider)
@@ -42,10 +55,12 @@ class Bridge(RemoteModel):
             from endstop.models import bridged
         except ImportError:
             raise missing_extra("providers", self.name) from None
-        options = attempt.request.options
+        options, attempt.limit = attempt.request.options, self._limit(attempt.request)
         settings = {
-            "max_tokens": self._limit(attempt.request),
+            "max_tokens": attempt.limit,
             "temperature": options.temperature,
+            # Or an SDK's own, shorter default would apply. Bedrock's is set on its client.
+            "timeout": None if self._provider == "bedrock" else max(self.timeout, _SHORTEST_TIMEOUT),
             "seed": options.seed,
             "stop_sequences": list(options.stop) or None,
             "extra_headers": dict(self.headers) or None,
@@ -81,7 +96,9 @@ class Bridge(RemoteModel):
             provider = infer_provider_class(name)
         except ValueError:
             raise UsageError(f"Pydantic AI knows no provider {name!r}. Check the name {self.model!r}.") from None
-        given = {"api_key": self._key(), "base_url": self.base_url}
+        given: dict[str, Any] = {"api_key": self._key(), "base_url": self.base_url}
+        if "aws_read_timeout" in signature(provider).parameters:  # boto3 has no time-out for a single request
+            given["aws_read_timeout"] = self.timeout
         arguments = {key: value for key, value in given.items() if value} | dict(self.connection)
         try:
             signature(provider).bind(**arguments)

@@ -15,9 +15,10 @@ from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import ModelError
 from endstop.core.outcome import Usage
 from endstop.models.failures import Unusable, brief, failure, refusal, too_long, unfinished
+from endstop.models.prompts import between_user_messages, with_calls_as_text, without_stale_thinking
 from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
-from endstop.models.schemas import in_words
+from endstop.models.schemas import enforceable, in_words, tool_parameters
 from endstop.models.transport import well_formed
 
 # What a provider attaches to a part and wants back, such as Gemini's thought signature on a call.
@@ -29,15 +30,22 @@ async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, strea
     messages, schema = list(request.messages), request.options.schema
     tools = [
         ToolDefinition(
-            name=wire_name(t.name), description=_plain(t.description), parameters_json_schema=_plain(t.parameters)
+            name=wire_name(t.name),
+            description=_plain(t.description),
+            parameters_json_schema=_plain(tool_parameters(t.parameters, {})),
         )
         for t in request.tools
     ]
     parameters = ModelRequestParameters(function_tools=tools)
-    if schema and structured and schema.get("type") == "object" and model.profile.get("supports_json_schema_output"):
+    if schema and structured and schema.get("type") == "object" and enforceable(model, _plain(schema)):
         parameters.output_mode, parameters.output_object = "native", OutputObjectDefinition(_plain(schema), "answer")
     elif schema:
         messages.append(in_words(schema))
+    if model.system == "bedrock" and not tools:  # Converse takes tool blocks only beside a list of tools
+        messages = list(with_calls_as_text(messages))
+    messages = between_user_messages(messages)
+    if model.profile.get("anthropic_binds_thinking_blocks"):
+        messages, attempt.prompt = without_stale_thinking(messages, request.tools)
     history = list(_history(messages, attempt.source))
     given: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     try:

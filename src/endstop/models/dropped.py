@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from endstop.core.codec import dumps
 from endstop.core.messages import CHARS_PER_TOKEN, Message, Reasoning
 from endstop.core.model import ModelRequest
+from endstop.models.encoding import memoised
 
 _MOST_CHARS_PER_TOKEN = 8  # prose has about four and JSON three, so a count this low is no quirk of a tokenizer
 _LEAST_PROMPT_CHARS = 2000
@@ -44,11 +45,16 @@ def _stalled(request: ModelRequest, start: int, added_chars: int, added_tokens: 
     if added_chars < _LEAST_ADDED_CHARS or added_tokens >= added_chars / _MOST_CHARS_PER_TOKEN:
         return False
     # Providers leave out earlier thinking once the user speaks again, which lowers the count and loses nothing.
-    thought = any(isinstance(part, Reasoning) for message in request.messages for part in message.parts)
-    return not (thought and any(message.role == "user" for message in request.messages[start:]))
+    if not any(message.role == "user" for message in request.messages[start:]):
+        return True
+    return not any(isinstance(part, Reasoning) for message in request.messages for part in message.parts)
 
 
 def _size(messages: Iterable[Message]) -> int:
+    return sum(memoised(messages, "dense size", _dense_size))
+
+
+def _dense_size(message: Message) -> int:
     """Characters that any tokenizer must spend tokens on. Padding and rules of dashes cost next to nothing."""
-    texts = (message.text + "".join(dumps(call.args) for call in message.calls) for message in messages)
-    return sum(len(word) for text in texts for word in text.split() if len(set(word)) > 2 or len(word) < 4)
+    text = message.text + "".join(dumps(call.args) for call in message.calls)
+    return sum(len(word) for word in text.split() if len(set(word)) > 2 or len(word) < 4)

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
@@ -22,6 +22,11 @@ _TOO_LONG = re.compile(
 _REFUSED = re.compile(r"content_filter|policy_violation|\b(bio|cyber)_policy|violating our usage polic", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_\w+|credit balance is too low", re.IGNORECASE)
 _NEVER_FITS = re.compile(r"request too large for", re.IGNORECASE)  # one request is over a whole minute's allowance
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (currently )?support|unknown|unrecogni[sz]ed|not (permitted|allowed)|extra_forbidden|deprecated",
+    re.IGNORECASE,
+)
+_BAD_SCHEMA = re.compile(r"response_format|output_config|text\.format|json_schema|output schema|grammar", re.IGNORECASE)
 
 # An error in mid-stream comes under status 200, so its own name has to stand for a status.
 _STATUS_OF = {
@@ -80,6 +85,26 @@ def failure(body: Json, status: int | None = None, headers: Mapping[str, str] | 
     wait = _wait(headers, error) if retry else None
     advice = f"It asks for a wait of {wait:.0f} seconds." if wait and wait >= 2 else _ADVICE.get(status or 0, "")
     return ModelError(f"{text} {advice}".strip(), retry=retry, wait=wait)
+
+
+def unsupported_fields(body: Json, sent: Iterable[str]) -> list[str]:
+    """Those of a request's fields that an error's `body` names as unknown to the server or the model."""
+    if not _UNSUPPORTED.search(said := _complaint(body)):
+        return []
+    return [n for n in sent if re.search(rf"""(['"`]|(field|parameter|argument):? ){n}\b|\b{n}(:| is\b)""", said)]
+
+
+def blames_output_schema(body: Json) -> bool:
+    return bool(_BAD_SCHEMA.search(_complaint(body)))
+
+
+def needs_responses_api(body: Json) -> bool:
+    return bool(re.search(r"v1/responses|Responses API", _complaint(body)))
+
+
+def _complaint(body: Json) -> str:
+    error = _innermost(body)
+    return f"{brief(_message(error))} '{error.get('param')}'"
 
 
 def brief(text: str) -> str:

@@ -1,18 +1,23 @@
 """Chat completions, as OpenAI serves them and as Ollama, vLLM, llama.cpp and many hosts imitate them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
 from urllib.parse import urlsplit
 
-from endstop.core.codec import Json, dumps, loads
+from endstop.core.codec import Json, digest, dumps, loads
 from endstop.core.errors import CodecError
 from endstop.core.messages import Image, Message, Reasoning, Text
-from endstop.core.model import Model, ModelRequest
+from endstop.core.model import Model, ModelRequest, Reply
 from endstop.core.outcome import Usage
-from endstop.models.failures import Unusable, failure, refusal, unfinished
-from endstop.models.openai_base import OpenAIModel, function, is_reasoning_model, json_format
-from endstop.models.remote import count, is_url, proposed, wire_name
+from endstop.models.encoding import array, encode, memoised
+from endstop.models.failures import Unusable, failure, needs_responses_api, refusal, unfinished, unsupported_fields
+from endstop.models.openai_base import OpenAIModel
+from endstop.models.openai_responses import OpenAIResponses
+from endstop.models.profiles import Profile
+from endstop.models.prompts import split_instructions
+from endstop.models.remote import Attempt, count, is_url, proposed, wire_name
 from endstop.models.replies import CUT, MAX_CALLS
 from endstop.models.schemas import in_words
 from endstop.models.sdk import Reader
@@ -22,6 +27,11 @@ _FINISHED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_tur
 _CUT = ("length", "max_tokens", "max_output_tokens", "model_length")
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 _LONGEST_ID = 40
+_MOST_STOPS = 4
+_NO_TOOLS_WHILE_REASONING = "openai_chat_function_tools_require_reasoning_off"
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+# What Google documents as the signature of a call that another model made.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _INLINE_THINKING = re.compile(r"\s*<think>(.*?)(</think>\s*|\Z)", re.DOTALL)
 
 
@@ -174,34 +184,84 @@ def _usage(usage: dict[str, Json]) -> Usage:
 
 
 class OpenAIChat(OpenAIModel):
-    """`openai:NAME`: any server that speaks OpenAI's chat completions."""
+    """`openai:NAME`: any server that speaks chat completions. OpenAI's reasoning models get its Responses API."""
 
     provider = "openai"
     _PATH = "/chat/completions"
     _READER = _ChatReader
 
-    def _body(self, request: ModelRequest) -> dict[str, Json]:
-        options, messages, schema = request.options, list(request.messages), request.options.schema
-        # OpenAI's newer models refuse `max_tokens`, and other servers ignore its successor.
-        by_openai = self._url() == OpenAIChat._DEFAULT_URL or bool(re.match(r"o\d|gpt-\d", self.model))
-        if schema and (not self.structured or (by_openai and schema.get("type") != "object")):
-            messages, schema = [*messages, in_words(schema)], None
-        sampling = {
-            "temperature": options.temperature,
-            "stop": list(options.stop) or None,
-            "logprobs": options.logprobs or None,
-        }
+    async def complete(self, request: ModelRequest) -> Reply:
+        return await (self._responses.complete(request) if self._needs_responses() else super().complete(request))
+
+    def reply_limit(self, answer: int | None) -> int:
+        return self._responses.reply_limit(answer) if self._needs_responses() else super().reply_limit(answer)
+
+    def _needs_responses(self) -> bool:
+        """The choice holds for all of a model's requests, so that its reasoning is kept from one to the next."""
+        profile = self._profile()
+        if self._PATH in self._refused or (profile.get(_NO_TOOLS_WHILE_REASONING) and self._thinks()):
+            return True
+        by_openai = self._url() == OpenAIChat._DEFAULT_URL  # where some, such as the `pro` models, have no other API
+        return by_openai and not self._samples() and not profile.get("openai_chat_supports_web_search")
+
+    @cached_property
+    def _responses(self) -> OpenAIResponses:
+        extra = dict(self.extra)
+        if effort := extra.pop("reasoning_effort", None):
+            extra["reasoning"] = {"effort": effort, **extra.get("reasoning", {})}
+        settings = {each.name: getattr(self, each.name) for each in fields(self)}
+        model = OpenAIResponses(**settings | {"extra": extra, "max_tokens": self._always_limited and self.max_tokens})
+        model.name = self.name
+        return model
+
+    def _adjust(self, error: Json, sent: dict[str, Json], request: ModelRequest) -> str:
+        if needs_responses_api(error):  # as an Azure deployment may, under any name
+            self._refused.add(self._PATH)
+            return "chat completions"
+        limits = unsupported_fields(error, sent.keys() & _LIMIT_FIELDS)
+        if limits and not (self._refused | {*limits}).issuperset(_LIMIT_FIELDS):  # the limit itself is never dropped
+            self._refused.update(limits)
+            return ", ".join(filter(None, [*limits, super()._adjust(error, sent, request)]))
+        return super()._adjust(error, sent, request)
+
+    def _limit_field(self) -> str:
+        """OpenAI's newer models refuse `max_tokens`, and some other servers ignore its successor."""
+        newer = self._vendor() in ("openai", "azure")
+        newer = newer and self._profile().get("openai_chat_supports_max_completion_tokens", True)
+        return _LIMIT_FIELDS[not newer] if _LIMIT_FIELDS[newer] in self._refused else _LIMIT_FIELDS[newer]
+
+    def _body(self, attempt: Attempt) -> dict[str, Json]:
+        request, profile, vendor = attempt.request, self._profile(), self._vendor()
+        options, (instructions, messages) = request.options, split_instructions(request.messages)
+        shape = self._response_format(options.schema) if options.schema else None
+        if options.schema and (not shape or shape["type"] != "json_schema"):
+            messages.append(in_words(options.schema))
+        key = f"{attempt.source} {self.model}"
+        write = partial(_message, source=attempt.source, profile=profile, signed=vendor == "google")
+        system = encode({"role": "system", "content": instructions}) if instructions else b""
+        tools = memoised(request.tools, key, lambda t: encode({"type": "function", "function": self._function(t)}))
+        attempt.limit = self._limit(request)
+        sampling = {"temperature": options.temperature, "logprobs": options.logprobs or None}
         return {
             "model": self.model,
-            "messages": list(_messages(messages, self._source())),
-            "tools": [{"type": "function", "function": function(tool)} for tool in request.tools] or None,
-            "response_format": {"type": "json_schema", "json_schema": json_format(schema)} if schema else None,
-            "max_completion_tokens" if by_openai else "max_tokens": self._limit(request),
-            "seed": options.seed,
+            "messages": array([system, *_with_pictures(memoised(messages, key, write))]),
+            "tools": array(tools) if tools else None,
+            "response_format": shape,
+            self._limit_field(): attempt.limit,
+            "seed": None if vendor in ("google", "mistral") else options.seed,
+            "stop": None if profile.get("openai_supports_reasoning") else list(options.stop[:_MOST_STOPS]) or None,
             "stream": self.stream,
             "stream_options": {"include_usage": True} if self.stream else None,
-            **({} if is_reasoning_model(self.model) else sampling),
-        }
+            **(sampling if self._samples() else {}),
+        } | dict.fromkeys(profile.get("openai_unsupported_model_settings", ()))
+
+    def _response_format(self, schema: dict[str, Json]) -> dict[str, Json] | None:
+        profile, is_object = self._profile(), schema.get("type") == "object"
+        if not self._may_enforce(schema):
+            return None
+        if profile.get("supports_json_schema_output") and (is_object or self._vendor() in ("", "ollama")):
+            return {"type": "json_schema", "json_schema": self._json_format(schema)}
+        return {"type": "json_object"} if is_object and profile.get("supports_json_object_output") else None
 
 
 class Ollama(OpenAIChat):
@@ -211,6 +271,9 @@ class Ollama(OpenAIChat):
     _DEFAULT_URL = "http://127.0.0.1:11434/v1"
     _URL_VARIABLE = "OLLAMA_HOST"
     _KEY_VARIABLE = "OLLAMA_API_KEY"
+
+    def _vendor(self) -> str:
+        return "ollama"
 
     def _ambient_url(self) -> str:
         given = super()._ambient_url().rstrip("/")  # Ollama's own variable, which may be a bare host or a bare port
@@ -224,21 +287,29 @@ class Ollama(OpenAIChat):
         return Model.cost(self, usage) if self.price or hosted else 0.0
 
 
-def _messages(messages: Iterable[Message], source: str) -> Iterator[dict[str, Json]]:
-    shown: list[Image] = []  # a tool message holds only text, so its pictures follow the last result
-    for message in messages:
-        if shown and message.role != "tool":
-            yield {"role": "user", "content": _content(Message("user", tuple(shown)))}
+def _message(message: Message, *, source: str, profile: Profile, signed: bool) -> tuple[bytes, list[Image] | None]:
+    """The message as JSON and, if it is a tool's result, the pictures that have no place in it."""
+    if message.role == "assistant":
+        return encode(_assistant(message, source, profile, signed)), None
+    if message.role == "tool":
+        sent = {"role": "tool", "tool_call_id": _id(message.call_id, profile), "content": message.text}
+        return encode(sent), [part for part in message.parts if isinstance(part, Image)]
+    role = message.role if profile.get("supports_inline_system_prompts") else "user"
+    return encode({"role": role, "content": _content(message)}), None
+
+
+def _with_pictures(messages: Iterable[tuple[bytes, list[Image] | None]]) -> list[bytes]:
+    """A tool message holds only text, so the pictures of some results follow the last of them."""
+    sent: list[bytes] = []
+    shown: list[Image] = []
+    for encoded, pictures in (*messages, (b"", None)):
+        if pictures:
+            shown += pictures
+        elif shown and pictures is None:
+            sent.append(encode({"role": "user", "content": _content(Message("user", tuple(shown)))}))
             shown = []
-        if message.role == "assistant":
-            yield _assistant(message, source)
-        elif message.role == "tool":
-            yield {"role": "tool", "tool_call_id": _id(message.call_id), "content": message.text}
-            shown += [part for part in message.parts if isinstance(part, Image)]
-        else:
-            yield {"role": message.role, "content": _content(message)}
-    if shown:
-        yield {"role": "user", "content": _content(Message("user", tuple(shown)))}
+        sent.append(encoded)
+    return sent
 
 
 def _content(message: Message) -> Json:
@@ -253,12 +324,21 @@ def _content(message: Message) -> Json:
     ]
 
 
-def _assistant(message: Message, source: str) -> dict[str, Json]:
+def _assistant(message: Message, source: str, profile: Profile, signed: bool) -> dict[str, Json]:
     sent: dict[str, Json] = {"role": "assistant", "content": message.text or (None if message.calls else "")}
     calls: list[dict[str, Json]] = [
-        {"id": _id(c.id), "type": "function", "function": {"name": wire_name(c.tool), "arguments": dumps(c.args)}}
-        for c in message.calls
+        {
+            "id": _id(call.id, profile),
+            "type": "function",
+            "function": {"name": wire_name(call.tool), "arguments": dumps(call.args)},
+        }
+        for call in message.calls
     ]
+    # Gemini and DeepSeek want their own thinking with every call, which another model's call lacks.
+    if calls and signed:
+        calls[0]["extra_content"] = _UNSIGNED
+    if calls and profile.get("openai_chat_thinking_requires_field_on_tool_calls"):
+        sent[profile["openai_chat_thinking_field"]] = ""
     for part in message.parts:
         if isinstance(part, Reasoning) and part.source == source:
             sent |= part.data.get("message", {})
@@ -269,8 +349,10 @@ def _assistant(message: Message, source: str) -> dict[str, Json]:
     return sent | ({"tool_calls": calls} if calls else {})
 
 
-def _id(id: str) -> str:
-    """Kimi needs its own ids back, dots and all, so only a long or unprintable one is changed."""
+def _id(id: str, profile: Profile) -> str:
+    """Kimi needs its own ids back, dots and all, so only one that would be refused is changed."""
+    if length := profile.get("tool_call_id_length"):
+        return id if len(id) == length and id.isascii() and id.isalnum() else digest(id)[:length]
     return id if len(id) <= _LONGEST_ID and id.isprintable() else wire_name(f"{id}.")
 
 

@@ -6,9 +6,10 @@ from endstop.core.codec import Json, dumps
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest
 from endstop.core.outcome import Usage
+from endstop.models.encoding import array, encode, encode_items, memoised
 from endstop.models.failures import Unusable, failure, refusal, unfinished
-from endstop.models.openai_base import OpenAIModel, function, is_reasoning_model, json_format
-from endstop.models.remote import count, proposed, wire_name
+from endstop.models.openai_base import OpenAIModel
+from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
 from endstop.models.schemas import in_words
 from endstop.models.sdk import Reader
@@ -95,21 +96,25 @@ class OpenAIResponses(OpenAIModel):
     _PATH = "/responses"
     _READER = _ResponsesReader
 
-    def _body(self, request: ModelRequest) -> dict[str, Json]:
-        options, messages, schema = request.options, list(request.messages), request.options.schema
-        if schema and (not self.structured or schema.get("type") != "object"):
+    def _body(self, attempt: Attempt) -> dict[str, Json]:
+        request, source = attempt.request, attempt.source
+        options, messages, schema = request.options, request.messages[:], request.options.schema
+        if schema and not (self._may_enforce(schema) and schema.get("type") == "object"):
             messages, schema = [*messages, in_words(schema)], None
-        limit, source, reasons = self._limit(request), self._source(), is_reasoning_model(self.model)
+        limit, samples = self._limit(request), self._samples()
+        attempt.limit = limit and max(limit, _SHORTEST_LIMIT)
         logprobs = ["message.output_text.logprobs"] if options.logprobs else None
+        # Strict mode, the default here, would make the model fill in every optional argument.
+        kind = {"type": "function", "strict": False}
+        tools = memoised(request.tools, (self.name, source), lambda tool: encode(kind | self._function(tool)))
         return {
             "model": self.model,
-            "input": [item for message in messages for item in _items(message, source)],
-            # Strict mode, the default here, would make the model fill in every optional argument.
-            "tools": [{"type": "function", "strict": False} | function(tool) for tool in request.tools] or None,
-            "text": {"format": {"type": "json_schema"} | json_format(schema)} if schema else None,
-            "max_output_tokens": limit and max(limit, _SHORTEST_LIMIT),
-            "temperature": None if reasons else options.temperature,
-            "include": ["reasoning.encrypted_content"] if reasons else logprobs,
+            "input": array(memoised(messages, source, lambda message: encode_items(_items(message, source)))),
+            "tools": array(tools) if tools else None,
+            "text": {"format": {"type": "json_schema"} | self._json_format(schema)} if schema else None,
+            "max_output_tokens": attempt.limit,
+            "temperature": options.temperature if samples else None,
+            "include": logprobs if samples else ["reasoning.encrypted_content"],
             "store": False,
             "stream": self.stream,
         }

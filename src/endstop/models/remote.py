@@ -6,19 +6,22 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from endstop.core.codec import Json, digest
 from endstop.core.errors import CodecError, UsageError
-from endstop.core.messages import CHARS_PER_TOKEN, Call, Message, Part
+from endstop.core.messages import CHARS_PER_TOKEN, Call, Message, Part, Reasoning, Text
 from endstop.core.model import Model, ModelError, ModelRequest, Price, Reply
 from endstop.core.outcome import Usage
 from endstop.models.dropped import DroppedContext
 from endstop.models.failures import Unusable, brief
-from endstop.models.replies import parse_arguments
+from endstop.models.profiles import Seller, context_window
+from endstop.models.replies import CUT, parse_arguments
 from endstop.models.transport import well_formed
 
 _SHORTEST_SECRET = 8  # shorter keys are placeholders such as "none", and hiding those would garble a message
+THINKING_TOKENS = 25_000  # what OpenAI's guide to reasoning advises to reserve
 
 
 class Attempt:
@@ -31,15 +34,35 @@ class Attempt:
         self.heard = 0  # characters generated, which stand in for a count that never comes
         self.logprobs: list[float] = []
         self.parts: list[Part] = []
+        self.limit: int | None = None  # on the reply's tokens, as it was sent
+        self.prompt = 0  # the prompt's checksum, if the model binds its thinking to it
 
     def show(self, text: str) -> None:
         if text and self.request.on_text:
             self.request.on_text(well_formed(text))
 
 
+class _Window:
+    """`context_tokens`: as given, or else looked up when it is first read, since the table is slow to import."""
+
+    def __get__(self, model: "RemoteModel | None", owner: type) -> int | None:
+        if model is None:
+            return None
+        if "window" not in vars(model):
+            vars(model)["window"] = context_window(model._sellers())
+        window: int | None = vars(model)["window"]
+        return window
+
+    def __set__(self, model: "RemoteModel", tokens: int | None) -> None:
+        if tokens is not None:
+            vars(model)["window"] = tokens
+
+
 @dataclass(eq=False)
 class RemoteModel(Model):
     """The settings are described in docs/models.md. Making a model reads no key and opens no connection."""
+
+    _USUAL_TOKENS: ClassVar[int] = Model.max_tokens
 
     model: str
     _: KW_ONLY
@@ -49,7 +72,7 @@ class RemoteModel(Model):
     timeout: float = 600.0
     price: Price | None = None
     max_tokens: int = 0  # 0 leaves the length to the server, unless a budget limits it
-    context_tokens: int | None = None
+    context_tokens: int | None = _Window()  # type: ignore[assignment]  # noqa: RUF009
     stream: bool = True
     structured: bool = True
     extra: Mapping[str, Json] = field(default_factory=dict, repr=False)
@@ -57,8 +80,9 @@ class RemoteModel(Model):
     def __post_init__(self) -> None:
         self._check_settings()
         self._always_limited = bool(self.max_tokens)
-        self.max_tokens = self.max_tokens or Model.max_tokens
+        self.max_tokens = self.max_tokens or self._USUAL_TOKENS
         self._dropped = DroppedContext()
+        self._has_thought = False  # tells of a model that no table knows, such as an Azure deployment
 
     @abstractmethod
     def _attempt(self, request: ModelRequest) -> Attempt: ...
@@ -68,20 +92,39 @@ class RemoteModel(Model):
         """Fill in `attempt`, or raise `Unusable`, or a `ModelError` whose text can follow the model's name."""
 
     @abstractmethod
-    def _sellers(self) -> Iterable[tuple[str, dict[str, str]]]:
-        """Where to look for the price, best first: a model's name, and how genai-prices finds its provider."""
+    def _sellers(self) -> Iterable[Seller]:
+        """Where to look for the price and the context window, best first."""
+
+    @abstractmethod
+    def _thinks(self) -> bool:
+        """Whether the model, as it is set up, thinks before it answers."""
 
     def _key(self) -> str:
         return (self.api_key or "").strip()
 
-    def _limit(self, request: ModelRequest) -> int | None:
-        return request.options.max_tokens or (self.max_tokens if self._always_limited else None)
+    def reply_limit(self, answer: int | None) -> int:
+        if not (self._has_thought or self._thinks()):
+            return super().reply_limit(answer)
+        if self._always_limited:
+            return max(self.max_tokens, answer or 0)
+        return (answer or self.max_tokens) + THINKING_TOKENS
+
+    def _limit(self, request: ModelRequest, default: int | None = None) -> int | None:
+        """The reply's limit, lowered to what the prompt leaves of the window, since some servers refuse more."""
+        limit = request.options.max_tokens or (self.max_tokens if self._always_limited else default)
+        if not limit or not self.context_tokens:
+            return limit
+        room = self.context_tokens - request.messages.tokens - sum(tool.tokens for tool in request.tools)
+        return min(limit, room) if room > 0 else limit
 
     async def complete(self, request: ModelRequest) -> Reply:
         attempt, problem = self._attempt(request), ""
         try:
             async with asyncio.timeout(self.timeout):
                 await self._ask(attempt)
+            if attempt.limit and attempt.usage.output_tokens == attempt.limit:  # whatever reason the server gave
+                attempt.parts = [part for part in attempt.parts if isinstance(part, Text)]
+                raise Unusable(CUT)
         except Unusable as unusable:
             problem = self._without_secrets(str(unusable))
         except TimeoutError:
@@ -90,8 +133,17 @@ class RemoteModel(Model):
         except ModelError as error:
             text, usage = self._without_secrets(f"{self.name} {error}"), self._billed(attempt)
             raise ModelError(text, retry=error.retry, wait=error.wait, why=error.why, usage=usage) from None
+        parts = [replace(p, prompt=attempt.prompt) if isinstance(p, Reasoning) else p for p in attempt.parts]
+        message = Message("assistant", tuple(parts))
+        if any(isinstance(part, Reasoning) for part in parts) or (problem == CUT and not attempt.heard + len(parts)):
+            self._has_thought = True
+        if ends := [
+            at for stop in request.options.stop if stop and not message.calls and (at := message.text.find(stop)) >= 0
+        ]:
+            # Not every API has stop sequences. What came after one does not count, even if that was cut.
+            message, problem = Message("assistant", (Text(message.text[: min(ends)]),)), ""
         return Reply(
-            Message("assistant", tuple(attempt.parts)),
+            message,
             usage=self._billed(attempt),
             problem=problem,
             model=attempt.model or self.model,
@@ -147,7 +199,7 @@ class RemoteModel(Model):
                 found = "something else" if name in ("api_key", "headers") else repr(getattr(self, name))
                 raise UsageError(f"{type(self).__name__}: expected `{name}` to be {what}, found {found}.")
 
-        tokens, headers = self.context_tokens, self.headers
+        tokens, headers = vars(self).get("window"), self.headers
         expect("model", isinstance(self.model, str) and bool(self.model.strip()), "a model's name")
         expect("base_url", self.base_url is None or is_url(self.base_url), "a URL such as http://localhost:8000/v1")
         expect("api_key", isinstance(self.api_key, str | None), "text")

@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from endstop.core.codec import Json, digest, jsonable, loads
 from endstop.core.errors import CodecError
@@ -22,6 +23,9 @@ _CALL_MARKUP = re.compile(
     re.IGNORECASE,
 )
 _SYNTAX = re.compile(r"[<\[({=:`]")  # every way of writing a call has one of these
+_CODE = re.compile(r"```(?!tool_).*?```|`[^`\n]+`", re.DOTALL)
+# What stands between a call's markup and its tool's name or its arguments: more markup, and no prose.
+_MORE_MARKUP = r"(?:[\w\u2581]*+(?:[^\w<]|<[^<>]{0,80}+>|name|functions?|call|print|default_api){0,40}?)?"
 _FENCE = re.compile(r"```\w*")
 
 
@@ -71,12 +75,28 @@ def _problem(reply: Reply, tools: Collection[str]) -> str:
     return ""
 
 
+def _has_call_markup(text: str, names: str) -> bool:
+    """Whether markup opens a call. An answer may mention the same tags, or show them in an example."""
+    if any(re.match(rf"{_MORE_MARKUP}\b({names})\b", after) for _, after in _after_markup(text)):
+        return True
+    return any(
+        re.match(rf"{_MORE_MARKUP}[{{\[]", after) or (starts_line and re.fullmatch(rf"{_MORE_MARKUP}\S*\s*", after))
+        for starts_line, after in _after_markup(_CODE.sub(" code ", text))
+    )
+
+
+def _after_markup(text: str) -> Iterator[tuple[bool, str]]:
+    """For each piece of markup, whether it starts a line, and what follows it."""
+    for found in islice(_CALL_MARKUP.finditer(text), MAX_CALLS):
+        yield text[found.start() - 1 : found.start()] in ("", "\n"), text[found.end() : found.end() + 300]
+
+
 def _is_call_as_text(text: str, tools: Iterable[str]) -> bool:
     if not _SYNTAX.search(text):
         return False
-    if _CALL_MARKUP.search(text):
-        return True
     names = "|".join(map(re.escape, tools))
+    if _has_call_markup(text, names):
+        return True
     naming = re.search(
         rf"""["'](name|tool|tool_name|function|action)["']\s*:\s*["'](functions\.)?({names})["']""", text
     )

@@ -7,7 +7,7 @@ SDK's types, and because its encoder can carry neither an exact decimal nor a lo
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -15,13 +15,16 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import urlsplit
 
-from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.codec import Json, digest, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.messages import Call
 from endstop.core.model import ModelError, ModelRequest
-from endstop.models.failures import brief, failure
+from endstop.core.outcome import Why
+from endstop.models.encoding import encode_body
+from endstop.models.failures import blames_output_schema, brief, failure, unsupported_fields
+from endstop.models.profiles import Profile, Seller, retirement
 from endstop.models.remote import Attempt, RemoteModel, fits_a_header, is_url, wire_name
-from endstop.models.transport import DONE, per_loop, read_events, well_formed
+from endstop.models.transport import DONE, per_loop, read_events
 
 if TYPE_CHECKING:
     import ssl
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.2
+_REMEMBERED_REFUSALS = 256
+
+# A request is still right without these, so one that a server refuses is left out from then on.
+_OPTIONAL_FIELDS = frozenset(
+    {"temperature", "seed", "stop", "stop_sequences", "logprobs", "include", "stream_options", "cache_control"}
+)
+_SCHEMA_FIELDS = frozenset({"response_format", "text", "output_config"})
 
 # The runtime's budgets and checks rest on these fields.
 _OWN_FIELDS = frozenset(
@@ -76,6 +86,7 @@ class SdkModel(RemoteModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.name, self.extra = f"{self.provider}:{self.model}", jsonable(self.extra)
+        self._refused: set[str] = set()  # fields, and digests of output schemas, that the server has turned down
         if taken := sorted(_OWN_FIELDS & self.extra.keys()):
             raise UsageError(
                 f"`extra` cannot set {', '.join(taken)}, which Endstop manages. "
@@ -83,8 +94,11 @@ class SdkModel(RemoteModel):
             )
 
     @abstractmethod
-    def _body(self, request: ModelRequest) -> dict[str, Json]:
-        """The request's fields. Those that hold `None` are left out."""
+    def _body(self, attempt: Attempt) -> dict[str, Json]:
+        """The request's fields. Those that hold `None` are left out, and bytes are JSON already."""
+
+    @abstractmethod
+    def _profile(self) -> Profile: ...
 
     @abstractmethod
     def _sdk(self) -> ModuleType: ...
@@ -110,13 +124,31 @@ class SdkModel(RemoteModel):
     def _source(self) -> str:
         return f"{self.provider}@{self._host()}"
 
-    def _sellers(self) -> Iterable[tuple[str, dict[str, str]]]:
+    def _sellers(self) -> Iterable[Seller]:
         yield self.model, {"provider_api_url": self._url()}
         yield self.model, {"provider_id": self.provider.removesuffix("-responses")}
 
     def _attempt(self, request: ModelRequest) -> Reader:
-        self._sdk()  # the first import is slow, and must not count against the time-out
+        self._sdk(), self._profile()  # the first imports are slow, and must not count against the time-out
         return self._READER(request, self._source())
+
+    def _extra(self, body: dict[str, Json]) -> Mapping[str, Json]:
+        """The user's own fields, to go with `body`."""
+        return self.extra
+
+    def _may_enforce(self, schema: dict[str, Json]) -> bool:
+        return self.structured and digest(schema) not in self._refused
+
+    def _adjust(self, error: Json, sent: dict[str, Json], request: ModelRequest) -> str:
+        """Learn from a refusal of something that the next attempt can do without. Gives its name, or ""."""
+        if len(self._refused) > _REMEMBERED_REFUSALS:
+            self._refused.clear()
+        if fields := unsupported_fields(error, sorted(_OPTIONAL_FIELDS & sent.keys() - self.extra.keys())):
+            self._refused.update(fields)
+        elif request.options.schema and _SCHEMA_FIELDS & sent.keys() and blames_output_schema(error):
+            self._refused.add(digest(request.options.schema))
+            return "an enforced output schema"
+        return ", ".join(fields)
 
     async def _ask(self, attempt: Attempt) -> None:
         assert isinstance(attempt, Reader)
@@ -141,7 +173,9 @@ class SdkModel(RemoteModel):
         sdk = self._sdk()
         import httpx2
 
-        content = well_formed(dumps(_merged(self._body(reader.request), dict(self.extra)))).encode()
+        dropped = self._refused & _OPTIONAL_FIELDS
+        own = {name: value for name, value in self._body(reader).items() if value is not None and name not in dropped}
+        content = encode_body(_merged(own, self._extra(own)))
         client, headers = self._client(
             self._key(),
             base_url=self._url(),
@@ -157,7 +191,13 @@ class SdkModel(RemoteModel):
             async with aclosing(response):
                 await _read(response, reader)
         except sdk.APIStatusError as error:
-            raise failure(error.body, error.status_code, error.response.headers) from None
+            found = failure(error.body, error.status_code, error.response.headers)
+            if isinstance(found, ModelError) and found.why is Why.MODEL_ERROR:
+                if error.status_code in (400, 422) and (what := self._adjust(error.body, own, reader.request)):
+                    found = ModelError(f"{found} The next attempt goes without {what}.", retry=True, wait=0)
+                elif error.status_code == 404 and (notice := retirement(self._profile())):
+                    found = ModelError(f"{found} {notice}")
+            raise found from None
         except (sdk.APIConnectionError, httpx2.RequestError) as error:
             cause = error.__cause__ if isinstance(error, sdk.APIError) and error.__cause__ else error
             where = urlsplit(self._url()).netloc.rpartition("@")[2]
@@ -200,7 +240,8 @@ async def _read(response: "httpx2.Response", reader: Reader) -> None:
         raise ModelError("sent an empty response.", retry=True)
 
 
-def _merged(body: dict[str, Json], extra: dict[str, Json]) -> dict[str, Json]:
+def _merged(body: dict[str, Json], extra: Mapping[str, Json]) -> dict[str, Json]:
+    body = dict(body)
     for key, value in extra.items():
         body[key] = body[key] | value if isinstance(value, dict) and isinstance(body.get(key), dict) else value
     return {key: value for key, value in body.items() if value is not None}

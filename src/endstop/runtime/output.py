@@ -1,15 +1,13 @@
 """An agent's output type."""
 
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from endstop.core.codec import Json, dumps, jsonable, loads
-from endstop.core.errors import CodecError, UsageError
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.errors import UsageError
+from endstop.core.parsing import UnreadableReply, read_json
 from endstop.tools.arguments import describe_errors, members
-
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL)
 
 
 class Output:
@@ -27,10 +25,9 @@ class Output:
         """The JSON in an answer that is text. Other answers, and text that is not JSON, stand as they are."""
         if not isinstance(answer, str):
             return answer
-        fenced = _FENCED.fullmatch(answer.strip())
         try:
-            return loads(fenced[1] if fenced else answer)
-        except CodecError:
+            return read_json(answer, self.schema)
+        except UnreadableReply:
             return answer.strip()
 
     def restore(self, run_id: str, accepted: Json) -> Any:

@@ -1,7 +1,7 @@
 """Checks a call's arguments, and gives them twice: as JSON for the policy, and as Python values for the tool.
 
 The JSON is read back from the Python values, defaults included, so that the policy judges what the tool gets.
-Nothing is repaired: "250" is no number.
+Nothing is repaired: "250" is no number. 250.0 is an integer, as JSON Schema says.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import CodecError, UsageError
-from endstop.tools.schemas import standardised, untitled, with_exact_multiples
+from endstop.tools.schemas import InvalidSchema, standardised, untitled, validator_for
 
 
 class BadArguments(Exception):
@@ -88,6 +88,14 @@ def bind_signature(function: Callable[..., Any], tool: str, skip: Collection[str
 
     def bind(args: dict[str, Json]) -> Binding:
         try:
+            return bind_exactly(args)
+        except BadArguments:
+            if dumps(whole := _integral(args)) == dumps(args):
+                raise
+            return bind_exactly(whole)
+
+    def bind_exactly(args: dict[str, Json]) -> Binding:
+        try:
             is_simple = _SIMPLE.issuperset(kinds := list(map(type, args.values())))
             values, named = validate(rounded := args if is_simple else _rounded(args))
             if is_simple and named == args and list(map(type, map(named.get, args))) == kinds:
@@ -154,6 +162,21 @@ def _rounded(given: Json) -> Json:
     return float(given) if type(given) is Decimal else given
 
 
+def _integral(given: Json, schema: Json = None) -> Json:
+    """`given` with an int for each float that is whole: everywhere, or only where `schema` asks for an integer."""
+    described = schema if isinstance(schema, dict) else {}
+    if type(given) is dict:
+        inner = described.get("properties", {})
+        return {key: _integral(item, None if schema is None else inner.get(key, {})) for key, item in given.items()}
+    if type(given) is list:
+        return [_integral(item, None if schema is None else described.get("items", {})) for item in given]
+    if type(given) is not float or not given.is_integer():
+        return given
+    options = [each for each in (described, *described.get("anyOf", ())) if isinstance(each, dict)]
+    is_wanted = schema is None or any("integer" in each.get("type", ()) for each in options)
+    return int(Decimal(repr(given))) if is_wanted else given
+
+
 def _exact(given: Json, value: Any, at: tuple[int | str, ...]) -> Json:
     """`given`, with every digit wherever `value` has a Decimal. Refuses what even strict pydantic converts."""
     if type(given) is type(value) and type(given) not in (dict, list, Decimal):
@@ -212,23 +235,17 @@ def bind_schema(
     schema: Mapping[str, Json], tool: str, handler: Callable[..., Any] | None = None, skip: Collection[str] = ()
 ) -> tuple[dict[str, Json], Binder]:
     """A call that `handler` could not take is refused here, since a write that raised would be in doubt."""
-    import jsonschema
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     try:
         standard = {"type": "object", **standardised(jsonable(schema))}
-        dialect = jsonschema.validators.validator_for(standard, default=jsonschema.Draft202012Validator)
-        dialect.check_schema(standard)
-    except (jsonschema.SchemaError, CodecError, TypeError) as error:
-        where = getattr(error, "json_path", "$")
-        raise UsageError(
-            f"The schema of {tool} is not a JSON Schema at {where}: {getattr(error, 'message', error)}."
-        ) from None
+        validator = validator_for(standard)
+    except InvalidSchema as error:
+        raise UsageError(f"The schema of {tool} is not a JSON Schema {error}.") from None
+    except (CodecError, TypeError) as error:
+        raise UsageError(f"The schema of {tool} is not a JSON Schema at $: {error}.") from None
     if standard["type"] != "object":
         raise UsageError(f"The schema of {tool} must describe an object, with one property for each argument.")
-    # An empty registry, so that no $ref is ever fetched.
-    validator = with_exact_multiples(dialect)(standard, registry=Registry())
     signature = inspect.signature(handler) if handler else None
     taken = {*skip, *(handler.keywords if isinstance(handler, partial) else ())}
 
@@ -236,7 +253,7 @@ def bind_schema(
         try:
             if found := [(tuple(error.absolute_path), error.message) for error in validator.iter_errors(args)]:
                 raise BadArguments(describe_errors(found))
-        except (Unresolvable, RecursionError, TypeError) as error:
+        except (Unresolvable, RecursionError, TypeError, InvalidSchema) as error:
             raise BadArguments(f"The tool's schema cannot be applied: {error}") from None
         if clashes := sorted(taken.intersection(args)):
             raise BadArguments(describe_errors([((name,), "The tool takes no such argument") for name in clashes]))
@@ -245,7 +262,7 @@ def bind_schema(
                 signature.bind(**args, **dict.fromkeys(skip))
         except TypeError as error:
             raise BadArguments(f"The tool cannot take these arguments: {str(error)[:300]}.") from None
-        return Binding(args, jsonable(args))
+        return Binding(args := _integral(args, standard), jsonable(args))
 
     return standard, bind
 

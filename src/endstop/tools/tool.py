@@ -16,6 +16,7 @@ from endstop.core.results import TOOL_EFFECTS, ToolEffect
 from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Run
 from endstop.tools.arguments import Binder, bind_schema, bind_signature, injected_parameters
+from endstop.tools.docstrings import split_docstring, with_descriptions
 from endstop.tools.resilience import Breaker, RateLimit, Retry
 
 P = ParamSpec("P")
@@ -104,13 +105,14 @@ class Tool(Generic[P, R]):
         self.compare = options.get("compare") or _as_predicted
         self.inner: tuple[AnyTool, ...] = ()  # for an agent that is a tool, its own tools
         self.bind: Binder
+        docstring = inspect.getdoc(function.func if isinstance(function, partial) else function) or ""
         if "schema" in options:
             schema, self.bind = bind_schema(options["schema"], self.name, function, self.handler.injected)
         else:
             schema, self.bind = bind_signature(function, self.name, self.handler.injected)
-        description = options.get("description")
-        written = function.func if isinstance(function, partial) else function
-        self.spec = ToolSpec(self.name, description or inspect.getdoc(written) or "", schema)
+            docstring, described = split_docstring(docstring)
+            schema = with_descriptions(schema, described)
+        self.spec = ToolSpec(self.name, options.get("description") or docstring, schema)
         self.__doc__, self.__name__ = self.spec.description, self.name
 
     def _check(self, options: ToolOptions) -> None:
