@@ -1,8 +1,6 @@
 """Gemini, Bedrock and an OpenAI-style host, each through its own SDK with made-up credentials, on loopback."""
 
 import json
-import struct
-import zlib
 from dataclasses import dataclass
 
 import pytest
@@ -10,53 +8,34 @@ import pytest
 from endstop import Agent, UsageError, Why
 from endstop.models import Bridge, resolve_model
 from endstop.models.replies import CUT
-from tests.models.wire import KEY, PIXEL, Response, ask, calls, chunk, fragment, gemini, payer, serving, stream, whole
+from tests.models.wire import (
+    AWS,
+    KEY,
+    PIXEL,
+    Response,
+    ask,
+    aws_stream,
+    calls,
+    candidate,
+    chunk,
+    converse,
+    fragment,
+    gemini,
+    payer,
+    serving,
+    stream,
+    whole,
+)
 
-pytest.importorskip("pydantic_ai")
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 
 PAY = {"functionCall": {"name": "pay", "args": {"amount": 1}}}
 USE = {"toolUse": {"input": '{"amount": 1}'}}
 
 
-def candidate(*parts, finish="STOP", **usage):
-    counts = {"promptTokenCount": 1000, "candidatesTokenCount": 10} | usage
-    chosen = {"content": {"role": "model", "parts": parts}, "finishReason": finish}
-    return {"candidates": [chosen], "usageMetadata": counts, "modelVersion": "gemini-2.5-flash"}
-
-
 def bedrock(server):
     pytest.importorskip("boto3")
-    connection = {"region_name": "us-east-1", "aws_access_key_id": "made-up", "aws_secret_access_key": "made-up"}
-    return Bridge("bedrock:us.anthropic.claude-haiku-4-5-20251001-v1:0", base_url=server.url, connection=connection)
-
-
-def converse(*deltas, stop="end_turn", **usage):
-    """Bedrock's stream. Each delta is a block of its own."""
-    events = [("messageStart", {"role": "assistant"})]
-    for at, delta in enumerate(deltas):
-        if "toolUse" in delta:
-            start = {"toolUse": {"toolUseId": "c1", "name": "pay"}}
-            events.append(("contentBlockStart", {"contentBlockIndex": at, "start": start}))
-        pieces = [{"reasoningContent": {k: v}} for k, v in delta.get("reasoningContent", {}).items()] or [delta]
-        events += [("contentBlockDelta", {"contentBlockIndex": at, "delta": piece}) for piece in pieces]
-    counts = {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110} | usage
-    return aws_stream(
-        *events, *([("messageStop", {"stopReason": stop}), ("metadata", {"usage": counts})] if stop else [])
-    )
-
-
-def aws_stream(*events):
-    body = b""
-    for kind, payload in events:
-        sort = b"exception" if kind.endswith("Exception") else b"event"
-        fields = {b":message-type": sort, b":%s-type" % sort: kind.encode()}
-        head = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
-        data = json.dumps(payload).encode()
-        prelude = struct.pack(">II", 16 + len(head) + len(data), len(head))
-        frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + data
-        body += frame + struct.pack(">I", zlib.crc32(frame))
-    return Response(body, headers={"content-type": "application/vnd.amazon.eventstream"})
+    return Bridge("bedrock:us.anthropic.claude-haiku-4-5-20251001-v1:0", base_url=server.url, connection=AWS)
 
 
 def vllm(server):

@@ -171,6 +171,9 @@ class Refund:
     note: str | None = None
 
 
+CURRENT = {OpenAIChat: "gpt-5.5", OpenAIResponses: "gpt-5.5", Anthropic: "claude-sonnet-5-5"}
+
+
 def native_format(request):
     holder = request.get("text") or request.get("output_config") or {}
     return holder.get("format") or request.get("response_format", {}).get("json_schema")
@@ -179,17 +182,17 @@ def native_format(request):
 @each_api
 def test_an_output_type_is_enforced_by_the_provider(kind, says, pays):
     with serving(says('{"amount": 5, "note": null}')) as server:
-        assert Agent(connected(kind, server), output=Refund).run_sync("go").value == Refund(5)
+        assert Agent(connected(kind, server, CURRENT[kind]), output=Refund).run_sync("go").value == Refund(5)
     sent = native_format(server.requests[0])
     assert sent.get("strict", True) and sent["schema"]["additionalProperties"] is False
-    assert sent["schema"]["required"] == ["amount", "note"]
+    assert sent["schema"]["required"] == ["amount", "note"][: 1 if kind is Anthropic else 2]
 
 
 @each_api
 def test_a_shape_that_cannot_be_enforced_is_asked_for_and_never_narrowed(kind, says, pays):
-    mapping = {"type": "object", "additionalProperties": {"type": "integer"}}
+    mapping = {"type": "object", "properties": {}, "additionalProperties": {"type": "integer"}}
     with serving(says("{}")) as server:
-        ask(connected(kind, server), schema=mapping)
+        ask(connected(kind, server, CURRENT[kind]), schema=mapping)
         ask(connected(kind, server, structured=False), schema={"type": "object", "properties": {}})
     loose = native_format(server.requests[0])
     assert (

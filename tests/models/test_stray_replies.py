@@ -31,6 +31,8 @@ def problem(text):
         "<|tool_call_start|>[pay(amount=1)]<|tool_call_end|>",
         "<TOOLCALL>[pay(amount=1)]</TOOLCALL>",
         "<minimax:tool_call>",
+        'Paying.<tool_call>\n{"name": "made_up", "arguments": {}}',
+        "```xml\n<function=pay>\n<parameter=amount>1</parameter>\n```",
         "<tool_use><name>pay</name></tool_use>",
         "<pay><amount>1</amount></pay>",
         'pay{"amount": 1}',
@@ -49,6 +51,11 @@ def test_a_call_written_as_text_is_no_answer(text):
         '{"action": "pay", "amount": 1}',
         '{"name": "Ada"}',
         '{"pay": {"amount": 1}}',
+        "<tool_call> is the tag that Hermes models use.",
+        "Strip `<tool_call>` before you ping the server.",
+        "The list has the type Vec<FunctionCall>.",
+        'The format is:\n```\n<tool_call>\n{"name": "weather", "arguments": {}}\n</tool_call>\n```\nParse that.',
+        "Mistral writes [TOOL_CALLS] first, and Llama writes <function=NAME>.",
     ],
 )
 def test_an_answer_may_mention_a_tool(text):

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import struct
 import threading
+import zlib
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +17,7 @@ from endstop.core.transcript import Transcript
 from endstop.models import Anthropic, Bridge, OpenAIChat, OpenAIResponses
 
 KEY = "test-key-123456"
+AWS = {"region_name": "us-east-1", "aws_access_key_id": "made-up", "aws_secret_access_key": "made-up"}
 PIXEL = "data:image/png;base64,iVBORw0KGgo="
 TOOLS = tuple(
     ToolSpec(name, "A tool.", {"type": "object", "properties": {"amount": {"type": "number"}}})
@@ -75,6 +78,41 @@ def output_text(text, **fields):
     return {"type": "message", "content": [{"type": "output_text", "text": text}]} | fields
 
 
+def candidate(*parts, finish="STOP", **usage):
+    counts = {"promptTokenCount": 1000, "candidatesTokenCount": 10} | usage
+    chosen = {"content": {"role": "model", "parts": parts}, "finishReason": finish}
+    return {"candidates": [chosen], "usageMetadata": counts, "modelVersion": "gemini-2.5-flash"}
+
+
+def converse(*deltas, stop="end_turn", **usage):
+    """Bedrock's stream. Each delta is a block of its own."""
+    events = [("messageStart", {"role": "assistant"})]
+    for at, delta in enumerate(deltas):
+        if "toolUse" in delta:
+            start = {"toolUse": delta.get("start", {"toolUseId": "c1", "name": "pay"})}
+            delta = {"toolUse": delta["toolUse"]}
+            events.append(("contentBlockStart", {"contentBlockIndex": at, "start": start}))
+        pieces = [{"reasoningContent": {k: v}} for k, v in delta.get("reasoningContent", {}).items()] or [delta]
+        events += [("contentBlockDelta", {"contentBlockIndex": at, "delta": piece}) for piece in pieces]
+    counts = {"inputTokens": 100, "outputTokens": 10, "totalTokens": 110} | usage
+    return aws_stream(
+        *events, *([("messageStop", {"stopReason": stop}), ("metadata", {"usage": counts})] if stop else [])
+    )
+
+
+def aws_stream(*events):
+    body = b""
+    for kind, payload in events:
+        sort = b"exception" if kind.endswith("Exception") else b"event"
+        fields = {b":message-type": sort, b":%s-type" % sort: kind.encode()}
+        head = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
+        data = json.dumps(payload).encode()
+        prelude = struct.pack(">II", 16 + len(head) + len(data), len(head))
+        frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + head + data
+        body += frame + struct.pack(">I", zlib.crc32(frame))
+    return Response(body, headers={"content-type": "application/vnd.amazon.eventstream"})
+
+
 # Each API's class, a reply that says some text, and one that pays 1.
 DIRECT = {
     "chat": (
@@ -100,10 +138,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        server.raw.append(raw := self.rfile.read(int(self.headers["content-length"])).decode())
-        server.requests.append(request := json.loads(raw))
-        server.heads.append({"path": self.path} | {name.lower(): text for name, text in self.headers.items()})
-        response = self.respond(request)
+        response = self.respond(self.read_request())
         self.send_response(response.status)
         for name, text in (response.headers | {"transfer-encoding": "chunked"}).items():
             self.send_header(name, text)
@@ -119,8 +154,17 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.send_piece(b"")
 
+    def read_request(self):
+        server = self.server
+        server.raw.append(raw := self.rfile.read(int(self.headers["content-length"])).decode())
+        server.requests.append(request := json.loads(raw))
+        server.heads.append({"path": self.path} | {name.lower(): text for name, text in self.headers.items()})
+        return request
+
     def respond(self, request):
-        return self.server.script[min(len(self.server.requests), len(self.server.script)) - 1]
+        server = self.server
+        response = server.script[min(len(server.requests), len(server.script)) - 1]
+        return response(self.path, request) if callable(response) else response
 
     def send_piece(self, piece):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
@@ -136,9 +180,9 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(*script):
-    """The last response is played again for any further request."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+def serving(*script, handler=Handler):
+    """The last response is played again for any further request. One may be a function of the path and the body."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.script, server.url = script, f"http://127.0.0.1:{server.server_port}"
         server.raw, server.requests, server.heads, server.hung_up = [], [], [], []
         server.stopping = threading.Event()
@@ -157,7 +201,6 @@ def connected(kind, server, name="m", **settings):
 
 
 def gemini(server, name="gemini-2.5-flash", **settings):
-    pytest.importorskip("pydantic_ai")
     pytest.importorskip("google.genai")
     return Bridge(f"google:{name}", base_url=server.url, api_key=KEY, **settings)
 

@@ -52,6 +52,9 @@ def taking(hint):
     ("hint", "given", "for_tool", "for_policy"),
     [
         (float, "3", 3.0, 3),
+        (int, "3000.0", 3000, 3000),
+        (int | None, "1e22", 10**22, 10**22),
+        (list[int], "[1.0, 2]", [1, 2], [1, 2]),
         (float, LONG, 0.1, 0.1),
         (float | str, LONG, 0.1, 0.1),
         (Any, LONG, 0.1, 0.1),
@@ -81,7 +84,8 @@ def test_the_policy_sees_what_the_tool_gets(hint, given, for_tool, for_policy):
 @pytest.mark.parametrize(
     ("hint", "given"),
     [
-        (int, '"250"'), (int, "true"), (int, "2.5"), (float, '"2.5"'), (float, "true"), (float, "1e399"),
+        (int, '"250"'), (int, "true"), (int, "2.5"), (int, "1.00000000000000000001"),
+        (float, '"2.5"'), (float, "true"), (float, "1e399"),
         (str, "250"), (str, LONG), (str, "null"), (bool, "1"), (bool, '"true"'), (Decimal, '"NaN"'), (Decimal, "true"),
         (Literal[1, 2], "true"), (Literal[True], "1"), (Level, "true"), (Level, '"1"'), (Colour, '"RED"'),
         (date, '"86400"'), (datetime, '"20240515"'), (list[datetime], '["1700000000"]'), (date, '"2024-02-30"'),
@@ -196,3 +200,38 @@ def test_a_call_that_the_schema_admits_and_the_handler_cannot_take_is_refused(ar
     assert bind({"a": 1}).python == {"a": 1}
     with pytest.raises(BadArguments):
         bind(args)
+
+
+def test_a_schemas_handler_gets_an_int_where_it_asks_for_an_integer():
+    properties = {"n": {"type": "integer"}, "ns": {"items": {"type": ["integer", "null"]}}, "x": {"type": "number"}}
+    _, bind = bind_schema({"properties": properties}, "t")
+    assert repr(bind({"n": 3.0, "ns": [1.0], "x": 2.0}).python) == "{'n': 3, 'ns': [1], 'x': 2.0}"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"^\p{L}+$", "Zoë", "Z1"),
+        (r"^(?<year>\d{4})$", "2027", "2027\n"),
+        (r"^\d\-\d$", "1-2", "\u0661-\u0662"),
+        (r"(?P<all>a+)\Z", "aa", "aZ"),
+        (r"^a+\Z", "aa", "aZ"),
+    ],
+)
+def test_patterns_are_read_as_javascript_reads_them_or_else_as_python_does(pattern, good, bad):
+    _, by_value = bind_schema({"properties": {"x": {"pattern": pattern}}}, "t")
+    _, by_name = bind_schema({"patternProperties": {pattern: {"type": "integer"}}, "additionalProperties": False}, "t")
+    assert by_value({"x": good}) and by_name({good: 1})
+    for bind, args in ((by_value, {"x": bad}), (by_name, {bad: 1}), (by_name, {good: "text"})):
+        with pytest.raises(BadArguments):
+            bind(args)
+
+
+def test_a_broken_pattern_is_refused_when_the_tool_is_made():
+    with pytest.raises(UsageError, match="at the pattern"):
+        bind_schema({"properties": {"x": {"pattern": "("}}}, "t")
+
+
+def test_a_property_that_calls_itself_required_is_required():
+    schema, _ = bind_schema({"properties": {"x": {"required": True}, "y": {"required": False}}}, "t")
+    assert schema == {"type": "object", "properties": {"x": {}, "y": {}}, "required": ["x"]}

@@ -85,10 +85,11 @@ class Transcript(Sequence[Message]):
         """The place of the user's latest request, or -1."""
         return self._sums[3 * self._length + 1]
 
-    def trimmed(self, tokens: int) -> "Transcript":
+    def trimmed(self, tokens: int, *, longest_result: int | None = None) -> "Transcript":
         """The system messages, the user's latest request, and as many of the newest messages as fit in `tokens`.
 
         A call and its results are kept or dropped together. The newest exchange is kept even if it does not fit.
+        No result counts for more than `longest_result`, to which the caller will shorten it.
         """
         if self.tokens <= tokens:
             return self
@@ -97,11 +98,16 @@ class Transcript(Sequence[Message]):
         room = tokens - self._sums[3 * head]
         start = self._length
         for at in range(self._length - 1, head - 1, -1):
-            # Before the latest request, only a whole turn is a safe place to begin.
-            if self[at].role == "tool" or (at < request and not is_request(self[at])):
+            if (message := self._messages[at]).role == "tool":
+                room += max(message.tokens - (longest_result or message.tokens), 0)
+                continue
+            # Before the latest request, only a whole turn is a safe place to begin. A correction never is.
+            if (at < request or message.role == "user") and not is_request(message):
                 continue
             pinned = self[request].tokens if head <= request < at else 0
             if self.tokens - self._sums[3 * at] + pinned > room and start < self._length:
                 break
             start = at
+        if start == self._length:
+            return self
         return Transcript([*self[:head], *([self[request]] if head <= request < start else []), *self[start:]])

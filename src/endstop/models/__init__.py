@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Anthropic", "Bridge", "LocalModel", "Ollama", "OpenAIChat", "OpenAIResponses"]
 
+RECOMMENDED = "openai:gpt-6.1-sol"  # for messages and help texts; a test fails once it is to be retired
+
 _CLASSES = {
     "Anthropic": "anthropic",
     "Bridge": "bridge",
@@ -38,11 +40,11 @@ _PROVIDERS = {
 
 
 def resolve_model(model: Model | str) -> Model:
-    """The model that a name such as `openai:gpt-5` or `local` stands for."""
+    """The model that a name such as `openai:NAME` or `local` stands for."""
     if isinstance(model, Model):
         return model
     if not isinstance(model, str):
-        raise UsageError(f"Expected a Model or a name such as 'openai:gpt-5', found {model!r}.")
+        raise UsageError(f"Expected a Model or a name such as {RECOMMENDED!r}, found {model!r}.")
     provider, _, name = model.partition(":")
     if provider not in _PROVIDERS:
         others = " For any other that Pydantic AI knows, write 'providers:PROVIDER:NAME'." if name else ""

@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
@@ -10,10 +10,10 @@ from endstop.core.errors import missing_extra
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest, ToolSpec
 from endstop.core.outcome import Usage
-from endstop.models.encoding import array, encode, encode_items, memoised
+from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, refusal, too_long, unfinished
 from endstop.models.profiles import Profile, anthropic_profile, thinks_by_default
-from endstop.models.prompts import between_user_messages, split_instructions, without_stale_thinking
+from endstop.models.prompts import checksum_of, closing, opening, split_instructions, without_stale_thinking
 from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
 from endstop.models.schemas import enforceable, in_words, tool_parameters
@@ -22,10 +22,11 @@ from endstop.models.transport import joined
 
 _DEFAULT_LIMIT = 8192  # the API needs one
 _LEAST_THINKING = 1024
-_NEXT_TURN = {role: b']},{"role":"%b","content":[' % role for role in (b"user", b"assistant")}
 _FINISHED = ("end_turn", "tool_use", "stop_sequence")
 _PROBLEMS = {"max_tokens": CUT, "schema_enforcement_failed": "Your reply did not fit the schema."}
 _STREAMED_FIELDS = ("text", "thinking", "signature", "partial_json")
+
+_Position = tuple[str, int | None]  # the open turn's role and, if thinking is bound to it, the prompt's checksum
 
 
 class _AnthropicReader(Reader):
@@ -132,14 +133,19 @@ class Anthropic(SdkModel):
 
     def _body(self, attempt: Attempt) -> dict[str, Json]:
         request, profile, source = attempt.request, self._profile(), attempt.source
-        options, messages = request.options, request.messages[:]
+        options, messages, binds = request.options, request.messages, "anthropic_binds_thinking_blocks"
         shape = self._output_format(options.schema) if options.schema else None
-        messages = between_user_messages(
-            [*messages, *([in_words(options.schema)] if options.schema and not shape else [])]
+        instructions, start = split_instructions(messages)
+        (_, checksum), turns = encode_messages(
+            messages,
+            partial(_write, source=source),
+            ("", checksum_of(instructions, request.tools) if profile.get(binds) else None),
+            source,
+            start=start,
+            before=opening(messages, start),
+            after=[in_words(options.schema)] if options.schema and not shape else closing(messages),
         )
-        if profile.get("anthropic_binds_thinking_blocks"):
-            messages, attempt.prompt = without_stale_thinking(messages, request.tools)
-        instructions, messages = split_instructions(messages)
+        attempt.prompt = checksum or 0
         tools = memoised(request.tools, self.name, lambda tool: encode(_tool(tool, profile)))
         limit = self._limit(request, self.reply_limit(None)) or _DEFAULT_LIMIT
         attempt.limit = min(limit, profile.get("anthropic_max_output_tokens") or limit)
@@ -147,7 +153,7 @@ class Anthropic(SdkModel):
         return {
             "model": self.model,
             "system": instructions or None,
-            "messages": _turns(memoised(messages, source, partial(_message, source=source))),
+            "messages": Raw((b"[", *turns, b"]}]")),
             "tools": array(tools) if tools else None,
             "output_config": shape,
             "max_tokens": attempt.limit,
@@ -185,23 +191,18 @@ def _tool(tool: ToolSpec, profile: Profile) -> dict[str, Json]:
     return {"name": wire_name(tool.name), "description": tool.description, "input_schema": schema}
 
 
-def _message(message: Message, source: str) -> tuple[bytes, bytes]:
-    """The message's role, and its blocks as JSON."""
+def _write(state: _Position, message: Message, source: str) -> tuple[_Position, bytes]:
+    """Adds a message's blocks to the open turn, or to a new one: roles alternate, so parallel results share a turn."""
+    (last, checksum), role = state, "assistant" if message.role == "assistant" else "user"
+    if checksum is not None:
+        checksum, message = without_stale_thinking(checksum, message)
     blocks = list(_blocks(message, source))
     if message.role == "tool":
         result = {"type": "tool_result", "tool_use_id": wire_name(message.call_id), "is_error": message.error}
         blocks = [result | {"content": blocks or "(empty)"}]
-    role = b"assistant" if message.role == "assistant" else b"user"
-    return role, encode_items(blocks or [{"type": "text", "text": "(empty)"}])  # the API refuses blank text
-
-
-def _turns(messages: Iterable[tuple[bytes, bytes]]) -> bytes:
-    """Roles alternate, and the results of parallel calls share one turn."""
-    pieces, last = [], b""
-    for role, blocks in messages:
-        pieces += (b"," if role == last else _NEXT_TURN[role], blocks)
-        last = role
-    return b"".join([b"[", pieces[0].removeprefix(b"]},"), *pieces[1:], b"]}]"])
+    blocks = blocks or [{"type": "text", "text": "(empty)"}]  # the API refuses blank text
+    lead = "," if role == last else ("]}," if last else "") + f'{{"role":"{role}","content":['
+    return (role, checksum), lead.encode() + b",".join(map(encode, blocks))
 
 
 def _blocks(message: Message, source: str) -> Iterator[Json]:

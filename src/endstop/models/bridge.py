@@ -62,7 +62,7 @@ class Bridge(RemoteModel):
             # Or an SDK's own, shorter default would apply. Bedrock's is set on its client.
             "timeout": None if self._provider == "bedrock" else max(self.timeout, _SHORTEST_TIMEOUT),
             "seed": options.seed,
-            "stop_sequences": list(options.stop) or None,
+            "stop_sequences": [stop for stop in options.stop if stop.strip()] or None,  # Claude refuses blank ones
             "extra_headers": dict(self.headers) or None,
             **self.extra,
         }

@@ -15,7 +15,14 @@ from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import ModelError
 from endstop.core.outcome import Usage
 from endstop.models.failures import Unusable, brief, failure, refusal, too_long, unfinished
-from endstop.models.prompts import between_user_messages, with_calls_as_text, without_stale_thinking
+from endstop.models.prompts import (
+    checksum_of,
+    closing,
+    opening,
+    split_instructions,
+    with_calls_as_text,
+    without_stale_thinking,
+)
 from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
 from endstop.models.schemas import enforceable, in_words, tool_parameters
@@ -23,6 +30,7 @@ from endstop.models.transport import well_formed
 
 # What a provider attaches to a part and wants back, such as Gemini's thought signature on a call.
 _CARRIED = ("id", "signature", "provider_name", "provider_details")
+_EMPTY = "(empty)"  # Bedrock refuses blank text
 
 
 async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, stream: bool, structured: bool) -> None:
@@ -43,9 +51,14 @@ async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, strea
         messages.append(in_words(schema))
     if model.system == "bedrock" and not tools:  # Converse takes tool blocks only beside a list of tools
         messages = list(with_calls_as_text(messages))
-    messages = between_user_messages(messages)
+    instructions, start = split_instructions(messages)
+    messages = [*messages[:start], *opening(messages, start), *messages[start:], *closing(messages)]
     if model.profile.get("anthropic_binds_thinking_blocks"):
-        messages, attempt.prompt = without_stale_thinking(messages, request.tools)
+        attempt.prompt = checksum_of(instructions, request.tools)
+        for at in range(start, len(messages)):
+            attempt.prompt, messages[at] = without_stale_thinking(attempt.prompt, messages[at])
+    if model.profile.get("anthropic_disallows_sampling_settings"):  # or each request would warn of it
+        settings.pop("temperature", None)
     history = list(_history(messages, attempt.source))
     given: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     try:
@@ -139,7 +152,7 @@ def _history(messages: Iterable[Message], source: str) -> Iterator[theirs.ModelM
         if message.role == "assistant":
             if said:
                 yield theirs.ModelRequest(said)
-            yield theirs.ModelResponse(list(_response_parts(message, source)))
+            yield theirs.ModelResponse(list(_response_parts(message, source)) or [theirs.TextPart(_EMPTY)])
             said, tools = [], {call.id: wire_name(call.tool) for call in message.calls}
         elif message.role == "tool":
             tool, id = tools.get(message.call_id, "unknown"), wire_name(message.call_id)
@@ -161,7 +174,7 @@ def _response_parts(message: Message, source: str) -> Iterator[theirs.ModelRespo
             carried = part.data.get("next", {})
             if "thinking" in part.data:
                 yield theirs.ThinkingPart(well_formed(part.text), **part.data["thinking"])
-        elif isinstance(part, Text):
+        elif isinstance(part, Text) and part.text.strip():
             yield theirs.TextPart(well_formed(part.text), **carried)
             carried = {}
         elif isinstance(part, Call):
@@ -171,11 +184,11 @@ def _response_parts(message: Message, source: str) -> Iterator[theirs.ModelRespo
 
 def _content(message: Message) -> Any:
     if not any(isinstance(part, Image) for part in message.parts):
-        return well_formed(message.text)
+        return well_formed(message.text) if message.text.strip() else _EMPTY
     return [
         _image(part.url) if isinstance(part, Image) else well_formed(part.text)
         for part in message.parts
-        if isinstance(part, Text | Image)
+        if isinstance(part, Image) or (isinstance(part, Text) and part.text.strip())
     ]
 
 

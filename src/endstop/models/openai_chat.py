@@ -1,9 +1,9 @@
 """Chat completions, as OpenAI serves them and as Ollama, vLLM, llama.cpp and many hosts imitate them."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from endstop.core.codec import Json, digest, dumps, loads
@@ -11,12 +11,12 @@ from endstop.core.errors import CodecError
 from endstop.core.messages import Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest, Reply
 from endstop.core.outcome import Usage
-from endstop.models.encoding import array, encode, memoised
+from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, failure, needs_responses_api, refusal, unfinished, unsupported_fields
 from endstop.models.openai_base import OpenAIModel
 from endstop.models.openai_responses import OpenAIResponses
 from endstop.models.profiles import Profile
-from endstop.models.prompts import split_instructions
+from endstop.models.prompts import closing, opening, split_instructions
 from endstop.models.remote import Attempt, count, is_url, proposed, wire_name
 from endstop.models.replies import CUT, MAX_CALLS
 from endstop.models.schemas import in_words
@@ -210,7 +210,8 @@ class OpenAIChat(OpenAIModel):
         if effort := extra.pop("reasoning_effort", None):
             extra["reasoning"] = {"effort": effort, **extra.get("reasoning", {})}
         settings = {each.name: getattr(self, each.name) for each in fields(self)}
-        model = OpenAIResponses(**settings | {"extra": extra, "max_tokens": self._always_limited and self.max_tokens})
+        settings.update(extra=extra, max_tokens=self.max_tokens if self._always_limited else 0)
+        model = OpenAIResponses(**settings)
         model.name = self.name
         return model
 
@@ -232,19 +233,30 @@ class OpenAIChat(OpenAIModel):
 
     def _body(self, attempt: Attempt) -> dict[str, Json]:
         request, profile, vendor = attempt.request, self._profile(), self._vendor()
-        options, (instructions, messages) = request.options, split_instructions(request.messages)
+        options, messages, key = request.options, request.messages, (attempt.source, self.model)
         shape = self._response_format(options.schema) if options.schema else None
-        if options.schema and (not shape or shape["type"] != "json_schema"):
-            messages.append(in_words(options.schema))
-        key = f"{attempt.source} {self.model}"
-        write = partial(_message, source=attempt.source, profile=profile, signed=vendor == "google")
+        after = [in_words(options.schema)] if options.schema and (not shape or shape["type"] != "json_schema") else []
+        (instructions, start), by_turns = split_instructions(messages), vendor in ("google", "mistral")
+        write = partial(_write, source=attempt.source, profile=profile, vendor=vendor)
+        position, sent = encode_messages(
+            messages,
+            write,
+            _Position("system" if instructions else ""),
+            key,
+            start=start,
+            before=opening(messages, start) if by_turns else (),
+            after=after or (closing(messages) if by_turns else ()),
+        )
         system = encode({"role": "system", "content": instructions}) if instructions else b""
+        pictures = (
+            write(position._replace(pictures=()), Message("user", position.pictures))[1] if position.pictures else b""
+        )
         tools = memoised(request.tools, key, lambda t: encode({"type": "function", "function": self._function(t)}))
         attempt.limit = self._limit(request)
         sampling = {"temperature": options.temperature, "logprobs": options.logprobs or None}
         return {
             "model": self.model,
-            "messages": array([system, *_with_pictures(memoised(messages, key, write))]),
+            "messages": Raw((b"[", system, *sent, pictures, b"]")),
             "tools": array(tools) if tools else None,
             "response_format": shape,
             self._limit_field(): attempt.limit,
@@ -287,29 +299,27 @@ class Ollama(OpenAIChat):
         return Model.cost(self, usage) if self.price or hosted else 0.0
 
 
-def _message(message: Message, *, source: str, profile: Profile, signed: bool) -> tuple[bytes, list[Image] | None]:
-    """The message as JSON and, if it is a tool's result, the pictures that have no place in it."""
-    if message.role == "assistant":
-        return encode(_assistant(message, source, profile, signed)), None
+class _Position(NamedTuple):
+    role: str  # of the last message sent
+    pictures: tuple[Image, ...] = ()  # a tool message holds only text, so its pictures follow the last result
+
+
+def _write(at: _Position, message: Message, *, source: str, profile: Profile, vendor: str) -> tuple[_Position, bytes]:
+    sent: list[dict[str, Json]] = []
+    pictures: tuple[Image, ...] = ()
     if message.role == "tool":
-        sent = {"role": "tool", "tool_call_id": _id(message.call_id, profile), "content": message.text}
-        return encode(sent), [part for part in message.parts if isinstance(part, Image)]
-    role = message.role if profile.get("supports_inline_system_prompts") else "user"
-    return encode({"role": role, "content": _content(message)}), None
-
-
-def _with_pictures(messages: Iterable[tuple[bytes, list[Image] | None]]) -> list[bytes]:
-    """A tool message holds only text, so the pictures of some results follow the last of them."""
-    sent: list[bytes] = []
-    shown: list[Image] = []
-    for encoded, pictures in (*messages, (b"", None)):
-        if pictures:
-            shown += pictures
-        elif shown and pictures is None:
-            sent.append(encode({"role": "user", "content": _content(Message("user", tuple(shown)))}))
-            shown = []
-        sent.append(encoded)
-    return sent
+        sent.append({"role": "tool", "tool_call_id": _id(message.call_id, profile), "content": message.text})
+        pictures = (*at.pictures, *(part for part in message.parts if isinstance(part, Image)))
+    elif message.role == "assistant":
+        sent.append(_assistant(message, source, profile, signed=vendor == "google"))
+    else:
+        role = message.role if profile.get("supports_inline_system_prompts") else "user"
+        sent.append({"role": role, "content": _content(message)})
+    if at.pictures and not pictures:
+        sent.insert(0, {"role": "user", "content": _content(Message("user", at.pictures))})
+    if vendor == "mistral" and (at.role, sent[0]["role"]) == ("tool", "user"):  # an order that it refuses
+        sent.insert(0, {"role": "assistant", "content": "OK"})
+    return _Position(sent[-1]["role"], pictures), b"," * bool(at.role) + b",".join(map(encode, sent))
 
 
 def _content(message: Message) -> Json:
@@ -324,7 +334,7 @@ def _content(message: Message) -> Json:
     ]
 
 
-def _assistant(message: Message, source: str, profile: Profile, signed: bool) -> dict[str, Json]:
+def _assistant(message: Message, source: str, profile: Profile, *, signed: bool) -> dict[str, Json]:
     sent: dict[str, Json] = {"role": "assistant", "content": message.text or (None if message.calls else "")}
     calls: list[dict[str, Json]] = [
         {

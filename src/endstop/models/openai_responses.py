@@ -1,12 +1,13 @@
 """OpenAI's Responses API, used without server-side state: the journal is the only record of a conversation."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from endstop.core.codec import Json, dumps
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest
 from endstop.core.outcome import Usage
-from endstop.models.encoding import array, encode, encode_items, memoised
+from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, failure, refusal, unfinished
 from endstop.models.openai_base import OpenAIModel
 from endstop.models.remote import Attempt, count, proposed, wire_name
@@ -98,9 +99,10 @@ class OpenAIResponses(OpenAIModel):
 
     def _body(self, attempt: Attempt) -> dict[str, Json]:
         request, source = attempt.request, attempt.source
-        options, messages, schema = request.options, request.messages[:], request.options.schema
+        options, schema, after = request.options, request.options.schema, []
         if schema and not (self._may_enforce(schema) and schema.get("type") == "object"):
-            messages, schema = [*messages, in_words(schema)], None
+            after, schema = [in_words(schema)], None
+        _, items = encode_messages(request.messages, partial(_write, source=source), False, source, after=after)
         limit, samples = self._limit(request), self._samples()
         attempt.limit = limit and max(limit, _SHORTEST_LIMIT)
         logprobs = ["message.output_text.logprobs"] if options.logprobs else None
@@ -109,7 +111,7 @@ class OpenAIResponses(OpenAIModel):
         tools = memoised(request.tools, (self.name, source), lambda tool: encode(kind | self._function(tool)))
         return {
             "model": self.model,
-            "input": array(memoised(messages, source, lambda message: encode_items(_items(message, source)))),
+            "input": Raw((b"[", *items, b"]")),
             "tools": array(tools) if tools else None,
             "text": {"format": {"type": "json_schema"} | self._json_format(schema)} if schema else None,
             "max_output_tokens": attempt.limit,
@@ -118,6 +120,11 @@ class OpenAIResponses(OpenAIModel):
             "store": False,
             "stream": self.stream,
         }
+
+
+def _write(begun: bool, message: Message, source: str) -> tuple[bool, bytes]:
+    items = b"".join(b"," + encode(item) for item in _items(message, source))
+    return begun or bool(items), items if begun else items[1:]
 
 
 def _items(message: Message, source: str) -> Iterator[Json]:

@@ -13,39 +13,33 @@ from endstop.models.encoding import encode, memoised
 _OPENING, _CLOSING = correction("(The conversation begins.)"), correction("Go on.")
 
 
-def split_instructions(messages: Sequence[Message]) -> tuple[str, list[Message]]:
-    """The leading system messages as one text, and the other messages. Many servers take only one."""
+def split_instructions(messages: Sequence[Message]) -> tuple[str, int]:
+    """The leading system messages as one text, since many servers take only one, and how many they are."""
     leading = list(takewhile(lambda message: message.role == "system", messages))
-    return "\n\n".join(message.text for message in leading), list(messages[len(leading) :])
+    return "\n\n".join(message.text for message in leading), len(leading)
 
 
-def between_user_messages(messages: Sequence[Message]) -> list[Message]:
-    """`messages`, with one from the user added where the model would otherwise speak first or last."""
-    at = sum(1 for _ in takewhile(lambda message: message.role == "system", messages))
-    opening = [_OPENING] if at == len(messages) or messages[at].role == "assistant" else []
-    closing = [_CLOSING] if messages and messages[-1].role == "assistant" else []
-    return [*messages[:at], *opening, *messages[at:], *closing]
+def opening(messages: Sequence[Message], start: int) -> list[Message]:
+    """A user's message to go before `start`, if the model would otherwise speak first."""
+    return [_OPENING] if start == len(messages) or messages[start].role == "assistant" else []
 
 
-def without_stale_thinking(messages: Sequence[Message], tools: Sequence[ToolSpec]) -> tuple[list[Message], int]:
-    """The messages less any thinking that was done after another prompt, and the checksum of this one.
+def closing(messages: Sequence[Message]) -> list[Message]:
+    """A user's message to go at the end, if the model would otherwise have spoken last."""
+    return [_CLOSING] if messages and messages[-1].role == "assistant" else []
+
+
+def checksum_of(instructions: str, tools: Sequence[ToolSpec]) -> int:
+    return zlib.crc32(b"".join([encode(instructions), *memoised(tools, "json", encode)]))
+
+
+def without_stale_thinking(checksum: int, message: Message) -> tuple[int, Message]:
+    """The checksum of a prompt once `message` is added, and the message less any thinking from after another prompt.
 
     Claude signs its thinking over the tools and all earlier messages, and refuses it back after any change to them.
     """
-    checksum = zlib.crc32(b"".join(memoised(tools, "checksum", _checksum)))
-    kept = []
-    for message, (own, prompt) in zip(messages, memoised(messages, "binding", _binding), strict=True):
-        kept.append(message if prompt in (None, checksum) else memoised([message], "unthinking", _unthinking)[0])
-        checksum = zlib.crc32(own, checksum)
-    return kept, checksum
-
-
-def _checksum(item: Message | ToolSpec) -> bytes:
-    return zlib.crc32(encode(item)).to_bytes(4)
-
-
-def _binding(message: Message) -> tuple[bytes, int | None]:
-    return _checksum(message), next((part.prompt for part in message.parts if isinstance(part, Reasoning)), None)
+    stale = any(isinstance(part, Reasoning) and part.prompt != checksum for part in message.parts)
+    return zlib.crc32(encode(message), checksum), _unthinking(message) if stale else message
 
 
 def _unthinking(message: Message) -> Message:

@@ -72,7 +72,7 @@ class RemoteModel(Model):
     timeout: float = 600.0
     price: Price | None = None
     max_tokens: int = 0  # 0 leaves the length to the server, unless a budget limits it
-    context_tokens: int | None = _Window()  # type: ignore[assignment]  # noqa: RUF009
+    context_tokens: int | None = _Window()  # type: ignore[assignment]
     stream: bool = True
     structured: bool = True
     extra: Mapping[str, Json] = field(default_factory=dict, repr=False)

@@ -87,7 +87,7 @@ def validator_for(schema: dict[str, Json]) -> Any:
     import jsonschema
     from referencing import Registry
 
-    dialect = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    dialect: Any = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         dialect.check_schema(schema, format_checker=None)  # which would compile patterns with Python's `re`
     except jsonschema.SchemaError as error:

@@ -1,9 +1,9 @@
 """Pictures that come with a task."""
 
 import os
-from pathlib import Path
 
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
 from endstop.core.messages import MAX_IMAGE_BYTES, Image
 
 ImageSource = str | os.PathLike[str] | bytes
@@ -17,7 +17,7 @@ def as_image(source: ImageSource) -> Image:
     try:
         if isinstance(source, bytes):
             return Image.of(source)
-        with Path(source).open("rb") as file:
+        with open_to_read(source) as file:
             return Image.of(file.read(MAX_IMAGE_BYTES + 1))
     except OSError as error:
         raise UsageError(f"Cannot read {name}: {error.strerror}. Give a file, bytes or a URL.") from None

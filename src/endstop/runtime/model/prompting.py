@@ -15,7 +15,6 @@ from endstop.core.errors import EndstopError, JournalError, UsageError
 from endstop.core.messages import Message, Part, Reasoning, Text
 from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
-from endstop.core.transcript import Transcript
 from endstop.gate.budgets import Exhausted, Limits
 from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
@@ -26,6 +25,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
+from endstop.runtime.model.fitting import fitted, prompt_window
 from endstop.runtime.model.history import recent
 from endstop.tools import Retry
 
@@ -53,30 +53,37 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     names = setup.specs if effect.tools is None else effect.tools
     tools = _offer(session, models[0], [setup.specs[name] for name in names], scope.actor)
     overhead = sum([spec.tokens for spec in tools])
-    longest = effect.options.max_tokens or models[0].max_tokens
     messages = effect.messages
     if setup.history and not is_aside(id):
         messages = recent(messages, setup.history, setup.window)
-    messages = _fitted(messages, models[0], setup.window, longest, overhead)
     screened = bool(setup.guards_at["reply"]) and not is_aside(id)
     streams = session.is_watched and not screened and not is_aside(id)
     on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if streams else None
+    asked: ModelRequest
 
-    async def reserved() -> ModelRequest:
-        cap = await _reserve(session, request, limits, models, messages.tokens + overhead, longest)
-        return ModelRequest(messages, tools, effect.options if cap is None else _capped(effect.options, cap), on_text)
+    async def reserved(model: Model) -> ModelRequest:
+        """The request for this model, with its tokens reserved in place of any for an earlier one."""
+        nonlocal asked
+        _release(session, id)
+        longest = model.reply_limit(effect.options.max_tokens)
+        window = prompt_window(model, setup.window, longest)
+        shown = fitted(messages, window - overhead) if window else messages
+        cap = await _reserve(session, request, limits, models, shown.tokens + overhead, longest)
+        cap = cap or (effect.options.max_tokens and longest)
+        asked = ModelRequest(shown, tools, _capped(effect.options, cap) if cap else effect.options, on_text)
+        return asked
 
     try:
-        asked = await reserved()
+        asked = await reserved(models[0])
         base, added = session.ledger.prompts.refer(effect.messages)
-        trimmed = len(effect.messages) - len(messages)
+        trimmed = len(effect.messages) - len(asked.messages)
         session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
         await session.log.commit()
         model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked, reserved))
         usage = (
             reply.usage
             if reply.usage.tokens
-            else Usage(steps=0, input_tokens=messages.tokens + overhead, output_tokens=reply.message.tokens)
+            else Usage(steps=0, input_tokens=asked.messages.tokens + overhead, output_tokens=reply.message.tokens)
         )
         for warning in reply.warnings:
             logging.getLogger("endstop").warning("%s: %s", model.name, warning)
@@ -129,12 +136,6 @@ def _capped(options: Options, cap: int) -> Options:
     return _default_options(max_tokens=cap) if options is DEFAULT_OPTIONS else replace(options, max_tokens=cap)
 
 
-def _fitted(messages: Transcript, model: Model, window: int | None, reply: int, overhead: int) -> Transcript:
-    if size := model.context_tokens:
-        window = min(window or size, size - min(reply, size // 4))
-    return messages.trimmed(window - overhead) if window else messages
-
-
 def _priced(model: Model, usage: Usage) -> Usage:
     return replace(usage, cost=cost) if not usage.cost and (cost := model.cost(usage)) else usage
 
@@ -163,7 +164,7 @@ async def _complete(
     id: str,
     models: Sequence[Model],
     request: ModelRequest,
-    reserve: Callable[[], Awaitable[ModelRequest]],
+    reserve: Callable[[Model], Awaitable[ModelRequest]],
 ) -> tuple[Model, Reply]:
     """Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked."""
     model, rest, attempt = models[0], models[1:], 0
@@ -194,9 +195,10 @@ async def _complete(
             if billed:
                 session.append(ev.Retried(id, text, usage=billed))
             raise Parked(error.why, text)
-        if billed:  # the failed attempt has spent what was reserved for it
-            _release(session, id)
-            request = await reserve()
+        if (
+            billed or not attempt
+        ):  # the failed attempt has spent what was reserved, or the next model has its own window
+            request = await reserve(model)
 
 
 def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:

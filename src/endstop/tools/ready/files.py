@@ -19,6 +19,7 @@ from pathlib import Path
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError
 from endstop.core.results import ToolEffect
+from endstop.core.files import check_not_in_use
 from endstop.tools.ready.limits import check_limits
 from endstop.tools.tool import AnyTool, Tool
 
@@ -37,6 +38,7 @@ def _expect(kind: str, name: str, inside: int) -> os.stat_result:
     found = os.stat(name, dir_fd=inside, follow_symlinks=False)
     if (actual := _kind(found.st_mode)) != kind:
         raise OSError(errno.EINVAL, f"{name!r} is a {actual}, not a {kind}")
+    check_not_in_use(found)
     return found
 
 

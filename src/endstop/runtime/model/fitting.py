@@ -1,0 +1,63 @@
+"""Fits a prompt to a window: old messages are left out, and results that are too long are shortened."""
+
+from dataclasses import replace
+from functools import partial
+
+from endstop.core.messages import Message, Text
+from endstop.core.model import Model
+from endstop.core.transcript import Transcript
+from endstop.models.encoding import memoised
+
+_SHORTEST_RESULT = 256  # tokens
+_STEPS = 8
+
+
+def prompt_window(model: Model, window: int | None, reply: int) -> int | None:
+    """The most tokens for a prompt: `window`, or what the model's context leaves beside a reply, whichever is less."""
+    if size := model.context_tokens:
+        return min(window or size, size - min(reply, size // 4))
+    return window
+
+
+def fitted(messages: Transcript, tokens: int) -> Transcript:
+    """`messages` in about `tokens`. The instructions, the user's request and the model's own words are never cut."""
+    if messages.tokens <= tokens:
+        return messages
+    # The start moves by an eighth of the window at a time. If it moved at every step, no provider's cache would hit.
+    slack = (tokens - messages.tokens) % max(tokens // _STEPS, 1)
+    longest = max(tokens * 3 // 4, _SHORTEST_RESULT)
+    shown = _shortened(messages.trimmed(tokens - slack, longest_result=longest), longest)
+    if shown.tokens <= tokens:
+        return shown
+    # Only the newest exchange is left. Its results share the room, and a short one passes on what it does not need.
+    sizes = sorted(message.tokens for message in shown if message.role == "tool")
+    room = tokens - shown.tokens + sum(sizes)
+    for done, size in enumerate(sizes):
+        if size > (share := room // (len(sizes) - done)):
+            whole = messages.trimmed(tokens - slack, longest_result=longest)
+            return _shortened(whole, max(share, _SHORTEST_RESULT))
+        room -= size
+    return shown
+
+
+def _shortened(messages: Transcript, longest: int) -> Transcript:
+    if all(message.tokens <= longest or message.role != "tool" for message in messages):
+        return messages
+    shorten = partial(_shortened_result, tokens=longest)
+    return Transcript(
+        memoised([each], longest, shorten)[0] if each.role == "tool" and each.tokens > longest else each
+        for each in messages
+    )
+
+
+def _shortened_result(result: Message, tokens: int) -> Message:
+    """Its start and its end, where a log has its error and a result its notes. Pictures are kept."""
+    text, pictures = result.text, [part for part in result.parts if not isinstance(part, Text)]
+    source = next((part.source for part in result.parts if isinstance(part, Text)), "")
+    kept, short = len(text), result
+    while short.tokens > tokens and kept > _SHORTEST_RESULT:
+        kept = max(kept * tokens // short.tokens - 8, _SHORTEST_RESULT)
+        head, tail = text[: kept * 3 // 4], text[len(text) - kept // 4 :]
+        note = f"\n[Cut to fit: {len(text) - len(head) - len(tail)} of {len(text)} characters are left out here.]\n"
+        short = replace(result, parts=(Text(head + note + tail, source=source, trusted=False), *pictures))
+    return short

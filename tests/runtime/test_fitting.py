@@ -1,0 +1,49 @@
+from itertools import pairwise
+
+import pytest
+
+from endstop import Agent, ModelError, tool
+from endstop.core.messages import Call, Message, Text, assistant, system, user
+from endstop.core.transcript import Transcript
+from endstop.runtime.model.fitting import fitted
+from endstop.testing import FunctionModel, call
+
+
+def exchange(*results):
+    asked = Message("assistant", tuple(Call("read", {}, str(at)) for at in range(len(results))))
+    return [asked, *(Message("tool", (Text(text),), call_id=str(at)) for at, text in enumerate(results))]
+
+
+@pytest.mark.parametrize("filler", ["log line\n", "日本語のログ"])
+def test_a_long_result_keeps_its_ends_and_leaves_room_for_the_conversation(filler):
+    earlier = [system("Be brief."), user("I am Ada."), assistant("Hello."), user("Read.")]
+    shown = fitted(Transcript([*earlier, *exchange(f"first {filler * 9000} last")]), 4000)
+    assert shown[:4] == earlier and 2500 < shown.tokens <= 4000
+    assert shown[-1].text.startswith("first") and shown[-1].text.endswith("last") and "Cut to fit" in shown[-1].text
+
+
+def test_parallel_results_share_the_window_and_a_short_one_stays_whole():
+    shown = fitted(Transcript([user("Read."), *exchange("a" * 50_000, "short", "b" * 9000)]), 3000)
+    assert shown.tokens <= 3000 and shown[3].text == "short"
+    assert all(message.tokens > 1300 and message.text.count("Cut to fit") == 1 for message in (shown[2], shown[4]))
+
+
+def test_the_start_of_a_full_window_seldom_moves():
+    messages, prompts = Transcript([system("Be brief.")]), []
+    for turn in range(600):
+        prompts.append(fitted(messages := messages + [user(f"Question {turn}")], 4000))
+        messages += [assistant("An answer.")]
+    assert all(3400 < prompt.tokens <= 4000 for prompt in prompts[200:])
+    assert sum(not after.extends(before) for before, after in pairwise(prompts)) < 30
+
+
+def test_a_fallback_gets_a_prompt_that_fits_its_own_window():
+    def first(messages):
+        if messages[-1].role == "tool":
+            raise ModelError("Down.")
+        return call("read")
+
+    small = FunctionModel(lambda messages: str(messages.tokens))
+    small.context_tokens = 2000
+    read = tool(lambda: "x " * 20_000, name="read", effect="read")
+    assert int(Agent(FunctionModel(first), fallback=small, tools=[read]).run_sync("Go.").value) <= 1500
