@@ -18,8 +18,8 @@ from pathlib import Path
 
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError
-from endstop.core.results import ToolEffect
 from endstop.core.files import check_not_in_use
+from endstop.core.results import ToolEffect
 from endstop.tools.ready.limits import check_limits
 from endstop.tools.tool import AnyTool, Tool
 
