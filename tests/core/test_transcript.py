@@ -51,3 +51,8 @@ def test_subclasses_of_parts_are_read():
 
     message = Message("assistant", (Quote("said"), order := Order("buy", {})))
     assert (message.text, message.calls) == ("said", (order,))
+
+
+def test_a_correction_does_not_push_out_the_call_before_it():
+    whole = conversation([(1, 10), (1, 900)]) + [correction("again")]
+    assert whole.trimmed(100)[2:] == whole[-3:]

@@ -101,8 +101,9 @@ class Transcript(Sequence[Message]):
             if (message := self._messages[at]).role == "tool":
                 room += max(message.tokens - (longest_result or message.tokens), 0)
                 continue
-            # Before the latest request, only a whole turn is a safe place to begin. A correction never is.
-            if (at < request or message.role == "user") and not is_request(message):
+            # Before the latest request, only a whole turn is a safe place to begin. Nor is a remark on a result.
+            follows_result = message.role == "user" and self._messages[at - 1].role == "tool"
+            if (at < request or follows_result) and not is_request(message):
                 continue
             pinned = self[request].tokens if head <= request < at else 0
             if self.tokens - self._sums[3 * at] + pinned > room and start < self._length:
