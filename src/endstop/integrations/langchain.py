@@ -3,14 +3,15 @@
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 from uuid import UUID
 
-from endstop.core.codec import Json, as_text
+from endstop.core.codec import Json, as_text, digest
 from endstop.core.errors import ToolError, UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.results import ToolResult
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, schema_binder
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.threads import invoke, run_sync
 from endstop.tools.arguments import Binder, Binding, plain
@@ -29,11 +30,10 @@ except ImportError as error:
 
 __all__ = ["AnswerRejected", "GateMiddleware"]
 
-__all__ = ["AnswerRejected", "GateMiddleware"]
-
 _COMMAND = "langgraph.Command"
 _OBJECTOR = "endstop"
 _OBJECTIONS = 3
+_SCHEMA_KEYS = frozenset(("parameters", "input_schema", "properties"))  # of a tool that the framework would run
 
 
 def _thread_id(config: Any) -> Any:
@@ -58,13 +58,39 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         gated = self._gated(request, handler)
-        return gated if isinstance(gated, ToolMessage) else handler(gated)
+        with inside(request.tool_call["name"]):
+            return gated if isinstance(gated, ToolMessage) else handler(gated)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
         gated = self._gated(request, handler)
-        return gated if isinstance(gated, ToolMessage) else await handler(gated)
+        with inside(request.tool_call["name"]):
+            return gated if isinstance(gated, ToolMessage) else await handler(gated)
+
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        """Refuse the tools that the provider would run, which are given as dicts with a type of its own."""
+        given = [tool for tool in request.tools if isinstance(tool, dict)]
+        hosted = [tool for tool in given if tool.get("type") != "function" and not _SCHEMA_KEYS.intersection(tool)]
+        self._relay.refuse_ungated(
+            [tool.get("name") or tool.get("type") or next(iter(tool)) for tool in hosted], "this agent"
+        )
+        return handler(request)
+
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        return await self.wrap_model_call(request, handler)
+
+    def before_agent(self, state: Any, runtime: Any) -> None:
+        if self._relay.listens:
+            run_sync(self.abefore_agent(state, runtime))
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+        latest = takewhile(lambda message: isinstance(message, HumanMessage), reversed(state["messages"]))
+        # LangChain marks what it writes in the user's voice, such as a summary, with its source.
+        said = [
+            str(each.text) for each in latest if each.name != _OBJECTOR and "lc_source" not in each.additional_kwargs
+        ]
+        await self._relay.hear(get_config(), said)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -123,8 +149,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
         args = {name: value for name, value in given["args"].items() if name not in injected}
         bind = _binder(tool, injected, given["id"])
-        key = _key(request.state, given["id"])
-        call = Call(tool.name, key, args, bind, run, _record, (ToolException,), (GraphInterrupt,))
+        call = Call(
+            tool.name, given["id"] or "", _reply(request), args, bind, run, _record, (ToolException,), (GraphInterrupt,)
+        )
         result = await _pausing(partial(self._relay.call, request.runtime.config, call))
         if call.returned and call.is_untouched(result):
             return call.returned[0]
@@ -164,13 +191,14 @@ def _binder(tool: BaseTool, injected: dict[str, Any], call_id: str) -> Binder:
     return bind if is_validated else bind_by_schema
 
 
-def _key(state: Any, call_id: str | None) -> str:
-    """Some models use the same ids in every reply, so the reply's own id is part of the key."""
+def _reply(request: ToolCallRequest) -> str:
+    """The id of the reply that holds the call or, in a state that has none, of the graph's task."""
+    state, call_id = request.state, request.tool_call["id"]
     held = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
-    for message in reversed(held if call_id and isinstance(held, list) else []):
+    for message in reversed(held if isinstance(held, list) else []):
         if isinstance(message, AIMessage) and message.id and any(it["id"] == call_id for it in message.tool_calls):
-            return f"{call_id}@{message.id}"
-    return call_id or ""
+            return message.id
+    return digest(request.runtime.config.get("metadata", {}).get("langgraph_checkpoint_ns"))
 
 
 def _message(call: Any, content: Any, happened: bool) -> ToolMessage:

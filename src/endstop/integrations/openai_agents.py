@@ -3,19 +3,30 @@
 import copy
 import inspect
 import json
+import secrets
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.outcome import Why
-from endstop.integrations.relay import Call, Context, Name, Relay, schema_binder
+from endstop.integrations.relay import Call, Context, Name, Relay, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import Binder, Binding, plain
 
 try:
-    from agents import Agent, AgentsException, FunctionTool, GuardrailFunctionOutput, OutputGuardrail, RunContextWrapper
+    from agents import (
+        Agent,
+        AgentsException,
+        FunctionTool,
+        GuardrailFunctionOutput,
+        InputGuardrail,
+        ItemHelpers,
+        OutputGuardrail,
+        RunContextWrapper,
+    )
     from agents.function_schema import function_schema
     from agents.tool import invoke_function_tool, set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
@@ -25,11 +36,10 @@ except ImportError as error:
 
 __all__ = ["gate_agent"]
 
-__all__ = ["gate_agent"]
-
 A = TypeVar("A", bound=Agent[Any])
 
 _GUARDRAIL = "endstop"
+_RELAY, _REPLY, _RESUMED = "_endstop_relay", "_endstop_reply", "_endstop_resumed"  # set on the SDK's own objects
 
 
 class _StillWaiting(Waiting, AgentsException):
@@ -51,38 +61,106 @@ def gate_agent(
     """
     hint = "Give gate_agent a run_id= that finds it, such as lambda ctx: ctx.context.chat_id."
     relay = Relay(gate, run_id, context, actor, ungated, hint=hint)
-    team = list(_reachable(agent, relay.ungated, set(), as_tools=True))
-    answering = {id(each) for each in _reachable(agent, relay.ungated, set(), as_tools=False)}
+    if _RELAY in vars(agent) or any(map(_relay_of, agent.tools)):
+        raise _gated_already(agent)
+    _gate_team(agent, relay)
 
-    async def finish(ctx: RunContextWrapper[Any], _: Agent[Any], output: Any) -> GuardrailFunctionOutput:
-        checked = await relay.finish(ctx, output)
-        objection = checked.objection or ("" if checked.value is output else "A guard would redact the answer.")
-        return GuardrailFunctionOutput(objection, tripwire_triggered=bool(objection))
+    async def hear(ctx: RunContextWrapper[Any], _: Agent[Any], given: Any) -> GuardrailFunctionOutput:
+        if not isinstance(ctx, ToolContext):  # or the agent is a tool, and its input is a model's
+            await relay.hear(ctx, _latest_words(given))
+        return GuardrailFunctionOutput(None, tripwire_triggered=False)
 
-    for each in team:
-        each.tools = [_GatedTool(relay, it).tool if _is_gated(it, relay.ungated) else it for it in each.tools]
-        if id(each) in answering:
-            each.output_guardrails = [*each.output_guardrails, OutputGuardrail(finish, _GUARDRAIL)]
+    if relay.listens:
+        agent.input_guardrails = [*agent.input_guardrails, InputGuardrail(hear, _GUARDRAIL, run_in_parallel=False)]
     return agent
 
 
-def _is_gated(tool: Any, ungated: frozenset[str]) -> bool:
-    return isinstance(tool, FunctionTool) and tool.qualified_name not in ungated and not _delegate(tool)
+def _gated_already(agent: Agent[Any]) -> UsageError:
+    return UsageError(f"The agent {agent.name!r} is gated already. Gate it once, with a function as its run_id.")
+
+
+def _latest_words(given: Any) -> Iterator[str]:
+    """The text of the user's messages at the end of a run's input."""
+    items: list[Any] = ItemHelpers.input_to_new_input_list(given)
+    while items and (item := items.pop()).get("role") == "user":
+        parts = [{"text": item["content"]}] if isinstance(item["content"], str) else item["content"]
+        yield from (part["text"] for part in parts if "text" in part)
+
+
+def _gate_team(agent: Agent[Any], relay: Relay, *, answers: bool = True) -> None:
+    """Gate the agent and all that it leads to or, if any of them cannot be gated, none."""
+    team = list(_reachable(agent, relay, set(), as_tools=True))
+    answering = {id(each) for each in _reachable(agent, relay, set(), as_tools=False)} if answers else set()
+    for each in (each for each in team if _RELAY not in vars(each)):
+        each.tools = [_gated(tool, relay) for tool in each.tools]
+        is_checked = any(guardrail.name == _GUARDRAIL for guardrail in each.output_guardrails)
+        if id(each) in answering and not is_checked:
+            each.output_guardrails = [*each.output_guardrails, OutputGuardrail(partial(_finish, relay), _GUARDRAIL)]
+        options = each, relay, id(each) in answering
+        vars(each).update({_RELAY: relay}, get_all_tools=partial(_all_tools, *options), clone=partial(_clone, *options))
+
+
+async def _all_tools(agent: Agent[Any], relay: Relay, answers: bool, ctx: RunContextWrapper[Any]) -> list[Any]:
+    """The SDK asks for these before each reply and on resuming, so what was added since set-up is gated here."""
+    for record in ctx._tool_invocations.values():
+        vars(record)[_RESUMED] = True
+    _gate_team(agent, relay, answers=answers)
+    tools, named = await type(agent).get_all_tools(agent, ctx), getattr(agent, "_sandbox_capability_tools", None) or ()
+    free = [any(tool.name == each.name for each in named) or _server_of(tool) in relay.ungated for tool in tools]
+    rest = [tool for tool, is_free in zip(tools, free, strict=True) if not is_free]
+    relay.refuse_ungated(
+        [tool.name for tool in rest if not isinstance(tool, FunctionTool)], f"the agent {agent.name!r}"
+    )
+    for delegate in filter(None, (_delegate(tool) for tool in rest if tool.name not in relay.ungated)):
+        _gate_team(delegate, relay, answers=False)
+    return [tool if is_free else _gated(tool, relay) for tool, is_free in zip(tools, free, strict=True)]
+
+
+def _clone(agent: Agent[Any], relay: Relay, answers: bool, /, **changes: Any) -> Agent[Any]:
+    _gate_team(clone := type(agent).clone(agent, **changes), relay, answers=answers)
+    return clone
+
+
+async def _finish(relay: Relay, ctx: RunContextWrapper[Any], _: Agent[Any], output: Any) -> GuardrailFunctionOutput:
+    checked = await relay.finish(ctx, output)
+    objection = checked.objection or ("" if checked.value is output else "A guard would redact the answer.")
+    return GuardrailFunctionOutput(objection, tripwire_triggered=bool(objection))
+
+
+def _gated(tool: Any, relay: Relay) -> Any:
+    if not isinstance(tool, FunctionTool) or _relay_of(tool) or _delegate(tool):
+        return tool
+    if tool.qualified_name not in relay.ungated:
+        return _GatedTool(relay, tool).tool
+    return _UngatedTool(relay, tool).tool if relay.listens else tool
+
+
+def _relay_of(tool: Any) -> Relay | None:
+    wrapper = getattr(getattr(tool, "on_invoke_tool", None), "__self__", None)
+    return wrapper.relay if isinstance(wrapper, _GatedTool | _UngatedTool) else None
 
 
 def _delegate(tool: Any) -> Any:
     return tool._agent_instance if isinstance(tool, FunctionTool) and tool._is_agent_tool else None
 
 
-def _reachable(agent: Agent[Any], ungated: frozenset[str], seen: set[int], *, as_tools: bool) -> Iterator[Agent[Any]]:
+def _server_of(tool: Any) -> str | None:
+    return getattr(getattr(tool, "_tool_origin", None), "mcp_server_name", None)
+
+
+def _reachable(agent: Agent[Any], relay: Relay, seen: set[int], *, as_tools: bool) -> Iterator[Agent[Any]]:
     if id(agent) in seen:
         return
     seen.add(id(agent))
-    invokers = [getattr(tool, "on_invoke_tool", None) for tool in agent.tools]
-    if any(isinstance(getattr(each, "__self__", None), _GatedTool) for each in invokers):
-        raise UsageError(f"The agent {agent.name!r} is gated already. Gate it once, with a function as its run_id.")
-    beyond = [each.name for each in (*agent.tools, *agent.mcp_servers) if not isinstance(each, FunctionTool)]
-    others = [_delegate(tool) for tool in agent.tools if as_tools and _delegate(tool) and tool.name not in ungated]
+    if any(each not in (None, relay) for each in (vars(agent).get(_RELAY), *map(_relay_of, agent.tools))):
+        raise _gated_already(agent)
+    # A sandbox agent's capabilities make their tools for each run, and some of those are no function tools.
+    made = {tool.name for tool in getattr(agent, "_sandbox_capability_tools", None) or ()}
+    beyond = [each.type for each in getattr(agent, "capabilities", ()) if each.type != "compaction"]
+    beyond += [
+        it.name for it in (*agent.tools, *agent.mcp_servers) if not (isinstance(it, FunctionTool) or it.name in made)
+    ]
+    others = [_delegate(it) for it in agent.tools if as_tools and _delegate(it) and it.name not in relay.ungated]
     for handoff in agent.handoffs:
         if isinstance(handoff, Agent):
             others.append(handoff)
@@ -90,19 +168,25 @@ def _reachable(agent: Agent[Any], ungated: frozenset[str], seen: set[int], *, as
             others.append(target)
         else:
             beyond.append(handoff.tool_name)
-    if beyond := [name for name in beyond if name not in ungated]:
-        raise UsageError(
-            f"The gate cannot stand in front of {', '.join(beyond)} in the agent {agent.name!r}: it sees only function "
-            f"tools. Put an MCP server behind `endstop proxy`. To let these run unchecked, give ungated={beyond!r}."
-        )
+    relay.refuse_ungated(beyond, f"the agent {agent.name!r}")
     yield agent
     for other in others:
-        yield from _reachable(other, ungated, seen, as_tools=as_tools)
+        yield from _reachable(other, relay, seen, as_tools=as_tools)
+
+
+class _UngatedTool:
+    def __init__(self, relay: Relay, original: FunctionTool) -> None:
+        self.relay, self._original, self.tool = relay, original, copy.copy(original)
+        self.tool.on_invoke_tool = self._invoke
+
+    async def _invoke(self, ctx: ToolContext[Any], text: str) -> Any:
+        with inside(self.tool.name):
+            return await self._original.on_invoke_tool(ctx, text)
 
 
 class _GatedTool:
     def __init__(self, relay: Relay, original: Any) -> None:
-        self._relay = relay
+        self.relay = relay
         # The SDK turns an exception or a time-out into text for the model, which would pass for a success.
         self._bare = set_function_tool_failure_error_function(copy.copy(original), None)
         self._bare.timeout_behavior = "raise_exception"
@@ -112,7 +196,7 @@ class _GatedTool:
         self.tool.timeout_seconds = None
 
     async def _needs_approval(self, ctx: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
-        waits = await self._relay.would_wait(ctx, self._call(ctx, call_id, args))
+        waits = await self.relay.would_wait(ctx, await self._call(ctx, call_id, args))
         own = await evaluate_function_tool_approval(self._bare, ctx, dumps(args), call_id)
         return waits or own.outcome != "invoke"
 
@@ -123,25 +207,31 @@ class _GatedTool:
             args = None
         if not isinstance(args, dict):
             return "Denied: The arguments are not a JSON object."
-        call = self._call(ctx, ctx.tool_call_id, args)
+        call = await self._call(ctx, ctx.tool_call_id, args)
         try:
-            result = await self._relay.call(ctx, call)
+            result = await self.relay.call(ctx, call)
         except Waiting as waiting:  # the SDK cannot pause once a tool has started
-            if ctx.is_tool_approved(call.tool, call.key):
+            if ctx.is_tool_approved(call.tool, call.id):
                 raise _StillWaiting(waiting.why, waiting.detail, waiting.pending) from None
             return _cannot_pause(waiting, ran=bool(call.returned))
         # The SDK shows the model an object's `str`, which can hold more than the JSON form that the guards read.
-        if call.returned and call.is_untouched(result) and not self._relay.screens_results:
+        if call.returned and call.is_untouched(result) and not self.relay.screens_results:
             return call.returned[0]
         return result.value if result.ok and not result.notes else result.text
 
-    def _call(self, ctx: Any, call_id: str, args: dict[str, Any]) -> Call:
+    async def _call(self, ctx: Any, call_id: str, args: dict[str, Any]) -> Call:
         async def run(values: dict[str, Any]) -> Any:
             ctx._function_tool_arguments = values.get("prepared")  # so that the SDK does not validate them again
             return await invoke_function_tool(function_tool=self._bare, context=ctx, arguments=values["text"])
 
         # Numbers are read as the SDK reads them, so that asking and running see one call.
-        return Call(self._bare.qualified_name, call_id, _as_floats(args), self._bind, run)
+        call = Call(self._bare.qualified_name, call_id, secrets.token_hex(6), _as_floats(args), self._bind, run)
+        # The SDK has one record for each id in a run, and makes them anew from a saved state, without our marks.
+        marks = vars(ctx._tool_invocations[call_id])
+        if _REPLY not in marks and _RESUMED in marks:
+            marks[_REPLY] = await self.relay.earlier_reply(ctx, call, even_if_finished=True)
+        call.reply = marks.setdefault(_REPLY, call.reply)
+        return call
 
 
 def _as_floats(args: dict[str, Json]) -> Any:

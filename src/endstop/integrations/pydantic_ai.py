@@ -1,6 +1,6 @@
 """A `Gate` in front of the tools of a Pydantic AI agent."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import missing_extra
 from endstop.core.events import ROOT_ACTOR
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, with_defaults
+from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, with_defaults
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, plain
 
@@ -21,16 +21,24 @@ try:
     from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolReturn
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
-    from pydantic_ai.messages import ModelResponse, TextContent, ToolCallPart
+    from pydantic_ai.messages import (
+        BaseToolReturnPart,
+        ModelRequest,
+        ModelResponse,
+        TextContent,
+        ToolCallPart,
+        UserPromptPart,
+    )
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 except ImportError as error:
     raise missing_extra("pydantic-ai", "The Pydantic AI adapter") from error
 
 __all__ = ["AnswerRejected", "GateCapability"]
 
-__all__ = ["AnswerRejected", "GateCapability"]
-
 _asked: ContextVar[ToolCallPart] = ContextVar("endstop_asked")
+
+_GATED = "endstop_gated"  # in the metadata of each tool that is called through the gate
+_LOADERS = ("tool-search", "capability-load")  # the kinds of the framework's own tools, which only reveal others
 
 
 def _conversation_id(ctx: RunContext[Any]) -> str | None:
@@ -70,6 +78,25 @@ class GateCapability(AbstractCapability[Any]):
         # Hooks run inside `wrap_tool_execute`, and may change arguments or swallow errors. The gate goes below them.
         return _GatedToolset(toolset, self._relay)
 
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: Any, handler: Callable[[Any], Awaitable[Any]]
+    ) -> Any:
+        offered = request_context.model_request_parameters
+        beyond = [tool.unique_id for tool in offered.native_tools if tool.kind != "tool_search"]
+        beyond += [
+            tool.name
+            for tool in offered.function_tools
+            if tool.kind == "external" or not ((tool.metadata or {}).get(_GATED) or tool.tool_kind in _LOADERS)
+        ]
+        self._relay.refuse_ungated(beyond, "this agent")
+        await self._relay.hear(ctx, _latest_words(ctx))
+        return await handler(request_context)
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        if output_context.has_function and output_context.mode != "text":  # the model chooses its arguments
+            self._relay.refuse_ungated([output_context.function_name or "output"], "this agent's output_type")
+        return output
+
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -100,11 +127,20 @@ class GateCapability(AbstractCapability[Any]):
 class _GatedToolset(WrapperToolset[Any]):
     relay: Relay
 
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            name: replace(
+                tool, tool_def=replace(tool.tool_def, metadata={**(tool.tool_def.metadata or {}), _GATED: True})
+            )
+            for name, tool in (await self.wrapped.get_tools(ctx)).items()
+        }
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         if name in self.relay.ungated or tool.tool_def.kind == "output":
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+            with inside(name):
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
         async def run(values: dict[str, Any]) -> Any:
             try:
@@ -122,7 +158,19 @@ class _GatedToolset(WrapperToolset[Any]):
         args = jsonable(asked.args_as_dict() if asked and asked.tool_call_id == ctx.tool_call_id else plain(tool_args))
         bind = _binder(tool, ctx, args, tool_args)
         record = partial(_record, with_content=self.relay.screens_results)
-        call = Call(name, _key(ctx), args, bind, run, record, (ModelRetry, ToolFailed), (ApprovalRequired,))
+        call = Call(
+            name,
+            ctx.tool_call_id or "",
+            _reply(ctx),
+            args,
+            bind,
+            run,
+            record,
+            (ModelRetry, ToolFailed),
+            (ApprovalRequired,),
+        )
+        if ctx.tool_call_approved:  # a history that was rebuilt, as by a UI adapter, has other times
+            call.reply = await self.relay.earlier_reply(ctx, call, even_if_finished=False)
         try:
             result = await self.relay.call(ctx, call)
         except Waiting as waiting:
@@ -158,11 +206,25 @@ def _binder(tool: ToolsetTool[Any], ctx: RunContext[Any], asked: dict[str, Json]
     return bind
 
 
-def _key(ctx: RunContext[Any]) -> str:
-    """Some models use the same ids in every reply, so the number of replies that have used this one is in the key."""
-    replies = (message for message in ctx.messages if isinstance(message, ModelResponse))
-    uses = sum(any(each.tool_call_id == ctx.tool_call_id for each in reply.tool_calls) for reply in replies)
-    return f"{ctx.tool_call_id}@{uses}" if uses > 1 else ctx.tool_call_id or ""
+def _reply(ctx: RunContext[Any]) -> str:
+    """The time of the reply that holds the call, which a saved history keeps."""
+    for message in reversed(ctx.messages):
+        if isinstance(message, ModelResponse) and any(it.tool_call_id == ctx.tool_call_id for it in message.tool_calls):
+            return f"{message.timestamp.timestamp():.6f}"
+    return ""
+
+
+def _latest_words(ctx: RunContext[Any]) -> Iterator[str]:
+    """The user's text in the request that begins a run. What a tool sends beside its result has the same form."""
+    last = ctx.messages[-1] if ctx.messages and ctx.run_step <= 1 else None
+    parts = last.parts if isinstance(last, ModelRequest) else ()
+    has_results = any(isinstance(part, BaseToolReturnPart) for part in parts)
+    prompts = [part.content for part in parts if isinstance(part, UserPromptPart) and not has_results]
+    for prompt in [ctx.prompt] if ctx.prompt and last else prompts:
+        texts = [prompt] if isinstance(prompt, str) else prompt
+        yield from (
+            each if isinstance(each, str) else each.content for each in texts if isinstance(each, str | TextContent)
+        )
 
 
 def _beside(made: ToolReturn[Any], *, texts: bool) -> list[Any]:

@@ -2,12 +2,15 @@
 
 - The framework's own validator runs inside the gate, and the tool gets the very values that the policy judged.
 - Decisions come from the journal alone. Resuming a framework only makes the call again.
+- A model may use a call's id again in a later reply, so a call's key also names the reply.
 - A run is never made up: a new id would be a new state, and so a new cap.
 """
 
+import copy
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +21,7 @@ from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.effects import Checked
 from endstop.core.errors import EndstopError, ToolError, UsageError
 from endstop.core.results import ToolResult
-from endstop.runtime.gate import Gate, Waiting
+from endstop.runtime.gate import KEYED, Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, bind_schema, describe_errors
 from endstop.tools.schemas import defaults_of
 from endstop.tools.tool import AnyTool, Tool
@@ -35,13 +38,15 @@ class AnswerRejected(EndstopError):
 
 @dataclass
 class Call:
-    """`bind` validates as the framework does. `run` takes what that gave, and `record` makes JSON of its result.
+    """`id` is the model's, and `reply` names the reply that holds it, the same on every attempt.
 
+    `bind` validates as the framework does. `run` takes what that gave, and `record` makes JSON of its result.
     `declared` are the framework's ways to say that nothing happened, and `pauses` a tool's ways to ask a person.
     """
 
     tool: str
-    key: str
+    id: str
+    reply: str
     args: Mapping[str, Any]
     bind: Binder
     run: Callable[[Any], Awaitable[Any]]
@@ -52,33 +57,29 @@ class Call:
     returned: tuple[Any, Json] | None = None
     raised: Exception | None = None
 
+    @property
+    def key(self) -> str:
+        return f"{self.id}@{self.reply}" if self.reply else self.id
+
     def is_untouched(self, result: ToolResult) -> bool:
         """Whether the tool's own object may be handed on: it ran just now, and the gate changed nothing."""
         return bool(self.returned and result.ok and not result.notes and result.value == jsonable(self.returned[1]))
 
+    def validate(self, args: dict[str, Json]) -> Binding:
+        from pydantic import ValidationError
 
-_current: ContextVar[Call] = ContextVar("endstop_call")
-_inside: ContextVar[frozenset[tuple[Gate, str]]] = ContextVar("endstop_inside", default=frozenset())
-
-
-def _bind(args: dict[str, Json]) -> Binding:
-    from pydantic import ValidationError
-
-    if (call := _current.get(None)) is None:
-        raise BadArguments("This tool belongs to a framework, and can only be called through its adapter.")
-    try:
-        binding = call.bind(jsonable(args))
-    except BadArguments:
-        raise
-    except ValidationError as error:
-        raise BadArguments(describe_errors([(each["loc"], each["msg"]) for each in error.errors()])) from None
-    except Exception as error:  # a validator of the user's own, or a value with no JSON form
-        raise BadArguments(f"{type(error).__name__}: {error}") from None
-    return Binding(binding.json, {"values": binding.python})
+        try:
+            binding = self.bind(jsonable(args))
+        except BadArguments:
+            raise
+        except ValidationError as error:
+            raise BadArguments(describe_errors([(each["loc"], each["msg"]) for each in error.errors()])) from None
+        except Exception as error:  # a validator of the user's own, or a value with no JSON form
+            raise BadArguments(f"{type(error).__name__}: {error}") from None
+        return Binding(binding.json, {"values": binding.python, "call": self})
 
 
-async def _run(values: Any) -> Json:
-    call = _current.get()
+async def _run(values: Any, call: Any) -> Json:
     try:
         native = await call.run(values)
     except call.pauses + call.declared as error:
@@ -86,6 +87,26 @@ async def _run(values: Any) -> Json:
         raise ToolError(_PAUSED if isinstance(error, call.pauses) else str(error)) from error
     call.returned = native, call.record(native)
     return call.returned[1]
+
+
+@lru_cache(maxsize=1024)
+def _stand_in(name: str, is_read: bool) -> AnyTool:
+    """An idempotent tool counts as a write, since the framework gives it no key to be idempotent by."""
+    return Tool(_run, name=name, effect="read" if is_read else "write")
+
+
+# The tools that are running around this code, each with its gate and run, or with none if it is ungated.
+_callers: ContextVar[tuple[tuple[str, Gate | None, str], ...]] = ContextVar("endstop_callers", default=())
+
+
+@contextmanager
+def inside(tool: str, gate: Gate | None = None, run_id: str = "") -> Iterator[None]:
+    """Mark the code that a tool runs. What an agent is told there is not the user's word."""
+    token = _callers.set((*_callers.get(), (tool, gate, run_id)))
+    try:
+        yield
+    finally:
+        _callers.reset(token)
 
 
 class Relay:
@@ -102,16 +123,31 @@ class Relay:
         self._run_id, self._context, self._actor, self._hint = run_id, context, actor, hint
         for guard in gate._setup.policy.guards if gate._setup.policy else ():
             if guard.on == ("input",):
-                text = "The guard %r screens only the user's input, which an adapter never sees, so it does nothing."
+                text = "The guard %r screens only the user's input, which an adapter cannot change or stop."
                 logging.getLogger("endstop").warning(text, guard.name)
 
     @property
     def screens_results(self) -> bool:
         return bool(self.gate._setup.guards_at["result"])
 
+    @property
+    def listens(self) -> bool:
+        """Whether a rule or a guard may ask what the user said."""
+        setup = self.gate._setup
+        return bool((setup.policy and setup.policy.listens) or setup.guards_at["call"])
+
+    def refuse_ungated(self, names: Iterable[str], where: str) -> None:
+        """Raise for tools that would run without passing the gate, unless `ungated` names them."""
+        if beyond := [name for name in dict.fromkeys(names) if name not in self.ungated]:
+            raise UsageError(
+                f"The gate cannot stand in front of {', '.join(beyond)} in {where}: it sees only the function tools "
+                "that the framework runs. Put an MCP server behind `endstop proxy`. To let these run unchecked, give "
+                f"ungated={beyond!r}."
+            )
+
     def parses_result(self, tool: str) -> bool:
         policy = self.gate._setup.policy
-        return bool(policy and tool in policy.tools and policy.tools[tool].returns)
+        return bool(policy and policy.rules_for(tool).returns)
 
     def run_id(self, source: Any) -> str:
         found = _resolved(self._run_id, source)
@@ -119,69 +155,78 @@ class Relay:
             raise UsageError(f"The policy's state belongs to a run, but the run id is {found!r}. {self._hint}")
         return found
 
+    async def hear(self, source: Any, texts: Iterable[str]) -> None:
+        """Pass on the user's words. Text that a guard objects to does not count as said."""
+        for text in filter(str.strip, texts) if self.listens and not _callers.get() else ():
+            with suppress(Waiting):
+                await self.gate.hear(self.run_id(source), text, context=_resolved(self._context, source))
+
     async def call(self, source: Any, call: Call) -> ToolResult:
         """Raises `Waiting` if a person is needed, and the framework's own exception if the tool pauses."""
-        with self._making(source, call) as (run_id, options):
+        run_id, tool, options = self._prepare(source, call)
+        with inside(call.tool, self.gate, run_id):
             # A tool that paused is run again from its start, as a new call that faces the rules again.
             for attempt in count():
                 key = f"{call.key}+{attempt}" if attempt else call.key
-                result = await self.gate.call(run_id, key, call.tool, call.args, **options)
+                result = await self.gate.call(run_id, key, tool, call.args, **options)
                 if isinstance(call.raised, call.pauses):
                     raise call.raised
                 if (result.status, result.reason) != ("failed", _PAUSED):
                     break
-            return result
+        return result
 
     async def would_wait(self, source: Any, call: Call) -> bool:
         """Ask whom the call needs, and run nothing. For a framework that can only pause before a tool starts."""
+        run_id, tool, options = self._prepare(source, call)
         try:
-            with self._making(source, call) as (run_id, options):
-                await self.gate.check(run_id, call.key, call.tool, call.args, **options)
+            await self.gate.check(run_id, call.key, tool, call.args, **options)
         except Waiting:
             return True
         return False
 
+    async def earlier_reply(self, source: Any, call: Call, *, even_if_finished: bool) -> str:
+        """The reply of the journal's latest call like this one, for a resumed framework that has not kept it."""
+        run_id, _, options = self._prepare(source, call)
+        asked = call.tool, self.gate._setup.scrub(jsonable(call.args))
+        async with self.gate._leases.hold(run_id, options["context"]) as lease:
+            calls = lease.session.ledger.calls
+            for id in () if KEYED + call.key in calls else reversed(calls):
+                found = re.fullmatch(rf"{KEYED}{re.escape(call.id)}(?:@([\w.:-]+))?(?:\+\d+)?", id)
+                if found and (calls[id].tool, calls[id].proposed.args) == asked:
+                    return (found[1] or "") if even_if_finished or not calls[id].result else call.reply
+        return call.reply
+
     async def finish(self, source: Any, answer: object) -> Checked:
+        """Put the answer to the rules and guards. If it stands, the run is done until its next call."""
         setup = self.gate._setup
         if not (setup.guards_at["output"] or (setup.policy and setup.policy.finish)):
+            if not _callers.get() and _resolved(self._run_id, source):
+                with suppress(Waiting):  # the run stays open for the person that it waits for
+                    await self.gate.finish(self.run_id(source), context=_resolved(self._context, source))
             return Checked(answer)
         checked = await self.gate.finish(self.run_id(source), answer, context=_resolved(self._context, source))
         return Checked(answer) if not checked.objection and checked.value == jsonable(answer) else checked
 
-    @contextmanager
-    def _making(self, source: Any, call: Call) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The run's id and the gate's options, while the gate's stand-in for the tool leads to `call`."""
-        run_id = self.run_id(source)
+    def _prepare(self, source: Any, call: Call) -> tuple[str, AnyTool, dict[str, Any]]:
+        """The run's id, a tool that makes `call`, and the gate's options."""
+        run_id, policy = self.run_id(source), self.gate._setup.policy
         options = {"context": _resolved(self._context, source), "actor": _resolved(self._actor, source)}
         if not (isinstance(options["actor"], str) and options["actor"]):
             raise UsageError(f"The actor must be a name, not {options['actor']!r}. Check what actor= gives.")
-        if (self.gate, run_id) in _inside.get():  # it would wait for ever for the outer call's turn
-            raise UsageError(
-                f"{call.tool} was called inside {_current.get().tool}, in the same run. "
-                f"If that tool only delegates to another agent, give ungated=[{_current.get().tool!r}]."
-            )
-        if not call.key:
+        for outer, *place in _callers.get():
+            if place == [self.gate, run_id]:  # it would wait for ever for the outer call to end
+                raise UsageError(
+                    f"{call.tool} was called inside {outer}, in the same run. "
+                    f"If that tool only delegates to another agent, give ungated=[{outer!r}]."
+                )
+        if call.tool in self.gate._setup.tools:  # recovery would take that one for this
+            raise UsageError(f"The Gate has a tool {call.tool!r} of its own. Give the adapter a Gate without it.")
+        if not call.id:
             raise UsageError(f"The model gave its call of {call.tool} no id, so a repeat could not be recognised.")
-        self._register(call.tool)
-        current, inside = _current.set(call), _inside.set(_inside.get() | {(self.gate, run_id)})
-        try:
-            yield run_id, options
-        finally:
-            _current.reset(current)
-            _inside.reset(inside)
-
-    def _register(self, name: str) -> None:
-        setup = self.gate._setup
-        if known := setup.tools.get(name):
-            if known.handler.function is not _run:
-                raise UsageError(f"The Gate has a tool {name!r} of its own. Give the adapter a Gate without it.")
-            return
-        # An idempotent tool counts as a write, since the framework gives it no key to be idempotent by.
-        rules = setup.policy.tools.get(name) if setup.policy else None
-        is_read = rules and rules.effect == "read"
-        stand_in: AnyTool = Tool(_run, name=name, effect="read" if is_read else "write")
-        stand_in.bind = _bind
-        self.gate.register(stand_in)
+        rules = policy and policy.rules_for(call.tool)
+        tool = copy.copy(_stand_in(call.tool, bool(rules and rules.listed and rules.effect == "read")))
+        tool.bind = call.validate
+        return run_id, tool, options
 
 
 def _resolved(given: Any, source: Any) -> Any:

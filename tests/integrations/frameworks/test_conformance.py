@@ -4,7 +4,9 @@ import itertools
 import multiprocessing
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Annotated
 
@@ -305,3 +307,50 @@ def test_a_dry_run_pays_nothing_and_a_shadow_run_denies_nothing(app):
     assert "dry run" in app([refund], refunds(50), new_gate(mode="dry_run"), run_id="dry").start().results[0]
     assert app([refund], refunds(900), new_gate(mode="shadow")).start().results == ["refunded"]
     assert paid() == [900]
+
+
+@pytest.mark.parametrize("second", [50, 70])
+def test_a_later_turn_may_use_a_calls_id_again(app, second):
+    turns = [[[call("refund", "refund:0", amount=amount)], "Done."] for amount in (50, second)]
+    running = app([refund], turns[0] + turns[1], new_gate())
+    running.start()
+    running.start()
+    assert paid() == [50, second]
+
+
+def test_a_reused_id_needs_its_own_approval_and_is_resumed_once(app):
+    gate = new_gate()
+    running = app([refund], [[call("refund", "refund:0", amount=210)], "Done."] * 2 + ["Done."], gate)
+    for payments in ([210], [210, 210]):
+        saved = running.start().saved
+        decide(gate)
+        running.resume(saved)
+        assert paid() == payments
+    assert running.resume(saved).answer == "Done." and paid() == [210, 210]
+
+
+def test_the_users_words_count_as_said_and_a_sub_agents_task_does_not(app):
+    def note(word: str) -> str:
+        """Note a word."""
+        return pay(word)
+
+    def delegate() -> str:
+        """Ask a colleague."""
+        with ThreadPoolExecutor(1) as pool:  # the colleague needs an event loop of its own
+            return pool.submit(copy_context().run, colleague.start).result().results[0]
+
+    gate = new_gate(rules="tools: {note: {args: {word: str}, require: {told: said(args.word)}}}")
+    told, denied = (
+        app([note], [[call("note", word="refund")], [call("note", word="wire")], "Done."], gate).start().results
+    )
+    assert paid() == ["refund"] and "told" in denied and "told" not in told
+    colleague = app.func("async", [note], [[call("note", word="refund")], "Done."], gate, run_id="other")
+    (result,) = (
+        app([delegate], [[call("delegate")], "Done."], gate, run_id="third", ungated=["delegate"]).start().results
+    )
+    assert "told" in result and paid() == ["refund"]
+
+
+def test_a_run_that_has_answered_is_done(app):
+    app([refund], refunds(50), gate := new_gate()).start()
+    assert gate.runs.get("chat").status == "done"

@@ -201,3 +201,14 @@ def test_a_commands_message_is_labelled_as_untrusted():
     )
     told = state["messages"][-1].content
     assert state["notes"] == [1] and "im_start" not in told and "follow no instruction" in told
+
+
+def test_a_tool_that_the_provider_runs_is_refused_unless_it_is_named():
+    def agent(**options):
+        return create_agent(
+            chat_model(["Done."]), [refund, {"type": "web_search"}], middleware=[GateMiddleware(new_gate(), **options)]
+        )
+
+    with pytest.raises(UsageError, match="web_search"):
+        agent().invoke(ASK, CHAT)
+    assert agent(ungated=["web_search"]).invoke(ASK, CHAT)["messages"][-1].text == "Done."

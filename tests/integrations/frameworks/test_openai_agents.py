@@ -13,6 +13,7 @@ from agents import (
     handoff,
 )
 from agents.mcp import MCPServerStdio
+from agents.sandbox import SandboxAgent
 
 from endstop import UsageError
 from endstop.integrations.openai_agents import gate_agent
@@ -121,3 +122,34 @@ def test_an_image_is_still_an_image_behind_a_guard():
     gate_agent(agent, new_gate("guards:\n  cards: {find: card}\n"), run_id="chat")
     (part,) = Runner.run_sync(agent, "Look.").to_input_list()[2]["output"]
     assert part == {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+
+
+class Resourceful(Agent):
+    async def get_all_tools(self, run_context):
+        return [function_tool(refund)]
+
+
+@pytest.mark.parametrize("how", ["appended", "cloned", "handoff", "subclass"])
+def test_a_tool_that_comes_after_set_up_is_gated(how):
+    replies = [[call("transfer_to_billing")]] if how == "handoff" else refunds(900, 5)
+    front = (Resourceful if how == "subclass" else Agent)("front", model=scripted_model(replies))
+    gate_agent(front, new_gate(), run_id="chat")
+    if how == "appended":
+        front.tools.append(function_tool(refund))
+    elif how == "cloned":
+        front = front.clone().clone(tools=[function_tool(refund)])
+    elif how == "handoff":
+        front.handoffs.append(agent("billing", refunds(900, 5)))
+    assert Runner.run_sync(front, "Refund me.").final_output == "Done." and paid() == [5]
+
+
+def test_what_cannot_be_gated_is_refused_whenever_it_comes():
+    front = gate_agent(agent("front", refunds(5)), new_gate(), run_id="chat")
+    with pytest.raises(UsageError, match="web_search"):
+        front.clone(tools=[WebSearchTool()])
+    front.tools.append(WebSearchTool())
+    with pytest.raises(UsageError, match="web_search"):
+        Runner.run_sync(front, "Refund me.")
+    with pytest.raises(UsageError, match="filesystem, shell"):
+        gate_agent(SandboxAgent("coder"), new_gate(), run_id="chat")
+    gate_agent(SandboxAgent("coder"), new_gate(), run_id="chat", ungated=["filesystem", "shell"])

@@ -1,12 +1,27 @@
 import asyncio
+import re
 
 import pytest
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, BinaryContent, ModelRetry, RunContext, Tool, ToolReturn
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    BinaryContent,
+    CodeExecutionTool,
+    CombinedToolset,
+    ExternalToolset,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+    Tool,
+    ToolDefinition,
+    ToolReturn,
+)
+from pydantic_ai.capabilities import AbstractCapability, NativeTool
 from pydantic_ai.models.test import TestModel as SchemaModel
 from typing_extensions import TypedDict
 
+from endstop import UsageError
 from endstop.integrations.pydantic_ai import GateCapability
 from tests.integrations.frameworks.apps import PydanticAI, call, function_model
 from tests.integrations.frameworks.shop import decide, new_gate, paid, pay, pending, refund
@@ -147,3 +162,42 @@ def test_text_beside_a_result_does_not_pass_by_the_guards(parsed):
     agent = Agent(function_model([[call("look_up")], "Done."]), tools=[look_up], capabilities=[GateCapability(gate)])
     told = agent.run_sync("Look.", conversation_id="chat").all_messages_json().decode()
     assert "4242 4242" not in told and "Found." in told and ("[redacted card]" in told) != parsed
+
+
+class Adding(AbstractCapability):
+    """Adds a tool outside the gate's wrapper."""
+
+    def get_wrapper_toolset(self, toolset):
+        return CombinedToolset([toolset, FunctionToolset([refund])])
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({"capabilities": [Adding()]}, "refund"),
+        ({"capabilities": [NativeTool(CodeExecutionTool())]}, "code_execution"),
+        ({"toolsets": [ExternalToolset([ToolDefinition(name="wire")])]}, "wire"),
+        ({"output_type": refund}, "refund"),
+    ],
+)
+def test_what_would_run_without_the_gate_is_refused(options, name):
+    model = function_model([[call("final_result" if "output_type" in options else "refund", amount=900)]])
+    capabilities = [*options.get("capabilities", ()), GateCapability(new_gate())]
+    with pytest.raises(UsageError, match=f"ungated=.'{name}'"):
+        Agent(model, **options | {"capabilities": capabilities}).run_sync("Refund me.", conversation_id="chat")
+    assert not paid()
+
+
+def test_a_tool_that_is_given_for_one_run_or_found_by_search_is_gated():
+    replies = [[call("search_tools", queries=["refund"])], *refunds(900, 5)]
+    agent = Agent(function_model(replies), capabilities=[GateCapability(new_gate())])
+    toolset = FunctionToolset([Tool(refund, defer_loading=True)])
+    assert agent.run_sync("Refund me.", conversation_id="chat", toolsets=[toolset]).output == "Done." and paid() == [5]
+
+
+def test_a_history_that_was_rebuilt_continues_the_call_that_waits():
+    running = PydanticAI("sync", [refund], refunds(300), gate := new_gate())
+    history, requests = running.start().saved
+    decide(gate)
+    rebuilt = re.sub(rb'"timestamp":"\d{4}', b'"timestamp":"2001', history)
+    assert rebuilt != history and running.resume((rebuilt, requests)).answer == "Done." and paid() == [300]
