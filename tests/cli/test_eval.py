@@ -43,6 +43,13 @@ def test_it_compares_patterns_and_a_second_time_asks_no_model():
     assert cli("runs", "show", direct["trials"][0]["run_id"]).code == 0
 
 
+def test_the_failed_tasks_are_named_with_the_reason_and_diagnose_knows_them():
+    ran, (result,) = cli(*EVAL, "--journal", "runs.db"), cli(*EVAL, "--journal", "runs.db", "--json").json["results"]
+    assert result["failed"] == ["2"] and f"2: Expected 4, found 5. [{result['trials'][1]['run_id']}]" in ran.out
+    outcomes = {run["id"]: run["succeeded"] for run in cli("diagnose", "runs.db", "--json").json["runs"]}
+    assert outcomes == {trial["run_id"]: trial["passed"] for trial in result["trials"]}
+
+
 def test_a_required_rate_gates_the_exit_code():
     assert [cli(*EVAL, "--require", rate).code for rate in (0.5, 0.6)] == [0, 1]
     assert cli(*EVAL, "--limit", 1, "--require", 1).code == 0

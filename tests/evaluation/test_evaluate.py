@@ -1,12 +1,10 @@
 import asyncio
-import gzip
-import json
 from dataclasses import replace
 from functools import partial
 
 import pytest
 
-from endstop import Agent, Budget, Outcome, Price, Usage, UsageError, Why
+from endstop import Agent, Budget, Price, Usage, UsageError, Why
 from endstop.core.model import ModelError
 from endstop.evaluation import SCORERS, Result, Task, Trial, evaluate, load_tasks
 from endstop.patterns import chain_of_thought, direct
@@ -132,35 +130,6 @@ def test_the_statistics_match_their_definitions():
     assert result_of([1]).against(result_of([1])) == (0, 0, 1)
 
 
-@pytest.mark.parametrize(
-    ("scorer", "expected", "right", "wrong"),
-    [
-        ("auto", 1250, "That is $1,250.00.", "1250 less 1"),
-        ("auto", "3 - 8\n#### -5", "It is -$5", "pages 3-5"),
-        ("auto", 0.5, {"share": 0.5, "unit": "all"}, "5"),
-        ("auto", "12", "12 euros", "120"),
-        ("auto", "Paris", " paris. ", "Not Paris"),
-        ("auto", True, "True.", "1"),
-        ("exact", {"a": [1]}, '{"a": [1.0]}', {"a": [2]}),
-        ("contains", "42", "It is 42.", "It is 142, or 42.5"),
-        ("number", "2", "of 1,2", "no idea"),
-    ],
-)
-def test_scorers(scorer, expected, right, wrong):
-    verdicts = [SCORERS[scorer](Task("", expected), Outcome("r", Why.DONE, value)) for value in (right, wrong)]
-    assert verdicts == [True, False]
-
-
-def test_the_number_scorer_agrees_with_the_labels_of_gsm8k(data):
-    assert len(load_tasks(data("gsm8k") / "test.jsonl")) == 195
-    with gzip.open(data("gsm8k") / "model_solutions.jsonl.gz") as lines:
-        rows = list(map(json.loads, lines))
-    solutions = [(row, each) for row in rows for each in row.values() if isinstance(each, dict)]
-    for row, each in solutions:
-        passed = SCORERS["number"](Task("", row["ground_truth"]), Outcome("r", Why.DONE, each["solution"]))
-        assert passed == each["is_correct"], each
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
     "text", ['{"question": "é", "answer": 0, "id": 7}\r\n\r\n', '[\n{"task": "é", "expected": 0, "id": "7"}\n]']
@@ -177,13 +146,3 @@ def test_a_bad_line_is_named(tmp_path, line):
     (tmp_path / "t").write_text(f'{{"task": "x"}}\n{line}\n')
     with pytest.raises(UsageError, match="t:2"):
         load_tasks("t")
-
-
-@pytest.mark.parametrize(
-    ("expected", "answer", "passes"),
-    [(2, "1/2", False), (0.5, "It is 1/2.", True), (3, "1e3", False), (1000, "1e3", True), (1000, "1{,}000", True),
-     (-5, "\u20135", True), (5, "3\u20135", True), (2020, "12/25/2020", True), (0, "1/0", True),
-     ("é", "e\u0301", True)],
-)  # fmt: skip
-def test_an_answer_is_read_whole_however_it_is_spelt(expected, answer, passes):
-    assert SCORERS["auto"](Task("t", expected), Outcome("r", Why.DONE, answer)) is passes

@@ -20,7 +20,10 @@ UNFINISHED = (
 
 @dataclass(frozen=True)
 class Trial:
-    """One run. `task` is the task's id, or else its place from 1."""
+    """One run. `task` is the task's id, or else its place from 1, and `reason` says why it did not pass.
+
+    It is `unclear`, and has not passed, if its answer can be read in several ways. `denials` counts the policy's.
+    """
 
     task: str
     number: int
@@ -30,6 +33,9 @@ class Trial:
     value: Json
     detail: str
     usage: Usage
+    reason: str = ""
+    unclear: bool = False
+    denials: int = 0
 
 
 class Comparison(NamedTuple):
@@ -82,6 +88,15 @@ class Result:
     @property
     def unfinished(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.why in UNFINISHED]
+
+    @property
+    def failed(self) -> dict[str, list[Trial]]:
+        """For each task that has any, the trials that did not pass."""
+        failed: dict[str, list[Trial]] = {}
+        for trial in self.trials:
+            if not trial.passed:
+                failed.setdefault(trial.task, []).append(trial)
+        return failed
 
     def per_success(self, spent: Literal["cost", "tokens", "steps"]) -> float | None:
         """Cost to success: what all trials spent, for each that passed. `None` if none did."""

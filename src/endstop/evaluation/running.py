@@ -1,20 +1,20 @@
 """Runs the trials. The journal is the only state: a trial's run id follows from the agent, the task and its number."""
 
 import asyncio
-import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from itertools import count, product
+from itertools import product
 from typing import Any
 
-from endstop.core import events as ev
-from endstop.core.codec import digest, jsonable
-from endstop.core.errors import Diverged, EndstopError, StepError, UsageError
-from endstop.core.outcome import ANSWERED, Outcome, Why
-from endstop.evaluation.results import UNFINISHED, Result, Trial
+from endstop.core.codec import digest
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.model import Model
+from endstop.evaluation.assistants import Assistants
+from endstop.evaluation.results import Result, Trial
 from endstop.evaluation.scoring import Scorer, auto, check_scorable
 from endstop.evaluation.tasks import Task
+from endstop.evaluation.trials import Examiner
+from endstop.models import resolve_model
 from endstop.runtime.agent import Agent
 
 MAX_TRIALS = 1_000_000
@@ -31,19 +31,33 @@ async def evaluate(
     concurrency: int = 8,
     name: str = "eval",
     on_trial: Callable[[str, Trial], None] | None = None,
+    user: Model | str | None = None,
+    judge: Model | str | None = None,
 ) -> list[Result]:
     """Each agent runs each task `k` times. Only a run that ends with an answer is scored, and any other fails.
+
+    `user` is the model that plays a task's `simulated_user`. `judge` grades rubrics, and settles unclear answers.
 
     Called again under the same `name`, this replays finished trials and resumes the rest. A trial that no longer
     replays, because the agent has changed, is run anew.
     """
     listed = list(tasks)
     _check(agents, listed, k, concurrency, name)
-    check_scorable(listed, score)
     labels = [task.id or str(place) for place, task in enumerate(listed, 1)]
     if twice := [label for label, times in Counter(labels).items() if times > 1]:
         raise UsageError(f"Two tasks have the id {twice[0]!r}. Give each its own, or give none.")
-    keys = _keys(listed)
+    tools = {tool for agent in agents.values() for tool in agent._setup.specs}
+    for label, task in zip(labels, listed, strict=True):
+        check_scorable(label, task, score)
+        for tool in (call["tool"] for call in (*(task.expected_calls or ()), *task.forbidden_calls)):
+            if tool not in tools:  # or a mistyped name would forbid nothing
+                raise UsageError(f"Task {label} names a tool {tool!r} that no agent has. {suggestion(tool, tools)}")
+        for key, option, model in (("simulated_user", "user", user), ("rubric", "judge", judge)):
+            if getattr(task, key) and model is None:
+                raise UsageError(f"Task {label} has a `{key}`, which needs a model. Give --{option}, or {option}=.")
+    user, judge = (None if model is None else resolve_model(model) for model in (user, judge))
+    examiners = {label: Examiner(agent, Assistants(agent, user, judge), score) for label, agent in agents.items()}
+    keys = _keys(listed, user.name if user else "")
     # Versions cover the model, instructions, tools, policy, budget and mode. The pattern is compared by replay.
     prefixes = {label: f"{name}-{digest([label, agent._script.versions])[:8]}" for label, agent in agents.items()}
     trials: dict[tuple[str, int, int], Trial] = {}
@@ -51,11 +65,8 @@ async def evaluate(
 
     async def work() -> None:
         for number, at, label in queue:
-            task = listed[at]
-            outcome = await _outcome(agents[label], task, f"{prefixes[label]}-{keys[at]}-{number}")
-            passed = outcome.why in ANSWERED and await _scored(score, task, outcome)
-            facts = outcome.why, jsonable(outcome.value), outcome.detail, outcome.usage
-            trials[label, at, number] = trial = Trial(labels[at], number, outcome.run_id, passed, *facts)
+            base = f"{prefixes[label]}-{keys[at]}-{number}"
+            trials[label, at, number] = trial = await examiners[label].trial(listed[at], labels[at], number, base)
             if on_trial:
                 on_trial(label, trial)
 
@@ -80,42 +91,11 @@ def _check(agents: Mapping[str, Agent[Any]], tasks: list[Task], k: int, concurre
         raise UsageError(f"An evaluation's name is 1 to {MAX_NAME} printable characters, not {name[:120]!r}.")
 
 
-def _keys(tasks: list[Task]) -> list[str]:
+def _keys(tasks: list[Task], user: str) -> list[str]:
     """By content, so that adding or moving a task repeats no other. Copies of one task are told apart."""
     seen: Counter[str] = Counter()
     keys = []
-    for key in (task.key for task in tasks):
+    for key in (digest([task.key, user])[:12] if task.simulated_user else task.key for task in tasks):
         keys.append(f"{key}.{seen[key]}" if seen[key] else key)
         seen[key] += 1
     return keys
-
-
-async def _outcome(agent: Agent[Any], task: Task, base: str) -> Outcome[Any]:
-    for version in count(1):
-        run_id = base if version == 1 else f"{base}v{version}"
-        is_new = not agent.runs.store.last(run_id)
-        try:
-            if is_new:
-                return await agent.run(task.text, run_id=run_id, context=task.context)
-            if any(isinstance(entry.event, ev.Said) for entry in agent.runs.events(run_id)):
-                outcome = await agent.replay(run_id)
-                return await agent.resume(run_id) if outcome.why in UNFINISHED else outcome
-        except Exception as error:
-            if isinstance(error, Diverged) and not is_new:
-                continue
-            if isinstance(error, EndstopError) and not isinstance(error, StepError):
-                raise  # a mistake in the set-up, which every trial would repeat
-            crashed: Outcome[Any] = Outcome(run_id, Why.ERROR, usage=agent.runs.get(run_id).usage)
-            return replace(crashed, detail=agent._setup.describe(error))
-    raise AssertionError
-
-
-async def _scored(score: Scorer, task: Task, outcome: Outcome[Any]) -> bool:
-    kept = "The runs are kept: mend it, and evaluate again."
-    try:
-        verdict = await given if inspect.isawaitable(given := score(task, outcome)) else given
-    except Exception as error:
-        raise UsageError(f"On run {outcome.run_id} the scorer raised {error!r}. {kept}") from error
-    if verdict not in (True, False):
-        raise UsageError(f"On run {outcome.run_id} the scorer gave {verdict!r}, not True or False. {kept}")
-    return bool(verdict)

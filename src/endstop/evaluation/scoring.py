@@ -1,75 +1,129 @@
-"""Whether an answer is the expected one."""
+"""Whether an answer is the expected one. An answer that can be read in several ways is never passed."""
 
 import re
 import unicodedata
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, as_text, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.outcome import Outcome
+from endstop.core.parsing import UnreadableReply, read_json
+from endstop.evaluation.answers import NUMBER, numbers_in, stated_numbers, stated_texts
 from endstop.evaluation.tasks import Task
 
-Scorer = Callable[[Task, Outcome[Any]], bool | Awaitable[bool]]
+Scorer = Callable[..., bool | Awaitable[bool]]
 
-_FRACTION = r"(?<![\d/.,])\d{1,15}/[1-9]\d{0,14}(?![\d/]|[.,]\d)"
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,3}(?!\w))?"
-_NUMBER = re.compile(rf"(?:(?<![\w)])-[$€£]?)?(?:{_FRACTION}|{_DECIMAL})")
 _GSM8K = re.compile(r"^#### *\S+\s*\Z", re.MULTILINE)
+_ANSWER_KEYS = ("final_answer", "answer", "result")
 
 
-def exact(task: Task, outcome: Outcome[Any]) -> bool:
-    """Equal as JSON or, if text is expected, as text but for case, spacing and a closing full stop."""
-    value = jsonable(outcome.value)
-    if isinstance(task.expected, str):
-        return _plain(value) == _plain(task.expected)
-    try:
-        value = loads(_plain(value) if isinstance(task.expected, bool) else value) if isinstance(value, str) else value
-    except CodecError:
-        return False
-    return _same(value, jsonable(task.expected))
+class Verdict(NamedTuple):
+    """`passed` is `None` where it cannot be told. `reason` says why a trial did not pass."""
+
+    passed: bool | None
+    reason: str = ""
 
 
-def contains(task: Task, outcome: Outcome[Any]) -> bool:
+PASSED = Verdict(True)
+
+
+@dataclass(frozen=True)
+class ReadyScorer:
+    """Called as any scorer is. `evaluate` asks for its `verdict`, which tells a wrong answer from an unclear one."""
+
+    verdict: Callable[[Task, Json], Verdict]
+
+    def __call__(self, task: Task, outcome: Outcome[Any]) -> bool:
+        return bool(self.verdict(task, jsonable(outcome.value)).passed)
+
+
+def _exact(task: Task, answer: Json) -> Verdict:
+    """Equal as JSON or, if text is expected, as text but for Markdown, case, spacing and a closing full stop."""
+    return _compare(task, answer, stated_texts(answer)[:1] if isinstance(answer, str) else [])
+
+
+def _contains(task: Task, answer: Json) -> Verdict:
     """The expected words occur in the answer, as whole words."""
-    words = re.escape(_plain(task.expected))
-    return re.search(rf"(?<!\w)(?<!\d[.,]){words}(?!\w|[.,]\d)", _plain(jsonable(outcome.value))) is not None
+    words = re.compile(rf"(?<!\w)(?<!\d[.,]){re.escape(_plain(task.expected))}(?!\w|[.,]\d)")
+    texts = [answer, *(stated_texts(answer)[:1] if isinstance(answer, str) else [])]
+    return PASSED if any(words.search(_plain(text)) for text in texts) else _wrong(task, answer)
 
 
-def number(task: Task, outcome: Outcome[Any]) -> bool:
-    """The last number in the answer equals the last in what is expected."""
-    found = _last_number(jsonable(outcome.value))
-    return found is not None and found == _last_number(task.expected)
+def _number(task: Task, answer: Json) -> Verdict:
+    """The number that the answer states equals the last in what is expected."""
+    expected = _expected_number(task)
+    stated = _stated(answer, set(numbers_in(task.text)) - {expected})
+    if stated == {expected}:
+        return PASSED
+    if len(stated) == 1:
+        return Verdict(False, f"Expected {expected}, found {stated.pop()}.")
+    if expected not in numbers_in(as_text(answer)):
+        return Verdict(False, f"Expected {expected}, found {quote(answer)}.")
+    return Verdict(None, f"Expected {expected}, and {quote(answer)} states no one number.")
 
 
-def auto(task: Task, outcome: Outcome[Any]) -> bool:
-    """`number` where a number is expected, even as text or after GSM8K's `####`. Otherwise `exact`."""
-    text = task.expected.strip() if isinstance(task.expected, str) else ""
-    is_number = _is_number(task.expected) or _NUMBER.fullmatch(text) or _GSM8K.search(text)
-    return (number if is_number else exact)(task, outcome)
+def _auto(task: Task, answer: Json) -> Verdict:
+    """`number` where a number is expected. Otherwise `exact`, on the whole reply or on what it gives as its answer."""
+    if expects_number(task):
+        return _number(task, answer)
+    verdict = _compare(task, answer, stated_texts(answer) if isinstance(answer, str) else [])
+    if not verdict.passed and isinstance(answer, str) and _contains(task, answer).passed:
+        return Verdict(None, f"Expected {quote(task.expected)}, which {quote(answer)} mentions among other things.")
+    return verdict
 
 
+auto, exact, contains, number = map(ReadyScorer, (_auto, _exact, _contains, _number))
 SCORERS: dict[str, Scorer] = {"auto": auto, "exact": exact, "contains": contains, "number": number}
 
 
-def check_scorable(tasks: list[Task], score: Scorer) -> None:
-    """Before anything is spent: a ready scorer needs something to compare with."""
-    for place, task in enumerate(tasks if score in SCORERS.values() else (), 1):
-        if task.expected is None or (score is contains and not _plain(task.expected)):
-            raise UsageError(f"Task {task.id or place} expects nothing. Give it `expected`, or use your own scorer.")
-        if score is number and _last_number(task.expected) is None:
-            found = as_text(task.expected)[:60]
-            raise UsageError(f"Task {task.id or place} expects {found!r}, which is no number. Use another scorer.")
+def expects_number(task: Task) -> bool:
+    """Even as text, or after GSM8K's `####`."""
+    text = task.expected.strip() if isinstance(task.expected, str) else ""
+    return bool(_is_number(task.expected) or NUMBER.fullmatch(text) or _GSM8K.search(text))
 
 
-def _same(one: Json, other: Json) -> bool:
+def check_scorable(label: str, task: Task, score: Scorer) -> None:
+    """Raises `UsageError` if a ready scorer would have nothing to compare with."""
+    if not isinstance(score, ReadyScorer) or (task.expected is None and task.expects_more):
+        return
+    if task.expected is None or (score is contains and not _plain(task.expected)):
+        raise UsageError(f"Task {label} expects nothing. Give it `expected`, or use your own scorer.")
+    if score is number and _expected_number(task) is None:
+        raise UsageError(f"Task {label} expects {quote(task.expected)}, which is no number. Use another scorer.")
+
+
+def same(one: Json, other: Json) -> bool:
     """As Python's `==`, but true is not 1."""
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
+        return len(one) == len(other) and all(map(same, one, other))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def quote(value: Json) -> str:
+    text = " ".join(as_text(value).split())
+    return repr(text if len(text) <= 120 else f"{text[:50]} … {text[-65:]}")
+
+
+def _compare(task: Task, answer: Json, readings: list[str]) -> Verdict:
+    expected = jsonable(task.expected)
+    if isinstance(expected, str):
+        texts = [_plain(answer), *(_plain(_plain(each).strip("*_\"'“”‘’!")) for each in readings)]
+        return PASSED if _plain(expected) in [*texts, *map(_plain, readings)] else _wrong(task, answer)
+    values = [] if isinstance(answer, str) else [answer]
+    for text in readings:
+        with suppress(CodecError, UnreadableReply):
+            values.append(read_json(answer) if isinstance(expected, dict | list) else loads(_plain(text)))
+    return PASSED if any(same(value, expected) for value in values) else _wrong(task, answer)
+
+
+def _wrong(task: Task, answer: Json) -> Verdict:
+    return Verdict(False, f"Expected {quote(task.expected)}, found {quote(answer)}.")
 
 
 def _plain(value: Json) -> str:
@@ -80,13 +134,16 @@ def _is_number(value: Json) -> bool:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
-def _last_number(value: Json) -> Decimal | None:
-    if _is_number(value):
-        return Decimal(str(value))
-    if isinstance(value, dict | list):
-        found = map(_last_number, reversed(value.values() if isinstance(value, dict) else value))
-        return next((each for each in found if each is not None), None)
-    if not (numbers := _NUMBER.findall(re.sub("[−–]", "-", as_text(value)).replace("{,}", ","))):
-        return None
-    above, _, below = re.sub("[,$€£]", "", numbers[-1]).partition("/")
-    return Decimal(above) / Decimal(below) if below else Decimal(above)
+def _expected_number(task: Task) -> Decimal | None:
+    return next(reversed(numbers_in(as_text(task.expected))), None)
+
+
+def _stated(answer: Json, given: set[Decimal]) -> set[Decimal]:
+    """Of a typed answer: its field `answer` or `result`, or else its numeric fields, or else all of them."""
+    if _is_number(answer):
+        return {Decimal(str(answer))}
+    if isinstance(answer, dict):
+        answer = [answer[key] for key in _ANSWER_KEYS if key in answer][:1] or list(answer.values())
+    if isinstance(answer, list):
+        return set().union(*(_stated(each, given) for each in list(filter(_is_number, answer)) or answer))
+    return stated_numbers(answer, given) if isinstance(answer, str) else set()

@@ -18,6 +18,8 @@ from endstop.runtime.agent import Agent
 if TYPE_CHECKING:
     from endstop.evaluation import Result
 
+_FAILURES_SHOWN = 20
+
 Patterns = Annotated[
     list[str] | None,
     typer.Option("--pattern", metavar="NAME", help="A ready pattern, or file.py:attribute. Repeat it to compare."),
@@ -33,6 +35,8 @@ def evaluate_agent(
     models: Models = None,
     k: Annotated[int, typer.Option("-k", "--repeats", min=1, help="Trials of each task.")] = 1,
     score: Annotated[str, typer.Option(metavar="NAME", help="auto, exact, contains, number or file.py:f.")] = "auto",
+    user: Annotated[str | None, typer.Option(metavar="MODEL", help="Plays the tasks' simulated users.")] = None,
+    judge: Annotated[str | None, typer.Option(metavar="MODEL", help="Grades rubrics and unclear answers.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N tasks.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="Trials at work at once.")] = 8,
     name: Annotated[str, typer.Option(help="The same name resumes, and a new one starts afresh.")] = "eval",
@@ -57,9 +61,8 @@ def evaluate_agent(
         Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar,
     ):
         row = bar.add_task("Trials", total=len(agents) * len(listed) * k)
-        work = evaluate(
-            agents, listed, k=k, score=scorer, concurrency=concurrency, name=name, on_trial=lambda *_: bar.advance(row)
-        )
+        options: dict[str, Any] = {"k": k, "score": scorer, "user": user, "judge": judge, "name": name}
+        work = evaluate(agents, listed, concurrency=concurrency, on_trial=lambda *_: bar.advance(row), **options)
         try:
             results = asyncio.run(work)
         except KeyboardInterrupt:
@@ -85,7 +88,10 @@ def _function(name: str, known: Any, ready: Callable[[str], Any], kind: str, arg
     if not callable(function):
         raise UsageError(f"{source} has no function {attribute!r}. A {kind} takes ({arguments}).")
     try:
-        inspect.signature(function).bind(None, None)
+        signature = inspect.signature(function)
+        signature.bind(
+            None, None, **{"episode": None} if kind == "scorer" and "episode" in signature.parameters else {}
+        )
     except TypeError as error:
         raise UsageError(
             f"A {kind} takes ({arguments}), and {name} does not: {error}. "
@@ -118,6 +124,7 @@ def _json(result: "Result", first: "Result") -> dict[str, object]:
         "per_success": {spent: result.per_success(spent) for spent in ("cost", "tokens", "steps")},
         "why": {why.value: times for why, times in result.whys.items()},
         "against_first": result.against(first)._asdict(),
+        "failed": list(result.failed),
         "trials": [dataclasses.asdict(trial) for trial in result.trials],
     }
 
@@ -138,6 +145,20 @@ def _table(results: "list[Result]") -> str:
     )
 
 
+def _failures(result: "Result") -> list[str]:
+    """The tasks that failed, each with its first failed trial."""
+    failed = result.failed
+    lines = [f"{result.name} failed on {len(failed)} of {len(result.passes)} tasks:"] if failed else []
+    for task, (first, *others) in list(failed.items())[:_FAILURES_SHOWN]:
+        times = f" ({1 + len(others)} of {result.k})" if result.k > 1 else ""
+        lines.append(" " * 2 + " ".join(f"{task[:80]}{times}: {first.reason[:300]} [{first.run_id}]".split()))
+    if len(failed) > _FAILURES_SHOWN:
+        lines.append(f"  and {len(failed) - _FAILURES_SHOWN} more; --json lists all")
+    if unclear := sum(trial.unclear for trial in result.trials):
+        lines.append(f"  Unclear, and counted as failed: {unclear}. Give the agent an output type, or give --judge.")
+    return lines
+
+
 def _print(results: "list[Result]") -> None:
     first = results[0]
     out.print(plain(f"Tasks: {len(first.passes)}. Trials of each: {first.k}.\n\n{_table(results)}"), soft_wrap=True)
@@ -146,6 +167,7 @@ def _print(results: "list[Result]") -> None:
         better, worse, p = each.against(first)
         lines.append(f"{each.name} against {first.name}: better on {better}, worse on {worse} (p = {p:.2g}).")
     for each in results:
+        lines += _failures(each)
         if waiting := each.unfinished:
             lines.append(
                 f"{each.name}: {len(waiting)} unfinished, counted as failed. The same command carries them on."
