@@ -1,6 +1,6 @@
 """An agent that buys from a shop in real Chromium.
 
-    python -m examples.shop.agent [--model openai:gpt-5] [--approve]
+    python -m examples.shop.agent [--model openai:NAME] [--approve]
 
 Or leave `python -m examples.shop.shop` running, and take a process for each step:
 

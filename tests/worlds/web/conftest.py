@@ -44,6 +44,10 @@ def browser(web_servers, tmp_path_factory):
         Site(library.url),
         passwords={"pw": site.url},
         folder=tmp_path_factory.mktemp("tabs"),
+        read_only_posts=[
+            f"{library.url}/search",
+            lambda url, body: url.endswith("/graph") and body.startswith("query"),
+        ],
         sandbox=False,
         max_tabs=1,
     ) as browser:

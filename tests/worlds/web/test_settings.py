@@ -25,6 +25,8 @@ SHOP = Site("https://shop.invalid")
         ([SHOP, SHOP], {}, "listed twice"),
         ([SHOP], {"passwords": {"pw": "hunter22"}}, "must map to its site"),
         ([SHOP], {"passwords": ["pw"]}, "maps a secret's name"),
+        ([SHOP], {"read_only_posts": ["https://other.invalid/search"]}, "on a site that allows GET"),
+        ([SHOP], {"read_only_posts": "https://shop.invalid/search"}, "is a list"),
         ([SHOP], {"timeout": 0}, "above 0"),
     ],
 )

@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from endstop.core.errors import ToolError
+from endstop.worlds.web.document import register_script
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, BrowserContext, Playwright
@@ -34,6 +35,7 @@ _OFFLINE = (
     "--disable-component-update",
     "--disable-extensions",
     "--no-pings",
+    "--disable-site-isolation-trials",  # or a frame from another site makes its requests where the tab cannot answer
 )
 # The rest of the environment may hold API keys.
 _INHERITED = ("PATH", "HOME", "TMPDIR", "LANG", "TZ", "LD_LIBRARY_PATH", "FONTCONFIG_PATH")
@@ -82,7 +84,9 @@ class Chromium:
                 f"Chromium was not found; looked for {sought}. Install it, or give its path as "
                 "Browser(chromium=...) or ENDSTOP_CHROMIUM."
             )
-        self._driver = self._driver or await async_playwright().start()
+        if not self._driver:
+            self._driver = await async_playwright().start()
+            await register_script(self._driver)
         try:
             return await self._driver.chromium.launch(
                 executable_path=program,

@@ -9,15 +9,16 @@ from __future__ import annotations
 import asyncio
 import html
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from endstop.core.codec import digest
-from endstop.core.errors import ToolError
+from endstop.core.errors import ToolError, UsageError
 from endstop.tools.ready.http import READS, SECRET, OutcomeUnknown, Site, origin_of, parse_url, read_body, send_once
 from endstop.tools.tool import ToolContext
 
@@ -27,8 +28,11 @@ if TYPE_CHECKING:
 MAX_RESPONSE_BYTES = 10_000_000
 FORM = "application/x-www-form-urlencoded"
 
+ReadOnlyPost = str | Callable[[str, str], bool]  # a URL, or a test of a URL and a body
+
 # With the first three, some servers take a GET for a DELETE.
 _NOT_SENT = {"x-http-method-override", "x-http-method", "x-method-override", "host", "connection", "upgrade"}
+_OVERRIDE = re.compile(r"""(?:^|[?&]|name="|")_method\b""")  # as a field, it does the same
 _FRAMING = {"content-length", "content-encoding", "transfer-encoding"}
 
 
@@ -55,6 +59,10 @@ class Response:
     body: bytes | None
 
 
+def _whole(url: URL) -> str:
+    return origin_of(url) + url.raw_path.decode("ascii")
+
+
 def _in_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
@@ -63,8 +71,23 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (str, html.escape, quote_plus, pa
 
 
 class Network:
-    def __init__(self, sites: Collection[Site], passwords: Mapping[str, str], timeout: float) -> None:
+    def __init__(
+        self,
+        sites: Collection[Site],
+        passwords: Mapping[str, str],
+        timeout: float,
+        read_only_posts: Collection[ReadOnlyPost] = (),
+    ) -> None:
         self.sites, self.passwords, self._timeout = {site.origin: site for site in sites}, passwords, timeout
+        if not isinstance(read_only_posts, list | tuple | set | frozenset):
+            raise UsageError("`read_only_posts` is a list of URLs, and of functions that take a URL and a body.")
+        self._read_only_tests = [each for each in read_only_posts if callable(each)]
+        try:
+            self.read_only_urls = {
+                _whole(self.allowed("GET", str(it))[1]) for it in read_only_posts if not callable(it)
+            }
+        except ToolError as error:
+            raise UsageError(f"Each URL in `read_only_posts` must be on a site that allows GET. {error}") from None
 
     @cached_property
     def _transport(self) -> AsyncHTTPTransport:
@@ -88,22 +111,43 @@ class Network:
         self.allowed(asked.method, asked.url)
         raise ToolError(f"{asked.method} {asked.url[:300]} was not sent: only an approved submit can send it.")
 
-    async def read(self, context: ToolContext, asked: PageRequest) -> Response:
+    def may_only_read(self, url: str) -> bool:
+        """Whether a POST to `url` is declared read-only, or may be once its body is known."""
+        return url in self.read_only_urls or bool(self._read_only_tests)
+
+    def only_reads(self, asked: PageRequest) -> bool:
+        """Whether the user has declared that this POST changes nothing. A test that raises has not."""
+        if asked.method != "POST" or _OVERRIDE.search(unquote(asked.body)) or _OVERRIDE.search(unquote(asked.url)):
+            return False
         try:
-            return await self.send(context, self.build(context, asked))
+            url = _whole(self.allowed("GET", asked.url)[1])
+        except ToolError:
+            return False
+        for test in self._read_only_tests:
+            with suppress(Exception):  # as on a body that is not the JSON which it expects
+                if test(url, asked.body) is True:
+                    return True
+        return url in self.read_only_urls
+
+    async def read(self, context: ToolContext, asked: PageRequest) -> Response:
+        """Send a request that changes nothing, and refuse any other."""
+        if asked.method not in READS and not self.only_reads(asked):
+            self.refuse_write(asked)
+        try:
+            return await self.send(context, self.build(context, asked, is_read=True))
         except OutcomeUnknown as error:
             raise ToolError(str(error)) from None
 
-    def build(self, context: ToolContext, asked: PageRequest) -> Request:
+    def build(self, context: ToolContext, asked: PageRequest, *, is_read: bool = False) -> Request:
         """The only place where a request is made, so none escapes the list."""
         from httpx2 import Headers, Request
 
-        site, target = self.allowed(asked.method, asked.url)
+        site, target = self.allowed("GET" if is_read and asked.method == "POST" else asked.method, asked.url)
         kept = {name: value for name, value in asked.headers.items() if name not in _NOT_SENT | _FRAMING}
         headers = Headers(kept | {"accept-encoding": "gzip"}, encoding="utf-8")
         headers.update(site.filled_headers(context))
-        content = b""
-        if asked.method not in READS:
+        content = asked.body.encode()  # a read carries a password's stand-in, and never the password
+        if not is_read:
             headers["idempotency-key"], content = context.key, self._with_passwords(context, site, asked).encode()
         # Connecting ends before the deadline does, since only then is it certain that nothing was sent.
         limits = {"timeout": {"connect": self._timeout / 2}}

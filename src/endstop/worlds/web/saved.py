@@ -26,9 +26,9 @@ KEPT_DAYS = 30
 
 @dataclass
 class Place:
-    """`steps` are the clicks and typing since `url` was loaded. `stamp` changes with each save.
+    """`steps` are the clicks, typing, keys and scrolling since `url` was loaded. `stamp` changes with each save.
 
-    `answer` is the page itself if a write gave it, since loading `url` again would not.
+    `answer` is the page itself if a POST gave it, since loading `url` again would not.
     """
 
     url: str = ""

@@ -35,7 +35,7 @@ class Traffic:
         self._wanted: tuple[str, asyncio.Future[PageRequest]] | None = None
         self._script_waits = ""  # the paused request of a script whose write was caught
         self._next_page: tuple[str, Response] | None = None
-        self.answer: Response | None = None  # the page, if it is the answer to a write
+        self.answer: Response | None = None  # the page, if it is the answer to a POST
         self.count = self.status = 0
         self.refusals: list[str] = []
         self.page_refusal = ""  # why the tab's own navigation did not go through
@@ -99,6 +99,8 @@ class Traffic:
             if "text/event-stream" in headers.get("accept", ""):
                 raise ToolError("Event streams are off.")
             if not await self._is_caught(event, asked):
+                if asked.method == "POST" and self._network.may_only_read(asked.url):
+                    asked = replace(asked, body=body_of(given))
                 response = await self._response(asked, is_page)
                 await self._fulfil(paused, response)
                 self.status = response.status if is_page else self.status
@@ -128,17 +130,19 @@ class Traffic:
     async def _response(self, asked: PageRequest, is_page: bool) -> Response:
         if is_page and self._next_page and self._next_page[0] == asked.url:
             (_, response), self._next_page = self._next_page, None
-            # Shown again, it must not put older cookies back.
-            self.answer = replace(response, headers=[pair for pair in response.headers if pair[0] != "set-cookie"])
+            self.answer = _without_cookies(response)
             return response
-        if is_page:
-            self.answer = None
-        if asked.method not in READS:
-            self._network.refuse_write(asked)
+        if asked.method == "OPTIONS" and "access-control-request-method" in asked.headers:
+            return _preflight(asked)
+        if asked.method not in READS and not self._network.only_reads(asked):
+            self._network.refuse_write(asked)  # at once, and not when the next call begins
         async with self._slots:
             while (context := self._context) is None:
                 await self._in_call.wait()
-            return await self._network.read(context, asked)
+            response = await self._network.read(context, asked)
+        if is_page:
+            self.answer = None if asked.method in READS else _without_cookies(response)
+        return response
 
     async def _fulfil(self, paused: str, response: Response) -> None:
         if response.body is None:
@@ -158,3 +162,19 @@ class Traffic:
         with suppress(Error):  # the page may have dropped the request
             # Any other reason would put an error page in place of the page.
             await self._devtools.send("Fetch.failRequest", {"requestId": paused, "errorReason": "Aborted"})
+
+
+def _without_cookies(response: Response) -> Response:
+    """A page that is shown again must not put older cookies back."""
+    return replace(response, headers=[pair for pair in response.headers if pair[0] != "set-cookie"])
+
+
+def _preflight(asked: PageRequest) -> Response:
+    """A yes to a CORS preflight, which reaches no site. The request that follows is judged as any other."""
+    allowed = {
+        "origin": asked.headers.get("origin", "null"),
+        "methods": asked.headers["access-control-request-method"],
+        "headers": asked.headers.get("access-control-request-headers", ""),
+        "credentials": "true",
+    }
+    return Response(204, [(f"access-control-allow-{name}", value) for name, value in allowed.items()], b"")
