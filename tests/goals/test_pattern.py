@@ -74,7 +74,7 @@ class House:
             GoalKind(name, name, lambda facts: facts.get("work", "").endswith("3"), needs=["colour"], conflicts=clash)
             for name, clash in [("paint", []), ("paper", ["paint"])]
         ]
-        usual = {"perceive": self.perceive, "planner": self.plan, "escalate": self.escalate}
+        usual = {"settle": 0, "perceive": self.perceive, "planner": self.plan, "escalate": self.escalate}
         design = BDI(GoalManager(*kinds), **usual | {"evidence": {"colour": Evidence(sources=2)}} | options)
         model = FunctionModel(lambda messages: "no idea")
         self.agent = Agent(model, tools=[look, work], pattern=design, journal=":memory:", **dict(agent))

@@ -65,6 +65,10 @@ class Beliefs:
     def rule(self, fact: str) -> Evidence:
         return self._evidence.get(fact) or Evidence()
 
+    def is_unchanged(self, fact: str, then: Json, now: Json) -> bool:
+        """Whether two values of a fact are the same within its tolerance. `None` is a fact that is not believed."""
+        return now is then if None in (now, then) else self.rule(fact).agree(then, now)
+
     def tell(self, percept: Percept) -> None:
         sources = self._told.setdefault(percept.subject, {}).setdefault(percept.fact, {})
         is_dated = isinstance(percept.age, int | float | Decimal) and float(percept.age) >= 0

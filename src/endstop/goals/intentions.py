@@ -15,8 +15,12 @@ from endstop.kernel.run import Run
 
 @dataclass(frozen=True)
 class Action:
+    """One call. `wait` is how many seconds its effect may take, for which the plan pauses unless the goal is met."""
+
     tool: str
     args: dict[str, Json] = field(default_factory=dict)
+    _: KW_ONLY
+    wait: float = 0
 
     def __str__(self) -> str:
         return f"{self.tool}({dumps(jsonable(self.args))})"
@@ -34,13 +38,17 @@ class Recipe:
 
 @dataclass
 class Intention:
-    """A goal with its plan. `assumed` holds the assumed facts as the planner saw them, and `done` counts actions."""
+    """A goal with its plan. `assumed` holds the assumed facts as the planner saw them, and `done` counts actions.
+
+    `due` is when the `wait` of the last action ends, in seconds since 1970.
+    """
 
     id: str
     goal: Goal
     recipe: Recipe
     assumed: dict[str, Json]
     done: int = 0
+    due: float = 0
 
 
 # A filter or a monitor gives its objection, or nothing.
@@ -99,7 +107,7 @@ def assumptions_hold(intention: Intention, beliefs: Beliefs) -> str | None:
     facts = beliefs.about(intention.goal.subject)
     for fact, then in intention.assumed.items():
         now = facts.get(fact)
-        if not (now is then if None in (now, then) else beliefs.rule(fact).agree(then, now)):
+        if not beliefs.is_unchanged(fact, then, now):
             return f"New evidence: {fact} was {dumps(then)[:200]}, and is now {dumps(now)[:200]}."
     return None
 

@@ -1,7 +1,7 @@
 """Belief, desire and intention (Rao and Georgeff, 1995), as a pattern.
 
-Each cycle perceives, runs the reflexes, and then does one thing: adopts a plan, gives one up, or takes one action.
-So every action follows a fresh look at the world, however long the planning or an approval of the plan took.
+Each cycle perceives, runs the reflexes, and then does one thing: adopts a plan, gives one up, takes one action, or
+waits for one. So every action follows a fresh look at the world, however long the planning or an approval took.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -18,6 +18,7 @@ from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.goals.beliefs import Beliefs, Evidence, Percept
 from endstop.goals.intentions import (
     COMMITMENTS,
+    Action,
     Filter,
     Intention,
     Monitor,
@@ -30,6 +31,7 @@ from endstop.goals.intentions import (
 from endstop.goals.manager import Goal, GoalManager, Request, Status
 from endstop.goals.planning import PROMPTS, ask_model
 from endstop.goals.reflexes import Reflex, Reflexes
+from endstop.goals.waiting import Running, Waits, is_number, running_seconds
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import BadReply, Wording, at_least, conclude
 
@@ -48,6 +50,9 @@ class BDI:
     - `reconsiderations` is how many more plans a goal may have after its first.
     - `escalate(run, subject, reason)` tells a person of a halt, or of a goal that was given up.
     - `executor` is the actor that the policy sees for a plan's actions.
+    - `stop(action, result)` gives the call that ends an action which is still running, if there is one.
+    - `poll` is the seconds between looks while waiting, and `max_wait` the longest `wait` that a plan may have.
+    - `settle`: a plan has failed once its last action is over and the goal's facts have been still for this long.
     """
 
     manager: GoalManager
@@ -65,11 +70,21 @@ class BDI:
     executor: str | None = None
     cycles: int = 200
     prompts: Wording = None
+    stop: Callable[[Action, Json], Action | None] | None = None
+    poll: float | None = None
+    settle: float = 1
+    max_wait: float = 3600
 
     def __post_init__(self) -> None:
         at_least(0, reconsiderations=self.reconsiderations)
         at_least(1, cycles=self.cycles)
         PROMPTS.replaced(self.prompts)
+        if not all(is_number(each) and each >= 0 for each in (self.settle, self.max_wait)):
+            raise UsageError(
+                f"`settle` and `max_wait` are seconds from 0 up, not {self.settle!r} and {self.max_wait!r}."
+            )
+        if self.poll is not None and not (is_number(self.poll) and self.poll > 0):
+            raise UsageError(f"`poll` is {self.poll!r}. Give a number of seconds above 0, or None.")
         if self.commitment not in COMMITMENTS:
             raise UsageError(f"There is no commitment {self.commitment!r}. {suggestion(self.commitment, COMMITMENTS)}")
         for reflex in self.reflexes:
@@ -92,6 +107,7 @@ class _Pursuit:
         self.intentions: dict[str, Intention] = {}  # by goal, those that are suspended included
         self.unclear: list[str] = []
         self.actions: dict[str, list[str]] = {}
+        self.waits = Waits(self.beliefs, design.poll, design.settle if design.perceive else 0)
 
     async def pursue(self, task: str) -> Json:
         try:
@@ -100,11 +116,15 @@ class _Pursuit:
             raise Stop(Why.NEEDS_CLARIFICATION, str(error)) from None
         for request in requests:
             await self.desire(request)
-        for _ in range(self.design.cycles):
+        cycles = 0
+        while cycles < self.design.cycles:
             await self.look()
             if not (goal := await self.choose()):
                 return await self.end(task)
-            await self.advance(goal)
+            if pause := await self.advance(goal):  # a wait has a time limit, and so uses no cycle
+                await self.run.sleep(pause)
+            else:
+                cycles += 1
         raise await self.halt("", f"The goals were not met in {self.design.cycles} cycles.")
 
     async def desire(self, request: Request) -> None:
@@ -137,7 +157,8 @@ class _Pursuit:
     async def look(self) -> None:
         took = await self.perceive()
         if any(took > rule.max_age for rule in self.design.evidence.values()):  # as when the run was resumed in it
-            await self.perceive()
+            took = await self.perceive()
+        self.waits.drop_ended(self.beliefs.now - took)
         halts = [
             (subject, reason)
             for reflex, subject in self.reflexes.firing(self.beliefs)
@@ -178,7 +199,7 @@ class _Pursuit:
             else:
                 kept.append(goal)
         for goal in kept:
-            if not self.doubts(goal) and self.is_met(goal):
+            if not self.doubts(goal) and self.is_met(goal) and goal.id not in self.waits.running:
                 intention = self.intentions.get(goal.id)
                 await self.mark(goal, "achieved", intention.recipe.reason if intention else "")
                 for rival in filter(goal.excludes, self.design.manager.rank(self.goals)):
@@ -187,6 +208,8 @@ class _Pursuit:
         for goal in kept[1:]:
             if goal.status == "active":
                 await self.mark(goal, "suspended", f"{kept[0].id} ranks higher.")
+            if goal.id in self.waits.running and not self.doubts(goal) and self.is_met(goal):
+                await self.stop_or_halt(goal)
         return kept[0] if kept else None
 
     def is_met(self, goal: Goal) -> bool:
@@ -198,19 +221,45 @@ class _Pursuit:
     def doubts(self, goal: Goal) -> str:
         return " ".join(filter(None, (self.beliefs.doubt(goal.subject, fact) for fact in goal.kind.needs)))
 
-    async def advance(self, goal: Goal) -> None:
+    async def advance(self, goal: Goal) -> float | None:
+        """Do one thing for the goal, or give the seconds to wait before the next look."""
         if doubts := self.doubts(goal):
             raise await self.halt(goal.subject, doubts)
         if goal.status != "active":
             await self.mark(goal, "active")
-        if not (intention := self.intentions.get(goal.id)):
+        intention, running = self.intentions.get(goal.id), self.waits.running.get(goal.id)
+        if intention:
+            self.waits.expect_change(intention)
+        if running and self.is_met(goal):  # it is achieved only if it is still met once the action is over
+            return None if await self.stop_or_halt(goal) else self.waits.pause(running.end, running.seconds)
+        if not intention:
             await self.deliberate(goal)
         elif alarm := self.alarm(intention):
             await self.reconsider(goal, alarm)
+        elif pause := self.waits.next_pause(intention):
+            return pause
         elif intention.done == len(intention.recipe.actions):
             await self.reconsider(goal, "The plan ran to its end, and the goal is not met.")
         else:
             await self.act(intention)
+        return None
+
+    async def stop(self, goal: Goal) -> str | None:
+        """End the goal's running action. Gives "" if it was ended, why not if that failed, and else `None`."""
+        running, stop = self.waits.running.get(goal.id), self.design.stop
+        if not (running and stop and (action := stop(running.action, running.result))):
+            return None
+        del self.waits.running[goal.id]
+        if not (result := await self.executor.call(Call(action.tool, action.args))).happened:
+            return f"{running.action} may still be running: {action} did not go through. {result.text}"
+        self.actions[goal.id].append(str(action))
+        return ""
+
+    async def stop_or_halt(self, goal: Goal) -> bool:
+        """Whether a running action was ended."""
+        if failure := await self.stop(goal):
+            raise await self.halt(goal.subject, failure)
+        return failure is not None
 
     def alarm(self, intention: Intention) -> str | None:
         monitors = (assumptions_hold, *self.design.monitors) if "monitors" in self.heeds else ()
@@ -231,6 +280,9 @@ class _Pursuit:
         intention = self.intentions[goal.id] = Intention(f"{goal.id}/{len(goal.setbacks) + 1}", goal, recipe, assumed)
         node = {"id": intention.id, "parents": [goal.id], "label": recipe.reason, "status": "proposed"}
         await self.run.note(TOPIC, node | {"actions": recipe.actions, "assumed": assumed})
+        if not all(is_number(each.wait) and 0 <= each.wait <= self.design.max_wait for each in recipe.actions):
+            await self.reconsider(goal, f"A wait must be from 0 to {self.design.max_wait:g} seconds.", "refused")
+            return
         checking = self.run.scope(read_only=True)
         for check, handle in [*((each, checking) for each in self.design.filters), (permitted, self.executor)]:
             if reason := objection(check, await check(handle, intention, self.beliefs)):
@@ -256,7 +308,11 @@ class _Pursuit:
         if not result.happened:
             await self.reconsider(goal, f"{action} did not go through. {result.text}")
             return
-        intention.done += 1
+        seconds = running_seconds(result)
+        now = (await self.run.now()).timestamp() if seconds or action.wait else 0
+        intention.done, intention.due = intention.done + 1, now + float(action.wait)
+        if seconds:
+            self.waits.running[goal.id] = Running(action, result.value, now + seconds, seconds)
         self.actions.setdefault(goal.id, []).append(str(action))
         self.beliefs.tell(Percept(goal.subject, action.tool, True if result.value is None else result.value, "result"))
         self.run.offer(self.report())
@@ -265,6 +321,9 @@ class _Pursuit:
         intention = self.intentions.pop(goal.id, None)
         if intention and intention.done:
             reason += f" Already done: {'; '.join(map(str, intention.recipe.actions[: intention.done]))}."
+        if status != "refused":
+            await self.stop_or_halt(goal)
+        reason += self.waits.still_running(goal)
         goal.setbacks.append(reason)
         about = {"id": intention.id, "status": status} if intention else {"goal": goal.id}
         await self.run.note(TOPIC, about | {"detail": reason})
@@ -274,6 +333,8 @@ class _Pursuit:
                 await self.design.escalate(self.run, goal.subject, goal.detail)
 
     async def halt(self, subject: str, reason: str) -> Stop:
+        for goal in [self.goals[id] for id in self.waits.running]:
+            reason += f" {failure}" if (failure := await self.stop(goal)) else self.waits.still_running(goal)
         if left := self.design.manager.rank(self.goals):
             reason += f" Left undone: {', '.join(goal.id for goal in left)}."
         for goal in left:
@@ -290,6 +351,9 @@ class _Pursuit:
         return await conclude(self.run, task, self.report())
 
     async def mark(self, goal: Goal, status: Status, detail: str = "") -> None:
+        if status == "dropped":
+            await self.stop_or_halt(goal)
+            detail += self.waits.still_running(goal)
         goal.status, goal.detail = status, detail
         self.run.offer(self.report())
         if not goal.is_open and (intention := self.intentions.pop(goal.id, None)):

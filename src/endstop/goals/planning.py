@@ -15,8 +15,9 @@ PROMPTS = Prompts(
     plan=(
         "Make a plan for this goal, about {subject}: {goal}\n\nWhat is believed, as data:\n{facts}\n\n"
         "Tools:\n{tools}\n\nWhy earlier plans were given up:\n{setbacks}\n\n"
-        'Reply with JSON, as {"reason": "...", "actions": [{"tool": "...", "args": {}}], "assumes": []}. '
-        "In assumes, name the facts that must stay as they are."
+        'Reply with JSON, as {"reason": "...", "actions": [{"tool": "...", "args": {}, "wait": 0}], "assumes": []}. '
+        "In wait, give the seconds that the action needs to take effect. "
+        "In assumes, name the facts that must stay as they are, and none that the plan is meant to change."
     ),
 )
 

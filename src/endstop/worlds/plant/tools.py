@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from math import ceil
 
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
@@ -31,7 +32,9 @@ def plant_tools(
 
     def act(context: ToolContext, seconds: float, **command: float) -> Json:
         """Set every actuator for some seconds. Gives the state that is expected by then."""
-        return asdict(layer.submit(held(context), _floats(command), float(seconds)))
+        forecast = layer.submit(held(context), _floats(command), float(seconds))
+        periods = ceil(float(seconds) / layer.period) + 1  # it begins with the next tick
+        return asdict(forecast) | {"running_seconds": periods * layer.period}
 
     def release(context: ToolContext) -> str:
         """End your command early."""
