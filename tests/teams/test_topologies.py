@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from endstop import Why, teams
+from endstop import Diverged, ModelError, Why, events, teams
 from endstop.core.graphs import graphs
 from endstop.teams import END, Role
+from endstop.testing import FunctionModel
 from tests.patterns.suite import RUN, Case, Suite, run_embedded
 from tests.teams.scripts import Held, answer, directing, picking, script, send, using
 
@@ -17,8 +18,19 @@ def proposing_then(payload, later):
     return lambda view: later(view) if view.by("propose") else payload
 
 
-def dissenting(payload, against):
-    return proposing_then(payload, picking(against))
+def dissenting(payload, against, revised=None):
+    def debater(view):
+        if "best objection" in view.text:
+            return picking(against)(view)
+        if "Answer the objections" in view.text:
+            return "I stand by it."
+        return revised if revised and view.seen else payload
+
+    return debater
+
+
+def verdict(payload):
+    return picking(payload, act="verdict")
 
 
 def author(view):
@@ -63,7 +75,7 @@ class TestPeerReview(Suite):
 
 
 class TestDebate(Suite):
-    reply = script(a=dissenting("41", "42"), writer=writing_first(dissenting("42", "41")), c=picking("42"))
+    reply = script(a=dissenting("41", "42"), writer=writing_first(dissenting("42", "41")), c=verdict("42"))
     case = Case(teams.debate([A, WRITER], C), reply, "42", writes=("42",), offers_after=3)
 
 
@@ -103,16 +115,94 @@ def test_one_critique_sends_the_proposal_back_whoever_accepts():
 
 def test_a_debate_is_blind_and_unsigned():
     roles = {"a": dissenting("forty-one", "forty-two"), "b": dissenting("forty-two", "forty-one")}
-    held = Held(teams.debate([A, B], C), roles | {"c": picking("forty-two")})
-    assert held.flow == ["a propose", "b propose", "a dissent", "b dissent", "c verdict", "oversight ruling"]
+    held = Held(teams.debate([A, B], C), roles | {"c": verdict("forty-two")})
+    acts = [f"{side} {act}" for act in ("propose", "dissent", "rebut", "propose") for side in "ab"]
+    assert held.flow == [*acts, "c verdict", "oversight ruling"]
     assert "forty-one" not in held.shown("b")[0]
-    assert held.shown("c")[0].count('"from":"(hidden)"') == 4
+    assert held.shown("c")[0].count('"from":"(hidden)"') == 8
+
+
+def test_the_referee_picks_among_revised_proposals_only():
+    roles = {"a": dissenting("41", "40", revised="42"), "b": dissenting("40", "41")}
+    assert Held(teams.debate([A, B], C), roles | {"c": verdict("42")}).outcome.value == "42"
+    assert Held(teams.debate([A, B], C), roles | {"c": verdict("41")}).outcome.why is Why.NO_ANSWER
+    twice = Held(teams.debate([A, B], C, revisions=2), roles | {"a": dissenting("41", "40"), "c": verdict("40")})
+    assert twice.outcome.value == "40" and twice.flow.count("a rebut") == 2
+
+
+@pytest.mark.parametrize(("act", "why"), [({"act": "reject"}, Why.ANSWER_REJECTED), ({}, Why.NO_ANSWER)])
+def test_a_proposal_that_the_referee_calls_wrong_is_never_the_answer(act, why):
+    ruling = {"payload": "Both are wrong. It is 42.", "decision": "m7", "evidence": ["m7"], **act}
+    outcome = Held(
+        teams.debate([A, B], C), {"a": dissenting("41", "40"), "b": dissenting("40", "41"), "c": ruling}
+    ).outcome
+    assert outcome.why is why
+    assert not act or (outcome.value is None and "It is 42." in outcome.detail)
+
+
+def test_a_debate_that_began_without_revisions_is_left_unchanged_and_goes_on_without():
+    def referee(view):
+        raise ModelError("It is down.")
+
+    roles = {"a": dissenting("41", "42"), "b": dissenting("42", "41"), "c": referee}
+    held = Held(teams.debate([A, B], C, revisions=0), roles)
+    heads, agent = held.agent.runs.verify(), replace(held.agent, model=FunctionModel(script(c=verdict("42"))))
+    with pytest.raises(Diverged, match="asks for something else"):
+        replace(agent, pattern=teams.debate([A, B], C)).resume_sync(RUN)
+    assert agent.runs.verify() == heads and agent.resume_sync(RUN).value == "42"
+
+
+def both(view):
+    also = [send("assign:writer", "Write it.")]
+    return answer(view) if view.by("report") else send("assign:reader", "Read it.", also=also)
+
+
+class TestParallelStar(Suite):
+    case = Case(teams.supervised(A, [READER, WRITER]), script(a=both, **WORK), "42", writes=("42",))
+
+
+def test_workers_that_are_assigned_together_work_at_once_and_hear_only_their_own_assignment():
+    held = Held(teams.supervised(A, [READER, WRITER]), {"a": both, **WORK})
+    assert held.flow == ["a assign", "a assign", "reader report", "writer report", "a answer"]
+    assert "Write it." in held.shown("writer")[0] and "Read it." not in held.shown("writer")[0]
+    actors = [each.event.actor for each in held.entries if isinstance(each.event, events.Prompted)]
+    assert actors[1:3] == ["reader", "writer"]  # the reader's turn takes two model calls
+
+
+@pytest.mark.parametrize("also", [[send("assign:b")], [send("answer")], [send("assign:d")], ["assign:c"], "c"])
+def test_only_open_parallel_rows_go_together_and_each_once(also):
+    held = Held(teams.supervised(A, [B, C]), {"a": send("assign:b", also=also)})
+    assert held.flow == ["a failed"]
+
+
+def test_the_supervisor_hears_of_one_workers_failure_beside_the_others_report():
+    held = Held(teams.supervised(A, [Role("reader"), Role("writer")]), {"a": both, "reader": "", "writer": "42"})
+    assert held.flow[2:] == ["reader failed", "writer report", "a answer"] and held.outcome.value == "42"
+
+
+@pytest.mark.parametrize(("options", "second"), [({}, ["b"]), ({"lasting": False}, ["a", "b"])])
+def test_a_hand_off_lasts_until_the_task_is_handed_on_again(options, second):
+    def specialist(view):
+        return send("hand_off:c") if "task: Something else" in view.text else send("answer", "From b.")
+
+    roles = {"a": send("hand_off:b"), "b": specialist, "c": send("answer", "From c.")}
+    held = Held(teams.hand_off([A, B, C], **options), roles)
+
+    def speakers(text):
+        held.prompts.clear()
+        assert held.agent.send_sync(RUN, text).why is Why.DONE
+        return [prompt[0].text.removeprefix("You are ")[0] for prompt in held.prompts]
+
+    assert speakers("And 6 times 8?") == second and 'the assistant said: "From b."' in held.shown("b")[0]
+    assert speakers("Something else") == [*second, "c"]
+    assert speakers("More") == (["a", "b"] if options else ["c"])
+    assert held.agent.replay_sync(RUN).why is Why.DONE
 
 
 @pytest.mark.parametrize("evasion", ["I agree with everyone.", picking("42")])
 def test_there_is_no_verdict_without_every_dissent(evasion):
     evade = evasion if callable(evasion) else lambda view: evasion
-    roles = {"a": dissenting("41", "42"), "b": proposing_then("42", evade), "c": picking("42")}
+    roles = {"a": dissenting("41", "42"), "b": proposing_then("42", evade), "c": verdict("42")}
     held = Held(teams.debate([A, B], C), roles)
     assert held.outcome.why is Why.NO_ANSWER and not held.shown("c")
 
@@ -158,7 +248,7 @@ SHORT = [replace(role, chars=24) for role in (A, B, C)]
         pytest.param(lambda a, b, c: teams.assembly_line([a, b]), id="assembly_line"),
         pytest.param(lambda a, b, c: teams.hand_off([a, b], limit=1), id="hand_off"),
         pytest.param(lambda a, b, c: teams.peer_review(a, [b], limit=1), id="peer_review"),
-        pytest.param(lambda a, b, c: teams.debate([a, b], c), id="debate"),
+        pytest.param(lambda a, b, c: teams.debate([a, b], c, revisions=0), id="debate"),
         pytest.param(lambda a, b, c: teams.consensus([a, b], ballots=1), id="consensus"),
         pytest.param(lambda a, b, c: teams.role_play(a, b, limit=1), id="role_play"),
         pytest.param(lambda a, b, c: teams.conversation_graph([a, b], {"a": ["b"], "b": [END]}), id="graph"),
@@ -172,4 +262,4 @@ def test_on_the_embedded_model(make):
     sent = [node for node in graphs((0, 0, event) for event in events)["conversation"].values() if "cue" in node.data]
     print(outcome.why, repr(outcome.value), outcome.usage.steps, [node.label for node in sent])
     assert sent and outcome.run_id == RUN
-    assert outcome.why in (Why.DONE, Why.DEADLOCK, Why.NO_ANSWER)
+    assert outcome.why in (Why.DONE, Why.DEADLOCK, Why.NO_ANSWER, Why.ANSWER_REJECTED)

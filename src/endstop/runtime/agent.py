@@ -29,7 +29,7 @@ from endstop.runtime.output import Output
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.threads import blocking
-from endstop.runtime.turns.delegation import AgentTool, check_delegates
+from endstop.runtime.turns.delegation import AgentTool, check_delegates, with_members_tools
 from endstop.runtime.turns.forks import check_may_write, prefix
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
 from endstop.runtime.turns.runner import OnPending, Runner, Script
@@ -112,8 +112,8 @@ class Agent(Generic[T]):
         )
         if self.history is not None and (type(self.history) is not int or self.history < 1):
             raise UsageError(f"`history` is {self.history!r}. Give a number of replies from 1 up, or None for all.")
-        setup.add_tools(tools)
-        check_delegates(setup)
+        setup.add_tools(with_members_tools(tools, self.pattern))
+        check_delegates(setup, self.pattern)
         check_budget(setup, setup.budget)
         text = setup.scrub("\n\n".join(filter(None, [self.instructions, output.instructions if output else ""])))
         specs = {name: digest(spec) for name, spec in setup.specs.items()}

@@ -11,18 +11,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from endstop.core.codec import Json
+from endstop.core.codec import Json, as_text, loads
+from endstop.core.messages import Message, Text
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import aside, conclude
 from endstop.teams import lessons
 from endstop.teams.arbitration import arbitrate
 from endstop.teams.board import Board
+from endstop.teams.forms import Cue, is_typed
 from endstop.teams.members import Member, Spoken
 from endstop.teams.messages import TOPIC, Post, quoted, unmended
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
 from endstop.teams.stalls import Stalls
-from endstop.teams.turns import PROMPTS, Cue
+from endstop.teams.turns import PROMPTS
 from endstop.teams.watch import marked, scope_id, watch_of
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ class Conversation:
         self.posts: dict[str, Post] = {}
         self.board = Board(team.board)
         self._answer: Post | None = None
+        self._values: dict[str, Json] = {}  # of the messages whose payloads are typed
+        self._last_phase = ""
         self._lessons = lessons.Lessons()
         self._stalls = Stalls(team.oversight.repeats)
         self._sent: dict[Edge, list[float]] = defaultdict(list)
@@ -55,25 +59,47 @@ class Conversation:
         except Stop:
             await self._reflect(failed=True)
             raise
+        if team.lasting:  # the next turn finds the phase in the conversation, where no model can write a source
+            said = Text(as_text(answer) or "(no answer)", source=self._source(self._last_phase))
+            self.run.keep(self.run.prompt(self.task) + [Message("assistant", (said,))])
         calls = [call for post in self.posts.values() for call in post.calls]
         await self._reflect(failed=unmended(calls))
         return answer
 
-    async def _converse(self) -> str:
-        phase, rounds = self.team.protocol[0].phase, 0
-        while phase != END:
+    async def _converse(self) -> Json:
+        phases, rounds = [self._first_phase()], 0
+        while phases != [END]:
             if rounds == self.team.rounds:
                 raise Stop(Why.NO_ANSWER, f"The team reached no answer in {rounds} rounds.")
-            phase, rounds = await self._round(phase), rounds + 1
+            phases, rounds = await self._round(phases), rounds + 1
         assert self._answer
-        return self._answer.payload
+        return self._value(self._answer)
 
-    async def _round(self, phase: str) -> str:
-        speakers = self._speakers(phase)
+    def _value(self, post: Post) -> Json:
+        return self._values.get(post.id, post.payload)
+
+    def _source(self, phase: str) -> str:
+        return f"{self.team.name}:{phase}"
+
+    def _first_phase(self) -> str:
+        """The table's first or, in a lasting team, the one in which the latest earlier turn was answered."""
+        phases = {self._source(edge.phase): edge.phase for edge in self.team.protocol if self.team.lasting}
+        answers = (each for each in reversed(self.run.prompt(self.task)[:-1]) if each.role == "assistant")
+        sources = (part.source for each in answers for part in each.parts if isinstance(part, Text))
+        return next((phases[source] for source in sources if source in phases), self.team.protocol[0].phase)
+
+    async def _round(self, phases: Sequence[str]) -> list[str]:
+        """Hear everyone who speaks in these phases, and give the next ones."""
+        speakers: dict[str, list[int]] = {}
+        for name, rows in (each for phase in phases for each in self._speakers(phase).items()):
+            speakers.setdefault(name, []).extend(rows)
         # Every cue is made before anyone speaks, so that none sees what another says in this round.
         turns = [self.members[name].speak(*self._cue(name, rows)) for name, rows in speakers.items()]
-        spoken = [await self._deliver(each) for each in await self.run.gather(*turns)]
-        spoken = [await self._follow_up(each) for each in spoken]
+        spoken, also = [], []
+        for each in await self.run.gather(*turns):
+            spoken.append(await self._deliver(each))
+            also += [await self._deliver(Spoken(edge, post, [], each.parents, {})) for edge, post in each.also]
+        spoken = [await self._follow_up(each) for each in spoken] + also
         heard = [each for each in spoken if not each.failure or self._is_reported(each)]
         for each in spoken:
             if each.failure and not (self._is_reported(each) or (each.edge.optional and heard)):
@@ -84,10 +110,11 @@ class Conversation:
             said = " ".join(f"{post.role} has confidence {post.confidence:g} in: {post.payload}" for post in doubted)
             await self.consult(Why.ESCALATED, said)
         if (following := first.then) == END:
-            following = phase if doubted else await self._settle(first, heard)
+            following = first.phase if doubted else await self._conclude(first, heard)
         if following != END:
             self._stalls.check([(each.edge, each.post) for each in heard], self.posts)
-        return following
+        at_once = [each.edge.then for each in heard if each.edge.parallel and first.parallel]
+        return list(dict.fromkeys(at_once)) or [following]
 
     def _is_reported(self, spoken: Spoken) -> bool:
         """Whether a failed turn can go to the supervisor in place of the message, for it to reassign the work."""
@@ -117,7 +144,7 @@ class Conversation:
                 return f"{member.role.name} waits for {', '.join(missing)}"
         if edge.picks and not self._choices(edge):
             return f"there is no {edge.picks!r} to pick"
-        if edge.then == END and (owed := self._outstanding(but=edge.sender)):  # it may yet give its own
+        if edge.answers and (owed := self._outstanding(but=edge.sender)):  # it may yet give its own
             return f"the answer waits for {owed}"
         return ""
 
@@ -185,13 +212,15 @@ class Conversation:
         self.board.update(post.role, spoken.calls, post.facts)
         if self.board.values != before:
             await self.run.note("board", {"version": 1, "after": self._node(post.id), "facts": self.board.values})
+        if not spoken.failure and is_typed(self.members[post.role].role, edge):
+            self._values[post.id] = loads(post.payload)
         if not spoken.failure and self._may_be_answer(edge):
-            self.run.offer(post.payload)
+            self.run.offer(self._value(post))
         return replace(spoken, post=post)
 
     def _may_be_answer(self, edge: Edge) -> bool:
         elected = {each.picks for each in self.team.protocol if each.picks and each.then == END}
-        return edge.act in elected if elected else not edge.proposal
+        return edge.act in elected if elected else not (edge.proposal or edge.rejects)
 
     async def _throttle(self, edge: Edge) -> None:
         sent = self._sent[edge]
@@ -214,18 +243,23 @@ class Conversation:
         cue = self._cue(post.role, [self.team.protocol.index(edge)], missing)
         return await self._deliver(await self.members[post.role].speak(*cue))
 
-    async def _settle(self, edge: Edge, heard: Sequence[Spoken]) -> str:
+    async def _conclude(self, edge: Edge, heard: Sequence[Spoken]) -> str:
         """The next phase after a round that would end the conversation."""
+        self._last_phase = edge.phase
+        if edge.rejects:
+            self.run.offer(None)  # what was rejected is no best answer so far
+            said = next(each.post for each in heard if each.edge is edge)
+            raise Stop(Why.ANSWER_REJECTED, f"{said.role} rejected every proposal: {said.payload}")
         if missing := self._outstanding():
             raise Stop(Why.NO_ANSWER, f"The team's answer does not stand, since the board lacks {missing}.")
         if not edge.picks:
-            self._answer = heard[0].post
+            self._answer = next(each.post for each in heard if each.edge is edge)
             return END
-        votes = [each.post for each in heard if each.edge.then == END]
+        votes = [each.post for each in heard if each.edge.answers and each.edge.picks]
         seats = len({each.sender for each in self.team.protocol if each.phase == edge.phase})
         ruling = arbitrate(self.team.arbitration, [self.posts[vote.decision] for vote in votes], seats)
         leader = ruling.leader
-        self.run.offer(leader.payload)
+        self.run.offer(self._value(leader))
         text = f"{leader.id} is {'elected' if ruling.elected else 'not elected'} under {self.team.arbitration}."
         post = Post("", OVERSIGHT, "ruling", ALL, text, tuple(vote.id for vote in votes), leader.id, ruling.share)
         record = {"rule": self.team.arbitration, "tally": ruling.tally, "elected": ruling.elected}

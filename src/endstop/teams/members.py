@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from endstop.core.codec import Json, jsonable
-from endstop.core.errors import EndstopError, StepError
+from endstop.core.errors import EndstopError, StepError, UsageError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.gate.calls import CallRecord
 from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, ask_typed
+from endstop.teams.forms import Cue, Sent
 from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
+from endstop.teams.recall import recalled
 from endstop.teams.roles import Role
-from endstop.teams.turns import Cue, Turn
+from endstop.teams.turns import Turn
 from endstop.teams.watch import Watch, marked, scope_id, watched
 
 if TYPE_CHECKING:
@@ -42,7 +45,7 @@ class Review:
 class Spoken:
     """What came of a turn. With `failure`, the member sent nothing, and `post` is the engine's word on that.
 
-    `record` is what it takes to play the turn again.
+    `record` is what it takes to play the turn again, and `also` holds further messages on parallel rows.
     """
 
     edge: Edge
@@ -51,12 +54,19 @@ class Spoken:
     parents: tuple[str, ...]
     record: dict[str, Json]
     failure: Stop | None = None
+    also: tuple[Sent, ...] = ()
 
 
 class Member:
     def __init__(self, talk: Conversation, role: Role) -> None:
         self.talk, self.role, self.oversight = talk, role, talk.team.oversight
-        self.run = talk.run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget).apart()
+        if role._agent and not any(host.specs is talk.run._specs for host in role._hosts):
+            raise UsageError(
+                f"The role {role.name} is an agent, and its team is inside a pattern that hides it, so its policy and "
+                "guards could not be checked. Give the wrapper functools.wraps(team), or use a plain Role."
+            )
+        seat = talk.run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget, quiet=True)
+        self.run = seat.apart()
         self.is_worker = talk.team.supervisor not in (None, role.name)
         self.retired = False
         self.read = 0  # how many messages there were when it last spoke
@@ -65,12 +75,14 @@ class Member:
         self._errors: Counter[tuple[str, str]] = Counter()
 
     async def speak(self, cue: Cue, parents: tuple[str, ...]) -> Spoken:
-        talk, calls = self.talk, list[CallRecord]()
+        talk, role, calls = self.talk, self.role, list[CallRecord]()
+        results = recalled(talk.run, role.name, role.recall if role.tools and not role.members else 0)
+        cue = replace(cue, recalled=tuple(results))
         while True:
-            turn = Turn(self.role, talk.team.protocol, cue, talk.posts, talk.say)
+            turn = Turn(self.role, talk.team.protocol, cue, talk.posts, results, talk.say)
             watch = self._watch(parents)
             try:
-                edge, post = await turn.take(watched(watch.run, watch), lambda: _attempts(calls + watch.calls))  # noqa: B023
+                (edge, post), *also = await turn.take(watched(watch.run, watch), partial(_made, calls, watch))
                 watch.check()
             except Exception as error:
                 calls += watch.calls
@@ -86,7 +98,7 @@ class Member:
             calls += watch.calls
             record = {"cue": jsonable(cue), "scope": scope_id(watch.run), "prompt": turn.digest}
             post = replace(post, calls=_attempts(calls), reported=self.oversight.reports)
-            return Spoken(edge, post, calls, parents, record)
+            return Spoken(edge, post, calls, parents, record, also=tuple(also))
 
     def _watch(self, parents: tuple[str, ...]) -> Watch:
         run = marked(self.run, self.oversight.deadline if self.is_worker else None)
@@ -162,3 +174,7 @@ class Member:
 
 def _attempts(calls: list[CallRecord]) -> tuple[Attempt, ...]:
     return tuple(map(Attempt.of, calls))
+
+
+def _made(earlier: list[CallRecord], watch: Watch) -> tuple[Attempt, ...]:
+    return _attempts(earlier + watch.calls)

@@ -16,10 +16,13 @@ from endstop.gate.ledger import is_aside
 from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
+from endstop.kernel.wrappers import innermost
+from endstop.teams.forms import Cue
 from endstop.teams.messages import TOPIC, Attempt, Post, visible
-from endstop.teams.roles import innermost, names
+from endstop.teams.recall import line
+from endstop.teams.roles import names
 from endstop.teams.team import Team
-from endstop.teams.turns import PROMPTS, Cue, Turn
+from endstop.teams.turns import PROMPTS, Turn
 from endstop.teams.watch import watched
 
 
@@ -56,11 +59,11 @@ async def _again(run: Run, team: Team, node: Node, posts: dict[str, Post], recor
     if role.members:
         raise UsageError(f"{node.id} is the answer of a nested team. Name messages of that team's own members.")
     seen = {id: posts[f"{node.id.rpartition(':')[0]}:{id}"] for id in cue.seen}
-    turn = Turn(role, team.protocol, cue, seen, PROMPTS.replaced(team.prompts))
+    turn = Turn(role, team.protocol, cue, seen, record.results(cue.recalled), PROMPTS.replaced(team.prompts))
     if not record.live and turn.digest != node.data["prompt"]:
         raise Diverged(f"The prompt of {role.name} for {node.id} has changed. To try the new one, pass live=True.")
     scope = run.scope(actor=role.name, tools=role.tools, model=role.model, budget=role.budget)
-    _, new = await turn.take(watched(scope, record), lambda: record.made(old))
+    (_, new), *_ = await turn.take(watched(scope, record), lambda: record.made(old))
     new = replace(new, id=old.id, calls=record.made(old), reported=old.reported)
     if not record.live and new != old:
         raise Diverged(f"{node.id} was recorded as {old!r}, and is now {new!r}.")
@@ -86,7 +89,8 @@ class _Record:
             for event in events
             if isinstance(event, ev.Prompted | ev.Proposed) and scope in event.scopes and not is_aside(event.id)
         }
-        self.live = live
+        self.live, self._ends = live, ends
+        self._proposed = {event.id: event for event in events if isinstance(event, ev.Proposed)}
         self.replies: deque[Reply] = deque()
         self.unused: list[tuple[ev.Proposed, ToolResult]] = []
         for id, event in begun.items():
@@ -94,6 +98,11 @@ class _Record:
                 self.replies.append(end.reply)
             elif end and isinstance(event, ev.Proposed):
                 self.unused.append((event, visible(end.result)))
+
+    def results(self, ids: Sequence[str]) -> dict[str, str]:
+        """The member's earlier calls, as it was shown them."""
+        ended = [(self._proposed[id], end) for id in ids if isinstance(end := self._ends[id], ev.Returned)]
+        return {call.id: line(call.tool, call.args, end.result) for call, end in ended}
 
     def made(self, old: Post) -> tuple[Attempt, ...]:
         """The recorded calls that the turn has made again."""

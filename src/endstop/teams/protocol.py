@@ -3,6 +3,7 @@
 - The conversation starts in the first row's phase.
 - Every sender that has an open row in the phase speaks. They do so at once, so none sees what the others say in it.
 - Of the rows that they chose, the one that comes first in the table decides the next phase.
+  If that row is `parallel`, the next phases of all the parallel rows that were chosen run at once.
 """
 
 import math
@@ -30,6 +31,9 @@ class Edge:
     - `public`: everyone sees it. `blind`: they are not told who sent it.
     - `proposal`: sending the same payload again and again stops the team.
     - `optional`: the phase goes on without this message if its sender fails.
+    - `parallel`: one turn may send on several such rows, whose next phases then run at once.
+    - `rejects`: the message ends the conversation with no answer, and says why.
+    - `prose`: the payload is free text, even if its sender has an output type. So is that of a row with `picks`.
     """
 
     phase: str
@@ -49,6 +53,9 @@ class Edge:
     blind: bool = False
     proposal: bool = False
     optional: bool = False
+    parallel: bool = False
+    rejects: bool = False
+    prose: bool = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(each, str) and each for each in (self.phase, self.sender, self.act, self.to, self.then)):
@@ -56,9 +63,18 @@ class Edge:
         at_least(1, limit=self.limit)
         if self.per is not None and not (type(self.per) in (int, float) and 0 < self.per < math.inf):
             raise UsageError(f"`per` of {self} is {self.per!r}. Give a number of seconds above 0, or None.")
+        if self.parallel and (self.then == END or self.picks or self.evidence):
+            raise UsageError(f"The edge {self} is parallel, so it cannot lead to END, pick, or need evidence.")
+        if self.rejects and (self.then != END or self.picks):
+            raise UsageError(f"The edge {self} rejects, so it must lead to END, and cannot pick.")
 
     def __str__(self) -> str:
         return f"{self.sender} -{self.act}-> {self.to}"
+
+    @property
+    def answers(self) -> bool:
+        """Whether the row ends the conversation with an answer."""
+        return self.then == END and not self.rejects
 
     @property
     def move(self) -> str:
@@ -85,7 +101,7 @@ def check_table(edges: Sequence[Edge], roles: Collection[str]) -> None:
         if (row := (edge.phase, edge.sender, edge.move)) in rows:
             raise UsageError(f"The edge {edge} is in the phase {edge.phase!r} twice. Remove one.")
         rows.add(row)
-        if edge.then == END and not edge.picks and len({it.sender for it in edges if it.phase == edge.phase}) > 1:
+        if edge.answers and not edge.picks and len({it.sender for it in edges if it.phase == edge.phase}) > 1:
             raise UsageError(f"Several roles speak in {edge.phase!r}, so {edge} needs `picks` to settle on one answer.")
     reached = {edges[0].phase}
     while more := {name for edge in edges if edge.phase in reached for name in (edge.then, edge.otherwise)} - reached:

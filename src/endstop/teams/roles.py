@@ -1,18 +1,25 @@
 """A member of a team: a name that the policy sees as `actor`, and the scope that goes with it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from endstop.core.budget import Budget
 from endstop.core.errors import UsageError
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.kernel.run import Pattern
-from endstop.patterns.prompts import at_least
+from endstop.kernel.wrappers import innermost
+from endstop.patterns.prompts import at_least, schema_of
 from endstop.patterns.react import react
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER
+
+if TYPE_CHECKING:
+    from endstop.runtime.agent import Agent
 
 _NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 _RESERVED = (ALL, END, USER, OVERSIGHT, ROOT_ACTOR)
@@ -23,12 +30,6 @@ def names(given: Iterable[str], what: str) -> tuple[str, ...]:
     if not all(isinstance(each, str) for each in listed):
         raise UsageError(f"{what} is a list of names, as text, not {given!r}.")
     return listed
-
-
-def innermost(pattern: Pattern) -> Pattern:
-    """What is inside wrappers such as `atomic(...)` and `partial(reflexion, pattern=...)`."""
-    inner = pattern.keywords.get("pattern") if isinstance(pattern, partial) else getattr(pattern, "__wrapped__", None)
-    return pattern if inner is None else innermost(inner)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Role:
     - `needs`: facts that must be on the board before it speaks or is given work.
     - `restarts`: how often it may start a turn over, after which the model `standby` takes its place.
     - `chars`, `options`: the longest payload, and the sampling of the call that words a message.
+    - `output`: the type of what it delivers. The payload is then that value, as JSON.
+    - `recall`: how many of its own earlier calls it is shown, with their results.
     """
 
     name: str
@@ -57,6 +60,26 @@ class Role:
     standby: Model | str | None = None
     chars: int | None = None
     options: Options = DEFAULT_OPTIONS
+    output: Any = None
+    recall: int = 20
+    # For Endstop's own packages: the agent that it was made of, and the set-ups that have checked its settings.
+    _agent: Agent[Any] | None = field(default=None, repr=False, compare=False)
+    _hosts: WeakSet[Any] = field(default_factory=WeakSet, init=False, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, agent: Agent[Any], **options: Any) -> Role:
+        """The agent as a role, with its name, instructions, model, tools, budget, pattern and output type.
+
+        It works under the policy and guards of the agent that runs the team. `options` set the other fields.
+        """
+        if not hasattr(agent, "as_tool"):
+            raise UsageError(f"Role.of takes an Agent, not {agent!r}.")
+        if agent.name == ROOT_ACTOR and "name" not in options:
+            raise UsageError("An agent needs a name to be a role, as in Agent(..., name='researcher').")
+        setup = agent._setup
+        own = {"name": agent.name, "instructions": agent.instructions or "", "pattern": agent.pattern}
+        own |= {"model": setup.models[0], "tools": sorted(setup.offered), "budget": setup.budget}
+        return cls(**own | {"output": agent.output, "_agent": agent} | options)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)) or self.name.lower() in _RESERVED:
@@ -68,13 +91,17 @@ class Role:
             raise UsageError(f"The pattern of {self.name} is {self.pattern!r}. Give `async def pattern(run, task)`.")
         if not isinstance(self.budget, Budget | None):
             raise UsageError(f"The budget of {self.name} is {self.budget!r}. Give one such as Budget(steps=10).")
-        at_least(0, restarts=self.restarts)
+        if self.output is str:
+            self.__dict__.update(output=None)
+        elif self.output is not None:
+            _check_output(self.name, self.output)
+        at_least(0, restarts=self.restarts, recall=self.recall)
         at_least(1, **{key: size for key, size in (("window", self.window), ("chars", self.chars)) if size is not None})
         tools = names(self.tools, f"`tools` of {self.name}") or [name for each in self.members for name in each.tools]
         self.__dict__.update(tools=tuple(dict.fromkeys(tools)), needs=names(self.needs, f"`needs` of {self.name}"))
 
     @property
-    def members(self) -> tuple["Role", ...]:
+    def members(self) -> tuple[Role, ...]:
         """The roles of the team that fills this role, if one does."""
         return tuple(getattr(innermost(self.pattern), "roles", ()))
 
@@ -82,3 +109,13 @@ class Role:
     def family(self) -> list[str]:
         """Its name, and those of every role nested in it."""
         return [self.name, *(name for member in self.members for name in member.family)]
+
+
+def _check_output(name: str, kind: Any) -> None:
+    import pydantic
+
+    try:
+        schema_of(kind)
+    except (pydantic.PydanticUserError, TypeError):
+        advice = "Use a dataclass, a pydantic model or a plain type."
+        raise UsageError(f"The output type of {name}, {kind!r}, has no JSON form. {advice}") from None

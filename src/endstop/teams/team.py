@@ -1,27 +1,39 @@
 """Roles and a protocol, checked once and then used as a pattern."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import Wording, at_least
+from endstop.kernel.wrappers import innermost
+from endstop.patterns.prompts import Wording, at_least, schema_of
 from endstop.teams.arbitration import RULES
 from endstop.teams.board import Fact, check_facts
 from endstop.teams.conversation import Conversation
 from endstop.teams.oversight import Oversight
 from endstop.teams.protocol import Edge, check_table
-from endstop.teams.roles import Role, innermost
+from endstop.teams.roles import Role
 from endstop.teams.turns import PROMPTS
 
+if TYPE_CHECKING:
+    from endstop.runtime.agent import Agent
 
-def listed(roles: Sequence[Role], least: int, what: str) -> tuple[Role, ...]:
-    if not (isinstance(roles, Sequence) and len(roles) >= least and all(isinstance(role, Role) for role in roles)):
-        raise UsageError(f"{what} must be {least} or more of Role(...), not {roles!r}.")
-    return tuple(roles)
+Member: TypeAlias = "Role | Agent[Any]"
+
+
+def as_roles(members: Sequence[Member], least: int, what: str) -> tuple[Role, ...]:
+    """Each `Agent` among them is made a role."""
+    given = members if isinstance(members, Sequence) else ()
+    roles = tuple(each if isinstance(each, Role) or not hasattr(each, "as_tool") else Role.of(each) for each in given)
+    if len(roles) < least or not all(isinstance(role, Role) for role in roles):
+        raise UsageError(f"{what} must be {least} or more of Role(...) or Agent(...), not {members!r}.")
+    return cast(tuple[Role, ...], roles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +44,7 @@ class Team:
     - `supervisor`: the role that may pre-empt the others, and hears of their failures.
     - `rounds`: the most phases that a conversation goes through.
     - `arbitration`: the versioned rule by which decisions elect an answer.
+    - `lasting`: the user's next turn starts in the phase in which this one was answered.
     """
 
     roles: Sequence[Role]
@@ -44,9 +57,10 @@ class Team:
     rounds: int | None = 40
     arbitration: str = "majority/1"
     prompts: Wording = None
+    lasting: bool = False
 
     def __post_init__(self) -> None:
-        roles, protocol, board = listed(self.roles, 1, "A team's roles"), tuple(self.protocol), tuple(self.board)
+        roles, protocol, board = as_roles(self.roles, 1, "A team's roles"), tuple(self.protocol), tuple(self.board)
         self.__dict__.update(roles=roles, protocol=protocol, board=board)
         name, times = Counter(name for role in roles for name in role.family).most_common(1)[0]
         if times > 1:
@@ -78,6 +92,7 @@ class Team:
             "roles": roles,
             "edges": jsonable(self.protocol),
             "rounds": self.rounds,
+            "lasting": self.lasting,
             "bounded": bounded and all(role["team"]["bounded"] for role in roles if role["team"]),
             "shares_board": bool(self.board),
             "board": jsonable(self.board),
@@ -96,6 +111,8 @@ def _described(role: Role) -> dict[str, Json]:
         "budget": jsonable(role.budget),
         "window": role.window,
         "needs": list(role.needs),
+        "output": None if role.output is None else schema_of(role.output),
+        "recall": role.recall,
         "pattern": getattr(pattern, "__name__", type(pattern).__name__),
         "team": team.describe() if isinstance(team := innermost(role.pattern), Team) else None,
     }

@@ -1,56 +1,74 @@
 """The usual ways to arrange a team, each a short protocol table. Further keywords are `Team`'s."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 from endstop.core.errors import UsageError
+from endstop.patterns.prompts import at_least
 from endstop.teams.protocol import ALL, END, USER, Edge
-from endstop.teams.roles import Role, names
-from endstop.teams.team import Team, listed
+from endstop.teams.roles import names
+from endstop.teams.team import Member, Team, as_roles
 
 _ANSWER = "Give the final answer to the team's task."
 _PROPOSE = "Propose your answer to the team's task."
+_OBJECT = "Name another's proposal, and give your best objection to it."
+
+_EXCHANGE = [("dissent", "dissent"), ("rebut", "rebut"), ("revise", "propose")]  # each step of a debate, with its act
+_DEBATING: dict[str, dict[str, Any]] = {
+    "propose": {"hint": _PROPOSE},
+    "dissent": {"hint": _OBJECT, "picks": "propose", "own": False},
+    "rebut": {"hint": "Answer the objections to your proposal. Concede those that are right.", "prose": True},
+    "revise": {"hint": "Give your answer to the team's task again, whole, and mended where it was wrong."},
+}
 
 
-def supervised(supervisor: Role, workers: Sequence[Role], *, limit: int = 8, **options: Any) -> Team:
-    """A star: workers hear only from the supervisor. A worker whose pattern is a team makes it a hierarchy."""
-    roles = listed([supervisor, *listed(workers, 1, "The workers")], 2, "A supervisor and its workers")
-    boss, row, table = supervisor.name, partial(Edge, limit=limit), []
-    for worker in workers:
+def supervised(supervisor: Member, workers: Sequence[Member], *, limit: int = 8, **options: Any) -> Team:
+    """A star: workers hear only from the supervisor, who may set several to work at once.
+
+    A worker whose pattern is a team makes it a hierarchy.
+    """
+    roles = as_roles([supervisor, *as_roles(workers, 1, "The workers")], 2, "A supervisor and its workers")
+    boss, row, table = roles[0].name, partial(Edge, limit=limit), []
+    for worker in roles[1:]:
         name, about = worker.name, worker.instructions.partition("\n")[0]
         hint = f"Tell {name} what to do next." + (f" Its role: {about}" if about else "")
         table += [
-            row("direct", boss, "assign", name, f"work:{name}", hint=hint, proposal=True),
+            row("direct", boss, "assign", name, f"work:{name}", hint=hint, proposal=True, parallel=True, prose=True),
             row(f"work:{name}", name, "report", boss, "direct", hint="Do your assignment, and say what came of it."),
         ]
     table += [row("direct", boss, "answer", USER, END, hint=_ANSWER)]
     return Team(roles, table, supervisor=boss, **options)
 
 
-def assembly_line(stations: Sequence[Role], **options: Any) -> Team:
+def assembly_line(stations: Sequence[Member], **options: Any) -> Team:
     """Each station works once, on what the one before it delivered."""
-    line = [role.name for role in listed(stations, 2, "The stations")]
-    hint = "Do your part of the task, and pass on what the next member needs."
+    roles = as_roles(stations, 2, "The stations")
+    line, hint = [role.name for role in roles], "Do your part of the task, and pass on what the next member needs."
     table = [Edge(name, name, "deliver", following, following, hint=hint) for name, following in pairwise(line)]
-    return Team(stations, [*table, Edge(line[-1], line[-1], "answer", USER, END, hint=_ANSWER)], **options)
+    return Team(roles, [*table, Edge(line[-1], line[-1], "answer", USER, END, hint=_ANSWER)], **options)
 
 
-def hand_off(members: Sequence[Role], *, limit: int = 2, **options: Any) -> Team:
-    """The first member has the task. Whoever has it answers, or hands it with the whole conversation to another."""
-    table = []
-    for name in (role.name for role in listed(members, 2, "The members")):
+def hand_off(members: Sequence[Member], *, limit: int = 2, **options: Any) -> Team:
+    """The first member has the task. Whoever has it answers, or hands it with the whole conversation to another.
+
+    Whoever answered has the user's next turn too, unless `lasting` is off.
+    """
+    roles, row, table = as_roles(members, 2, "The members"), partial(Edge, limit=limit, public=True, prose=True), []
+    for name in (role.name for role in roles):
         table += [Edge(name, name, "answer", USER, END, hint=_ANSWER)]
-        for other in (role for role in members if role.name != name):
+        for other in (role for role in roles if role.name != name):
             hint = f"Hand the task over. Its role: {other.instructions}".partition("\n")[0]
-            table += [Edge(name, name, "hand_off", other.name, other.name, hint=hint, limit=limit, public=True)]
-    return Team(members, table, **options)
+            table += [row(name, name, "hand_off", other.name, other.name, hint=hint)]
+    return Team(roles, table, **{"lasting": True, **options})
 
 
-def peer_review(author: Role, critics: Sequence[Role], *, limit: int = 4, **options: Any) -> Team:
+def peer_review(author: Member, critics: Sequence[Member], *, limit: int = 4, **options: Any) -> Team:
     """The author revises until no critic objects. A critique must cite its evidence."""
-    roles = listed([author, *listed(critics, 1, "The critics")], 2, "An author and its critics")
+    roles = as_roles([author, *as_roles(critics, 1, "The critics")], 2, "An author and its critics")
     row, fault = partial(Edge, limit=limit), "Say what is wrong with the latest proposal."
     table = [row("propose", author.name, "propose", ALL, "review", hint=_PROPOSE, proposal=True)]
     table += [row("review", it.name, "critique", ALL, "propose", hint=fault, evidence=True) for it in critics]
@@ -58,36 +76,46 @@ def peer_review(author: Role, critics: Sequence[Role], *, limit: int = 4, **opti
     return Team(roles, table, **options)
 
 
-def debate(debaters: Sequence[Role], referee: Role, **options: Any) -> Team:
-    """Proposals are made unseen and shown unsigned. Each debater must attack another's, and the referee picks one."""
-    roles = listed([*listed(debaters, 2, "The debaters"), referee], 3, "Debaters and their referee")
-    row, sides = partial(Edge, blind=True), [role.name for role in debaters]
-    attack, judge = "Name another's proposal, and give your best objection to it.", "Pick the best proposal. Say why."
-    table = [row("propose", name, "propose", ALL, "dissent", hint=_PROPOSE) for name in sides]
-    table += [row("dissent", name, "dissent", ALL, "judge", hint=attack, picks="propose", own=False) for name in sides]
-    table += [Edge("judge", referee.name, "verdict", USER, END, hint=judge, picks="propose", evidence=True)]
+def debate(debaters: Sequence[Member], referee: Member, *, revisions: int = 1, **options: Any) -> Team:
+    """Proposals are made unseen and shown unsigned. The referee picks one of the last, or rejects them all.
+
+    In between, each debater objects to another's, rebuts the objections to its own, and revises it, `revisions` times.
+    With 0 there are only the objections.
+    """
+    at_least(0, revisions=revisions)
+    roles = as_roles([*as_roles(debaters, 2, "The debaters"), referee], 3, "Debaters and their referee")
+    steps = [("propose", "propose"), *(_EXCHANGE * revisions or _EXCHANGE[:1])]
+    phases = [f"{step}:{(at + 2) // 3}" if at > 3 else step for at, (step, _) in enumerate(steps)]
+    table = [
+        Edge(phase, role.name, act, ALL, following, blind=True, **_DEBATING[step])
+        for (step, act), (phase, following) in zip(steps, pairwise([*phases, "judge"]), strict=True)
+        for role in roles[:-1]
+    ]
+    judge = partial(Edge, "judge", referee.name, to=USER, then=END)
+    table += [judge("verdict", hint="Pick the best proposal, if it is right. Say why.", picks="propose", evidence=True)]
+    table += [judge("reject", hint="No proposal is right. Say why.", rejects=True)]
     return Team(roles, table, **options)
 
 
-def consensus(voters: Sequence[Role], *, ballots: int = 2, **options: Any) -> Team:
+def consensus(voters: Sequence[Member], *, ballots: int = 2, **options: Any) -> Team:
     """All propose and all vote, until `arbitration` elects a proposal. A voter that fails counts as abstaining."""
-    seats = [role.name for role in listed(voters, 2, "The voters")]
+    roles = as_roles(voters, 2, "The voters")
     row, vote = partial(Edge, limit=ballots, blind=True, optional=True), "Vote for the best proposal."
-    table = [row("propose", name, "propose", ALL, "vote", hint=_PROPOSE) for name in seats]
-    table += [row("vote", name, "vote", ALL, END, hint=vote, picks="propose", otherwise="propose") for name in seats]
-    return Team(voters, table, **options)
+    table = [row("propose", it.name, "propose", ALL, "vote", hint=_PROPOSE) for it in roles]
+    table += [row("vote", it.name, "vote", ALL, END, hint=vote, picks="propose", otherwise="propose") for it in roles]
+    return Team(roles, table, **options)
 
 
 def role_play(
-    instructor: Role, assistant: Role, *, specifier: Role | None = None, limit: int = 6, **options: Any
+    instructor: Member, assistant: Member, *, specifier: Member | None = None, limit: int = 6, **options: Any
 ) -> Team:
     """CAMEL (Li et al., 2023). The table has no row by which the two could swap roles."""
-    roles = listed([*([specifier] if specifier else []), instructor, assistant], 2, "The players")
+    roles = as_roles([*([specifier] if specifier else []), instructor, assistant], 2, "The players")
     lead, helper, row = instructor.name, assistant.name, partial(Edge, limit=limit)
-    specify = "Restate the task so that it is specific."
+    specify, instruct = "Restate the task so that it is specific.", f"Give {helper} one instruction."
     table = [row("specify", specifier.name, "specify", ALL, "instruct", hint=specify)] if specifier else []
     table += [
-        row("instruct", lead, "instruct", helper, "solve", hint=f"Give {helper} one instruction.", proposal=True),
+        row("instruct", lead, "instruct", helper, "solve", hint=instruct, proposal=True, prose=True),
         row("solve", helper, "solve", lead, "instruct", hint="Carry out the instruction. Give no instruction."),
         row("instruct", lead, "accept", USER, END, hint="The latest solution completes the task.", picks="solve"),
     ]
@@ -95,7 +123,7 @@ def role_play(
 
 
 def conversation_graph(
-    members: Sequence[Role], graph: Mapping[str, Sequence[str]], *, limit: int = 4, **options: Any
+    members: Sequence[Member], graph: Mapping[str, Sequence[str]], *, limit: int = 4, **options: Any
 ) -> Team:
     """A group chat as in AutoGen (Wu et al., 2023). `graph` gives who may follow each speaker, or `END`.
 
@@ -113,4 +141,4 @@ def conversation_graph(
         for name, following in graph.items()
         for to in names(following, f"Who follows {name}")
     ]
-    return Team(members, table, **options)
+    return Team(as_roles(members, 1, "The members"), table, **options)

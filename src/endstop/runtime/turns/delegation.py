@@ -1,5 +1,6 @@
-"""An agent as another agent's tool. It runs as a branch of the caller: one journal, one policy, one budget above."""
+"""An agent as another's tool or role. It runs as a branch of the caller: one journal, one policy, one budget above."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,12 +9,13 @@ from endstop.core.codec import Json
 from endstop.core.effects import Checked
 from endstop.core.errors import UsageError
 from endstop.guards import NoProgress
-from endstop.kernel.run import Run, Turn
+from endstop.kernel.run import Pattern, Run, Turn
 from endstop.kernel.scope import Limit
+from endstop.kernel.wrappers import innermost
 from endstop.runtime.output import Output
 from endstop.runtime.setup import Setup
 from endstop.runtime.turns.runner import Script
-from endstop.tools.tool import Tool
+from endstop.tools.tool import AnyTool, Tool, as_tool
 
 
 class AgentTool(Tool[..., Any]):
@@ -49,9 +51,31 @@ def _check(output: Output | None, answer: Json) -> Checked:
     return Checked(answer)
 
 
-def check_delegates(caller: Setup) -> None:
+def _agent_roles(pattern: Pattern) -> Iterator[Any]:
+    """The roles that were made of agents, if the pattern is a team, and those of the teams nested in it."""
+    for role in getattr(innermost(pattern), "roles", ()):
+        if getattr(role, "_agent", None):
+            yield role
+        yield from _agent_roles(getattr(role, "pattern", None))  # type: ignore[arg-type]
+
+
+def with_members_tools(tools: Iterable[Callable[..., Any]], pattern: Pattern) -> list[AnyTool]:
+    """`tools`, and those of the agents that are roles in the team `pattern`. One that several have is there once."""
+    found = list(map(as_tool, tools))
+    for tool in (as_tool(each) for role in _agent_roles(pattern) for each in role._agent.tools):
+        if not any((each.name, each.handler.function) == (tool.name, tool.handler.function) for each in found):
+            found.append(tool)
+    return found
+
+
+def check_delegates(caller: Setup, pattern: Pattern) -> None:
     """Only the caller's gate stands, so an inner agent that counts on a protection of its own is refused."""
-    for inner in (tool.setup for tool in caller.tools.values() if isinstance(tool, AgentTool)):
+    tools = [tool for tool in caller.tools.values() if isinstance(tool, AgentTool)]
+    roles = [role for each in (pattern, *(tool.pattern for tool in tools)) for role in _agent_roles(each)]
+    for kind, name, inner in (
+        *(("tool", tool.name, tool.setup) for tool in tools),
+        *(("role", role.name, role._agent._setup) for role in roles),
+    ):
         lost = {
             "policy": inner.policy and (not caller.policy or caller.policy.digest != inner.policy.digest),
             "guards": any(each not in caller.guards for each in inner.own_guards if not isinstance(each, NoProgress)),
@@ -63,8 +87,10 @@ def check_delegates(caller: Setup) -> None:
             "distinct_approvers": inner.distinct_approvers and not caller.distinct_approvers,
             "approval_seconds": inner.approval_seconds not in (None, caller.approval_seconds),
         }
-        if names := [name for name, differs in lost.items() if differs]:
+        if names := [setting for setting, differs in lost.items() if differs]:
             raise UsageError(
-                f"As a tool, {inner.name} runs under its caller's settings, and would lose its own {', '.join(names)}. "
-                f"Move them to the caller. Rules can tell the two apart: actor == {inner.name!r}."
+                f"As a {kind}, {name} runs under its caller's settings, and would lose its own {', '.join(names)}. "
+                f"Move them to the caller. Rules can tell the two apart: actor == {name!r}."
             )
+    for role in roles:
+        role._hosts.add(caller)

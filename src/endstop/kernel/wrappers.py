@@ -1,0 +1,11 @@
+"""Looks inside a pattern that wraps another."""
+
+from functools import partial
+
+from endstop.kernel.run import Pattern
+
+
+def innermost(pattern: Pattern) -> Pattern:
+    """What is inside wrappers such as `atomic(...)` and `partial(reflexion, pattern=...)`."""
+    inner = pattern.keywords.get("pattern") if isinstance(pattern, partial) else getattr(pattern, "__wrapped__", None)
+    return pattern if inner is None else innermost(inner)
