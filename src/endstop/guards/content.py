@@ -6,6 +6,7 @@ The finders compile many patterns, so they are imported only where a guard is wa
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from endstop.core.errors import PolicyError, UsageError, suggestion
@@ -26,9 +27,14 @@ def from_policy(policy: Policy) -> tuple[Guard, ...]:
     from endstop.guards.untrusted import marks
 
     screens = []
+    untrusted = [tool for entry in policy.guards if entry.kind == "untrusted" for tool in entry.tools]
     for entry in policy.guards:
         try:
-            screens.append(Screen(entry, search_for(entry)))
+            if entry.kind == "grounded":  # an answer may report what a stranger wrote, but a call must not act on it
+                searches = {"args": search_for(entry, untrusted), "output": search_for(entry)}
+                screens += [Screen(replace(entry, on=(place,)), searches[place]) for place in entry.on]
+            else:
+                screens.append(Screen(entry, search_for(entry)))
         except UsageError as error:
             where = f"{policy.path}:{entry.line}"
             raise PolicyError(f"{where}: the guard {entry.name!r} cannot be set up. {error}") from None

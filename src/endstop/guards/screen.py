@@ -14,7 +14,7 @@ from endstop.core.results import ToolResult
 from endstop.guards.finders.text import Hit, Piece, covered, pieces, rewrite
 from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
-from endstop.policy.ir import Filter
+from endstop.policy.ir import Filter, covers
 
 MAX_CHARS = 1_000_000
 MAX_CLASSIFIED_CHARS = 100_000
@@ -38,7 +38,7 @@ class Screen:
     search: Search
 
     def covers(self, tool: str) -> bool:
-        return not self.entry.tools or tool in self.entry.tools
+        return not self.entry.tools or any(covers(pattern, tool) for pattern in self.entry.tools)
 
     async def judge(self, run: Run, place: str, value: Json) -> Verdict | None:
         entry, shown = self.entry, pieces(value)

@@ -7,17 +7,18 @@ from endstop.guards.finders import grounding, meaning, personal, tokens, words
 from endstop.guards.finders.text import Finder, Hit, Piece, in_plain
 from endstop.guards.screen import Search
 from endstop.kernel.run import Run
-from endstop.policy.ir import Filter
+from endstop.policy.ir import Filter, covers
 
 
-def search_for(entry: Filter) -> Search:
+def search_for(entry: Filter, untrusted: Sequence[str] = ()) -> Search:
+    """The results of the `untrusted` tools ground nothing."""
     match entry.kind:
         case "topics":
             return classifying(entry, meaning.topics(entry.examples, entry.allow), meaning.TOPIC_THRESHOLD)
         case "moderate":
             return classifying(entry, meaning.named_classifier(entry.classifier), meaning.HARM_THRESHOLD)
         case "grounded":
-            return lambda run, shown: grounding.ungrounded(shown, _sources(run, entry), entry.items)
+            return lambda run, shown: grounding.ungrounded(shown, _sources(run, entry, untrusted), entry.items)
         case "words":
             finders = [words.phrases(entry.items)]
         case "patterns":
@@ -46,8 +47,10 @@ def _hits(piece: Piece, finders: Sequence[Finder], allowed: Finder | None) -> li
     return [hit for hit in hits if reach.get(hit.start, 0) < hit.end]
 
 
-def _sources(run: Run, entry: Filter) -> Iterator[Json]:
+def _sources(run: Run, entry: Filter, untrusted: Sequence[str]) -> Iterator[Json]:
     """Nothing that the model wrote. An error is no source either, since it often repeats an invented argument."""
     yield [list(entry.allow), dict(run.context), [message.text for message in run.said]]
     yield from (message.text for message in run.messages[:1] if message.role == "system")
-    yield from (call.result.value for call in reversed(run.calls) if call.result and call.result.ok)
+    for call in reversed(run.calls):
+        if call.result and call.result.ok and not any(covers(pattern, call.tool) for pattern in untrusted):
+            yield call.result.value

@@ -1,11 +1,11 @@
 """Reads a policy's `guards` section. The entries are data here: `endstop.guards` runs them, and no proof sees them."""
 
-from collections.abc import Collection
 from typing import Any
 
 from endstop.policy.document import Node
 from endstop.policy.ir import Filter
 from endstop.policy.regex import compile_pattern
+from endstop.policy.signatures import Signatures
 
 PLACES = ("input", "args", "result", "output")
 ACTIONS = ("block", "redact", "ask")
@@ -32,7 +32,7 @@ _KINDS = {
 _KEYS = {*_KINDS, *(key for keys, _ in _KINDS.values() for key in keys)}
 
 
-def read_filter(node: Node, tools: Collection[str]) -> Filter:
+def read_filter(node: Node, tools: Signatures) -> Filter:
     entry = node.entries(_KEYS)
     kinds: list[Any] = [key for key in entry if key in _KINDS]
     if len(kinds) != 1:
@@ -110,8 +110,10 @@ def _places(entry: dict[str, Node], kind: str) -> tuple[Any, ...]:
     return places
 
 
-def _tool(node: Node, tools: Collection[str]) -> str:
-    """Only a listed tool, even under `others: allow`, since a mistyped name would leave the real one unguarded."""
+def _tool(node: Node, tools: Signatures) -> str:
+    """A pattern or a listed tool, even under `others: allow`: a mistyped name would leave the real one unguarded."""
+    if tools.may_match(node.text()):
+        return node.text()
     if not tools:
         raise node.error(f"the tool {node.text()!r} needs an entry under the policy's `tools`")
     return str(node.choice(tools))

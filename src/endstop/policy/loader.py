@@ -7,14 +7,13 @@ the policy is refused.
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
 from endstop.core.codec import digest
 from endstop.core.errors import PolicyError
 from endstop.policy import sources
 from endstop.policy.checker import Tally
-from endstop.policy.document import Node, read_text
+from endstop.policy.document import Node
 from endstop.policy.frames import enforced
 from endstop.policy.ir import Expr, Limit, Policy, Property, ToolRules, Tracker, Variable, fitted
 from endstop.policy.merging import Entries
@@ -28,7 +27,8 @@ T = TypeVar("T")
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    return parse_policy(read_text(Path(path)), path=os.fspath(path))
+    """A policy from a file, or one that Endstop ships, as `builtin:NAME`."""
+    return parse_policy(sources.read_source(os.fspath(path)), path=os.fspath(path))
 
 
 def parse_policy(source: str, *, path: str = "<policy>") -> Policy:

@@ -32,15 +32,17 @@ class Source:
 def from_disk(text: str, path: str) -> list[Source]:
     """The files, each after those that it includes. The top one, whose `text` is given, is last."""
 
-    def read(name: str) -> str:
-        if not name.startswith(BUILTIN):
-            return read_text(Path(path).parent / name)
-        shipped = {f"{BUILTIN}{file.stem}": file for file in _BUILTIN_FOLDER.glob("*.yaml")}
-        if name not in shipped:
-            raise PolicyError(f"Endstop ships no {name}. {suggestion(name, shipped)}")
-        return read_text(shipped[name])
+    return _collect(text, path, lambda name: read_source(name, Path(path).parent))
 
-    return _collect(text, path, read)
+
+def read_source(name: str, folder: Path = Path()) -> str:
+    """The text of a file in `folder`, or of `builtin:NAME`."""
+    if not name.startswith(BUILTIN):
+        return read_text(folder / name)
+    shipped = {f"{BUILTIN}{file.stem}": file for file in _BUILTIN_FOLDER.glob("*.yaml")}
+    if name not in shipped:
+        raise PolicyError(f"Endstop ships no {name}. {suggestion(name, shipped)}")
+    return read_text(shipped[name])
 
 
 def whole_text(sources: list[Source]) -> str:

@@ -16,7 +16,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import out, plain_warnings, print_json
 from endstop.cli.timeline import command, one_line
 from endstop.core.errors import UsageError, missing_extra
-from endstop.models import resolve_model
+from endstop.models import RECOMMENDED, resolve_model
 
 TASK = "Please refund $380 for my order B52."
 
@@ -37,7 +37,7 @@ def init(
             "--from mcp, then -- COMMAND..., a URL or a file of servers.",
         ),
     ] = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help="The agent's model, such as openai:gpt-5.")] = "local",
+    model: Annotated[str, typer.Option(metavar="NAME", help=f"The agent's model, such as {RECOMMENDED}.")] = "local",
     as_json: AsJson = False,
 ) -> None:
     """Write a working agent, its policy and its tests. No file is overwritten."""
@@ -57,7 +57,7 @@ def init(
     steps = ["pytest", command("run", "agent.py:agent", TASK), command("check", "policy.yaml")]
     _report(_create(folder, texts), folder, steps, as_json)
     if model == "local" and not as_json:
-        out.print("\nThe embedded model is tiny. For real work, name another, as in --model openai:gpt-5.", style="dim")
+        out.print(f"\nThe embedded model is tiny. For real work, name another: --model {RECOMMENDED}", style="dim")
         if not find_spec("onnxruntime"):
             out.print(str(missing_extra("local", "It")), style="yellow", soft_wrap=True)
 
