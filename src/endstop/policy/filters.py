@@ -29,11 +29,11 @@ _KINDS = {
     "grounded": ((*_PLACED, "allow"), ("output",)),
     "untrusted": (_COMMON, ("result",)),
 }
-_KEYS = {*_KINDS, *(key for keys, _ in _KINDS.values() for key in keys)}
+KEYS = {*_KINDS, *(key for keys, _ in _KINDS.values() for key in keys)}
 
 
 def read_filter(node: Node, tools: Signatures) -> Filter:
-    entry = node.entries(_KEYS)
+    entry = node.entries(KEYS)
     kinds: list[Any] = [key for key in entry if key in _KINDS]
     if len(kinds) != 1:
         found = f"has {' and '.join(kinds)}" if kinds else "does not say what to look for"

@@ -72,10 +72,12 @@ class CompiledTool:
         self.on_failure = tuple(tracker for tracker in mine if tracker.kind == "failures")
         self.to_begin = self._needs(rules.before, ())
         self.to_succeed = self._needs(rules.after, self.on_success)
+        self.to_review = self._needs(rules.after, self.on_success, rules.ensure)
         self.to_fail = self._needs((), self.on_failure)
 
-    def _needs(self, block: Iterable[Statement], trackers: Collection[Tracker]) -> Needs:
-        parts = [part for expr in mentioned(block) if isinstance(expr, Expr) for part in expr.walk()]
+    def _needs(self, block: Iterable[Statement], trackers: Collection[Tracker], rules: Iterable[Rule] = ()) -> Needs:
+        exprs = [*mentioned(block), *(rule.check for rule in rules)]
+        parts = [part for expr in exprs if isinstance(expr, Expr) for part in expr.walk()]
         names = {part.value for part in parts if part.op == "arg"}
         names |= {name for tracker in trackers for name in (*tracker.keys, tracker.summed)}
         result = any(part.op == "result" for part in parts) or any(tracker.kind == "last" for tracker in trackers)

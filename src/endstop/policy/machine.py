@@ -9,7 +9,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from datetime import datetime
 from functools import lru_cache
@@ -151,8 +151,8 @@ class Machine:
     def succeed(self, attempt: Attempt, result: Json, *, ensure: bool = True, keep: bool = True) -> tuple[Breach, ...]:
         """Apply a successful call, unless its result breaks something: then give what, and change nothing.
 
-        `keep=False` only tries it. `ensure=False` is for a call whose result was accepted in the past, perhaps under
-        another version of the policy: only what the state needs of it must fit.
+        The call may have been admitted under another version of the policy, so only the arguments that are used must
+        fit. `keep=False` only tries it. `ensure=False` is for a result that was accepted in the past.
         """
         return self._succeed(attempt, result, ensure, keep).breaches
 
@@ -163,7 +163,7 @@ class Machine:
     def _succeed(self, attempt: Attempt, result: Json, ensure: bool, keep: bool) -> Ruling:
         tool, stage, self.changes = self.compiled(attempt.tool), "args", ()
         try:
-            frame, stage = self.frame(attempt, tool.rules.args if ensure else tool.to_succeed.args), "returns"
+            frame, stage = self.frame(attempt, (tool.to_review if ensure else tool.to_succeed).args), "returns"
             if tool.rules.returns and (ensure or tool.to_succeed.result):
                 frame.result = result_from_json(result, tool.rules.returns)
         except Mismatch as error:
@@ -269,13 +269,14 @@ class Machine:
         Keys that come from the result need another excerpt, with the `result`. `finish` is for `check_finish`.
         """
         rules = (self._finish if finish else self.compiled(attempt.tool)).rules
-        try:
-            frame = self.frame(attempt, rules.args)
-            if rules.returns and result is not ABSENT:
-                frame.result = result_from_json(result, rules.returns)
-        except Mismatch:  # the call is refused before any of its rules or statements runs
-            return {}
-        wanted = Reads(self.policy, rules, frame, has_result=result is not ABSENT).wanted
+        frame, has_result = self.frame(attempt, {}), False
+        for name, kind in rules.args.items():  # a later stage goes on without the arguments that it does not use
+            with suppress(Mismatch):
+                frame.args[name] = from_json(attempt.args.get(name), kind, name)
+        if rules.returns and result is not ABSENT:
+            with suppress(Mismatch):
+                frame.result, has_result = result_from_json(result, rules.returns), True
+        wanted = Reads(self.policy, rules, frame, has_result=has_result).wanted
         return state.excerpt(wanted, {name: variable.type for name, variable in self.policy.shared.items()})
 
     def apply(self, changes: Iterable[Change]) -> None:

@@ -45,6 +45,14 @@ def matches_glob(path: str, pattern: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def compile_glob(pattern: str) -> Callable[[str], bool]:
+    regex = glob_regex(pattern)
+    try:
+        return compile_pattern(regex)
+    except ValueError:
+        raise Unevaluable("a glob has an open { or a bad range") from None
+
+
+def glob_regex(pattern: str) -> str:
     """`*`, `?` and `[...]` stay within a name, and match a leading dot. `**` crosses folders. `{a,b}` is either."""
     parts, braces = ["(?s)"], 0
     for token in _GLOB_TOKEN.finditer(resolve(pattern)):
@@ -60,10 +68,7 @@ def compile_glob(pattern: str) -> Callable[[str], bool]:
             parts.append({"{": "(?:", ",": "|", "}": ")"}[text])
         else:
             parts.append(".*" if text.startswith("**") else _WILDCARDS.get(text) or _escaped(text))
-    try:
-        return compile_pattern("".join(parts))
-    except ValueError:
-        raise Unevaluable("a glob has an open { or a bad range") from None
+    return "".join(parts)
 
 
 def _escaped(char: str) -> str:

@@ -142,7 +142,8 @@ class _Scenario:
                     raise Invalid("this is no call of a fact")
                 asked = fact_call(call.value, [constant(arg) for arg in call.args])
             except (Invalid, *FAILURES) as error:
-                raise node.error(f"expected a fact's name, or its call with constants: {error}") from None
+                hint = error if "(" in written else suggestion(written, declared)
+                raise node.error(f"expected a fact's name, or its call with constants. {hint}") from None
             self._facts[asked] = self._json(node, call.type)
 
     def _with_facts(self, judge: Callable[[Attempt], Ruling], attempt: Attempt) -> tuple[Attempt, Ruling]:
