@@ -20,6 +20,8 @@ GROUPS = {
     },
     "Prove": {
         "check": ("check", "Prove a policy's properties, or show the calls that break them"),
+        "test": ("test", "Run the scenarios under a policy's `tests`"),
+        "schema": ("test", "Print the JSON Schema of a policy file, for editors"),
         "diff": ("diff", "Show a run that one policy admits and another denies"),
         "graph": ("graph", "Draw a policy's control states"),
         "claim": ("claim", "Say whether a claim follows from a rulebook"),
