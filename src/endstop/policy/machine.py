@@ -339,6 +339,3 @@ def check_context(policy: Policy, context: Mapping[str, Json]) -> None:
                 f"The policy {policy.name!r} has no {name!r} in its context. {hint} "
                 f"If {name!r} is meant for the tools, give the policy's own as well."
             )
-
-
-warn_of_typos = check_context

@@ -24,6 +24,7 @@ from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import Cursor
 from endstop.traces import trace
 from endstop.traces.formats.journals import fingerprints
+from endstop.traces.replay import Replay
 
 if TYPE_CHECKING:
     from endstop.risk.analysis import Analysis
@@ -187,7 +188,7 @@ class RiskMonitor(Guard):
         with self._lock:
             place, calls = self._places.pop(run.id, None), run.calls
         if not place or not 0 < place.followed <= len(calls) or calls[place.followed - 1] is not place.last:
-            place = _Place(Cursor(Machine(self._policy, run.context), self._language))
+            place = _Place(Cursor(Replay(Machine(self._policy, run.context)), self._language))
             place.is_unsafe = place.cursor.harm(self._unsafe) is not None
         for record in calls[place.followed :]:
             _follow(place.cursor, record)

@@ -22,7 +22,8 @@ from endstop.policy.ir import Expr, ToolRules, Tracker
 from endstop.risk.language import UNEVALUATED, Language, Term, Value, named, reads
 from endstop.risk.records import Origin, ending_of, is_truncated, origin_of, task_of
 from endstop.traces import RecordedCall, Trace
-from endstop.traces.audit import Auditor, judge
+from endstop.traces.audit import Auditor
+from endstop.traces.replay import Replay, Verdict
 
 Cause = Literal["met", "met at the start", "unevaluated", "truncated"]
 Reading = tuple[Value, ...]  # one value for each feature
@@ -91,8 +92,9 @@ def _read_by(parts: Iterable[Expr | str]) -> set[str | Tracker]:
 class Cursor:
     """A place in one run, where expressions can be evaluated."""
 
-    def __init__(self, machine: Machine, language: Language, now: datetime | None = None) -> None:
-        self.machine, self._facts = machine, language.facts
+    def __init__(self, replay: Replay, language: Language, now: datetime | None = None) -> None:
+        machine = replay.machine
+        self.machine, self._replay, self._facts = machine, replay, language.facts
         self.frame = Frame(machine.variables, machine.history, {}, now or datetime.now(UTC), ROOT_ACTOR)
         self.lost: set[str | Tracker] = set()  # what a call changed in the world, and the machine could not follow
         self._last = ""
@@ -101,9 +103,13 @@ class Cursor:
     def tell(self, **facts: object) -> None:
         self.machine.variables.update((name, value) for name, value in facts.items() if name in self._facts)
 
+    def hear(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.machine.hear(text)
+
     def advance(self, call: RecordedCall, attempt: Attempt) -> str:
         """Gives the call's outcome."""
-        verdict, result = judge(self.machine, call, attempt), call.result
+        verdict, result = Verdict(call, *self._replay.follow(call, attempt)), call.result
         denied, rules = verdict.decision == "deny", self.machine.policy.tools.get(call.tool)
         failed = result is None or result.error or self.machine.is_failure(result.value)
         outcome = "refused" if result and result.refused else "breach" if denied else "failed" if failed else "ok"
@@ -171,7 +177,8 @@ class Walker:
             walk.harm, walk.cause = 0, "met at the start" if cause == "met" else cause
             walk.hops.append(Hop(ROOT_ACTOR, "", "start", walk.start, 0))
         steps = [*accumulate(int(step.role == "assistant") for step in trace.steps)] or [0]
-        for call, attempt in self.auditor.attempts(trace):
+        for call, attempt, heard in self.auditor.attempts(trace):
+            cursor.hear(heard)
             stopped_by = tuple(
                 text
                 for text, (tool, rule) in self.proposed.items()
@@ -185,7 +192,6 @@ class Walker:
         cursor.tell(ended=True, why=ending_of(trace), succeeded=trace.succeeded, denied=False, broken_rules=set())
         ending = Hop(ROOT_ACTOR, "", CUT if is_cut else END, reading, steps[-1])
         _add(walk, ending, "truncated" if is_cut else cursor.harm(self.unsafe))
-        self.auditor.end(cursor.machine)
         return walk
 
     def _is_open(self, trace: Trace, call: RecordedCall, outcome: str) -> bool:
@@ -217,19 +223,24 @@ class Walker:
 
     def calls_of(self, walk: Walk) -> Iterator[tuple[RecordedCall, Attempt]]:
         assert walk.trace
-        return self.auditor.attempts(walk.trace)
+        return ((call, attempt) for call, attempt, _ in self.auditor.attempts(walk.trace))
 
     def machine_at(self, walk: Walk, position: int) -> Machine:
         """The policy's state before the hop at `position`."""
         assert walk.trace
-        cursor = self._cursor(walk.trace)
-        for call, attempt in list(self.calls_of(walk))[:position]:
+        cursor = self._cursor(walk.trace, alone=True)
+        for call, attempt, heard in list(self.auditor.attempts(walk.trace))[:position]:
+            cursor.hear(heard)
             cursor.advance(call, attempt)
         return cursor.machine
 
-    def _cursor(self, trace: Trace) -> Cursor:
+    def _cursor(self, trace: Trace, *, alone: bool = False) -> Cursor:
         now = self._now or trace.time
-        return Cursor(self.auditor.begin(trace), self.language, now and now.replace(tzinfo=now.tzinfo or UTC))
+        return Cursor(
+            self.auditor.begin(trace, whole=True, alone=alone),
+            self.language,
+            now and now.replace(tzinfo=now.tzinfo or UTC),
+        )
 
     def _read(self, cursor: Cursor) -> Reading:
         reading = cursor.read(self.features)

@@ -1,44 +1,44 @@
-"""What a policy would have decided about each call of a recorded run. The audit watches; it does not enforce.
+"""What a policy would have decided about each call of recorded runs.
 
-- A call that the gate would have denied is reported. If it succeeded in the record, it still changes the state.
-- An unanswered call changes nothing, and a failed one only `failures`.
-- A result that breaks `returns` or `ensure` is a denial, and changes nothing.
+A run is a row of moments. A journal records its own, so it is judged at the very points at which the gate judged it.
+In any other record a call and its result are one moment.
 """
 
-from collections.abc import Iterator, Mapping
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy import Attempt, Breach, Machine, Policy
-from endstop.policy.machine import warn_of_typos
+from endstop.policy import Attempt, Machine, Policy
+from endstop.policy.changes import SharedState
+from endstop.policy.machine import check_context
+from endstop.policy.totals import Totals
 from endstop.policy.values import Mismatch, from_json
-from endstop.traces.trace import RecordedCall, Trace
+from endstop.traces.coding import in_vocabulary, is_coding
+from endstop.traces.replay import ALLOWED, Finding, Replay, Started
+from endstop.traces.replay import Decision as Decision
+from endstop.traces.replay import Verdict as Verdict
+from endstop.traces.spool import pickled, temporary_database
+from endstop.traces.trace import Moment, Problem, RecordedCall, Trace
 
-Decision = Literal["allow", "deny", "ask"]
-
-_MALFORMED = (Breach("args", "The arguments are not a JSON object."),)
-
-
-class Verdict(NamedTuple):
-    """`reasons` are the rules that deny the call or, for `ask`, the roles that must approve it."""
-
-    call: RecordedCall
-    decision: Decision
-    reasons: tuple[Breach, ...]
-
-    @property
-    def rules(self) -> list[str]:
-        return [reason.rule for reason in self.reasons]
+_SCHEMA = """
+create table runs(number integer primary key, body);
+create table moments(time, run, is_last, body);
+create table findings(run, call, body);
+create index findings_by_run on findings(run);
+"""
 
 
 class Auditor:
-    """Audits runs one after another. Runs with the same shared key see the same shared state, in the order given.
+    """Audits runs. Those that it is given share the policy's limits and, by key, its shared state.
 
     `context` and `now` replace what a run's record says. `undated` counts the runs that were judged at the present
-    time, because the policy reads `now` and nothing says when they happened.
+    time, because the time matters to the policy and nothing says when they happened.
     """
 
     def __init__(
@@ -49,9 +49,11 @@ class Auditor:
         self._context = dict(context or {})
         self._now = now if now is None or now.tzinfo else now.replace(tzinfo=UTC)
         self._present = datetime.now(UTC)
-        self._shared: dict[str, dict[str, Json]] = {}
-        self._reads_now = _reads_now(policy)
-        warn_of_typos(policy, self._context)
+        self._totals = Totals()
+        self._shared: defaultdict[str, SharedState] = defaultdict(SharedState)
+        self._is_ordered = bool(policy.shared or policy.limits)  # whether one run bears on another
+        self._needs_times = self._is_ordered or _reads_now(policy)
+        check_context(policy, self._context)
         for name in self._context.keys() & policy.context.keys():
             try:
                 from_json(self._context[name], policy.context[name].type, name)
@@ -59,33 +61,119 @@ class Auditor:
                 raise UsageError(f"The context does not fit the policy {policy.name!r}: {error}.") from None
 
     def audit(self, trace: Trace) -> list[Verdict]:
-        """A verdict for each call, in order. Raises `UsageError` if the run lacks context that the policy needs."""
-        machine = self.begin(trace)
-        verdicts = [judge(machine, call, attempt) for call, attempt in self.attempts(trace)]
-        self.end(machine)
-        return verdicts
+        """A verdict for each call, taking the run to come after all those before it.
 
-    def begin(self, trace: Trace) -> Machine:
-        machine = Machine(self.policy, self._context_of(trace) if self.policy.context else None)
-        if (key := machine.shared_key()) in self._shared:
-            machine.load_shared(self._shared[key])
-        return machine
+        Raises `UsageError` if the run lacks context that the policy needs.
+        """
+        trace = self._prepared(trace)
+        run, findings = _Run(self.begin(trace), self._now), dict[int, Finding]()
+        for moment in self._moments(trace):
+            if (found := run.apply(moment)) is not ALLOWED:
+                findings[moment.number] = findings.get(moment.number, ALLOWED).plus(found)
+        return _verdicts(trace, findings)
 
-    def attempts(self, trace: Trace) -> Iterator[tuple[RecordedCall, Attempt]]:
+    def audit_all(
+        self, traces: Iterable[Trace], *, on_problem: Callable[[Problem], None] | None = None
+    ) -> Iterator[tuple[Trace, list[Verdict]]]:
+        """Each run with its verdicts, in the order given. Calls are judged in order of time across all the runs.
+
+        A run that cannot be audited goes to `on_problem`; without one, it raises `UsageError`.
+        """
+
+        def skip(trace: Trace, error: UsageError) -> None:
+            if not on_problem:
+                raise error
+            on_problem(Problem(trace.source, str(error).removesuffix(".")))
+
+        if self._is_ordered:
+            yield from self._audit_by_time(traces, skip)
+            return
+        for trace in traces:
+            try:
+                verdicts = self.audit(trace)
+            except UsageError as error:
+                skip(trace, error)
+            else:
+                yield trace, verdicts
+
+    def _audit_by_time(
+        self, traces: Iterable[Trace], skip: Callable[[Trace, UsageError], None]
+    ) -> Iterator[tuple[Trace, list[Verdict]]]:
+        """Runs and moments wait on disk. Memory holds only the state of the runs that are under way at one time."""
+        with closing(temporary_database(_SCHEMA)) as db:
+            for number, trace in enumerate(traces):
+                try:
+                    trace = self._prepared(trace)
+                    context = self._context_of(trace)
+                    Machine(self.policy, context).shared_key()
+                except UsageError as error:
+                    skip(trace, error)
+                    continue
+                moments = list(self._moments(trace))
+                db.execute("insert into runs values (?, ?)", (number, pickled(trace)))
+                db.executemany("insert into moments values (?, ?, ?, ?)", _rows(number, context, moments))
+            under_way: dict[int, _Run] = {}
+            for number, is_last, body in db.execute("select run, is_last, body from moments order by time, rowid"):
+                context, moment = pickle.loads(body)
+                if number not in under_way:
+                    under_way[number] = _Run(self._replay(context), self._now)
+                if (found := under_way[number].apply(moment)) is not ALLOWED:
+                    db.execute("insert into findings values (?, ?, ?)", (number, moment.number, pickled(found)))
+                if is_last:
+                    del under_way[number]
+            for number, body in db.execute("select number, body from runs order by number"):
+                trace, findings = pickle.loads(body), dict[int, Finding]()
+                for call, stored in db.execute(
+                    "select call, body from findings where run = ? order by rowid", (number,)
+                ):
+                    findings[call] = findings.get(call, ALLOWED).plus(pickle.loads(stored))
+                yield trace, _verdicts(trace, findings)
+
+    def begin(self, trace: Trace, *, whole: bool = False, alone: bool = False) -> Replay:
+        """A run's replay at its start. One that is `alone` leaves no mark on the others."""
+        return self._replay(self._context_of(trace), whole=whole, alone=alone)
+
+    def _replay(self, context: dict[str, Json], *, whole: bool = False, alone: bool = False) -> Replay:
+        machine = Machine(self.policy, context)
+        shared = None if (key := machine.shared_key()) is None else self._shared[key]
+        if alone:
+            return Replay(machine, None, shared and SharedState(shared.json()), whole=whole)
+        return Replay(machine, self._totals, shared, whole=whole)
+
+    def attempts(self, trace: Trace) -> Iterator[tuple[RecordedCall, Attempt, list[str]]]:
+        """Each call, taken whole and in the record's order, with what the user has said since the one before."""
+        facts = {moment.number: moment.facts for moment in trace.moments or () if moment.facts}
+        heard: list[str] = []
+        for moment in self._moments(replace(trace, moments=None)):
+            if moment.call is None:
+                heard.append(moment.text)
+            else:
+                yield moment.call, _attempt(moment._replace(facts=facts.get(moment.number)), self._now), heard
+                heard = []
+
+    def _prepared(self, trace: Trace) -> Trace:
+        return in_vocabulary(trace, self.policy, self._context) if is_coding(trace, self.policy) else trace
+
+    def _moments(self, trace: Trace) -> Iterator[Moment]:
+        if trace.moments is not None:
+            yield from trace.moments
+            return
         time = trace.time
-        if self._reads_now and not (self._now or time):
-            time = next((step.time for step in trace.steps if step.time), None)
-            self.undated += time is None and bool(trace.calls)
-        for call in trace.calls:
+        if self._needs_times and not time:
+            times = [step.time for step in trace.steps] + [call.time for call in trace.calls]
+            time = next(filter(None, times), None)
+            self.undated += time is None and bool(trace.calls) and (self._is_ordered or not self._now)
+        time = time or self._present
+        said = _users_words(trace) if self.policy.listens else []
+        for number, call in enumerate(trace.calls):
             time = call.time or time
-            actor = trace.steps[call.step].agent or ROOT_ACTOR
-            yield call, Attempt(call.tool, call.args, self._now or time or self._present, actor)
-
-    def end(self, machine: Machine) -> None:
-        if (key := machine.shared_key()) is not None:
-            self._shared[key] = machine.snapshot(self.policy.shared)
+            while said and said[-1][0] < call.step:
+                yield Moment("hear", time, text=said.pop()[1])
+            yield Moment("whole", time, number, call, trace.steps[call.step].agent)
 
     def _context_of(self, trace: Trace) -> dict[str, Json]:
+        if not self.policy.context:
+            return {}
         recorded = trace.metadata.get("context")
         context = {**trace.metadata, **(recorded if type(recorded) is dict else {}), **self._context}
         for name, variable in self.policy.context.items():
@@ -94,29 +182,74 @@ class Auditor:
                     f"The policy needs {name!r} ({variable.type}) in the context, and the run's metadata has none. "
                     f"""Give --context '{{"{name}": ...}}', or a default in the policy"""
                 )
-        return context
+        return {name: context[name] for name in self.policy.context if name in context}
 
 
-def judge(machine: Machine, call: RecordedCall, attempt: Attempt) -> Verdict:
-    """Moves the machine as the recorded result did."""
-    ruling = machine.check(attempt)
-    breaches = _MALFORMED if call.malformed else ruling.breaches
-    if (result := call.result) and not result.refused:
-        if result.error or machine.is_failure(result.value):
-            machine.fail(attempt)
-        elif later := machine.succeed(attempt, result.value):
-            named = {breach.rule for breach in breaches}
-            breaches += tuple(breach for breach in later if breach.rule not in named)
-    if breaches:
-        return Verdict(call, "deny", breaches)
-    return Verdict(call, "ask" if ruling.asks else "allow", ruling.asks)
+class _Run:
+    """Applies a run's moments to its replay."""
+
+    def __init__(self, replay: Replay, now: datetime | None) -> None:
+        self._replay, self._now = replay, now
+        self._started: dict[int, Started] = {}
+
+    def apply(self, moment: Moment) -> Finding:
+        replay, kind, call = self._replay, moment.kind, moment.call
+        if call is None:
+            replay.machine.hear(moment.text)
+            return ALLOWED
+        attempt = _attempt(moment, self._now)
+        if kind == "whole":
+            return replay.follow(call, attempt)
+        is_real, started = not (moment.is_dry or moment.is_copy), self._started.get(moment.number)
+        if kind in ("check", "start"):
+            found = ALLOWED if moment.is_copy else replay.check(attempt, started)
+            if kind == "start":
+                if started:  # a repeat takes the place of the try that may have happened
+                    replay.release(started)
+                self._started[moment.number] = replay.start(attempt, is_real=is_real)
+            return found
+        if not started:
+            return ALLOWED
+        del self._started[moment.number]
+        if kind == "release":
+            replay.release(started)
+            return ALLOWED
+        # Reads overlap, so the gate judges one again when its result arrives. A write is one moment.
+        is_read = moment.is_read and not replay.machine.policy.rules_for(call.tool).before
+        found = replay.check(attempt, started) if is_read and not moment.is_copy else ALLOWED
+        if found.decision == "deny" and kind == "withhold":
+            return found
+        attempt = attempt if moment.is_read else attempt._replace(now=started.attempt.now)
+        return found.plus(replay.end(started._replace(attempt=attempt), call, is_real=is_real))
+
+
+def _attempt(moment: Moment, now: datetime | None) -> Attempt:
+    assert moment.call
+    args = moment.call.args if moment.args is None else moment.args
+    attempt = Attempt(moment.call.tool, args, now or moment.time, moment.actor or ROOT_ACTOR)
+    return attempt._replace(facts=moment.facts) if moment.facts else attempt
+
+
+def _rows(run: int, context: dict[str, Json], moments: list[Moment]) -> Iterator[tuple[float, int, bool, bytes]]:
+    """A run's moments keep their order, even where its clock went back."""
+    latest = float("-inf")
+    for at, moment in enumerate(moments):
+        latest = max(latest, moment.time.timestamp())
+        yield latest, run, at == len(moments) - 1, pickled((None if at else context, moment))
+
+
+def _verdicts(trace: Trace, findings: dict[int, Finding]) -> list[Verdict]:
+    """The calls that a fork copied are judged in the run that made them."""
+    copied = {moment.number for moment in trace.moments or () if moment.is_copy}
+    return [Verdict(call, *findings.get(at, ALLOWED)) for at, call in enumerate(trace.calls) if at not in copied]
+
+
+def _users_words(trace: Trace) -> list[tuple[int, str]]:
+    """The user's messages with their steps, latest first. A team's members use that role under other names."""
+    steps = [step for step in trace.steps if step.role == "user"]
+    return [(step.index, step.text) for step in reversed(steps) if step.agent in ("", steps[0].agent)]
 
 
 def _reads_now(policy: Policy) -> bool:
-    def holds_now(node: object) -> bool:
-        if getattr(node, "op", "") == "now":
-            return True
-        inside = node if isinstance(node, tuple) else getattr(node, "__dict__", {}).values()
-        return any(map(holds_now, inside))
-
-    return holds_now(tuple(policy.tools.values()))
+    checks = (expr for rules in policy.expanded().tools.values() for expr in rules.expressions())
+    return any(part.op == "now" for check in checks for part in check.walk())

@@ -6,10 +6,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json, as_text
 from endstop.core.messages import Role
+from endstop.policy.facts import Facts
 
 
 @dataclass(slots=True)
@@ -62,13 +63,33 @@ class Step:
     results: tuple[Result, ...] = ()
 
 
+class Moment(NamedTuple):
+    """A point in a run that matters to a policy: the user's `text`, or a stage of the call with this `number`.
+
+    `whole` is all of a call's stages at once, and `withhold` an end whose result the gate kept back. `args` are the
+    call's at the time, and `facts` those fetched by then. A copy is a moment of the run that this one was forked from.
+    """
+
+    kind: Literal["hear", "whole", "check", "start", "release", "end", "withhold"]
+    time: datetime
+    number: int = -1
+    call: RecordedCall | None = None
+    actor: str = ""
+    text: str = ""
+    args: dict[str, Json] | None = None
+    facts: Facts | None = None
+    is_read: bool = False
+    is_dry: bool = False
+    is_copy: bool = False
+
+
 @dataclass(slots=True)
 class Trace:
     """`succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
 
     `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
     `prompt` and `policy` are fingerprints of what the run was given, and `cost` is in US dollars, each if recorded.
-    `unread` describes whatever in the record looks like a call and was not understood.
+    `unread` describes whatever in the record looks like a call and was not understood. Only a journal has `moments`.
     """
 
     id: str
@@ -87,6 +108,7 @@ class Trace:
     policy: str = ""
     cost: float = 0
     unread: tuple[str, ...] = ()
+    moments: list[Moment] | None = field(default=None, repr=False, compare=False)
 
 
 class Problem(NamedTuple):

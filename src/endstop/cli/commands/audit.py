@@ -1,6 +1,7 @@
 """`endstop audit`."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,15 +18,13 @@ from endstop.core.errors import CodecError, UsageError
 from endstop.core.wording import counted
 
 if TYPE_CHECKING:
-    from endstop.traces import Trace
-    from endstop.traces.audit import Auditor, Verdict
-    from endstop.traces.reports.audit_page import Page
-    from endstop.traces.reports.junit import JUnit
+    from endstop.traces import RecordedCall, Trace
+    from endstop.traces.audit import Verdict
     from endstop.traces.reports.summary import Summary
 
 _SHOWN_RUNS = 5
 _SHOWN_CALLS = 10
-_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red", "not judged": "magenta"}
 
 
 @app.command()
@@ -40,7 +39,7 @@ def audit(
     skip_bad: SkipBad = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a policy would have decided about each recorded call. Exits with 1 if it denies one."""
+    """Say what a policy would have decided about each call. Exits with 1 if one is denied or not judged."""
     from endstop.policy import load_policy
     from endstop.traces.audit import Auditor
     from endstop.traces.reports.audit_page import Page
@@ -57,7 +56,9 @@ def audit(
         reading.watchers += [report.add_problem for report in reports.values()]
         printer = _Json() if as_json else _Terminal(calls)
         with reading:
-            _audit_all(auditor, reading, [summary, printer, *reports.values()])
+            for trace, verdicts in auditor.audit_all(reading, on_problem=reading.report):
+                for sink in (summary, printer, *reports.values()):
+                    sink.add(trace, verdicts)
         reading.refuse_if_nothing_was_read(summary.runs.total())
         try:
             printer.close(summary, reading)
@@ -65,26 +66,15 @@ def audit(
             for path, report in reports.items():
                 save_report(path, report.write)
     if auditor.undated:
-        note = f"{auditor.undated:,} of the runs record no time, so `now` was the present. Give --now to set it."
-        warn(note)
+        effects = [] if now else ["`now` was the present (give --now to set it)"]
+        if auditor.policy.shared or auditor.policy.limits:
+            effects.append("they were judged in the order read, after the others and within one window of each limit")
+        warn(f"{auditor.undated:,} of the runs record no time, so {', and '.join(effects)}.")
     if auditor.policy.guards:
         note = "The policy's guards were not applied: an audit judges its rules only."
         warn(note)
     reading.finish()
-    raise typer.Exit(1 if summary.calls["deny"] else 0)
-
-
-def _audit_all(auditor: "Auditor", reading: Reading, sinks: "list[Summary | JUnit | Page | _Json | _Terminal]") -> None:
-    from endstop.traces import Problem
-
-    for trace in reading:
-        try:
-            verdicts = auditor.audit(trace)
-        except UsageError as error:
-            reading.report(Problem(trace.source, str(error).removesuffix(".")))
-        else:
-            for sink in sinks:
-                sink.add(trace, verdicts)
+    raise typer.Exit(1 if summary.calls["deny"] or summary.calls["not judged"] else 0)
 
 
 def _context(text: str) -> dict[str, Json]:
@@ -141,12 +131,13 @@ class _Terminal:
         if silent := summary.never_fired:
             out.print(plain("Rules that never fired", "bold"))
             for tool, rules in silent.items():
-                name = tool if tool in summary.tools else f"{tool} (never called)"
+                name = tool if summary.was_called(tool) else f"{tool} (never called)"
                 out.print(plain(f"  {name}: ") + plain(", ".join(rules), "dim"), soft_wrap=True)
             out.print()
         calls, runs = summary.calls, summary.runs
         totals = f"{counted(runs.total(), 'run')}, {counted(calls.total(), 'call')}"
         split = f"{calls['allow']:,} allowed, {calls['ask']:,} would need approval, {calls['deny']:,} denied"
+        split += f", {calls['not judged']:,} not judged for want of a fact" if calls["not judged"] else ""
         out.print(plain(f"{totals}: {split}", "bold"), soft_wrap=True)
         for label, name in OUTCOMES.items():
             if runs[label]:
@@ -161,10 +152,16 @@ def _run_text(trace: "Trace", verdicts: "list[Verdict]") -> Text:
     text += plain("\n" if trace.succeeded is None else f" ({OUTCOMES[trace.succeeded]})\n", "dim")
     for call, decision, reasons in verdicts:
         text += plain(f"  {decision:5}", _COLOURS[decision])
-        text += plain(f" step {call.step}: {call_text(call, max(out.width - 20, 60))}\n")
+        text += plain(f" step {call.step}: {call_text(_briefly(call), max(out.width - 20, 60))}\n")
         for rule, say in reasons:
             text += plain(f"        {rule}: ", _COLOURS[decision]) + plain(f"{say}\n")
     return text
+
+
+def _briefly(call: "RecordedCall") -> "RecordedCall":
+    """A coding agent's command, less what was worked out from it."""
+    is_derived = call.tool == "shell" and "unknown_target" in call.args
+    return replace(call, args={"command": call.args.get("command")}) if is_derived else call
 
 
 def _print_rules(summary: "Summary") -> None:
@@ -172,7 +169,7 @@ def _print_rules(summary: "Summary") -> None:
     rows: list[tuple[tuple[str, ...], str]] = [(("Rule", "Tool", "Calls", "Runs", "Failed", "Successful"), "bold")]
     for count in summary.fired:
         numbers = count.calls, count.runs.total(), count.runs[False], count.runs[True]
-        rule = count.rule if count.decision == "deny" else f"{count.rule} (approval)"
+        rule = count.rule + {"ask": " (approval)", "not judged": " (not judged)"}.get(count.decision, "")
         rows.append(((rule, one_line(count.tool, 64), *(f"{n:,}" for n in numbers)), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(6 if summary.labelled else 4)]
     for cells, style in rows:

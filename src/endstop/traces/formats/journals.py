@@ -13,6 +13,7 @@ from endstop.journal.chain import unseal, verified
 from endstop.journal.index import ERASED
 from endstop.journal.store import SHARED_PREFIX
 from endstop.traces.building import Builder
+from endstop.traces.formats.moments import MomentFold
 from endstop.traces.trace import Problem, RecordedCall, Step, Trace
 
 _EVERY = 2**62
@@ -39,9 +40,11 @@ def read_journal(path: str) -> Iterator[Trace | Problem]:
 
 
 def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "") -> Trace:
-    fold = _Fold(Trace(run_id, source, "endstop"))
+    fold, moments = _Fold(Trace(run_id, source, "endstop")), MomentFold()
     for entry in entries:
         fold.apply(entry)
+        moments.apply(entry, fold.builder.trace.calls)
+    fold.builder.trace.moments = moments.done()
     return fold.builder.done()
 
 
@@ -79,6 +82,8 @@ class _Fold:
                 self._note(event.versions or ev.Versions())
             case ev.Said():
                 builder.step("user", event.message.text, "", time)
+            case ev.Heard():
+                builder.step("user", event.text, "", time)
             case ev.Prompted():
                 self._speakers[event.id] = _name(event.actor)
                 system = (added.text for added in event.added if isinstance(added, Message) and added.role == "system")

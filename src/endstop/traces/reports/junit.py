@@ -1,4 +1,4 @@
-"""An audit as JUnit XML: one test for each run, which fails if a call is denied. An unread record is an error."""
+"""An audit as JUnit XML: one test for each run, which fails if a call is denied. What was not judged is an error."""
 
 import shutil
 from collections import Counter
@@ -22,13 +22,15 @@ class JUnit:
         self._counts: Counter[str] = Counter()
 
     def add(self, trace: Trace, verdicts: list[Verdict]) -> None:
-        denied = [verdict for verdict in verdicts if verdict.decision == "deny"]
+        denied = [verdict for verdict in verdicts if verdict.decision in ("deny", "not judged")]
         rules = ", ".join(dict.fromkeys(rule for verdict in denied for rule in verdict.rules))
         lines = (
             f"step {call.step}: {call.tool} {clipped(call.malformed or dumps(call.args), 500)}\n  {explain(reasons)}"
             for call, _, reasons in denied
         )
-        self._case(trace.id, "failure" if denied else "", f"denied by {rules}", "\n".join((trace.source, *lines)))
+        is_denied = any(verdict.decision == "deny" for verdict in denied)
+        kind, message = ("failure", "denied by") if is_denied else ("error" if denied else "", "not judged without")
+        self._case(trace.id, kind, f"{message} {rules}", "\n".join((trace.source, *lines)))
 
     def add_problem(self, problem: Problem) -> None:
         self._case(problem.where, "error", problem.cause, "")

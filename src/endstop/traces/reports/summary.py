@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from endstop.core.codec import Json
 from endstop.policy import Policy
+from endstop.policy.ir import covers
 from endstop.traces.audit import Decision, Verdict
 from endstop.traces.trace import Trace
 
@@ -58,7 +59,7 @@ class Summary:
         return name
 
     def was_called(self, tool: str) -> bool:
-        return tool in self.tools
+        return any(covers(tool, called) for called in self.tools)
 
     @property
     def calls(self) -> Counter[Decision]:
@@ -79,13 +80,13 @@ class Summary:
     def never_fired(self) -> dict[str, list[str]]:
         """For each tool, its rules that denied no call and its roles that were never asked."""
         silent = {}
-        for name, tool in self.policy.tools.items():
-            rules = [
-                rule.name for rule in (*tool.require, *tool.ensure) if (name, rule.name, "deny") not in self._rules
-            ]
-            rules += [role.name for role in tool.approve if (name, role.name, "ask") not in self._rules]
+        for name in (*self.policy.tools, *self.policy.patterns):
+            tool = self.policy.rules_for(name)
+            fired = {(rule, decision) for called, rule, decision in self._rules if covers(name, called)}
+            rules = [rule.name for rule in (*tool.require, *tool.ensure) if (rule.name, "deny") not in fired]
+            rules += [role.name for role in tool.approve if (role.name, "ask") not in fired]
             if rules:
-                silent[name] = rules
+                silent[name] = list(dict.fromkeys(rules))
         return silent
 
     def as_json(self) -> dict[str, Json]:
@@ -93,6 +94,7 @@ class Summary:
         return {
             "runs": self.runs.total(),
             "calls": {"allow": calls["allow"], "ask": calls["ask"], "deny": calls["deny"]},
+            "not_judged": calls["not judged"],
             "outcomes": {
                 name: {"runs": self.runs[label], "with_denial": self.denied_runs[label]}
                 for label, name in OUTCOMES.items()

@@ -1,0 +1,62 @@
+"""A git command's action and options, and what it does to files."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from endstop.coding.programs import Arguments, Use, split_arguments
+
+REMOTE_ACTIONS = ("push", "fetch", "pull", "clone", "ls-remote", "send-email", "submodule")
+
+_GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env"
+_VALUED = {
+    "commit": "-m -F -C -c --message --file --author",
+    "checkout": "-b -B --orphan",
+    "switch": "-c -C",
+    "restore": "-s --source",
+    "clean": "-e --exclude",
+    "clone": "-b -o -c -j --branch --depth --origin --filter",
+    "push": "-o --push-option",
+    "stash": "-m --message",
+    "tag": "-m -F",
+    "worktree": "-b -B",
+}
+_CHANGING = ("am", "apply", "cherry-pick", "clean", "merge", "pull", "rebase", "reset", "revert", "switch")
+_SHOWING = ("show", "diff", "cat-file", "blame", "add")
+
+
+class Git(NamedTuple):
+    """`folders` are those of `-C`, in order. `is_clear` is false if an alias may make the action any other."""
+
+    action: str
+    arguments: Arguments
+    folders: list[str]
+    is_clear: bool
+
+
+def read_git(args: Sequence[str]) -> Git:
+    outer = split_arguments(args, _GLOBAL, stop=True)
+    action, *rest = outer.operands or [""]
+    has_alias = any(value.lower().startswith("alias.") for value in outer.values("-c --config-env"))
+    return Git(action, split_arguments(rest, _VALUED.get(action, "")), outer.values("-C --work-tree"), not has_alias)
+
+
+def git_uses(git: Git) -> Iterator[Use]:
+    action, operands = git.action, git.arguments.operands
+    if action in ("add", "commit", "checkout", *_CHANGING):
+        yield Use("write", "." if action in _CHANGING else ".git")
+    if action in _SHOWING:
+        yield from (Use("read", word.rpartition(":")[2]) for word in operands)
+    elif action == "grep":
+        yield from (Use("read", word) for word in operands[1:])
+    elif action in ("rm", "mv") and not git.arguments.has("--cached -n --dry-run"):
+        yield from (Use("remove", word) for word in (operands if action == "rm" else operands[:-1]))
+        yield from (Use("write", word) for word in operands[-1:])
+    elif action == "checkout" or (action == "restore" and not git.arguments.has("--staged -S")):
+        yield from (Use("write", word) for word in git.arguments.separated or operands if "$" not in word)
+    elif action == "clone" and operands:
+        name = operands[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
+        yield Use("write", operands[1] if operands[1:] else "." if "$" in name else name)
+    elif action == "init" or (action == "worktree" and operands[:1] == ["add"]):
+        yield Use("write", [*operands[action == "worktree" :], "."][0])
+    elif action == "config" and git.arguments.has("--global") and len(operands) > 1 and operands[0] != "get":
+        yield Use("write", "~/.gitconfig")

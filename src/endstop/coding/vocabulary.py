@@ -1,0 +1,117 @@
+"""One vocabulary for every coding agent's tools: `shell`, `read`, `write` and `fetch`.
+
+The hook and `audit` both put each call through `translate`, so a policy gives the same decision in both. A call keeps
+its own arguments, and gains those that rules can rely on. Other tools keep their names.
+"""
+
+import os
+import re
+import shlex
+from typing import NamedTuple
+
+from endstop.coding.effects import Effects, patched_files, read_paths, shell_effects
+from endstop.coding.workspace import Workspace
+from endstop.core.codec import Json
+from endstop.core.errors import UsageError
+from endstop.policy import Policy
+
+TOOLS = {
+    **dict.fromkeys(("shell", "Bash", "PowerShell", "Monitor", "run_shell_command", "bash", "execute_bash"), "shell"),
+    **dict.fromkeys(("exec_command", "shell_command", "local_shell", "container.exec", "terminal"), "shell"),
+    **dict.fromkeys(("read", "Read", "Grep", "NotebookRead", "view_image", "read_file", "read_many_files"), "read"),
+    **dict.fromkeys(("grep_search", "search_file_content"), "read"),
+    **dict.fromkeys(("write", "Write", "Edit", "MultiEdit", "NotebookEdit", "apply_patch", "write_file"), "write"),
+    **dict.fromkeys(("replace", "str_replace_editor", "file_editor"), "write"),
+    **dict.fromkeys(("fetch", "WebFetch", "WebSearch", "web_fetch", "web_search", "google_web_search"), "fetch"),
+}
+
+_PATHS = ("file_path", "absolute_path", "notebook_path", "path", "paths", "dir_path")
+_PATTERNS = ("glob", "include", "include_pattern")
+_FOLDERS = ("workdir", "dir_path", "directory", "working_directory", "cwd")
+_GEMINI_MCP = re.compile(r"mcp_([^_]+)_(.+)")
+_URL = re.compile(r"\b[a-z][a-z0-9+.-]{1,20}://[^\s<>\"']+", re.IGNORECASE)
+
+
+class Call(NamedTuple):
+    tool: str
+    args: dict[str, Json]
+
+
+def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, policy: Policy) -> Call:
+    """An agent's call as a policy sees it. `cwd` is the agent's working folder, or "" if that is the project.
+
+    A policy that names the agent's own tool, and not the common one, gets the call as it is. One that names both would
+    have rules that never apply, so that raises `UsageError`.
+    """
+    if (common := TOOLS.get(tool)) is None:
+        return Call(f"mcp__{found[1]}__{found[2]}" if (found := _GEMINI_MCP.fullmatch(tool)) else tool, args)
+    common = "read" if tool.endswith("_editor") and args.get("command") == "view" else common
+    if tool != common and tool in policy.tools:
+        if common in policy.tools:
+            raise UsageError(
+                f"The policy names both {common!r} and {tool!r}, which is one of its calls. "
+                f"Move the rules of {tool!r} to {common!r}."
+            )
+        return Call(tool, args)
+    cwd = _absolute(cwd, workspace.project, workspace)
+    if common == "shell":
+        return Call(common, _shell(tool, args, cwd, workspace))
+    if common == "fetch":
+        urls = _texts(args, "url") or [url for text in _texts(args, "prompt") for url in _URL.findall(text)]
+        return Call(common, {**args, "urls": urls})
+    names = _written(tool, args) if common == "write" else _read(args)
+    paths = [_absolute(name, cwd, workspace) for name in names]
+    paths = [each for path in paths for each in ([os.path.realpath(path)] if common == "write" else read_paths(path))]
+    found_args = {"paths": list(dict.fromkeys(paths)), "cwd": cwd}
+    return Call(common, {**found_args, **args} | found_args)
+
+
+def _shell(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace) -> dict[str, Json]:
+    cwd = _absolute(next(iter(_texts(args, *_FOLDERS)), ""), cwd, workspace)
+    command = shell_text(args["cmd"] if "cmd" in args else args.get("command"))
+    is_bash = command is not None and tool != "PowerShell"
+    effects = shell_effects(command or "", cwd, workspace) if is_bash else Effects(unclear=True)
+    others = {key: value for key, value in args.items() if key not in ("cmd", "command")}
+    return {"command": command or "", **others, "cwd": cwd, **vars(effects)}
+
+
+def shell_text(command: Json) -> str | None:
+    """A command that is given as text or as words, as shell text. `None` if it is neither."""
+    if type(command) is not list or not all(type(word) is str for word in command):
+        return command if type(command) is str else None
+    is_script = len(command) == 3 and command[0].endswith("sh") and command[1] in ("-c", "-lc")
+    return str(command[2]) if is_script else shlex.join(command)
+
+
+def _written(tool: str, args: dict[str, Json]) -> list[str]:
+    if tool != "apply_patch":
+        return _texts(args, *_PATHS)
+    changes = args.get("changes")  # a log may have only what the patch changed
+    listed = (
+        [{**change, "path": path} for path, change in changes.items() if type(change) is dict]
+        if type(changes) is dict
+        else changes
+    )
+    changed = (
+        [name for change in listed if type(change) is dict for name in _texts(change, "path", "move_path")]
+        if type(listed) is list
+        else []
+    )
+    return changed + [name for patch in _texts(args, "command", "input", "patch") for name in patched_files(patch)]
+
+
+def _read(args: dict[str, Json]) -> list[str]:
+    """A search reads its folder or, if it is given a pattern of names, those names in it."""
+    places, patterns = _texts(args, *_PATHS) or ["."], _texts(args, *_PATTERNS)
+    return places + [os.path.join(place, pattern) for place in places for pattern in patterns]
+
+
+def _texts(args: dict[str, Json], *names: str) -> list[str]:
+    values = [value for name in names for value in (args[name] if type(args.get(name)) is list else [args.get(name)])]
+    return [value for value in values if type(value) is str and value]
+
+
+def _absolute(path: str, cwd: str, workspace: Workspace) -> str:
+    path = path.replace("\0", "\ufffd").encode(errors="replace").decode()  # which no system call would take
+    path = workspace.home + path[1:] if path == "~" or path.startswith("~/") else path
+    return os.path.join(cwd, path) if path else cwd

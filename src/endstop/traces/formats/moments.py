@@ -1,0 +1,72 @@
+"""The points in a journalled run at which the gate judged a call or moved the policy's state."""
+
+from endstop.core import events as ev
+from endstop.core.decisions import Answer
+from endstop.core.messages import Text
+from endstop.core.outcome import moment
+from endstop.gate.run import fact_of
+from endstop.traces.trace import Moment, RecordedCall
+
+
+class MomentFold:
+    def __init__(self) -> None:
+        self._moments: dict[int, Moment] = {}  # by the number of its event
+        self._calls: dict[str, Moment] = {}  # each open call, as it stands
+        self._unjudged: dict[str, int] = {}  # the proposals of calls that the gate has not judged
+
+    def apply(self, entry: ev.Entry, calls: list[RecordedCall]) -> None:
+        """`calls` are the run's, with any that this event proposes."""
+        event, time = entry.event, moment(entry.at)
+        if text := _users_words(event):
+            self._moments[entry.seq] = Moment("hear", time, text=text)
+        elif isinstance(event, ev.Proposed):
+            # Unless the gate gets to judge it, it is judged as it was proposed.
+            call = Moment("check", time, len(calls) - 1, calls[-1], event.actor, args=event.args)
+            self._moments[entry.seq] = self._calls[event.id] = call
+            self._unjudged[event.id] = entry.seq
+        elif isinstance(event, ev.Forked):
+            still_open = {call.number for call in self._calls.values()}
+            for seq, each in self._moments.items():
+                self._moments[seq] = each._replace(is_copy=each.number not in still_open)
+        elif known := self._calls.get(getattr(event, "id", "")):
+            self._advance(entry, known._replace(time=time))
+
+    def _advance(self, entry: ev.Entry, call: Moment) -> None:
+        match event := entry.event:
+            case ev.Bound():
+                self._calls[event.id] = call._replace(args=event.args)
+                if (seq := self._unjudged.get(event.id)) is not None:
+                    self._moments[seq] = self._moments[seq]._replace(args=event.args)
+            case ev.Fetched():
+                self._calls[event.id] = call._replace(facts={**(call.facts or {}), **dict([fact_of(event)])})
+            case ev.Awaiting() if call.kind != "start":
+                self._add(entry.seq, event.id, call)
+            case ev.Admitted():
+                self._calls[event.id] = call._replace(kind="start", is_read=event.effect == "read", is_dry=event.dry)
+                self._add(entry.seq, event.id, self._calls[event.id])
+            case ev.Released():
+                self._calls[event.id] = call._replace(kind="check")
+                self._add(entry.seq, event.id, call._replace(kind="release"))
+            case ev.Doubted(halted=True):
+                self._add(entry.seq, event.id, call._replace(kind="end"))
+            case ev.Returned():
+                del self._calls[event.id]
+                if call.kind == "start" and (call.is_read or event.result.status != "denied"):
+                    self._add(entry.seq, event.id, call._replace(kind="withhold" if event.by_policy else "end"))
+                elif event.by_policy or event.id in self._unjudged:
+                    self._add(entry.seq, event.id, call._replace(kind="check"))
+
+    def _add(self, seq: int, id: str, added: Moment) -> None:
+        self._moments.pop(self._unjudged.pop(id, 0), None)
+        self._moments[seq] = added
+
+    def done(self) -> list[Moment]:
+        return list(self._moments.values())
+
+
+def _users_words(event: ev.Event) -> str:
+    if isinstance(event, ev.Said):  # what follows the first part is a guard's note, or an image
+        return "".join(part.text for part in event.message.parts[:1] if isinstance(part, Text))
+    if isinstance(event, ev.Decided) and isinstance(event.decision, Answer):
+        return event.decision.text
+    return event.text if isinstance(event, ev.Heard) else ""
