@@ -42,21 +42,23 @@ def bind(setup: Setup, scope: Scope, name: str, tool: AnyTool | None, args: dict
     """The values that the tool would get, or why it can get none."""
     if tool is None:
         return Breach("tool", f"There is no tool {name[:100]!r} here. {suggestion(name[:100], offered(setup, scope))}")
-    if breach := secret_in(setup, args):
+    if breach := secret_in(setup, tool, args):
         return breach
     try:
         binding = tool.bind(args)
     except BadArguments as error:
         return Breach("args", setup.scrub(str(error)))
-    return secret_in(setup, binding.json) or binding
+    return secret_in(setup, tool, binding.json) or binding
 
 
 def offered(setup: Setup, scope: Scope) -> Iterable[str]:
     return filter(scope.allows, setup.tools)
 
 
-def secret_in(setup: Setup, args: dict[str, Json]) -> Breach | None:
+def secret_in(setup: Setup, tool: AnyTool, args: dict[str, Json]) -> Breach | None:
     """The journal cannot hold a secret, and a tool must not run on other arguments than were asked for."""
+    if named := getattr(tool, "placeholders", ()):  # the browser takes a password by its name, as a whole argument
+        args = {key: value for key, value in args.items() if value not in named}
     if (name := setup.redactor.find(args)) is None:
         return None
     return Breach("secret", f"An argument holds the secret {name!r}, or its placeholder. Leave it out.")

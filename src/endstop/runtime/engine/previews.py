@@ -74,4 +74,4 @@ def _arguments(job: Job, planned: Planned) -> dict[str, Json] | Breach:
         return Breach("args", f"{name} needs the argument {missing[0]!r}.")
     if schema.get("additionalProperties") is False and (extra := sorted(given - declared.keys())):
         return Breach("args", f"{name} has no argument {extra[0]!r}. {suggestion(extra[0], declared)}")
-    return secret_in(setup, planned.args) or defaults_of(schema) | planned.args
+    return secret_in(setup, job.tool, planned.args) or defaults_of(schema) | planned.args
