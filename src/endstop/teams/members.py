@@ -60,7 +60,7 @@ class Spoken:
 class Member:
     def __init__(self, talk: Conversation, role: Role) -> None:
         self.talk, self.role, self.oversight = talk, role, talk.team.oversight
-        if role._agent and not any(host.specs is talk.run._specs for host in role._hosts):
+        if role.agent and not any(host.specs is talk.run._specs for host in role._hosts):
             raise UsageError(
                 f"The role {role.name} is an agent, and its team is inside a pattern that hides it, so its policy and "
                 "guards could not be checked. Give the wrapper functools.wraps(team), or use a plain Role."

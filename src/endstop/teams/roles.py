@@ -45,6 +45,7 @@ class Role:
     - `chars`, `options`: the longest payload, and the sampling of the call that words a message.
     - `output`: the type of what it delivers. The payload is then that value, as JSON.
     - `recall`: how many of its own earlier calls it is shown, with their results.
+    - `agent`: the one that `Role.of` made it of.
     """
 
     name: str
@@ -62,8 +63,8 @@ class Role:
     options: Options = DEFAULT_OPTIONS
     output: Any = None
     recall: int = 20
-    # For Endstop's own packages: the agent that it was made of, and the set-ups that have checked its settings.
-    _agent: Agent[Any] | None = field(default=None, repr=False, compare=False)
+    agent: Agent[Any] | None = field(default=None, repr=False, compare=False)
+    # The set-ups that have checked the settings of `agent`.
     _hosts: WeakSet[Any] = field(default_factory=WeakSet, init=False, repr=False, compare=False)
 
     @classmethod
@@ -79,7 +80,7 @@ class Role:
         setup = agent._setup
         own = {"name": agent.name, "instructions": agent.instructions or "", "pattern": agent.pattern}
         own |= {"model": setup.models[0], "tools": sorted(setup.offered), "budget": setup.budget}
-        return cls(**own | {"output": agent.output, "_agent": agent} | options)  # type: ignore[arg-type]
+        return cls(**own | {"output": agent.output, "agent": agent} | options)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)) or self.name.lower() in _RESERVED:

@@ -54,7 +54,7 @@ def _check(output: Output | None, answer: Json) -> Checked:
 def _agent_roles(pattern: Pattern) -> Iterator[Any]:
     """The roles that were made of agents, if the pattern is a team, and those of the teams nested in it."""
     for role in getattr(innermost(pattern), "roles", ()):
-        if getattr(role, "_agent", None):
+        if getattr(role, "agent", None):
             yield role
         yield from _agent_roles(getattr(role, "pattern", None))  # type: ignore[arg-type]
 
@@ -62,7 +62,7 @@ def _agent_roles(pattern: Pattern) -> Iterator[Any]:
 def with_members_tools(tools: Iterable[Callable[..., Any]], pattern: Pattern) -> list[AnyTool]:
     """`tools`, and those of the agents that are roles in the team `pattern`. One that several have is there once."""
     found = list(map(as_tool, tools))
-    for tool in (as_tool(each) for role in _agent_roles(pattern) for each in role._agent.tools):
+    for tool in (as_tool(each) for role in _agent_roles(pattern) for each in role.agent.tools):
         if not any((each.name, each.handler.function) == (tool.name, tool.handler.function) for each in found):
             found.append(tool)
     return found
@@ -74,7 +74,7 @@ def check_delegates(caller: Setup, pattern: Pattern) -> None:
     roles = [role for each in (pattern, *(tool.pattern for tool in tools)) for role in _agent_roles(each)]
     for kind, name, inner in (
         *(("tool", tool.name, tool.setup) for tool in tools),
-        *(("role", role.name, role._agent._setup) for role in roles),
+        *(("role", role.name, role.agent._setup) for role in roles),
     ):
         lost = {
             "policy": inner.policy and (not caller.policy or caller.policy.digest != inner.policy.digest),
