@@ -192,8 +192,8 @@ def test_a_coding_agents_log_is_judged_in_the_hooks_vocabulary():
         "response_item", type="custom_tool_call", call_id="a", name="apply_patch", input="*** Delete File: endstop.yaml"
     )
     assert decided(codex("session_meta", id="s", cwd="/p"), patch, rules=rules) == ["deny own-files"]
-    with pytest.raises(UsageError, match="does not name its project"):
-        decided(patch, rules=rules)
+    with pytest.warns(UserWarning, match="do not name their folder"):
+        assert decided(patch, rules=rules) == ["deny own-files"]
 
 
 def test_the_airline_policy_tells_failed_runs_from_successful_ones(data):

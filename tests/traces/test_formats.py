@@ -441,3 +441,8 @@ def test_traces_join_across_the_batches_in_which_spans_wait():
     others = [tool_span("b", 2, trace=f"other-{number}") for number in range(450)]
     traces = read(SPANS[0], *others, model_span("c", 4, [USER, ASKED, ANSWERED], [SAID], trace="t2"))
     assert (len(traces), calls_of(traces[0])) == (451, ONE_CALL)
+
+
+def test_an_infinite_time_is_no_time():
+    (trace,) = read([asks((ID, "weather", ARGS), timestamp=float("inf"))])
+    assert trace.calls[0].time is None

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander
-from endstop.coding.git import REMOTE_ACTIONS, git_uses, read_git
+from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
+from endstop.coding.listings import listed_by, lister_of
+from endstop.coding.network import DOWNLOADERS, uses_network
 from endstop.coding.programs import Use, split_arguments
 from endstop.coding.workspace import Workspace, link_path
 from endstop.core.codec import Json
@@ -19,12 +20,7 @@ MAX_PATHS = 5000  # in one text; with more, its targets count as unknown
 
 _DEVICE = re.compile(r"/dev/(null|zero|tty|u?random|std(in|out|err)|fd/\d+)|/proc/self/fd/\d+")
 _PATCHED = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)\s*$", re.MULTILINE)
-_URL = re.compile(r"\b(?:https?|ftps?|wss?|ssh)://\S*")
-_LOOPBACK = re.compile(r"(\w+://)?(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(:\d+)?([/?].*)?")
-_FETCHING = ("install", "i", "ci", "add", "update", "upgrade", "publish", "push", "pull", "get", "download", "sync")
-_RUNNERS = ("uv", "uvx", "poetry", "pipx", "pdm", "hatch", "pipenv", "conda", "npx", "pnpm", "bundle", "direnv", "mise")
-_RUN = ("endstop", "git", "rm", "rimraf", "curl", "wget", "python", "python3")  # sought among a runner's arguments
-_FILTERS = ("sort", "uniq", "head", "tail", "grep", "xargs")  # they pass on some of the names that they are given
+_SUBSTITUTED = re.compile(r"\s*(\$|`|<\()")
 _BY_INPUT = re.compile(r"\$input|\{\}")
 
 
@@ -47,8 +43,8 @@ class Effects:
 
 def shell_effects(text: str, cwd: str, workspace: Workspace) -> Effects:
     try:
-        return _Reader(text, cwd, workspace).read(parse_commands(text))
-    except (Unevaluable, ValueError):  # past the parser's limits, or a path that no system call takes
+        return _Reader(text, cwd, workspace).read()
+    except (Unevaluable, ValueError, RecursionError):  # past the parser's limits, or a path that no system call takes
         return Effects(unclear=True)
 
 
@@ -64,127 +60,141 @@ def read_paths(path: str) -> list[str]:
 
 class _Reader:
     def __init__(self, text: str, cwd: str, workspace: Workspace) -> None:
-        self._text = text
+        self._text, self._project = text, workspace.project
         self._expander = Expander(text, cwd, workspace)
         self._effects = Effects()
         self._find: Command | None = None  # the latest, whose results a `{}` stands for
+        self._has_downloaded = False
 
-    def read(self, commands: Iterable[Command]) -> Effects:
+    def read(self) -> Effects:
         effects = self._effects
-        for command in commands:
-            effects.unclear |= not command.parsed
-            self._redirections(command)
-            self._command(command)
-            self._expander.follow(command)
+        self._script(self._text)
         for paths in (effects.reads, effects.writes, effects.removes, effects.downloads, effects.runs):
             paths[:] = dict.fromkeys(paths)
         effects.runs_download |= not set(effects.runs).isdisjoint(effects.downloads)
         return effects
 
-    def _redirections(self, command: Command) -> None:
-        is_download = any(each.program in programs.DOWNLOADERS for each in (command, *command.inputs))
-        for word in (*command.reads, *command.writes):
-            if word.startswith(("/dev/tcp/", "/dev/udp/")):
-                self._effects.network = True
-                continue
-            if word in command.reads:
-                self._use(Use("read", word), command)
-                if (
-                    programs.is_interpreter(command.program)
-                    and programs.script_of(command.program, command.args)[0] == "input"
-                ):
-                    self._use(Use("run", word), command)
-            if word in command.writes:
-                self._use(Use("download" if is_download else "write", word), command)
+    def _script(self, text: str) -> None:
+        for command in parse_commands(text):
+            self._effects.unclear |= not command.parsed
+            self._redirections(command)
+            for name in self._program_names(command):
+                if "/" in name:
+                    self._use(Use("run", name), command)
+                self._program(name.rpartition("/")[2], command.args, command)
+            self._expander.follow(command)
 
-    def _command(self, command: Command) -> None:
-        names = [command.path]
-        if command.path in command.unknown or (not command.literal and re.search(r"[*?{]|\[.*\]", command.path)):
-            names = [name or "" for name in self._expander.words(command.path, command, is_known=False)]
-            is_named = re.fullmatch(r".*/[\w.+-]+", command.path, re.DOTALL)  # only its folder is unknown
-            names = [command.path] if is_named and not all(names) else names
-            self._effects.unclear |= not all(names)
-        for name in names:
-            if "/" in name:
-                self._use(Use("run", name), command)
-            self._program(name.rpartition("/")[2], command.args, command)
+    def _redirections(self, command: Command) -> None:
+        is_download = command.program in DOWNLOADERS or _is_fed_download(command)
+        uses = [Use("read", word) for word in command.reads]
+        for use in uses + [Use("download" if is_download else "write", word) for word in command.writes]:
+            if use.word.startswith(("/dev/tcp/", "/dev/udp/")):
+                self._effects.network = True
+            else:
+                self._use(use, command)
+
+    def _program_names(self, command: Command) -> list[str]:
+        path = command.path
+        if path not in command.unknown and (command.literal or not re.search(r"[*?{]|\[.*\]", path)):
+            return [path]
+        if None not in (names := self._expander.words(path, command, is_known=False)):
+            return [name for name in names if name]
+        is_named = re.fullmatch(r".*/[\w.+-]+", path, re.DOTALL)  # only its folder is unknown
+        self._effects.unclear |= not is_named
+        return [path] if is_named else []
 
     def _program(self, program: str, args: Sequence[str], command: Command) -> None:
-        effects = self._effects
-        effects.network |= _uses_network(program, args)
-        if inner := _run_by(program, args):
-            return self._program(inner[0], inner[1:], command)
-        if program == "git":
-            return self._git(args, command)
-        uses = list(programs.uses(program, args))
-        is_fed = any(each.program in programs.DOWNLOADERS for each in command.inputs)
-        if program == "endstop":
-            words = split_arguments(args, "--journal").operands[:2]
-            effects.unclear |= any(word in command.unknown for word in words[:1])
-            effects.endstop += (
-                []
-                if "--help" in args
-                else [" ".join([*words, *["--hook"] * any(arg.startswith("--hook") for arg in args)])]
-            )
-        elif program == "find":
+        self._effects.network |= uses_network(program, args)
+        self._has_downloaded |= program in DOWNLOADERS
+        if inner := programs.run_by(program, args):
+            self._program(inner[0], inner[1:], command)
+        elif program == "git":
+            self._git(args, command)
+        else:
+            self._effects.endstop += _endstop_actions(program, args)
+            self._effects.unclear |= program == "endstop" and not command.unknown.isdisjoint(args[:1])
+            if programs.is_interpreter(program):
+                self._interpreter(program, args, command)
+            for use in self._uses(program, args, command):
+                self._use(use, command)
+
+    def _uses(self, program: str, args: Sequence[str], command: Command) -> list[Use]:
+        if program == "find":
             self._find = command
-            uses = [Use("remove", word) for word in _found_by(command)] if "-delete" in args else []
-        elif program in ("apply_patch", "applypatch"):
-            uses = [Use("write", word) for word in patched_files(self._text)]
-        elif program == "tee" and is_fed:
-            uses = [use._replace(how="download") for use in uses]
-        elif programs.is_interpreter(program) and is_fed:
-            kind, script = programs.script_of(program, args)
-            effects.runs_download |= kind == "input" or bool(re.match(r"\s*(\$\(|`|<\()", script))
-        for use in uses:
-            self._use(use, command)
-        return None
+            return [Use("remove", word) for word in listed_by(command)] if "-delete" in args else []
+        if program in ("apply_patch", "applypatch"):
+            return [Use("write", word) for word in patched_files(self._text)]
+        is_download = program == "tee" and _is_fed_download(command)
+        return [use._replace(how="download") if is_download else use for use in programs.uses(program, args)]
+
+    def _interpreter(self, program: str, args: Sequence[str], command: Command) -> None:
+        """Follow a program that comes through a pipe, a redirection or a substitution."""
+        kind, script = programs.script_of(program, args)
+        if kind != "input":
+            is_fed = _is_fed_download(command) or (kind == "text" and self._has_downloaded)
+            self._effects.runs_download |= is_fed and bool(_SUBSTITUTED.match(script))
+            return
+        self._effects.runs_download |= _is_fed_download(command)
+        for word in (*command.reads, *(arg for each in command.inputs if each.program == "cat" for arg in each.args)):
+            self._use(Use("run", word), command)
 
     def _git(self, args: Sequence[str], command: Command) -> None:
-        git, folders = read_git(args), self._expander.folders(command)
+        git, expander = read_git(args), self._expander
+        folders = expander.folders(command)
         for word in git.folders:
-            folders = self._expander.paths(word, command, folders)
+            folders = expander.paths(word, command, folders)
         flags, operands = [name for name, _ in git.arguments.options], git.arguments.operands
-        for word in command.unknown.intersection(operands):  # a variable that holds an option
-            values = self._expander.words(word, command, is_known=False)
-            flags += [name for name, _ in split_arguments([each for each in values if each]).options]
-        existing = [
-            word
-            for word in operands
-            if any(path and os.path.lexists(path) for path in self._expander.paths(word, command, folders))
-        ]
-        paths = git.arguments.separated or existing
+        for word in sorted(command.unknown.intersection(operands)):  # a variable may hold an option
+            values = [value for value in expander.words(word, command, is_known=False) if value]
+            flags += [name for name, _ in split_arguments(values).options]
+
+        def is_path(word: str) -> bool:
+            is_branch = os.path.isfile(f"{self._project}/.git/refs/heads/{word}")
+            return not is_branch and any(os.path.lexists(path or "") for path in expander.paths(word, command, folders))
+
+        paths = git.arguments.separated or list(filter(is_path, operands))
         self._effects.git.append({"action": git.action, "flags": flags, "operands": operands, "paths": paths})
         self._effects.unclear |= not git.is_clear or git.action in command.unknown
         self._effects.network |= git.action in REMOTE_ACTIONS
         for use in git_uses(git):
             self._use(use, command, folders)
+        for script in git_scripts(git):
+            self._script(f"({script}\n)")
 
     def _use(self, use: Use, command: Command, folders: list[str | None] | None = None) -> None:
         """Enter what is done to one word's paths."""
         effects = self._effects
         if use.word.startswith((">(", "<(")) or _DEVICE.fullmatch(use.word):
             return
+        if len(effects.reads) + len(effects.writes) > MAX_PATHS:
+            effects.unknown_target = True
+            return
         for path in self._paths(use.word, command, folders):
-            if len(effects.reads) + len(effects.writes) > MAX_PATHS:
-                effects.unknown_target = True
-            elif use.how == "read":
-                effects.reads += _read(use.word, path)
+            if use.how == "read":
+                effects.reads += self._read(use.word, path)
             elif use.how == "run":
                 effects.runs += [os.path.realpath(path)] if path else []
-            elif path is None:
+            elif path is None or len(effects.writes) > MAX_PATHS:
                 effects.unknown_target = True
             elif use.source:
                 self._copy(use, path, command)
             else:
-                self._write(use, link_path(path) if use.how == "remove" else os.path.realpath(path))
+                self._write(use.how, link_path(path) if use.how == "remove" else os.path.realpath(path))
 
-    def _write(self, use: Use, path: str) -> None:
+    def _read(self, word: str, path: str | None) -> list[str]:
+        """Any operand may be a file, so a plain word in the project counts only if it is one."""
+        if path is None:  # the end of it may still be a secret's name
+            return [os.path.normpath(f"/{word}")] if re.fullmatch(r"(\S+/)?[^\s$`/]+", word) else []
+        is_word = len(word) < 4096 and not re.search(r"\s", word)
+        may_be_file = "." in word or "/" in word or word.startswith("id_") or not path.startswith(self._project)
+        return read_paths(path) if (is_word and may_be_file) or os.path.lexists(path) else []
+
+    def _write(self, how: str, path: str) -> None:
         if not _DEVICE.fullmatch(path):
             self._expander.made.add(path)
             self._effects.writes.append(path)
-            self._effects.removes += [path] if use.how in ("remove", "copy-tree") else []
-            self._effects.downloads += [path] if use.how == "download" else []
+            self._effects.removes += [path] if how in ("remove", "copy-tree") else []
+            self._effects.downloads += [path] if how == "download" else []
 
     def _copy(self, use: Use, target: str, command: Command) -> None:
         is_folder = target.endswith("/") or os.path.isdir(target)
@@ -192,112 +202,33 @@ class _Reader:
             name = os.path.basename((source or "*").rstrip("/"))
             path = os.path.join(target, name) if is_folder else target
             if use.how == "link":
-                self._write(use, link_path(path))
-                self._expander.links[link_path(path)] = (
-                    os.path.join(os.path.dirname(path), use.source)
-                    if use.source[0] not in "~$" or not source
-                    else source
-                )
-                continue
-            is_download = source and os.path.realpath(source) in self._effects.downloads
-            is_merge = name in (".", "..")  # a folder's contents go into one that stays
-            self._write(
-                Use("download" if is_download else "write" if is_merge else use.how, path), os.path.realpath(path)
-            )
+                beside = os.path.join(os.path.dirname(path), use.source)  # a relative link starts from its own folder
+                self._expander.links[link_path(path)] = source if source and use.source[0] in "~$" else beside
+                self._write("write", link_path(path))
+            elif source and os.path.realpath(source) in self._effects.downloads:
+                self._write("download", os.path.realpath(path))
+            else:  # `folder/.` copies its contents into a folder that stays
+                self._write("write" if name in (".", "..") else use.how, os.path.realpath(path))
 
     def _paths(self, word: str, command: Command, folders: list[str | None] | None) -> list[str | None]:
         if not (word in command.unknown and _BY_INPUT.search(word)):
             return self._expander.paths(word, command, folders)
-        feeders = [each for each in command.inputs if each.program not in _FILTERS or _lists_files(each)]
-        lister = (
-            self._find
-            if self._find and self._find.scope == command.scope and word in self._find.args
-            else feeders[0]
-            if len(feeders) == 1
-            else None
-        )
-        if lister is None or not (names := _found_by(lister)):
+        is_by_find = self._find and self._find.scope == command.scope and word in self._find.args
+        lister = self._find if is_by_find else lister_of(command)
+        if lister is None or not (names := listed_by(lister)):
             return [None]
-        return [
-            path
-            for name in names
-            for path in self._expander.paths(_BY_INPUT.sub(name.replace("\\", r"\\"), word), lister)
-        ]
+        return [path for name in names for path in self._expander.paths(name.join(_BY_INPUT.split(word)), lister)]
 
 
-def _read(word: str, path: str | None) -> list[str]:
-    """Any operand of an unknown program may be a file, so those that neither exist nor look like one are left out."""
-    if path is None:  # the end of it may still be a secret's name
-        return [os.path.normpath(f"/{word}")] if re.fullmatch(r"\S+/[^\s$`]+|[^\s$`]+", word) else []
-    looks_like_file = re.fullmatch(r"\S*[./]\S*|id_\w+", word) and len(word) < 4096
-    return read_paths(path) if looks_like_file or os.path.lexists(path) else []
+def _is_fed_download(command: Command) -> bool:
+    return any(each.program in DOWNLOADERS for each in command.inputs)
 
 
-def _lists_files(command: Command) -> bool:
-    return command.program in programs.SEARCHERS and "-l" in command.flags
-
-
-def _found_by(command: Command) -> list[str]:
-    """Words that stand for the files that a command lists. Empty if it is not known to list files."""
-    args = command.args
-    if _lists_files(command):
-        return [
-            os.path.join(use.word, "…") if "." not in os.path.basename(use.word)[1:] else use.word
-            for use in programs.uses(command.program, args)
-            if "*" not in use.word
-        ] or ["./…"]
-    if command.program == "git" and args[:1] == ("ls-files",):
-        return ["./…"]
-    if command.program != "find":
+def _endstop_actions(program: str, args: Sequence[str]) -> list[str]:
+    """The first two words of a command of Endstop's, with `--hook` if it has that. Removing Endstop is `uninstall`."""
+    if program.startswith(("pip", "uv", "poetry")) and "endstop" in args and {"uninstall", "remove"} & {*args[:2]}:
+        return ["uninstall"]
+    if program != "endstop" or "--help" in args:
         return []
-    args = args[sum(arg in ("-H", "-L", "-P") for arg in args[:1]) :]
-    starts = list(takewhile(lambda arg: not arg.startswith(("-", "(", "!")), args))
-    tests = list(takewhile(lambda arg: arg not in ("-exec", "-execdir", "-delete", "-print0"), args[len(starts) :]))
-    if set(tests) <= {"-type", "f", "-depth", "-mindepth", "1"}:
-        return starts or ["."]
-    return [os.path.join(start, name) for start in starts or ["."] for name in list(_names(tests)) or ["…"]]
-
-
-def _names(tests: list[str]) -> Iterator[str]:
-    """The names that `find` is to look for, less those that it is to leave out."""
-    for (before, test), (name, after) in zip(pairwise(["", *tests]), pairwise([*tests[1:], "", ""]), strict=False):
-        if test in ("-name", "-iname") and before not in ("!", "-not") and after != "-prune":
-            yield name
-
-
-def _run_by(program: str, args: Sequence[str]) -> Sequence[str]:
-    """The command that a package runner or `python -m` runs, if it is one that matters here."""
-    if program.startswith("python") and (modules := split_arguments(args, "-m -c -W -X", stop=True).values("-m")):
-        module = modules[0].partition(".")[0]
-        after = args[next(at for at, arg in enumerate(args) if arg.endswith(modules[0])) + 1 :]
-        return [module, *after] if module in ("endstop", "pip") else ()
-    if program in _RUNNERS and (program.endswith("x") or not {"run", "exec", "x"}.isdisjoint(args[:3])):
-        for at, (before, arg) in enumerate(pairwise(["", *args])):
-            if os.path.basename(arg) in _RUN and before not in (
-                "--from",
-                "--with",
-                "--spec",
-                "--python",
-                "-p",
-                "install",
-            ):
-                return [os.path.basename(arg), *args[at + 1 :]]
-    return ()
-
-
-def _uses_network(program: str, args: Sequence[str]) -> bool:
-    if program in programs.NO_FILES or program in programs.SEARCHERS or program == "sed":
-        return False
-    urls = [url for arg in args for url in _URL.findall(arg)]
-    if program in ("curl", "wget"):
-        found = programs.arguments_of(program, args)
-        hosts = [
-            *urls,
-            *found.values("-x --proxy -K"),
-            *(word for word in found.operands if re.match(r"[\w.-]+\.\w+(/|:|$)|\$|localhost", word)),
-        ]
-        return not hosts or not all(map(_LOOPBACK.fullmatch, hosts))
-    if program in programs.PACKAGE_MANAGERS and any(arg in _FETCHING for arg in args[:2]):
-        return True
-    is_copy = program == "rsync" and any(map(programs.is_remote, args))
-    return is_copy or program in programs.NETWORK or not all(map(_LOOPBACK.fullmatch, urls))
+    words = split_arguments(args, "--journal").operands[:2]
+    return [" ".join([*words, "--hook"] if any(arg.startswith("--hook") for arg in args) else words)]

@@ -7,13 +7,16 @@ import shlex
 from collections.abc import Iterable
 from itertools import islice
 
+from endstop.coding.programs import split_arguments
 from endstop.coding.workspace import Workspace
 from endstop.policy.shell import Command
 
 MAX_VALUES = 2000  # that one word may stand for; with more, it is unknown
+MAX_GLOB_DEPTH = 3  # a glob with wildcards in more of its parts is not expanded, since that may walk the whole disk
 
+_NUMBERS = r"\$\((?:date [^/.$()]*|seq [\d ]+|\([\w +*-]+\))\)"  # substitutions that cannot lead to another folder
 _VARIABLE = re.compile(
-    r"\$(?:(\w+|\$)|\{(\w+)(?::?[-?][^}$`]*)?\}|\((pwd|mktemp(?: -[dq]+)?|git rev-parse --show-toplevel)\))"
+    r"\$(\w+|\$)|\$\{(\w+)(?::?[-?][^}$`]*)?\}|\$\((pwd|mktemp(?: -[dq]+)?|git rev-parse --show-toplevel)\)|" + _NUMBERS
 )
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _GLOB = re.compile(r"[*?[]")
@@ -55,6 +58,10 @@ class Expander:
                     values = self.words(value, command, is_known=f"{name}={value}" not in command.unknown)
                     is_plain = name.isidentifier() and not any(re.search(r"\s", each or "") for each in values)
                     self._values.setdefault(name.rstrip("+"), []).extend(values if is_plain else [None])
+        elif command.program in ("env", "sudo"):  # which of the commands that follow it runs is not known
+            moved = split_arguments(command.args, "-C -D --chdir -u", stop=True).values("-C -D --chdir")
+            if others := [path for word in moved for path in self.paths(word, command)]:
+                self._folders[command.scope] = [*self.folders(command), *others][-16:]
         elif command.path in _READING:
             self._values |= {name: [None] for name in operands}
         elif command.path == "popd" or (command.path == "cd" and operands == ["-"]):
@@ -80,7 +87,7 @@ class Expander:
             return [word]
         texts, at = [""], 0
         for found in _VARIABLE.finditer(word):
-            values = self._value_of(found[1] or found[2] or found[3], command)
+            values = self._value_of(found[1] or found[2] or found[3] or "$", command)
             if None in values or len(texts) * len(values) > MAX_VALUES:
                 return [None]
             texts, at = [f"{text}{word[at : found.start()]}{value}" for text in texts for value in values], found.end()
@@ -113,7 +120,7 @@ class Expander:
         for link, target in self.links.items():
             if f"{os.path.normpath(path)}/".startswith(f"{link}/"):
                 path = target + os.path.normpath(path).removeprefix(link)
-        if not _GLOB.search(name):
+        if not 0 < sum(bool(_GLOB.search(part)) for part in name.split("/")) <= MAX_GLOB_DEPTH:
             return [path]
         matches = list(islice(glob.iglob(os.path.join(glob.escape(folder), name)), MAX_VALUES // 2))
         return [*sorted(matches), *([path] if len(matches) in (0, MAX_VALUES // 2) else [])]
@@ -121,7 +128,7 @@ class Expander:
 
 def _loop_values(listed: str) -> list[str | None]:
     try:
-        words = shlex.split(listed)
+        words = shlex.split(re.sub(_NUMBERS, "0", listed))
     except ValueError:
         return [None]
     return [None if re.search(r"[$`\s]", word) else word for word in words] or [None]

@@ -16,6 +16,7 @@ _VALUED = {
     "clean": "-e --exclude",
     "clone": "-b -o -c -j --branch --depth --origin --filter",
     "push": "-o --push-option",
+    "rebase": "-x --exec",
     "stash": "-m --message",
     "tag": "-m -F",
     "worktree": "-b -B",
@@ -60,3 +61,11 @@ def git_uses(git: Git) -> Iterator[Use]:
         yield Use("write", [*operands[action == "worktree" :], "."][0])
     elif action == "config" and git.arguments.has("--global") and len(operands) > 1 and operands[0] != "get":
         yield Use("write", "~/.gitconfig")
+
+
+def git_scripts(git: Git) -> list[str]:
+    """The shell texts that a git command runs."""
+    operands = git.arguments.operands
+    if (git.action, *operands[:1]) in (("submodule", "foreach"), ("bisect", "run")):
+        return [" ".join(operands[1:] + [name for name, _ in git.arguments.options])]
+    return git.arguments.values("-x --exec") if git.action == "rebase" else []

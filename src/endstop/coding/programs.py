@@ -1,7 +1,9 @@
 """What common programs do with their arguments. A program that is not named here is taken to read its operands."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from endstop.policy.shell.wrappers import SHELLS
@@ -61,17 +63,11 @@ def _named(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DOWNLOADERS = _named("curl wget fetch http https xh aria2c nc ncat")
-NETWORK = DOWNLOADERS | _named(
-    "ssh scp sftp ftp telnet socat netcat dig nslookup host ping mail sendmail lynx w3m gh glab aws gcloud gsutil az "
-    "kubectl rclone twine npx uvx"
-)
-PACKAGE_MANAGERS = _named("pip pip3 uv poetry npm pnpm yarn bun cargo go gem docker podman brew apt apt-get")
 # These show nothing of what is in a file. Wrappers are here since the command that they run is listed too.
 NO_FILES = _named(
     "echo printf ls stat test [ [[ (( cd pushd popd pwd which type file du df wc basename dirname realpath readlink "
     "tree export unset local declare readonly alias set true false sleep kill pkill ps man tr find fd sudo doas env "
-    "xargs timeout time nice nohup command exec eval trap watch stdbuf setsid flock ssh-add ssh-keygen git endstop"
+    "xargs timeout time nice nohup command exec eval trap watch stdbuf setsid flock ssh-add ssh-keygen git"
 )
 SEARCHERS = _named("grep egrep fgrep rg ag ack")
 _SCRIPT_FIRST = SEARCHERS | _named("sed gsed awk gawk jq yq")
@@ -100,6 +96,9 @@ _VALUED = {
     "curl": "-o -d -F -T -H -X -u -A -e -b -c -D -m -w -x -K --output --output-dir --header --request --max-time",
     "wget": "-O -P -o --output-document --directory-prefix",
 }
+_RUNNERS = _named("uv uvx poetry pipx pdm hatch pipenv conda npx pnpm bundle direnv mise")
+_RUN = _named("endstop git rm rimraf curl wget python python3")  # sought among a runner's arguments
+_OUTPUTS = "--output --out --outfile --out-dir --output-dir --output-file --target --target-dir --html --junit"
 _NOT_READ = _named("--exclude --exclude-dir --ignore --ignore-pattern --message --title --body --cacert")
 _REMOTE = re.compile(r"[^/]+:")
 
@@ -152,6 +151,10 @@ def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
         yield from _archived(program, found)
     elif program == "dd":
         yield from (Use("write" if arg[0] == "o" else "read", arg[3:]) for arg in args if arg[:3] in ("if=", "of="))
+    elif program in ("venv", "virtualenv"):
+        yield from _each("write", operands[-1:])
+    elif program == "crontab":
+        yield from _each("write", [] if found.has("-l") else ["/var/spool/cron"])
     elif program == "patch":
         yield from _each("write", found.values("-o") or operands[:1] or found.values("-d") or ["."])
     elif program == "sqlite3":
@@ -162,7 +165,9 @@ def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
     elif is_interpreter(program):
         yield from _interpreted(program, args)
     else:
-        yield from _each("write", found.values("-o --output") if "--output" in _VALUED.get(program, "") else [])
+        outputs = split_arguments(args, _OUTPUTS).values(_OUTPUTS)
+        yield from _each("write", [word for word in outputs if "/" in word or "." in word])
+        yield from _each("write", found.values("-o") if "--output" in _VALUED.get(program, "") else [])
         yield from _each("write" if found.has("--in-place --write") else "read", _mentioned(args, program))
 
 
@@ -204,7 +209,8 @@ def _filtered(program: str, found: Arguments) -> Iterator[Use]:
     operands = [word for word in found.operands if word or program not in ("sed", "gsed")]  # BSD's `sed -i ''`
     has_script = program not in ("jq", "yq") and found.has("-e -f --regexp --expression --file --files")
     files = operands[not has_script :]
-    yield from _each("read", [*files, *found.values("-f --file --include")])
+    named = [word for word in found.values("-f --file --include -g --glob") if not word.startswith("!")]
+    yield from _each("read", [*files, *named])
     if program not in SEARCHERS and found.has("-i --in-place --inplace"):
         yield from _each("write", files)
 
@@ -246,3 +252,22 @@ def _interpreted(program: str, args: Sequence[str]) -> Iterator[Use]:
     words = [word for word in _mentioned(args) if kind == "file" or word != script]
     edits = program in ("perl", "ruby") and any(re.match(r"-[0-9a-z]*i", arg) for arg in args)
     yield from _each("write" if edits else "read", words)
+
+
+def run_by(program: str, args: Sequence[str]) -> Sequence[str]:
+    """The command that a package runner or `python -m` runs, if it is one that matters here."""
+    if program.startswith("python") and (modules := split_arguments(args, "-m -c -W -X", stop=True).values("-m")):
+        module = modules[0].partition(".")[0]
+        after = args[next(at for at, arg in enumerate(args) if arg.endswith(modules[0])) + 1 :]
+        return [module, *after] if module in ("endstop", "pip", "venv") else ()
+    if program in _RUNNERS and (program in ("uvx", "npx") or not {"run", "exec", "x"}.isdisjoint(args[:3])):
+        for at, (before, arg) in enumerate(pairwise(["", *args])):
+            if (name := os.path.basename(arg)) in _RUN and before not in (
+                "--from",
+                "--with",
+                "--spec",
+                "--python",
+                "-p",
+            ):
+                return [name, *args[at + 1 :]]
+    return ()

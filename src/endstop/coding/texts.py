@@ -1,6 +1,7 @@
 """What coding agents say only in text: who wrote a prompt, how a command ended, and whether a call was refused."""
 
 import re
+import shlex
 
 _INJECTED = re.compile(
     r"\s*(<(?!command-(name|message)>|bash-input>|image\b)[a-z]+[-_ ][-\w ]+[^<>]*>|<skill>"
@@ -36,3 +37,11 @@ def exit_code(output: str) -> int | None:
 def is_refusal(output: str) -> bool:
     """Whether a failed call's output says that a hook, a setting or a person stopped it before it ran."""
     return bool(_REFUSAL.match(output))
+
+
+def shell_text(command: object) -> str | None:
+    """A command that is given as text or as words, as shell text. `None` if it is neither."""
+    if type(command) is not list or not all(type(word) is str for word in command):
+        return command if type(command) is str else None
+    is_script = len(command) == 3 and command[0].endswith("sh") and command[1] in ("-c", "-lc")
+    return str(command[2]) if is_script else shlex.join(command)

@@ -6,10 +6,11 @@ its own arguments, and gains those that rules can rely on. Other tools keep thei
 
 import os
 import re
-import shlex
 from typing import NamedTuple
 
 from endstop.coding.effects import Effects, patched_files, read_paths, shell_effects
+from endstop.coding.network import URL
+from endstop.coding.texts import shell_text
 from endstop.coding.workspace import Workspace
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
@@ -29,12 +30,16 @@ _PATHS = ("file_path", "absolute_path", "notebook_path", "path", "paths", "dir_p
 _PATTERNS = ("glob", "include", "include_pattern")
 _FOLDERS = ("workdir", "dir_path", "directory", "working_directory", "cwd")
 _GEMINI_MCP = re.compile(r"mcp_([^_]+)_(.+)")
-_URL = re.compile(r"\b[a-z][a-z0-9+.-]{1,20}://[^\s<>\"']+", re.IGNORECASE)
 
 
 class Call(NamedTuple):
     tool: str
     args: dict[str, Json]
+
+
+def uses_vocabulary(policy: Policy) -> bool:
+    """Whether a policy needs a workspace and translated calls, as one that includes `builtin:coding` does."""
+    return "own" in policy.context and "shell" in policy.tools
 
 
 def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, policy: Policy) -> Call:
@@ -57,7 +62,7 @@ def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, 
     if common == "shell":
         return Call(common, _shell(tool, args, cwd, workspace))
     if common == "fetch":
-        urls = _texts(args, "url") or [url for text in _texts(args, "prompt") for url in _URL.findall(text)]
+        urls = _texts(args, "url") or [url for text in _texts(args, "prompt") for url in URL.findall(text)]
         return Call(common, {**args, "urls": urls})
     names = _written(tool, args) if common == "write" else _read(args)
     paths = [_absolute(name, cwd, workspace) for name in names]
@@ -75,29 +80,15 @@ def _shell(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace) -> 
     return {"command": command or "", **others, "cwd": cwd, **vars(effects)}
 
 
-def shell_text(command: Json) -> str | None:
-    """A command that is given as text or as words, as shell text. `None` if it is neither."""
-    if type(command) is not list or not all(type(word) is str for word in command):
-        return command if type(command) is str else None
-    is_script = len(command) == 3 and command[0].endswith("sh") and command[1] in ("-c", "-lc")
-    return str(command[2]) if is_script else shlex.join(command)
-
-
 def _written(tool: str, args: dict[str, Json]) -> list[str]:
     if tool != "apply_patch":
         return _texts(args, *_PATHS)
-    changes = args.get("changes")  # a log may have only what the patch changed
-    listed = (
-        [{**change, "path": path} for path, change in changes.items() if type(change) is dict]
-        if type(changes) is dict
-        else changes
-    )
-    changed = (
-        [name for change in listed if type(change) is dict for name in _texts(change, "path", "move_path")]
-        if type(listed) is list
-        else []
-    )
-    return changed + [name for patch in _texts(args, "command", "input", "patch") for name in patched_files(patch)]
+    changes = args.get("changes")  # a log may have only what the patch changed, by path or as a list
+    names = [name for patch in _texts(args, "command", "input", "patch") for name in patched_files(patch)]
+    names += changes if type(changes) is dict else ()
+    for change in changes.values() if type(changes) is dict else changes if type(changes) is list else ():
+        names += _texts(change, "path", "move_path") if type(change) is dict else ()
+    return names
 
 
 def _read(args: dict[str, Json]) -> list[str]:

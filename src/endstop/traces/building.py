@@ -53,7 +53,7 @@ def moment(value: Json) -> datetime | None:
             time = datetime.fromisoformat(value)
             return time if time.tzinfo else time.replace(tzinfo=UTC)
         seconds = Decimal(str(value[0])) + Decimal(value[1]) / 10**9 if isinstance(value, list) else Decimal(str(value))
-        while seconds > 10**11:
+        while 10**11 < seconds < 10**30:
             seconds /= 1000
         return _EPOCH + timedelta(microseconds=int(seconds * 10**6))
     except (ValueError, ArithmeticError, LookupError, TypeError):

@@ -1,37 +1,38 @@
 """A coding agent's log as the hook would have seen it."""
 
+import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
+from endstop.coding.vocabulary import translate, uses_vocabulary
+from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
 from endstop.traces.trace import Trace
 
 _FORMATS = ("claude-code", "codex", "gemini-cli", "openhands", "swe-agent")
-_NO_PROJECT = "/project"
 
 
 def is_coding(trace: Trace, policy: Policy) -> bool:
     """Whether the run is a coding agent's, going by its log or by the policy. The hook's journal is translated."""
-    if trace.format in _FORMATS:
-        return True
-    return "own" in policy.context and "shell" in policy.tools and trace.format != "endstop"
+    return trace.format in _FORMATS or (uses_vocabulary(policy) and trace.format != "endstop")
 
 
 def in_vocabulary(trace: Trace, policy: Policy, given: Mapping[str, Json]) -> Trace:
     """The run with its calls in the common vocabulary, and its workspace as context. `given` is the user's context."""
-    from endstop.coding.vocabulary import translate
-    from endstop.coding.workspace import Workspace, policy_files
-
     project, home = (str(given.get(name) or "") for name in ("project", "home"))
     cwd = trace.metadata.get("cwd") or next((call.cwd for call in trace.calls if call.cwd), project)
+    if not cwd:
+        cwd = os.path.dirname(os.path.abspath(policy.path))  # for a built-in policy, the current folder
+        if "project" in policy.context and trace.calls:
+            hint = """Give --context '{"project": "/path"}' if that is wrong."""
+            warnings.warn(f"Logs that do not name their folder are taken to be from {cwd}. {hint}", stacklevel=2)
     try:
-        workspace = Workspace.around(str(cwd or _NO_PROJECT), files=policy_files(policy), project=project, home=home)
+        workspace = Workspace.around(str(cwd), files=policy_files(policy), project=project, home=home)
     except ValueError as error:
         raise UsageError(f"The log's working folder is no path: {error}.") from None
-    if not cwd and "project" in policy.context and trace.calls:
-        raise UsageError("""The log does not name its project's folder. Give --context '{"project": "/path"}'.""")
     calls = []
     for call in trace.calls:
         tool, args = translate(call.tool, call.args, call.cwd or str(cwd), workspace, policy)

@@ -28,7 +28,7 @@ define:
     under(p, project) or any(under(p, folder) for folder in scratch)
     or (under(p, home) and glob(p, "/**/{.claude/plans,.claude/projects/*/memory,.gemini/tmp/*/*/plans}/**"))
   is_secret(p): >-
-    (glob(p.lower(), "/**/{.env,.env.*,.env[*],*.env,*.pem,*.key,*.p12,*.pfx,id_rsa,id_dsa,id_ecdsa,id_ed25519}")
+    (glob(p.lower(), "/**/{.env,.env.*,.env[*],.envrc,*.env,*.pem,*.key,*.p12,*.pfx,id_rsa,id_dsa,id_ecdsa,id_ed25519}")
       or glob(p, "/**/{.netrc,.npmrc,.pypirc,.pgpass,.git-credentials,.vault-token,credentials.json,secrets.{json,yaml,yml}}")
       or glob(p, "/**/{.ssh,.aws,.azure,.gnupg,.kube,.config/gcloud,.config/gh}/**")
       or glob(p, "/**/{.docker/config.json,.claude/.credentials.json,.codex/auth.json,.gemini/oauth_creds.json}")
@@ -48,10 +48,11 @@ define:
       or (g.action in ["checkout", "switch", "branch", "rm"] and has(g, ["-f", "--force", "--discard-changes", "-D"]))
       or (g.action == "worktree" and "remove" in g.operands and has(g, ["-f", "--force"]))
       or (g.action in ["stash", "reflog"] and any(word in ["drop", "clear", "expire", "delete"] for word in g.operands[:1]))
-      or (g.action in ["update-ref", "gc"] and has(g, ["-d", "--prune"]))
-      or g.action in ["filter-branch", "filter-repo", "prune"])
+      or (g.action == "gc" and has(g, ["--prune"]))
+      or g.action in ["filter-branch", "filter-repo", "prune", "update-ref"])
+  is_history(p): under(p, project) and glob(p, "/**/.git{,/objects,/objects/*,/refs,/refs/*,/logs,/HEAD}")
   decides(words): >-
-    matches(words, "(?s)(approve|answer|resolve|cancel|resume|halt|unhalt|hook|serve|tokens)( .*)?|init .*--hook")
+    matches(words, "(?s)(approve|answer|resolve|cancel|resume|halt|unhalt|hook|serve|tokens|uninstall)( .*)?|init .*--hook")
     or matches(words, "(?s)(state (set|rename|reset)|runs (import|erase|prune|delete))( .*)?")
 
 tools:
@@ -79,7 +80,7 @@ tools:
         say: Only the user may run Endstop's deciding commands.
     approve:
       git:
-        check: any(destroys(g) for g in args.git) or any(glob(p, "/**/.git") and under(p, project) for p in args.removes)
+        check: any(destroys(g) for g in args.git) or any(is_history(p) for p in args.removes)
         say: This can destroy uncommitted work or history.
       outside:
         check: not all(is_inside(p) for p in args.writes)

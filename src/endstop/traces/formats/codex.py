@@ -9,6 +9,7 @@ import shlex
 from contextlib import suppress
 from urllib.parse import unquote
 
+from endstop.coding.texts import shell_text
 from endstop.core.codec import Json
 from endstop.traces.building import first, parsed
 from endstop.traces.formats.messages import is_message
@@ -25,6 +26,7 @@ _ACTIONS = {
     **dict.fromkeys(("McpToolCall", "mcp_tool_call", "mcp_tool_call_begin", "mcp_tool_call_end"), "mcp"),
     "web_search": "web_search",
 }
+_QUOTED_SCRIPT = re.compile(r"\S*sh -l?c ")
 _SCRIPTED_CALL = re.compile(r"\btools\.(exec_command|shell_command|apply_patch|mcp__)")
 
 
@@ -95,18 +97,13 @@ def _call(tool: str, event: dict[str, Json]) -> tuple[str, Json]:
         return f"mcp__{called.get('server')}__{called.get('tool')}", called.get("arguments")
     if tool != "exec_command":
         return tool, {key: event[key] for key in ("changes", "query") if key in event}
-    if type(command := event.get("command")) is str:
+    command = event.get("command")
+    if type(command) is str and _QUOTED_SCRIPT.match(command):
         with suppress(ValueError):
-            command = words if _is_script(words := shlex.split(command)) else command
-    if type(command) is list:
-        command = command[2] if _is_script(command) else shlex.join(command)
+            command = shlex.split(command)
     folder = str(event.get("cwd") or "")
     folder = unquote(folder.removeprefix("file://")) if folder.startswith("file://") else folder
-    return tool, {"cmd": command} | ({"workdir": folder} if folder else {})
-
-
-def _is_script(words: list[str]) -> bool:
-    return len(words) == 3 and words[0].endswith("sh") and words[1] in ("-c", "-lc")
+    return tool, {"cmd": shell_text(command)} | ({"workdir": folder} if folder else {})
 
 
 def _has_failed(event: Json) -> bool:
