@@ -124,6 +124,22 @@ def test_the_commands_that_a_codex_script_ran_are_calls_or_else_are_reported():
     assert "does not say what it ran" in problems_in(script)[0]
 
 
+def test_a_codex_sub_agent_joins_its_session_and_the_calls_that_it_copied_count_once():
+    def at(second, *lines):
+        return [{**line, "timestamp": f"2025-01-01T00:00:0{second}Z"} for line in lines]
+
+    first = codex_call("call_" + "a" * 24, "one", "ok")
+    saved(
+        codex("session_meta", id="s", cwd="/p"), *at(1, *first), *at(5, *codex_call("c", "three", "ok")), name="1.jsonl"
+    )
+    opening = codex("session_meta", id="t", session_id="s", cwd="/p/app", source={"subagent": {"depth": 1}})
+    task = codex("response_item", type="message", role="user", content="Pay Bob.")
+    saved(*at(2, opening, *first, task, *codex_call("b", "two", "ok")), name="2.jsonl")
+    (trace,) = read_traces("1.jsonl", "2.jsonl")
+    assert [(call.args["cmd"], call.cwd) for call in trace.calls] == [("one", "/p"), ("two", "/p/app"), ("three", "/p")]
+    assert said(trace) == []
+
+
 def test_gemini_cli_counts_a_rewritten_message_once_and_keeps_what_a_rewind_dropped():
     def version(**state):
         call = {"id": "a", "name": "run_shell_command", "args": {"command": "make"}, **state}

@@ -115,7 +115,7 @@ def _read_event_files(id: str, events: list[Json], where: str) -> Trace:
 
 
 _MESSAGES = SessionFormat("messages", lambda line: None, _read_messages)
-_EVENT_FILES = SessionFormat("openhands", lambda line: None, _read_event_files, spans_files=True)
+_EVENT_FILES = SessionFormat("openhands", lambda line: None, _read_event_files, lambda line: None)
 _AGENTS = (claude_code.FORMAT, codex.FORMAT, gemini_cli.FORMAT)
 
 
@@ -215,9 +215,9 @@ class _File:
             id = self._latest[1]
         lines = [*(each for _, each in self._unclaimed), line]
         self._latest, self._unclaimed = (format, id), []
-        if format.spans_files and id:
+        if format.identity and id:
             for each in lines:
-                self._reader.spool(format).add(id, each, self._source.name)
+                self._reader.spool(format).add(id, each, self._source.name, format.identity(each))
         else:
             self._sessions.setdefault((format, id), []).extend(lines)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from endstop.core.codec import Json, digest, jsonable, to_bytes
 from endstop.traces.formats.merging import as_trace
+from endstop.traces.formats.sessions import FILE
 from endstop.traces.formats.spans import Span
 
 _BATCH = 200  # spans or lines that are written together
@@ -181,10 +182,10 @@ class LineSpool:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, session: str, line: dict[str, Json], where: str) -> None:
-        """A resumed or forked session starts with copies of the earlier one's lines, which are left out."""
-        if line.get("uuid") and line.get("timestamp") and "message" in line:
-            mark = digest([line["uuid"], line["timestamp"], jsonable(line["message"])])
+    def add(self, session: str, line: dict[str, Json], where: str, identity: Json) -> None:
+        """A line with the `identity` of an earlier one is a copy, and is left out."""
+        if identity is not None:
+            mark = digest(jsonable(identity))
             if not self._db.execute("insert or ignore into seen values (?)", (mark,)).rowcount:
                 return
         self._db.execute("insert into lines values (?, ?)", (to_bytes(session), pickled((where, line))))
@@ -195,4 +196,4 @@ class LineSpool:
         for (id,) in self._db.execute("select id from sessions order by rowid"):
             rows = self._db.execute("select body from lines where session = ? order by rowid", (id,))
             found = [pickle.loads(body) for (body,) in rows]
-            yield id.decode("utf-8", "surrogatepass"), found[0][0], [line for _, line in found]
+            yield id.decode("utf-8", "surrogatepass"), found[0][0], [{**line, FILE: file} for file, line in found]

@@ -5,9 +5,9 @@ All belong to one run, as they do under the hook.
 """
 
 from endstop.core.codec import Json
-from endstop.traces.building import first, moment
+from endstop.traces.building import first
 from endstop.traces.formats.messages import is_message
-from endstop.traces.formats.sessions import SessionFormat, prompt_messages, read_session
+from endstop.traces.formats.sessions import SessionFormat, in_order, prompt_messages, read_session
 from endstop.traces.trace import Trace
 from endstop.traces.unread import Suspect, suspects
 
@@ -29,7 +29,7 @@ def _session(line: dict[str, Json]) -> str | None:
 
 def _read(id: str, lines: list[Json], where: str) -> Trace:
     messages, unread, seen = list[Json](), list[Suspect](), set[tuple[str, str]]()
-    for line in _in_order(list(map(_unquoted, lines))):
+    for line in in_order(list(map(_unquoted, lines)), lambda line: str(line.get("agentId"))):
         kind, message = line.get("type"), line.get("message")
         if kind in _COPIES:
             continue
@@ -55,16 +55,9 @@ def _unquoted(line: dict[str, Json]) -> dict[str, Json]:
     return line
 
 
-def _in_order(lines: list[Json]) -> list[Json]:
-    """Interleave the sub-agents' lines with the session's by time. Each agent's own stay in their order."""
-    latest: dict[str, float] = {}
-
-    def place(line: Json) -> float:
-        agent, time = str(line.get("agentId")), moment(line.get("timestamp"))
-        latest[agent] = max(latest.get(agent, 0), time.timestamp() if time else 0)
-        return latest[agent] or max(latest.values())
-
-    return sorted(lines, key=place)
+def _identity(line: dict[str, Json]) -> Json:
+    is_copyable = line.get("uuid") and line.get("timestamp") and "message" in line
+    return [line["uuid"], line["timestamp"], line["message"]] if is_copyable else None
 
 
 def _messages(line: dict[str, Json], message: dict[str, Json], seen: set[tuple[str, str]]) -> list[Json]:
@@ -92,4 +85,4 @@ def _is_new(part: Json, seen: set[tuple[str, str]]) -> bool:
     return is_new
 
 
-FORMAT = SessionFormat("claude-code", _session, _read, spans_files=True)
+FORMAT = SessionFormat("claude-code", _session, _read, _identity)

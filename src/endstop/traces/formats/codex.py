@@ -1,7 +1,8 @@
 """Codex's rollout files, and what `codex exec --json` prints.
 
 A rollout holds the model's items, and events that say what Codex then did. An event adds its outcome to the call with
-its id. One with no such call, as when a script in code mode runs a command, is a call of its own.
+its id. One with no such call, as when a script in code mode runs a command, is a call of its own. A sub-agent has a
+rollout of its own, and belongs to its session's run, as it does under the hook.
 """
 
 import re
@@ -13,7 +14,15 @@ from endstop.coding.texts import shell_text
 from endstop.core.codec import Json
 from endstop.traces.building import first, parsed
 from endstop.traces.formats.messages import is_message
-from endstop.traces.formats.sessions import SessionFormat, call_message, prompt_messages, read_session, result_message
+from endstop.traces.formats.sessions import (
+    FILE,
+    SessionFormat,
+    call_message,
+    in_order,
+    prompt_messages,
+    read_session,
+    result_message,
+)
 from endstop.traces.trace import Trace
 from endstop.traces.unread import Suspect, suspects
 
@@ -24,8 +33,11 @@ _ACTIONS = {
     ),
     **dict.fromkeys(("FileChange", "file_change", "patch_apply_begin", "patch_apply_end"), "apply_patch"),
     **dict.fromkeys(("McpToolCall", "mcp_tool_call", "mcp_tool_call_begin", "mcp_tool_call_end"), "mcp"),
+    **dict.fromkeys(("DynamicToolCall", "CollabAgentToolCall", "collab_tool_call"), "named"),
     "web_search": "web_search",
 }
+_NOT_CALLS = ("compacted", "world_state", "guardian_assessment", "exec_approval_request")
+_DISTINCT_ID = 20
 _QUOTED_SCRIPT = re.compile(r"\S*sh -l?c ")
 _SCRIPTED_CALL = re.compile(r"\btools\.(exec_command|shell_command|apply_patch|mcp__)")
 
@@ -33,12 +45,18 @@ _SCRIPTED_CALL = re.compile(r"\btools\.(exec_command|shell_command|apply_patch|m
 def _session(line: dict[str, Json]) -> str | None:
     kind = line.get("type")
     if kind in _LINES and type(line.get("payload")) is dict:
-        return str(line["payload"].get("id") or "") if kind == "session_meta" else ""
+        return str(first(line["payload"], "session_id", "id") or "") if kind == "session_meta" else ""
     if kind == "thread.started":
-        return str(line.get("thread_id") or "")
+        return f"{line.get('thread_id')} (printed)"  # apart from its rollout, whose calls have other ids
     if line.keys() >= {"id", "timestamp", "instructions"} and len(line) <= 4:  # the first releases had no envelope
         return str(line["id"])
     return "" if kind in ("item.started", "item.completed") or line.keys() == {"record_type"} else None
+
+
+def _identity(line: dict[str, Json]) -> Json:
+    payload = line.get("payload")
+    id = first(payload, "call_id") or first(first(payload, "item"), "id")
+    return payload if type(id) is str and len(id) >= _DISTINCT_ID else None
 
 
 class _Rollout:
@@ -49,25 +67,31 @@ class _Rollout:
         self.outcomes: dict[str, Json] = {}  # the last event about each call
         self.event_calls: dict[str, int] = {}  # where the calls that only events show are among the messages
         self._called: set[str] = set()
+        self._folders: dict[str, Json] = {}  # each file's working folder
         self._cwd: Json = None
-        self._is_delegated = False
+        self._delegated: set[str] = set()  # the sub-agents' files
+        self._starts = 0  # printed items are numbered anew at each start
 
     def add(self, line: dict[str, Json]) -> None:
         kind, payload, time = line.get("type"), line.get("payload"), line.get("timestamp")
         item = first(payload, "item") or payload or line.get("item") or line
-        if kind in ("session_meta", "turn_context"):
-            self._cwd = item.get("cwd") or self._cwd
-            self._is_delegated |= bool(first(item.get("source"), "subagent"))
+        file = line.get(FILE, "")
+        self._cwd = self._folders.get(file)
+        if kind == "thread.started":
+            self._starts += 1
+        elif kind in ("session_meta", "turn_context"):
+            self._folders[file] = item.get("cwd") or self._cwd
+            self._delegated |= {file} if first(item.get("source"), "subagent") else set()
             self.labels = {key: item[key] for key in ("cwd", "model") if item.get(key)} | self.labels
         elif kind != "response_item" and (tool := _ACTIONS.get(str(item.get("type")))):
             self._add_event(tool, item, time)
         elif kind == "item.completed" and item.get("type") == "agent_message":
             self.messages.append({"role": "assistant", "content": item.get("text")})
         elif item.get("role") == "user":
-            self.messages += prompt_messages(item.get("content"), is_delegated=self._is_delegated, timestamp=time)
+            self.messages += prompt_messages(item.get("content"), is_delegated=file in self._delegated, timestamp=time)
         elif (kind == "response_item" or item is line) and (is_message(item) or "call_id" in item):
             self._add_item(item, time)
-        elif kind not in ("compacted", "world_state"):
+        elif kind not in _NOT_CALLS and item.get("type") not in _NOT_CALLS:
             self.unread += suspects(item, f"a line of the type {str(kind)[:40]!r}")
 
     def _add_item(self, item: dict[str, Json], time: Json) -> None:
@@ -80,7 +104,7 @@ class _Rollout:
         self.messages.append({**item, "timestamp": time, "cwd": self._cwd})
 
     def _add_event(self, tool: str, event: dict[str, Json], time: Json) -> None:
-        id = str(first(event, "call_id", "id"))
+        id = str(first(event, "call_id", "id")) + (f"/{self._starts}" if self._starts else "")
         if event.get("source") == "user_shell":
             return
         self.outcomes[id] = event
@@ -95,6 +119,8 @@ def _call(tool: str, event: dict[str, Json]) -> tuple[str, Json]:
     if tool == "mcp":
         called = event.get("invocation") or event
         return f"mcp__{called.get('server')}__{called.get('tool')}", called.get("arguments")
+    if tool == "named":
+        return str(event.get("tool")), event.get("arguments")
     if tool != "exec_command":
         return tool, {key: event[key] for key in ("changes", "query") if key in event}
     command = event.get("command")
@@ -116,7 +142,7 @@ def _has_failed(event: Json) -> bool:
 
 def _read(id: str, lines: list[Json], where: str) -> Trace:
     rollout, messages = _Rollout(id), []
-    for line in lines:
+    for line in in_order(lines, lambda line: line.get(FILE)):
         rollout.add(line)
     answered_at = {at: id for id, at in rollout.event_calls.items()}
     for at, message in enumerate(rollout.messages):
@@ -132,9 +158,10 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
             event = rollout.outcomes.get(call.id)
             result.refused |= first(event, "status") == "declined"
             result.error |= _has_failed(event) or _has_failed(first(parsed(result.value), "metadata"))
+            result.error |= first(result.value, "success") is False
         if call.tool == "exec" and not rollout.event_calls and _SCRIPTED_CALL.search(str(call.args.get("input"))):
             trace.unread += (f"message {call.step} is a script that calls tools, and the log does not say what it ran",)
     return trace
 
 
-FORMAT = SessionFormat("codex", _session, _read)
+FORMAT = SessionFormat("codex", _session, _read, _identity)

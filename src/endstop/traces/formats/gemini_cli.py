@@ -38,7 +38,12 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
     answered = {
         str(call.get("id")) for record in latest.values() for call in record.get("toolCalls") or () if _has_ended(call)
     }
+    seen: set[str] = set()
     for record in latest.values():
+        if calls := record.get("toolCalls"):  # a history that was rebuilt repeats them under new messages
+            marks = [repr((call.get("id") or len(seen), call.get("args"))) for call in calls]
+            record["toolCalls"] = [call for call, mark in zip(calls, marks, strict=True) if mark not in seen]
+            seen.update(marks)
         messages += (found := _messages(record, answered))
         unread += [] if found or record.get("type") == "user" else suspects(record, "a line")
     labels = {

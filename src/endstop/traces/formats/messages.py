@@ -202,7 +202,9 @@ def _add_item(builder: Builder, item: Json) -> None:
         given = first(item, "action", "arguments") or {key: item[key] for key in item if key not in _ITEM_KEYS}
         builder.call(kind.removesuffix("_call"), given, first(item, "call_id", "id"))
         if "call_id" not in item:
-            builder.result(item.get("id"), first(item, "results", "outputs", "result"), _failed(item))
+            builder.result(
+                item.get("id"), first(item, "results", "outputs", "result"), _failed(item), kind.removesuffix("_call")
+            )
     elif kind.endswith("_call_output"):
         step.role = "tool"
         builder.result(item.get("call_id"), item.get("output"), _failed(item))

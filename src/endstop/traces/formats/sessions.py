@@ -5,23 +5,39 @@ from typing import NamedTuple
 
 from endstop.coding.texts import exit_code, is_from_user, is_refusal
 from endstop.core.codec import Json
-from endstop.traces.building import first
+from endstop.traces.building import first, moment
 from endstop.traces.formats.chats import read_chat
 from endstop.traces.trace import Trace
 from endstop.traces.unread import Suspect
+
+FILE = "endstop_file"
 
 
 class SessionFormat(NamedTuple):
     """A log with an event to a line.
 
     `session` gives `None` for a line of another format, and else the id of its session, or "" if the line does not say.
-    `read` takes a session's id, lines and place. If `spans_files`, lines with one id are one run in whatever file.
+    `read` takes a session's id, lines and place. With `identity`, lines with one id are one run in whatever file, and
+    each has that file under the key `FILE`. It gives what a copy of a line would share with it, or `None`: a resumed or
+    forked session starts with copies of the earlier one's lines.
     """
 
     name: str
     session: Callable[[dict[str, Json]], str | None]
     read: Callable[[str, list[Json], str], Trace]
-    spans_files: bool = False
+    identity: Callable[[dict[str, Json]], Json] | None = None
+
+
+def in_order(lines: list[Json], thread_of: Callable[[Json], object]) -> list[Json]:
+    """Interleave the lines of a session and its sub-agents by time. Each one's own stay in their order."""
+    latest: dict[object, float] = {}
+
+    def place(line: Json) -> float:
+        thread, time = thread_of(line), moment(line.get("timestamp"))
+        latest[thread] = max(latest.get(thread, 0), time.timestamp() if time else 0)
+        return latest[thread] or max(latest.values())
+
+    return sorted(lines, key=place)
 
 
 def call_message(id: Json, tool: Json, args: Json, **more: Json) -> Json:
