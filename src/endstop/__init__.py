@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from endstop.policy import Policy, load_policy, parse_policy
     from endstop.runtime.agent import Agent
     from endstop.runtime.gate import Gate, Waiting
+    from endstop.runtime.model.tool_search import ToolSearch
     from endstop.runtime.runs import Runs
     from endstop.runtime.streaming import stream
     from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
@@ -42,8 +43,8 @@ __all__ = [
     "EndstopError", "Gate", "Guard", "Image", "JournalError", "Message", "Model", "ModelError", "ModelRequest",
     "Options", "Outcome", "Pending", "Policy", "PolicyError", "Price", "RateLimit", "Reasoning", "Reject", "Reply",
     "Resolve", "Retry", "RolledBack", "Run", "RunBusy", "Runs", "StepError", "Stop", "Text", "Tool", "ToolCall",
-    "ToolContext", "ToolError", "ToolResult", "Usage", "UsageError", "Verdict", "Waiting", "Why", "__version__",
-    "events", "graphs", "load_policy", "parse_policy", "stream", "tool",
+    "ToolContext", "ToolError", "ToolResult", "ToolSearch", "Usage", "UsageError", "Verdict", "Waiting", "Why",
+    "__version__", "events", "graphs", "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
 
 load_on_use(
@@ -65,6 +66,7 @@ load_on_use(
         "policy": "Policy load_policy parse_policy",
         "runtime.agent": "Agent",
         "runtime.gate": "Gate Waiting",
+        "runtime.model.tool_search": "ToolSearch",
         "runtime.runs": "Runs",
         "runtime.streaming": "stream",
         "tools": "Breaker RateLimit Retry Tool ToolContext tool",

@@ -95,6 +95,13 @@ def test_inline_thinking_is_no_answer_and_goes_back_unchanged():
     assert server.requests[1]["messages"][1]["content"] == thought
 
 
+@pytest.mark.parametrize(("text", "answered"), [(" <think>a <b</think>\n\nHi <think>", "Hi <think>"), ("<thin>", "<thin>")])
+@pytest.mark.parametrize("size", [1, 4, 100])
+def test_inline_thinking_is_not_streamed(text, answered, size):
+    shown, pieces = [], [chunk(content=text[at : at + size]) for at in range(0, len(text), size)]
+    assert answer(chat(*pieces), on_text=shown.append).text == "".join(shown) == answered
+
+
 def test_ids_that_utf8_cannot_carry_stay_distinct():
     both = chat(fragment(ONE, "pay", id="\ud800", index=0), fragment(ONE, "pay", id="\ud801", index=1))
     with serving(both, chat(chunk(content="Paid."))) as server:

@@ -11,7 +11,8 @@ from endstop.core.errors import UsageError
 class Budget:
     """A step is one model call, `cost` is in US dollars, and `calls` limits each named tool. `None` is no limit.
 
-    A run's budget covers all its turns. `seconds` counts the time that the run works, and not the time that it waits.
+    A run's budget covers all its turns, except that with `per_turn` each turn has `steps` of its own.
+    `seconds` counts the time that the run works, and not the time that it waits.
     """
 
     steps: int | None = 50
@@ -19,6 +20,7 @@ class Budget:
     cost: float | None = None
     seconds: float | None = None
     calls: Mapping[str, int] | None = None
+    per_turn: bool = False
 
     def __post_init__(self) -> None:
         if self.calls is not None and not isinstance(self.calls, Mapping):
@@ -29,3 +31,6 @@ class Budget:
                 raise UsageError(f"The budget for {name} is {limit!r}. Give a number from 0 up, or None for no limit.")
         if self.calls is not None:
             object.__setattr__(self, "calls", dict(self.calls))
+
+
+DEFAULT_BUDGET = Budget(per_turn=True)

@@ -12,11 +12,15 @@ from endstop.core.transcript import Transcript
 
 @dataclass(frozen=True, slots=True)
 class ModelCall:
-    """Gives a `Reply`. `tools` names those on offer; `None` is all in scope."""
+    """Gives a `Reply`. `tools` names those on offer; `None` is all in scope.
+
+    `answers` marks a call whose reply is for the user, and may be the turn's answer.
+    """
 
     messages: Transcript
     tools: tuple[str, ...] | None
     options: Options
+    answers: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,8 +25,8 @@ from endstop.core.results import Mode, ToolEffect, ToolResult
 __all__ = [
     "Abandoned", "Admitted", "Awaiting", "Bound", "Cancelled", "Completed", "Decided", "Doubted", "Entry", "Event",
     "Fetched", "Forked", "Heard", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed", "Published",
-    "Refused", "Released", "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Shadowed", "Stopped",
-    "Surprised", "Synced", "TextDelta", "Throttled", "Tripped", "Undelivered", "Versions",
+    "Refused", "Released", "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Settings", "Shadowed",
+    "Stopped", "Surprised", "Synced", "TextDelta", "Throttled", "Tripped", "Undelivered", "Versions",
 ]  # fmt: skip
 
 ROOT_ACTOR = "agent"
@@ -48,14 +48,28 @@ class Versions:
 
 
 @dataclass(frozen=True, slots=True)
+class Settings:
+    """What one run was given beside its agent's own. `has_deps` is all that is kept of its `deps`."""
+
+    instructions: str = ""
+    options: Options = DEFAULT_OPTIONS
+    has_deps: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Opened:
-    """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run."""
+    """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run.
+
+    `budget` is set if the run has one of its own, in place of the agent's.
+    """
 
     agent: str
     nonce: str
     versions: Versions
     context: dict[str, Json]
     owner: str = ""
+    settings: Settings | None = None
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +80,7 @@ class Resumed:
     budget: Budget | None = None
     owner: str = ""
     new_turn: bool = False  # a `Said` follows, once the guards have seen its text
+    settings: Settings | None = None  # if they changed
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,13 +90,15 @@ class Said:
     message: Message
     blocked: str = ""
     review: tuple[Question, ...] = ()
+    earlier: tuple[Message, ...] = ()  # of a chat that began elsewhere
 
 
 @dataclass(frozen=True, slots=True)
 class Heard:
-    """The caller of a `Gate` passes on what its user said."""
+    """The caller of a `Gate` passes on what its user said, or an agent's user writes while the turn waits."""
 
     text: str
+    message: Message | None = None  # for an agent: the text with its pictures and the guards' notes
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +113,7 @@ class Prompted:
     trimmed: int = 0
     actor: str = ROOT_ACTOR
     scopes: tuple[str, ...] = ()
+    offered: tuple[str, ...] | None = None  # those of the tools that tool search showed
 
 
 @dataclass(frozen=True, slots=True)
@@ -381,7 +399,11 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TextDelta:
-    """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back."""
+    """A piece of a reply, for those who watch. It is not journalled, and a `Retried` with its id takes it back.
+
+    `answers` marks text that is meant for the user, and that no guard or rule has yet to pass.
+    """
 
     id: str
     text: str
+    answers: bool = False

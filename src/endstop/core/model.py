@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,6 +46,11 @@ class Options:
     def __post_init__(self) -> None:
         if isinstance(self.stop, str):
             raise UsageError(f"stop holds several texts, not one. Write stop=({self.stop!r},).")
+
+    def over(self, usual: "Options") -> "Options":
+        """These options, with those of `usual` for each that is not set."""
+        own = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        return replace(usual, **own)
 
 
 DEFAULT_OPTIONS = Options()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from endstop.core.codec import Json, as_text
 from endstop.core.effects import Question, ToolCall
-from endstop.core.messages import Message, Text
+from endstop.core.messages import Image, Message, Text
 
 Status = Literal["ok", "failed", "denied", "withheld"]
 ToolEffect = Literal["read", "idempotent", "write"]
@@ -25,7 +25,7 @@ class ToolResult:
 
     `rules` names what denied the call, `notes` are warnings for the model, and `review` is what a person must
     approve before the result is seen. `undo` is the call that the tool's `compensate` hook gave to reverse this one;
-    it names no tool if that hook failed.
+    it names no tool if that hook failed. `images` are the pictures that `value` refers to.
     """
 
     tool: str
@@ -37,6 +37,7 @@ class ToolResult:
     review: tuple[Question, ...] = ()
     call_id: str = ""
     undo: ToolCall | None = None
+    images: tuple[Image, ...] = ()
     _message: Message | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
@@ -61,14 +62,14 @@ class ToolResult:
     def withheld(self, reason: str) -> "ToolResult":
         """The same outcome, with nothing of what the tool said."""
         status: Status = "withheld" if self.happened else self.status
-        return replace(self, status=status, value=None, reason=reason, review=())
+        return replace(self, status=status, value=None, reason=reason, review=(), images=())
 
     @property
     def message(self) -> Message:
         if (message := self._message) is None:
             message = Message(
                 "tool",
-                (Text(self.text, source=self.tool, trusted=False),),
+                (Text(self.text, source=self.tool, trusted=False), *self.images),
                 call_id=self.call_id,
                 error=not self.happened,
             )

@@ -19,12 +19,16 @@ class Meter:
 
     began: float = 0.0
     steps: int = 0
+    earlier_steps: int = 0  # those of the turns before this one
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: float = 0.0
     calls: Counter[str] = field(default_factory=Counter)
+
+    def steps_under(self, budget: Budget) -> int:
+        return self.steps - self.earlier_steps if budget.per_turn else self.steps
 
     def charge(self, usage: Usage) -> None:
         self.input_tokens += usage.input_tokens
@@ -65,7 +69,8 @@ def remaining(meters: Mapping[str, Meter], limits: Limits, worked: float) -> Bud
     for scope, budget in limits:
         meter = meters.get(scope) or Meter(began=worked)
         tokens, seconds = meter.input_tokens + meter.output_tokens, worked - meter.began
-        for name, spent in (("steps", meter.steps), ("tokens", tokens), ("cost", meter.cost), ("seconds", seconds)):
+        steps = meter.steps_under(budget)
+        for name, spent in (("steps", steps), ("tokens", tokens), ("cost", meter.cost), ("seconds", seconds)):
             if (limit := getattr(budget, name)) is not None:
                 left[name] = max(0, min(limit - spent, math.inf if left.get(name) is None else left[name]))
         for tool, most in (budget.calls or {}).items():
@@ -102,8 +107,9 @@ class Accounts:
 
     def check_step(self, limits: Limits) -> None:
         for scope, budget in limits:
-            if budget.steps is not None and self._meters.get(scope, _UNUSED).steps + 1 > budget.steps:
-                raise Exhausted(scope, Why.BUDGET_STEPS, f"The budget of {budget.steps} steps is spent.")
+            if budget.steps is not None and self._meters.get(scope, _UNUSED).steps_under(budget) + 1 > budget.steps:
+                span = " for a turn" * budget.per_turn
+                raise Exhausted(scope, Why.BUDGET_STEPS, f"The budget of {budget.steps} steps{span} is spent.")
 
     def reserve(
         self, id: str, limits: Limits, prompt: int, reply: int, price: Callable[[int, int], float]

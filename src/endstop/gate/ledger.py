@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.budget import Budget
+from endstop.core.budget import DEFAULT_BUDGET, Budget
 from endstop.core.codec import Json, frozen, jsonable
 from endstop.core.decisions import FITTING, Approve, Decision, Reject, Resolve
 from endstop.core.errors import JournalError
@@ -41,7 +41,9 @@ class Ledger:
         self.agent = self.nonce = self.owner = ""
         self.versions = ev.Versions()
         self.context: dict[str, Json] = {}
-        self.granted: Budget | None = None  # a budget given at a resume, in place of the agent's
+        self.settings = ev.Settings()
+        self.granted: Budget | None = None  # a budget given to this run, in place of the agent's
+        self._has_own_budget = False  # one that the run began with, which no change of the agent's replaces
         self.worked = 0.0
         self.meters: dict[str, Meter] = {ROOT: Meter()}
         self.stopped: ev.Stopped | None = None  # while the run rests
@@ -57,6 +59,7 @@ class Ledger:
         self.write: OpenWrite | None = None
         self.completed: dict[str, Json] = {}  # under a `Gate`, the value of each effect that is no call
         self.said: list[Message] = []
+        self.interjections: list[Message] = []  # what the user wrote while a turn waited
         self.heard: set[str] = set()
         self.call_ids: set[str] = set()
         self.prompts = Prompts()
@@ -173,11 +176,18 @@ class Ledger:
     def _opened(self, event: ev.Opened) -> None:
         self.agent, self.nonce, self.owner = event.agent, event.nonce, event.owner
         self.versions, self.context, self.created = event.versions, event.context, self.at
-        self.is_listening = not event.owner
+        self.is_listening, self.settings = not event.owner, event.settings or self.settings
+        self.granted, self._has_own_budget = event.budget, event.budget is not None
 
     def _resumed(self, event: ev.Resumed) -> None:
-        if event.versions and event.versions.budget != self.versions.budget:
-            self.granted = None
+        if event.versions and not self._has_own_budget:
+            change = self.versions.budget, event.versions.budget
+            # In format 1, an agent with no budget of its own recorded `Budget()`.
+            if change[0] != change[1] and change != (Budget(), DEFAULT_BUDGET):
+                self.granted = None
+        if event.new_turn:
+            self.meters[ROOT].earlier_steps = self.meters[ROOT].steps
+        self.settings = event.settings or self.settings
         self.versions, self.granted = event.versions or self.versions, event.budget or self.granted
         self.owner, self.is_listening = event.owner, event.new_turn
         if not event.owner:  # another `Gate` taking a run over is no sign that it goes on
@@ -187,9 +197,15 @@ class Ledger:
         self.turn, self.is_listening = self.turn + 1, False
         self.stop = ev.Stopped(Why.BLOCKED, event.blocked) if event.blocked else None
         self.open, self.asks, self.degraded, self.told_to_stop = {}, {}, "", set()
+        for message in event.earlier:
+            self.call_ids.update([call.id for call in self.prompts.store(message).calls])
         self.said.append(self.prompts.store(event.message))
 
     def _heard(self, event: ev.Heard) -> None:
+        if event.message:
+            self.said.append(self.prompts.store(event.message))
+            self.interjections.append(event.message)
+            return
         if self.stop:
             self._withdraw_calls()
         self.stopped, self.degraded = None, ""

@@ -29,7 +29,7 @@ from endstop.core.effects import (
     ToolCall,
 )
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.events import Versions
+from endstop.core.events import ROOT_ACTOR, Versions
 from endstop.core.messages import Call, Message, Text, system, user
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
@@ -64,6 +64,7 @@ class Turn:
     output: dict[str, Json] | None = None
     inner: Callable[[Json], Checked] | None = None  # checks an answer that is not the run's own
     kept: Transcript | None = None
+    read: int = 0  # how many of the run's interjections the pattern has been given, or the opening holds
     best: Any = None
     accepted: tuple[Checked, int] | None = None  # with the number of calls that had finished by then
 
@@ -145,7 +146,7 @@ class Run:
 
     @property
     def said(self) -> Sequence[Message]:
-        """What the user said in each turn. In a prompt, a pattern may put a model's words in the user's role."""
+        """All that the user has said in this run. In a prompt, a pattern may put a model's words in the user's role."""
         return self._ledger.said
 
     @property
@@ -253,6 +254,17 @@ class Run:
         if messages.extends(self._turn.opening):
             self._turn.kept = messages
 
+    def interjections(self) -> list[Message]:
+        """What the user has written while this turn waited, to add to the prompt. Each message is given once.
+
+        For any that it does not take, the pattern is run again once it has returned.
+        """
+        turn, written = self._turn, self._ledger.interjections
+        if turn.inner:
+            return []
+        unread, turn.read = written[turn.read :], len(written)
+        return unread
+
     def offer(self, best: object) -> None:
         """Set the outcome's value in case the run stops before the pattern returns."""
         self._turn.best = best
@@ -263,21 +275,30 @@ class Run:
         """One model call. `tools` names those to offer, and `None` is all in scope. Proposed calls are not run."""
         if not isinstance(prompt, Transcript):
             prompt = self.prompt(prompt) if isinstance(prompt, str) else Transcript(prompt)
+        turn, scope = self._turn, self._scope
+        is_inner = turn.inner or scope.quiet or scope.apart or scope.actor != ROOT_ACTOR
+        return await self._ask(prompt, tools, options, not is_inner and prompt.extends(turn.opening))
+
+    async def _ask(self, prompt: Transcript, tools: Iterable[str] | None, options: Options, answers: bool) -> Reply:
         if self._views:
             outer = replace(self, _views=self._views[:-1])
 
             def onward(shown: Transcript, chosen: Options) -> Awaitable[Reply]:
-                return outer.ask(shown, tools=tools, options=chosen)
+                return outer._ask(shown if isinstance(shown, Transcript) else Transcript(shown), tools, chosen, answers)
 
             return await self._views[-1](replace(self, _views=()), prompt, options, onward)
         if tools is not None or self._scope.tools is not None:
             tools = tuple(filter(self._scope.allows, self._known(self._specs if tools is None else tools)))
-        reply: Reply = await self._request(ModelCall(prompt, tools, options))
+        reply: Reply = await self._request(ModelCall(prompt, tools, options, answers))
         return reply
 
     async def call(self, tool: str | Call, /, **args: object) -> ToolResult:
         """One tool call, by name or as a model proposed it. A denial or a failure is a result, not an exception."""
         call = tool if isinstance(tool, Call) else Call(tool, args)
+        if (search := self._scope.search) and call.tool == search.spec.name:  # it only reads the tools' descriptions
+            find = partial(search.find, among=[spec.name for spec in self.tools])
+            found = await self.step(call.tool, find, " ".join(map(str, call.args.values())))
+            return ToolResult(call.tool, value=found or "No tool matches. Try other words.", call_id=call.id)
         result: ToolResult = await self._request(ToolCall(call.tool, jsonable(call.args), call_id=call.id))
         if result.review and (refusal := await self.review(result.review)):
             result = result.withheld(refusal)

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 from endstop.core.budget import Budget
+from endstop.core.codec import Json
 from endstop.core.events import ROOT_ACTOR
-from endstop.core.model import Model
+from endstop.core.model import Model, ToolSpec
 from endstop.core.results import ToolResult
+
+
+class Search(Protocol):
+    """The tool with which a model finds other tools."""
+
+    spec: ToolSpec
+
+    def find(self, query: str, among: Collection[str]) -> Json: ...
 
 
 @dataclass(eq=False)
@@ -43,6 +52,7 @@ class Scope:
     leave: str = ""  # the tool that leaves that frame
     # Under a policy with frames, it is given a run and each call's result, and works through any frame that it opens.
     frames: Callable[[Any, ToolResult], Awaitable[ToolResult]] | None = field(default=None, compare=False)
+    search: Search | None = field(default=None, compare=False)
 
     @property
     def ids(self) -> tuple[str, ...]:

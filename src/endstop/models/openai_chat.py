@@ -70,6 +70,7 @@ class _ChatReader(Reader):
         self._details: list[Json] = []
         self._drafts: list[_Draft] = []
         self._reason, self._whole = "", False
+        self._held: str | None = ""  # the text's start, less most of any thinking, until the answer begins
 
     def take_whole(self, body: dict[str, Json]) -> None:
         self._whole = bool(body["choices"])
@@ -95,7 +96,7 @@ class _ChatReader(Reader):
         if isinstance(content, list):  # Mistral sends typed chunks
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         self._text.append(self.piece(content))
-        self.show(self._text[-1])
+        self.show(self._past_thinking(self._text[-1]))
         self._refusal.append(self.piece(delta.get("refusal")))
         for name in _THINKING_FIELDS:
             if isinstance(delta.get(name), str) and delta[name]:
@@ -105,6 +106,18 @@ class _ChatReader(Reader):
         legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
         for fragment in delta.get("tool_calls") or legacy:
             self._take_fragment(fragment)
+
+    def _past_thinking(self, piece: str) -> str:
+        """What a piece of text adds to the answer. A `<think>` block that opens the text is no part of that."""
+        if self._held is None:
+            return piece
+        self._held = text = self._held + piece
+        if inline := _INLINE_THINKING.match(text):
+            self._held, text = text if inline[2] else f"<think>{inline[1][-8:]}", text[inline.end() :]
+        elif "<think>".startswith(text.lstrip()):
+            return ""
+        self._held = None if text else self._held
+        return text
 
     def _take_detail(self, detail: dict[str, Json]) -> None:
         """OpenRouter streams a signed block in pieces, and wants it back whole."""

@@ -5,15 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Generic
 
 from endstop.core import events as ev
-from endstop.core.budget import Budget
+from endstop.core.budget import DEFAULT_BUDGET, Budget
 from endstop.core.codec import digest
 from endstop.core.errors import RunBusy, UsageError
-from endstop.core.model import Model
-from endstop.core.outcome import Outcome, T
+from endstop.core.model import DEFAULT_OPTIONS, Model, Options
+from endstop.core.outcome import Outcome, T, Why
 from endstop.core.results import Mode
 from endstop.guards import NoProgress
 from endstop.journal import Journal, open_store
@@ -21,30 +21,37 @@ from endstop.kernel.guard import Guard
 from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
+from endstop.runtime.cache import RunCache
 from endstop.runtime.engine.log import no_such_run
 from endstop.runtime.engine.session import Observer
-from endstop.runtime.inputs import check_budget, check_task, new_run_id
+from endstop.runtime.inputs import Instructions, changed_settings, check_budget, check_options, check_task, new_run_id, written
 from endstop.runtime.model.images import ImageSource, as_image
+from endstop.runtime.model.tool_search import ToolSearch, finder_for
 from endstop.runtime.output import Output
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.threads import blocking
 from endstop.runtime.turns.delegation import AgentTool, check_delegates, with_members_tools
+from endstop.runtime.turns.earlier import EarlierMessage, read_earlier
 from endstop.runtime.turns.forks import check_may_write, prefix
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
-from endstop.runtime.turns.runner import OnPending, Runner, Script
+from endstop.runtime.turns.runner import OnPending, Resting, Runner, Script
 from endstop.tools.tool import AnyTool
 
 
 @dataclass(frozen=True, eq=False)
 class Agent(Generic[T]):
-    """It holds no state of any run, so one agent serves many runs at once. `dataclasses.replace` gives a variant.
+    """A run's state is in the journal, so one agent serves many runs at once. `dataclasses.replace` gives a variant.
 
+    - `instructions`: text, or a function of a run's context that returns text.
+    - `options`: how the model samples, unless a run or the pattern says otherwise.
     - `output`: a type that the final answer must have.
     - `on_pending`: called, sync or async, with each thing that waits for a person. It may return their decision.
     - `observer`: called with the run's id and each new event, for every run.
     - `facts`: a function, sync or async, for each of the policy's facts.
     - `deps`, `secrets`: given to tools through `ToolContext`, and never to the model or the journal.
+    - `deps_from`: a function of a run's context that returns its `deps`, in whichever process the run goes on.
+    - `tool_search`: offer a few of the tools, and let the model find the rest. By default, if there are over 100.
     - `approval_seconds`: how long after it is asked for an approval can be given and used.
     - `distinct_approvers`: a call that needs two roles needs two people.
     - `guided`: offer only what the policy may admit. By default the model says, and only `local` says yes.
@@ -58,12 +65,12 @@ class Agent(Generic[T]):
     _: KW_ONLY
     tools: Iterable[Callable[..., Any]] = ()
     policy: PolicySource | None = None
-    instructions: str = ""
+    instructions: Instructions = ""
     output: type[T] | None = None
     pattern: Pattern = react
     guards: Iterable[Guard] = ()
     facts: Mapping[str, Callable[..., Any]] | None = None
-    budget: Budget = field(default_factory=Budget)
+    budget: Budget = DEFAULT_BUDGET
     journal: Journal | None = None
     on_pending: OnPending | None = None
     observer: StandingObserver | None = None
@@ -77,15 +84,22 @@ class Agent(Generic[T]):
     fallback: Model | str | Sequence[Model | str] = ()
     mode: Mode = "enforce"
     name: str = "agent"
+    options: Options | None = None
+    deps_from: Callable[[Mapping[str, Any]], Any] | None = field(default=None, repr=False)
+    tool_search: ToolSearch | bool | None = None
     # For Endstop's own packages, and no part of the public API.
     _setup: Setup = field(init=False, repr=False)
     _script: Script = field(init=False, repr=False)
+    _cache: RunCache[Resting] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.tools, Iterable) or not isinstance(self.guards, Iterable):
             raise UsageError("`tools` and `guards` are lists, as in tools=[refund].")
-        if not isinstance(self.instructions, str | None):
-            raise UsageError(f"`instructions` is text, not a {type(self.instructions).__name__}.")
+        instructions = self.instructions or ""
+        fixed = "" if callable(instructions) else written(instructions, {})
+        if self.deps_from is not None and (self.deps is not None or not callable(self.deps_from)):
+            raise UsageError("Give either `deps`, or as `deps_from` a function that makes them from a run's context.")
+        check_options(self.options)
         _check_pattern(self.pattern)
         tools, guards = tuple(self.tools), tuple(self.guards)
         model, policy = resolve_model(self.model), as_policy(self.policy)
@@ -96,7 +110,7 @@ class Agent(Generic[T]):
             store=open_store(self.journal),
             policy=policy,
             guards=guards if any(isinstance(guard, NoProgress) for guard in guards) else (NoProgress(), *guards),
-            budget=self.budget or Budget(),
+            budget=self.budget or DEFAULT_BUDGET,
             facts=self.facts or {},
             deps=self.deps,
             secrets=dict(self.secrets or {}),
@@ -106,6 +120,7 @@ class Agent(Generic[T]):
             mode=self.mode,
             models=(model, *map(resolve_model, fallback)),
             output=output,
+            options=self.options or DEFAULT_OPTIONS,
             guided=self.guided,
             window=self.window,
             history=self.history,
@@ -114,15 +129,16 @@ class Agent(Generic[T]):
             raise UsageError(f"`history` is {self.history!r}. Give a number of replies from 1 up, or None for all.")
         setup.add_tools(with_members_tools(tools, self.pattern))
         check_delegates(setup, self.pattern)
+        setup.finder = finder_for(self.tool_search, setup.specs)
         check_budget(setup, setup.budget)
-        text = setup.scrub("\n\n".join(filter(None, [self.instructions, output.instructions if output else ""])))
+        text = setup.scrub("\n\n".join(filter(None, [fixed, output.instructions if output else ""])))
         specs = {name: digest(spec) for name, spec in setup.specs.items()}
         versions = ev.Versions(
             model.name, policy.digest if policy else "", digest(text), specs, setup.budget, self.mode
         )
-        script = Script(self.pattern, text, versions, self.on_pending)
+        script = Script(self.pattern, text, versions, self.on_pending, instructions, self.deps_from)
         self.__dict__.update(
-            tools=tools, guards=guards, policy=policy, journal=setup.store, _setup=setup, _script=script
+            tools=tools, guards=guards, policy=policy, journal=setup.store, _setup=setup, _script=script, _cache=RunCache()
         )
 
     @property
@@ -137,14 +153,28 @@ class Agent(Generic[T]):
         run_id: str | None = None,
         context: Mapping[str, Any] | None = None,
         images: Iterable[ImageSource] = (),
+        messages: Iterable[EarlierMessage] = (),
+        instructions: Instructions | None = None,
+        options: Options | None = None,
+        budget: Budget | None = None,
+        deps: Any = None,
         on_event: Observer | None = None,
     ) -> Outcome[T]:
-        """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens."""
+        """Start a run. `context` holds the policy's constants, and `on_event` sees each event as it happens.
+
+        `messages` are those of a chat that began elsewhere. `instructions` follow the agent's, `options` go over the
+        agent's, and `budget` and `deps` replace them. All stay with the run, but `deps` must be given each time.
+        """
+        setup = self._setup
         check_task(task)
-        checked, attached = self._setup.checked_context(context), tuple(map(as_image, images))
-        with self._owning(new_run_id(run_id), on_event, new=True) as runner:
-            runner.start(checked)
-            await runner.say(task, attached)
+        check_budget(setup, budget)
+        checked, attached = setup.checked_context(context), tuple(map(as_image, images))
+        brought, earlier = read_earlier(setup, messages)
+        settings = changed_settings(setup, ev.Settings(), checked, instructions, options)
+        settings = replace(settings, instructions="\n\n".join(filter(None, [brought, settings.instructions])))
+        with self._owning(new_run_id(run_id), on_event, new=True, deps=deps) as runner:
+            runner.start(checked, settings, budget)
+            await runner.say(task, attached, earlier)
             return await runner.work()
 
     async def send(
@@ -153,36 +183,51 @@ class Agent(Generic[T]):
         text: str,
         *,
         images: Iterable[ImageSource] = (),
+        instructions: Instructions | None = None,
+        options: Options | None = None,
         budget: Budget | None = None,
+        deps: Any = None,
         on_event: Observer | None = None,
     ) -> Outcome[T]:
-        """The conversation's next turn. A turn that stopped short is left behind, unless it involves a person."""
+        """The conversation's next turn. `instructions`, `options` and `budget` replace the run's own from now on.
+
+        If the last turn waits for a person, it goes on waiting, and the model reads the message when the wait is
+        over. A turn that stopped short for another reason is left behind.
+        """
         check_task(text)
         attached = tuple(map(as_image, images))
         check_budget(self._setup, budget)
-        with self._owning(run_id, on_event) as runner:
-            runner.replay()
+        with self._owning(run_id, on_event, deps=deps) as runner:
+            runner.replay(self._cache.take(run_id))
             check_none_queued(runner.log)
+            settings = changed_settings(self._setup, runner.ledger.settings, runner.ledger.context, instructions, options)
+            if runner.waits_for_person:
+                runner.resume(budget, settings=settings)
+                refusal = await runner.interject(text, attached)
+                outcome = await runner.work()
+                if refusal and outcome.pending:
+                    return replace(outcome, why=Why.BLOCKED, detail=refusal)
+                return replace(outcome, detail=f"The message was left out. {refusal}") if refusal else outcome
             runner.check_free()
-            runner.resume(budget, new_turn=True)
+            runner.resume(budget, new_turn=True, settings=settings)
             await runner.say(text, attached)
             return await runner.work()
 
     async def resume(
-        self, run_id: str, *, budget: Budget | None = None, on_event: Observer | None = None
+        self, run_id: str, *, budget: Budget | None = None, deps: Any = None, on_event: Observer | None = None
     ) -> Outcome[T]:
         """Carry on from where the run stopped. `budget` replaces the agent's for this run, from now on."""
         check_budget(self._setup, budget)
-        with self._owning(run_id, on_event) as runner:
-            runner.replay()
+        with self._owning(run_id, on_event, deps=deps) as runner:
+            runner.replay(self._cache.take(run_id))
             if (task := queued_task(runner.log)) is None and runner.is_over:
                 return runner.outcome()
             await take_up(runner, task, budget)
             return await runner.work()
 
-    async def replay(self, run_id: str, *, on_event: Observer | None = None) -> Outcome[T]:
+    async def replay(self, run_id: str, *, deps: Any = None, on_event: Observer | None = None) -> Outcome[T]:
         """Run again from the journal alone. Raises `Diverged` if the agent now asks for, or decides, something else."""
-        with closing(Runner(self._setup, self._script, run_id, on_event, strict=True)) as runner:
+        with closing(Runner(self._setup, self._script, run_id, on_event, strict=True, deps=deps)) as runner:
             runner.replay()
             return runner.outcome()
 
@@ -194,6 +239,7 @@ class Agent(Generic[T]):
         text: str | None = None,
         new_id: str | None = None,
         writes: bool = False,
+        deps: Any = None,
         on_event: Observer | None = None,
     ) -> Outcome[T]:
         """A new run that copies the first `step` model calls of `run_id`, and goes on with this agent.
@@ -203,13 +249,15 @@ class Agent(Generic[T]):
         """
         if text is not None:
             check_task(text)
-        copied = prefix(run_id, list(self.runs.events(run_id)), step, new_task=text is not None)
+        entries = list(self.runs.events(run_id))
+        copied = prefix(run_id, entries, step, new_task=text is not None)
         if writes:
             check_may_write(run_id, copied, new_task=text is not None)
-        with self._owning(new_run_id(new_id), on_event, new=True) as runner:
+        with self._owning(new_run_id(new_id), on_event, new=True, deps=deps) as runner:
             runner.fork(run_id, copied, self.mode if writes else "dry_run", new_turn=text is not None)
             if text is not None:
-                await runner.say(text)
+                replaced = (each.event for each in entries[len(copied) :] if isinstance(each.event, ev.Said))
+                await runner.say(text, earlier=next((said.earlier for said in replaced), ()))
             return await runner.work()
 
     def as_tool(self, description: str) -> AnyTool:
@@ -220,6 +268,8 @@ class Agent(Generic[T]):
         """
         if self.name == ev.ROOT_ACTOR:
             raise UsageError("An agent needs a name to be a tool, as in Agent(..., name='researcher').")
+        if callable(self.instructions) or self.options or self.deps_from:
+            raise UsageError("As a tool, an agent has text for instructions, and no `options` or `deps_from` of its own.")
         return AgentTool(self._setup, self._script, description)
 
     fork_sync = blocking(fork)
@@ -229,8 +279,8 @@ class Agent(Generic[T]):
     replay_sync = blocking(replay)
 
     @contextmanager
-    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False) -> Iterator[Runner]:
-        store, runner = self._setup.store, Runner(self._setup, self._script, run_id, on_event)
+    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False, deps: Any = None) -> Iterator[Runner]:
+        store, runner = self._setup.store, Runner(self._setup, self._script, run_id, on_event, deps=deps)
         if not new and not store.last(run_id):
             raise no_such_run(store, run_id)
         if (release := store.try_lock(run_id)) is None:
@@ -244,6 +294,8 @@ class Agent(Generic[T]):
                 )
             with closing(runner):
                 yield runner
+                if resting := runner.rest():
+                    self._cache.put(run_id, resting, resting.events)
         finally:
             release()
 

@@ -1,12 +1,22 @@
-"""What a caller gives a run: its id, its task and its budget. Each is refused before anything is journalled."""
+"""What a caller gives a run: its id, its task and its settings. Each is refused before anything is journalled."""
 
+import inspect
+import math
 import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 from endstop.core.budget import Budget
+from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.events import Settings
+from endstop.core.model import Options
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.model.prompting import price_of
 from endstop.runtime.setup import Setup
+
+Instructions = str | Callable[[Mapping[str, Any]], str]
 
 MAX_TASK_CHARS = 10_000_000
 
@@ -24,6 +34,43 @@ def check_task(task: object) -> None:
         raise UsageError(
             f"The task has {len(task)} characters, and the limit is {MAX_TASK_CHARS}. Offer it through a tool."
         )
+
+
+def written(instructions: Instructions, context: dict[str, Json]) -> str:
+    """The text of instructions that may be a function of the run's context."""
+    text = of_context("instructions", instructions, context) if callable(instructions) else instructions
+    if not isinstance(text, str):
+        raise UsageError(f"`instructions` is text, or a function that returns text, not a {type(text).__name__}.")
+    return text
+
+
+def of_context(name: str, function: Callable[[Mapping[str, Any]], Any], context: dict[str, Json]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        raise UsageError(f"`{name}` cannot be async. Await it yourself, and give the result to run() or send().")
+    return function(jsonable(context))
+
+
+def check_options(options: Options | None) -> None:
+    if not isinstance(options, Options | None):
+        raise UsageError(f"Expected Options, such as Options(temperature=0.2), found {options!r}.")
+    if options is None:
+        return
+    if options.schema is not None:
+        raise UsageError("An agent's or a run's options hold no schema. Give the agent a type, as output=Answer.")
+    warmth, longest = options.temperature, options.max_tokens
+    if warmth is not None and not (type(warmth) in (int, float) and 0 <= warmth < math.inf):
+        raise UsageError(f"The temperature is {warmth!r}. Give a number from 0 up.")
+    if longest is not None and not (type(longest) is int and longest > 0):
+        raise UsageError(f"max_tokens is {longest!r}. Give a whole number from 1 up.")
+
+
+def changed_settings(
+    setup: Setup, now: Settings, context: dict[str, Json], instructions: Instructions | None, options: Options | None
+) -> Settings:
+    """A run's settings, with those that a caller has given in place of the old."""
+    check_options(options)
+    text = now.instructions if instructions is None else setup.scrub(written(instructions, context))
+    return replace(now, instructions=text, options=replace(options, stop=tuple(options.stop)) if options else now.options)
 
 
 def check_budget(setup: Setup, budget: Budget | None) -> None:

@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import random
 import secrets
-import threading
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.errors import RunBusy, UsageError
 from endstop.journal.store import Release
+from endstop.runtime.cache import RunCache
 from endstop.runtime.driver import perform
 from endstop.runtime.engine.locks import acquire
 from endstop.runtime.engine.log import Log, check_run_id
@@ -21,8 +20,6 @@ from endstop.runtime.engine.session import Session
 from endstop.runtime.setup import Setup, resumed_versions
 
 BUSY_SECONDS = 300.0
-CACHED_EVENTS = 300_000
-_EMPTY_RUN = 20  # a run's own folds take about as much memory as this many events
 
 
 @dataclass(eq=False)
@@ -37,41 +34,11 @@ class Lease:
     release: Release | None = None
 
 
-class LogCache:
-    """The folds of runs at rest. Losing one costs the time to read its run again, and changes nothing else."""
-
-    def __init__(self) -> None:
-        self._mutex = threading.Lock()
-        self._logs: list[Log] = []
-        self._places: dict[str, int] = {}
-        self._events = 0
-
-    def take(self, run_id: str) -> Log | None:
-        with self._mutex:
-            return self._remove(self._places[run_id]) if run_id in self._places else None
-
-    def put(self, log: Log) -> None:
-        with self._mutex:
-            # At random, since runs that take turns would each push out the next in line.
-            while self._logs and self._events + log.ledger.seq > CACHED_EVENTS:
-                self._remove(random.randrange(len(self._logs)))
-            self._places[log.ledger.run_id] = len(self._logs)
-            self._logs.append(log)
-            self._events += log.ledger.seq + _EMPTY_RUN
-
-    def _remove(self, place: int) -> Log:
-        log, last = self._logs[place], self._logs[-1]
-        self._logs[place], self._places[last.ledger.run_id] = last, place
-        del self._logs[-1], self._places[log.ledger.run_id]
-        self._events -= log.ledger.seq + _EMPTY_RUN
-        return log
-
-
 class Leases:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._token = setup, secrets.token_hex(6)
         self._held: dict[tuple[str, asyncio.AbstractEventLoop], Lease] = {}
-        self.cache = LogCache()
+        self.cache = RunCache[Log]()
 
     @asynccontextmanager
     async def hold(self, run_id: str, context: Mapping[str, Any] | None) -> AsyncIterator[Lease]:
@@ -124,7 +91,7 @@ class Leases:
                 log.close()
                 # After a failed commit the folds are ahead of the store. A finished run is seldom called again.
                 if not (log.failure or log.ledger.stopped):
-                    self.cache.put(log)
+                    self.cache.put(log.ledger.run_id, log, log.ledger.seq)
         finally:
             if lease.release:
                 lease.release()

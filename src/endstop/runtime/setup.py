@@ -12,9 +12,10 @@ from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import Event, Stage, TextDelta, Versions
-from endstop.core.model import Model, ToolSpec
+from endstop.core.model import DEFAULT_OPTIONS, Model, Options, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
 from endstop.gate import approvals
+from endstop.guards import NoProgress
 from endstop.guards.content import from_policy
 from endstop.journal import Store
 from endstop.kernel.guard import Guard
@@ -23,6 +24,7 @@ from endstop.policy import Machine, Policy, load_policy
 from endstop.policy.ir import For, If, Statement, covers
 from endstop.policy.machine import check_context
 from endstop.runtime.frames import Frames, boundary_tools
+from endstop.runtime.model.tool_search import ToolFinder
 from endstop.runtime.output import Output
 from endstop.runtime.redaction import Redactor
 from endstop.tools.tool import AnyTool, as_tool
@@ -104,6 +106,8 @@ class Setup:
     mode: Mode = "enforce"
     models: tuple[Model, ...] = ()  # the agent's own, then its fallbacks
     output: Output | None = None
+    options: Options = DEFAULT_OPTIONS
+    finder: ToolFinder | None = None
     guided: bool | None = None
     window: int | None = None
     history: int | None = None
@@ -155,8 +159,9 @@ class Setup:
     def root_scope(self) -> Scope:
         if self.policy and self.policy.frames:
             frames = Frames(self.policy, self.offered, self.mode != "shadow")
-            return Scope(tools=frames.tools, reach=self.offered, frames=frames)
-        return Scope(tools=self.offered if len(self.offered) < len(self.tools) else None, reach=self.offered)
+            return Scope(tools=frames.tools, reach=self.offered, frames=frames, search=self.finder)
+        tools = self.offered if len(self.offered) < len(self.tools) else None
+        return Scope(tools=tools, reach=self.offered, search=self.finder)
 
     def put_tool(self, tool: AnyTool) -> None:
         """Add a tool, in place of any of the same name."""
@@ -183,6 +188,11 @@ class Setup:
             stage: [g for g in self.guards if getattr(type(g), f"on_{stage}") is not getattr(Guard, f"on_{stage}")]
             for stage in stages
         }
+
+    @cached_property
+    def judges_answers(self) -> bool:
+        """Whether a guard may refuse or change an answer for what it says."""
+        return not all(isinstance(guard, NoProgress) for guard in self.guards_at["output"])
 
     def checked_context(self, context: Mapping[str, Any] | None) -> dict[str, Json]:
         """A run's context as JSON. It is refused here, before anything is journalled, if the policy cannot take it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from endstop.core import events as ev
@@ -17,6 +18,7 @@ from endstop.runtime.engine.log import thread_lock
 from endstop.runtime.setup import Setup
 from endstop.runtime.threads import invoke
 from endstop.tools.arguments import BadArguments
+from endstop.tools.images import take_images
 from endstop.tools.tool import AnyTool, Hook
 
 MAX_RESULT_CHARS = 10_000_000
@@ -94,11 +96,15 @@ def result_from(job: Job, value: object) -> ToolResult:
     """The result of a tool that returned `value`."""
     setup, machine = job.session.setup, job.session.state.machine
     try:
+        value, images = take_images(value, job.call.tool)
         plain = storable(setup, value)
     except Exception as error:
         text = f"The result of {job.call.tool} cannot be stored: {setup.describe(error)}"
         return failed(job, text) if job.effect == "read" else job.result("withheld", reason=text)
-    return failed(job, plain) if machine and machine.is_failure(plain) else job.result("ok", plain)
+    result = failed(job, plain) if machine and machine.is_failure(plain) else job.result("ok", plain)
+    if images and result.ok:
+        return replace(result, images=tuple(replace(each, url=setup.scrub(each.url)) for each in images))
+    return result
 
 
 def result_of_branch(job: Job, ending: Ending) -> ToolResult:

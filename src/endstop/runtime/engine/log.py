@@ -77,6 +77,7 @@ class Log:
         self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
         self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
         self._lead = 0  # of the run's time over the monotonic clock, while the wall clock is behind it
+        self.size = 0  # bytes of the events that are folded
         self._head = b""
         self._notes_read = 0
         self._batch: Batch | None = None
@@ -196,7 +197,7 @@ class Log:
         self._share.rows.extend(rows)
 
     def _fold(self, row: Row, entry: ev.Entry) -> None:
-        self._head = row.hash
+        self._head, self.size = row.hash, self.size + len(row.body or b"")
         self.state.apply(entry)
         # A gated run can last for days, and has no prompt that needs its results.
         if self.ledger.owner and type(entry.event) is ev.Returned and len(row.body or b"") > _LARGEST_KEPT:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -27,6 +27,7 @@ from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
 from endstop.runtime.model.fitting import fitted, prompt_window
 from endstop.runtime.model.history import recent
+from endstop.runtime.model.tool_search import ToolFinder
 from endstop.tools import Retry
 
 RETRY = Retry(attempts=5)
@@ -51,33 +52,34 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     if not models:
         raise UsageError("A Gate has no model of its own. In the guard, use run.scope(model=...).")
     names = setup.specs if effect.tools is None else effect.tools
-    tools = _offer(session, models[0], [setup.specs[name] for name in names], scope.actor)
+    specs = setup.finder.offer(effect.messages, names, scope.leave) if setup.finder else map(setup.specs.__getitem__, names)
+    tools, options = _offer(session, models[0], specs, scope.actor), _options(session, request, effect)
     overhead = sum([spec.tokens for spec in tools])
     messages = effect.messages
     if setup.history and not is_aside(id):
         messages = recent(messages, setup.history, setup.window)
     screened = bool(setup.guards_at["reply"]) and not is_aside(id)
-    streams = session.is_watched and not screened and not is_aside(id)
-    on_text = (lambda text: session.notify(ev.TextDelta(id, text))) if streams else None
+    on_text = _streamer(session, request, effect) if session.is_watched else None
     asked: ModelRequest
 
     async def reserved(model: Model) -> ModelRequest:
         """The request for this model, with its tokens reserved in place of any for an earlier one."""
         nonlocal asked
         _release(session, id)
-        longest = model.reply_limit(effect.options.max_tokens)
+        longest = model.reply_limit(options.max_tokens)
         window = prompt_window(model, setup.window, longest)
         shown = fitted(messages, window - overhead) if window else messages
         cap = await _reserve(session, request, limits, models, shown.tokens + overhead, longest)
-        cap = cap or (effect.options.max_tokens and longest)
-        asked = ModelRequest(shown, tools, _capped(effect.options, cap) if cap else effect.options, on_text)
+        cap = cap or (options.max_tokens and longest)
+        asked = ModelRequest(shown, tools, _capped(options, cap) if cap else options, None if screened else on_text)
         return asked
 
     try:
         asked = await reserved(models[0])
         base, added = session.ledger.prompts.refer(effect.messages)
         trimmed = len(effect.messages) - len(asked.messages)
-        session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids))
+        offered = tuple(spec.name for spec in tools) if setup.finder else None
+        session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids, offered))
         await session.log.commit()
         model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked, reserved))
         usage = (
@@ -100,9 +102,28 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
             session.accounts.settle(id, reply.usage)
             _wake_waiters(session)
             reply = await _screen(session, request, reply)
+            if on_text and reply.text:
+                on_text(reply.text)
         session.append(ev.Replied(id, vetted(reply, names, session.ledger.call_ids, id)))
     finally:
         _release(session, id)
+
+
+def _options(session: Session, request: Request, effect: ModelCall) -> Options:
+    """The pattern's options, then the run's, then the agent's. Limits on an answer do not apply to work on the way."""
+    run, agent = session.ledger.settings.options, session.setup.options
+    if (run is DEFAULT_OPTIONS and agent is DEFAULT_OPTIONS) or is_aside(request.id) or request.scope.model:
+        return effect.options
+    usual = run.over(agent)
+    return effect.options.over(usual if effect.answers else Options(temperature=usual.temperature, seed=usual.seed))
+
+
+def _streamer(session: Session, request: Request, effect: ModelCall) -> Callable[[str], None] | None:
+    if is_aside(request.id) or request.scope.quiet:
+        return None
+    setup = session.setup
+    answers = effect.answers and not setup.judges_answers and not (setup.policy and setup.policy.finish)
+    return lambda text: session.notify(ev.TextDelta(request.id, text, answers))
 
 
 async def _screen(session: Session, request: Request, reply: Reply) -> Reply:
@@ -117,8 +138,6 @@ async def _screen(session: Session, request: Request, reply: Reply) -> Reply:
         parts += [Text(left["text"])] if left["text"] else []
         parts += [replace(call, args=new["args"]) for call, new in zip(reply.calls, left["calls"], strict=True)]
         reply = replace(reply, message=Message("assistant", tuple(parts)), logprobs=())
-    if reply.text:
-        session.notify(ev.TextDelta(request.id, reply.text))
     return reply
 
 
@@ -201,12 +220,12 @@ async def _complete(
             request = await reserve(model)
 
 
-def _offer(session: Session, model: Model, specs: list[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:
+def _offer(session: Session, model: Model, specs: Iterable[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:
     machine, guided = session.state.machine, session.setup.guided
     if not machine or session.mode == "shadow" or not (model.guided if guided is None else guided):
         return tuple(specs)
     now = moment(session.log.now())
-    narrowed = (narrow(spec, machine, now, actor) for spec in specs)
+    narrowed = (spec if spec is ToolFinder.spec else narrow(spec, machine, now, actor) for spec in specs)
     if machine.policy.frames or session.setup.history:  # what was turned down may be in another frame, or long ago
         return tuple(filter(None, narrowed))
     return tuple(kept for spec in narrowed if spec and (kept := _without_rejected(session, spec)))

@@ -12,7 +12,7 @@ from endstop.core.outcome import Stop, Why
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
 from endstop.gate.calls import CallRecord
-from endstop.kernel.run import Pattern, Turn
+from endstop.kernel.run import Pattern, Run, Turn
 from endstop.runtime.engine.session import Session
 
 
@@ -24,25 +24,51 @@ class Answered(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, session: Session, pattern: Pattern, instructions: str) -> None:
-        self._session, self._pattern = session, pattern
-        self._history = Transcript([system(instructions)] if instructions else [])
+    """`session` is the one that owns the run now, and `instructions` are the agent's. Both are set before a turn."""
+
+    session: Session
+
+    def __init__(self, pattern: Pattern) -> None:
+        self._pattern, self.instructions, self._instructed = pattern, "", ""
+        self._history = Transcript()
         self.turn = Turn(self._history)
         self._heard = False
         self._answered: Answered | None = None
 
     async def play(self, said: ev.Said) -> Answered:
-        session = self._session
-        if self._heard:
-            self._history = self._so_far()
-        output = session.setup.output
-        self.turn = turn = Turn(self._history + [said.message], output.schema if output else None)
-        self._heard, self._answered = False, None
-        run = session.new_run(turn, session.setup.root_scope)
+        ledger = self.session.ledger
+        history = self._so_far() if self._heard else self._history
+        self._history = self._with_instructions(history) + said.earlier + ledger.interjections[self.turn.read :]
+        run, self._heard = self._begin([said.message]), False
         if refusal := said.blocked or await run.review(said.review):
-            raise Stop(session.ledger.stop.why if session.ledger.stop else Why.BLOCKED, refusal)
+            raise Stop(ledger.stop.why if ledger.stop else Why.BLOCKED, refusal)
         self._heard = True
-        if not inspect.isawaitable(work := self._pattern(run, said.message.text)):
+        answered = await self._answer(run)
+        while unread := run.interjections():
+            self._history = self._so_far()
+            first, answered = answered.accepted, await self._answer(run := self._begin(unread))
+            if isinstance(first, str) and isinstance(answered.accepted, str) and not run.output:
+                answered = Answered(both := f"{first}\n\n{answered.accepted}", both)  # the user has seen neither
+        return answered
+
+    def _with_instructions(self, history: Transcript) -> Transcript:
+        """The history under the agent's instructions, the run's own, and those for the output type."""
+        output, own = self.session.setup.output, self.session.ledger.settings.instructions
+        text = "\n\n".join(filter(None, [self.instructions, own, output.instructions if output else ""]))
+        if text == self._instructed:
+            return history
+        rest, self._instructed = history[bool(self._instructed) :], text
+        return Transcript([system(self.session.setup.scrub(text)), *rest] if text else rest)
+
+    def _begin(self, messages: list[Message]) -> Run:
+        setup, read = self.session.setup, len(self.session.ledger.interjections)
+        self.turn = Turn(self._history + messages, setup.output.schema if setup.output else None, read=read)
+        self._answered = None
+        return self.session.new_run(self.turn, setup.root_scope)
+
+    async def _answer(self, run: Run) -> Answered:
+        turn = self.turn
+        if not inspect.isawaitable(work := self._pattern(run, turn.opening[-1].text)):
             advice = " This one makes a pattern, so call it, as in pattern=with_memory(memory)." * callable(work)
             raise UsageError(f"A pattern must be `async def pattern(run, task)`.{advice}")
         value = await work
@@ -51,13 +77,13 @@ class Conversation:
             checked = await run.finish(value)
         if checked.objection:
             raise Stop(Why.ANSWER_REJECTED, checked.objection)
-        self._answered = Answered(value, checked.value)
+        self._answered = Answered(value, jsonable(checked.value))  # a copy, since the caller may change the value
         return self._answered
 
     def _so_far(self) -> Transcript:
         messages = self.turn.kept or self.turn.opening
         if messages[-1].calls:
-            messages += _results(messages[-1], self._session.ledger.finished)
+            messages += _results(messages[-1], self.session.ledger.finished)
         if self._answered and messages[-1].role != "assistant":
             messages += [assistant(as_text(self._answered.accepted) or "(no answer)")]
         return messages

@@ -1,10 +1,11 @@
 """Runs an agent's turns. Replay is the same loop with the handlers off, and resume is replay followed by live work."""
 
 import asyncio
+import copy
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,10 @@ from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
 from endstop.core.decisions import Decision
 from endstop.core.errors import Diverged, JournalError, UsageError
-from endstop.core.messages import Message, Part, Text
+from endstop.core.messages import Message, Part, Text, user
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
 from endstop.gate.ledger import ASIDE, is_aside
-from endstop.guards import NoProgress
 from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
@@ -27,6 +27,7 @@ from endstop.runtime.engine.guards import judge, screen_offer
 from endstop.runtime.engine.log import WAITS, Log, no_such_run
 from endstop.runtime.engine.pump import Pump
 from endstop.runtime.engine.session import DELIVERED, Observer, Session
+from endstop.runtime.inputs import Instructions, of_context, written
 from endstop.runtime.operator.decisions import decide
 from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.threads import invoke
@@ -37,6 +38,7 @@ OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
 _AWAITED = frozenset([ev.Said, *DELIVERED])
+_BYTES_PER_EVENT = 400  # of stored text, which in a cached run takes about as much memory as an event
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -45,24 +47,70 @@ class Script:
     """The parts of an agent that a `Gate` lacks."""
 
     pattern: Pattern
-    instructions: str
+    instructions: str  # with those for the output type, for an agent that is a tool or a team's member
     versions: ev.Versions
     on_pending: OnPending | None
+    given_instructions: Instructions = ""
+    deps_from: Callable[[Mapping[str, Any]], Any] | None = None
+
+
+@dataclass(eq=False)
+class Resting:
+    """A run between two owners, as a replay would leave it. The next owner reads only the events that came since."""
+
+    log: Log
+    conversation: Conversation
+    scheduler: Scheduler | None = None
+    open_sagas: set[object] = field(default_factory=set)
+
+    def __del__(self) -> None:
+        if self.scheduler:  # nobody took it, and its branches must be closed innermost first
+            self.scheduler.close()
+
+    @property
+    def events(self) -> int:
+        """Its weight in a cache."""
+        return self.log.ledger.seq + self.log.size // _BYTES_PER_EVENT
 
 
 class Runner:
     """An agent's run, while this process owns it or replays it."""
 
-    def __init__(self, setup: Setup, script: Script, run_id: str, observer: Observer | None, *, strict: bool = False):
-        self.log = Log(setup.store, run_id, setup.policy, strict=strict)
-        self.ledger, self._script, self._strict = self.log.ledger, script, strict
-        self._session = Session(setup, self.log, perform, observer)
-        self._conversation = Conversation(self._session, script.pattern, script.instructions)
-        self._pump: Pump | None = None
+    def __init__(
+        self,
+        setup: Setup,
+        script: Script,
+        run_id: str,
+        observer: Observer | None,
+        *,
+        strict: bool = False,
+        deps: Any = None,
+    ) -> None:
+        self._setup, self._script, self._observer, self._strict, self._deps = setup, script, observer, strict, deps
         self._difference: Exception | None = None
+        self._pump: Pump | None
         self._timer: asyncio.TimerHandle
+        self._take(Resting(Log(setup.store, run_id, setup.policy, strict=strict), Conversation(script.pattern)))
+
+    def _take(self, run: Resting) -> None:
+        self.log, self.ledger, self._conversation = run.log, run.log.ledger, run.conversation
+        self._session = self._conversation.session = Session(self._setup, self.log, perform, self._observer)
+        self._session.open_sagas = run.open_sagas
+        self._pump, run.scheduler = Pump(self._session, run.scheduler) if run.scheduler else None, None
         self._session.on_notes = lambda: self._pump.wake() if self._pump else None
         self.log.listener = self._on_live
+        if self.ledger.seq:
+            self._set_up(self.ledger.context)
+
+    def _set_up(self, context: dict[str, Json]) -> None:
+        """Work out what depends on the run: the agent's instructions, and the tools' dependencies."""
+        script, deps = self._script, self._deps
+        self._conversation.instructions = written(script.given_instructions, context)
+        if deps is None and script.deps_from:
+            deps = of_context("deps_from", script.deps_from, context)
+        if deps is not None:
+            self._session.setup = copy.copy(self._setup)
+            self._session.setup.deps = deps
 
     def close(self) -> None:
         self.log.close()
@@ -71,13 +119,40 @@ class Runner:
         # Without this reference back to the runner, a finished run is freed at once, and not by the collector.
         self._session.on_notes = lambda: None
 
-    def start(self, context: dict[str, Json]) -> None:
-        name = self._session.setup.name
-        self.log.append(ev.Opened(name, secrets.token_hex(12), self._script.versions, context))
+    def rest(self) -> Resting | None:
+        """Give the run up, to be cached, if it is a conversation at rest. A first turn is quick enough to replay."""
+        ledger, pump, session = self.ledger, self._pump, self._session
+        self.log.close()
+        if self.log.failure or not (pump and ledger.stopped and ledger.turn > 1):
+            return None
+        is_inside_tool = any(map(pump.scheduler.is_descended, pump.scheduler.waiting))
+        if is_inside_tool and session.setup is not self._setup:  # that tool may hold this owner's deps
+            return None
+        self._pump = None
+        session.receivers.clear()
+        del self._conversation.session
+        return Resting(self.log, self._conversation, pump.scheduler, session.open_sagas)
 
-    def replay(self) -> None:
-        self.log.listener = self._on_recorded
-        self.log.load()
+    def start(self, context: dict[str, Json], settings: ev.Settings, budget: Budget | None) -> None:
+        self._set_up(context)
+        name, nonce, versions = self._setup.name, secrets.token_hex(12), self._script.versions
+        self.log.append(ev.Opened(name, nonce, versions, context, settings=self._if_changed(settings), budget=budget))
+
+    def _if_changed(self, settings: ev.Settings) -> ev.Settings | None:
+        settings = replace(settings, has_deps=True) if self._deps is not None else settings
+        return None if settings == self.ledger.settings else settings
+
+    def replay(self, cached: Resting | None = None) -> None:
+        """Fold the journal, from where `cached` ends if the journal still begins with that."""
+        unread = Resting(self.log, self._conversation)
+        for run in filter(None, [cached, unread]):
+            if cached:
+                self.close()
+                run.log.locks[:] = unread.log.locks
+                self._take(run)
+            self.log.listener = self._on_recorded
+            if self.log.load():
+                break
         self.log.listener = self._on_live
         if not self.ledger.seq:
             raise no_such_run(self.log.store, self.ledger.run_id)
@@ -95,6 +170,8 @@ class Runner:
             raise UsageError(
                 f"Run {self.ledger.run_id!r} is kept by a Gate, for a loop that is not Endstop's. Use the Gate."
             )
+        if isinstance(event, ev.Opened):
+            self._set_up(event.context)
         if isinstance(event, ev.Resumed) and event.versions:
             self._difference = None  # that change was journalled, so only what follows it must match
         if pump and not is_aside(id := getattr(event, "id", ASIDE)):
@@ -140,11 +217,18 @@ class Runner:
         has_ended = (ending or ledger.stop) and not ledger.write and not self._session.open_sagas
         return bool(has_ended and ledger.stopped and ledger.stopped.why is self._stop().why)
 
+    @property
+    def waits_for_person(self) -> bool:
+        """Whether the turn has asked for an approval or an answer, and has yet to act on it."""
+        ledger = self.ledger
+        if ledger.write or ledger.stop or not ledger.asks:
+            return False
+        return not any(isinstance(note, ev.Cancelled) and ledger.accepts(note) for note in self.log.notes(keep=True))
+
     def check_free(self) -> None:
         """A new turn must not silently drop a write in doubt, or what a person was asked or has approved."""
         ledger = self.ledger
-        cancelled = any(isinstance(note, ev.Cancelled) and ledger.accepts(note) for note in self.log.notes(keep=True))
-        if ledger.write or (ledger.asks and not ledger.stop and not cancelled):
+        if ledger.write or self.waits_for_person:
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
         if self._session.state.frames:
@@ -161,30 +245,59 @@ class Runner:
     def fork(self, source: str, prefix: list[ev.Entry], mode: Mode, *, new_turn: bool) -> None:
         """Begin as a copy of `prefix`."""
         self.log.listener = self._on_recorded
+        self._check_deps(any((own := getattr(each.event, "settings", None)) and own.has_deps for each in prefix))
         self.log.adopt(prefix)
         self.log.listener = self._on_live
         self.log.append(ev.Forked(source))
         self.log.append(ev.Resumed(replace(self._script.versions, mode=mode), new_turn=new_turn))
 
-    def resume(self, budget: Budget | None = None, *, new_turn: bool = False) -> None:
+    def _check_deps(self, has_deps: bool) -> None:
+        if has_deps and self._deps is None and not self._script.deps_from:
+            raise UsageError(
+                "This run has `deps` of its own, which the journal does not keep. Give deps= again, "
+                "or have the agent make them from the run's context, with Agent(deps_from=function)."
+            )
+
+    def resume(
+        self, budget: Budget | None = None, *, new_turn: bool = False, settings: ev.Settings | None = None
+    ) -> None:
+        self._check_deps(self.ledger.settings.has_deps)
         versions = resumed_versions(self.ledger.run_id, self.ledger.versions, self._script.versions)
         notes = [note for note in self.log.notes() if self.ledger.accepts(note)]
-        self.log.append(ev.Resumed(versions if versions != self.ledger.versions else None, budget, new_turn=new_turn))
+        changed = versions if versions != self.ledger.versions else None
+        settings = self._if_changed(settings or self.ledger.settings)
+        self.log.append(ev.Resumed(changed, budget, new_turn=new_turn, settings=settings))
         for note in notes:
             if self.ledger.accepts(note):
                 self._session.take_note(note)
 
-    async def say(self, text: str, attachments: tuple[Part, ...] = ()) -> None:
+    async def say(self, text: str, attachments: tuple[Part, ...] = (), earlier: tuple[Message, ...] = ()) -> None:
         """Begin a turn with the user's message, as the guards leave it."""
+        if earlier and self._setup.guards_at["input"]:
+            earlier = tuple([await self._screened_earlier(each) if each.role == "user" else each for each in earlier])
+        self.log.append(replace(await self._screened(text, attachments), earlier=earlier))
+
+    async def interject(self, text: str, attachments: tuple[Part, ...]) -> str:
+        """Add the user's message to the turn that waits. Gives the guards' reason if they do not pass it."""
+        said = await self._screened(text, attachments)
+        if said.blocked or said.review:
+            return said.blocked or "The message needs a review. Send it again when the turn has ended."
+        words = said.message.parts[0]
+        assert isinstance(words, Text)
+        self.log.append(ev.Heard(words.text, said.message))
+        return ""
+
+    async def _screened(self, text: str, attachments: tuple[Part, ...]) -> ev.Said:
         session = self._session
         judgement = await judge(session, "input", "", Scope(), session.setup.scrub(text))
         if judgement.refusal:
-            self.log.append(ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal])))
-            return
+            return ev.Said(Message("user", (Text(""),)), blocked=explain([judgement.refusal]))
         notes = (Text(f"\n[Note: {note}]", source="guard") for note in judgement.notes)
-        self.log.append(
-            ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
-        )
+        return ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
+
+    async def _screened_earlier(self, message: Message) -> Message:
+        said = await self._screened(message.text, tuple(part for part in message.parts if not isinstance(part, Text)))
+        return user("[This message is withheld.]") if said.blocked or said.review else said.message
 
     async def work(self) -> Outcome[Any]:
         """Go on until the turn ends or nothing can move, and for as long as `on_pending` settles what is waited for."""
@@ -241,8 +354,7 @@ class Runner:
         await self.log.commit()
 
     def _offer_needs_guards(self) -> bool:
-        guards = self._session.setup.guards_at["output"]
-        return self._conversation.turn.best is not None and not all(isinstance(each, NoProgress) for each in guards)
+        return self._conversation.turn.best is not None and self._setup.judges_answers
 
     async def _play(self) -> bool:
         """Work until no effect can move, and abandon those that nothing waits for. Gives whether the turn is over."""
@@ -290,7 +402,7 @@ class Runner:
             value = None
         if stopped.why in ANSWERED and pump and pump.scheduler.ending:
             returned, accepted = pump.scheduler.ending.value
-            value = returned if jsonable(returned) == accepted else accepted  # unless a guard changed it
+            value = returned if jsonable(returned) == accepted else jsonable(accepted)  # unless a guard changed it
             if output:
                 value = output.restore(ledger.run_id, accepted)
         others = {

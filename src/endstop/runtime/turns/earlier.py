@@ -1,0 +1,82 @@
+"""Reads the messages of a chat that began elsewhere: `Message`s, or dicts in the form of OpenAI's chat completions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from endstop.core.codec import dumps, loads, restore
+from endstop.core.errors import CodecError, UsageError
+from endstop.core.messages import Call, Image, Message, Part, Text
+from endstop.models.prompts import split_instructions
+from endstop.models.replies import parse_arguments
+from endstop.runtime.setup import Setup
+
+EarlierMessage = Message | Mapping[str, Any]
+
+MAX_CHARS = 100_000_000
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tuple[Message, ...]]:
+    """The text of the leading system messages, and the others, with no secret and with a unique id for each call."""
+    if isinstance(given, str | Mapping | Message) or not isinstance(given, Iterable):
+        raise UsageError("`messages` is a list, as in messages=[{'role': 'user', 'content': 'Hello.'}].")
+    messages, size = [], 0
+    used: set[str] = set()
+    waiting: dict[str, str] = {}  # the calls with no result yet: each id as it was given, and as it is now
+    for at, each in enumerate(given):
+        try:
+            written = dumps(each if isinstance(each, Message) else _message(each))
+            if (size := size + len(written)) > MAX_CHARS:
+                raise ValueError(f"the messages have more than {MAX_CHARS} characters; give the latest ones")
+            messages.append(_paired(restore(Message, setup.scrub(loads(written))), waiting, used))
+        except KeyError as error:
+            raise UsageError(f"Cannot read messages[{at}]: it has no {error}.") from None
+        except (ValueError, TypeError, AttributeError, CodecError) as error:
+            raise UsageError(f"Cannot read messages[{at}]: {error}.") from None
+    if waiting:
+        raise UsageError(f"The last messages leave the call {next(iter(waiting))!r} with no result. Add it, or drop it.")
+    instructions, start = split_instructions(messages)
+    return instructions, tuple(messages[start:])
+
+
+def _paired(message: Message, waiting: dict[str, str], used: set[str]) -> Message:
+    """Providers refuse a history in which a call is not followed by its result, or two calls have one id."""
+    if message.role == "tool":
+        if message.call_id not in waiting:
+            raise ValueError(f"it answers the call {message.call_id!r}, which the assistant did not just make")
+        return replace(message, call_id=waiting.pop(message.call_id))
+    if waiting:
+        raise ValueError(f"the call {next(iter(waiting))!r} before it has no result")
+    for call in message.calls:
+        if call.id in waiting or message.role != "assistant":
+            raise ValueError("calls are the assistant's, and each in a message needs its own id")
+        waiting[call.id] = call.id if call.id and call.id not in used else f"earlier-{len(used)}"
+        used.add(waiting[call.id])
+    parts = (replace(part, id=waiting[part.id]) if isinstance(part, Call) else part for part in message.parts)
+    return replace(message, parts=tuple(parts))
+
+
+def _message(given: Mapping[str, Any]) -> Message:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"expected a Message or a dict, found a {type(given).__name__}")
+    if (role := given["role"]) not in _ROLES:
+        raise ValueError(f"its role is {role!r}, and not one of {', '.join(_ROLES)}")
+    content = given.get("content") if role == "assistant" else given["content"]
+    parts = [_part(each, trusted=role != "tool") for each in ([content] if isinstance(content, str) else content or ())]
+    if given.get("function_call"):
+        raise ValueError("`function_call` is not read; give it as `tool_calls`")
+    for call in given.get("tool_calls") or ():
+        function = call["function"]
+        parts.append(Call(str(function["name"]), parse_arguments(function.get("arguments")), str(call["id"])))
+    call_id = str(given["tool_call_id"]) if role == "tool" else ""
+    return Message("system" if role == "developer" else role, tuple(parts), call_id=call_id)
+
+
+def _part(given: Any, *, trusted: bool) -> Part:
+    match given:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return Text(text, trusted=trusted)
+        case {"type": "image_url", "image_url": {"url": str(url)}}:
+            return Image(url, trusted=trusted)
+    raise ValueError(f"its content holds {str(given)[:80]}, which is neither text nor an image_url")
