@@ -89,7 +89,7 @@ def test_under_working_memory_the_answer_streams_and_the_summary_does_not():
 
     def model(messages):
         prompts.append(messages[-1].text)
-        return "For the user. " * 30 if messages[-1].text == "More" else "INNER"
+        return "For the user. " * 30 if messages[-1].text.endswith("More") else "INNER"
 
     agent = Agent(FunctionModel(model), pattern=working_memory(tokens=200))
     agent.run_sync("More", run_id="r")

@@ -2,20 +2,22 @@
 
     python -m examples.support.app --model local
 
-It prints a token for each user. Open /docs, authorise with one, and start a chat.
+It prints a token for each user. Open /docs, authorise with one, and start a chat. A request with the header
+`Accept: text/event-stream` gets the answer as it is written.
 """
 
 import argparse
 import secrets
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import Body, Depends, FastAPI, HTTPException
-from fastapi.responses import JSONResponse
+from fastapi import Body, Depends, FastAPI, Header, HTTPException
+from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from endstop import Agent, Approve, Reject, RunBusy, UsageError
+from endstop import Agent, Approve, Options, Reject, RunBusy, UsageError
+from endstop.chat import sse, stream
 from endstop.tools.ready import hand_off
 from examples.support.shop import Shop, get_order, refund
 
@@ -26,6 +28,7 @@ INSTRUCTIONS = (
     "If a rule stops you, or the customer asks for a person, hand off."
 )
 Text = Annotated[str, Body(embed=True, max_length=4000)]
+Accept = Annotated[str, Header()]
 
 
 def support_agent(model, folder):
@@ -33,7 +36,9 @@ def support_agent(model, folder):
     return Agent(
         model,
         name="support",
-        instructions=INSTRUCTIONS,
+        instructions=lambda context: f"{INSTRUCTIONS} You are talking to {context['customer']}.",
+        options=Options(temperature=0.2),
+        window=16_000,
         tools=[get_order, refund, hand_off],
         policy=Path(__file__).with_name("policy.yaml"),
         deps=Shop(folder / "shop.db"),
@@ -66,33 +71,31 @@ def create_app(agent, tokens):
         if chat.partition(".")[0] != user:
             raise HTTPException(403, "This is not your chat.")
 
-    async def caught_up(chat):
-        """Resuming lets an approval expire, and costs nothing if the chat cannot move."""
-        if agent.runs.get(chat).status in ("awaiting_approval", "in_doubt", "interrupted"):
-            await agent.resume(chat)
-        return agent.runs.get(chat)
-
     @app.post("/chats")
-    async def start(user: User, text: Text):
+    async def start(user: User, text: Text, accept: Accept = ""):
         # The customer comes from the sign-in and never from the model, so no message can change whose orders are seen.
-        return view(await agent.run(text, run_id=f"{user}.{secrets.token_hex(4)}", context={"customer": user}))
+        chat = f"{user}.{secrets.token_hex(4)}"
+        return await respond(accept, agent.run, text, run_id=chat, context={"customer": user})
 
     @app.post("/chats/{chat}/messages")
-    async def say(chat: str, user: User, text: Text):
+    async def say(chat: str, user: User, text: Text, accept: Accept = ""):
         check_owner(chat, user)
-        if (await caught_up(chat)).status == "handed_off":
+        if (listed := agent.journal.summary(chat)) and listed.status in ("in_doubt", "interrupted"):
+            await agent.resume(chat)
+        if (listed := agent.journal.summary(chat)) and listed.status == "handed_off":
             raise HTTPException(409, "A person has taken this chat over.")
-        return view(await agent.send(chat, text))
+        return await respond(accept, agent.send, chat, text)
 
     @app.post("/chats/{chat}/decisions/{id}")
-    async def decide(chat: str, id: str, user: User, approve: Annotated[bool, Body(embed=True)]):
+    async def decide(chat: str, id: str, user: User, approve: Annotated[bool, Body(embed=True)], accept: Accept = ""):
         if user != MANAGER:
             check_owner(chat, user)
         role = MANAGER if user == MANAGER else "customer"
-        if not any((each.id, each.role) == (id, role) for each in (await caught_up(chat)).pending):
+        # Resuming lets an approval expire, and costs nothing if the chat cannot move.
+        if not any((each.id, each.role) == (id, role) for each in (await agent.resume(chat)).pending):
             raise HTTPException(403, "That is not waiting for you.")
         agent.runs.decide(chat, id, Approve(user) if approve else Reject(user))
-        return view(await agent.resume(chat))
+        return await respond(accept, agent.resume, chat)
 
     @app.get("/inbox")
     def inbox(user: User):
@@ -110,8 +113,21 @@ def create_app(agent, tokens):
     return app
 
 
-def view(outcome):
-    return {"chat": outcome.run_id, "status": outcome.why, "answer": outcome.value, "waiting": outcome.pending}
+async def respond(accept, method, *args, **kwargs):
+    """The outcome as JSON or, if the client asks for them, the updates as server-sent events."""
+    if "text/event-stream" not in accept:
+        outcome = await method(*args, **kwargs)
+        return {"chat": outcome.run_id, "status": outcome.why, "answer": outcome.value, "waiting": outcome.pending}
+    updates = stream(method, *args, **kwargs)
+    first = await anext(updates)  # before the status is sent, so that a refusal can still be a 409
+
+    async def body():
+        async with aclosing(updates):
+            yield sse(first)
+            async for update in updates:
+                yield sse(update)
+
+    return StreamingResponse(body(), media_type="text/event-stream", headers={"cache-control": "no-store"})
 
 
 if __name__ == "__main__":

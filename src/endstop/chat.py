@@ -1,7 +1,7 @@
 """A run as a user interface shows it: the answer as it is written, tool calls, and what waits for a person.
 
-    async for update in chat.stream(agent.send, run_id, text):
-        ...                      # or, over HTTP: yield chat.sse(update)
+async for update in chat.stream(agent.send, run_id, text):
+    ...                      # or, over HTTP: yield chat.sse(update)
 """
 
 import json

@@ -95,7 +95,9 @@ def test_inline_thinking_is_no_answer_and_goes_back_unchanged():
     assert server.requests[1]["messages"][1]["content"] == thought
 
 
-@pytest.mark.parametrize(("text", "answered"), [(" <think>a <b</think>\n\nHi <think>", "Hi <think>"), ("<thin>", "<thin>")])
+@pytest.mark.parametrize(
+    ("text", "answered"), [(" <think>a <b</think>\n\nHi <think>", "Hi <think>"), ("<thin>", "<thin>")]
+)
 @pytest.mark.parametrize("size", [1, 4, 100])
 def test_inline_thinking_is_not_streamed(text, answered, size):
     shown, pieces = [], [chunk(content=text[at : at + size]) for at in range(0, len(text), size)]

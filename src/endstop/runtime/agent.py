@@ -24,7 +24,15 @@ from endstop.patterns import react
 from endstop.runtime.cache import RunCache
 from endstop.runtime.engine.log import no_such_run
 from endstop.runtime.engine.session import Observer
-from endstop.runtime.inputs import Instructions, changed_settings, check_budget, check_options, check_task, new_run_id, written
+from endstop.runtime.inputs import (
+    Instructions,
+    changed_settings,
+    check_budget,
+    check_options,
+    check_task,
+    new_run_id,
+    written,
+)
 from endstop.runtime.model.images import ImageSource, as_image
 from endstop.runtime.model.tool_search import ToolSearch, finder_for
 from endstop.runtime.output import Output
@@ -138,7 +146,13 @@ class Agent(Generic[T]):
         )
         script = Script(self.pattern, text, versions, self.on_pending, instructions, self.deps_from)
         self.__dict__.update(
-            tools=tools, guards=guards, policy=policy, journal=setup.store, _setup=setup, _script=script, _cache=RunCache()
+            tools=tools,
+            guards=guards,
+            policy=policy,
+            journal=setup.store,
+            _setup=setup,
+            _script=script,
+            _cache=RunCache(),
         )
 
     @property
@@ -200,7 +214,9 @@ class Agent(Generic[T]):
         with self._owning(run_id, on_event, deps=deps) as runner:
             runner.replay(self._cache.take(run_id))
             check_none_queued(runner.log)
-            settings = changed_settings(self._setup, runner.ledger.settings, runner.ledger.context, instructions, options)
+            settings = changed_settings(
+                self._setup, runner.ledger.settings, runner.ledger.context, instructions, options
+            )
             if runner.waits_for_person:
                 runner.resume(budget, settings=settings)
                 refusal = await runner.interject(text, attached)
@@ -269,7 +285,9 @@ class Agent(Generic[T]):
         if self.name == ev.ROOT_ACTOR:
             raise UsageError("An agent needs a name to be a tool, as in Agent(..., name='researcher').")
         if callable(self.instructions) or self.options or self.deps_from:
-            raise UsageError("As a tool, an agent has text for instructions, and no `options` or `deps_from` of its own.")
+            raise UsageError(
+                "As a tool, an agent has text for instructions, and no `options` or `deps_from` of its own."
+            )
         return AgentTool(self._setup, self._script, description)
 
     fork_sync = blocking(fork)
@@ -279,7 +297,9 @@ class Agent(Generic[T]):
     replay_sync = blocking(replay)
 
     @contextmanager
-    def _owning(self, run_id: str, on_event: Observer | None, *, new: bool = False, deps: Any = None) -> Iterator[Runner]:
+    def _owning(
+        self, run_id: str, on_event: Observer | None, *, new: bool = False, deps: Any = None
+    ) -> Iterator[Runner]:
         store, runner = self._setup.store, Runner(self._setup, self._script, run_id, on_event, deps=deps)
         if not new and not store.last(run_id):
             raise no_such_run(store, run_id)

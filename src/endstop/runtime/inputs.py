@@ -70,7 +70,9 @@ def changed_settings(
     """A run's settings, with those that a caller has given in place of the old."""
     check_options(options)
     text = now.instructions if instructions is None else setup.scrub(written(instructions, context))
-    return replace(now, instructions=text, options=replace(options, stop=tuple(options.stop)) if options else now.options)
+    return replace(
+        now, instructions=text, options=replace(options, stop=tuple(options.stop)) if options else now.options
+    )
 
 
 def check_budget(setup: Setup, budget: Budget | None) -> None:

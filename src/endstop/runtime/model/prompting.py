@@ -52,7 +52,9 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     if not models:
         raise UsageError("A Gate has no model of its own. In the guard, use run.scope(model=...).")
     names = setup.specs if effect.tools is None else effect.tools
-    specs = setup.finder.offer(effect.messages, names, scope.leave) if setup.finder else map(setup.specs.__getitem__, names)
+    specs = (
+        setup.finder.offer(effect.messages, names, scope.leave) if setup.finder else map(setup.specs.__getitem__, names)
+    )
     tools, options = _offer(session, models[0], specs, scope.actor), _options(session, request, effect)
     overhead = sum([spec.tokens for spec in tools])
     messages = effect.messages
@@ -79,7 +81,9 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
         base, added = session.ledger.prompts.refer(effect.messages)
         trimmed = len(effect.messages) - len(asked.messages)
         offered = tuple(spec.name for spec in tools) if setup.finder else None
-        session.append(ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids, offered))
+        session.append(
+            ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids, offered)
+        )
         await session.log.commit()
         model, reply = await session.in_time(limits, lambda: _complete(session, id, models, asked, reserved))
         usage = (

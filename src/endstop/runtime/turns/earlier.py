@@ -35,7 +35,9 @@ def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tu
         except (ValueError, TypeError, AttributeError, CodecError) as error:
             raise UsageError(f"Cannot read messages[{at}]: {error}.") from None
     if waiting:
-        raise UsageError(f"The last messages leave the call {next(iter(waiting))!r} with no result. Add it, or drop it.")
+        raise UsageError(
+            f"The last messages leave the call {next(iter(waiting))!r} with no result. Add it, or drop it."
+        )
     instructions, start = split_instructions(messages)
     return instructions, tuple(messages[start:])
 
