@@ -1,18 +1,19 @@
-"""The cost of a step through each adapter as the history grows: `python -m benchmarks.model_steps`.
+"""The cost of a turn through each adapter as a chat grows: `python -m benchmarks.model_steps`.
 
-The server is a thread on loopback that does not parse the request. Only the agent's own thread is timed. A shared
-machine's speed drifts, so each figure is the least of the 50 steps from that size on.
+A turn is one `send`, with one model call. Three chats of different lengths take turns, so that a drift in the machine's
+speed touches all alike. The server is a thread on loopback that parses nothing, and only the agent's thread is timed.
 """
 
+import asyncio
 import logging
+import statistics
 import time
-from itertools import pairwise
 
-from endstop import Agent, Budget, tool
+from endstop import Agent
 from endstop.models import Anthropic, OpenAIChat
 from tests.models import wire
 
-SIZES, SAMPLE = (10, 100, 1000), 50
+SIZES, SAMPLE = (10, 100, 1000), 30
 ADAPTERS = {
     "chat": (OpenAIChat, "gpt-4.1"),
     "responses": (OpenAIChat, "gpt-6.1-sol"),
@@ -20,35 +21,35 @@ ADAPTERS = {
 }
 
 
-def measure(api):
-    """Milliseconds for a step near each size, and the last request's bytes."""
-    kind, name = ADAPTERS[api]
-    _, says, pays = wire.DIRECT[api]
-    moments, lengths = [], []
-
-    @tool(effect="read")
-    async def pay(amount: int) -> str:
-        moments.append(time.thread_time())
-        return f"{len(moments)} {'x' * 200}"
+async def measure(api):
+    """The median milliseconds of a turn from each size on, and the longest request's bytes."""
+    (kind, name), reply, lengths = ADAPTERS[api], wire.DIRECT[api][1]("x" * 200), []
 
     class Unparsed(wire.Handler):
         def read_request(self):
             lengths.append(len(self.rfile.read(int(self.headers["content-length"]))))
 
         def respond(self, request):
-            body = pays.body.replace(": 1}", f": {len(lengths)}}}")
-            return wire.Response(body) if len(lengths) <= SIZES[-1] + SAMPLE else says("Done.")
+            return reply
+
+    async def turn(size):
+        began = time.thread_time()
+        assert (await agent.send(str(size), f"Question {len(lengths)}")).why == "done"
+        return 1000 * (time.thread_time() - began)
 
     with wire.serving(handler=Unparsed) as server:
-        agent = Agent(wire.connected(kind, server, name), tools=[pay], budget=Budget(steps=None), journal=":memory:")
-        assert agent.run_sync("Go.").value == "Done."
-    steps = [1000 * (after - before) for before, after in pairwise(moments)]
-    return [min(steps[size - 1 : size - 1 + SAMPLE]) for size in SIZES], lengths[-1]
+        agent = Agent(wire.connected(kind, server, name), tools=[wire.payer([])], journal=":memory:")
+        for size in SIZES:
+            await agent.run("Hello.", run_id=str(size))
+            for _ in range(size - 1):
+                await turn(size)
+        rounds = [[await turn(size) for size in SIZES] for _ in range(SAMPLE)]
+    return list(map(statistics.median, zip(*rounds, strict=True))), max(lengths)
 
 
 if __name__ == "__main__":
     logging.getLogger("endstop").setLevel(logging.ERROR)  # the server's token counts are fixed
-    print(f"{'ms at step':12}", *(f"{size:7}" for size in SIZES), "  ratio  last request")
+    print(f"{'ms at turn':12}", *(f"{size:7}" for size in SIZES), "  ratio  last request")
     for api in ADAPTERS:
-        times, length = measure(api)
+        times, length = asyncio.run(measure(api))
         print(f"{api:12}", *(f"{each:7.2f}" for each in times), f"{times[-1] / times[0]:7.2f} {length / 1000:9.0f} kB")

@@ -145,8 +145,7 @@ def test_a_new_message_does_not_drop_what_a_person_was_asked():
     shop = Shop()
     agent = shop.agent(refund(300))
     id = agent.run_sync("go", run_id="r").pending[0].id
-    with pytest.raises(UsageError, match="waits for a person"):
-        agent.send_sync("r", "Hello?")
+    assert agent.send_sync("r", "Hello?").pending[0].id == id
     agent.runs.cancel("r")
     with pytest.raises(UsageError):
         agent.runs.decide("r", id, Approve("ann"))

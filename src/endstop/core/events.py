@@ -10,7 +10,7 @@
 Any of them may end in `Refused` or `Abandoned` instead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from endstop.core.budget import Budget
@@ -406,4 +406,4 @@ class TextDelta:
 
     id: str
     text: str
-    answers: bool = False
+    answers: bool = field(default=False, compare=False)

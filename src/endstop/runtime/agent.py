@@ -284,10 +284,7 @@ class Agent(Generic[T]):
         """
         if self.name == ev.ROOT_ACTOR:
             raise UsageError("An agent needs a name to be a tool, as in Agent(..., name='researcher').")
-        if callable(self.instructions) or self.options or self.deps_from:
-            raise UsageError(
-                "As a tool, an agent has text for instructions, and no `options` or `deps_from` of its own."
-            )
+        self._check_can_be_inner()
         return AgentTool(self._setup, self._script, description)
 
     fork_sync = blocking(fork)
@@ -295,6 +292,14 @@ class Agent(Generic[T]):
     send_sync = blocking(send)
     resume_sync = blocking(resume)
     replay_sync = blocking(replay)
+
+    def _check_can_be_inner(self) -> None:
+        """An agent that is a tool or a team's member has no run of its own, and so nothing that is set for one."""
+        if callable(self.instructions) or self.options or self.deps_from:
+            raise UsageError(
+                f"Inside another agent, {self.name} needs text for instructions, and no `options` or `deps_from`. "
+                "Move those to the caller."
+            )
 
     @contextmanager
     def _owning(
