@@ -113,7 +113,7 @@ def test_another_history_or_a_run_at_work_is_not_moved(runs):
         (lambda text: text[: text.rindex('{"streams')], "cut short"),
         (lambda text: text[:-40], r"runs.jsonl:\d+"),
         (lambda text: "\n".join(text.splitlines()[:-2] + text.splitlines()[-1:]), "removed"),
-        (lambda text: text.replace('export": 1', 'export": 2'), "Upgrade"),
+        (lambda text: text.replace('export": 2', 'export": 3'), "Upgrade"),
         (lambda text: text.replace('"box": "waits"', '"box": "done"'), "another run"),
         (lambda text: text.replace('"steps": 3', '"steps": 1e99'), "whole number"),
         (lambda text: text.replace('"status": "awaiting_approval"', '"status": "done"'), "summary or the notes"),

@@ -37,7 +37,7 @@ def test_runs_with_one_key_share_a_cap_and_others_do_not():
 
     asyncio.run(crowd())
     assert shop.paid == [30] * 3 and all(agent.replay_sync(f"r{n}").why == "done" for n in range(8))
-    assert list(agent.runs.events('shared:test:"ada"'))[-1].event.state == {"spent": 90, "looks": 8}
+    assert {each.name: each.value for each in agent.runs.state.show(key="ada")} == {"spent": 90, "looks": 8}
     agent.run_sync("go", context={"customer": "bob"})
     assert shop.paid == [30] * 4 and not any(each.problem for each in agent.runs.verify())
 

@@ -60,15 +60,34 @@ KEYS = {
     "tokens add ada": "name token",
     "tokens list": "tokens",
     "tokens revoke ada": "revoked",
+    "halt --by ada --reason Drill": "halts",
+    "unhalt --by ada": "halts lifted",
+    "search pay": "matches more",
+    "explain r": "calls policies run_id",
+    "state show": "halts more state",
+    "run capped.py:agent go": OUTCOME,
+    "state set capped all 1 --by ada --reason Drill": "change",
+    "state reset capped --by ada --reason Drill": "change",
+    "state rename capped other --by ada --reason Drill": "change",
+    "state log": "changes",
+    "shadow start shop.yaml --by ada --reason Drill": "change",
+    "shadow report": "trials",
+    "shadow stop shop --by ada": "change",
     "runs list": "more runs",
     "runs show r": "agent cost created denials detail events pending run_id status steps title turns updated usage",
     "runs verify": "ok streams",
     "runs export out.jsonl": "events present runs shared",
     "runs import out.jsonl": "events present runs shared",
-    "runs prune --days 1": "done kept runs",
-    "runs erase --context '{\"cap\": 1}'": "done kept runs",
+    "runs prune --days 1": "done kept runs shared",
+    "runs erase --context '{\"cap\": 1}'": "done kept runs shared",
 }
 FILES = {
+    "capped.py": """
+from endstop import Agent, parse_policy
+from endstop.testing import ScriptedModel
+rules = parse_policy("{endstop: 1, name: capped, tools: {pay: {}}, limits: {all: {count: pay, max: 2}}}")
+agent = Agent(ScriptedModel("Done."), policy=rules)
+""",
     "shop.yaml": POLICY,
     "notes.txt": "Readers in good standing may borrow. Those with a fine may not.",
     "tasks.jsonl": '{"task": "hello", "expected": 4}',

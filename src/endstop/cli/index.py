@@ -37,6 +37,14 @@ GROUPS = {
         "risk": ("risk", "Bound how often runs are unsafe, and show where"),
         "guard": ("guard", "Learn checks from incidents; list, test and retire them"),
     },
+    "Be on call": {
+        "halt": ("halt", "Stop writes in every process"),
+        "unhalt": ("halt", "Let writes start again"),
+        "search": ("explain", "Find turns and calls by word, tool, argument, rule, decision or time"),
+        "explain": ("explain", "Show each rule of a call, with the values that it saw"),
+        "state": ("state", "Show and change the totals of limits, and shared state"),
+        "shadow": ("shadow", "Try a policy beside the one that enforces"),
+    },
     "Operate": {
         "runs": ("runs", "List, show, verify, move and remove the runs in a journal"),
         "serve": ("serve", "Serve the console and its HTTP API"),

@@ -18,11 +18,11 @@ from endstop.core.codec import digest
 from endstop.core.errors import EndstopError, UsageError
 from endstop.core.outcome import Pending, Why, moment
 from endstop.journal import Store
-from endstop.journal.chain import BrokenChain, unseal
+from endstop.journal.chain import BrokenChain
 from endstop.journal.index import ERASED, Where
-from endstop.policy import Machine, Policy
+from endstop.policy import Policy
+from endstop.runtime.engine.blockers import blocker_of, is_blocking
 from endstop.runtime.engine.log import RUNNING, WRITING
-from endstop.runtime.engine.shared import Shared
 
 MAX_FRUITLESS = 3  # resumes in a row that got nowhere; the run may be what kills the server
 
@@ -33,6 +33,7 @@ _WATCHED = (
     Why.AWAITING_ANSWER,
     Why.IN_DOUBT,
     Why.HALTED,
+    Why.WRITES_HALTED,
     Why.SLEEPING,
     Why.INTERRUPTED,
 )
@@ -52,7 +53,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Seen:
-    """`due` is when a resume would get somewhere, unless the shared stream `blocked_by` is still held."""
+    """`due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it."""
 
     version: Version
     agent: str = ""
@@ -112,8 +113,7 @@ class Watcher:
     def is_due(self, seen: Seen) -> bool:
         if seen.due > time.time():
             return False
-        rows = self._store.last(seen.blocked_by) if seen.blocked_by else []
-        return not (rows and isinstance(last := unseal(rows[-1]).event, ev.Published) and last.held)
+        return not (seen.blocked_by and is_blocking(self._store, seen.blocked_by))
 
     def _still_holds(self, run_id: str, seen: Seen, now: Version) -> bool:
         """A run at work is not read again from its start for every step that it takes."""
@@ -136,16 +136,14 @@ class Watcher:
             return replace(seen, due=0) if history.unread and not history.live else seen
         if history.ledger.is_listening or _fruitless(history) >= MAX_FRUITLESS:
             return seen
-        if history.log.status() == Why.IN_DOUBT and not history.ledger.write:
-            return replace(seen, due=0, blocked_by=self._shared_stream(history))
+        status = history.log.status()
+        if status == Why.WRITES_HALTED or (status == Why.IN_DOUBT and not history.ledger.write):
+            return replace(seen, due=0, blocked_by=self._blocker(history))
         return replace(seen, due=min(_times_due(history), default=math.inf))
 
-    def _shared_stream(self, history: History) -> str:
+    def _blocker(self, history: History) -> str:
         with suppress(EndstopError):  # the resume reports a context that no longer fits
-            if policy := self._policy_of(history.ledger.agent):
-                machine = Machine(policy, history.ledger.context)
-                if (key := machine.shared_key()) is not None:
-                    return Shared(history.log, machine, key).stream
+            return blocker_of(history.log, self._policy_of(history.ledger.agent))
         return ""
 
 

@@ -23,10 +23,10 @@ from endstop.core.outcome import Usage, Why
 from endstop.core.results import Mode, ToolEffect, ToolResult
 
 __all__ = [
-    "Abandoned", "Admitted", "Awaiting", "Bound", "Cancelled", "Completed", "Decided", "Doubted", "Entry", "Event",
-    "Fetched", "Forked", "Heard", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed", "Published",
-    "Refused", "Released", "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Settings", "Shadowed",
-    "Stopped", "Surprised", "Synced", "TextDelta", "Throttled", "Tripped", "Undelivered", "Versions",
+    "Abandoned", "Admitted", "Awaiting", "Bound", "Cancelled", "Changed", "Completed", "Counted", "Decided", "Doubted",
+    "Entry", "Event", "Fetched", "Forked", "Heard", "Judged", "Noted", "Opened", "Predicted", "Prompted", "Proposed",
+    "Published", "Refused", "Released", "Replied", "Requested", "Resumed", "Retried", "Returned", "Said", "Settings",
+    "Shadowed", "Stopped", "Surprised", "Synced", "TextDelta", "Throttled", "Tripped", "Undelivered", "Versions",
 ]  # fmt: skip
 
 ROOT_ACTOR = "agent"
@@ -244,7 +244,7 @@ class Admitted:
     """The intent to try a call once. `typed` if the policy needs its result; `shared` names the stream that it holds.
 
     `inline` marks a tool that runs as a branch of the pattern, `dry` a write that a dry run leaves out, and `detached`
-    a call that another program makes and may never report.
+    a call that another program makes and may never report. One that is `reserved` has counted against limits.
     """
 
     id: str
@@ -254,6 +254,7 @@ class Admitted:
     inline: bool = False
     dry: bool = False
     detached: bool = False
+    reserved: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -350,18 +351,40 @@ class Abandoned:
 
 @dataclass(frozen=True, slots=True)
 class Synced:
-    """The shared variables, as other runs left them."""
+    """The shared variables, as other runs left them: as much of them as the next check can touch."""
 
     state: dict[str, Json]
 
 
 @dataclass(frozen=True, slots=True)
+class Counted:
+    """The totals of limits that the next check sees, each as a number's text."""
+
+    used: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class Published:
-    """The only event of a shared stream. While `held`, a write of run `run` has no known outcome."""
+    """The only event of a shared stream. While `held`, a write of run `run` has no known outcome.
+
+    It holds all the `state` or, if `base` numbers the last event that did, only `changes`.
+    """
 
     run: str
     state: dict[str, Json]
     held: bool = False
+    changes: tuple[Json, ...] = ()
+    base: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Changed:
+    """What an operator did, such as `halt` or `state set`. Each has a stream of its own."""
+
+    action: str
+    by: str
+    reason: str
+    detail: dict[str, Json]
 
 
 @dataclass(frozen=True, slots=True)
@@ -383,7 +406,7 @@ Event = (
     Opened | Resumed | Said | Prompted | Replied | Proposed | Bound | Judged | Awaiting | Decided | Admitted | Retried
     | Doubted | Released | Returned | Requested | Completed | Refused | Abandoned | Synced | Published | Cancelled
     | Stopped | Predicted | Surprised | Shadowed | Throttled | Tripped | Forked | Noted | Heard | Fetched
-    | Undelivered
+    | Undelivered | Counted | Changed
 )  # fmt: skip
 
 KINDS: dict[str, type[Event]] = {kind.__name__: kind for kind in get_args(Event)}

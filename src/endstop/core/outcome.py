@@ -49,6 +49,7 @@ class Why(StrEnum):
     BUDGET_COST = "budget_cost"
     BUDGET_SECONDS = "budget_seconds"
     BUDGET_CALLS = "budget_calls"
+    WRITES_HALTED = "writes_halted"
     SLEEPING = "sleeping"
     INTERRUPTED = "interrupted"
     ERROR = "error"

@@ -52,7 +52,8 @@ class Terms:
     breaker: Literal["closed", "open", "degrading"] = "closed"
     unpredicted: bool = False  # the tool has a simulation, which is yet to run for this try
     facts: dict[FactCall, Json] = field(default_factory=dict)
-    used: dict[str, Json] = field(default_factory=dict)
+    used: dict[str, Json] = field(default_factory=dict)  # for a preview; a real try sees those last journalled
+    halt: str = ""  # what an operator's halt of this write says
 
 
 @dataclass(slots=True)
@@ -125,7 +126,9 @@ def admit(
         return Deny((_UNSTEADY,), events)
     if is_write and terms.asks_duplicates and call.state is not State.REPEATABLE and ledger.is_duplicate(call):
         asks += (_DUPLICATE,)
-    return ask_people(ledger, call, terms, now, asks, events) or Start([*events, intent])
+    if waiting := ask_people(ledger, call, terms, now, asks, events):
+        return waiting
+    return Wait(Why.WRITES_HALTED, terms.halt) if terms.halt and not intent.dry else Start([*events, intent])
 
 
 def blocker(ledger: Ledger, *, undoing: bool = False, call: str | None = None) -> Wait | None:
@@ -210,12 +213,13 @@ def unavailable(ledger: Ledger, call: CallRecord, terms: Terms) -> Deny:
 
 
 def _intent(state: RunState, call: CallRecord, terms: Terms) -> ev.Admitted:
-    if terms.effect != "read" and state.ledger.versions.mode == "dry_run":
+    is_dry, rules = state.ledger.versions.mode == "dry_run", state.policy and state.policy.rules_for(call.tool)
+    if terms.effect != "read" and is_dry:
         return ev.Admitted(call.id, terms.effect, dry=True)
+    reserved = bool(rules and rules.charges) and not is_dry
     if terms.effect == "read" or terms.detached:
-        return ev.Admitted(call.id, terms.effect, inline=terms.inline, detached=terms.detached)
-    typed = bool(state.policy and state.policy.rules_for(call.tool).returns)
-    return ev.Admitted(call.id, terms.effect, typed, terms.shared)
+        return ev.Admitted(call.id, terms.effect, inline=terms.inline, detached=terms.detached, reserved=reserved)
+    return ev.Admitted(call.id, terms.effect, bool(rules and rules.returns), terms.shared, reserved=reserved)
 
 
 def _write_objection(ledger: Ledger, terms: Terms, now: int) -> Breach | None:

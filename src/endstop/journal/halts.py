@@ -19,6 +19,10 @@ class HaltRow(NamedTuple):
     def covers(self, policy: str, tool: str) -> bool:
         return self.policy in ("", policy) and self.tool in ("", tool)
 
+    def describe(self) -> str:
+        what = f"{self.tool or 'every write'}{f' under the policy {self.policy}' if self.policy else ''}"
+        return f"{self.who} has halted {what}: {self.reason}"
+
     def imposing(self) -> Statement:
         again = "do update set who = excluded.who, reason = excluded.reason, at = excluded.at"
         return f"insert into halts values (?, ?, ?, ?, ?) on conflict (policy, tool) {again}", [self]
@@ -29,3 +33,8 @@ class HaltRow(NamedTuple):
 
 def halts_in(tables: Tables) -> list[HaltRow]:
     return list(map(HaltRow._make, tables.query("select * from halts order by policy, tool")))
+
+
+def halt_of(tables: Tables, policy: str, tool: str) -> HaltRow | None:
+    """A halt that covers the tool, if there is one."""
+    return next((halt for halt in halts_in(tables) if halt.covers(policy, tool)), None)

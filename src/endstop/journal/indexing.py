@@ -20,7 +20,9 @@ MAX_INDEXED_CHARS = 200_000  # of an entry's different words; PostgreSQL takes a
 
 _RUNS_AT_ONCE, _EVENTS_AT_ONCE = 200, 5000
 _CALL_EVENTS = (ev.Bound, ev.Awaiting, ev.Admitted, ev.Shadowed, ev.Doubted, ev.Returned)
-_KINDS = ", ".join(f"'{kind.__name__}'" for kind in (ev.Said, ev.Replied, ev.Decided, ev.Proposed, *_CALL_EVENTS))
+_KINDS = ", ".join(
+    f"'{kind.__name__}'" for kind in (ev.Said, ev.Heard, ev.Replied, ev.Decided, ev.Proposed, *_CALL_EVENTS)
+)
 _COLUMNS = ", ".join(Entry._fields)
 _BACKLOG = """select b.run, b.seq, r.title, r.created, e.hash, coalesce(t.seq, 0) from backlog b
     left join runs r on r.id = b.run left join events e on e.stream = b.run and e.seq = 1 and e.body is not null
@@ -87,7 +89,7 @@ def _turn(event: ev.Event) -> tuple[str, str] | None:
     match event:
         case ev.Said(message):
             return "user", message.text
-        case ev.Decided(decision=Answer(text)):
+        case ev.Heard(text) | ev.Decided(decision=Answer(text)):
             return "user", text
         case ev.Replied(reply=reply):
             return "assistant", reply.text

@@ -8,7 +8,7 @@ _KEEP = "insert into policies values (?, ?, ?, ?) on conflict (digest) do "
 
 
 class PolicyRow(NamedTuple):
-    """`at` is when a process last began to use it."""
+    """`at` is when a process last began to use it, or 0 for one that is only on trial."""
 
     digest: str
     name: str

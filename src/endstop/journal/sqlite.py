@@ -117,7 +117,10 @@ class SqliteStore(Database, SqlStore):
                         if (intent := share.intent) and self._reserve(db, intent):
                             rows += intent.rows
                             written.append(intent)
-                    self.commit(rows, summaries, durable=durable)
+                            if intent.summary:
+                                summaries.append(intent.summary)
+                    if rows:
+                        self.commit(rows, summaries, durable=durable)
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from error
         for intent in written:

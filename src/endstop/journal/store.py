@@ -23,6 +23,11 @@ CHANGE_PREFIX = "shared:/change/"  # an operator's change; no run of format 1 ca
 RESERVED_PREFIXES = (SHARED_PREFIX, PINS_PREFIX, TASK_PREFIX)
 
 
+def change_stream(at: int) -> str:
+    """How the stream of an operator's change at this time begins."""
+    return f"{CHANGE_PREFIX}{at:017}"
+
+
 def boxes_of(run_id: str) -> tuple[str, ...]:
     """The inboxes that belong to a run, and so are moved, erased and removed with it."""
     return run_id, PINS_PREFIX + run_id, TASK_PREFIX + run_id
@@ -45,12 +50,13 @@ class Intent:
     `tool`. `id` stands for the call: what it had reserved before is left out of the totals, and replaced.
     """
 
-    __slots__ = ("id", "is_written", "policy", "reservations", "rows", "tool")
+    __slots__ = ("id", "is_written", "policy", "reservations", "rows", "summary", "tool")
 
     def __init__(
         self, rows: Sequence[Row], policy: str, tool: str, id: str = "", reservations: Sequence[Reservation] = ()
     ) -> None:
         self.rows, self.policy, self.tool, self.id, self.reservations = rows, policy, tool, id, reservations
+        self.summary: Summary | None = None
         self.is_written = False
 
 

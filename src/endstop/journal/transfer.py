@@ -1,34 +1,23 @@
-"""Moves streams between stores, hash for hash, directly or through a file.
+"""Moves runs between stores, hash for hash, with the shared state, reservations and policies that go with them."""
 
-The file is JSON Lines: a header, then for each stream a line with its name, summary and notes and one for each of
-its rows, and last a count, by which a file that was cut short is known.
-"""
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
-import io
-import json
-import os
-import tempfile
-from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from hashlib import sha256
-from math import isfinite
-from typing import IO, Any, NamedTuple
-
-from endstop.core.compression import DAMAGED, decompressed
+from endstop.core import events as ev
 from endstop.core.errors import JournalError, RunBusy, UsageError
-from endstop.core.files import open_to_read
-from endstop.journal.chain import BrokenChain, Row, verified
-from endstop.journal.index import ERASED, TITLE_CHARS, Summary, storable
-from endstop.journal.store import SHARED_PREFIX, Note, Store, boxes_of
+from endstop.journal.chain import Row, unseal, verified
+from endstop.journal.charges import Account, Charge, replacing
+from endstop.journal.halts import halts_in
+from endstop.journal.index import ERASED, Summary
+from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Note, Store, boxes_of, change_stream
 
-FORMAT = 1
-MAX_LINE_BYTES = 256 * 2**20
+Table = Literal["policies", "names", "halts", "charges"]
 
-_MARK = "endstop_export"
-_LONGEST_NAME = 500
-_LATEST = 253_402_300_799_000_000  # the end of the year 9999
+_CHARGES_AT_ONCE = 20_000
 
 
 class Parcel(NamedTuple):
@@ -38,6 +27,23 @@ class Parcel(NamedTuple):
     rows: list[Row]
     summary: Summary | None
     notes: list[Note]
+
+
+class Extract(NamedTuple):
+    """Some rows of a table beside the streams. Charges that come together are of one account."""
+
+    table: Table
+    rows: list[Any]
+
+
+@dataclass
+class Used:
+    """What some runs use. `policies` holds digests, and `scopes` the policies' stored names."""
+
+    policies: set[str] = field(default_factory=set)
+    scopes: set[str] = field(default_factory=set)
+    streams: set[str] = field(default_factory=set)
+    accounts: set[Account] = field(default_factory=set)
 
 
 @dataclass
@@ -64,197 +70,119 @@ def _at_rest(store: Store, stream: str) -> Iterator[None]:
         release()
 
 
-def parcels_in(store: Store, run_ids: Sequence[str] = (), *, shared: bool = True) -> Iterator[Parcel]:
-    """These runs, or all. Shared state comes last, so that it accounts for all that the runs have done."""
+def parcels_in(store: Store, run_ids: Sequence[str] = (), used: Used | None = None) -> Iterator[Parcel | Extract]:
+    """These runs and what they have `used`, or everything. Totals come last, so they hold all that the runs did."""
     streams = store.streams()
     for missing in sorted(set(run_ids).difference(streams)):
         raise UsageError(f"There is no run {missing!r} in {store.location}. `endstop runs list` shows those there are.")
-    names = [*(run_ids or streams), *(each for each in streams if shared and each.startswith(SHARED_PREFIX))]
+    names = [*run_ids, *sorted(used.streams.intersection(streams))] if used else streams
     for stream in sorted(dict.fromkeys(names), key=lambda name: name.startswith(SHARED_PREFIX)):
-        if not shared and stream.startswith(SHARED_PREFIX):
-            continue
         with _at_rest(store, stream):
             notes = [note for box in boxes_of(stream) for note in store.notes(box)]
             parcel = Parcel(stream, list(verified(store.read(stream))), store.summary(stream), notes)
         if not parcel.rows:
             raise JournalError(f"The events of {stream!r} were deleted from {store.location}. Restore it first.")
         yield parcel
+    yield from (extract for extract in _extracts(store, set(run_ids), used) if extract.rows)
 
 
-def deliver(parcels: Callable[[], Iterable[Parcel]], target: Store) -> Moved:
+def _extracts(store: Store, run_ids: set[str], used: Used | None) -> Iterator[Extract]:
+    yield from (Extract("policies", [it]) for it in store.policies.all() if not used or it.digest in used.policies)
+    names = store.policies.names()
+    if used:  # less the paths of files, which mean nothing elsewhere
+        names = [it for it in names if used.scopes & {it.scope, it.stored} and not it.scope.startswith("file ")]
+    yield Extract("names", names)
+    yield Extract("halts", [] if used else halts_in(store))
+    for account in sorted(used.accounts) if used else store.charges.accounts():
+        charges = (it if not used or it.run in run_ids else it._replace(run="") for it in store.charges.of(account))
+        while some := list(islice(charges, _CHARGES_AT_ONCE)):
+            yield Extract("charges", some)
+
+
+def deliver(parcels: Callable[[], Iterable[Parcel | Extract]], target: Store) -> Moved:
     """Check everything, then add what the target lacks, each stream all or nothing. Doing it twice does no harm."""
+    lead: dict[str, int] = {}  # how many events each stream has here, over those that it has in the target
+    names = {row[:4]: row.stored for row in target.policies.names()}
     for parcel in parcels():
-        _lacking(target, parcel)
+        if isinstance(parcel, Parcel):
+            lead[parcel.stream] = len(parcel.rows) - _common(target, parcel)
+        elif parcel.table == "names" and any(names.get(it[:4], it.stored) != it.stored for it in parcel.rows):
+            raise UsageError(f"{target.location} keeps a total under another name. Import into another journal.")
+    # Totals first: if this is cut short, no run is there without the totals that limit it.
+    _add_extracts((each for each in parcels() if isinstance(each, Extract)), target, lead)
     moved = Moved()
-    # Shared state first: if this is cut short, no run is there without the totals that limit it.
     for is_shared in (True, False):
-        for parcel in (each for each in parcels() if each.stream.startswith(SHARED_PREFIX) == is_shared):
-            with _at_rest(target, parcel.stream):
-                rows, known = _lacking(target, parcel), target.summary(parcel.stream)
-                if known and known.status == ERASED:  # an old export must not bring it back
-                    rows = []
-                elif rows or parcel.notes:
-                    target.restore(rows, parcel.summary if rows else None, parcel.notes)
-            if rows:
-                moved.count(parcel.stream, len(rows))
-            else:
-                moved.present += 1
+        for parcel in parcels():
+            if isinstance(parcel, Parcel) and parcel.stream.startswith(SHARED_PREFIX) == is_shared:
+                if events := _add_stream(_usable(parcel, target, lead) if is_shared else parcel, target):
+                    moved.count(parcel.stream, events)
+                else:
+                    moved.present += 1
     return moved
 
 
-def _lacking(target: Store, parcel: Parcel) -> list[Row]:
+def _add_extracts(extracts: Iterable[Extract], target: Store, lead: dict[str, int]) -> None:
+    extended = {run for run, events in lead.items() if events > 0 and target.summary(run)}
+    kept, has_totals = set[str](), False
+    for table, rows in extracts:
+        has_totals = has_totals or table == "names"
+        if table == "charges":
+            # The target knows better of a run that has gone on there, or was erased.
+            known = {run for run in {it.run for it in rows} if lead.get(run, 0) < 0 or _is_erased(target, run)}
+            added = (it for it in rows if it.run not in known and not _is_erased_change(target, it.id))
+            kept.update(it.id for it in rows if it.run in extended)
+            target.transact(replacing(rows[0].account, added, ids=()))
+        elif table == "halts":  # one that the target has heard of may have been lifted there
+            target.transact([it.imposing() for it in rows if not target.streams(change_stream(it.at))])
+        else:
+            target.transact([it.adding() for it in rows])
+    # A run that has gone on in the source may have released a charge.
+    released: dict[Account, list[Charge]] = defaultdict(list)
+    for charge in target.charges.made_by(extended) if has_totals and extended else ():
+        released[charge.account] += [] if charge.id in kept else [charge]
+    for account, charges in released.items():
+        if charges:
+            target.transact(replacing(account, ids=[it.id for it in charges]))
+
+
+def _add_stream(parcel: Parcel, target: Store) -> int:
+    """Gives how many events the target lacked."""
+    with _at_rest(target, parcel.stream):
+        if _is_erased(target, parcel.stream) or not parcel.rows:  # an old export must not bring it back
+            return 0
+        if (rows := parcel.rows[_common(target, parcel) :]) or parcel.notes:
+            target.restore(rows, parcel.summary if rows else None, parcel.notes)
+        return len(rows)
+
+
+def _usable(parcel: Parcel, target: Store, coming: Collection[str]) -> Parcel:
+    """A shared stream, less a last mark by a run that nobody could resolve here; or nothing, if it was erased here."""
+    events = [event for row in parcel.rows if row.body and isinstance(event := unseal(row).event, ev.Published)]
+    if (runs := {event.run for event in events} - {""}) and all(_is_erased(target, run) for run in runs):
+        return parcel._replace(rows=[])
+    rows = list(parcel.rows)
+    while events and (last := events.pop()).held and last.run not in coming and not target.summary(last.run):
+        rows.pop()
+    return parcel._replace(rows=rows)
+
+
+def _is_erased(store: Store, run_id: str) -> bool:
+    return bool((known := store.summary(run_id)) and known.status == ERASED)
+
+
+def _is_erased_change(store: Store, charge_id: str) -> bool:
+    """An operator's charge has its change's stream as its id."""
+    return charge_id.startswith(CHANGE_PREFIX) and bool((row := store.first(charge_id)) and row.body is None)
+
+
+def _common(target: Store, parcel: Parcel) -> int:
+    """How many events of the stream the target has. Raises if they are not the parcel's."""
     if not (last := target.last(parcel.stream)):
-        return parcel.rows
+        return 0
     common = min(last[-1].seq, len(parcel.rows))
     if next(target.read(parcel.stream, common - 1)).hash != parcel.rows[common - 1].hash:
         raise UsageError(
             f"{target.location} already has {parcel.stream!r}, with other events. Two histories cannot be merged. "
             "Import into another journal, or leave this stream out of the export."
         )
-    return parcel.rows[common:]
-
-
-def write_file(parcels: Iterable[Parcel], path: str) -> Moved:
-    """A new file that only its owner can read. It appears whole or not at all."""
-    if os.path.lexists(path):
-        raise UsageError(f"{path} exists already, and is left as it is. Name a new file.")
-    moved = Moved()
-    try:
-        descriptor, draft = tempfile.mkstemp(prefix=".endstop-export-", dir=os.path.dirname(path) or ".")
-        try:
-            with open(descriptor, "w", encoding="ascii") as file:
-                print(json.dumps({_MARK: FORMAT}), file=file)
-                for parcel in parcels:
-                    file.writelines(f"{json.dumps(line)}\n" for line in _lines(parcel))
-                    moved.count(parcel.stream, len(parcel.rows))
-                print(json.dumps({"streams": moved.runs + moved.shared, "events": moved.events}), file=file, flush=True)
-                os.fsync(descriptor)
-            os.replace(draft, path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(draft)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Name a file in a folder with room.") from None
-    return moved
-
-
-def _lines(parcel: Parcel) -> Iterator[dict[str, object]]:
-    notes = [{"box": box, "key": key, "body": _as_json(body)} for box, key, body in parcel.notes]
-    summary = parcel.summary and parcel.summary._asdict()
-    yield {"stream": parcel.stream, "summary": summary, "notes": notes, "hash": _checksum(parcel)}
-    for row in parcel.rows:
-        content = {"erased": (row.erased or b"").hex()} if row.body is None else {"body": _as_json(row.body)}
-        yield {"seq": row.seq, "at": row.at, "kind": row.kind, **content, "hash": row.hash.hex()}
-
-
-def _checksum(parcel: Parcel) -> str:
-    """Of what no chain covers. A changed status would hide a run from the inbox, and a note may be an approval."""
-    notes = [(box, key, body.hex()) for box, key, body in parcel.notes]
-    return sha256(json.dumps([parcel.stream, parcel.summary, notes]).encode()).hexdigest()
-
-
-def _as_json(body: bytes) -> object:
-    try:
-        return body.decode()
-    except UnicodeDecodeError:  # it holds a lone surrogate, which JSON might join to its neighbour
-        return {"base64": b64encode(body).decode()}
-
-
-def _as_bytes(body: Any) -> bytes:
-    return body.encode() if isinstance(body, str) else b64decode(body["base64"], validate=True)
-
-
-def read_file(path: str) -> Iterator[Parcel]:
-    """Each parcel, with its chain verified. The file may be compressed with gzip."""
-    try:
-        with open_to_read(path) as raw:
-            binary = decompressed(raw)
-            with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4])) as file:
-                yield from _Reader(path, file).parcels()
-    except DAMAGED as error:
-        raise UsageError(f"{path} is cut short or damaged ({error}). Copy or export it again.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-
-
-class _Reader:
-    def __init__(self, path: str, file: IO[str]) -> None:
-        self._path, self._file, self._number = path, file, 0
-
-    def parcels(self) -> Iterator[Parcel]:
-        try:
-            yield from self._parcels(self._records())
-        except UsageError:
-            raise
-        except BrokenChain as error:
-            raise self._bad(f"the stream that ends here was changed. {str(error).rpartition('. ')[0]}") from None
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
-            found = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-            raise self._bad(f"this is not what `endstop runs export` writes ({found})") from None
-
-    def _records(self) -> Iterator[Any]:
-        while line := self._file.readline(MAX_LINE_BYTES):
-            self._number += 1
-            if len(line) >= MAX_LINE_BYTES:
-                raise self._bad(f"a line is longer than {MAX_LINE_BYTES:,} characters")
-            if line.strip():
-                yield json.loads(line)
-
-    def _parcels(self, records: Iterator[Any]) -> Iterator[Parcel]:
-        if not isinstance(header := next(records, None), dict) or _MARK not in header:
-            raise self._bad("this is neither a journal nor what `endstop runs export` writes")
-        if _count(header[_MARK]) != FORMAT:
-            raise UsageError(f"{self._path} has export format {header[_MARK]!r:.20}, not {FORMAT}. Upgrade Endstop.")
-        parcel, seen, events = None, set[str](), 0
-        for record in records:
-            if "seq" in record and parcel:
-                parcel.rows.append(_row(parcel.stream, record))
-                continue
-            if parcel:
-                if not list(verified(parcel.rows)) or parcel.stream in seen:
-                    raise self._bad(f"{parcel.stream!r} has no events, or comes twice")
-                seen.add(parcel.stream)
-                events += len(parcel.rows)
-                yield parcel
-            if "streams" in record:
-                if (record["streams"], record["events"]) != (len(seen), events) or next(records, None) is not None:
-                    raise self._bad("lines were removed or added")
-                return
-            if _checksum(parcel := _opened(record)) != record["hash"]:
-                raise self._bad(f"the summary or the notes of {parcel.stream!r} were changed")
-        raise self._bad("the file was cut short")
-
-    def _bad(self, found: str) -> UsageError:
-        return UsageError(f"{self._path}:{max(self._number, 1)}: {found}. Export the runs again.")
-
-
-def _opened(record: dict[str, Any]) -> Parcel:
-    stream, given = _text(record["stream"]), record["summary"]
-    notes = [Note(note["box"], _text(note["key"]), _as_bytes(note["body"])) for note in record["notes"]]
-    if any(note.box not in boxes_of(stream) for note in notes):
-        raise ValueError("a note belongs to another run")
-    if given is None:
-        return Parcel(stream, [], None, notes)
-    if not isfinite(cost := float(given["cost"])):
-        raise ValueError("a cost is not finite")
-    agent, status, title = _text(given["agent"]), _text(given["status"]), _text(given["title"])[:TITLE_CHARS]
-    created, updated, steps, denials = (_count(given[name]) for name in ("created", "updated", "steps", "denials"))
-    return Parcel(stream, [], Summary(stream, agent, status, created, updated, title, cost, steps, denials), notes)
-
-
-def _row(stream: str, record: dict[str, Any]) -> Row:
-    body, erased = (None, bytes.fromhex(record["erased"])) if "erased" in record else (_as_bytes(record["body"]), None)
-    place = _count(record["seq"]), _count(record["at"])
-    return Row(stream, *place, _text(record["kind"]), body, erased, bytes.fromhex(record["hash"]))
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or len(value) > _LONGEST_NAME or storable(value) != value:
-        raise ValueError(f"expected a short text, found {value!r:.40}")
-    return value
-
-
-def _count(value: object) -> int:
-    if type(value) is not int or not 0 <= value <= _LATEST:
-        raise ValueError(f"expected a whole number, found {value!r:.40}")
-    return value
+    return last[-1].seq

@@ -28,7 +28,7 @@ from endstop.gate.admit import Need, admit_answer
 from endstop.gate.approvals import consult
 from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
-from endstop.policy import Attempt, FactCall
+from endstop.policy import FactCall
 from endstop.policy.machine import explain
 from endstop.runtime.engine.calls import perform_call
 from endstop.runtime.engine.execution import storable
@@ -148,7 +148,7 @@ async def _finish(session: Session, request: Request, answer: Json) -> None:
         async with session.shared_lock(write=False):
             facts: dict[FactCall, Json] = {}
             while True:
-                attempt = Attempt("", {}, moment(now := session.check_time()), scope.actor, facts)
+                attempt = session.look_at_answer(now := session.check_time(), scope.actor, facts)
                 if not isinstance(decision := admit_answer(session.state, id, attempt), Need):
                     break
                 await fetch(session, id, decision, facts)

@@ -12,19 +12,30 @@ from itertools import islice
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.decisions import Decision
+from endstop.core.decisions import Decision, Resolve
 from endstop.core.errors import JournalError, UsageError
 from endstop.core.outcome import Pending, Usage, Why, micros, moment
+from endstop.gate.limits import reservation_id
 from endstop.journal import Journal, Store, is_url, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
+from endstop.journal.exports import read_file, write_file
 from endstop.journal.index import ERASED, Summary, Where, storable
 from endstop.journal.sqlite import SqliteStore, is_sqlite
-from endstop.journal.store import SHARED_PREFIX, TASK_PREFIX
-from endstop.journal.transfer import Moved, deliver, parcels_in, read_file, write_file
+from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, TASK_PREFIX, Share
+from endstop.journal.transfer import Moved, Parcel, Used, deliver, parcels_in
+from endstop.policy import Policy
 from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, Log, check_run_id, no_such_run, post
-from endstop.runtime.engine.shared import latest
-from endstop.runtime.operator import retention
+from endstop.runtime.engine.streams import SharedStream
+from endstop.runtime.operator import changes, explanation, halts, retention
+from endstop.runtime.operator.changes import OperatorChange
 from endstop.runtime.operator.decisions import decide
+from endstop.runtime.operator.explanation import Explanation
+from endstop.runtime.operator.halts import Halt
+from endstop.runtime.operator.search import Match, search
+from endstop.runtime.operator.shadow import Shadow
+from endstop.runtime.operator.state import State
+from endstop.runtime.operator.usage import UsageFinder
+from endstop.runtime.stored_names import policy_of
 from endstop.runtime.turns import queue
 
 _CURSOR = re.compile(r"([0-9]{1,18}):(.+)")
@@ -116,14 +127,23 @@ def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetim
     return row.run_id, row.agent, status, *times, row.title, row.cost, row.steps, row.denials
 
 
+def _preview_notes(log: Log, *, live: bool) -> None:
+    """Fold the inbox into a log that is only read."""
+    for note in log.notes():
+        if log.ledger.accepts(note, live=live):
+            log.ledger.apply(ev.Entry(log.ledger.seq, log.ledger.at, note))
+
+
 def _check_readable(path: str) -> None:
     """Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own."""
     scratch = Runs(SqliteStore(":memory:"))
-    for stream, rows, summary, notes in read_file(path):
+    for stream, rows, summary, notes in (each for each in read_file(path) if isinstance(each, Parcel)):
         try:
             scratch.store.restore(rows, summary, notes)
-            if stream.startswith(SHARED_PREFIX):
-                latest(scratch.store, stream)
+            if stream.startswith(CHANGE_PREFIX):
+                scratch.changes()
+            elif stream.startswith(SHARED_PREFIX):
+                SharedStream(scratch.store, stream).read()
             else:
                 scratch.get(stream)
         except (JournalError, ValueError, TypeError, LookupError, AttributeError, ArithmeticError, AssertionError) as e:
@@ -154,8 +174,8 @@ class Runs:
     ) -> list[RunInfo]:
         """The newest first or, given a `prefix` of their ids, in the order of those.
 
-        They began from `since` and before `until` (UTC, unless a zone is given), and their titles hold every word of
-        `search`. `after` is the `cursor` of the last run on the page before.
+        They began from `since` and before `until` (UTC, unless a zone is given), and their turns and calls hold every
+        word of `search`. `after` is the `cursor` of the last run on the page before.
         """
         where = _where(status, agent, since, until, prefix, search, after)
         return list(self._found(where, max(0, min(limit, 2**62))))
@@ -229,6 +249,8 @@ class Runs:
         """`Approve`, `Reject`, `Answer` or `Resolve` something pending. The first decision stands."""
         log, live = self._open(run_id)
         decide(self.store, log.ledger, pending_id, decision, live=live)
+        if isinstance(decision, Resolve) and not decision.done:
+            self._release(run_id)
 
     def cancel(self, run_id: str, *, by: str = "") -> None:
         """End the current turn. A write that has begun is seen through, and nothing else starts.
@@ -245,17 +267,71 @@ class Runs:
         elif not (ledger.stop or log.status() == Why.CANCELLED):
             raise UsageError(f"Run {run_id!r} is already done.")
 
+    def search(
+        self,
+        words: str = "",
+        *,
+        tool: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        rule: str | None = None,
+        decision: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 50,
+    ) -> Sequence[Match]:
+        """The newest turns and calls that have all the words, and fit the rest.
+
+        If none has them all, it gives the calls of the runs that do.
+        """
+        return search(self.store, words, {"tool": tool, "rule": rule, "decision": decision}, args, since, until, limit)
+
+    def explain(self, run_id: str, call: str | None = None) -> Sequence[Explanation]:
+        """Why each call was allowed, asked about or denied. `call` is one's id, its key, or its number from 1."""
+        return explanation.explain(self.store, run_id, [*self.events(run_id)], call)
+
+    def policy(self, run_id: str) -> Policy | None:
+        """The policy that a run last worked under, from the journal's copy of its text."""
+        return policy_of(self.store, self._open(run_id)[0].ledger.versions.policy)
+
+    def halt(self, *, by: str, reason: str, policy: str | None = None, tool: str | None = None) -> None:
+        """Stop all writes, or those of one policy or one tool. Once this returns, none is admitted in any process."""
+        halts.halt(self.store, by, reason, policy, tool)
+
+    def unhalt(self, *, by: str, reason: str = "", policy: str | None = None, tool: str | None = None) -> bool:
+        """Lift the halt that has just this `policy` and `tool`. Gives `False` if nothing at all is halted."""
+        return halts.unhalt(self.store, by, reason, policy, tool)
+
+    def halts(self) -> Sequence[Halt]:
+        """The halts that are in force."""
+        return halts.in_force(self.store)
+
+    @property
+    def state(self) -> State:
+        return State(self.store)
+
+    @property
+    def shadow(self) -> Shadow:
+        return Shadow(self.store)
+
+    def changes(self) -> Sequence[OperatorChange]:
+        """Each halt, change of state and trial, with who made it and why, oldest first."""
+        return changes.history(self.store)
+
     def verify(self, heads: Mapping[str, str] | None = None) -> Sequence[Verified]:
         """Check every chain. `heads` maps streams to hashes printed earlier, which their chains must still hold."""
         heads = heads or {}
         return [self._verify(stream, heads.get(stream)) for stream in sorted({*self.store.streams(), *heads}, key=str)]
 
     def export(self, path: str | os.PathLike[str], run_ids: Sequence[str] = (), *, shared: bool = True) -> Moved:
-        """Write these runs, or all, to a new file, with their inboxes and, if `shared`, all shared state."""
+        """Write these runs, or all, to a new file, with their inboxes and, if `shared`, the state that they use."""
         if is_url(path):
             raise UsageError("An export goes to a file. To copy into a database, import this journal from that one.")
         run_ids = [run_ids] if isinstance(run_ids, str) else run_ids
-        return write_file(parcels_in(self.store, run_ids, shared=shared), os.path.expanduser(path))
+        if not (shared or run_ids):
+            run_ids = [stream for stream in self.store.streams() if not stream.startswith(SHARED_PREFIX)]
+        used = UsageFinder(self.store).of(run_ids) if run_ids or not shared else None
+        used = Used(used.policies) if used and not shared else used
+        return write_file(parcels_in(self.store, run_ids, used), os.path.expanduser(path))
 
     def import_from(self, source: Journal) -> Moved:
         """Add what this journal lacks from an export or another journal. Nothing is added if a chain is broken."""
@@ -271,8 +347,25 @@ class Runs:
         return retention.prune(self.store, micros(before), dry_run=dry_run)
 
     def erase(self, context: Mapping[str, Any], *, dry_run: bool = False) -> retention.Swept:
-        """Erase the contents of each run whose context holds all of `context`. Its chain still verifies."""
+        """Erase the contents of each run whose context holds all of `context`. Its chain still verifies.
+
+        Shared state and limits' keys that only those runs have used are erased too.
+        """
         return retention.erase(self.store, context, dry_run=dry_run)
+
+    def _release(self, run_id: str) -> None:
+        """Give back what a write has reserved, now that it is resolved as not done. An owner does so by itself."""
+        if (release := self.store.try_lock(run_id)) is None:
+            return
+        try:
+            (log := Log(self.store, run_id)).load()
+            ledger, share = log.ledger, Share([release])
+            _preview_notes(log, live=False)  # with no owner at work, the next will take them just so
+            if (write := ledger.write) and write.resolution and not write.resolution.done:
+                share.released = (reservation_id(ledger, write.call.id),)
+                self.store.commit_group([share], durable=False)
+        finally:
+            release()
 
     def _verify(self, stream: str, known: str | None) -> Verified:
         count, head, problem = 0, "", ""
@@ -292,12 +385,9 @@ class Runs:
         """The run as it will be once its owner has read the inbox, and whether it has an owner now."""
         log = Log(self.store, run_id)
         log.load()
-        if not (ledger := log.ledger).seq:
+        if not log.ledger.seq:
             raise no_such_run(self.store, run_id)
-        live = self.store.is_locked(run_id)
-        for note in log.notes():
-            if ledger.accepts(note, live=live):
-                ledger.apply(ev.Entry(ledger.seq, ledger.at, note))
+        _preview_notes(log, live=(live := self.store.is_locked(run_id)))
         return log, live
 
     def _status(self, run_id: str, recorded: str) -> str:

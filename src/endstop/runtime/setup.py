@@ -27,6 +27,7 @@ from endstop.runtime.frames import Frames, boundary_tools
 from endstop.runtime.model.tool_search import ToolFinder
 from endstop.runtime.output import Output
 from endstop.runtime.redaction import Redactor
+from endstop.runtime.stored_names import StoredNames, register
 from endstop.tools.tool import AnyTool, as_tool
 
 StandingObserver = Callable[[str, Event | TextDelta], object]
@@ -154,6 +155,11 @@ class Setup:
                 self._add_inner(tool)
             elif known.handler.function != tool.handler.function:
                 raise UsageError(f"{outer.name} has another tool named {tool.name!r}. Rename one with tool(name=...).")
+
+    @cached_property
+    def stored_names(self) -> StoredNames:
+        """Where the policy's totals are. The first use journals its text, or refuses an edit that resets one."""
+        return register(self.store, self.policy, self.name) if self.policy else StoredNames()
 
     @cached_property
     def root_scope(self) -> Scope:

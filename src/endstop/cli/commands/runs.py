@@ -40,7 +40,7 @@ app.add_typer(runs_app, name="runs")
 def list_runs(
     status: Annotated[str | None, typer.Option(metavar="WHY", help="Only runs with this status.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
-    search: Annotated[str, typer.Option(metavar="WORDS", help="Only runs whose title has all of these.")] = "",
+    search: Annotated[str, typer.Option(metavar="WORDS", help="Only runs whose turns and calls have these.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")] = 50,
     journal: JournalPath = None,
     as_json: AsJson = False,
@@ -186,13 +186,15 @@ def _report_moved(verb: str, moved: Moved, as_json: bool) -> None:
 
 def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
     if as_json:
-        print_json({"done": done, "runs": swept.runs, "kept": swept.kept})
+        print_json({"done": done, "runs": swept.runs, "kept": swept.kept, "shared": swept.shared})
         return
     for run_id, reason in swept.kept.items():
         out.print(one_line(f"Kept {run_id}: {reason}", "yellow"), soft_wrap=True)
     named = f": {', '.join(swept.runs[:10])}{', ...' if len(swept.runs) > 10 else ''}" if swept.runs else "."
     said = f"{verb.capitalize()}d" if done else f"Would {verb}"
     out.print(one_line(f"{said} {counted(len(swept.runs), 'run')}{named}"), soft_wrap=True)
+    for name in swept.shared:
+        out.print(one_line(f"{said} {name}, which only they used."), soft_wrap=True)
     if swept.runs and not done:
         out.print("This cannot be undone. Add --yes to do it.", style="dim")
 

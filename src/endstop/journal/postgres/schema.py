@@ -186,7 +186,7 @@ create function has_row(r jsonb) returns boolean language sql as $$
 $$;
 
 create function commit_shares(shares jsonb, seconds float8, again boolean) returns setof text language plpgsql as $$
-declare part jsonb; lease jsonb; added jsonb; verdict text; account integer;
+declare part jsonb; lease jsonb; added jsonb; lines jsonb; verdict text; account integer;
 begin
     perform pg_advisory_xact_lock_shared({_HALTING}, 0);
     -- In one order, so that two commits never wait for each other.
@@ -200,6 +200,7 @@ begin
     for part in select jsonb_array_elements(shares) loop
         verdict := '';
         added := part->'rows';
+        lines := part->'summaries';
         for lease in select jsonb_array_elements(part->'leases') loop
             update leases set expires = clock_timestamp() + make_interval(secs => seconds)
             where epoch = (lease->>0)::bigint and token = lease->>1;
@@ -222,13 +223,14 @@ begin
             if part->'intent' <> 'null' then
                 if reserve(part->'intent') then
                     added := added || (part->'intent'->'rows');
+                    lines := coalesce(nullif(part->'intent'->'summaries', '[]'), lines);
                 else
                     verdict := 'refused';
                 end if;
             end if;
-            if part->'summaries' <> '[]' then
+            if lines <> '[]' then
                 insert into runs select s->>0, s->>1, s->>2, (s->>3)::bigint, (s->>4)::bigint, s->>5, (s->>6)::float8,
-                (s->>7)::bigint, (s->>8)::bigint from jsonb_array_elements(part->'summaries') s {ON_KNOWN_RUN};
+                (s->>7)::bigint, (s->>8)::bigint from jsonb_array_elements(lines) s {ON_KNOWN_RUN};
             end if;
             insert into events select r->>0, (r->>1)::bigint, (r->>2)::bigint, r->>3, decode(r->>4, 'base64'),
                 decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(added) r;

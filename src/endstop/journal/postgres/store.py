@@ -41,12 +41,12 @@ class PostgresStore(SqlStore):
             raise self._moved()
 
     def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
-        shares, sent = [share for share in shares if share.rows or share.intent], time.time()
+        shares, sent = [share for share in shares if share.rows or share.intent or share.released], time.time()
         packed = [_packed(each, [each.summary] if each.summary else []) for each in shares]
         failed: dict[Share, JournalError] = {}
         for share, verdict in zip(shares, self._append(packed) if packed else (), strict=True):
             if verdict in ("lost", "moved"):
-                failed[share] = lost(_rows(share)[0].stream) if verdict == "lost" else self._moved()
+                failed[share] = lost(_leases(share.locks)[0].name) if verdict == "lost" else self._moved()
                 continue
             if share.intent:
                 share.intent.is_written = verdict != "refused"
@@ -146,4 +146,11 @@ def _packed_intent(intent: Intent) -> dict[str, object]:
         for account, since, *numbers in intent.reservations
     ]
     rows = _packed_rows(intent.rows)
-    return {"rows": rows, "policy": intent.policy, "tool": intent.tool, "id": intent.id, "reservations": reservations}
+    return {
+        "rows": rows,
+        "policy": intent.policy,
+        "tool": intent.tool,
+        "id": intent.id,
+        "reservations": reservations,
+        "summaries": [intent.summary] if intent.summary else [],
+    }

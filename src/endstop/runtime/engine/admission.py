@@ -1,7 +1,7 @@
 """Puts a try to the gate, and does the I/O that the gate needs for it: validation, guards, facts and simulation."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,18 @@ from endstop.core.errors import suggestion
 from endstop.core.outcome import Why
 from endstop.gate.admit import Ask, Deny, Need, Start, Terms, Wait, admit, unavailable
 from endstop.gate.approvals import decisions_of, pending_edit, rejection
+from endstop.gate.limits import reservation_id
 from endstop.gate.states import State
+from endstop.journal.halts import halt_of
+from endstop.journal.store import Intent
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
+from endstop.policy.totals import Charge
 from endstop.runtime.engine.execution import rebind, run_hook, storable
 from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.jobs import Job
+from endstop.runtime.engine.limits import reservations
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import suspend
 from endstop.runtime.setup import Setup
@@ -120,15 +125,20 @@ def _kept(given: dict[str, Json], bound: dict[str, Json]) -> dict[str, Json]:
 
 
 async def start(job: Job) -> bool:
-    """Have the gate admit a try, and journal its intent. Gives `False` if an edit must be prepared first.
+    """Have the gate admit a try, and put its intent to the journal. Gives `False` if an edit must be prepared first.
 
-    Raises `Denied`, or suspends the call. After every wait, everything is checked again.
+    The try may start only once `is_started` says so. Raises `Denied`, or suspends the call. After every wait,
+    everything is checked again.
     """
     session, call, terms, waited = job.session, job.call, job.terms(), 0.0
     while True:
         if job.effect != "read" or call.admitted:
             session.read_inbox()  # a cancellation that is already posted stops a write, and any retry
         now = session.check_time()
+        charges = session.look(call, now, terms.facts)
+        # The store refuses a halted write by itself, so halts are read only if it has, or if trying would cost.
+        if job.intent or job.goal == "check" or (job.tool and (job.tool.rate or job.tool.breaker)):
+            terms.halt = halt_for(job)
         decision = admit(session.state, call, terms, now)
         if isinstance(decision, Need):
             if decision.edit:
@@ -143,8 +153,47 @@ async def start(job: Job) -> bool:
             await session.in_time(() if call.state is State.REPEATABLE else terms.budgets, partial(asyncio.sleep, wait))
             terms, waited = job.terms(), waited + wait
         else:
-            session.record(decision.events, now, durable=job.effect != "read")
+            _offer(job, decision, charges, now)
             return True
+
+
+def halt_for(job: Job) -> str:
+    """What an operator's halt of this call says, or nothing."""
+    policy = job.session.setup.policy
+    halt = (
+        halt_of(job.session.log.store, policy.name if policy else "", job.call.tool) if job.effect != "read" else None
+    )
+    return halt.describe() if halt else ""
+
+
+def _offer(job: Job, decision: Start, charges: Sequence[Charge], now: int) -> None:
+    """Journal a try's intent, with all that it reserves and holds. The store takes all of that or none."""
+    session, call, state = job.session, job.call, job.session.state
+    *events, event = decision.events
+    assert isinstance(event, ev.Admitted)
+    session.record(events, now)
+    is_write, machine = job.effect != "read", state.machine
+    if session.mode == "dry_run" or not (is_write or charges or session.shared):
+        job.intent = None
+        session.append(event, at=now)
+        return
+    job.intent = intent = Intent((), machine.policy.name if machine else "", call.tool if is_write else "")
+    if charges:
+        intent.id = reservation_id(session.ledger, call.id)
+        intent.reservations = reservations(
+            session.setup.stored_names, charges, state.used, enforced=session.mode == "enforce"
+        )
+    if session.shared and machine:
+        machine.begin(state.attempt(call, now), keep=False)
+        changes = machine.changes if state.publishes(call) else ()
+        intent.rows = session.shared.rows_for(changes, now, held=is_write and not event.detached)
+    session.log.offer(event, now, intent)
+
+
+async def is_started(job: Job) -> bool:
+    """Wait until the try's intent is committed. Gives `False` if it was refused, and must be decided again."""
+    await job.session.log.commit()
+    return job.intent is None or job.intent.is_written
 
 
 def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -> None:

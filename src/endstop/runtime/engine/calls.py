@@ -16,10 +16,10 @@ from endstop.core.errors import UsageError
 from endstop.core.outcome import micros
 from endstop.gate.ledger import is_aside
 from endstop.gate.settle import Failure, after_failure, denial
-from endstop.gate.states import UNSETTLED, State
+from endstop.gate.states import State
 from endstop.kernel.scheduler import Request
 from endstop.policy.frames import stack_move
-from endstop.runtime.engine.admission import Denied, prepare, start
+from endstop.runtime.engine.admission import Denied, is_started, prepare, start
 from endstop.runtime.engine.execution import attempts_of, execute, failed, result_of_branch
 from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.locks import Parked
@@ -78,11 +78,11 @@ async def _try(job: Job, exclusive: bool) -> float | None:
             return 0
         if job.goal == "check":
             return None
-        assert call.admitted
-        if call.state in UNSETTLED:
+        if job.intent and job.effect != "read" and job.goal == "run":
             return await run_write(job, values)
-        if exclusive:
-            session.publish()
+        if job.intent and not await is_started(job):
+            return 0
+        assert call.admitted
         if call.admitted.inline or call.admitted.detached:
             return None
         if call.admitted.dry:

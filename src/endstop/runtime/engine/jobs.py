@@ -12,6 +12,7 @@ from endstop.core.results import Status, ToolEffect, ToolResult
 from endstop.gate.admit import Terms
 from endstop.gate.calls import CallRecord
 from endstop.gate.settle import result_of
+from endstop.journal.store import Intent
 from endstop.kernel.guard import Guard
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
@@ -44,6 +45,7 @@ class Job:
     effect: ToolEffect
     guards: tuple[Guard, ...] = ()
     goal: Goal = "run"
+    intent: Intent | None = None  # the last that was offered to the store
 
     @classmethod
     def of(cls, session: Session, call: CallRecord, scope: Scope, request: Request | None = None) -> "Job":

@@ -1,6 +1,7 @@
 """One run's stream in the store, with its folds.
 
 An event takes one path, whether it was just appended or is read back: it is folded, then shown to `listener`.
+An intent that the store may refuse is the exception: it is folded only once it is written, and before any later event.
 After a commit has failed, nothing more can be appended, so nothing more can run.
 """
 
@@ -15,10 +16,11 @@ from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.gate.budgets import ROOT
 from endstop.gate.ledger import Ledger
+from endstop.gate.limits import RELEASING, releases, reservation_id
 from endstop.gate.run import RunState
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
-from endstop.journal.store import RESERVED_PREFIXES, Release, Share, Store
+from endstop.journal.store import RESERVED_PREFIXES, Intent, Release, Share, Store
 from endstop.policy import Policy
 from endstop.runtime.engine.commits import Batch
 
@@ -73,6 +75,7 @@ class Log:
         self.store, self.state = store, RunState(check_run_id(run_id), policy, strict=strict)
         self.ledger = self.state.ledger
         self.listener: Callable[[ev.Entry], None] = _unheard
+        self.before_writing: Callable[[], object] | None = None
         self.failure: JournalError | None = None
         self.earliest = 0  # the time of the shared stream, which the run's own must not fall behind
         self.locks: list[Release] = []  # a store whose locks can expire checks these with every commit
@@ -83,6 +86,7 @@ class Log:
         self._batch: Batch | None = None
         self._share = Share(self.locks)
         self._indexed = ("", 0)  # a gated run's status and denials, as the index has them
+        self._offered: tuple[Intent, ev.Entry] | None = None
 
     def load(self) -> bool:
         """Fold what the store holds past what is folded already. Gives `False` if it no longer holds even that."""
@@ -94,6 +98,7 @@ class Log:
             self._fold(row, entry := unseal(row))
             self._indexed = ("", 0)
             self.listener(entry)
+        self._forget_changes()
         return True
 
     def now(self) -> int:
@@ -111,11 +116,15 @@ class Log:
 
         With `durable`, that commit outlasts a power cut.
         """
+        if self._offered:
+            self.flush()
         ledger, kind = self.ledger, type(event)
         entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
         row, batch = seal(ledger.run_id, entry, self._head), self.batch()
         batch.durable |= durable
         try:
+            if isinstance(event, RELEASING) and releases(ledger, event):
+                self._share.released += (reservation_id(ledger, event.id),)
             self._fold(row, entry)
             self._share.rows.append(row)
             if kind in _INDEXED or (ledger.owner and (self.status(), ledger.denials) != self._indexed):
@@ -131,16 +140,53 @@ class Log:
         finally:
             batch.schedule()  # only now, so that the intents which this event leads to share its commit
 
+    def offer(self, event: ev.Admitted, at: int, intent: Intent) -> None:
+        """Add an intent to the commit that is due, on the store's conditions. `intent` holds those, and other rows.
+
+        Once it is committed, `intent.is_written` says whether the store took it. If not, nothing has changed.
+        """
+        ledger, batch = self.ledger, self.batch()
+        entry, is_write = ev.Entry(ledger.seq + 1, at, event), event.effect != "read"
+        intent.rows = [seal(ledger.run_id, entry, self._head), *intent.rows]
+        if ledger.owner and is_write and not event.detached:
+            intent.summary = self.summary()._replace(status=WRITING, updated=at)
+        self._share.intent, self._offered = intent, (intent, entry)
+        batch.durable |= is_write
+        batch.schedule()
+
+    def _take_offered(self) -> None:
+        assert self._offered
+        (intent, entry), self._offered = self._offered, None
+        if intent.is_written:
+            self._fold(intent.rows[0], entry)
+            self._forget_changes()  # they were among the intent's rows
+            if intent.summary:
+                self._indexed = intent.summary.status, intent.summary.denials
+            self.listener(entry)
+
+    def _forget_changes(self) -> None:
+        if self.state.changes and self.ledger.versions.mode != "dry_run":
+            self.state.changes.clear()
+
+    def settle(self) -> None:
+        """Commit now if an intent is on offer, so that the folds are up to date."""
+        if self._offered:
+            self.flush()
+
     def batch(self) -> Batch:
         if self.failure:
             raise self.failure
         if self._batch is None or self._batch.closed:
+            if self.before_writing:
+                self.before_writing()
+                self.before_writing = None
             self._batch, self._share = Batch.current(self.store), Share(self.locks)
             self._batch.shares[self._share] = self
         return self._batch
 
     def attach(self, row: Row) -> None:
         """Commit a row of another stream together with this run's own."""
+        self.settle()
         self.batch().schedule()
         self._share.rows.append(row)
 
@@ -148,6 +194,8 @@ class Log:
         """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if (batch := self._batch) and not batch.closed:
             await batch.flushed()
+        if self._offered and self._batch is batch:  # a later batch holds another call's intent
+            self._take_offered()
         if self.failure:
             raise self.failure
         self.store.confirm(self.locks)
@@ -156,6 +204,8 @@ class Log:
         """Commit now. For when a lock is about to be released, and there may be no chance to wait."""
         if self._batch:
             self._batch.flush()
+        if self._offered:
+            self._take_offered()
 
     def close(self) -> None:
         """Commit, and let go of the listener, so that nothing keeps a finished session alive."""
@@ -193,6 +243,7 @@ class Log:
             rows.append(row := seal(self.ledger.run_id, entry, self._head))
             self._fold(row, entry)
             self.listener(entry)
+        self._forget_changes()
         self.batch()
         self._share.rows.extend(rows)
 

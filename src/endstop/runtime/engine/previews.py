@@ -14,7 +14,7 @@ from endstop.kernel.scope import Scope
 from endstop.policy import Attempt, Breach, FactCall, Ruling
 from endstop.policy.foresight import Foresight
 from endstop.policy.machine import explain
-from endstop.runtime.engine.admission import bind, secret_in
+from endstop.runtime.engine.admission import bind, halt_for, secret_in
 from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.session import Session
@@ -31,7 +31,9 @@ class Rehearsal:
         self._state: RunState = copy(session.state)
         self._state.ledger = copy(session.ledger)
         self._state.ledger.meters = deepcopy(session.ledger.meters)
-        self._foresight = Foresight(session.state.machine) if session.state.machine else None
+        if (machine := session.state.machine) and session.shared:
+            (machine := machine.copy()).load_shared(session.shared.whole())
+        self._foresight = Foresight(machine) if machine else None
         self._facts: dict[FactCall, Json] = {}
 
     async def preview(self, planned: Planned) -> Preview:
@@ -40,7 +42,10 @@ class Rehearsal:
         if isinstance(args := _arguments(job, planned), Breach):
             return Preview("deny", explain([args]))
         call.args, terms, ruling = args, job.terms(), Ruling()
-        terms.facts, terms.unpredicted = self._facts, False
+        terms.facts, terms.unpredicted, terms.halt = self._facts, False, halt_for(job)
+        if self._foresight:
+            charges = self._foresight.charges(self._state.attempt(call, self._now), planned.unknown)
+            terms.used = dict(self._session.totals(charges))
 
         def check(attempt: Attempt) -> Ruling:
             nonlocal ruling

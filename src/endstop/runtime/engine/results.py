@@ -25,7 +25,7 @@ async def finish_read(job: Job, result: ToolResult) -> None:
         raise refuse(refusal)
     async with session.shared_update():
         while True:
-            now = session.check_time()
+            session.look_at_result(call, now := session.check_time(), terms.facts, result.value)
             if not isinstance(decision := settle_read(session.state, call, terms, now, result), Need):
                 break
             if decision.edit and terms.inline:
@@ -46,7 +46,12 @@ async def finish_write(job: Job, result: ToolResult) -> None:
     if job.tool and job.tool.compensate and result.happened and (undo := await _compensation(job, result)):
         result = replace(result, undo=undo)
     result, refusal = await screen_result(job, result)
-    while isinstance(decision := settle_write(session.state, call, terms, result, refusal), Need):
+    if session.shared:
+        session.shared.sync()
+    while True:
+        session.look_at_result(call, call.admitted_at, terms.facts, result.value)
+        if not isinstance(decision := settle_write(session.state, call, terms, result, refusal), Need):
+            break
         await fetch(session, call.id, decision, terms.facts)
     session.record(decision.events)
     session.publish()

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from endstop.core import events as ev
-from endstop.core.codec import copied, digest, dumps, jsonable, loads, restore
+from endstop.core.codec import Json, copied, digest, dumps, jsonable, loads, restore
 from endstop.core.decisions import Approve
 from endstop.core.effects import Checked
 from endstop.core.messages import user
+from endstop.core.outcome import moment
 from endstop.core.results import Mode
 from endstop.core.transcript import Transcript
 from endstop.gate.admit import Wait, blocker
 from endstop.gate.budgets import ROOT, Accounts, Exhausted, Limits, seconds_left
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import ASIDE
+from endstop.gate.limits import reservation_id
+from endstop.gate.run import Facts, Used
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
+from endstop.policy import Attempt
+from endstop.policy.evaluate import add
+from endstop.policy.totals import Charge
+from endstop.runtime.engine.limits import read_totals
 from endstop.runtime.engine.locks import Parked, ReadWriteLock
 from endstop.runtime.engine.log import Log
 from endstop.runtime.engine.shared import Shared
@@ -48,6 +55,7 @@ def suspend(wait: Wait) -> NoReturn:
 class Session:
     def __init__(self, setup: Setup, log: Log, perform: Handler, observer: Observer | None = None) -> None:
         self.setup, self.log, self.perform = setup, log, perform
+        log.before_writing = lambda: setup.stored_names  # which refuses a policy that would reset a total
         self.state, self.ledger, self.append = log.state, log.ledger, log.append
         standing = partial(setup.observer, log.ledger.run_id) if setup.observer and not log.state.strict else None
         self._observers = [each for each in (standing, observer) if each]
@@ -130,7 +138,7 @@ class Session:
     def shared(self) -> Shared | None:
         machine = self.state.machine
         key = machine.shared_key() if machine else None
-        return Shared(self.log, machine, key) if machine and key is not None else None
+        return Shared(self.log, machine, self.setup.stored_names, key) if machine and key is not None else None
 
     def shared_lock(self, write: bool) -> AbstractAsyncContextManager[None]:
         return self.shared.lock(write) if self.shared else _NO_LOCK
@@ -145,9 +153,49 @@ class Session:
 
     def check_time(self) -> int:
         """The time for a check of the policy, whose shared state is brought up to date first."""
+        self.log.settle()
         if self.shared:
             self.shared.sync()
         return self.log.now()
+
+    def look(self, call: CallRecord, now: int, facts: Facts) -> tuple[Charge, ...]:
+        """Journal what a check of the call will see of other runs. Gives what the call counts against limits."""
+        if (machine := self.state.machine) is None or not (machine.policy.limits or self.shared):
+            return ()
+        if charges := machine.charges(self.state.attempt(call, now)):
+            self._count(self.totals(charges, reservation_id(self.ledger, call.id)), now)
+        if self.shared:
+            self.shared.load(self.state.attempt(call, now, facts), now)
+        return charges
+
+    def look_at_result(self, call: CallRecord, now: int, facts: Facts, result: Json) -> None:
+        """The same for a result, which is judged at the time `now`. A read keeps the totals that admitted it."""
+        at = max(now, self.ledger.at)
+        if self.state.used_by_reads and (used := self.state.used_by_reads.get(call.id)):
+            self._count(used, at)
+        if self.shared:
+            self.shared.load(self.state.attempt(call, now, facts), at, result)
+
+    def look_at_answer(self, now: int, actor: str, facts: Facts) -> Attempt:
+        """The same for the `finish` rules. Gives what they are to judge."""
+        if (machine := self.state.machine) and (charges := machine.finish_charges(moment(now))):
+            self._count(self.totals(charges), now)
+        attempt = Attempt("", {}, moment(now), actor, facts, self.state.used)
+        if self.shared:
+            self.shared.load(attempt, now, finish=True)
+        return attempt
+
+    def totals(self, charges: Sequence[Charge], without: str = "") -> Used:
+        """The journal's totals and, in a dry run, what that run would have added."""
+        if any(charge.exact for charge in charges):  # any reservation that is still to be committed would refuse it
+            self.log.batch().flush()
+        totals = read_totals(self.log.store, self.setup.stored_names, charges, without)
+        own = self.state.own_totals.used(charges) if self.mode == "dry_run" else {}
+        return totals | {name: add(totals[name], amount) for name, amount in own.items()}
+
+    def _count(self, used: Used, at: int) -> None:
+        if used != self.state.used:
+            self.append(ev.Counted({name: str(total) for name, total in used.items()}), at=at)
 
     def read_inbox(self) -> bool:
         """Journal the decisions and cancellations that have come. Gives whether there were any."""

@@ -4,49 +4,42 @@ A write marks the stream as held before it runs. If its process dies the lock go
 run with that key is admitted until somebody says what became of the write.
 """
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from hashlib import sha256
 
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.outcome import Why
-from endstop.journal.chain import Row, seal, unseal, verified
-from endstop.journal.store import SHARED_PREFIX, Release, Store
-from endstop.policy import Machine
+from endstop.journal.chain import Row
+from endstop.journal.store import Release
+from endstop.policy import Attempt, Machine
+from endstop.policy.changes import ABSENT, Change, SharedState, Wanted
+from endstop.policy.types import Type
 from endstop.runtime.engine.locks import Parked, queue_for
 from endstop.runtime.engine.log import Log
-
-_LONGEST_NAME = 500  # characters; PostgreSQL indexes about 2,700 bytes
-
-
-def stream_name(machine: Machine, key: str) -> str:
-    name = f"{SHARED_PREFIX}{machine.policy.name}:{key}".encode(errors="backslashreplace").decode()
-    return name if len(name) <= _LONGEST_NAME else f"{name[:200]}#{sha256(name.encode()).hexdigest()}"
+from endstop.runtime.engine.streams import cached_stream, stream_name
+from endstop.runtime.stored_names import StoredNames
 
 
-def latest(store: Store, stream: str) -> tuple[Row, ev.Published] | None:
-    if not (rows := store.last(stream)):
-        return None
-    before = (rows[0].seq, rows[0].hash) if len(rows) > 1 else (0, b"")
-    (row,) = verified(rows[-1:], *before)
-    event = unseal(row).event
-    assert isinstance(event, ev.Published)
-    return row, event
+class _Renamed(SharedState):
+    """Stored state, under the names that one policy gives its variables."""
 
+    def __init__(self, stored: SharedState, names: Mapping[str, str]) -> None:
+        self._stored, self._names = stored, names
 
-def is_stuck(store: Store, stream: str) -> bool:
-    """Whether a write in doubt holds the stream, and nobody is at work on it."""
-    found = latest(store, stream)
-    return bool(found and found[1].held) and not store.is_locked(f"{stream} turn")
+    def excerpt(self, wanted: dict[str, Wanted], kinds: Mapping[str, Type]) -> dict[str, Json]:
+        names = self._names
+        part = self._stored.excerpt({names[it]: wanted[it] for it in wanted}, {names[it]: kinds[it] for it in kinds})
+        return {name: part[names[name]] for name in wanted if names[name] in part}
 
 
 class Shared:
-    def __init__(self, log: Log, machine: Machine, key: str) -> None:
-        self._log, self._machine = log, machine
-        self.stream = stream_name(machine, key)
-        self._seq, self._head = 0, b""
-        self._last = ev.Published("", {})
+    def __init__(self, log: Log, machine: Machine, names: StoredNames, key: str) -> None:
+        self._log, self._machine, self._names = log, machine, names.variables
+        self.stream = stream_name(log.store, names.policy, key)
+        self._fold = cached_stream(log.store, self.stream)
+        self._is_ahead = False  # of the fold, by a row that may not be committed yet
+        self._dry: tuple[SharedState, int] | None = None  # a dry run's own copy, and how many of its changes that has
 
     @asynccontextmanager
     async def lock(self, write: bool) -> AsyncIterator[None]:
@@ -83,31 +76,66 @@ class Shared:
                 release()
 
     def sync(self) -> None:
-        """Take in what other runs have done."""
-        log, declared = self._log, self._machine.policy.shared
-        if log.ledger.versions.mode == "dry_run" and log.ledger.finished:
-            return  # a dry run goes on from its own copy
-        if found := latest(log.store, self.stream):
-            row, self._last = found
-            self._seq, self._head, log.earliest = row.seq, row.hash, row.at
-        if self._last.held and self._last.run != log.ledger.run_id:
-            raise self._blocked(self._last.run)
-        known = self._machine.snapshot(declared)
-        self._machine.load_shared(self._last.state)
-        if (state := self._machine.snapshot(declared)) != known:
-            log.append(ev.Synced(state))
-
-    def publish(self, *, held: bool = False) -> None:
+        """Take in what other runs have done. Suspends the effect at hand if one of them holds the state."""
         log = self._log
-        if log.ledger.versions.mode == "dry_run":
-            return
-        # Variables that this policy does not know are kept, for the sake of other versions of it.
-        state: dict[str, Json] = self._last.state | self._machine.snapshot(self._machine.policy.shared)
-        if (state, held) != (self._last.state, self._last.held):
-            self._last = ev.Published(log.ledger.run_id, state, held)
-            row = seal(self.stream, ev.Entry(self._seq + 1, log.ledger.at, self._last), self._head)
-            self._seq, self._head = row.seq, row.hash
-            log.attach(row)
+        if self._dry and log.ledger.finished:
+            return  # a dry run goes on from its own copy
+        if self._is_ahead:
+            log.flush()
+        with self._fold.mutex:
+            state, holder, self._is_ahead = self._fold.read(), self._fold.holder, False
+            log.earliest = self._fold.at
+            if log.ledger.versions.mode == "dry_run" and not holder:
+                self._dry = SharedState(state.json()), 0
+        if holder not in ("", log.ledger.run_id):
+            raise self._blocked(holder)
+
+    def load(self, attempt: Attempt, at: int, result: Json = ABSENT, *, finish: bool = False) -> None:
+        """Give the machine the part of the state that a check can touch, and journal it if it is news."""
+        machine, declared = self._machine, self._machine.policy.shared
+        with self._fold.mutex:
+            part = machine.excerpt(self._state(), attempt, result, finish=finish)
+            if not part and result is not ABSENT:  # the result may not fit, and the rules still need their part
+                part = machine.excerpt(self._state(), attempt)
+        known = machine.snapshot(declared)
+        machine.load_shared(part)
+        if machine.snapshot(declared) != known:
+            self._log.append(ev.Synced(part), at=at)
+
+    def whole(self) -> dict[str, Json]:
+        """All of the state, for a check of several calls."""
+        declared = self._machine.policy.shared
+        with self._fold.mutex:
+            return self._state().excerpt(dict.fromkeys(declared), {name: it.type for name, it in declared.items()})
+
+    def rows_for(self, changes: Sequence[Change], at: int, *, held: bool) -> list[Row]:
+        """What publishes these changes and this mark, after a `sync` under the same lock."""
+        with self._fold.mutex:
+            if not changes and held == bool(self._fold.holder):
+                return []
+            self._is_ahead = True
+            return [self._fold.next_row(self._log.ledger.run_id, at, self._stored(changes), held=held)]
+
+    def publish(self, *, held: bool) -> None:
+        """Commit the run's latest changes with its own events."""
+        log = self._log
+        if log.ledger.versions.mode != "dry_run":
+            if self._is_ahead:
+                self.sync()
+            for row in self.rows_for(log.state.changes, log.ledger.at, held=held):
+                log.attach(row)
+            log.state.changes.clear()
+
+    def _state(self) -> SharedState:
+        if self._dry is None:
+            return _Renamed(self._fold.state, self._names)
+        (state, taken), changes = self._dry, self._log.state.changes
+        state.apply(self._stored(changes[taken:]))
+        self._dry = state, len(changes)
+        return _Renamed(state, self._names)
+
+    def _stored(self, changes: Sequence[Change]) -> list[Change]:
+        return [change._replace(path=(self._names[change.path[0]], *change.path[1:])) for change in changes]
 
     def _blocked(self, run_id: str) -> Parked:
         other = Log(self._log.store, run_id)

@@ -8,7 +8,7 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.decisions import Resolve
 from endstop.core.errors import PolicyError
-from endstop.core.outcome import moment
+from endstop.core.outcome import Why, moment
 from endstop.core.results import ToolResult
 from endstop.gate.budgets import Exhausted
 from endstop.gate.settle import Failure, after_failure, after_resolution, can_halt
@@ -16,7 +16,7 @@ from endstop.gate.states import State
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
-from endstop.runtime.engine.admission import Denied, prepare, start
+from endstop.runtime.engine.admission import Denied, is_started, prepare, start
 from endstop.runtime.engine.execution import attempts_of, execute, failed, run_hook, storable
 from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.locks import Parked
@@ -28,9 +28,9 @@ _HOOK_FAILED = " Its reconcile hook failed: "
 
 
 async def run_write(job: Job, values: dict[str, Any]) -> float:
-    """Try a write whose intent was just journalled. Gives the seconds to wait if it is to be retried."""
+    """Try a write whose intent was just offered. Gives the seconds to wait before looking at it again."""
     with job.session.shield(job.call.id):
-        return await _try_until_settled(job, values)
+        return await _try_until_settled(job, values) if await is_started(job) else 0
 
 
 async def recover(session: Session, request: Request | None = None) -> None:
@@ -81,10 +81,8 @@ async def _recover(job: Job) -> None:
 
 
 async def _try_until_settled(job: Job, values: dict[str, Any]) -> float:
-    session, call = job.session, job.call
+    call = job.call
     while True:
-        session.publish()
-        await session.log.commit()
         outcome = await execute(job, values)
         if not isinstance(outcome, Failure):
             await _finish(job, outcome)
@@ -129,11 +127,16 @@ async def _readmit(job: Job) -> dict[str, Any] | str:
         await asyncio.sleep(0.01)
     try:
         values = await prepare(job)
-        return values if await start(job) else " It is not repeated, since an approver has edited it."
+        while await start(job):
+            if await is_started(job):
+                return values
+        return " It is not repeated, since an approver has edited it."
     except Denied as denied:
         job.session.record(denied.deny.events)
         return f" It is not repeated: {explain(denied.deny.breaches)}"
     except (Parked, Exhausted) as stopped:
+        if stopped.why is Why.WRITES_HALTED:  # it is repeated once the halt is lifted, and needs no person
+            raise
         return f" It is not repeated: {stopped.detail}"
 
 

@@ -12,6 +12,7 @@ from endstop.journal.chain import unseal
 from endstop.journal.index import ERASED, Where
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.runtime.engine.log import Log
+from endstop.runtime.operator.state_erasure import erase_state
 
 # A resume of these does nothing, and none asks for a person's attention. Any status that is not named here is kept.
 FINISHED = (
@@ -22,10 +23,14 @@ FINISHED = (
 
 @dataclass
 class Swept:
-    """The ids of the runs that were changed, and for each that was chosen but left as it is, why."""
+    """The ids of the runs that were changed, and for each that was chosen but left as it is, why.
+
+    `shared` names the shared state and the limits' keys that were erased with them.
+    """
 
     runs: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
+    shared: list[str] = field(default_factory=list)
 
 
 def prune(store: Store, before: int, *, dry_run: bool) -> Swept:
@@ -60,8 +65,13 @@ def erase(store: Store, context: Mapping[str, Any], *, dry_run: bool) -> Swept:
                 chosen.append(stream)
         except JournalError as error:
             unreadable[stream] = str(error)
-    swept = _sweep(store, chosen, objection, None if dry_run else store.erase)
-    swept.kept.update(unreadable)
+    # Their state goes first, since only the runs' events lead to it.
+    swept = _sweep(store, chosen, objection, None)
+    shared, busy = erase_state(store, set(swept.runs), wanted, dry_run=dry_run)
+    if not dry_run:
+        swept = _sweep(store, [] if busy else chosen, objection, store.erase)
+    swept.kept.update(unreadable | busy)
+    swept.shared = shared
     if not dry_run:
         store.compact()  # even if nothing was found: the last try may have ended before this
     return swept

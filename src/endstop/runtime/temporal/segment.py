@@ -19,8 +19,8 @@ from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
 from endstop.runtime.agent import Agent
+from endstop.runtime.engine.blockers import blocker_of, is_blocking
 from endstop.runtime.engine.log import QUEUED, Log
-from endstop.runtime.engine.shared import is_stuck, stream_name
 from endstop.runtime.inputs import check_budget, check_task, new_run_id
 from endstop.runtime.runs import Runs
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up, task_note
@@ -120,13 +120,13 @@ def _blocked_prefix(agent: str) -> str:
 
 
 def _note_if_blocked(log: Log) -> None:
-    """A run that waits for another's write in doubt gets no note of its own when that is resolved."""
-    ledger, machine = log.ledger, log.state.machine
-    if log.status() == Why.IN_DOUBT and not ledger.write and machine and (key := machine.shared_key()) is not None:
+    """A run that waits for a halt, or for another's write in doubt, gets no note of its own when that ends."""
+    ledger = log.ledger
+    if blocker := blocker_of(log, log.state.policy):
         name = _blocked_prefix(ledger.agent) + ledger.run_id
         log.store.records.delete(name)
         # The number tells this wait from an earlier one, which a worker may be about to strike off.
-        log.store.records.put(name, to_bytes(dumps([stream_name(machine, key), ledger.seq])))
+        log.store.records.put(name, to_bytes(dumps([blocker, ledger.seq])))
 
 
 def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], object]]]:
@@ -136,12 +136,12 @@ def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], o
         if row and row.status == QUEUED and abs(time.time() - row.updated / 1e6) < _DISPATCH_SECONDS:
             continue
         yield run_id if _wants_worker(store, run_id) else None, partial(store.mark_announced, number)
-    prefix, after, stuck = _blocked_prefix(agent), "", cache(partial(is_stuck, store))
+    prefix, after, stuck = _blocked_prefix(agent), "", cache(partial(is_blocking, store))
     while found := store.records.list(prefix, after=after, limit=_BATCH):
         for name, value in found:
             if not stuck(loads(value.decode())[0]):
                 run_id = name.removeprefix(prefix)
-                is_blocked = (row := store.summary(run_id)) and row.status == Why.IN_DOUBT
+                is_blocked = (row := store.summary(run_id)) and row.status in (Why.IN_DOUBT, Why.WRITES_HALTED)
                 yield run_id if is_blocked else None, partial(store.records.delete, name, value)
         after = found[-1][0]
 

@@ -1,0 +1,141 @@
+"""A stream of shared state: its name, its fold, and its next row.
+
+A row holds either changes or all of the state. All of it is written again once the changes since the last time take
+as much room, so a call's share of the storage and of a first reading does not grow with the state.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from hashlib import sha256
+from weakref import WeakKeyDictionary, proxy
+
+from endstop.core import events as ev
+from endstop.core.codec import Json, dumps, loads
+from endstop.core.errors import JournalError
+from endstop.journal.chain import Row, seal, unseal, verified
+from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
+from endstop.policy.changes import Change, SharedState
+
+CACHED_STREAMS = 4096
+
+_LONGEST_NAME = 500  # characters; PostgreSQL indexes about 2,700 bytes
+
+
+def stored_key(key: str) -> str:
+    """A key's JSON with each number as text, so that a key that is retyped keeps its totals."""
+
+    def spelt(value: Json) -> Json:
+        if isinstance(value, list):
+            return list(map(spelt, value))
+        return dumps(value) if type(value) in (int, float, Decimal) else value
+
+    return _fitted(dumps(spelt(loads(key))) if key and key[0] != '"' else key)
+
+
+def stream_name(store: Store, policy: str, key: str) -> str:
+    """The stream of a stored policy and a key. Format 1 named a number's stream by the number."""
+    name, text = _fitted(f"{SHARED_PREFIX}{policy}:{stored_key(key)}"), key.strip('"')
+    if len(key) > 200:
+        return _fitted(f"{SHARED_PREFIX}{policy}:{key}")
+    spellings = (key, text) if text.lstrip("-").replace(".", "", 1).isdigit() else (key,)
+    earlier = [_fitted(f"{SHARED_PREFIX}{policy}:{each}") for each in spellings]
+    return name if earlier == [name] else next((each for each in earlier if store.first(each)), name)
+
+
+def streams_of(store: Store, policy: str, limit: int = 2**62) -> list[str]:
+    return store.streams(f"{SHARED_PREFIX}{policy}:", limit=limit)
+
+
+def scopes_in(store: Store) -> list[str]:
+    """The stored name of each policy that has a stream."""
+    names = (
+        name.removeprefix(SHARED_PREFIX) for name in store.streams(SHARED_PREFIX) if not name.startswith(CHANGE_PREFIX)
+    )
+    return sorted({name.partition(":")[0] for name in names})
+
+
+def _fitted(name: str) -> str:
+    name = name.encode(errors="backslashreplace").decode()
+    return name if len(name) <= _LONGEST_NAME else f"{name[:200]}#{sha256(name.encode()).hexdigest()}"
+
+
+def latest(store: Store, stream: str) -> ev.Published | None:
+    rows = store.last(stream)
+    return _published(rows[-1]) if rows else None
+
+
+def _published(row: Row) -> ev.Published:
+    if row.body is None:  # it was erased, so the state begins again
+        return ev.Published("", {})
+    if not isinstance(event := unseal(row).event, ev.Published):
+        raise JournalError(f"Event {row.seq} of {row.stream!r} is not shared state. Restore the journal from a backup.")
+    return event
+
+
+def _changes(event: ev.Published) -> Iterator[Change]:
+    return (Change(op, tuple(path), value) for op, path, value in event.changes)
+
+
+class SharedStream:
+    """The fold of what a stream has committed. Threads take `mutex` to use it."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self.name, self.mutex = store, name, threading.RLock()
+        self._start()
+
+    def _start(self) -> None:
+        self.state, self.holder = SharedState(), ""  # the run whose write has no known outcome yet
+        self.seq = self.at = 0
+        self._end = b"", False  # the last row's hash, and whether it was erased
+        self._head, self._base, self._room = b"", 0, 0
+
+    def read(self) -> SharedState:
+        """Fold what has been committed since the last reading."""
+        rows = self._store.read(self.name, max(self.seq - 1, 0)) if self.seq else None
+        if rows is None or (known := next(rows, None)) is None or (known.hash, not known.body) != self._end:
+            self._start()  # this is the first reading, or the stream was erased since
+            if not (last := self._store.last(self.name)):
+                return self.state
+            before = (_published(last[-1]).base or last[-1].seq) - 1
+            rows = self._store.read(self.name, max(before - 1, 0))
+            self.seq, self._head = (before, next(rows).hash) if before else (0, b"")
+        try:
+            for row in verified(rows, self.seq, self._head):
+                self._fold(row, _published(row))
+        except BaseException:
+            self._start()
+            raise
+        return self.state
+
+    def next_row(self, run_id: str, at: int, changes: Sequence[Change], *, held: bool) -> Row:
+        """The row that follows the last reading."""
+        if self._room > 0:
+            event = ev.Published(run_id, {}, held, tuple(changes), self._base)
+        else:
+            (state := SharedState(self.state.json())).apply(changes)
+            event = ev.Published(run_id, state.json(), held)
+        return seal(self.name, ev.Entry(self.seq + 1, max(at, self.at), event), self._head)
+
+    def _fold(self, row: Row, event: ev.Published) -> None:
+        if event.base:
+            self.state.apply(_changes(event))
+            self._room -= len(row.body or b"")
+        else:
+            self.state, self._base, self._room = SharedState(event.state), row.seq, len(row.body or b"")
+        self._end = row.hash, not row.body
+        self.seq, self.at, self._head, self.holder = row.seq, row.at, row.hash, event.run if event.held else ""
+
+
+def cached_stream(store: Store, name: str) -> SharedStream:
+    """This process's fold of a stream. Losing it costs a reading from the last whole state, and nothing else."""
+    if (cache := _caches.get(store)) is None:
+        weak = proxy(store)  # or the cache would keep its own key alive
+        cache = _caches[store] = lru_cache(CACHED_STREAMS)(lambda name: SharedStream(weak, name))
+    return cache(name)
+
+
+_caches: WeakKeyDictionary[Store, Callable[[str], SharedStream]] = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_caches.clear)  # a thread that the child lacks may hold a mutex

@@ -1,0 +1,50 @@
+"""Stops and restarts writes. The store tests for a halt in the transaction that records each write's intent."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from endstop.core.errors import UsageError
+from endstop.core.outcome import moment
+from endstop.journal.halts import HaltRow, halts_in
+from endstop.journal.index import storable
+from endstop.journal.store import Store
+from endstop.runtime.operator import changes
+
+
+@dataclass(frozen=True)
+class Halt:
+    """No write of `tool` starts under `policy`. `None` stands for every one."""
+
+    policy: str | None
+    tool: str | None
+    by: str
+    reason: str
+    at: datetime
+
+
+def in_force(store: Store) -> list[Halt]:
+    return [Halt(it.policy or None, it.tool or None, it.who, it.reason, moment(it.at)) for it in halts_in(store)]
+
+
+def halt(store: Store, by: str, reason: str, policy: str | None, tool: str | None) -> None:
+    event = changes.changed("halt", by, reason, policy=policy, tool=tool)
+    row = HaltRow(*_scope(policy, tool), by, storable(reason), changes.now())
+    changes.commit(store, event, [row.imposing()], changes.new_stream(row.at))
+
+
+def unhalt(store: Store, by: str, reason: str, policy: str | None, tool: str | None) -> bool:
+    event, rows = changes.changed("unhalt", by, reason, needs_reason=False, policy=policy, tool=tool), halts_in(store)
+    if lifted := [row for row in rows if row[:2] == _scope(policy, tool)]:
+        changes.commit(store, event, [row.lifting() for row in lifted])
+    elif rows:
+        others = " ".join(row.describe() for row in rows)
+        raise UsageError(f"No halt has just that policy and tool, so none was lifted. Name those of one. {others}")
+    return bool(lifted)
+
+
+def _scope(policy: str | None, tool: str | None) -> tuple[str, str]:
+    for name in (policy, tool):
+        is_name = isinstance(name, str) and 0 < len(name) <= changes.MAX_NAME_CHARS and name.isprintable()
+        if name is not None and (not is_name or "*" in name):
+            raise UsageError(f"A halt takes one whole name, not {name!r:.80}. Leave it out to halt every one.")
+    return policy or "", tool or ""

@@ -1,0 +1,169 @@
+"""The names under which a policy's totals are stored, so that no edit of the policy starts one afresh unnoticed.
+
+The journal lists each policy, limit and shared variable that has been used on it. A name that is new, beside one
+that has a total and is no longer declared, may be a renaming. Unless nothing else in the policy's text has changed,
+the policy is then refused until an operator says.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from shlex import quote
+
+from endstop.core import events as ev
+from endstop.core.codec import to_bytes
+from endstop.core.errors import PolicyError
+from endstop.journal.chain import unseal
+from endstop.journal.index import TITLE_CHARS, Where, storable
+from endstop.journal.policies import Name, PolicyRow
+from endstop.journal.store import SHARED_PREFIX, Store
+from endstop.policy import Policy, restore_policy
+from endstop.runtime.engine.streams import SharedStream, streams_of
+
+POLICY, OWNER, LIMIT, VARIABLE, NEW = "policy", "owner", "limit", "variable", "new"  # the kinds of `Name`
+ANY_SHAPE = "*"  # until a policy first uses the name
+
+_UNNAMED = ("agent", "gate")
+_SAMPLE = 50  # of the runs and keys of format 1, which has no list of names
+
+
+@dataclass(frozen=True)
+class StoredNames:
+    """A policy's stored name, and those of its limits and shared variables."""
+
+    policy: str = ""
+    limits: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def policy_of(store: Store, digest: str) -> Policy | None:
+    """The policy with this digest, as in `Versions.policy`, if the journal has its text."""
+    row = store.policies.get(digest) if digest else None
+    return row and restore_policy(row.text.decode("utf-8", "surrogatepass"), path=f"{row.name} ({digest[:8]})")
+
+
+def declared(policy: Policy, scope: str) -> Iterator[Name]:
+    """The policy's limits and shared variables. A total means something else once its shape changes."""
+    for name, limit in policy.limits.items():
+        yield Name(scope, LIMIT, name, f"a {limit.kind} per {limit.per}" if limit.per else f"one {limit.kind}", "")
+    for name in policy.shared:
+        yield Name(scope, VARIABLE, name, f"a variable per {policy.shared_key_text}", "")
+
+
+def register(store: Store, policy: Policy, owner: str) -> StoredNames:
+    """Keep the policy's text, and find where its totals are. Raises `PolicyError` if one might start afresh."""
+    names = StoredNames(policy.name)
+    if policy.limits or policy.shared:
+        book = NameBook(store)
+        rows = book.owners(policy, owner)
+        names, found = book.resolve(policy)
+        known = [*book.items(names.policy), *(row for row in book.rows if row[:2] == (names.policy, NEW))]
+        # An operator's word is for one edit, so it goes once a policy has given the name a shape.
+        used_up = [row for row in known if row.shape == ANY_SHAPE and row.name in {it.name for it in found}]
+        if rows := [row for row in (*rows, *known, *found) if row not in book.rows]:
+            store.transact([*(row.adding() for row in rows), *(row.removing() for row in used_up)])
+    store.policies.keep(PolicyRow(policy.digest, policy.name, to_bytes(policy.whole_text), time.time_ns() // 1000))
+    return names
+
+
+class NameBook:
+    """The journal's list of names, as of one moment."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.rows = store, store.policies.names()
+
+    def stored_policy(self, name: str) -> str:
+        return next((row.stored for row in self.rows if row.kind == POLICY and row.name == name), name)
+
+    def items(self, scope: str) -> list[Name]:
+        """The limits and variables that are known of a stored policy."""
+        if known := [row for row in self.rows if row.scope == scope and row.kind in (LIMIT, VARIABLE)]:
+            return known
+        sample = (SharedStream(self.store, name).read() for name in streams_of(self.store, scope, _SAMPLE))
+        return [Name(scope, VARIABLE, name, ANY_SHAPE, name) for name in {name for it in sample for name in it.json()}]
+
+    def has_total(self, item: Name) -> bool:
+        if item.kind == LIMIT:
+            return bool(self.store.charges.accounts(item.scope, item.stored, limit=1))
+        streams = streams_of(self.store, item.scope)
+        return any(item.stored in SharedStream(self.store, name).read().json() for name in streams)
+
+    def owners(self, policy: Policy, owner: str) -> list[Name]:
+        """Rows that tie the policy to its agent's or gate's name and to its file, by which a renaming shows."""
+        scope, name = self.stored_policy(policy.name), storable(owner[:TITLE_CHARS])
+        owners = [f"name {name}"] if owner not in _UNNAMED else []
+        owners += [f"file {storable(os.path.realpath(policy.path))[-500:]}"] if os.path.isfile(policy.path) else []
+        is_declared_new = Name("", NEW, policy.name, ANY_SHAPE, "") in self.rows
+        for each in () if is_declared_new else owners:
+            earlier = {row.stored for row in self.rows if row.kind == OWNER and row.scope == each}
+            earlier = earlier or (self._policies_in_runs(name) if each.startswith("name ") else earlier)
+            for old in () if scope in earlier else sorted(earlier):
+                if any(map(self.has_total, self.items(old))):
+                    raise PolicyError(
+                        f"{policy.path}: the policy {policy.name!r} takes the place of {old!r}, which has totals in "
+                        f"{self.store.location}, so they would start afresh. To carry them over, run `endstop state "
+                        f"rename {quote(old)} {quote(policy.name)}`. To start from nothing, run `endstop state reset "
+                        f"{quote(policy.name)} --new`. Both take --journal, --by and --reason."
+                    )
+        return [Name("", POLICY, policy.name, "", scope), *(Name(each, OWNER, scope, "", scope) for each in owners)]
+
+    def resolve(self, policy: Policy) -> tuple[StoredNames, list[Name]]:
+        """Where the policy's totals are, and a row for each that says so."""
+        scope = self.stored_policy(policy.name)
+        known = self.items(scope)
+        is_new = {row.name for row in self.rows if row.scope == scope and row.kind == NEW}
+        found: list[Name] = []
+        unknown: list[Name] = []
+        for item in declared(policy, scope):
+            was = policy.limits[item.name].was if item.kind == LIMIT else ""
+            places = [(item.name, item.shape), (item.name, ANY_SHAPE), (was, item.shape), (was, ANY_SHAPE)]
+            rows = (row for place in places for row in known if row.kind == item.kind and row[2:4] == place)
+            renamed = (row for row in known if self._is_only_renamed(policy, row, item))
+            if row := next(rows, None) or (item.name not in is_new and next(renamed, None)):
+                found.append(item._replace(stored=row.stored))
+            else:
+                unknown.append(item)
+        taken = {(item.kind, item.stored) for item in found}
+        if len(taken) < len(found):
+            raise PolicyError(f"{policy.path}: two of its names stand for one total, since a renaming. Keep one.")
+        left = [row for row in known if (row.kind, row.stored) not in taken]
+        for item in unknown:
+            if item.name not in is_new:
+                for old in filter(self.has_total, sorted(left, key=lambda row: row[1:3] != item[1:3])):
+                    raise _would_reset(self.store, policy, old, item)
+            used = {row.stored for row in (*known, *found) if row.kind == item.kind}
+            choices = (item.name, *(f"{item.name}~{n}" for n in range(2, len(used) + 3)))
+            found.append(item._replace(stored=next(each for each in choices if each not in used)))
+        limits, variables = ({it.name: it.stored for it in found if it.kind == kind} for kind in (LIMIT, VARIABLE))
+        return StoredNames(scope, limits, variables), found
+
+    def _is_only_renamed(self, policy: Policy, old: Name, new: Name) -> bool:
+        """Whether the policy is an earlier one with this name changed throughout, and nothing else."""
+        if (old.kind, old.shape) != (new.kind, new.shape):
+            return False
+        name, text = re.compile(rf"\b{re.escape(old.name)}\b"), policy.whole_text
+        earlier = (row.text.decode("utf-8", "surrogatepass") for row in self.store.policies.all() if row.at)
+        return any(each != text and name.sub(lambda _: new.name, each) == text for each in earlier)
+
+    def _policies_in_runs(self, agent: str) -> set[str]:
+        runs = self.store.summaries(Where(agent=agent), limit=_SAMPLE)
+        rows = (row for run in runs for row in self.store.read(run.run_id) if row.kind == "Admitted" and row.body)
+        intents = (event for row in rows if isinstance(event := unseal(row).event, ev.Admitted) and event.shared)
+        return {intent.shared.removeprefix(SHARED_PREFIX).partition(":")[0] for intent in intents}
+
+
+def _would_reset(store: Store, policy: Policy, old: Name, new: Name) -> PolicyError:
+    what = (
+        f"the {new.kind} {new.name!r} was {old.shape} and is now {new.shape}"
+        if old[1:3] == new[1:3]
+        else f"the {new.kind} {new.name!r} is new, and the {old.kind} {old.name!r} is gone"
+    )
+    where = f"--policy {quote(policy.name)}"
+    carry = f"To carry it over, run `endstop state rename {quote(old.name)} {quote(new.name)} {where}`. "
+    return PolicyError(
+        f"{policy.path}: {what}, so a total in {store.location} would start afresh. {carry * (old.kind == new.kind)}"
+        f"To start from nothing, run `endstop state reset {quote(policy.name)} {quote(new.name)} --new`. "
+        "Give it --journal, --by and --reason too."
+    )

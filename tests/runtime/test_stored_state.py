@@ -1,0 +1,186 @@
+"""Totals and shared state across edits of the policy, exports and erasure."""
+
+import re
+import shlex
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from endstop import Gate, PolicyError, Resolve, Runs, UsageError
+from endstop.cli.commands.state import state_app
+from endstop.runtime.engine import streams
+from tests.runtime.bank import LIMITED, SHARED, Bank
+
+WHO = {"by": "kim", "reason": "A test."}
+EDITED = "\n# and something else"
+both = pytest.mark.parametrize(("text", "rule"), [(LIMITED, "daily"), (SHARED, "cap")], ids=["limit", "variable"])
+
+REFUSED = {
+    "limit": (LIMITED, LIMITED.replace("daily", "per-day") + EDITED),
+    "per": (LIMITED, LIMITED.replace("per: customer", "per: (customer + '')")),
+    "variable": (SHARED, SHARED.replace("spent", "used_up") + EDITED),
+    "key": (SHARED.replace(', payees: "set[str] = set()"', "").replace("payees.add(args.to)", ""), None),
+    "policy of limits": (LIMITED, LIMITED.replace("payments", "payments-2")),
+    "policy of variables": (SHARED, SHARED.replace("payments", "payments-2")),
+}
+REFUSED["key"] = REFUSED["key"][0], REFUSED["key"][0].replace("key: customer", "key: (customer + '')")
+
+
+@pytest.mark.parametrize("edit", REFUSED)
+@pytest.mark.parametrize("command", ["rename", "reset"])
+def test_an_edit_that_would_reset_a_total_is_refused_with_the_commands_that_settle_it(edit, command):
+    bank = Bank()
+    old, new = map(bank.gate, REFUSED[edit])
+    assert bank.pay(old, 60) == "ok"
+    with pytest.raises(PolicyError) as refused:
+        bank.pay(new, 60, run="refused")
+    assert not old.runs.list(prefix="refused")
+    words = shlex.split(re.search(f"`endstop state ({command} .*?)`", str(refused.value))[1])
+    done = CliRunner().invoke(state_app, [*words, "--by", "kim", "--reason", "Renamed.", "--journal", "runs.db"])
+    assert done.exit_code == 0, done.output
+    is_carried = command == "rename"
+    assert (bank.pay(new, 60) != "ok", bank.pay(new, 30)) == (is_carried, "ok")
+    assert (bank.pay(old, 30) != "ok") == is_carried  # the two versions share the one total
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "customer"),
+    [
+        (LIMITED, LIMITED.replace("daily: {", "per-day: {was: daily, "), "17"),
+        (LIMITED, LIMITED.replace("daily", "per-day"), "17"),
+        (LIMITED, LIMITED.replace("hours(24)", "days(7)") + "  more: {count: pay, max: 9}", "17"),
+        (LIMITED, LIMITED.replace("customer: str", "customer: int"), 17),
+        (SHARED, SHARED.replace("spent", "used_up"), "17"),
+        (SHARED, SHARED.replace("customer: str", "customer: int"), 17),
+    ],
+    ids=["was", "only renamed", "window", "key's type", "variable only renamed", "shared key's type"],
+)
+def test_an_edit_that_keeps_the_total_keeps_it_for_both_versions(bank, old, new, customer):
+    old, new = bank.gate(old), bank.gate(new)
+    paid = [bank.pay(old, 60, "17"), bank.pay(new, 60, customer), bank.pay(new, 30, customer), bank.pay(old, 30, "17")]
+    assert [each == "ok" for each in paid] == [True, False, True, False]
+
+
+def test_a_policy_is_known_by_its_file_and_unnamed_gates_may_have_different_ones():
+    def pay(text, file):
+        Path(file).write_text(text)
+        return bank.pay(Gate(file, tools=bank.tools, journal="runs.db"), 100)
+
+    bank = Bank()
+    assert pay(LIMITED, "eu.yaml") == pay(LIMITED.replace("payments", "us"), "us.yaml") == "ok"
+    with pytest.raises(PolicyError, match="state rename payments eu"):
+        pay(LIMITED.replace("payments", "eu"), "eu.yaml")
+
+
+def test_storage_follows_the_changes_and_a_lost_cache_changes_nothing():
+    gate = (bank := Bank(":memory:")).gate(SHARED)
+    for number in range(120):
+        assert bank.pay(gate, 0.5, to=f"a payee with the number {number}") == "ok"
+        if number % 7 == 0:
+            streams._caches.clear()
+    store = gate.runs.store
+    sizes = [len(row.body) for row in store.read('shared:payments:"ann"')]
+    assert sum(sizes[120:]) < 1.5 * sum(sizes[:120]) and sum(len(row.body) for row in store.read("r119")) < 1000
+    assert [len(it.value) if it.name == "payees" else it.value for it in gate.runs.state.show()] == [60, 120]
+
+
+def test_a_call_that_a_shadow_run_should_not_have_made_makes_no_room(bank):
+    gate = bank.gate(SHARED)
+    assert bank.pay(gate, 90) == bank.pay(bank.gate(SHARED, mode="shadow"), -90) == "ok"
+    assert bank.pay(bank.gate(SHARED, mode="shadow"), 10) == "ok" and bank.pay(gate, 1) == "cap"
+
+
+@both
+def test_an_export_has_its_runs_totals_and_nobody_elses(bank, text, rule):
+    gate = bank.gate(text)
+    assert bank.pay(gate, 60, run="mine") == bank.pay(gate, 30) == bank.pay(gate, 10, "bobby", "lawyer", "his") == "ok"
+    gate.runs.export("mine.jsonl", ["mine"])
+    assert not re.search('bobby|lawyer|"his', Path("mine.jsonl").read_text())
+    target = Bank("target.db")
+    for _ in range(2):
+        Runs("target.db").import_from("mine.jsonl")
+    assert [target.pay(target.gate(text), amount) for amount in (11, 10)] == [rule, "ok"]
+    assert Runs("target.db").explain("mine")[0].policy_text == text
+
+
+def test_an_import_leaves_no_key_held_by_a_run_that_it_lacks():
+    gate = (bank := Bank()).gate(SHARED)
+    assert [bank.pay(gate, 60, run="a"), bank.pay(gate, 5, to="silent")] == ["ok", "in_doubt"]
+    gate.runs.export("a.jsonl", ["a"])
+    Runs("target.db").import_from("a.jsonl")
+    target = Bank("target.db")
+    assert [target.pay(target.gate(SHARED), amount, run=str(amount)) for amount in (41, 40)] == ["cap", "ok"]
+
+
+def test_a_whole_journal_moves_with_its_halts_and_a_later_import_brings_releases(bank):
+    gate, target = bank.gate(), Runs("target.db")
+    assert [bank.pay(gate, 10), bank.pay(gate, 80, to="silent", run="d")] == ["ok", "in_doubt"]
+    gate.runs.halt(tool="wire", **WHO)
+    gate.runs.export("all.jsonl")
+    target.import_from("all.jsonl")
+    assert (target.state.show(), target.halts(), target.changes()) == (
+        gate.runs.state.show(),
+        gate.runs.halts(),
+        gate.runs.changes(),
+    )
+    target.unhalt(tool="wire", by="kim")
+    gate.runs.decide("d", gate.runs.get("d").pending[0].id, Resolve(False))
+    gate.runs.cancel("d")
+    assert bank.pay(gate, 80, to="silent", run="d") == "cancelled"
+    for source in (gate.runs.store, "all.jsonl"):
+        target.import_from(source)
+        assert [each.value for each in target.state.show()] == [10, 10] and not target.halts()
+
+
+@both
+@pytest.mark.parametrize("pruned", [False, True])
+def test_erasure_takes_the_state_that_only_the_person_used(bank, text, rule, pruned):
+    gate = bank.gate(text)
+    assert bank.pay(gate, 60, "zelda", "clinic", "z") == bank.pay(gate, 100, "bob") == "ok"
+    gate.runs.state.set("payments", "daily" if text is LIMITED else "spent", 70, key="zelda", **WHO)
+    gate.end_sync("z")
+    gate.runs.export("before.jsonl")
+    assert not pruned or gate.runs.prune(datetime.now(UTC) + timedelta(days=1)).runs == ["z"]
+    assert (
+        gate.runs.erase({"customer": "zelda"}, dry_run=True).shared
+        == gate.runs.erase({"customer": "zelda"}).shared
+        != []
+    )
+    if not pruned:
+        gate.runs.import_from("before.jsonl")
+    gate.runs.export("after.jsonl")
+    for path in (Path("after.jsonl"), *Path().glob("runs.db"), *Path().glob("runs.db-wal")):
+        assert not re.search(b"zelda|clinic", path.read_bytes()), path
+    assert not any(each.problem for each in gate.runs.verify())
+    assert (bank.pay(gate, 1, "bob"), bank.pay(gate, 90, "zelda")) == (rule, "ok")
+
+
+@both
+def test_an_operator_sets_and_resets_a_total(bank, text, rule):
+    gate, name = bank.gate(text), "daily" if text is LIMITED else "spent"
+    state = gate.runs.state
+    assert bank.pay(gate, 50) == bank.pay(gate, 50, "bob") == "ok"
+    state.set("payments", name, 95.5, key="ann", **WHO)
+    assert [bank.pay(gate, 4.6), bank.pay(gate, 4.5)] == [rule, "ok"]
+    state.reset("payments", name, key="ann", **WHO)
+    assert [bank.pay(gate, 51, "bob"), bank.pay(gate, 100)] == [rule, "ok"]
+    state.reset("payments", **WHO)
+    assert bank.pay(gate, 100, "bob") == "ok"
+    first, second, *_ = gate.runs.changes()
+    assert (first.action, first.by, first.detail["was"], second.detail["was"]) == ("state set", "kim", 50, 100)
+    for arguments, said in [((name, "lots"), "number|fit"), (("spnt", 1), "no limit or shared variable")]:
+        with pytest.raises(UsageError, match=said):
+            state.set("payments", *arguments, key="ann", **WHO)
+    with pytest.raises(UsageError, match="takes a key"):
+        state.set("payments", name, 1, **WHO)
+    with pytest.raises(UsageError, match="its reason"):
+        state.reset("payments", by="kim", reason=" ")
+
+
+def test_state_that_a_write_in_doubt_holds_is_shown_and_not_changed():
+    gate = (bank := Bank()).gate(SHARED)
+    assert bank.pay(gate, 5, to="silent", run="d") == "in_doubt" and gate.runs.state.show()[0].held_by == "d"
+    with pytest.raises(UsageError, match="Resolve it"):
+        gate.runs.state.reset("payments", **WHO)
