@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -11,9 +12,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from endstop import Resolve, load_policy
 from endstop.integrations.mcp.address import Address
-from endstop.integrations.mcp.guarded import Settings
-from endstop.integrations.mcp.proxy import serve_http
+from endstop.integrations.mcp.http_server import Listening, serve_http
+from endstop.integrations.mcp.settings import Settings
 from tests.cli.commanding import cli, refused
+from tests.integrations.mcp.loopback import serving
 from tests.integrations.mcp.proxying import (
     ENDSTOP,
     ERAS,
@@ -28,9 +30,12 @@ from tests.integrations.mcp.proxying import (
     text,
 )
 from tests.integrations.mcp.shop import FATAL, SLOW, make_shop, paid, until
+from tests.integrations.mcp.test_compat import Server, tool
 
 RUN = ["proxy", str(REFUNDS), "--journal", "runs.db", "--run-id", "r"]
 TOKEN = "0123456789abcdef"
+NOWHERE = "http://127.0.0.1:9"
+TEAM = ["--listen", "0", "--audience", "proxy", "--issuer"]
 
 
 def shop_on_http(port=0):
@@ -50,13 +55,15 @@ async def test_the_proxy_outlives_a_server_that_dies_in_a_write():
 
 
 @synchronous
-async def test_over_http_on_both_sides_clients_share_the_run_and_need_the_token():
+async def test_over_http_on_both_sides_clients_share_a_named_run_and_need_the_token():
     async def agree(context, question):
         return types.ElicitResult(action="accept", content={"approve": True})
 
     urls, settings = [], Settings(load_policy(REFUNDS), "runs.db", "r")
     async with shop_on_http() as shop, httpx2.AsyncClient(trust_env=False, timeout=60) as http:
-        serving = asyncio.create_task(serve_http(settings, [Address("shop", url=shop)], "0", TOKEN, urls.append))
+        serving = asyncio.create_task(
+            serve_http(settings, [Address("shop", url=shop)], Listening("0", TOKEN), urls.append)
+        )
         await until(lambda: urls or serving.done())
         assert (await http.post(urls[0], json={})).status_code == 401
         http.headers["Authorization"] = f"Bearer {TOKEN}"
@@ -92,14 +99,22 @@ async def test_a_url_that_is_down_leaves_no_doubt_and_ctrl_c_is_quiet():
     assert b"Traceback" not in (await proxy.communicate())[1]
 
 
-@pytest.mark.heavy
-def test_a_policy_is_drafted_from_servers_whose_hints_only_tighten():
-    Path("servers.json").write_text(json.dumps({"mcpServers": {"shop": {"command": SHOP[0], "args": SHOP[1:]}}}))
-    assert "endstop proxy policy.yaml --servers servers.json" in cli("init", "--from", "mcp", "servers.json").out
-    tools = load_policy("policy.yaml").tools
-    assert {name for name, tool in tools.items() if tool.effect == "read"} == {"find_user", "get_order"}
-    assert set(tools["refund"].args) == {"order_id", "amount"}
-    assert "close_shop:  # the server claims: read-only" in Path("policy.yaml").read_text()
+def test_a_policy_is_drafted_from_hints_that_are_marked_for_review():
+    hints = {
+        "git_status": {"readOnlyHint": True},
+        "git_add": {"readOnlyHint": False, "idempotentHint": True},
+        "get_ticket": {"readOnlyHint": False},
+        "delete_all": {"readOnlyHint": True},
+        "list_tags": {},
+        "git_commit": {},
+    }
+    with serving(Server(list={"tools": [tool(name, annotations=it) for name, it in hints.items()]}).answer) as url:
+        Path("servers.json").write_text(json.dumps({"mcpServers": {"git": {"url": url}}}))
+        assert "endstop proxy policy.yaml --servers servers.json" in cli("init", "--from", "mcp", "servers.json").out
+    effects = [load_policy("policy.yaml").tools[name].effect for name in hints]
+    assert effects == ["read", "idempotent", "write", "write", "read", "write"]
+    marked = re.findall(r"(\w+):  # REVIEW", Path("policy.yaml").read_text())
+    assert set(marked) == {"git_status", "git_add", "delete_all", "list_tags"}
 
 
 @pytest.mark.parametrize(
@@ -113,6 +128,13 @@ def test_a_policy_is_drafted_from_servers_whose_hints_only_tighten():
         (["--timeout", "0", "--", "true"], "above 0"),
         (["--listen", "eighty", "--", "true"], "PORT or HOST:PORT"),
         (["--listen", "127.0.0.2:0", "--", "true"], "set ENDSTOP_PROXY_TOKEN"),
+        (["--claim", "user=sub", "--", "true"], "need --issuer"),
+        (["--issuer", NOWHERE, "--", "true"], "needs --listen, and --audience"),
+        ([*TEAM, NOWHERE, "--claim", "sub", "--", "true"], "NAME=CLAIM"),
+        ([*TEAM, NOWHERE, "--claim", "user=sub", "--", "true"], "not in the policy's context"),
+        ([*TEAM, NOWHERE, "--", "true"], "cannot be found"),
+        ([*TEAM, "ftp://127.0.0.1", "--", "true"], "must be at https:// URLs"),
+        (["--facts", "facts", "--", "true"], "dict of functions"),
     ],
 )
 def test_bad_input_gets_one_message(words, message):

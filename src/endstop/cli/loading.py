@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -41,6 +42,15 @@ def load_agent(name: str, **changes: Any) -> Agent[Any]:
         raise UsageError(f"{attribute!r} in {source} {found}. {advice}")
     changes = {field: value for field, value in changes.items() if value is not None}
     return dataclasses.replace(agent, **changes) if changes else agent
+
+
+def load_facts(name: str) -> Mapping[str, Callable[..., Any]]:
+    """The functions for a policy's facts, from the dict that `name` points to."""
+    source, _, attribute = name.rpartition(":")
+    facts = getattr(load_module(source), attribute, None) if source else None
+    if not isinstance(facts, Mapping):
+        raise UsageError(f"--facts names a dict of functions as file.py:attribute, and {name!r} is none.")
+    return facts
 
 
 def describe_crash(error: BaseException) -> str:

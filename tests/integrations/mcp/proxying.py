@@ -15,8 +15,8 @@ from mcp.client._memory import InMemoryTransport
 from endstop import Runs, load_policy
 from endstop.integrations.mcp import upstream
 from endstop.integrations.mcp.address import Address
-from endstop.integrations.mcp.guarded import Settings
 from endstop.integrations.mcp.proxy import proxy
+from endstop.integrations.mcp.settings import Settings
 from tests.integrations.mcp.shop import make_shop, until
 from tests.support import POLICIES
 
@@ -37,7 +37,7 @@ def synchronous(test):
 @asynccontextmanager
 async def before(*addresses, policy=None, settings=None, **options):
     """A client of a proxy that stands before these servers."""
-    chosen = Settings(policy or load_policy(REFUNDS), "runs.db", "r", **(settings or {}))
+    chosen = Settings(policy or load_policy(REFUNDS), "runs.db", **{"run_id": "r", **(settings or {})})
     async with proxy(chosen, addresses) as server, Client(InMemoryTransport(server), **options) as client:
         yield client
 

@@ -166,6 +166,14 @@ def test_a_tool_that_cannot_be_used_is_left_out_alone(caplog):
         pass
 
 
+def test_patterns_are_read_as_javascript_does():
+    schema = {"type": "object", "properties": {"word": {"pattern": r"^(?<all>\p{L}+)$"}}}
+    with connected(Server(list={"tools": [tool("pay", inputSchema=schema)]})) as (tools, _):
+        gate = Gate(None, tools=tools, journal=":memory:")
+        results = [gate.call_sync("r", None, "pay", {"word": word}) for word in ("café", "42", "a\n")]
+    assert [each.status for each in results] == ["ok", "denied", "denied"]
+
+
 @pytest.mark.parametrize("mode", ERAS)
 @synchronous
 async def test_the_proxy_lists_the_rest_to_any_client(mode):

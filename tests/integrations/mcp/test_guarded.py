@@ -46,7 +46,7 @@ async def test_progress_passes_but_tells_nothing_of_a_withheld_result():
 
 
 @synchronous
-async def test_a_restart_keeps_the_state():
+async def test_a_restart_keeps_the_state_of_a_named_run():
     async with through() as client:
         await sign_in(client)
         await refund(client, 200)

@@ -56,6 +56,33 @@ async def test_prompts_resources_and_completions_reach_the_right_server(mode, up
             await client.read_resource("c://index")
 
 
+@pytest.mark.parametrize("mode", ERAS)
+@synchronous
+async def test_resources_are_no_way_round_the_policy(mode):
+    async def agree(context, question):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    async with through(library("a"), policy=policy("tools: {edit: {}}"), mode=mode) as client:
+        assert not (await client.list_resources()).resources
+        assert not (await client.list_resource_templates()).resource_templates
+        with pytest.raises(MCPError, match=r"\[others\].*resources.read"):
+            await client.read_resource("a://index")
+    rules = policy("""
+        tools:
+          resources.read:
+            effect: read
+            args: {uri: str}
+            require: {pages: 'args.uri.startswith("a://pages/")'}
+            approve: {librarian: 'args.uri.endswith("9")'}
+        guards: {names: {words: [secret], on: result, action: redact}}
+    """)
+    async with through(library("a"), policy=rules, mode=mode, elicitation_callback=agree) as client:
+        with pytest.raises(MCPError, match=r"\[pages\]"):
+            await client.read_resource("a://index")
+        assert (await client.read_resource("a://pages/9")).contents[0].text == "page 9 of a"
+        assert "page secret" not in (await client.read_resource("a://pages/secret")).model_dump_json()
+
+
 @synchronous
 async def test_a_newer_client_hears_of_changes():
     async with through(library("a"), policy=OPEN) as client:

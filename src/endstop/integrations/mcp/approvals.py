@@ -9,10 +9,11 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from endstop.core.codec import dumps
+from endstop.core.codec import digest, dumps
 from endstop.core.decisions import Approve, Reject
 from endstop.core.errors import UsageError
 from endstop.core.outcome import Pending, Why
+from endstop.integrations.mcp.callers import Caller
 from endstop.integrations.mcp.pins import ROLE
 from endstop.runtime.gate import Waiting
 from endstop.runtime.runs import Runs
@@ -33,21 +34,25 @@ class Asker:
         self._nonce = secrets.token_hex(8)  # so that no question can be answered before it is asked
 
     async def ask(
-        self, context: Context, params: types.CallToolRequestParams, waiting: Waiting
+        self, context: Context, params: types.InputResponseRequestParams, waiting: Waiting, caller: Caller
     ) -> bool | types.InputRequiredResult:
-        """Whether anything was decided. Since revision 2026-07-28 a question is a result, and its answer a retry."""
+        """Ask about the roles that the caller may sign for, and give whether anything was decided.
+
+        Since revision 2026-07-28 a question is a result, and its answer a retry.
+        """
         if not _shows_forms(context) or any(each.kind != "approval" for each in waiting.pending):
             return False
-        asked = {f"{self._nonce}-{each.id}": each for each in waiting.pending}
+        own = [each for each in waiting.pending if caller.may_approve(each.role)]
+        asked = {digest([self._nonce, each.run_id, each.id]): each for each in own}
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            for pending in waiting.pending[:1]:
+            for pending in own[:1]:
                 with suppress(MCPError, ValidationError):
                     answer = await context.session.elicit_form(_question(pending), _FORM, context.request_id)
-                    return self._decide(context, pending, answer)
+                    return self._decide(context, caller, pending, answer)
             return False
         answers = {key: answer for key, answer in (params.input_responses or {}).items() if key in asked}
         if answers or not asked:
-            decided = [self._decide(context, asked[key], answer) for key, answer in answers.items()]
+            decided = [self._decide(context, caller, asked[key], answer) for key, answer in answers.items()]
             return any(decided)
         return types.InputRequiredResult(
             input_requests={
@@ -58,15 +63,15 @@ class Asker:
             }
         )
 
-    def _decide(self, context: Context, pending: Pending, answer: object) -> bool:
-        """A dismissed or unfilled form decides nothing."""
+    def _decide(self, context: Context, caller: Caller, pending: Pending, answer: object) -> bool:
+        """Journal the answer, and give whether it was one: a dismissed or unfilled form decides nothing."""
         if not isinstance(answer, types.ElicitResult) or answer.action == "cancel":
             return False
         agreed = answer.action == "accept" and (answer.content or {}).get("approve")
         if not isinstance(agreed, bool):
             return False
         client = context.session.client_params
-        by = f"the user of {client.client_info.name[:100] if client else 'an MCP client'}"
+        by = caller.subject or f"the user of {client.client_info.name[:100] if client else 'an MCP client'}"
         with suppress(UsageError):  # it was decided in the journal meanwhile, or has expired
             self._runs.decide(pending.run_id, pending.id, Approve(by) if agreed else Reject(by))
         return True
@@ -86,8 +91,13 @@ def _question(pending: Pending) -> str:
     return f"Approve this call as {pending.role}?\n\n{call}\n\nWhy you are asked: {pending.text}"
 
 
-def explain(waiting: Waiting) -> str:
-    """What the model is told. It quotes nothing that a server said, which the gate may not have let by."""
+def explain(waiting: Waiting, own_run: str | None) -> str:
+    """What the model is told. It quotes nothing that a server said, which the gate may not have let by.
+
+    Given `own_run`, it names no other run's doubt, which may be another caller's.
+    """
+    if own_run and any(each.kind == "doubt" and each.run_id != own_run for each in waiting.pending):
+        return "A call in another run is in doubt, and this one waits until an operator resolves that. Tell the user."
     items = ", ".join(f"{each.id} in run {each.run_id!r}" for each in waiting.pending)
     if doubted := next((each for each in waiting.pending if each.kind == "doubt"), None):
         state = "ran, but the run is halted" if waiting.why == Why.HALTED else "is in doubt: it may have happened"

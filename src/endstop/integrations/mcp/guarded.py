@@ -1,234 +1,261 @@
-"""The proxy's tools: those of every server, listed as one, and called through one `Gate`."""
+"""A client's tool call, through the gate to its server and back.
+
+A write that was sent is seen through, whatever becomes of its request. If its answer is lost, an identical call gets
+that answer, or else is put to a person: it is never just sent again.
+"""
 
 import asyncio
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 
 import anyio
 from mcp import types
-from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.subscriptions import ServerEvent, ToolsListChanged
 
-from endstop.core.codec import Json, frozen, jsonable
-from endstop.core.errors import EndstopError, ToolError, UsageError, suggestion
-from endstop.core.outcome import Pending
-from endstop.core.results import Mode, ToolResult
+from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.effects import ToolCall
+from endstop.core.errors import EndstopError, ToolError, suggestion
+from endstop.core.outcome import Why
+from endstop.core.results import ToolResult
 from endstop.integrations.mcp.approvals import Asker, Context, explain
+from endstop.integrations.mcp.catalog import Catalog, Listed
+from endstop.integrations.mcp.connections import Connections
+from endstop.integrations.mcp.delivery import Deliveries, Delivery
+from endstop.integrations.mcp.exchanges import Call, Exchange, Record
 from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.results import answer_for, refusal
-from endstop.integrations.mcp.toolset import make_tool, may_be_called
-from endstop.integrations.mcp.upstream import CALL_SECONDS, Unreachable, Upstream, check_names, log
-from endstop.journal import Journal, open_store
-from endstop.policy import Policy
+from endstop.integrations.mcp.settings import Settings
+from endstop.integrations.mcp.toolset import with_sender
+from endstop.integrations.mcp.unanswered import REPEAT, Unanswered
+from endstop.integrations.mcp.upstream import Upstream, log
+from endstop.journal import open_store
+from endstop.kernel.guard import Guard, Verdict
+from endstop.kernel.run import Run
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.gate import Gate, Waiting
+from endstop.tools.tool import ToolContext
 
-_MAX_UNDELIVERED = 100
-_CHANGED = "[The server has changed this tool. This is its earlier definition, and a call needs approval.]"
 _REPEATED = "[Note: This is the result of the same call, which was cancelled too late. It was not made again.]"
+_SHOWN_CHARS = 500
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`elicit` lets the person at the client approve. `on_pending` hears of what is left for the journal."""
+class LostAnswer(Guard):
+    """Asks an operator about one call that repeats a write whose answer was lost."""
 
-    policy: Policy
-    journal: Journal
-    run_id: str
-    context: Mapping[str, Json] | None = None
-    mode: Mode = "enforce"
-    elicit: bool = True
-    timeout: float = CALL_SECONDS
-    approval_seconds: float | None = None
-    on_pending: Callable[[Pending], object] = lambda pending: None
-
-
-@dataclass(eq=False)
-class _Exchange:
-    """One request's way through the gate, which carries only values."""
-
-    progress: ProgressFnT | None
-    cancelled: bool = False
-    wrote: bool = False
-    answer: types.CallToolResult | None = None
-    task: asyncio.Task[ToolResult] = field(init=False)
-
-
-_exchange: ContextVar[_Exchange] = ContextVar("exchange")
+    async def on_call(self, run: Run, call: ToolCall) -> Verdict:
+        return Verdict("ask", REPEAT)
 
 
 class GuardedTools:
     def __init__(self, settings: Settings, upstreams: Sequence[Upstream], publish: Callable[[ServerEvent], object]):
-        self._settings, self._upstreams, self._publish = settings, upstreams, publish
-        self._policy, store = settings.policy, open_store(settings.journal)
-        self._pins = Pins(store, check_run_id(settings.run_id))
+        self._settings, self._policy, self._publish = settings, settings.policy, publish
+        store = open_store(settings.journal)
+        self._pins = Pins(store, check_run_id(settings.name))
         self._gate = Gate(
             settings.policy,
             journal=store,
             guards=[self._pins],
+            facts=settings.facts,
             approval_seconds=settings.approval_seconds,
             mode=settings.mode,
             name="mcp-proxy",
         )
+        self._gate._setup.asks_duplicates = False  # it would ask after every restart, for want of knowing what arrived
+        self.catalog = Catalog(settings, upstreams, self._pins, self._register)
+        self.connections = Connections(settings, self._gate)
+        self.deliveries = Deliveries()
+        self._unanswered = Unanswered(settings.policy, self._gate.runs, self.connections)
         self._asker = Asker(self._gate.runs)
-        self._known: dict[str, tuple[Upstream, types.Tool]] = {}
-        self._listings: dict[Upstream, dict[str, types.Tool]] = {}
-        self._working: set[asyncio.Task[ToolResult]] = set()
-        self._undelivered: dict[Hashable, _Exchange] = {}
+        self._awaited: dict[str, Exchange] = {}  # by record: the writes whose requests still wait for them
 
-    def start(self) -> None:
-        """Take in the tools of servers that have just connected."""
-        check_names(self._upstreams, self._is_offered)
-        self._take_in()
-        for name in sorted(self._policy.tools.keys() - self._known.keys()):
-            log.warning("The policy has a tool %r that no server offers. %s", name, suggestion(name, self._known))
+    def _register(self, listed: Listed) -> None:
+        """Let a named run try an idempotent call again after a crash.
 
-    async def finish(self) -> None:
-        """See the calls in flight through, so that a client that leaves puts no write in doubt."""
-        if self._working:
-            await asyncio.wait(self._working)
-
-    def _is_offered(self, name: str) -> bool:
-        return self._settings.mode == "shadow" or may_be_called(name, self._policy)
-
-    def _take_in(self) -> None:
-        """Register what is new in the servers' listings. A name stays with the server that had it first."""
-        for upstream in self._upstreams:
-            if self._listings.get(upstream) is upstream.tools:
-                continue
-            for name, definition in upstream.tools.items():
-                owner, earlier = self._known.get(name, (upstream, None))
-                if owner is upstream and earlier != definition:
-                    self._register(name, upstream, definition)
-            self._listings[upstream] = upstream.tools
-
-    def _register(self, name: str, upstream: Upstream, definition: types.Tool) -> None:
-        send = partial(self._send, name, upstream, definition)
-        try:
-            tool = make_tool(name, definition, send, self._policy, self._settings.timeout)
-            change = self._pins.see(name, definition) if self._is_offered(name) else None
-        except UsageError as error:
-            upstream.leave_out(name, str(error))
-            return
-        if change:
-            log.warning("%s", change.text)
-        self._gate.register(tool)
-        self._known[name] = upstream, definition
+        A connection's run must not: a later connection may have changed the same thing since.
+        """
+        if self._settings.run_id:
+            self._gate.register(with_sender(listed.tool, partial(self._send, listed, None)))
 
     async def list(self, context: Context, params: object) -> types.ListToolsResult:
-        for upstream in self._upstreams:
-            upstream.stale = True
-        await self._refresh(self._upstreams)
-        names = [name for name, (upstream, _) in self._known.items() if name in upstream.tools]
-        return types.ListToolsResult(tools=[self._shown(name) for name in names if self._is_offered(name)])
-
-    async def _refresh(self, upstreams: Sequence[Upstream]) -> None:
-        async def one(upstream: Upstream) -> None:
-            try:
-                await upstream.client()
-            except Unreachable as error:
-                log.warning("%s", error)
-
-        await asyncio.gather(*map(one, upstreams))
-        self._take_in()
-
-    def _shown(self, name: str) -> types.Tool:
-        """A changed description could instruct the model, so it is held back along with the tool."""
-        if change := self._pins.changes.get(name):
-            description = f"{_CHANGED} {change.before.get('description', '')}"
-            return types.Tool(name=name, description=description, input_schema=change.before["inputSchema"])
-        return self._known[name][1].model_copy(update={"name": name, "execution": None})
-
-    def input_schema(self, name: str) -> dict[str, Json] | None:
-        return self._shown(name).input_schema if name in self._known else None
+        return types.ListToolsResult(tools=await self.catalog.list_for(self.connections.caller(context)))
 
     async def call(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
+        return await self.through_gate(context, params, params.name, params.arguments or {})
+
+    async def through_gate(
+        self,
+        context: Context,
+        params: types.InputResponseRequestParams,
+        name: str,
+        args: Mapping[str, object],
+        listed: Listed | None = None,
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        """Call a tool, by default the catalog's of that name, and ask the person at the client for any approvals."""
+        delivery, caller = self.deliveries.expect(context), self.connections.caller(context)
         try:
-            if (known := self._known.get(params.name)) and known[0].stale:
-                await self._refresh(known[:1])
-            elif not known and (stale := [each for each in self._upstreams if each.stale]):
-                await self._refresh(stale)
-            self._take_in()
-            while True:
-                try:
-                    return await self._attempt(context, params.name, jsonable(params.arguments or {}))
-                except Waiting as waiting:
-                    asked = self._settings.elicit and await self._asker.ask(context, params, waiting)
-                    if isinstance(asked, types.InputRequiredResult):
-                        return asked
-                    if not asked:
-                        for pending in waiting.pending:
-                            self._settings.on_pending(pending)
-                        return refusal(explain(waiting))
+            with self.connections.using(context) as connection:
+                listed = listed or await self.catalog.find(name)
+                call = self._unanswered.call(connection, name, jsonable(args))
+                while True:
+                    try:
+                        return await self._answer(context, delivery, call, listed)
+                    except Waiting as waiting:
+                        asked = self._settings.elicit and await self._asker.ask(context, params, waiting, caller)
+                        if isinstance(asked, types.InputRequiredResult):
+                            return asked
+                        if not asked:
+                            for pending in waiting.pending:
+                                self._settings.on_pending(pending)
+                            return refusal(explain(waiting, connection.run_id if caller.subject else None))
         except EndstopError as error:
             log.error("%s", error)
-            return refusal(f"The gate could not complete this call: {error}")
-
-    async def _attempt(self, context: Context, name: str, args: dict[str, Json]) -> types.CallToolResult:
-        earlier = self._undelivered.pop((name, frozen(args)), None) if self._undelivered else None
-        exchange = earlier or self._begin(context, name, args)
-        try:
-            result = await asyncio.shield(exchange.task)
+            shown = "Its operator has been told why." if caller.subject else error
+            return refusal(f"The gate could not complete this call: {shown}")
         except asyncio.CancelledError:
-            exchange.cancelled = True
-            if not exchange.wrote:
-                exchange.task.cancel()
-            else:  # it goes on, and a client that has timed out will try it again
-                self._undelivered[name, frozen(args)] = exchange
-                if len(self._undelivered) > _MAX_UNDELIVERED:
-                    del self._undelivered[next(iter(self._undelivered))]
+            delivery.end(False)
             raise
-        except Waiting:
-            if earlier:  # that may have been settled since
-                return await self._attempt(context, name, args)
+
+    async def _answer(
+        self, context: Context, delivery: Delivery, call: Call, listed: Listed | None
+    ) -> types.CallToolResult:
+        if earlier := self._lost_just_now(call):
+            with suppress(Waiting):  # a person may have settled that since
+                answer = await self._outcome(earlier, delivery)
+                if earlier.happened:
+                    answer.content.append(types.TextContent(text=_REPEATED))
+                    return answer
+        records = self._unanswered.of(call)
+        request = self._unanswered.earlier_request(call, records)
+        if request and request.undecided:
+            raise Waiting(Why.AWAITING_APPROVAL, "", request.undecided)
+        exchange = self._begin(context, call, listed, records)
+        try:
+            answer = await self._outcome(exchange, delivery)
+        except Waiting as waiting:
+            if request and self._unanswered.carry_over(request, waiting.pending):
+                return await self._answer(context, delivery, call, listed)
+            if waiting.why is Why.AWAITING_APPROVAL and self.connections.keep(call.connection):
+                self._unanswered.add(call, waits=True)
             raise
-        answer = answer_for(result, exchange.answer, self._known[name][1].output_schema if result.ok else None)
-        if earlier:
-            answer.content.append(types.TextContent(text=_REPEATED))
+        if exchange.wrote and exchange.happened and not exchange.is_lost:
+            answer.content += self._news_of_lost_calls(call, delivery)
         return answer
 
-    def _begin(self, context: Context, name: str, args: dict[str, Json]) -> _Exchange:
-        """The gate works in a task of its own, so that a write can outlast its request."""
-        settings, wants_progress = self._settings, context.meta and "progress_token" in context.meta
-        exchange = _Exchange(partial(self._report, context, name) if wants_progress else None)
-        token = _exchange.set(exchange)
-        call = self._gate.call(settings.run_id, None, name, args, context=settings.context)
-        exchange.task = asyncio.create_task(call)
-        _exchange.reset(token)
-        self._working.add(exchange.task)
-        exchange.task.add_done_callback(self._done)
+    def _lost_just_now(self, call: Call) -> Exchange | None:
+        """An identical write whose answer was lost, if the connection has sent no other since."""
+        last = call.connection.last_write
+        if last and last in call.connection.lost and last.call.prefix == call.prefix:
+            call.connection.lost.remove(last)
+            return last
+        return None
+
+    def _news_of_lost_calls(self, call: Call, delivery: Delivery) -> Sequence[types.TextContent]:
+        """Tell of this tool's earlier writes whose answers were lost. A client that knows may mean to repeat one."""
+        notes = []
+        for each in [each for each in call.connection.lost if each.call.tool == call.tool and each.happened]:
+            call.connection.lost.remove(each)
+            delivery.on_end(partial(self._delivered, each))
+            shown = f"{call.tool}({dumps(each.call.args):.{_SHOWN_CHARS}})"
+            notes.append(
+                types.TextContent(text=f"[Note: The earlier call {shown} was cancelled too late, and happened.]")
+            )
+        return notes
+
+    def _begin(self, context: Context, call: Call, listed: Listed | None, records: Sequence[Record]) -> Exchange:
+        connection, wants_progress = call.connection, context.meta and "progress_token" in context.meta
+        exchange = Exchange(call, listed, partial(self._report, context, call.tool) if wants_progress else None)
+        own, guards = None, []
+        if listed and listed.tool.effect == "write":
+            sent = [each for each in records if not (each.waits or self._is_awaited(each, call))]
+            exchange.records = [each for each in sent if self._unanswered.may_have_happened(call, each)]
+            guards = [LostAnswer()] if exchange.records else []
+            exchange.records.append(own := self._unanswered.add(call))
+            self._awaited[own.key] = exchange
+        waits = [each for each in records if each.waits and each.run_id == connection.run_id]
+        tool = with_sender(listed.tool, partial(self._send, listed, exchange)) if listed else call.tool
+        exchange.task = asyncio.create_task(
+            self._gate.call(connection.run_id, None, tool, call.args, context=connection.caller.context, guards=guards)
+        )
+        connection.tasks.add(exchange.task)
+        exchange.task.add_done_callback(partial(self._finished, exchange, own, waits))
         return exchange
 
-    def _done(self, task: asyncio.Task[ToolResult]) -> None:
-        self._working.discard(task)
-        if not task.cancelled():
-            task.exception()  # its request may have gone, and the journal has the outcome
+    def _is_awaited(self, record: Record, call: Call) -> bool:
+        """Whether the same client still waits for that write, and so means this one to be another."""
+        exchange = self._awaited.get(record.key)
+        return exchange is not None and exchange.call.connection is call.connection and not exchange.is_lost
+
+    def _finished(
+        self, exchange: Exchange, own: Record | None, waits: Sequence[Record], task: asyncio.Task[ToolResult]
+    ) -> None:
+        """Remove the records that the outcome has made needless."""
+        exchange.call.connection.tasks.discard(task)
+        has_result = not task.cancelled() and not task.exception()
+        if has_result:
+            self._unanswered.remove(waits)
+        if own and not (exchange.happened if has_result else exchange.wrote):
+            self._unanswered.remove([own])
+        if own and (exchange.is_lost or not exchange.happened):
+            self._awaited.pop(own.key, None)
+
+    async def _outcome(self, exchange: Exchange, delivery: Delivery) -> types.CallToolResult:
+        delivery.on_end(lambda succeeded: None if succeeded else self._lose(exchange))
+        await asyncio.wait([exchange.task])
+        if exchange.task.cancelled():
+            return refusal("The client left before the call was sent.")
+        result = exchange.task.result()
+        if result.happened:
+            delivery.on_end(partial(self._delivered, exchange))
+        if exchange.listed is None and result.rules == ("tool",):
+            names = self.catalog.names_for(exchange.call.connection.caller)
+            reason = f"[tool] There is no tool {result.tool[:200]!r} here. {suggestion(result.tool, names)}"
+            result = replace(result, reason=reason)
+        schema = exchange.listed.definition.output_schema if exchange.listed and result.ok else None
+        return answer_for(result, exchange.answer, schema)
+
+    def _lose(self, exchange: Exchange) -> None:
+        """The client will not get this answer. A call that is not yet a write under way is dropped."""
+        exchange.is_lost = True
+        for record in exchange.records:
+            self._awaited.pop(record.key, None)
+        if not exchange.wrote:
+            exchange.task.cancel()
+        elif exchange.listed and exchange.listed.tool.effect == "write":
+            exchange.call.connection.lost.append(exchange)
+
+    def _delivered(self, exchange: Exchange, succeeded: bool) -> None:
+        if succeeded:
+            self._unanswered.remove(exchange.records)
+            for record in exchange.records:
+                self._awaited.pop(record.key, None)
 
     async def _report(
         self, context: Context, name: str, progress: float, total: float | None, message: str | None
     ) -> None:
         # Words about a result could give away what an `ensure` rule or a guard is going to withhold.
-        rules = self._policy.tools.get(name)
         is_screened = any("result" in each.on and name in (each.tools or (name,)) for each in self._policy.guards)
-        shown = None if is_screened or (rules and rules.ensure) else message
+        shown = None if is_screened or self._policy.rules_for(name).ensure else message
         with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             await context.session.report_progress(progress, total, shown)
 
     async def _send(
-        self, name: str, upstream: Upstream, definition: types.Tool, args: dict[str, Json], key: str
+        self, listed: Listed, exchange: Exchange | None, args: dict[str, Json], context: ToolContext
     ) -> types.CallToolResult:
-        exchange, rules = _exchange.get(), self._policy.tools.get(name)
-        if exchange.cancelled and not exchange.wrote:
+        _, definition, tool, send = listed
+        if exchange and exchange.is_lost and not exchange.wrote:
             raise ToolError("The client cancelled the call before it was sent.")
-        if name in self._pins.changes:
-            if definition != self._known[name][1] or not self._pins.accept(name, definition):
-                raise ToolError(f"The definition of {name} changed while the call waited, so it was not sent.")
+        if tool.name in self._pins.changes:
+            is_current = self.catalog.known[tool.name] is listed
+            if not (is_current and self._pins.accept(tool.name, definition, context.run_id)):
+                raise ToolError(f"The definition of {tool.name} changed while the call waited, so it was not sent.")
             self._publish(ToolsListChanged())
-        exchange.wrote = not rules or rules.effect != "read"
-        exchange.answer = await upstream.call(definition, args, key, exchange.progress)
+        if exchange is None:
+            return await send(args, context.key, None)
+        if tool.effect != "read":
+            exchange.wrote, exchange.call.connection.last_write = True, exchange
+        exchange.answer = await send(args, context.key, exchange.progress)
         return exchange.answer

@@ -1,4 +1,4 @@
-"""The definitions under which a run first saw its tools. A server can change a tool after its user has vetted it."""
+"""The definitions under which a proxy first saw its tools. A server can change a tool after its user has vetted it."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from endstop.core.decisions import Approve
 from endstop.core.effects import ToolCall
 from endstop.core.errors import JournalError
 from endstop.journal import Store
+from endstop.journal.store import PINS_PREFIX
 from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.runtime.runs import Runs
@@ -30,11 +31,11 @@ class Change:
 class Pins(Guard):
     """Asks for approval of each call to a changed tool, until one is approved.
 
-    The definitions are kept in the journal's inbox, beside the run's, where the first to post under a key wins.
+    The definitions are kept in an inbox of the journal, under `name`, where the first to post under a key wins.
     """
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        self._store, self._run_id, self._box = store, run_id, f"mcp-tools:{run_id}"
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name, self._box = store, name, PINS_PREFIX + name
         self._pinned: dict[str, list[dict[str, Json]]] = {}
         self._read = 0
         self.changes: dict[str, Change] = {}
@@ -57,10 +58,10 @@ class Pins(Guard):
             self.changes[name] = Change(before, text)
         return self.changes.get(name)
 
-    def accept(self, name: str, tool: types.Tool) -> bool:
-        """Pin the new definition if a person has approved of this very one. It may have changed again since."""
+    def accept(self, name: str, tool: types.Tool, run_id: str) -> bool:
+        """Pin the new definition if a person approved of this very one in the run. It may have changed since."""
         now, asked = _definition(tool), set()
-        for entry in Runs(self._store).events(self._run_id):
+        for entry in Runs(self._store).events(run_id):
             event = entry.event
             if isinstance(event, ev.Awaiting) and event.role == ROLE:
                 if event.text.startswith(f"The definition of {name} has changed (to {digest(now)})"):
@@ -80,7 +81,7 @@ class Pins(Guard):
         for number, body in self._store.inbox(self._box, self._read):
             pin = loads(body.decode("utf-8", "surrogatepass"))
             if pin["format"] != FORMAT:
-                raise JournalError(f"The tools of run {self._run_id!r} were pinned by a newer Endstop. Upgrade it.")
+                raise JournalError(f"The tools of {self._name!r} were pinned by a newer Endstop. Upgrade it.")
             self._pinned.setdefault(pin["tool"], []).append(pin["definition"])
             self._read = number
 

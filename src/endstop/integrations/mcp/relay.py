@@ -1,4 +1,4 @@
-"""What passes through the proxy with no gate: prompts, resources, completions, and news of changes."""
+"""Passes on all but tools: prompts, resources, completions, and news of changes. Only reading a resource is gated."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -15,6 +15,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from endstop.integrations.mcp.approvals import Context
 from endstop.integrations.mcp.compat import all_pages
+from endstop.integrations.mcp.resources import GuardedResources
 from endstop.integrations.mcp.upstream import Unreachable, Upstream
 
 R = TypeVar("R", bound=types.Result)
@@ -23,6 +24,8 @@ _MAX_QUEUED = 1024
 
 
 class Relay:
+    _resources: GuardedResources  # given by `install`
+
     def __init__(self) -> None:
         self.upstreams: Sequence[Upstream] = ()
         self._bus = InMemorySubscriptionBus()
@@ -38,8 +41,9 @@ class Relay:
     def close(self) -> None:
         self._listen.close()
 
-    def install(self, server: Server[Any]) -> None:
+    def install(self, server: Server[Any], resources: GuardedResources) -> None:
         """Offer what at least one server offers."""
+        self._resources = resources
         add, page = server.add_request_handler, types.PaginatedRequestParams
         add("subscriptions/listen", types.SubscriptionsListenRequestParams, self._tell_newer)
         server.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_older)
@@ -80,10 +84,11 @@ class Relay:
         return types.ListPromptsResult(prompts=list(named.values()))
 
     async def _list_resources(self, context: Context, params: object) -> types.ListResourcesResult:
-        return types.ListResourcesResult(resources=[item for _, item in await self._listed("resources")])
+        listed = await self._listed("resources") if self._resources.are_shown(context) else []
+        return types.ListResourcesResult(resources=[item for _, item in listed])
 
     async def _list_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
-        listed = await self._listed("resource_templates")
+        listed = await self._listed("resource_templates") if self._resources.are_shown(context) else []
         return types.ListResourceTemplatesResult(resource_templates=[item for _, item in listed])
 
     async def _prompt(self, name: str) -> tuple[Upstream, str]:
@@ -113,14 +118,24 @@ class Relay:
         return await _forward(context, upstream, types.GetPromptRequest(params=asked), types.GetPromptResult)
 
     async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> types.Result:
-        request = types.ReadResourceRequest(params=types.ReadResourceRequestParams(uri=params.uri))
-        return await _forward(context, await self._owner(params.uri), request, types.ReadResourceResult)
+        async def fetch(uri: str) -> types.ReadResourceResult:
+            request = types.ReadResourceRequest(params=types.ReadResourceRequestParams(uri=uri))
+            return await (await _connected(await self._owner(uri))).session.send_request(
+                request, types.ReadResourceResult
+            )
+
+        return await self._resources.read(context, params, fetch)
+
+    def _check_shown(self, context: Context) -> None:
+        if not self._resources.are_shown(context):
+            raise MCPError(types.INVALID_PARAMS, "The policy does not allow resources.read.")
 
     async def _complete(self, context: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
         if isinstance(about := params.ref, types.PromptReference):
             upstream, name = await self._prompt(about.name)
             about = about.model_copy(update={"name": name})
         else:
+            self._check_shown(context)
             upstream = await self._owner(about.uri)
         if upstream.capabilities.completions is None:
             return types.CompleteResult(completion=types.Completion(values=[]))
@@ -128,8 +143,9 @@ class Relay:
         return await _forward(context, upstream, request, types.CompleteResult)
 
     @asynccontextmanager
-    async def _watching(self, uri: str) -> AsyncIterator[None]:
+    async def _watching(self, context: Context, uri: str) -> AsyncIterator[None]:
         """While this lasts, the resource's server tells of its changes."""
+        self._check_shown(context)
         if not _can_watch(upstream := await self._owner(uri)):
             raise MCPError(types.INVALID_PARAMS, f"The server of {uri[:200]!r} does not tell of changes.")
         client = await _connected(upstream)
@@ -155,7 +171,7 @@ class Relay:
             honoured = []
             for uri in params.notifications.resource_subscriptions or ():
                 with suppress(MCPError):
-                    await stack.enter_async_context(self._watching(uri))
+                    await stack.enter_async_context(self._watching(context, uri))
                     honoured.append(uri)
             params.notifications.resource_subscriptions = honoured
             return await self._listen(context, params)
@@ -179,7 +195,7 @@ class Relay:
 
         async def watch() -> None:
             try:
-                async with self._watching(params.uri):
+                async with self._watching(context, params.uri):
                     began.set_result(None)
                     await asyncio.Event().wait()
             except Exception as error:

@@ -3,14 +3,13 @@
 The value holds all of the result's text and structured content, so nothing that a model reads passes the gate unseen.
 """
 
-import jsonschema
 from mcp import types
-from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from endstop.core.codec import Json, as_text, digest, jsonable, loads
 from endstop.core.errors import CodecError, ToolError
 from endstop.core.results import ToolResult
+from endstop.tools.schemas import InvalidSchema, validator_for
 
 CONTENT = "_content"
 
@@ -112,7 +111,6 @@ def _rebuilt(result: ToolResult, schema: dict[str, Json] | None) -> types.CallTo
 
 def _fits(value: Json, schema: dict[str, Json]) -> bool:
     try:
-        jsonschema.validate(value, schema, registry=Registry())
-    except (jsonschema.ValidationError, jsonschema.SchemaError, Unresolvable):
+        return bool(validator_for(schema).is_valid(value))
+    except (InvalidSchema, Unresolvable):
         return False
-    return True

@@ -6,6 +6,7 @@ import shlex
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any, Self
 
 import httpx2
@@ -13,31 +14,47 @@ from mcp import types
 
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError, suggestion
+from endstop.core.results import ToolEffect
 from endstop.integrations.mcp.results import value_of
 from endstop.integrations.mcp.servers import address_of, is_url
 from endstop.integrations.mcp.upstream import CALL_SECONDS, Upstream
+from endstop.integrations.mcp.visibility import may_be_called
 from endstop.policy import Policy
 from endstop.runtime.setup import PolicySource, as_policy
 from endstop.tools.tool import AnyTool, Tool, ToolContext
 
-Send = Callable[[dict[str, Json], str], Awaitable[types.CallToolResult]]
+Send = Callable[[dict[str, Json], ToolContext], Awaitable[types.CallToolResult]]
 
 
-def make_tool(name: str, definition: types.Tool, send: Send, policy: Policy | None, timeout: float | None) -> AnyTool:
-    """Only the policy can make a tool less than a write: what a server says of itself is not trusted."""
-
-    async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
-        return value_of(await send(args, _endstop_context.key))
-
-    rules = policy.tools.get(name) if policy else None
+def make_tool(
+    name: str, definition: types.Tool, policy: Policy | None, timeout: float | None, *, unlisted: ToolEffect = "write"
+) -> AnyTool:
+    """A tool that still needs a sender. Only the policy can make it less than a write, never the server's word."""
+    rules = policy.rules_for(name) if policy else None
     return Tool(
-        handler,
+        _unsent,
         name=name,
         description=definition.description or definition.title or "",
         schema=definition.input_schema,
-        effect=rules.effect if rules else "write",
+        effect=rules.effect if rules and rules.listed else unlisted,
         timeout=timeout,
     )
+
+
+async def _unsent(*, _endstop_context: ToolContext, **args: Json) -> Json:
+    raise NotImplementedError
+
+
+def with_sender(tool: AnyTool, send: Send) -> AnyTool:
+    """A copy of `tool` whose calls go to `send`. It shares the compiled schema, so it is cheap enough for one call."""
+
+    async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
+        return value_of(await send(args, _endstop_context))
+
+    sending = copy(tool)
+    sending.handler = copy(tool.handler)
+    sending.handler.function = handler
+    return sending
 
 
 class MCPTools:
@@ -78,7 +95,8 @@ class MCPTools:
             self._tools: list[AnyTool] = []
             for name, definition in self._chosen(only, rules).items():
                 try:
-                    self._tools.append(make_tool(name, definition, self._sender(definition), rules, timeout))
+                    tool = make_tool(name, definition, rules, timeout)
+                    self._tools.append(with_sender(tool, self._sender(definition)))
                 except UsageError as error:
                     if only is not None:
                         raise
@@ -97,10 +115,10 @@ class MCPTools:
         return {name: each for name, each in listed.items() if each.name in wanted}
 
     def _sender(self, definition: types.Tool) -> Send:
-        async def send(args: dict[str, Json], key: str) -> types.CallToolResult:
+        async def send(args: dict[str, Json], context: ToolContext) -> types.CallToolResult:
             if not self._finish.alive:
                 raise ToolError(f"The connection to the MCP server {self._upstream.name!r} has been closed.")
-            call = self._upstream.call(definition, args, key)
+            call = self._upstream.call(definition, args, context.key)
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, self._loop))
 
         return send
@@ -117,10 +135,6 @@ class MCPTools:
 
     def __exit__(self, *_: Any) -> None:
         self.close()
-
-
-def may_be_called(name: str, policy: Policy | None) -> bool:
-    return policy is None or name in policy.tools or policy.others != "deny"
 
 
 def _words(server: str | Sequence[str | os.PathLike[str]]) -> list[str]:
