@@ -21,7 +21,7 @@ check: .venv/dev
 
 test-all: test test-heavy
 
-test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem
+test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem .venv/mcp-git
 	$(BIN)/pytest -m heavy -rsf --numprocesses 2 --dist loadfile
 
 faults: .venv/oracle
@@ -63,3 +63,7 @@ $(BIN)/python:
 # The reference MCP server, from npm. Without npm, its test is skipped.
 .venv/mcp-filesystem: | $(BIN)/python
 	@if command -v npm >/dev/null; then npm install --silent --prefix $@ @modelcontextprotocol/server-filesystem@2026.8.31; fi
+
+# The reference git server, in an environment of its own.
+.venv/mcp-git: | $(BIN)/python
+	$(BIN)/python -m venv $@ && $@/bin/python -m pip install --quiet mcp-server-git==2026.10.19
