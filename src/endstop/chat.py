@@ -100,7 +100,7 @@ async def stream(
     If the answer is text, the last message that is not retracted is that answer. Closing the iterator early
     interrupts the run, and it can be resumed.
     """
-    display = _Display(is_typed=getattr(getattr(method, "__self__", None), "output", None) not in (None, str))
+    display = Display(is_typed=getattr(getattr(method, "__self__", None), "output", None) not in (None, str))
     async with aclosing(streaming.stream(method, *args, **kwargs)) as events:
         async for event in events:
             for update in display.updates(event):
@@ -123,7 +123,9 @@ class _Shown:
     value: Json = None
 
 
-class _Display:
+class Display:
+    """Turns a run's events, and last its outcome, into updates. `is_typed` is for an agent with an output type."""
+
     def __init__(self, *, is_typed: bool) -> None:
         self._is_typed = is_typed
         self._writing: dict[str, _Shown] = {}
