@@ -95,6 +95,13 @@ class Ledger:
         prompt, reply = self._latest
         return prompt + reply
 
+    def grant_under(self, budget: Budget | None) -> Budget | None:
+        """The budget that the run was given, unless that lapses because its agent's own is now `budget`."""
+        change = self.versions.budget, budget
+        # In format 1, an agent with no budget of its own recorded `Budget()`.
+        is_same = change[0] == change[1] or change == (Budget(), DEFAULT_BUDGET)
+        return self.granted if is_same or self._has_own_budget else None
+
     def worked_by(self, now: int) -> float:
         """The seconds of work, if the run has been at work since its last event."""
         return self.worked + (now - self.at) / 1e6
@@ -180,11 +187,8 @@ class Ledger:
         self.granted, self._has_own_budget = event.budget, event.budget is not None
 
     def _resumed(self, event: ev.Resumed) -> None:
-        if event.versions and not self._has_own_budget:
-            change = self.versions.budget, event.versions.budget
-            # In format 1, an agent with no budget of its own recorded `Budget()`.
-            if change[0] != change[1] and change != (Budget(), DEFAULT_BUDGET):
-                self.granted = None
+        if event.versions:
+            self.granted = self.grant_under(event.versions.budget)
         if event.new_turn:
             self.meters[ROOT].earlier_steps = self.meters[ROOT].steps
         self.settings = event.settings or self.settings

@@ -52,7 +52,7 @@ class Bridge(RemoteModel):
 
     async def _ask(self, attempt: Attempt) -> None:
         try:
-            from endstop.models import bridged
+            from endstop.models import bridge_request
         except ImportError:
             raise missing_extra("providers", self.name) from None
         options, attempt.limit = attempt.request.options, self._limit(attempt.request)
@@ -68,7 +68,7 @@ class Bridge(RemoteModel):
         }
         chosen = {key: value for key, value in settings.items() if value is not None}
         model = await per_loop(self, self._connect)
-        await bridged.ask(model, attempt, chosen, stream=self.stream, structured=self.structured)
+        await bridge_request.ask(model, attempt, chosen, stream=self.stream, structured=self.structured)
 
     async def _connect(self, stack: AsyncExitStack) -> Any:
         from pydantic_ai.exceptions import UserError

@@ -96,7 +96,7 @@ class _ChatReader(Reader):
         if isinstance(content, list):  # Mistral sends typed chunks
             content = "".join(part["text"] for part in content if part.get("type") == "text")
         self._text.append(self.piece(content))
-        self.show(self._past_thinking(self._text[-1]))
+        self.show(self._without_thinking(self._text[-1]))
         self._refusal.append(self.piece(delta.get("refusal")))
         for name in _THINKING_FIELDS:
             if isinstance(delta.get(name), str) and delta[name]:
@@ -107,7 +107,7 @@ class _ChatReader(Reader):
         for fragment in delta.get("tool_calls") or legacy:
             self._take_fragment(fragment)
 
-    def _past_thinking(self, piece: str) -> str:
+    def _without_thinking(self, piece: str) -> str:
         """What a piece of text adds to the answer. A `<think>` block that opens the text is no part of that."""
         if self._held is None:
             return piece

@@ -14,7 +14,7 @@ from endstop.core.errors import CodecError, UsageError
 from endstop.core.messages import CHARS_PER_TOKEN, Call, Message, Part, Reasoning, Text
 from endstop.core.model import Model, ModelError, ModelRequest, Price, Reply
 from endstop.core.outcome import Usage
-from endstop.models.dropped import DroppedContext
+from endstop.models.dropped_context import DroppedContext
 from endstop.models.failures import Unusable, brief
 from endstop.models.profiles import Seller, context_window
 from endstop.models.replies import CUT, parse_arguments

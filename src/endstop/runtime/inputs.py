@@ -12,6 +12,7 @@ from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import Settings
 from endstop.core.model import Options
+from endstop.gate.ledger import Ledger
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.model.prompting import price_of
 from endstop.runtime.setup import Setup
@@ -73,6 +74,11 @@ def changed_settings(
     return replace(
         now, instructions=text, options=replace(options, stop=tuple(options.stop)) if options else now.options
     )
+
+
+def budget_in_force(setup: Setup, ledger: Ledger) -> Budget:
+    """What a resume of the run by this agent would go by."""
+    return ledger.grant_under(setup.budget) or setup.budget
 
 
 def check_budget(setup: Setup, budget: Budget | None) -> None:

@@ -17,16 +17,16 @@ from endstop.cli.loading import AgentJournal, AgentName, ModelName, describe_cra
 from endstop.cli.options import RunId, parse_object
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
-from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import jsonable
 from endstop.core.errors import Diverged, EndstopError, UsageError
 from endstop.core.outcome import Outcome, Why
 from endstop.core.results import Mode
+from endstop.gate.ledger import Ledger
 from endstop.runtime.agent import Agent
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.engine.session import Observer
-from endstop.runtime.inputs import MAX_TASK_CHARS
+from endstop.runtime.inputs import MAX_TASK_CHARS, budget_in_force
 
 _BOM = "\ufeff"
 
@@ -249,10 +249,10 @@ def _new_budget(agent: Agent[Any], run: str, limits: dict[str, Any], calls: list
     """The budget in force with some limits changed. The others stay, so raising one never lifts another."""
     if not limits and not calls:
         return None
-    budget = agent.budget
+    ledger = Ledger(run)
     for entry in agent.runs.events(run):
-        if isinstance(entry.event, ev.Resumed) and entry.event.budget:
-            budget = entry.event.budget
+        ledger.apply(entry)
+    budget = budget_in_force(agent._setup, ledger)
     each = dict(budget.calls or {})
     for text in calls:
         tool, _, number = text.rpartition("=")

@@ -74,7 +74,7 @@ async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, strea
             response = await direct.model_request(model, history, instrument=False, **given)
             attempt.show(response.text or "")
     except (exceptions.AgentRunError, exceptions.UserError) as error:
-        raise _sorted(error) from None
+        raise _classified(error) from None
     _take(response, attempt)
 
 
@@ -89,7 +89,7 @@ def _watch(event: object, attempt: Attempt) -> None:
     attempt.show(text)
 
 
-def _sorted(error: Exception) -> Exception:
+def _classified(error: Exception) -> Exception:
     said = brief(str(getattr(error, "message", error)))
     if isinstance(error, exceptions.ContentFilterError):
         return refusal(said)
