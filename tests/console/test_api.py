@@ -108,9 +108,9 @@ def test_a_run_that_failed_is_resumed_on_request():
         until(lambda: console.post("/api/runs/r/resume").json()["status"] == "done")
 
 
-def test_a_conversation_goes_on_unless_a_person_is_waited_for(console):
+def test_a_conversation_goes_on_while_a_person_is_waited_for_and_after(console):
     path = console.waiting("Refund $300")["manager"]
-    assert console.post("/api/runs/r/turns", text="Well?").status_code == 409
+    assert [console.post("/api/runs/r/turns", text="Thanks", turn=2).status_code for _ in range(2)] == [202, 409]
     console.post(path, "manager-1", decision="approve")
     console.get("/api/runs/r/stream")
     assert "next message" in console.page("/runs/r") and "next message" not in console.page("/runs/r", "reader-1")

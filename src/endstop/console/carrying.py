@@ -45,7 +45,7 @@ class InProcess:
         await self._begin(run_id, partial(self._agents[agent].run, task, run_id=run_id, context=context), ev.Said)
 
     async def send(self, agent: str, run_id: str, text: str, /) -> None:
-        await self._begin(run_id, partial(self._agents[agent].send, run_id, text), ev.Said)
+        await self._begin(run_id, partial(self._agents[agent].send, run_id, text), ev.Said | ev.Heard)
 
     async def wake(self, agent: str, run_id: str, /, *, budget: Budget | None = None) -> None:
         self.problems.pop(run_id, None)
@@ -60,7 +60,7 @@ class InProcess:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _begin(self, run_id: str, begin: Callable[..., Coroutine[Any, Any, Any]], kind: type) -> None:
+    async def _begin(self, run_id: str, begin: Callable[..., Coroutine[Any, Any, Any]], kind: Any) -> None:
         """Returns once an event of that `kind` is journalled, so what was accepted outlives the server."""
         accepted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 

@@ -25,6 +25,7 @@ from endstop.policy import Policy, load_policy
 from endstop.runtime.agent import Agent
 from endstop.runtime.engine.locks import acquire
 from endstop.runtime.engine.log import QUEUED, RUNNING, check_run_id
+from endstop.runtime.inputs import budget_in_force
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource
 
@@ -181,9 +182,7 @@ class Service:
 
     def budget_of(self, history: History) -> Budget:
         """What a resume would go by. A grant lapses when the agent's own budget is changed."""
-        ledger = history.ledger
-        own = self.agents[ledger.agent].budget or Budget()
-        return ledger.granted if ledger.granted and ledger.versions.budget == own else own
+        return budget_in_force(self.agents[history.ledger.agent]._setup, history.ledger)
 
     @asynccontextmanager
     async def _one_at_a_time(self, what: str, run_id: str) -> AsyncIterator[None]:

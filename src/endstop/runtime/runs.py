@@ -237,7 +237,7 @@ class Runs:
             status, detail = ledger.stop.why, ledger.stop.detail
         if is_queued := queue.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
             status, detail = QUEUED, ""
-        pending, turns = ledger.pending(live=live), ledger.turn + is_queued
+        pending, turns = ledger.pending(live=live), ledger.turn + len(ledger.interjections) + is_queued
         return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, pending, turns)
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:

@@ -54,7 +54,12 @@ def test_a_task_that_a_crash_left_behind_is_not_said_twice(agent, monkeypatch):
     assert [agent.resume_sync("r").why for _ in range(2)] == ["done", "done"] and said() == ["one", "two"]
 
 
-def test_no_turn_is_queued_behind_an_approval():
+def test_a_message_that_is_queued_behind_an_approval_joins_that_turn():
     (agent := Shop().agent(refund(300))).run_sync("go", run_id="r")
-    with pytest.raises(UsageError, match="waits for a person"):
-        enqueue_turn(agent, "r", "more")
+    pending = agent.runs.get("r").pending
+    enqueue_turn(agent, "r", "more")
+    assert [agent.resume_sync("r").pending for _ in range(2)] == [pending] * 2
+    assert [each.text for each in recorded("r", events.Heard)] == ["more"] and agent.runs.get("r").turns == 2
+    enqueue_turn(agent, "r", "never mind")
+    agent.runs.cancel("r")
+    assert not agent.resume_sync("r").pending and said() == ["go", "never mind"]

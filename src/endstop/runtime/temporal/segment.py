@@ -53,7 +53,8 @@ def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
     check_task(text)
     with _replayed(agent, run_id) as runner:
         check_none_queued(log := runner.log)
-        runner.check_free()
+        if not runner.waits_for_person:
+            runner.check_free()
         note = task_note(run_id, log.ledger.turn + 1, agent._setup.scrub(text))
         log.store.confirm(log.locks)
         log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), [note])

@@ -105,7 +105,8 @@ def check_verdict(session: Session, entry: ev.Entry, request: Request | None) ->
     """Raise unless the agent's policy, which is not the recorded one, decides a recorded event the same way."""
     event, state = entry.event, session.state
     if isinstance(event, ev.Completed) and request and isinstance(request.effect, Finish):
-        decision = admit_answer(state, event.id, Attempt("", {}, moment(entry.at), request.scope.actor, state.facts))
+        attempt = Attempt("", {}, moment(entry.at), request.scope.actor, state.facts, state.used)
+        decision = admit_answer(state, event.id, attempt)
         objection = explain(decision[0]) if isinstance(decision, tuple) else "it needs a fact that was never fetched"
         if objection and "objection" not in event.value:
             raise diverged(session, "the policy decides otherwise", "the answer was accepted", objection)

@@ -35,8 +35,10 @@ def check_none_queued(log: Log) -> None:
 
 
 def withdraw(log: Log) -> bool:
-    """Take back a later turn that no worker has begun. The first is cancelled like any other."""
+    """Take back a later turn that no worker has begun. The first, and one that waits, is cancelled as ever."""
     store, ledger = log.store, log.ledger
+    if ledger.asks and not ledger.stop:
+        return False
     if not ledger.turn or queued_task(log) is None or (release := store.try_lock(ledger.run_id)) is None:
         return False
     try:
@@ -50,12 +52,15 @@ def withdraw(log: Log) -> bool:
 
 
 async def take_up(runner: Runner, task: str | None, budget: Budget | None = None) -> None:
-    """Resume a run that was replayed, and begin the turn of its `queued_task`, if it has one."""
+    """Resume a run that was replayed, and give it its `queued_task`, if it has one, as `send` would."""
     log, ledger, earlier = runner.log, runner.ledger, runner.ledger.stop
-    runner.resume(budget, new_turn=task is not None)
+    joins = task is not None and runner.waits_for_person
+    # A crash may have come between journalling the message and clearing its note.
+    is_heard = joins and not ledger.stopped and [each.text for each in ledger.interjections[-1:]] == [task]
+    runner.resume(budget, new_turn=task is not None and not joins)
     if task is not None:
         is_cancelled = not ledger.turn and ledger.stop is not earlier
-        if not is_cancelled:
-            await runner.say(task)
+        if not (is_cancelled or is_heard):
+            await (runner.interject(task, ()) if joins else runner.say(task))
             await log.commit()
         log.store.clear(TASK_PREFIX + ledger.run_id)
