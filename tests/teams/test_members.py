@@ -187,3 +187,10 @@ def test_mistakes_are_named():
     with pytest.raises(UsageError, match="Two tools are named 'price'"):
         Agent(ScriptedModel(), tools=[tool(lambda: 1, name="price")], pattern=teams.assembly_line([billing(), A]))
     assert Role.of(billing(), name="till", window=2).tools == ("price",)
+
+
+def test_what_members_say_to_each_other_is_not_streamed_to_the_user():
+    seen = []
+    agent = Agent(FunctionModel(script(a="A secret.", b="42")), pattern=teams.assembly_line([A, B]), journal=":memory:")
+    assert agent.run_sync("Go.", on_event=seen.append).value == "42"
+    assert "secret" not in "".join(each.text for each in seen if isinstance(each, events.TextDelta))

@@ -48,6 +48,7 @@ def browser(web_servers, tmp_path_factory):
             f"{library.url}/search",
             lambda url, body: url.endswith("/graph") and body.startswith("query"),
         ],
+        screenshots=True,
         sandbox=False,
         max_tabs=1,
     ) as browser:

@@ -125,6 +125,17 @@ def test_scrolling_loads_more_in_the_page_or_in_a_pane_and_is_repeated_in_a_new_
     assert (first, last) == (["down"], ["up"]) and scrolled.endswith("End pane more") and again == scrolled
 
 
+def test_a_screenshot_reaches_the_model_as_an_untrusted_picture_of_what_is_in_the_window(browser, site):
+    site.pages["/"] = '<div style="height: 2000px; background: linear-gradient(red, blue)"></div>'
+
+    async def script(run):
+        await run.call("browser_open", url=site.url)
+        return [await run.call("browser_read", screenshot=True, **more) for more in ({}, {}, {"scroll": "down"})]
+
+    top, again, lower = (each.message.parts[-1] for each in browse(browser, script))
+    assert top.url.startswith("data:image/jpeg;base64,") and not top.trusted and top == again != lower
+
+
 SHADOW = """<li><x-price id="price"></x-price><x-buy>Buy</x-buy></li><input aria-label="Code" oninput="show('$90')">
     <script>
     const root = price.attachShadow({mode: "open"}), show = (text) => root.innerHTML = `<b>${text}</b>`;

@@ -47,6 +47,12 @@ def test_there_is_no_submit_unless_a_site_allows_a_write():
     assert Browser(Site(SHOP.origin, ["GET", "POST"])).tools[-1].effect == "write"
 
 
+@pytest.mark.parametrize("screenshots", [False, True])
+def test_a_screenshot_is_offered_only_if_it_is_turned_on(screenshots):
+    read = Browser(SHOP, screenshots=screenshots).tools[1]
+    assert ("screenshot" in read.spec.parameters["properties"]) is screenshots
+
+
 def test_only_a_listed_origin_is_opened(site, forbidden):
     host = site.url.removeprefix("http://")
     urls = [

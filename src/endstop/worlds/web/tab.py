@@ -205,6 +205,10 @@ class Tab:
         refusals, self.traffic.refusals = self.traffic.refusals, []
         return {**page, "status": self.traffic.status, "blocked": refusals}
 
+    async def screenshot(self) -> bytes:
+        """What is in the window, as a JPEG."""
+        return await self._page.screenshot(type="jpeg", quality=70, caret="initial", timeout=self._patience * 1000)
+
     async def _pressed_now(self, frame: Frame) -> tuple[Frame, Json] | None:
         return None if frame.is_detached() else (frame, await self._document.call(frame, "pressed"))
 
