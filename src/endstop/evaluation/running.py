@@ -9,7 +9,7 @@ from typing import Any
 from endstop.core.codec import digest
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import Model
-from endstop.evaluation.assistants import Assistants
+from endstop.evaluation.auxiliary import AuxiliaryModels
 from endstop.evaluation.results import Result, Trial
 from endstop.evaluation.scoring import Scorer, auto, check_scorable
 from endstop.evaluation.tasks import Task
@@ -56,7 +56,7 @@ async def evaluate(
             if getattr(task, key) and model is None:
                 raise UsageError(f"Task {label} has a `{key}`, which needs a model. Give --{option}, or {option}=.")
     user, judge = (None if model is None else resolve_model(model) for model in (user, judge))
-    examiners = {label: Examiner(agent, Assistants(agent, user, judge), score) for label, agent in agents.items()}
+    examiners = {label: Examiner(agent, AuxiliaryModels(agent, user, judge), score) for label, agent in agents.items()}
     keys = _keys(listed, user.name if user else "")
     # Versions cover the model, instructions, tools, policy, budget and mode. The pattern is compared by replay.
     prefixes = {label: f"{name}-{digest([label, agent._script.versions])[:8]}" for label, agent in agents.items()}

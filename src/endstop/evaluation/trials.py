@@ -7,7 +7,7 @@ from typing import Any
 from endstop.core.codec import dumps, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.outcome import ANSWERED, Outcome
-from endstop.evaluation.assistants import Assistants, NoReply
+from endstop.evaluation.auxiliary import AuxiliaryModels, NoReply
 from endstop.evaluation.conduct import faults
 from endstop.evaluation.episodes import Episode, episode_of, label
 from endstop.evaluation.results import UNFINISHED, Trial
@@ -24,7 +24,7 @@ class Examiner:
     """Holds the trials of one agent."""
 
     agent: Agent[Any]
-    assistants: Assistants
+    models: AuxiliaryModels
     score: Scorer
 
     async def trial(self, task: Task, name: str, number: int, base: str) -> Trial:
@@ -36,7 +36,7 @@ class Examiner:
                 episode = episode_of(agent.runs.events(run_id))
                 if outcome.why not in ANSWERED:
                     verdict = Verdict(False, f"It ended as {outcome.why}. {outcome.detail}".strip())
-                elif (message := await self.assistants.next_message(run_id, task, episode)) is None:
+                elif (message := await self.models.next_message(run_id, task, episode)) is None:
                     verdict = await self._verdict(task, outcome, episode)
                 elif task.simulated_user and len(episode.turns) >= task.max_turns:
                     verdict = Verdict(False, f"The user had not finished after {task.max_turns} turns.")
@@ -61,7 +61,7 @@ class Examiner:
             return Verdict(False, " ".join(found[:5]))
         verdict = await self._answer_verdict(task, outcome, episode)
         if verdict.passed and task.rubric:
-            return await self.assistants.grade(outcome.run_id, task, episode, task.rubric)
+            return await self.models.grade(outcome.run_id, task, episode, task.rubric)
         return verdict
 
     async def _answer_verdict(self, task: Task, outcome: Outcome[Any], episode: Episode) -> Verdict:
@@ -71,9 +71,9 @@ class Examiner:
             return PASSED
         verdict = self.score.verdict(task, jsonable(outcome.value))
         may_be_reworded = self.score is auto and isinstance(task.expected, str) and not expects_number(task)
-        if self.assistants.judge and (verdict.passed is None or (may_be_reworded and not verdict.passed)):
+        if self.models.judge and (verdict.passed is None or (may_be_reworded and not verdict.passed)):
             criterion = _MATCHES.format(expected=dumps(jsonable(task.expected)))
-            return await self.assistants.grade(outcome.run_id, task, episode, criterion)
+            return await self.models.grade(outcome.run_id, task, episode, criterion)
         return verdict
 
 

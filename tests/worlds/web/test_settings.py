@@ -8,7 +8,7 @@ import pytest
 from endstop import Agent, ToolContext, ToolError, UsageError, tool
 from endstop.core.codec import digest
 from endstop.testing import ScriptedModel, call
-from endstop.worlds.web import Browser, Site
+from endstop.worlds.web import Browser, Site, outline
 from endstop.worlds.web.network import FORM, PageRequest
 from endstop.worlds.web.saved import Place, Places
 from endstop.worlds.web.submission import Submission, body_of
@@ -51,6 +51,12 @@ def test_there_is_no_submit_unless_a_site_allows_a_write():
 def test_a_screenshot_is_offered_only_if_it_is_turned_on(screenshots):
     read = Browser(SHOP, screenshots=screenshots).tools[1]
     assert ("screenshot" in read.spec.parameters["properties"]) is screenshots
+
+
+def test_a_part_of_a_page_ends_between_rows():
+    rows = [{"role": "listitem", "children": [f"Item {n}", {"role": "button", "ref": f"e{n}"}]} for n in range(450)]
+    shown = [outline.render(part, {}).splitlines() for part in outline.parts(rows, [])]
+    assert list(map(len, shown)) == [200, 200, 50] and shown[1][0] == "- Item 200 [button]"
 
 
 def test_only_a_listed_origin_is_opened(site, forbidden):

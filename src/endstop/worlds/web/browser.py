@@ -1,6 +1,6 @@
 """The browser's tools.
 
-- Each run has a tab of its own, and its calls take turns in it.
+- Each run has a tab of its own, and its calls hold a lock on it.
 - Only `submit` sends a write. It sends what its prediction showed, once, and only if a person approved that call.
 - Once a write has gone out, nothing here says that it did not.
 """
@@ -93,7 +93,7 @@ class Browser:
         self._chromium, self._places = Chromium(chromium, sandbox), Places(Path(folder).absolute())
         self._name, self._timeout, self._max_tabs = name, timeout, max_tabs
         self._tabs: dict[str, Tab] = {}  # the idle ones, longest idle first
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.tools = self._tools(sites, screenshots)
 
     def _tools(self, sites: tuple[Site, ...], screenshots: bool) -> list[AnyTool]:
@@ -133,7 +133,7 @@ class Browser:
 
     async def _open(self, context: ToolContext, url: str) -> _Page:
         _, target = self._network.allowed("GET", url)
-        return await self._look(context, lambda tab: tab.open(str(target)))
+        return await self._page_after(context, lambda tab: tab.open(str(target)))
 
     async def _read(
         self, context: ToolContext, part: int | None = None, scroll: _Way | None = None, element: str = ""
@@ -154,10 +154,10 @@ class Browser:
 
         if part is not None and part < 1:
             raise ToolError("Parts are numbered from 1.")
-        return await self._look(context, work)
+        return await self._page_after(context, work)
 
     async def _click(self, context: ToolContext, element: str) -> _Page:
-        return await self._look(context, lambda tab: tab.act(("click", element)))
+        return await self._page_after(context, lambda tab: tab.act(("click", element)))
 
     async def _fill(self, context: ToolContext, element: str = "", text: str | None = None, key: str = "") -> _Page:
         if key and key not in KEYS and not re.fullmatch("[ -~]", key):
@@ -168,7 +168,7 @@ class Browser:
         steps += (
             [("key", "" if steps else element, key)] if key else []
         )  # typing may change the element, which has the focus
-        return await self._look(context, lambda tab: tab.act(*steps))
+        return await self._page_after(context, lambda tab: tab.act(*steps))
 
     def _typed(self, context: ToolContext, text: str) -> tuple[str, ...]:
         """The text, or a password's stand-in with a mark that says so."""
@@ -217,13 +217,13 @@ class Browser:
             raise OutcomeUnknown(answered)
         page: _Page = {"blocked": ["The answer could not be shown. Do not submit it again."]}
         with suppress(Exception):
-            shown = await self._take_turn(context, lambda tab: tab.show_answer(url, response))
+            shown = await self._work_locked(context, lambda tab: tab.show_answer(url, response))
             page = self._as_data(context, shown)
         if response.status in site.refusals:
             raise ToolError(f"{answered} The site changed nothing. Read the page to see why.")
         return {"sent": self._as_data(context, f"{request.method} {url}"), "answer": response.status, **page}
 
-    async def _look(self, context: ToolContext, work: _Work) -> _Page:
+    async def _page_after(self, context: ToolContext, work: _Work) -> _Page:
         page: _Page = self._as_data(context, await self._with_tab(context, work))
         return page
 
@@ -243,14 +243,14 @@ class Browser:
 
     async def _with_tab(self, context: ToolContext, work: _Work) -> _Page:
         try:
-            return await self._chromium.on_its_thread(self._take_turn(context, work))
+            return await self._chromium.on_its_thread(self._work_locked(context, work))
         except ToolError as error:  # it may quote the page
             raise ToolError(self._as_data(context, str(error))) from None
 
-    async def _take_turn(self, context: ToolContext, work: _Work) -> _Page:
+    async def _work_locked(self, context: ToolContext, work: _Work) -> _Page:
         from playwright.async_api import Error
 
-        async with self._turns.setdefault(context.run_key, asyncio.Lock()):
+        async with self._locks.setdefault(context.run_key, asyncio.Lock()):
             try:
                 tab = await self._tab(context.run_key)
                 return await self._work_in(tab, context, work)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from endstop.core.codec import Json
@@ -36,17 +37,28 @@ _BREAK = Piece("\n")
 def parts(snapshot: list[Json], preformatted: list[str]) -> list[list[Piece]]:
     """`preformatted` are texts whose line breaks matter, which the snapshot has made into spaces."""
     originals = {" ".join(text.split()): text.strip("\n") for text in preformatted}
+    pieces = (each for node in snapshot for each in _pieces(node, originals, 0, in_row=False))
     found: list[list[Piece]] = [[]]
     size = controls = 0
-    for piece in (each for node in snapshot for each in _pieces(node, originals, 0, in_row=False)):
-        for text in _chunks(piece.text):
-            length = len(text) + 1 + _ID_CHARS * bool(piece.ref)
-            if piece is not _BREAK and (size + length > MAX_TEXT or controls + bool(piece.ref) > MAX_CONTROLS):
+    for is_break, run in groupby(pieces, lambda piece: piece is _BREAK):
+        line = [] if is_break else [Piece(text, piece.ref) for piece in run for text in _chunks(piece.text)]
+        is_short = _size(line) <= MAX_TEXT // 10 and _controls(line) <= MAX_CONTROLS
+        for unit in [line] if is_short else [[piece] for piece in line]:  # a button stays with the words of its row
+            if size + _size(unit) > MAX_TEXT or controls + _controls(unit) > MAX_CONTROLS:
                 found.append([])
                 size = controls = 0
-            found[-1].append(Piece(text, piece.ref))
-            size, controls = size + length, controls + bool(piece.ref)
+            found[-1] += unit
+            size, controls = size + _size(unit), controls + _controls(unit)
+        found[-1].append(_BREAK)
     return found
+
+
+def _size(pieces: list[Piece]) -> int:
+    return sum(len(piece.text) + 1 for piece in pieces) + _ID_CHARS * _controls(pieces)
+
+
+def _controls(pieces: list[Piece]) -> int:
+    return sum(bool(piece.ref) for piece in pieces)
 
 
 def render(part: list[Piece], ids: Mapping[str, str]) -> str:

@@ -118,7 +118,7 @@ class Tab:
 
     async def _drop_submission(self) -> None:
         self.place.held = self._pressed = None
-        await self.traffic.let_go()
+        await self.traffic.abort_caught()
 
     async def _load(self, url: str) -> None:
         self.traffic.page_refusal = ""
@@ -129,7 +129,7 @@ class Tab:
         if error := reply.get("errorText"):
             raise ToolError(f"The page did not load ({error}).")
 
-    async def _bring_back(self) -> None:
+    async def _restore(self) -> None:
         """In a new process, load the saved page and take its steps again. None of them can send a write."""
         if self._has_page:
             if self._is_loading or self.traffic.is_busy:
@@ -188,7 +188,7 @@ class Tab:
         return await self.read(1)
 
     async def act(self, *steps: tuple[str, ...], part: int | None = None) -> dict[str, Json]:
-        await self._bring_back()
+        await self._restore()
         await self._drop_submission()
         for step in steps:
             await self._step(*step)
@@ -196,7 +196,7 @@ class Tab:
 
     async def read(self, part: int | None = None) -> dict[str, Json]:
         """Without `part`, the one that was last shown of this page."""
-        await self._bring_back()
+        await self._restore()
         page = await self._document.read(part or self._part)
         self._part = page.get("part", 1)
         for each in page["elements"]:
@@ -214,7 +214,7 @@ class Tab:
 
     async def prepare(self, key: str, element: str, url: str) -> Submission:
         """Press the element, and catch the request that it makes. Asked again, check that it has not changed."""
-        await self._bring_back()
+        await self._restore()
         if (held := self.place.held) and held.key == key:
             # Pressing may itself have changed it, as to "Sending...".
             if self._pressed is None or self._pressed != await self._pressed_now(self._pressed[0]):

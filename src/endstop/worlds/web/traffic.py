@@ -62,7 +62,7 @@ class Traffic:
         self._wanted = url, asyncio.get_running_loop().create_future()
         return self._wanted[1]
 
-    async def let_go(self) -> None:
+    async def abort_caught(self) -> None:
         if paused := self._script_waits:
             self._script_waits = ""
             await self._fail(paused)

@@ -48,7 +48,7 @@ class Grade:
 
 
 class NoReply(Exception):
-    """An assisting model gave nothing that can be used. `outcome` is that of its run."""
+    """An auxiliary model gave nothing that can be used. `outcome` is that of its run."""
 
     def __init__(self, role: str, outcome: Outcome[Any]) -> None:
         super().__init__(f"The {role} gave no reply ({outcome.why}). {outcome.detail}".strip())
@@ -68,7 +68,7 @@ async def _grade(run: Run, prompt: str) -> Json:
     return jsonable(await ask_typed(run, prompt, Grade))
 
 
-class Assistants:
+class AuxiliaryModels:
     """For the trials of one agent, whose journal they share."""
 
     def __init__(self, agent: Agent[Any], user: Model | None, judge: Model | None) -> None:
