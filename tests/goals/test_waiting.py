@@ -113,7 +113,9 @@ def test_an_action_that_cannot_be_stopped_ends_in_a_safe_halt(tank):
     assert outcome.why == "safe_halt" and "may still be running" in outcome.detail
 
 
-@pytest.mark.parametrize(("action", "options"), [(pumping(3), {"assumes": ["level"]}), (pumping(3, wait=20), {"settle": 0})])
+@pytest.mark.parametrize(
+    ("action", "options"), [(pumping(3), {"assumes": ["level"]}), (pumping(3, wait=20), {"settle": 0})]
+)
 def test_a_tool_that_says_nothing_is_waited_for_by_the_plan_or_while_the_facts_move(tank, action, options):
     tank.says = False
     assert tank.run(action, **options).why == "done" and tank.sent == [3] and tank.time < 5

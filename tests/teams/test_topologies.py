@@ -60,7 +60,11 @@ class TestNested(Suite):
 
 class TestAssemblyLine(Suite):
     case = Case(
-        teams.assembly_line([READER, WRITER, A]), script(a=answer, **WORK), "42", writes=("42",), offers_after=2
+        teams.assembly_line([READER, WRITER, A]),
+        script(a=lambda view: view.seen[-1]["payload"], **WORK),
+        "42",
+        writes=("42",),
+        offers_after=2,
     )
 
 
