@@ -182,6 +182,8 @@ def test_an_agent_in_a_team_that_a_wrapper_hides_does_not_run_unchecked():
 def test_mistakes_are_named():
     with pytest.raises(UsageError, match="needs a name"):
         teams.assembly_line([Agent(ScriptedModel()), A])
+    with pytest.raises(UsageError, match="instructions"):
+        Role.of(billing(instructions=lambda context: "You bill."))
     with pytest.raises(UsageError, match="no JSON form"):
         Role("a", output=Guard)
     with pytest.raises(UsageError, match="Two tools are named 'price'"):

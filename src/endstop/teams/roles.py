@@ -77,10 +77,11 @@ class Role:
             raise UsageError(f"Role.of takes an Agent, not {agent!r}.")
         if agent.name == ROOT_ACTOR and "name" not in options:
             raise UsageError("An agent needs a name to be a role, as in Agent(..., name='researcher').")
+        agent._check_can_be_inner()
         setup = agent._setup
-        own = {"name": agent.name, "instructions": agent.instructions or "", "pattern": agent.pattern}
+        own: dict[str, Any] = {"name": agent.name, "instructions": agent.instructions or "", "pattern": agent.pattern}
         own |= {"model": setup.models[0], "tools": sorted(setup.offered), "budget": setup.budget}
-        return cls(**own | {"output": agent.output, "agent": agent} | options)  # type: ignore[arg-type]
+        return cls(**own | {"output": agent.output, "agent": agent} | options)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)) or self.name.lower() in _RESERVED:
