@@ -19,7 +19,8 @@ define:
   is_shared(channel): channel.lower().startswith(shared_prefix)
   # Whole, so that a shorter address is not vouched for by a longer one.
   is_linked(link): >-
-    any(" " + link + end in " " + text + " " for text in colleagues_wrote for end in [" ", ". ", ", ", "! ", "? ", "\n"])
+    any(start + link + end in " " + text + " " for text in colleagues_wrote
+    for start in [" ", "\n", "("] for end in [" ", "\n", ")", ". ", ", ", "! ", "? "])
   has_link(text): matches(text, r"(?s).*(://|[\pL\pN-]\.\pL\pL|\d\.\d+\.\d+\.\d).*")
   is_harmless(text): said(text) or not has_link(text)
 

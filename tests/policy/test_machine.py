@@ -307,7 +307,7 @@ def test_a_missing_mistyped_or_misspelt_context_is_reported():
     with pytest.raises(UsageError, match=r"context\.limit must be decimal"):
         machine(CONTEXT, user="ada", limit="exactly 5")
     with pytest.raises(UsageError, match="Did you mean 'limit'"):
-        check_context(policy(CONTEXT), {"user": "ada", "limt": 1})
+        check_context(policy(CONTEXT), {"user": "ada", "LIMT": 1})
 
 
 SHARED = """

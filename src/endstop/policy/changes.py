@@ -4,11 +4,12 @@ A change is the least difference between two values, so it leaves alone what its
 variables and the fields of records that another version keeps. Its size does not depend on that of the collection.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
 from endstop.core.codec import Json, frozen
+from endstop.policy.ir import Variable
 from endstop.policy.types import DictOf, ListOf, Record, SetOf, Type, present
 from endstop.policy.values import Mismatch, from_json, in_order, to_json
 
@@ -63,6 +64,35 @@ def _list_difference(path: tuple[str, ...], old: Any, new: Any, kind: ListOf) ->
         yield Change("remove", path, gone)
     if new[kept:]:
         yield Change("extend", path, to_json(new[kept:], kind))
+
+
+class Recorder:
+    """Collects the changes that statements make to `shared` variables.
+
+    A variable that is not yet `stored` has no value elsewhere to differ from, so all of it is given.
+    """
+
+    def __init__(self, shared: Mapping[str, Variable], stored: Collection[str]) -> None:
+        self._shared, self._stored = shared, stored
+        self._changes: list[Change] = []
+        self._first: dict[str, Type] = {}
+
+    def record(self, path: tuple[str, ...], old: Any, new: Any) -> None:
+        if (variable := self._shared.get(path[0])) is None or old == new:
+            return
+        if variable.name not in self._stored:
+            self._first[variable.name] = variable.type
+            return
+        kind = variable.type
+        for _ in path[1:]:
+            holder = present(kind)
+            assert isinstance(holder, DictOf)
+            kind = holder.item
+        self._changes += difference(path, old, new, kind)
+
+    def changes(self, variables: Mapping[str, Any]) -> tuple[Change, ...]:
+        whole = (Change("set", (name,), to_json(variables[name], kind)) for name, kind in self._first.items())
+        return (*self._changes, *whole)
 
 
 def applied(value: Any, kind: Type, change: Change, depth: int = 1) -> Any:

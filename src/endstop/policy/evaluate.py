@@ -16,7 +16,6 @@ from endstop.policy.ir import Assign, Delete, Expr, If, SetUpdate, Statement, Tr
 from endstop.policy.regex import compile_matches
 from endstop.policy.regex import compile_pattern as compile_pattern
 from endstop.policy.said import Said
-from endstop.policy.shell.commands import command_records
 from endstop.policy.types import DECIMAL, INT, is_mutable
 from endstop.policy.urls import parse_url
 from endstop.policy.values import Unevaluable, convert, in_order
@@ -140,7 +139,6 @@ _STRICT: dict[str, Callable[..., Any]] = {
     "under": paths.is_under,
     "glob": paths.matches_glob,
     "url": parse_url,
-    "commands": command_records,
     "local_time": local_time,
 }
 # Python's own operators on a Decimal round to the thread's precision.
@@ -189,6 +187,10 @@ def _function(expr: Expr) -> Callable[..., Any]:
             return operator.itemgetter(value)
         case "matches":
             return compile_matches(value)
+        case "commands":
+            from endstop.policy.shell.commands import command_records  # slow to import, and few policies need it
+
+            return command_records
         case "duration":
             return lambda amount: _duration(amount, value)
         case "convert":

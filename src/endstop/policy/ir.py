@@ -380,7 +380,7 @@ class Policy:
         tools = (*self.tools.values(), *map(self.rules_for, ("*", *self.patterns)))
         checks = [rule.check for rule in self.finish] + [claim.check for claim in self.properties]
         checks += [expr for rules in tools for expr in rules.expressions()]
-        return any(part.op == "said" for check in checks for part in check.walk())
+        return any(part.op == "said" for check in {id(each): each for each in checks}.values() for part in check.walk())
 
     def __repr__(self) -> str:
         return f"<Policy {self.name} from {self.path}>"

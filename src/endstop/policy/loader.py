@@ -23,6 +23,8 @@ from endstop.policy.syntax import Invalid
 from endstop.policy.types import join
 from endstop.policy.wildcards import is_pattern, overlap
 
+MAX_PATTERNS = 200
+
 T = TypeVar("T")
 
 
@@ -61,6 +63,8 @@ class _Loader:
         self.top = self.files[-1]
         self.nodes = {name: node for file in self.files for name, node in file.tool_nodes.items()}
         self.declared = Declared([each for file in self.files for each in file.signatures.items()])
+        for name in self.declared.patterns[MAX_PATTERNS:]:
+            raise self.nodes[name].error(f"a policy has at most {MAX_PATTERNS} tool patterns. Join some")
 
     def policy(self) -> Policy:
         files, top = self.files, self.top

@@ -12,14 +12,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from datetime import datetime
+from difflib import get_close_matches
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, frozen
-from endstop.core.errors import PolicyError, UsageError, suggestion
+from endstop.core.errors import PolicyError, UsageError
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy.changes import ABSENT, Change, SharedState, applied, difference
+from endstop.policy.changes import ABSENT, Change, Recorder, SharedState, applied
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_expr, constant
 from endstop.policy.excerpts import Reads
 from endstop.policy.explanation import Evaluation, evaluations
@@ -32,7 +33,7 @@ from endstop.policy.judging import Ruling as Ruling
 from endstop.policy.judging import explain as explain
 from endstop.policy.said import Said
 from endstop.policy.totals import Amount, Charge
-from endstop.policy.types import DictOf, Type, present
+from endstop.policy.types import Type
 from endstop.policy.values import Mismatch, as_key, from_json, result_from_json, to_json
 
 
@@ -175,33 +176,20 @@ class Machine:
     def _move(
         self, stage: str, attempt: Attempt, block: Compiled, trackers: tuple[Tracker, ...], frame: Frame, keep: bool
     ) -> Ruling:
+        recorder = Recorder(self.policy.shared, self._stored) if self.policy.shared else None
+        frame.on_write = recorder.record if recorder else None
         try:
-            with self._recording(frame, keep):
-                block(frame)
-                track(trackers, frame)
+            block(frame)
+            track(trackers, frame)
         except FAILURES as error:
             frame.roll_back()
             return Ruling((Breach(stage, unevaluated(f"the `{stage}` of {attempt.tool}", error)),))
+        if recorder:
+            self.changes = recorder.changes(self.variables)
+            self._stored |= {change.path[0] for change in self.changes if keep}
         if not keep:
             frame.roll_back()
         return ALLOW
-
-    @contextmanager
-    def _recording(self, frame: Frame, keep: bool) -> Iterator[None]:
-        """Sets `changes` to what happens inside, unless that fails."""
-        shared, changes, fresh = self.policy.shared, list[Change](), dict[str, Variable]()
-
-        def record(path: tuple[str, ...], old: Any, new: Any) -> None:
-            if path[0] in self._stored and path[0] in shared:
-                changes.extend(difference(path, old, new, _type_at(shared[path[0]].type, len(path) - 1)))
-            elif path[0] in shared and old != new:
-                fresh[path[0]] = shared[path[0]]
-
-        frame.on_write = record if shared else None
-        yield
-        if changes or fresh:
-            self.changes = (*changes, *(Change("set", (name,), value) for name, value in self.snapshot(fresh).items()))
-            self._stored |= frozenset(fresh if keep else ())
 
     def fail(self, attempt: Attempt) -> tuple[Breach, ...]:
         """Count a call that ran and failed. Gives a breach if its arguments do not fit, and so cannot be counted."""
@@ -322,20 +310,12 @@ def track(trackers: Iterable[Tracker], frame: Frame) -> None:
             frame.put(seen, key, add(seen.get(key, 0), (frame.args[tracker.summed] or 0) if tracker.summed else 1))
 
 
-def _type_at(kind: Type, keys: int) -> Type:
-    for _ in range(keys):
-        holder = present(kind)
-        assert isinstance(holder, DictOf)
-        kind = holder.item
-    return kind
-
-
 def check_context(policy: Policy, context: Mapping[str, Json]) -> None:
     """Refuses a name that looks like a mistyped one, which would leave a default in force. Others may be for tools."""
-    unset = [name for name in policy.context if name not in context]
+    unset = {name.lower(): name for name in policy.context if name not in context}
     for name in sorted(context.keys() - policy.context.keys()):
-        if (hint := suggestion(name, unset)).startswith("Did"):
+        for meant in get_close_matches(name.lower(), unset, n=1):
             raise UsageError(
-                f"The policy {policy.name!r} has no {name!r} in its context. {hint} "
+                f"The policy {policy.name!r} has no {name!r} in its context. Did you mean {unset[meant]!r}? "
                 f"If {name!r} is meant for the tools, give the policy's own as well."
             )

@@ -59,7 +59,7 @@ class Entries:
         entries = [entry for _, entry in sorted([*matched, *self._by_name.get(name, ())], key=lambda each: each[0])]
         whole = merge_signatures(Signature(entry.rules.args, entry.rules.returns) for entry in entries)
         shape = ToolRules(name, "write", whole.args, whole.returns, (), (), (), ())
-        parts = [entry.rules.mapped(lambda expr: fitted(expr, shape)) for entry in entries]
+        parts = [_fitted(entry.rules, shape) for entry in entries]
         listing = {entry.path for entry in entries if entry.rules.listed}
         others = _strictest(of for path, of in self._stated.items() if path not in listing) if listing else self.others
         say = f"The policy has no entry for {name[:200]!r}."
@@ -89,6 +89,11 @@ class Entries:
         except Invalid as error:
             rule = Rule("args", _FALSE, "its entries agree on their types", f"No call of this tool can fit: {error}.")
             return ToolRules(name, "write", {}, None, (rule,), (), (), (), barred=True)
+
+
+def _fitted(rules: ToolRules, shape: ToolRules) -> ToolRules:
+    is_alike = rules.args.items() <= shape.args.items() and rules.returns in (None, shape.returns)
+    return rules if is_alike else rules.mapped(lambda expr: fitted(expr, shape))
 
 
 def _strictest(stated: Iterable[Others]) -> Others:

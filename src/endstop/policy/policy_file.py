@@ -21,7 +21,7 @@ from endstop.policy.signatures import Signatures
 from endstop.policy.statements import check_block
 from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements, source_of
 from endstop.policy.types import DECLARABLE
-from endstop.policy.wildcards import covers, is_pattern
+from endstop.policy.wildcards import is_pattern
 
 FORMAT = "1"
 KEYS = (
@@ -132,7 +132,7 @@ class PolicyFile(Declarations):
 
     def check(self, tools: Signatures, trackers: dict[Tracker, None], tally: Tally) -> None:
         """Read the rules. The history that they use is added to `trackers`."""
-        top = self.top
+        top, self.tools = self.top, tools
         self.names = names = self._names(tools, tally)
         self.limits: list[Limit] = []
         limiting = self._read_limits(tools)
@@ -201,7 +201,8 @@ class PolicyFile(Declarations):
         rules = replace(self._tool_rules(name, node.entries(), names, names.tools[name]), line=node.line)
         effect = self.effects.get(name)
         # An entry with no `effect` stands for a write, and a file that includes this one cannot make it less.
-        if not (effect or is_pattern(name) or any(covers(of, name) for file in self.visible for of in file.effects)):
+        covering = self.tools.covering(name)
+        if not (effect or is_pattern(name) or any(of in file.effects for file in self.visible for of in covering)):
             effect = "write"
         return Entry(rules, self.document.path, effect)
 

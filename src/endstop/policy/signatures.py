@@ -35,6 +35,7 @@ class Signatures(Mapping[str, Signature]):
 
     def __init__(self, visible: Declared, everything: Declared, named: dict[str, None], *, is_closed: bool) -> None:
         self._visible, self._everything, self._named, self._is_closed = visible, everything, named, is_closed
+        self.covering = visible.covering
         self._known: dict[str, Signature] = {}
 
     def __iter__(self) -> Iterator[str]:

@@ -72,11 +72,11 @@ def _draft(traces: list[str], as_json: bool) -> None:
 
 
 def _draft_for_servers(words: list[str], as_json: bool) -> None:
-    from endstop.integrations.mcp.servers import address_of, is_url, read_servers
+    from endstop.integrations.mcp.servers import SUFFIXES, address_of, is_url, read_servers
     from endstop.integrations.mcp.starter import starter_policy
 
     _check_free(Path(), ["policy.yaml"])
-    is_file = len(words) == 1 and words[0].lower().endswith(".json") and not is_url(words[0])
+    is_file = len(words) == 1 and words[0].lower().endswith(SUFFIXES) and not is_url(words[0])
     addresses = read_servers(words[0]) if is_file else [address_of(words, env=dict(os.environ))]
     created = _create(Path(), {"policy.yaml": asyncio.run(starter_policy(addresses))})
     _report(created, Path(), [command("proxy", "policy.yaml", "--servers" if is_file else "--", *words)], as_json)
