@@ -1,5 +1,6 @@
 """Tool patterns, `every` and `include`."""
 
+import json
 import random
 from fnmatch import fnmatchcase
 from itertools import product
@@ -153,6 +154,36 @@ def test_the_strictest_others_applies(load, own, base, expected):
     own, base = (f"others: {each}" if each else "" for each in (own, base))
     rules = load(f"tools: {{mine: {{}}}}\n{own}", base=f"tools: {{theirs: {{}}}}\n{base}")
     assert decisions(Machine(rules), "mine", "theirs", "neither") == expected.split()
+
+
+def drawn_policy(rng):
+    """Any two of these share the names of their tools, rules, variables and definitions."""
+    checks = ["n < most", "args.x <= most", "n != 2", "count(ab) < most", "not called(ab, x=args.x)"]
+    changes = ["n += 1", "n = 0", "n -= 1"]
+    tools = {
+        name: {
+            "args": {"x": rng.choice(["int", "decimal", "int | None"])},
+            rng.choice(["require", "approve"]): {"r": rng.choice(checks)},
+            rng.choice(["before", "after"]): rng.choice(changes),
+        }
+        for name in ["ab", *rng.sample(["a*", "*b", "b", "*"], 2)]
+    }
+    parts = {"state": {"n": "int = 0"}, "define": {"most": rng.randint(1, 4)}, "tools": tools}
+    parts["others"] = rng.choice(["allow", "ask", "deny"])
+    return "\n".join(f"{key}: {json.dumps(value)}" for key, value in parts.items())
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_including_gives_the_stricter_of_the_two_files_decisions(load, seed):
+    rng = random.Random(seed)
+    own, base = drawn_policy(rng), drawn_policy(rng)
+    both, *apart = Machine(load(own, base=base)), machine(own), machine(base)
+    for _ in range(40):
+        call = attempt(rng.choice(["ab", "a", "b", "c"]), x=rng.choice([0, 1, 2, 3, 0.5, None]))
+        strictest = max((run.check(call).decision for run in apart), key=["allow", "ask", "deny"].index)
+        assert both.check(call).decision == strictest
+        for run in () if strictest == "deny" else (both, *apart):
+            assert run.begin(call) == run.succeed(call, None) == ()
 
 
 def test_an_included_write_stays_a_write(load):

@@ -1,6 +1,6 @@
 """Reads and runs a policy's `tests`. They step its state machine, so they need no model, tool, journal or clock."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -51,14 +51,22 @@ class _Failed(Exception):
         self.problem, self.rules = problem, rules
 
 
-def run_tests(policy: Policy) -> Iterator[Result]:
-    """The tests of the top file, each from an empty journal. A test that is written wrongly raises `PolicyError`."""
+Translate = Callable[[str, dict[str, Json]], tuple[str, Mapping[str, Json]]]
+
+
+def run_tests(
+    policy: Policy, *, context: Mapping[str, Json] | None = None, translate: Translate | None = None
+) -> Iterator[Result]:
+    """The tests of the top file, each from an empty journal. A test that is written wrongly raises `PolicyError`.
+
+    `context` and `translate` are for a host that supplies context, and rewrites calls before the policy sees them.
+    """
     values = count()
     for name, node in entries_of(Document(policy.source, policy.path).root.entries(), "tests").items():
         entry = node.entries(TEST_KEYS)
         if "steps" not in entry:
             raise node.error(f"the test {name!r} needs `steps`, a list such as `- call: pay`")
-        scenario = _Scenario(policy, node, values)
+        scenario = _Scenario(policy, node, values, dict(context or {}), translate)
         for step in entry["steps"].items():
             try:
                 scenario.take(step)
@@ -70,11 +78,13 @@ def run_tests(policy: Policy) -> Iterator[Result]:
 
 
 class _Scenario:
-    def __init__(self, policy: Policy, test: Node, values: Iterator[int]) -> None:
+    def __init__(
+        self, policy: Policy, test: Node, values: Iterator[int], context: dict[str, Json], translate: Translate | None
+    ) -> None:
         self._policy, self._values, self._now = policy, values, START
         self._totals, self._shared = Totals(), dict[str | None, SharedState]()
         self._facts: dict[FactCall | str, Json] = {}
-        self._context: dict[str, Json] = {}
+        self._context, self._translate = context, translate
         self._has_called = False
         entry = test.entries()
         self._set_facts(entry)
@@ -160,7 +170,8 @@ class _Scenario:
         args = {name: self._json(node, rules.args.get(name)) for name, node in entries_of(entry, "args").items()}
         expected = entry["expect"].choice(("allow", "ask", "deny", "withhold")) if "expect" in entry else "allow"
         is_rejected = "answer" in entry and entry["answer"].choice(("approve", "reject")) == "reject"
-        attempt = Attempt(tool, args, self._now, actor)
+        attempt = Attempt(*(self._translate(tool, args) if self._translate else (tool, args)), self._now, actor)
+        rules = self._policy.rules_for(attempt.tool)
         charges = machine.charges(attempt)
         attempt, ruling = self._with_facts(machine.check, attempt._replace(used=self._totals.used(charges)))
         seen, found, named = machine.explain(attempt), str(ruling.decision), ruling.breaches or ruling.asks

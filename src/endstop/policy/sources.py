@@ -76,7 +76,7 @@ def _collect(text: str, path: str, read: Callable[[str], str]) -> list[Source]:
         shown = path if name == _TOP else name if name.startswith(BUILTIN) else str(Path(path).parent / name)
         document = Document(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), shown)
         section = document.root.entries().get("include")
-        named = {_resolve(node, name): node for node in (section.items() if section else ())}
+        named = {_resolve(node, name): node for node in (section.items() if section and section.raw.value else ())}
         for included, node in named.items():
             if included in chain:
                 loop = " -> ".join((Path(path).name, *chain, included))
