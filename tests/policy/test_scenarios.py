@@ -107,3 +107,11 @@ def test_the_schema_has_the_loaders_keys_and_takes_the_examples():
     for text in (policy(RULES + STORY).source, *(Path.read_text(path, "utf-8") for path in EXAMPLES)):
         validator.validate(read(text))
     assert not validator.is_valid({"endstop": 1, "name": "p", "tools": {"t": {"requires": {}}}})
+
+
+def test_a_coding_policys_tests_give_a_shell_call_its_command_alone(tmp_path):
+    steps = "[{call: shell, args: {command: ls}}, {call: shell, args: {command: git reset --hard}, expect: ask}]"
+    (path := tmp_path / "p.yaml").write_text(
+        f"endstop: 1\nname: p\ninclude: builtin:coding\ntests: {{t: {{steps: {steps}}}}}"
+    )
+    assert cli("test", path).out.endswith("1 passed, 0 failed.\n")

@@ -1,6 +1,8 @@
 """`endstop test` and `endstop schema`: help with writing a policy."""
 
+import os
 import sys
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import Annotated
 
@@ -8,9 +10,11 @@ import typer
 
 from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import out, plain, print_json
+from endstop.coding.vocabulary import translate, uses_vocabulary
+from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError
-from endstop.policy import load_policy
+from endstop.policy import Policy, load_policy
 from endstop.policy.scenarios import Result, run_tests
 
 
@@ -20,7 +24,7 @@ def run_policy_tests(
 ) -> None:
     """Run the scenarios under a policy's `tests`. Exits with 1 if one fails."""
     loaded = load_policy(policy)
-    if not (results := list(run_tests(loaded))):
+    if not (results := list(_run(loaded))):
         raise UsageError(f"{policy} has no `tests`. Add one, as in `tests: {{pays: {{steps: [{{call: pay}}]}}}}`.")
     failed = sum(bool(result.problem) for result in results)
     if as_json:
@@ -31,6 +35,16 @@ def run_policy_tests(
             _show(result, loaded.path)
         out.print(plain(f"{len(results) - failed} passed, {failed} failed.", "bold"))
     raise typer.Exit(1 if failed else 0)
+
+
+def _run(policy: Policy) -> Iterator[Result]:
+    """A policy for coding agents sees each call as the hook would give it, in a project at the policy's folder."""
+    if not uses_vocabulary(policy):
+        return run_tests(policy)
+    workspace = Workspace.around(os.path.dirname(os.path.abspath(policy.path)), files=policy_files(policy))
+    return run_tests(
+        policy, context=workspace.context(), translate=lambda tool, args: translate(tool, args, "", workspace, policy)
+    )
 
 
 def _show(result: Result, path: str) -> None:
