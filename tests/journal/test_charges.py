@@ -94,3 +94,11 @@ def test_connections_that_race_never_pass_a_limit(where, request):
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(work, range(4))) == 30 == total(open_store(where), ALL)
+
+
+def test_a_note_that_the_run_has_not_read_refuses_its_intent(store):
+    for run in "ab":
+        store.post(run, "cancel-1", b"")
+    unread, read = share("a"), share("b")
+    read.intent.notes_read = store.inbox("b")[0][0]
+    assert commit(store, unread, read) == [False, True]

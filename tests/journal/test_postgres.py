@@ -11,9 +11,11 @@ import pytest
 
 from endstop import Agent, Approve, Gate, JournalError, Resolve, RunBusy, Runs, UsageError, tool
 from endstop.journal import open_store
-from endstop.journal.store import LeaseLost
+from endstop.journal.store import LeaseLost, Share
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
+from tests.journal.test_conformance import chain
+from tests.runtime.bank import Bank
 from tests.servers import PASSWORD, free_port, wait_until
 from tests.shop import Script, Shop, refund
 from tests.support import endstop, policy
@@ -283,3 +285,34 @@ def test_a_connection_that_has_become_read_only_is_made_again(url):
     store.post("r", "before", b"")
     store.query("select set_config('default_transaction_read_only', 'on', false)")
     assert store.post("r", "after", b"") and len(store.notes("r")) == 2
+
+
+@heavy
+def test_a_gated_write_under_limits_takes_four_round_trips_and_leaves_no_lease(url, monkeypatch):
+    gate, sent, execute = (bank := Bank(url)).gate(), [], psycopg.Connection.execute
+    assert bank.pay(gate, 1, run="old") == "ok"
+
+    def counting(db, *given, **options):
+        sent.extend([given[0]] * (threading.current_thread() is threading.main_thread()))
+        return execute(db, *given, **options)
+
+    monkeypatch.setattr(psycopg.Connection, "execute", counting)
+    assert gate.call_sync("old", "k2", "pay", {"amount": 1}).ok and bank.pay(gate, 1, run="new") == "ok"
+    assert len(sent) == 2 * 4 and sql(url, "select * from endstop.leases") == []
+
+
+@heavy
+def test_a_lease_that_went_with_a_commit_is_taken_again_unless_another_has_it(url):
+    store, rows = open_store(url), chain("r", 3)
+    lock = store.try_lock("r")
+
+    def commit(row):
+        (share := Share([lock])).rows, share.is_last = [row], lambda: True
+        return list(store.commit_group([share], durable=True).values())
+
+    assert commit(rows[0]) == commit(rows[1]) == [] and not store.is_locked("r")
+    other = open_store(url).try_lock("r")
+    assert [type(error) for error in commit(rows[2])] == [LeaseLost]
+    lock()
+    assert store.is_locked("r") and store.tip(other) == (2, rows[1].hash, 0)
+    other()

@@ -30,7 +30,8 @@ _CHARGE = {name: f"?{n}" for n, name in enumerate(("policy", "name", "key", "at"
 _INSERT, _RAISE, _LOWER = (
     sql.format(**_CHARGE, by=by) for sql, by in ((INSERT, ""), (SHIFT, "decimal_add"), (SHIFT, "decimal_sub"))
 )
-_HALTED = "select 1 " + COVERING.format(policy="?", tool="?")
+_STOPPED = f"""select 1 {COVERING.format(policy="?1", tool="?2")} and ?2 <> ''
+    union all select 1 from inbox where run = ?3 and +number > ?4"""
 
 # Rows get ever higher row ids, so those past the last one noticed are new. A vacuum may renumber them all, which is
 # why `noticed` holds that row's place and not its id.
@@ -128,8 +129,8 @@ class SqliteStore(Database, SqlStore):
         return {}  # no lock here is ever lost
 
     def _reserve(self, db: sqlite3.Connection, intent: Intent) -> bool:
-        """Write the intent's charges, unless it is halted or one does not fit."""
-        if intent.tool and db.execute(_HALTED, (intent.policy, intent.tool)).fetchall():
+        """Write the intent's charges, unless it is halted, has news, or one does not fit."""
+        if db.execute(_STOPPED, (intent.policy, intent.tool, intent.rows[0].stream, intent.notes_read)).fetchall():
             return False
         if not (wanted := intent.reservations):
             return True

@@ -43,30 +43,40 @@ class Note(NamedTuple):
     body: bytes
 
 
+class Tip(NamedTuple):
+    """Where a stream ends, and the number of the last note in its inbox. `head` is `None` if it was erased."""
+
+    seq: int
+    head: bytes | None
+    note: int
+
+
 class Intent:
-    """Rows that are written, with their reservations, only if no halt covers the call and every reservation fits.
+    """Rows that are written, with their reservations, only if no halt covers the call, every reservation fits, and
+    the run's inbox has no note past `notes_read`, such as a cancellation.
 
     The test and the writing are one step that no other process can interleave. A call that cannot be halted has no
     `tool`. `id` stands for the call: what it had reserved before is left out of the totals, and replaced.
     """
 
-    __slots__ = ("id", "is_written", "policy", "reservations", "rows", "summary", "tool")
+    __slots__ = ("id", "is_written", "notes_read", "policy", "reservations", "rows", "summary", "tool")
 
     def __init__(
         self, rows: Sequence[Row], policy: str, tool: str, id: str = "", reservations: Sequence[Reservation] = ()
     ) -> None:
         self.rows, self.policy, self.tool, self.id, self.reservations = rows, policy, tool, id, reservations
         self.summary: Summary | None = None
-        self.is_written = False
+        self.notes_read, self.is_written = 0, False
 
 
 class Share:
     """One run's part of a group commit. `locks` are those, from `try_lock`, under which it was written.
 
-    `released` holds the ids of calls whose charges go with this commit. `intent` follows the rows.
+    `released` holds the ids of calls whose charges go with this commit. `intent` follows the rows. If `is_last` says so
+    at the commit, the first lock may end with it, to spare a round trip. A later commit under it takes it again.
     """
 
-    __slots__ = ("intent", "locks", "released", "rows", "summary")
+    __slots__ = ("intent", "is_last", "locks", "released", "rows", "summary")
 
     def __init__(self, locks: Sequence[Release]) -> None:
         self.locks = locks
@@ -74,6 +84,7 @@ class Share:
         self.summary: Summary | None = None
         self.released: tuple[str, ...] = ()
         self.intent: Intent | None = None
+        self.is_last: Callable[[], bool] | None = None
 
 
 class Store(ABC):
@@ -104,6 +115,14 @@ class Store(ABC):
     @abstractmethod
     def transact(self, statements: Sequence[Statement], *, landed: Callable[[], bool] | None = None) -> None:
         """Run all or none, durably."""
+
+    def tip(self, lock: Release) -> Tip | None:
+        """What the stream of this name held when the lock was taken, if the store learnt that at no cost."""
+        return None
+
+    def has_ended(self, lock: Release) -> bool:
+        """Whether the lock went with a last commit."""
+        return False
 
     def confirm(self, locks: Sequence[Release]) -> None:  # noqa: B027
         """Raise `LeaseLost` unless the locks still hold. It is asked before every effect, so it must be cheap."""

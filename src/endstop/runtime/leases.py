@@ -44,6 +44,8 @@ class Leases:
     async def hold(self, run_id: str, context: Mapping[str, Any] | None) -> AsyncIterator[Lease]:
         """Own a run, which is opened with `context` if it is new."""
         place = check_run_id(run_id), asyncio.get_running_loop()
+        while (lease := self._held.get(place)) and lease.release and self._setup.store.has_ended(lease.release):
+            await asyncio.sleep(0)  # its last call is just leaving
         lease = self._held.get(place) or self._held.setdefault(place, Lease())
         lease.users += 1
         try:
@@ -66,22 +68,25 @@ class Leases:
             raise RunBusy(
                 f"Run {run_id!r} has been busy elsewhere for {BUSY_SECONDS:g} seconds. Try the call again later."
             )
-        if (log := self.cache.take(run_id)) is None or not log.load():
+        log = self.cache.take(run_id) or Log(setup.store, run_id, setup.policy)
+        if not (log.is_current(setup.store.tip(lease.release)) or log.load()):
             (log := Log(setup.store, run_id, setup.policy)).load()
         log.locks[:] = [lease.release]
         session, ledger = Session(setup, log, perform), log.ledger
-        log.listener = session.listen
+        log.listener, log.is_last_call = session.listen, lambda id: lease.users == 1 and [*lease.calls] == [id]
         owner = f"{self._token}-{os.getpid()}"  # a gate that was made before a fork is another gate in each child
         versions = ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode)
         if not ledger.seq:
-            log.append(ev.Opened(setup.name, secrets.token_hex(12), versions, setup.checked_context(context), owner))
+            log.append(
+                ev.Opened(setup.name, secrets.token_hex(12), versions, setup.checked_context(context), owner), lazy=True
+            )
         elif not ledger.owner:
             raise UsageError(
                 f"Run {run_id!r} belongs to the agent {ledger.agent!r}. Give the Gate a run id of its own."
             )
         elif ledger.owner != owner or ledger.versions.policy != versions.policy:
             versions = resumed_versions(run_id, ledger.versions, versions)
-            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=owner))
+            log.append(ev.Resumed(versions if versions != ledger.versions else None, owner=owner), lazy=True)
         lease.session, lease.is_open = session, True
 
     def _close(self, lease: Lease) -> None:

@@ -16,7 +16,7 @@ from endstop.core.errors import JournalError
 from endstop.journal.locks import LockTable
 from endstop.journal.postgres.address import Address
 from endstop.journal.postgres.link import Link
-from endstop.journal.store import LeaseLost
+from endstop.journal.store import LeaseLost, Tip
 
 _RENEW = """update leases set expires = clock_timestamp() + make_interval(secs => %s) where epoch in
     (select epoch from leases where epoch = any(%s) and token = any(%s) for update {}) returning token"""
@@ -31,6 +31,8 @@ class Lease:
     token: str
     renewed: float
     end: Callable[["Lease"], None]
+    tip: Tip
+    has_ended: bool = False  # with a commit, though this process has yet to let go of it
 
     def __call__(self) -> None:
         self.end(self)
@@ -57,23 +59,34 @@ class Leases:
             return None
         token, sent, epoch = secrets.token_hex(8), time.time(), None
         try:
-            sql, given = "select take_lease(%s, %s, %s, %s)", (name, token, shared, self.seconds)
-            epoch = self._link.run(lambda db, _: db.execute(sql, given).fetchall())[0][0]
+            epoch, tip = self._ask(name, token, shared)
         finally:
             if epoch is None:
                 release()
         if epoch is None:
             return None
         with self._mutex:
-            self._held[lease := Lease(name, epoch, token, sent, self._end)] = release
+            self._held[lease := Lease(name, epoch, token, sent, self._end, tip)] = release
             if not self._is_renewing:
                 self._is_renewing = True
                 threading.Thread(target=self._keep_renewing, name="endstop-leases", daemon=True).start()
         return lease
 
+    def take_again(self, lease: Lease) -> None:
+        """Take a lease that ended with a commit. If another has it by now, the next commit under it is refused."""
+        if epoch := self._ask(lease.name, lease.token, shared=False)[0]:
+            lease.epoch, lease.has_ended = epoch, False
+
+    def _ask(self, name: str, token: str, shared: bool) -> tuple[int | None, Tip]:
+        sql, given = "select * from take_with_tip(%s, %s, %s, %s)", (name, token, shared, self.seconds)
+        ((epoch, *tip),) = self._link.run(lambda db, _: db.execute(sql, given).fetchall())
+        return epoch, Tip(*tip)
+
     def confirm(self, leases: Sequence[Lease]) -> None:
         """Ask the database only about those not renewed lately, as after a pause."""
-        if stale := [lease for lease in leases if abs(time.time() - lease.renewed) > self.seconds / 2]:
+        if stale := [
+            lease for lease in leases if not lease.has_ended and abs(time.time() - lease.renewed) > self.seconds / 2
+        ]:
             for lease in self._renew(self._link, stale, ""):
                 raise lost(lease.name)
 
@@ -84,7 +97,8 @@ class Leases:
         if release:
             try:
                 with suppress(JournalError):  # it will expire
-                    self._link.run(lambda db, _: db.execute("select end_lease(%s, %s)", (lease.epoch, lease.token)))
+                    if not lease.has_ended:
+                        self._link.run(lambda db, _: db.execute("select end_lease(%s, %s)", (lease.epoch, lease.token)))
             finally:
                 release()
 

@@ -158,6 +158,8 @@ declare r jsonb; c charges; total numeric;
 begin
     if intent->>'tool' <> '' and exists (
         select {COVERING.format(policy="intent->>'policy'", tool="intent->>'tool'")}
+    ) or exists (
+        select from inbox where run = intent->'rows'->0->>0 and +number > (intent->>'notes_read')::bigint
     ) then
         return false;
     end if;
@@ -185,6 +187,16 @@ create function has_row(r jsonb) returns boolean language sql as $$
     select exists (select from events where stream = r->>0 and seq = (r->>1)::bigint and hash = decode(r->>6, 'base64'))
 $$;
 
+create function take_with_tip(wanted text, mine text, sharing boolean, seconds float8,
+    out taken bigint, out last bigint, out head bytea, out note bigint) language plpgsql as $$
+begin
+    taken := take_lease(wanted, mine, sharing, seconds);
+    select seq, case when body is not null then hash end into last, head
+    from events where stream = wanted order by seq desc limit 1;
+    if not found then last := 0; head := ''; end if;
+    select coalesce(max(+number), 0) into note from inbox where run = wanted;
+end $$;
+
 create function commit_shares(shares jsonb, seconds float8, again boolean) returns setof text language plpgsql as $$
 declare part jsonb; lease jsonb; added jsonb; lines jsonb; verdict text; account integer;
 begin
@@ -206,7 +218,8 @@ begin
             where epoch = (lease->>0)::bigint and token = lease->>1;
             if not found then verdict := 'lost'; end if;
         end loop;
-        if verdict = '' and again and has_row(coalesce(part->'intent'->'rows'->0, added->-1)) then
+        if (verdict = '' or (part->'ends')::boolean) and again
+            and has_row(coalesce(part->'intent'->'rows'->0, added->-1)) then
             return next '';
             continue;
         elsif verdict = '' and again and has_row(added->-1) then
@@ -234,6 +247,9 @@ begin
             end if;
             insert into events select r->>0, (r->>1)::bigint, (r->>2)::bigint, r->>3, decode(r->>4, 'base64'),
                 decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(added) r;
+            if (part->'ends')::boolean then
+                delete from leases where epoch = (part->'leases'->0->>0)::bigint;
+            end if;
         end if;
         return next verdict;
     end loop;

@@ -16,7 +16,7 @@ from endstop.journal.postgres.leases import Lease, Leases, lost
 from endstop.journal.postgres.link import Link
 from endstop.journal.search import Condition
 from endstop.journal.sql import SqlStore
-from endstop.journal.store import Intent, Release, Share
+from endstop.journal.store import Intent, Release, Share, Tip
 from endstop.journal.tables import Statement
 
 if TYPE_CHECKING:
@@ -42,9 +42,11 @@ class PostgresStore(SqlStore):
 
     def commit_group(self, shares: Sequence[Share], *, durable: bool) -> Mapping[Share, JournalError]:
         shares, sent = [share for share in shares if share.rows or share.intent or share.released], time.time()
+        for lease in (lease for share in shares for lease in _leases(share.locks) if lease.has_ended):
+            self._leases.take_again(lease)
         packed = [_packed(each, [each.summary] if each.summary else []) for each in shares]
         failed: dict[Share, JournalError] = {}
-        for share, verdict in zip(shares, self._append(packed) if packed else (), strict=True):
+        for share, part, verdict in zip(shares, packed, self._append(packed) if packed else (), strict=True):
             if verdict in ("lost", "moved"):
                 failed[share] = lost(_leases(share.locks)[0].name) if verdict == "lost" else self._moved()
                 continue
@@ -52,7 +54,15 @@ class PostgresStore(SqlStore):
                 share.intent.is_written = verdict != "refused"
             for lease in _leases(share.locks):
                 lease.renewed = sent
+            if part["ends"]:
+                _leases(share.locks)[0].has_ended = True
         return failed
+
+    def tip(self, lock: Release) -> Tip:
+        return cast("Lease", lock).tip
+
+    def has_ended(self, lock: Release) -> bool:
+        return cast("Lease", lock).has_ended
 
     def matching(self, words: Sequence[str]) -> Condition:
         vector = "array_to_tsvector(string_to_array(btrim(words), ' '))"
@@ -130,6 +140,7 @@ def _packed(share: Share, summaries: Sequence[Summary]) -> dict[str, object]:
         "follows": {row.stream: row.seq - 1 for row in reversed(_rows(share))},
         "rows": _packed_rows(share.rows),
         "summaries": summaries,
+        "ends": bool(share.is_last and share.is_last()),
         "released": share.released,
         "intent": share.intent and _packed_intent(share.intent),
         "calls": [*share.released, *([share.intent.id] if share.intent and share.intent.reservations else ())],
@@ -151,6 +162,7 @@ def _packed_intent(intent: Intent) -> dict[str, object]:
         "policy": intent.policy,
         "tool": intent.tool,
         "id": intent.id,
+        "notes_read": intent.notes_read,
         "reservations": reservations,
         "summaries": [intent.summary] if intent.summary else [],
     }

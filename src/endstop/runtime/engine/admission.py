@@ -132,8 +132,10 @@ async def start(job: Job) -> bool:
     """
     session, call, terms, waited = job.session, job.call, job.terms(), 0.0
     while True:
-        if job.effect != "read" or call.admitted:
-            session.read_inbox()  # a cancellation that is already posted stops a write, and any retry
+        # A cancellation that is already posted stops a write, and any retry. For a first try, the store sees to that.
+        is_plain = job.goal != "check" and not session.ledger.asks and session.mode != "dry_run"
+        if call.admitted or job.intent or (job.effect != "read" and not is_plain):
+            session.read_inbox()
         now = session.check_time()
         charges = session.look(call, now, terms.facts)
         # The store refuses a halted write by itself, so halts are read only if it has, or if trying would cost.

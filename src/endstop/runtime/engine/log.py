@@ -20,7 +20,7 @@ from endstop.gate.limits import RELEASING, releases, reservation_id
 from endstop.gate.run import RunState
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
-from endstop.journal.store import RESERVED_PREFIXES, Intent, Release, Share, Store
+from endstop.journal.store import RESERVED_PREFIXES, Intent, Release, Share, Store, Tip
 from endstop.policy import Policy
 from endstop.runtime.engine.commits import Batch
 
@@ -83,6 +83,8 @@ class Log:
         self.size = 0  # bytes of the events that are folded
         self._head = b""
         self._notes_read = 0
+        self._has_no_notes = False  # as was learnt just now, with the run's lock
+        self.is_last_call: Callable[[str], bool] | None = None  # whether the run's lock can go with this call's result
         self._batch: Batch | None = None
         self._share = Share(self.locks)
         self._indexed = ("", 0)  # a gated run's status and denials, as the index has them
@@ -101,6 +103,12 @@ class Log:
         self._forget_changes()
         return True
 
+    def is_current(self, tip: Tip | None) -> bool:
+        """Whether the store holds just what is folded, so that there is nothing to load."""
+        is_current = tip is not None and (tip.seq, tip.head) == (self.ledger.seq, self._head)
+        self._has_no_notes = is_current and tip is not None and tip.note <= self._notes_read
+        return is_current
+
     def now(self) -> int:
         """The run's time, which never goes back."""
         now = time.time_ns() // 1000
@@ -111,10 +119,10 @@ class Log:
         self._lead = max(self._lead, self.ledger.at - steady, self.earliest - steady)
         return steady + self._lead
 
-    def append(self, event: ev.Event, *, at: int = 0, durable: bool = False) -> None:
+    def append(self, event: ev.Event, *, at: int = 0, durable: bool = False, lazy: bool = False) -> None:
         """Fold an event, and add it to the commit that is due in this pass of the event loop.
 
-        With `durable`, that commit outlasts a power cut.
+        With `durable`, that commit outlasts a power cut. A `lazy` event waits for the commit of a later one.
         """
         if self._offered:
             self.flush()
@@ -130,6 +138,9 @@ class Log:
             if kind in _INDEXED or (ledger.owner and (self.status(), ledger.denials) != self._indexed):
                 self._share.summary = summary = self.summary()
                 self._indexed = summary.status, summary.denials
+            if self.is_last_call:
+                id = event.id if isinstance(event, ev.Returned) and not event.result.review else ""
+                self._share.is_last = partial(self.is_last_call, id) if id else None
             if kind in _ASKING:
                 batch.flush()  # whoever is told of it may decide at once, and needs to find it in the store
             self.listener(entry)
@@ -138,7 +149,8 @@ class Log:
                 self.failure = JournalError(f"Run {ledger.run_id!r} could not take an event ({error}). Resume it.")
             raise
         finally:
-            batch.schedule()  # only now, so that the intents which this event leads to share its commit
+            if not lazy:
+                batch.schedule()  # only now, so that the intents which this event leads to share its commit
 
     def offer(self, event: ev.Admitted, at: int, intent: Intent) -> None:
         """Add an intent to the commit that is due, on the store's conditions. `intent` holds those, and other rows.
@@ -150,6 +162,7 @@ class Log:
         intent.rows = [seal(ledger.run_id, entry, self._head), *intent.rows]
         if ledger.owner and is_write and not event.detached:
             intent.summary = self.summary()._replace(status=WRITING, updated=at)
+        intent.notes_read, self._share.is_last = self._notes_read, None
         self._share.intent, self._offered = intent, (intent, entry)
         batch.durable |= is_write
         batch.schedule()
@@ -193,6 +206,7 @@ class Log:
     async def commit(self) -> None:
         """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if (batch := self._batch) and not batch.closed:
+            batch.schedule()
             await batch.flushed()
         if self._offered and self._batch is batch:  # a later batch holds another call's intent
             self._take_offered()
@@ -210,7 +224,7 @@ class Log:
     def close(self) -> None:
         """Commit, and let go of the listener, so that nothing keeps a finished session alive."""
         self.flush()
-        self.listener = _unheard
+        self.listener, self.is_last_call, self.before_writing = _unheard, None, None
 
     def status(self) -> str:
         ledger = self.ledger
@@ -231,6 +245,9 @@ class Log:
 
     def notes(self, *, keep: bool = False) -> list[ev.Event]:
         """What has come to the inbox since the last look that did not `keep` it there."""
+        if self._has_no_notes:
+            self._has_no_notes = False
+            return []
         found = self.store.inbox(self.ledger.run_id, self._notes_read)
         if found and not keep:
             self._notes_read = found[-1][0]
