@@ -64,7 +64,7 @@ tools:
       tags[args.k].add("x" if len(orders) > 1 else args.k)
   trim:
     args: {n: int}
-    after: log = [x for x in log if x != args.n] + [args.n + 1]
+    after: log = [args.n] + [x if x != 2 else 3 for x in log if x != args.n] + [args.n + 1]
 """
 
 
@@ -117,6 +117,22 @@ def test_an_old_version_keeps_the_fields_and_variables_that_it_does_not_know():
     assert stored.json()["newer"] == 5
     old.apply([Change("set", ("orders", "a", "refunded"), False), Change("set", ("newer",), 6)])
     assert state(old)["orders"]["a"] == {"paid": 9, "note": None}
+
+
+def test_editing_a_list_leaves_the_unknown_fields_of_its_other_items():
+    run = machine("""
+        types: {Item: {n: int}}
+        shared: {key: '1', state: {items: "list[Item] = []"}}
+        tools:
+          edit:
+            after: |
+              items = [{"n": 0}] + [each for each in items if each.n != 2]
+    """)
+    stored = SharedState({"items": [{"n": n, "newer": True} for n in (1, 2, 3)]})
+    run.load_shared(stored.json())
+    run.succeed(attempt("edit"), None)
+    stored.apply(run.changes)
+    assert stored.json() == {"items": [{"n": 0}, {"n": 1, "newer": True}, {"n": 3, "newer": True}]}
 
 
 def test_a_member_is_discarded_however_its_time_is_written():

@@ -4,7 +4,8 @@ A change is the least difference between two values, so it leaves alone what its
 variables and the fields of records that another version keeps. Its size does not depend on that of the collection.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from bisect import bisect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
@@ -21,11 +22,11 @@ Wanted = dict[Any, "Wanted"] | None  # some keys or members, each with what is w
 class Change(NamedTuple):
     """`path` is a variable, then keys of dicts and fields of records.
 
-    `set` and `delete` act on that place, `add` and `discard` on a set's member, `extend` on a list with the items in
-    `value`, and `remove` on a list with their positions.
+    `set` and `delete` act on that place, `add` and `discard` on a set's member. On a list, `value` holds items for
+    `extend`, positions for `remove`, and pairs of a position and an item for `insert`.
     """
 
-    op: Literal["set", "delete", "add", "discard", "extend", "remove"]
+    op: Literal["set", "delete", "add", "discard", "extend", "insert", "remove"]
     path: tuple[str, ...]
     value: Json = None
 
@@ -53,17 +54,24 @@ def difference(path: tuple[str, ...], old: Any, new: Any, kind: Type) -> Iterato
 
 
 def _list_difference(path: tuple[str, ...], old: Any, new: Any, kind: ListOf) -> Iterator[Change]:
-    kept, gone = len(old), []
-    if new[:kept] != old:
-        kept = 0
-        for at, item in enumerate(old):
-            if kept < len(new) and new[kept] == item:
-                kept += 1
-            else:
-                gone.append(at)
+    """Items that stay in order are left as they are stored."""
+    if new[: len(old)] == old:
+        yield Change("extend", path, to_json(new[len(old) :], kind))
+        return
+    places: dict[Any, list[int]] = {}
+    for at, item in enumerate(old):
+        places.setdefault(frozen(item), []).append(at)
+    kept, added = [-1], []
+    for at, item in enumerate(new):
+        equal = places.get(frozen(item), [])
+        if (later := bisect(equal, kept[-1])) < len(equal):
+            kept.append(equal[later])
+        else:
+            added.append([at, to_json(item, kind.item)])
+    if gone := sorted(set(range(len(old))).difference(kept)):
         yield Change("remove", path, gone)
-    if new[kept:]:
-        yield Change("extend", path, to_json(new[kept:], kind))
+    if added:
+        yield Change("insert", path, added)
 
 
 class Recorder:
@@ -118,16 +126,22 @@ def applied(value: Any, kind: Type, change: Change, depth: int = 1) -> Any:
         case "add" | "discard", SetOf(item=item):
             getattr(value, op)(from_json(given, item, where, stored=True))
             return value
-        case "extend", ListOf():
-            return value + from_json(given, inner, where, stored=True)
-        case "remove", ListOf():
-            return tuple(_without(value, given))
+        case "extend" | "insert" | "remove", ListOf(item=item):
+            return tuple(_edit_list(list(value), op, given, lambda each: from_json(each, item, where, stored=True)))
     raise Mismatch(f"{where} was changed as if it had another type")
 
 
-def _without(items: Iterable[Any], positions: Iterable[int]) -> Iterator[Any]:
-    gone = set(positions)
-    return (item for at, item in enumerate(items) if at not in gone)
+def _edit_list(items: list[Any], op: str, given: Json, read: Callable[[Json], Any]) -> list[Any]:
+    """Changes `items` in place. `read` makes an item of its JSON."""
+    if op == "extend":
+        items += map(read, given)
+    elif op == "insert":
+        for at, item in given:
+            items.insert(at, read(item))
+    else:
+        gone = set(given)
+        items[:] = (item for at, item in enumerate(items) if at not in gone)
+    return items
 
 
 class _Members(dict[Any, Json]):
@@ -147,17 +161,13 @@ class SharedState:
                 if holder.get(key) is None:
                     holder[key] = {}
                 holder = holder[key]
-            held = holder.get(last) or []
             if op == "set":
                 holder[last] = deepcopy(value)
             elif op == "delete":
                 holder.pop(last, None)
-            elif op in ("extend", "remove"):
-                holder[last] = list(held.values()) if isinstance(held, _Members) else held
-                if op == "extend":
-                    holder[last] += deepcopy(value)
-                else:
-                    holder[last] = list(_without(holder[last], value))
+            elif op in ("extend", "insert", "remove"):
+                held = holder.get(last) or []
+                holder[last] = _edit_list(_plain(held) if isinstance(held, _Members) else held, op, value, deepcopy)
             elif op == "add":
                 _members(holder, last)[frozen(value)] = deepcopy(value)
             else:
