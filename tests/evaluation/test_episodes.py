@@ -82,6 +82,14 @@ def test_calls_and_denials_are_scored(agent, text, expects, fault):
     assert (done.passed, done.denials) == (not fault, text.count("90")) and fault in done.reason
 
 
+def test_a_trial_that_meets_a_halt_is_unfinished_and_goes_on_after_it(agent):
+    task = Task("A1 40", expected_calls=[of(40)])
+    agent.runs.halt(by="ada", reason="An incident.")
+    assert asyncio.run(evaluate({"a": agent}, [task]))[0].unfinished
+    agent.runs.unhalt(by="ada")
+    assert trial(agent, task).passed
+
+
 def test_in_shadow_mode_what_would_be_denied_counts(agent):
     assert trial(replace(agent, mode="shadow"), Task("A1 90", expected_denials=["small"])).passed
 

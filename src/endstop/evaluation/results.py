@@ -15,6 +15,7 @@ _Z = NormalDist().inv_cdf(0.975)
 # These say nothing yet about the agent. Evaluating again carries them on.
 UNFINISHED = (
     Why.MODEL_ERROR, Why.ERROR, Why.INTERRUPTED, Why.SLEEPING, Why.IN_DOUBT, Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER,
+    Why.WRITES_HALTED,
 )  # fmt: skip
 
 

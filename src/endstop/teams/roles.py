@@ -81,7 +81,8 @@ class Role:
         setup = agent._setup
         own: dict[str, Any] = {"name": agent.name, "instructions": agent.instructions or "", "pattern": agent.pattern}
         own |= {"model": setup.models[0], "tools": sorted(setup.offered), "budget": setup.budget}
-        return cls(**own | {"output": agent.output, "agent": agent} | options)
+        own |= {"output": agent.output, "agent": agent, **options}
+        return cls(**own)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _NAME.fullmatch(self.name)) or self.name.lower() in _RESERVED:
