@@ -19,6 +19,10 @@ class Request:
     event: ev.Awaiting
     decision: Decision | None = None
 
+    def has_expired(self, now: int) -> bool:
+        """Whether it is too late to give an approval, or to use one that was given."""
+        return now > (self.event.expires or now) and isinstance(self.decision, Approve | None)
+
 
 Requests = Mapping[str, Request]  # by role
 
@@ -54,7 +58,7 @@ def consult(
             pending = f"{'q' if question else 'a'}{seq + len(events) + 1}"
             events.append(ev.Awaiting(id, pending, role, text, question, expires, rules.distinct))
             decisions[role] = None
-        elif request.event.expires and now > request.event.expires and isinstance(request.decision, Approve | None):
+        elif request.has_expired(now):
             events.append(ev.Decided(request.event.pending, EXPIRY))
             decisions[role] = EXPIRY
         else:

@@ -14,6 +14,7 @@ from endstop.core.effects import Checked, Finish, Question, ToolCall
 from endstop.core.errors import EndstopError, UsageError
 from endstop.core.outcome import Pending, Why
 from endstop.core.results import Mode, ToolResult
+from endstop.gate.approvals import EXPIRY
 from endstop.gate.calls import CallRecord
 from endstop.gate.states import State
 from endstop.journal import Journal, open_store
@@ -165,9 +166,12 @@ class Gate:
             checked = restore(Checked, jsonable(ledger.completed[id]))
             if refusal := await _review(session, f"f:{digest(effect.answer)}", checked.review, ev.ROOT_ACTOR):
                 return Checked(objection=refusal)
-            if not (checked.objection or ledger.write or ledger.asks or lease.users > 1):
+            # No caller may ever come back for an approval that has expired, and it must not keep the run waiting.
+            now, requests = session.log.now(), [each for asks in ledger.asks.values() for each in asks.values()]
+            session.record([ev.Decided(each.event.pending, EXPIRY) for each in requests if each.has_expired(now)])
+            if not (checked.objection or ledger.write or ledger.pending() or lease.users > 1):
                 session.append(ev.Stopped(Why.DONE))
-                await session.log.commit()
+            await session.log.commit()
             return replace(checked, review=())
 
     async def end(self, run_id: str) -> None:

@@ -31,6 +31,7 @@ class Order:
     until: float | None = None
     fates: list[str] = field(default_factory=list)
     approvals: list[tuple[int, float]] = field(default_factory=list)
+    needs_nobody: bool = False  # it has been paid in an amount that takes no approval
     keys: int = 1
     answer: str | None = None
     is_lost: bool = False  # its caller cannot know what became of it, and may ask again under a new key
@@ -84,6 +85,7 @@ class Bank:
             self.hanging.append(lands := asyncio.get_running_loop().create_future())
             fate = "paid" if await lands else "lost"
         if fate.startswith("paid"):
+            order.needs_nobody |= args["amount"] <= threshold
             self._pay(order, args["amount"], key or len(self.payments))
         if fate.endswith("crash"):
             raise Crash
@@ -110,7 +112,7 @@ class Bank:
 
     def _pay(self, order, amount, key):
         self.payments[key] = order, amount
-        self._expect(len(self.paid(order)) <= max(1, len(order.approvals) + (order.amount <= 150)), "paid twice", order)
+        self._expect(len(self.paid(order)) <= len(order.approvals) + order.needs_nobody, "paid twice", order)
         totals = Counter()
         for each, paid in self.payments.values():
             totals.update({each.customer: paid, (each.run, each.tool): paid})

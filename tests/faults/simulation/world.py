@@ -20,8 +20,8 @@ STEPS = {
     "restart": 1, "doom": 2, "end_threads": 1, "read": 1,
 }  # fmt: skip
 AMOUNTS = (40, 100, 150, 180, 250, 300, 700)
-# These move a clock, which would reach into another call between its admission and its arrival at the bank.
-NEEDS_QUIET = ("late", "hangs")
+# The bank can judge these only while one call is at work: a clock that moves would reach into the other.
+NEEDS_QUIET = ("late", "hangs", "left")
 
 _COUNTER = """
 import sqlite3, sys
@@ -156,7 +156,7 @@ class World:
         while not (await asyncio.wait([caller], timeout=0.002))[0]:
             if self.is_stalled:
                 self.clock.skip_timeouts()
-        del self.callers[order.id]
+        self.callers.pop(order.id, None)
         self.is_stalled = False
         order.is_abandoned = False
         is_dead = owner.store.is_dead or (

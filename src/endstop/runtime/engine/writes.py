@@ -66,6 +66,7 @@ async def _recover(job: Job) -> None:
     assert session.ledger.write
     reason = session.ledger.write.reason
     if call.state is State.REPEATABLE:
+        session.append(ev.Undelivered(call.id))  # whoever asked for it was cut off, and may ask anew
         if isinstance(values := await _readmit(job), dict):
             await _try_until_settled(job, values)
             return
