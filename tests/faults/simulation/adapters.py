@@ -2,11 +2,14 @@
 
 import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
 from endstop import Gate
 from tests.faults.simulation.doors import Door
 from tests.integrations.frameworks import apps
+
+_WORKER = ThreadPoolExecutor(1)  # a saved checkpoint can only be used on the thread that made it
 
 
 class AdapterDoor(Door):
@@ -20,7 +23,7 @@ class AdapterDoor(Door):
 
     async def ask(self, order):
         with chdir(os.path.dirname(self.owner.world.path)):
-            ending = await asyncio.to_thread(self._turn, order)
+            ending = await asyncio.wrap_future(_WORKER.submit(self._turn, order))
         order.saved = ending.saved
         if ending.saved or not ending.results:
             return None

@@ -84,12 +84,31 @@ def meddle(run_id, event):
         event.args["amount"] = 1
 
 
+def pay(order: str, amount: int, context: ToolContext, memo: str | None = None) -> str:
+    context.deps.world.threads.append(threading.current_thread())
+    return context.deps.pay_from_thread({"order": order, "amount": amount, "memo": memo})
+
+
+def hold(order: str, amount: int, context: ToolContext, memo: str | None = None) -> str:
+    context.deps.world.threads.append(threading.current_thread())
+    return context.deps.pay_from_thread({"order": order, "amount": amount, "memo": memo}, context.key)
+
+
+def reconcile(order, context: ToolContext, **_):
+    return context.deps.world.resolution(order) if context.deps.world.reconciles else None
+
+
+OPTIONS = {"timeout": TIMEOUT, "retry": Retry(3, first=0), "reconcile": reconcile}
+TOOLS = tool(pay, **OPTIONS), tool(hold, effect="idempotent", **OPTIONS)
+
+
 class Owner:
     def __init__(self, world, version):
         self.world, self.version, self.policy = world, version, policy_of(version, world.cap)
         self.store, self.doors, self._loop = MortalStore(world.path), {}, asyncio.get_running_loop()
         self.options = {
             "journal": self.store,
+            "deps": self,
             "approval_seconds": APPROVAL_SECONDS,
             "secrets": {"pin": SECRET},
             "guards": [Meddler()] if world.meddler == "guard" else [],
@@ -101,20 +120,6 @@ class Owner:
 
     def pay_from_thread(self, args, key=None):
         return asyncio.run_coroutine_threadsafe(self.pay(args, key), self._loop).result()
-
-    def tools(self):
-        def pay(order: str, amount: int, memo: str | None = None) -> str:
-            self.world.threads.append(threading.current_thread())
-            return self.pay_from_thread({"order": order, "amount": amount, "memo": memo})
-
-        def hold(order: str, amount: int, context: ToolContext, memo: str | None = None) -> str:
-            self.world.threads.append(threading.current_thread())
-            return self.pay_from_thread({"order": order, "amount": amount, "memo": memo}, context.key)
-
-        options = {"timeout": TIMEOUT, "retry": Retry(3, first=0)}
-        if self.world.reconciles:
-            options["reconcile"] = lambda order, **_: self.world.resolution(order)
-        return [tool(pay, **options), tool(hold, effect="idempotent", **options)]
 
     def door(self, kind):
         return self.doors.get(kind) or self.doors.setdefault(kind, kind(self))
@@ -154,7 +159,7 @@ class GateDoor(Door):
     tools, fates, has_keys = ("pay", "hold"), IN_PROCESS_FATES, True
 
     def __init__(self, owner):
-        self.owner, self.gate = owner, Gate(owner.policy, tools=owner.tools(), **owner.options)
+        self.owner, self.gate = owner, Gate(owner.policy, tools=TOOLS, **owner.options)
 
     async def ask(self, order):
         try:
@@ -182,7 +187,7 @@ class AgentDoor(Door):
     def __init__(self, owner):
         self.owner = owner
         self.agent = Agent(
-            ScriptedModel(), tools=owner.tools(), policy=owner.policy, pattern=self._pattern, **owner.options
+            ScriptedModel(), tools=TOOLS, policy=owner.policy, pattern=self._pattern, **owner.options
         )
 
     async def _pattern(self, run, task):
@@ -199,7 +204,8 @@ class AgentDoor(Door):
 
     async def _ask(self, order):
         world, exists = self.owner.world, self.owner.store.last(order.run)
-        said = [it.event.message.text for it in self.agent.runs.events(order.run) if isinstance(it.event, events.Said)] if exists else []  # fmt: skip
+        entries = self.agent.runs.events(order.run) if exists else ()
+        said = [event.message.text for _, _, event in entries if isinstance(event, events.Said)]
         is_plain = order.id not in said and not order.fates and world.is_alone and not world.meddler
         if order.id in said[:-1]:
             return "left behind"
@@ -207,12 +213,10 @@ class AgentDoor(Door):
             outcome = await self.agent.resume(order.run)
         elif not exists:
             outcome = await self.agent.run(order.id, run_id=order.run, context={"customer": order.customer})
+        elif (await self.agent.resume(order.run)).pending:  # the last turn still waits for a person
+            return None
         else:
-            try:
-                outcome = await self.agent.send(order.run, order.id)
-            except UsageError:  # the last turn waits for a person
-                await self.agent.resume(order.run)
-                return None
+            outcome = await self.agent.send(order.run, order.id)
         if outcome.why != "done":
             return "cancelled" if outcome.why == "cancelled" else None
         preview, status = outcome.value
