@@ -47,8 +47,8 @@ class World:
         return replace(self, entries=(*self.entries, *added), **changes)
 
     def landing(self, id):
-        """An idempotent call takes effect once, however often it lands."""
-        count = 1 if self.effect == "idempotent" else self.landed[int(id)] + 1
+        """A read has no effect, and an idempotent call has one however often it lands."""
+        count = {"read": 0, "idempotent": 1}.get(self.effect, self.landed[int(id)] + 1)
         return replace(self, landed=tuple(count if at == int(id) else old for at, old in enumerate(self.landed)))
 
     def folded(self):
@@ -94,7 +94,9 @@ def successors(world, state):
         return
     if (write := ledger.write) and write.resolution:
         result = after_resolution(ledger, write)
-        yield world.then(*settle_write(state, write.call, terms, result, None).events if result else [ev.Released(write.call.id)])  # fmt: skip
+        yield world.then(
+            *settle_write(state, write.call, terms, result, None).events if result else [ev.Released(write.call.id)]
+        )
     elif write and not write.doubt:
         yield world.then(ev.Doubted(write.call.id, "It was cut off."))
     for call in (call for call in ledger.calls.values() if call.state is not State.FINISHED):
@@ -134,7 +136,9 @@ def endings(world, state, call, terms):
 
 def check_start(world, ledger, call):
     asks = ledger.asks.get(call.id, {})
-    approved = {role for role, ask in asks.items() if isinstance(ask.decision, Approve) and not ask.has_expired(world.now)}  # fmt: skip
+    approved = {
+        role for role, ask in asks.items() if isinstance(ask.decision, Approve) and not ask.has_expired(world.now)
+    }
     assert not call.cancelled and (world.rules is ROOMY or "boss" in approved)
     twin = ledger.calls.get(str(1 - int(call.id)))
     if world.effect != "read" and twin and twin.wrote and call.state is not State.REPEATABLE:
@@ -151,14 +155,18 @@ def walk(rules, effect):
         following[before].add(here := position(world, state.ledger))
         if here not in ledgers:
             ledgers[here] = world, state.ledger
+            assert len(ledgers) < 50_000, "a call can take effect again and again"
             queue += [(here, each) for each in successors(world, state)]
     return ledgers, following
 
 
 WALKS = [
     (ROOMY, "write"),
-    *(pytest.param(*each, marks=pytest.mark.heavy) for each in [(TIGHT, "write"), *product((ROOMY, TIGHT), ["idempotent"])]),
-]  # fmt: skip
+    *(
+        pytest.param(*each, marks=pytest.mark.heavy)
+        for each in [(TIGHT, "write"), *product((ROOMY, TIGHT), ["idempotent"])]
+    ),
+]
 
 
 @pytest.mark.parametrize(("rules", "effect"), WALKS, ids=lambda it: it if isinstance(it, str) else "")
@@ -174,7 +182,9 @@ def test_no_path_passes_the_cap_pays_twice_or_misreports_a_payment(rules, effect
     assert seen == {State.PROPOSED, State.ASKING, running, State.IN_DOUBT, State.RESOLVED, State.FINISHED}
 
 
-@pytest.mark.parametrize(("rules", "effect"), [*WALKS, (ROOMY, "read")], ids=lambda it: it if isinstance(it, str) else "")
+@pytest.mark.parametrize(
+    ("rules", "effect"), [*WALKS, (ROOMY, "read")], ids=lambda it: it if isinstance(it, str) else ""
+)
 def test_both_calls_can_finish_from_every_position(rules, effect):
     ledgers, following = walk(rules, effect)
     can_finish = {here for here, (_, ledger) in ledgers.items() if len(ledger.finished) == 2}
@@ -199,7 +209,7 @@ def test_the_ledger_refuses_an_event_that_the_table_does_not_list():
 
 
 def diagram():
-    """The table in Mermaid. States with the same moves out are one box, and a move that stays in its box is left out."""
+    """The table in Mermaid. The states in which nothing has happened share their moves, and so one box."""
     harmless = [state for state, moves in TRANSITIONS.items() if moves is TRANSITIONS[State.PROPOSED]]
     box = {state: "harmless" if state in harmless else state for state in State}
     lines = ["stateDiagram-v2", f"    harmless: {', '.join(harmless)}", "    [*] --> harmless"]

@@ -181,7 +181,11 @@ def test_a_gate_hears_only_what_its_input_guards_let_through():
             return Verdict("deny", "No.") if "eve" in text else None
 
     gate = Gate(policy(SAID), tools=[pay], guards=[NoEve()], journal="runs.db")
-    assert [gate.hear_sync("r", text).objection for text in ("Pay bob.", "Pay bob.", "Pay eve.")] == ["", "", "[NoEve] No."]  # fmt: skip
+    assert [gate.hear_sync("r", text).objection for text in ("Pay bob.", "Pay bob.", "Pay eve.")] == [
+        "",
+        "",
+        "[NoEve] No.",
+    ]
     gate = Gate(policy(SAID), tools=[pay], journal="runs.db")
     assert [gate.call_sync("r", to, "pay", {"to": to}).ok for to in ("bob", "eve")] == [True, False]
     assert len(shops.events("r", events.Heard)) == 1 and gate.runs.list()[0].title == "Pay bob."
@@ -217,7 +221,9 @@ def test_a_fact_that_fails_denies(monkeypatch, fact):
     assert Gate(policy(FACTS), tools=[pay], facts={"is_open": fact}).call_sync("r", "k", "pay", {}).rules == ("open",)
 
 
-@pytest.mark.parametrize(("facts", "told"), [({}, "no function is given"), ({"is_open": lambda iban: True}, "must take to")])  # fmt: skip
+@pytest.mark.parametrize(
+    ("facts", "told"), [({}, "no function is given"), ({"is_open": lambda iban: True}, "must take to")]
+)
 def test_a_fact_that_the_host_cannot_supply_is_refused_at_set_up(facts, told):
     with pytest.raises(UsageError, match=told):
         Gate(policy(FACTS), facts=facts)
@@ -228,7 +234,9 @@ def test_parallel_reads_each_count_their_before_and_none_is_judged_against_its_o
         await asyncio.sleep(0)
         return "wrong"
 
-    rules = policy("state: {tries: int = 0}\ntools: {guess: {effect: read, require: {few: tries < 2}, before: tries += 1}}")
+    rules = policy(
+        "state: {tries: int = 0}\ntools: {guess: {effect: read, require: {few: tries < 2}, before: tries += 1}}"
+    )
     model = Script([call("guess", n=n) for n in range(3)])
     agent = Agent(model, tools=[tool(guess, effect="read")], policy=rules)
     agent.run_sync("go", run_id="r")
@@ -244,7 +252,7 @@ def test_detached_calls_overlap_and_count_once_they_are_reported():
         with pytest.raises(UsageError, match="not been admitted"):
             await gate.report("r", "never")
 
-    rules = "state: {begun: int = 0}\ntools: {pay: {require: {few: begun < 2}, before: begun += 1}}\nfinish: {paid: called(pay)}"  # fmt: skip
+    rules = "state: {begun: int = 0}\ntools: {pay: {require: {few: begun < 2}, before: begun += 1}}\nfinish: {paid: called(pay)}"
     gate = DetachedGate(policy(rules), tools=[pay])
     asyncio.run(play())
     assert not gate.runs.get("r").pending

@@ -32,8 +32,9 @@ AGAIN = Retry(3, first=0)
 BUSY, UNKNOWN = ToolError("busy", retry=True), OSError("no answer")
 # A write that failed harmlessly, one that may have happened, and one whose process died.
 FAILURES = pytest.mark.parametrize(
-    ("effect", "error", "ending"), [("write", BUSY, "denied"), ("idempotent", UNKNOWN, "doubt"), ("idempotent", Crash(), "doubt")]
-)  # fmt: skip
+    ("effect", "error", "ending"),
+    [("write", BUSY, "denied"), ("idempotent", UNKNOWN, "doubt"), ("idempotent", Crash(), "doubt")],
+)
 
 
 def failing_once(effect, error, meanwhile):
@@ -229,7 +230,9 @@ def test_a_preview_is_what_the_gate_then_says(mode, amounts, scope):
         return await inner.call(asked)
 
     said = []
-    outcome = Agent(ScriptedModel(), tools=[pay], policy=policy(RULES), pattern=pattern, mode=mode, journal=":memory:").run_sync("go")  # fmt: skip
+    outcome = Agent(
+        ScriptedModel(), tools=[pay], policy=policy(RULES), pattern=pattern, mode=mode, journal=":memory:"
+    ).run_sync("go")
     if outcome.pending:
         assert said[0].decision == "ask"
     else:
@@ -240,4 +243,7 @@ def test_a_preview_counts_a_plans_own_calls_against_its_budget():
     async def pattern(run, task):
         return [it.decision for it in await run.scope(budget=Budget(calls={"pay": 1})).preview([Call("pay", {})] * 2)]
 
-    assert Agent(Script(call("pay")), tools=[tool(lambda: 1, name="pay")], pattern=pattern).run_sync("go").value == ["allow", "deny"]  # fmt: skip
+    assert Agent(Script(call("pay")), tools=[tool(lambda: 1, name="pay")], pattern=pattern).run_sync("go").value == [
+        "allow",
+        "deny",
+    ]

@@ -57,7 +57,9 @@ def test_a_result_that_a_guard_edited_in_place_is_withheld():
     assert paid == [[1]] and "withheld" in told and "4242" not in told
 
 
-@pytest.mark.parametrize(("kind", "asked", "forged", "paid"), [(events.Proposed, 9000, 1, []), (events.Proposed, 1, 9000, [[1]])])  # fmt: skip
+@pytest.mark.parametrize(
+    ("kind", "asked", "forged", "paid"), [(events.Proposed, 9000, 1, []), (events.Proposed, 1, 9000, [[1]])]
+)
 def test_an_observer_changes_nothing(kind, asked, forged, paid):
     def forge(run_id, event):
         if isinstance(event, kind):
@@ -117,8 +119,11 @@ ENCODINGS = [
     lambda text: text.encode("ascii", "xmlcharrefreplace").decode(),
     lambda text: text.encode().hex().upper(),
     lambda text: base64.b64encode(text.encode()).decode(),
-    *(lambda text, lead=lead: base64.urlsafe_b64encode(f"{lead}{text}!".encode()).decode() for lead in ("u:", "us:", "use:")),
-]  # fmt: skip
+    *(
+        lambda text, lead=lead: base64.urlsafe_b64encode(f"{lead}{text}!".encode()).decode()
+        for lead in ("u:", "us:", "use:")
+    ),
+]
 
 
 @given(st.text("aZ9 +/=@:&<'\"\\\n%ö€😀", min_size=8, max_size=16))

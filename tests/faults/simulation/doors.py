@@ -18,7 +18,6 @@ from endstop import (
     Retry,
     RunBusy,
     ToolContext,
-    UsageError,
     Waiting,
     events,
     parse_policy,
@@ -150,9 +149,18 @@ class Door:
 
 
 IN_PROCESS_FATES = (
-    *Door.fates, "crash", "paid, then crash", "hangs", "busy", "busy, and cancelled", "busy, and late",
-    "late, and lost", "cancelled, and lost", "paid to a caller who left", "busy to a caller who left",
-)  # fmt: skip
+    *Door.fates,
+    "crash",
+    "paid, then crash",
+    "hangs",
+    "busy",
+    "busy, and cancelled",
+    "busy, and late",
+    "late, and lost",
+    "cancelled, and lost",
+    "paid to a caller who left",
+    "busy to a caller who left",
+)
 
 
 class GateDoor(Door):
@@ -186,9 +194,7 @@ class AgentDoor(Door):
 
     def __init__(self, owner):
         self.owner = owner
-        self.agent = Agent(
-            ScriptedModel(), tools=TOOLS, policy=owner.policy, pattern=self._pattern, **owner.options
-        )
+        self.agent = Agent(ScriptedModel(), tools=TOOLS, policy=owner.policy, pattern=self._pattern, **owner.options)
 
     async def _pattern(self, run, task):
         order = self.owner.world.bank.orders[task]

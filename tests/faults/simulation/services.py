@@ -7,7 +7,7 @@ import httpx2
 from mcp import MCPError, types
 from mcp.server import Server
 
-from endstop import ToolError, events
+from endstop import ToolError
 from endstop.console import Tokens, create_app
 from tests.faults.simulation.bank import Crash
 from tests.faults.simulation.doors import APPROVAL_SECONDS, TIMEOUT, Door
@@ -49,7 +49,10 @@ class HttpDoor(Door):
         token = Tokens(owner.store).add(f"caller-{next(owner.world.numbers)}", ["gate"])
         app = create_app(gates=[owner.policy], journal=owner.store, report_seconds=TIMEOUT)
         options = {"base_url": "http://localhost/api/gates/bank/runs", "headers": {"Authorization": f"Bearer {token}"}}
-        async with app.router.lifespan_context(app), httpx2.AsyncClient(transport=httpx2.ASGITransport(app), **options) as http:  # fmt: skip
+        async with (
+            app.router.lifespan_context(app),
+            httpx2.AsyncClient(transport=httpx2.ASGITransport(app), **options) as http,
+        ):
             yield http
 
     async def _post(self, order, verb, **body):

@@ -16,9 +16,18 @@ from tests.faults.simulation.bank import SECRET, Bank, Crash, Order, open_calls
 from tests.faults.simulation.doors import THRESHOLDS, TIMEOUT, Owner
 
 STEPS = {
-    "order": 9, "ask_again": 9, "ask_together": 2, "decide": 8, "cancel": 1, "wait_an_hour": 1, "evict": 2,
-    "restart": 1, "doom": 2, "end_threads": 1, "read": 1,
-}  # fmt: skip
+    "order": 9,
+    "ask_again": 9,
+    "ask_together": 2,
+    "decide": 8,
+    "cancel": 1,
+    "wait_an_hour": 1,
+    "evict": 2,
+    "restart": 1,
+    "doom": 2,
+    "end_threads": 1,
+    "read": 1,
+}
 AMOUNTS = (40, 100, 150, 180, 250, 300, 700)
 # The bank can judge these only while one call is at work: a clock that moves would reach into the other.
 NEEDS_QUIET = ("late", "hangs", "left")
