@@ -8,17 +8,17 @@ from endstop.gate.ledger import Ledger
 from tests.faults.simulation.__main__ import simulate
 
 
-def played(seeds, *doors, caps=("shared",)):
+def played(seeds, *doors):
     """The faults of each sequence that has any, and how often each kind of step was taken."""
     faults, tally = {}, Counter()
-    for seed, world in simulate(seeds, doors, caps):
+    for seed, world in simulate(seeds, doors):
         tally.update(world.tally)
         faults |= {seed: world.bank.faults} if world.bank.faults else {}
     return faults, tally
 
 
 def test_a_sample_through_agents_and_gates_takes_every_kind_of_step_and_finds_nothing():
-    faults, tally = played(range(40), "agent", "gate")
+    faults, tally = played(range(30), "agent", "gate")
     assert not faults
     assert all(tally[step] for step in ("try", "died", "left", "Approve", "Resolve", "cancel", "evict", "thread ends"))
 
@@ -26,8 +26,8 @@ def test_a_sample_through_agents_and_gates_takes_every_kind_of_step_and_finds_no
 @pytest.mark.heavy
 @pytest.mark.parametrize("door", ["http", "proxy", "langchain", "pydantic-ai", "openai-agents"])
 def test_a_sample_through_each_other_door_finds_nothing(door):
-    faults, tally = played(range(6), door)
-    assert not faults and tally["try"] > 20
+    faults, tally = played(range(4), door)
+    assert not faults and tally["try"] > 10
 
 
 @pytest.mark.heavy

@@ -252,7 +252,11 @@ def test_detached_calls_overlap_and_count_once_they_are_reported():
         with pytest.raises(UsageError, match="not been admitted"):
             await gate.report("r", "never")
 
-    rules = "state: {begun: int = 0}\ntools: {pay: {require: {few: begun < 2}, before: begun += 1}}\nfinish: {paid: called(pay)}"
+    rules = """
+        state: {begun: int = 0}
+        tools: {pay: {require: {few: begun < 2}, before: begun += 1}}
+        finish: {paid: called(pay)}
+    """
     gate = DetachedGate(policy(rules), tools=[pay])
     asyncio.run(play())
     assert not gate.runs.get("r").pending
