@@ -140,7 +140,8 @@ class World:
 
     async def ask_together(self):
         orders = [self._random_order(), self.rng.choice([self._random_order, self._earlier_order])()]
-        if not all(self.doors[order.run][0].overlaps for order in orders):
+        kinds = [self.doors[order.run][0] for order in orders]
+        if not all(kind.overlaps for kind in kinds) or (orders[0] is orders[1] and not kinds[0].has_keys):
             return
         for order in self.bank.orders.values():
             order.fates = [fate for fate in order.fates if not any(word in fate for word in NEEDS_QUIET)]

@@ -37,7 +37,7 @@ def synchronous(test):
 @asynccontextmanager
 async def before(*addresses, policy=None, settings=None, **options):
     """A client of a proxy that stands before these servers."""
-    chosen = Settings(policy or load_policy(REFUNDS), "runs.db", **{"run_id": "r", **(settings or {})})
+    chosen = Settings(policy or load_policy(REFUNDS), **{"journal": "runs.db", "run_id": "r", **(settings or {})})
     async with proxy(chosen, addresses) as server, Client(InMemoryTransport(server), **options) as client:
         yield client
 
