@@ -93,6 +93,13 @@ def test_a_thinking_model_has_room_to_think_but_not_past_its_window_or_the_budge
     assert 7900 < limit("gpt-5.5", context_tokens=8000) < 8000 and 900 < limit("gpt-5.5", Budget(tokens=1000)) < 1000
 
 
+@pytest.mark.parametrize(("first", "more"), [("length", THINKING_TOKENS), ("stop", 0)])
+def test_an_unknown_model_gets_that_room_only_once_it_has_run_out(first, more):
+    with serving(chat(chunk(reasoning_content="Hm."), finish=first), HELLO) as server:
+        Agent(connected(OpenAIChat, server), pattern=sampling).run_sync("Go.")
+    assert [request["max_tokens"] for request in server.requests] == [50, 50 + more]
+
+
 @pytest.mark.parametrize(("limit", "budget"), [(9000, 3000), (3000, 1500), (500, None)])
 def test_claudes_thinking_budget_stays_below_the_limit(limit, budget):
     extra = {"thinking": {"type": "enabled", "budget_tokens": 3000}}

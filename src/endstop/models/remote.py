@@ -13,7 +13,7 @@ from endstop.core.codec import Json, digest
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.messages import CHARS_PER_TOKEN, Call, Message, Part, Reasoning, Text
 from endstop.core.model import Model, ModelError, ModelRequest, Price, Reply
-from endstop.core.outcome import Usage
+from endstop.core.outcome import Usage, Why
 from endstop.models.dropped_context import DroppedContext
 from endstop.models.failures import Unusable, brief
 from endstop.models.profiles import Seller, context_window
@@ -82,7 +82,7 @@ class RemoteModel(Model):
         self._always_limited = bool(self.max_tokens)
         self.max_tokens = self.max_tokens or self._USUAL_TOKENS
         self._dropped = DroppedContext()
-        self._has_thought = False  # tells of a model that no table knows, such as an Azure deployment
+        self._was_cut_thinking = False  # tells of a model that no table knows, such as an Azure deployment
 
     @abstractmethod
     def _attempt(self, request: ModelRequest) -> Attempt: ...
@@ -103,7 +103,7 @@ class RemoteModel(Model):
         return (self.api_key or "").strip()
 
     def reply_limit(self, answer: int | None) -> int:
-        if not (self._has_thought or self._thinks()):
+        if not (self._was_cut_thinking or self._thinks()):
             return super().reply_limit(answer)
         if self._always_limited:
             return max(self.max_tokens, answer or 0)
@@ -123,7 +123,7 @@ class RemoteModel(Model):
             async with asyncio.timeout(self.timeout):
                 await self._ask(attempt)
             if attempt.limit and attempt.usage.output_tokens == attempt.limit:  # whatever reason the server gave
-                attempt.parts = [part for part in attempt.parts if isinstance(part, Text)]
+                attempt.parts = [part for part in attempt.parts if not isinstance(part, Call)]
                 raise Unusable(CUT)
         except Unusable as unusable:
             problem = self._without_secrets(str(unusable))
@@ -131,12 +131,13 @@ class RemoteModel(Model):
             text = f"{self.name} did not finish in {self.timeout:g} seconds. If it is just slow, raise its timeout=."
             raise ModelError(text, retry=True, usage=self._billed(attempt)) from None
         except ModelError as error:
+            self._was_cut_thinking &= error.why is not Why.CONTEXT_TOO_LONG  # its window has no room for that
             text, usage = self._without_secrets(f"{self.name} {error}"), self._billed(attempt)
             raise ModelError(text, retry=error.retry, wait=error.wait, why=error.why, usage=usage) from None
         parts = [replace(p, prompt=attempt.prompt) if isinstance(p, Reasoning) else p for p in attempt.parts]
         message = Message("assistant", tuple(parts))
-        if any(isinstance(part, Reasoning) for part in parts) or (problem == CUT and not attempt.heard + len(parts)):
-            self._has_thought = True
+        has_thought = not attempt.heard or any(isinstance(part, Reasoning) for part in parts)
+        self._was_cut_thinking |= problem == CUT and has_thought and not message.text.strip()
         if ends := [
             at for stop in request.options.stop if stop and not message.calls and (at := message.text.find(stop)) >= 0
         ]:
