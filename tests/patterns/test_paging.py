@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from endstop import Agent, Budget, Reply, UsageError, tool
+from endstop import Agent, Budget, Reply, UsageError, events, tool
 from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Message, assistant, user
 from endstop.core.transcript import Transcript
@@ -192,6 +192,14 @@ def test_nothing_is_dropped_for_a_summary_that_was_not_written():
     outcome = Agent(Thinker(str), pattern=working_memory(chatter, tokens=200), journal=":memory:").run_sync("Hi")
     assert outcome.why == "no_answer" and "could not be summarised" in outcome.detail
     assert all("Pixel" in each.messages[0].text and each.options.max_tokens is None for each in asked)
+
+
+def test_a_summary_is_not_streamed():
+    seen = []
+    model = FunctionModel(lambda messages: "A cat." if is_summarising(messages) else "Hello.")
+    agent = Agent(model, pattern=working_memory(chatter, tokens=200), journal=":memory:")
+    assert agent.run_sync("Hi", on_event=seen.append).usage.steps > 1
+    assert [each.text for each in seen if isinstance(each, events.TextDelta)] == ["Hello."]
 
 
 def test_the_model_can_search_what_was_paged_out():

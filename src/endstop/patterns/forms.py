@@ -46,7 +46,7 @@ async def ask_form(
         value = None if isinstance(found, dict) else from_prose(reply)
         return read_typed(reply, kind) if value is None else value
 
-    return await ask_parsed(run, prompt, parse, options=replace(options, schema=schema_of(kind)))
+    return await ask_parsed(run.scope(quiet=True), prompt, parse, options=replace(options, schema=schema_of(kind)))
 
 
 async def ask_verdict(run: Run, prompt: Prompt, labels: Iterable[str], options: Options) -> Verdict:

@@ -123,7 +123,10 @@ async def ask_typed(
     options: Options = DEFAULT_OPTIONS,
     tries: int = TRIES,
 ) -> T:
-    """A reply of type `kind`, best a dataclass. `check` may raise `ValueError` to have the model asked again."""
+    """A reply of type `kind`, best a dataclass. `check` may raise `ValueError` to have the model asked again.
+
+    The reply is for the pattern, so it is not streamed to the user.
+    """
     schema = schema_of(kind)
 
     def parse(text: str) -> T:
@@ -132,7 +135,7 @@ async def ask_typed(
             check(value)
         return value
 
-    return await ask_parsed(run, prompt, parse, options=replace(options, schema=schema), tries=tries)
+    return await ask_parsed(run.scope(quiet=True), prompt, parse, options=replace(options, schema=schema), tries=tries)
 
 
 def schema_of(kind: object) -> dict[str, Json]:

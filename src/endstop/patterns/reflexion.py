@@ -67,7 +67,7 @@ async def reflexion(
     check_patterns(pattern=pattern)
     if not (isinstance(enough, int | float) and 0 < enough <= 1):
         raise UsageError(f"`enough` is {enough!r}. Give a number above 0, up to 1.")
-    say, side = PROMPTS.replaced(prompts), aside(run)
+    say, side = PROMPTS.replaced(prompts), aside(run).scope(quiet=True)
     topic = f"reflexion-{await unique_id(run)}"
     lessons = await _recall(run, memory, task, window) if memory is not None else []
     failed: list[_Trial] = []

@@ -186,7 +186,7 @@ class Summary:
         inside = re.search(r'<memory id="summary"[^>]*>\n(.*?)\n</memory>', earlier, re.DOTALL)
         summary, stride = inside[1] if inside else "", self.tokens * CHARS_PER_TOKEN
         for start in range(0, len(text), stride):
-            summary = await self._fold(run.scope(instructions=""), summary, text[start : start + stride])
+            summary = await self._fold(run.scope(instructions="", quiet=True), summary, text[start : start + stride])
         return self.say("earlier", summary=delimited("summary", "this conversation", "untrusted", summary))
 
     async def _fold(self, run: Run, summary: str, part: str) -> str:

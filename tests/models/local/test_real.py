@@ -1,20 +1,26 @@
-"""SmolLM2 itself. The first run downloads it."""
+"""The real models. The first run downloads them."""
 
 import asyncio
+import json
+import os
+import re
 
 import numpy as np
 import pytest
 
 from endstop import Agent, Options, tool
-from endstop.core.messages import user
-from endstop.core.model import ModelRequest
+from endstop.core.messages import system, user
+from endstop.core.model import ModelRequest, ToolSpec
 from endstop.core.transcript import Transcript
 from endstop.models.local import LocalModel
 from endstop.models.local.checkpoint import find
 from endstop.models.local.engine import Engine
 from endstop.models.local.model import DEFAULT
 from endstop.models.local.network import Network
-from tests.models.local.tiny import save
+from tests.models.local.tiny import SMOLLM3, save
+
+LARGE = "HuggingFaceTB/SmolLM3-3B"
+ON_REQUEST = pytest.mark.skipif(not os.environ.get("ENDSTOP_TEST_3B"), reason="needs 9 GB; set ENDSTOP_TEST_3B=1")
 
 
 def test_an_agent_calls_a_tool_and_answers_from_its_result():
@@ -59,30 +65,40 @@ def test_cancelling_stops_the_work(monkeypatch):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("source", ["random", "HuggingFaceTB/SmolLM2-135M-Instruct", DEFAULT])
+@pytest.mark.parametrize(
+    "source",
+    ["random", "random SmolLM3", "HuggingFaceTB/SmolLM2-135M-Instruct", DEFAULT, pytest.param(LARGE, marks=ON_REQUEST)],
+)
 def test_tokens_and_logits_match_transformers(source, tmp_path, monkeypatch):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     text = " ".join(f"Flight {n} to Zürich leaves at {n % 24}:15, and it is usually on time." for n in range(8))
-    turns = [("system", "Be brief."), ("user", text)]
-    if source == "random":  # untied embeddings, shards, and the newer form of the rotary settings
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]
+    tool = {"name": "book", "description": "Book a flight.", "parameters": {"type": "object"}}
+    tools = (ToolSpec(**tool),) if source == LARGE else ()
+    if source.startswith("random"):  # untied embeddings, shards, and the newer form of the rotary settings
         monkeypatch.setenv("ENDSTOP_CACHE", str(tmp_path))
-        source = str(save(tmp_path / "tiny", shards=2, rope_parameters={"rope_type": "default", "rope_theta": 500.0}))
+        changes = (SMOLLM3 if "3" in source else {}) | {
+            "rope_parameters": {"rope_type": "default", "rope_theta": 500.0}
+        }
+        source = str(save(tmp_path / "tiny", shards=2, **changes))
     checkpoint = find(source)
     engine, folder = Engine(checkpoint, 8192, lambda: None), checkpoint.tokenizer.parent
-    tokens = engine.vocabulary.chat(turns)
-    if "SmolLM2" in source:
-        chat = [{"role": role, "content": said} for role, said in turns]
-        made = AutoTokenizer.from_pretrained(folder).apply_chat_template(chat, add_generation_prompt=True)
-        assert tokens == made["input_ids"]
-    with torch.no_grad():
-        oracle = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        expected = oracle(torch.tensor([tokens])).logits[0].log_softmax(-1)
+    tokens = engine._prompt(checkpoint.chat(ModelRequest(Transcript([system("Be brief."), user(text)]), tools)))
+    if source.startswith("HuggingFaceTB"):
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        options = {"xml_tools": [json.dumps(tool)], "enable_thinking": False, "add_generation_prompt": True}
+        made = tokenizer.apply_chat_template(chat, tokenize=False, **options)
+        assert tokens == tokenizer(re.sub("Today Date: .*\n", "", made))["input_ids"]
     # In chunks at first, and then a token at a time from the cache.
     rows = [engine.network.logits(tokens[:-8], len(tokens) - 8, lambda: None)]
     rows += [engine.network.logits(tokens[: at + 1], 1, lambda: None) for at in range(len(tokens) - 8, len(tokens))]
     found = torch.from_numpy(np.concatenate(rows)).log_softmax(-1)
+    del engine
+    with torch.no_grad():  # in 32 bits the large model would take 12 GB
+        oracle = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16 if tools else torch.float32)
+        expected = oracle(torch.tensor([tokens])).logits[0].float().log_softmax(-1)
     divergence = (expected.exp() * (expected - found)).sum(-1)
     agreement = (expected.argmax(-1) == found.argmax(-1)).float().mean()
     worst = divergence[1:].max()  # the first token alone is never a prompt, and in 8 bits its logits are far off

@@ -7,7 +7,14 @@ from safetensors.numpy import save_file
 
 CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 MARKS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
-SMOLLM3 = {"model_type": "smollm3", "no_rope_layers": [1, 0], "vocab_size": 265, "pad_token_id": 0}
+SMOLLM3 = {
+    "model_type": "smollm3",
+    "no_rope_layers": [1, 0],
+    "vocab_size": 265,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
 CONFIG = {
     "model_type": "llama",
     "hidden_size": 64,
