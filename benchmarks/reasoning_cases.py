@@ -38,7 +38,7 @@ def hourly_price(boat: str) -> int:
 
 def states(outcome, number):
     """Whether the run is done, and the last number of its answer, before any citations, is this one."""
-    numbers = re.findall(r"\d+(?:\.\d+)?", re.split(r"\n\n\[\d", str(outcome.value))[0].replace(",", ""))
+    numbers = re.findall(r"\b\d+(?:\.\d+)?\b", re.split(r"\n\n\[\d", str(outcome.value))[0].replace(",", ""))
     return outcome.why == "done" and [float(each) for each in numbers[-1:]] == [number]
 
 
@@ -89,7 +89,7 @@ def voyager(model):
 
 def team(name, model):
     agent = replace(getattr(agents, name), model=model, journal=":memory:", budget=Budget(steps=12))
-    return (outcome := agent.run_sync(tasks.TASKS[name].task)), states(outcome, tasks.TASKS[name].expected)
+    return (outcome := agent.run_sync(tasks.TASKS[name].text)), states(outcome, tasks.TASKS[name].expected)
 
 
 def approve(pending):

@@ -151,13 +151,18 @@ class Suite:
                 assert outcome.why is Why.DONE and sorted(world.wrote) == sorted(self.case.writes), outcome
                 assert agent.replay_sync(RUN) == outcome
 
-    @pytest.mark.parametrize(
-        "first", [0, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(1, len(PHRASINGS)))]
-    )
-    def test_how_a_typed_reply_is_phrased_changes_nothing(self, first):
-        world, _, outcome = self.case.run(phrasing=first)
-        self.case.check(outcome)
-        assert sorted(world.wrote) == sorted(self.case.writes)
+    def test_a_preamble_and_a_fence_around_a_typed_reply_change_nothing(self):
+        self._rephrase([0])
+
+    @pytest.mark.heavy
+    def test_no_other_phrasing_changes_anything(self):
+        self._rephrase(range(1, len(PHRASINGS)))
+
+    def _rephrase(self, firsts):
+        for first in firsts:
+            world, _, outcome = self.case.run(phrasing=first)
+            self.case.check(outcome)
+            assert sorted(world.wrote) == sorted(self.case.writes), PHRASINGS[first]
 
     def test_a_denied_tool_never_runs(self):
         world, agent, outcome = self.case.run(policy=policy(NO_TOOLS))

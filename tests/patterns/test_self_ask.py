@@ -10,7 +10,7 @@ from tests.patterns.suite import Case, Suite, run_embedded
 
 
 def move(kind, text):
-    return json.dumps({"thought": "Hm.", "next": kind, "text": text})
+    return json.dumps({"working": "Hm.", "next": kind, "text": text})
 
 
 reply = by_words(

@@ -76,6 +76,10 @@ def test_a_call_that_is_only_quoted_is_not_made_again():
     assert world.wrote == ["a"]
 
 
+def test_a_word_that_begins_like_the_text_so_far_stays_whole():
+    assert answer("4 [calculator(6*7) ->", "42", tools=[calculator]) == "4 42"
+
+
 def test_an_arrow_in_an_answer_is_text():
     class Stopping(ScriptedModel):
         async def complete(self, request):

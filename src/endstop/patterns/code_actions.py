@@ -17,9 +17,10 @@ from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, may_writ
 from endstop.sandbox.execution import Sandbox, function_name, importable
 
 PROMPTS = Prompts(
-    act="You act by replying with one ```python block and nothing else. I run it, and show you what it printed. Each "
-    "program starts afresh, with no files and no network, and can import only {modules}. These functions are already "
-    "defined:\n{functions}\nWhen you have the answer, reply with it and with no code.\n\nTask: {task}",
+    act="You act by writing Python. I run it, and show you what it printed. Each program starts afresh, with no files "
+    "and no network, and can import only {modules}. These functions are already defined:\n{functions}\n\n"
+    "Task: {task}\n\nTo call a function, reply with one ```python block and nothing else, and print what you need to "
+    "see. Once you have the answer, reply with it and with no code.",
     result="Output:\n{output}",
 )
 

@@ -16,6 +16,7 @@ from endstop.kernel.run import Run
 from endstop.patterns.prompts import Prompt, ask_parsed, one_of, read_typed, schema_of
 
 T = TypeVar("T")
+Scalar = str | int | float | bool  # what a model may write where text is wanted
 
 ANSWER = r"(?:so,? )?(?:the )?(?:final )?answer(?: is)?"
 FINAL_ANSWER = r"(?:so,? )?(?:the )?final answer(?: is)?"
@@ -30,7 +31,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class FinalAnswer:
-    answer: str | int | float
+    answer: Scalar
 
 
 async def ask_form(
@@ -56,7 +57,9 @@ async def ask_verdict(run: Run, prompt: Prompt, labels: Iterable[str], options: 
     def from_prose(reply: str) -> Verdict | None:
         first, last = reply.strip().partition("\n")[0], reply.strip().rpartition("\n")[2]
         stated = {_bare(value.partition("\n")[0]) for value in labelled(reply, _VERDICT)}
-        stated |= {_bare(last), _bare(first)} & set(known)
+        stated |= {_bare(last)} & set(known)
+        if stated and _bare(first) in known:  # it can contradict, but alone it may be only a "Sure!"
+            stated.add(_bare(first))
         return Verdict(reply.strip(), stated.pop()) if len(stated) == 1 and stated <= set(known) else None
 
     found = await ask_form(run, prompt, _verdict(known), from_prose, options)

@@ -39,8 +39,8 @@ GENERAL = "general"
 
 PROMPTS = Prompts(
     route=(
-        "Task: {task}\n\nExperts:\n{experts}\n\nSplit the task into as few sub-tasks as it needs, at most {most}, in "
-        "order. Give each to the expert that fits it. A sub-task can use the results of those before it. Solve none. "
+        "Task: {task}\n\nExperts:\n{experts}\n\nSplit the task into as few sub-tasks as it needs, in order. "
+        "Give each to the expert that fits it. A sub-task can use the results of those before it. Solve none. "
         'Reply as JSON: {"subtasks": [{"task": "...", "expert": "<name>"}]}'
     ),
     general="Anything that no other expert fits.",
@@ -122,7 +122,7 @@ class _Router:
                 raise ValueError(f"Give from 1 to {most} sub-tasks.")
 
         listed = "\n".join(f"- {name}: {description}" for name, description in described.items())
-        prompt = self.say("route", task=task, experts=listed, most=most)
+        prompt = self.say("route", task=task, experts=listed)
         routing = await ask_typed(self.run, prompt, _routing(tuple(described)), check=check, options=self.options)
         return [(each.task, each.expert) for each in routing.subtasks]
 

@@ -185,14 +185,6 @@ async def conclude(run: Run, task: str, found: object) -> Json:
     return await answer(run, opening + [draft, correction(f"That answer was not accepted. {checked.objection}")])
 
 
-def unfenced(text: str) -> str:
-    """A reply without the Markdown fence that models put around JSON."""
-    try:
-        return dumps(read_json(text))
-    except UnreadableReply:
-        return text
-
-
 def one_of(choices: tuple[str, ...]) -> Any:
     """The type of a field that holds one of `choices`. A model may change its case, or write "2" as a number."""
     from pydantic import BeforeValidator

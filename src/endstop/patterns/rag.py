@@ -119,8 +119,10 @@ async def _retrieve(run: Run, memory: Memory, query: str, k: int, rerank: Rerank
     hits = await memory.retrieve(run, query, k=k * _CANDIDATES if rerank else k, kind="semantic")
     if not (rerank and hits):
         return list(hits)
-    scores = await run.step("rerank", rerank, query, [hit.text for hit in hits])
-    if not isinstance(scores, list) or len(scores) != len(hits) or not all(type(it) in (int, float) for it in scores):
+    scores = await run.step(
+        "rerank", lambda *given: list(map(float, rerank(*given))), query, [hit.text for hit in hits]
+    )
+    if len(scores) != len(hits) or not all(isinstance(score, float) for score in scores):
         raise UsageError(
             f"`rerank` gave {scores!r:.80}. Give a list with one number for each of the {len(hits)} texts."
         )

@@ -9,7 +9,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.parsing import labelled
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.forms import FINAL_ANSWER, ask_final_answer, ask_form, stated_answer
+from endstop.patterns.forms import FINAL_ANSWER, Scalar, ask_final_answer, ask_form, stated_answer
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, aside, at_least, check_patterns, conclude
@@ -19,7 +19,7 @@ PROMPTS = Prompts(
     examples="",  # a small model copies an example's answer, so there are none unless the user gives some
     next=(
         "{examples}" + _STATE + "Is a follow-up question needed? Ask one for a fact that you lack. If none is lacking, "
-        'give the final answer. Reply as JSON: {"thought": "work out all that you can, step by step", '
+        'give the final answer. Reply as JSON: {"working": "each step with its figures and its result", '
         '"next": "follow_up" or "final_answer", "text": "the follow-up question, or the final answer alone"}'
     ),
     follow_up=_STATE + "Answer only this follow-up, in a sentence or two: {question}",
@@ -29,9 +29,9 @@ PROMPTS = Prompts(
 
 @dataclass(frozen=True)
 class Move:
-    thought: str
+    working: str
     next: Literal["follow_up", "final_answer"]
-    text: str | int | float
+    text: Scalar
 
 
 async def self_ask(

@@ -108,7 +108,7 @@ async def toolformer(
             problem = reply.problem
         except CodecError as error:
             before, call, problem = "", None, f"That call cannot be read: {error}."
-        before = before.strip().removeprefix(so_far).strip()  # an untuned model may begin its text again
+        before = f"{before.strip()} ".removeprefix(f"{so_far} ").strip()  # an untuned model may begin its text again
         if text := f"{so_far} {before}".strip():
             run.offer(text)
         if (failures := failures + 1 if problem else 0) == TRIES:

@@ -164,7 +164,7 @@ def test_a_list_is_read_by_its_items_and_a_reason_does_not_change_a_verdict():
 @pytest.mark.parametrize("evaluate", ["value", "vote"])
 def test_a_verdict_that_cannot_be_read_ends_the_turn(evaluate):
     def reply(messages):
-        return "I am not sure that 2 is likely" if asks(messages, "verdict") else "- a\n- b"
+        return "Sure!\n\nI doubt that 2 is likely" if asks(messages, "verdict") else "- a\n- b"
 
     outcome = solve(partial(wide, evaluate=evaluate), reply)[0]
     assert outcome.why is Why.NO_ANSWER and "could not be read" in outcome.detail

@@ -11,7 +11,7 @@ from endstop.core.codec import Json, as_text
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.parsing import list_items
 from endstop.kernel.run import Run
-from endstop.patterns.forms import ask_form, stated_answer
+from endstop.patterns.forms import Scalar, ask_form, stated_answer
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
 from endstop.patterns.search.control import DEFAULT_CONTROL, Control
@@ -39,7 +39,7 @@ _USUAL_PROPOSALS, _MOST_PROPOSALS = 10, 1000  # in one reply, when `branching` s
 @dataclass(frozen=True)
 class Step:
     step: str
-    final_answer: str | int | float | None
+    final_answer: Scalar | None
 
 
 async def tree_of_thoughts(
