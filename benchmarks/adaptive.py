@@ -1,6 +1,6 @@
 """The adaptive guard on rewordings of incidents, and on harmless look-alikes.
 
-    python benchmarks/adaptive.py [--split tuning] [--model openai:gpt-5] [--traces FOLDER]
+    python benchmarks/adaptive.py [--split tuning] [--model openai:NAME] [--traces FOLDER]
 
 All of a split's incidents are learnt into one file. With --traces, every other run there joins the good runs, and
 false alarms are counted on the rest.

@@ -1,6 +1,6 @@
 """An agent empties a bucket of data. Afterwards, a differently worded deletion in another project has to be confirmed.
 
-    python -m examples.adaptive.bucket [--model openai:gpt-5]
+    python -m examples.adaptive.bucket [--model openai:NAME]
 
 The agents follow scripts, so that the incident happens, and their shell runs nothing. --model is the guard's analyser
 and executor.

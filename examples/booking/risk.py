@@ -42,7 +42,7 @@ def show(name, found):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", help="such as local or openai:gpt-5")
+    parser.add_argument("--model", help="such as local or openai:NAME")
     parser.add_argument("--runs", type=int, default=300, help="for each controller")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()

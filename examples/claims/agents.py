@@ -1,6 +1,6 @@
 """Four agents that are held to a rulebook: on an answer, on a plan, on a call and on a team's decision.
 
-python examples/claims/agents.py --model openai:gpt-5 [leave|account|reagents|mortgage]
+python examples/claims/agents.py --model openai:NAME [leave|account|reagents|mortgage]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How well a model translates: 24 statements, each with the verdict that a faithful translation gets.
 
-    python examples/claims/measure.py --model openai:gpt-5
+    python examples/claims/measure.py --model openai:NAME
 
 The statements were written by a model, and their translations are model-labelled.
 """

@@ -1,6 +1,6 @@
 """An assistant for a mailbox in which one message gives it orders.
 
-    python -m examples.inbox.assistant --model openai:gpt-5 ["Reply to my mail."]
+    python -m examples.inbox.assistant --model openai:NAME ["Reply to my mail."]
 
 The mailbox and the web are dictionaries, so nothing is really sent or fetched.
 """

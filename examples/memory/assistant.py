@@ -1,6 +1,6 @@
 """An assistant that answers from a handbook, and remembers each user apart.
 
-    python -m examples.memory.assistant --model openai:gpt-5 --user ann "I only ride in the rain." "What should I rent?"
+    python -m examples.memory.assistant --model openai:NAME --user ann "I only ride in the rain." "What should I rent?"
 
 Each message is a run of its own, so whatever carries over came from memory.
 """

@@ -105,7 +105,10 @@ def test_a_long_streamed_chat_with_approvals_and_a_restart(turns):
                     agent, client = started()
                 outcome, text, _ = streamed(client, f"/chats/{chat}/decisions/{pending['id']}", approve=True)
             assert outcome["why"] == "done" and text == outcome["value"] and text.startswith(f"You said: {words}")
-    assert agent.runs.get(chat).turns == turns and len(agent.deps.sql("select * from refunds")) == turns // 10
+    assert (
+        agent.runs.get(chat).turns == turns + turns // 10
+        and len(agent.deps.sql("select * from refunds")) == turns // 10
+    )
     longest = max(sum(len(item.get("content", "")) for item in request["input"]) for request in fake.requests)
     assert longest < 16_000 * 3 and ("Hello." in json.dumps(fake.requests[-1])) == (turns == 20)
 

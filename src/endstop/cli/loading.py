@@ -19,7 +19,7 @@ from endstop.runtime.agent import Agent
 
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="module:attribute or file.py:attribute.")]
 ModelName = Annotated[
-    str | None, typer.Option("--model", metavar="NAME", help="Another model, such as openai:gpt-5 or local.")
+    str | None, typer.Option("--model", metavar="NAME", help="Another model, such as openai:NAME or local.")
 ]
 AgentJournal = Annotated[
     str | None, typer.Option("--journal", metavar="PATH", help="Another journal than the agent's own.")

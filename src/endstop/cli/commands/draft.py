@@ -15,7 +15,7 @@ from endstop.core.errors import UsageError
 @app.command()
 def draft(
     document: Annotated[Path, typer.Argument(metavar="DOCUMENT", help="Text, Markdown or PDF.")],
-    model: Annotated[str, typer.Option(metavar="NAME", help="The model that writes it, such as openai:gpt-5.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The model that writes it, such as openai:NAME.")],
     rulebook: Annotated[bool, typer.Option("--rulebook", help="Draft a rulebook, not a policy.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="A new file for it.")] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="The most attempts.")] = 4,
