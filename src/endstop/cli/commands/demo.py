@@ -32,7 +32,7 @@ def demo(
     request: Annotated[
         str, typer.Argument(metavar="[REQUEST]", help="Two cities, a weekday and, if you like, a price limit.")
     ] = REQUEST,
-    model: Annotated[str, typer.Option(metavar="NAME", help="Another model, such as openai:gpt-5.")] = "local",
+    model: Annotated[str, typer.Option(metavar="NAME", help="Another model, such as openai:NAME.")] = "local",
     no_input: Annotated[bool, typer.Option("--no-input", help="Never ask, even on a terminal.")] = False,
 ) -> None:
     """Watch a policy be proved, a crash be survived, and a real model book a flight. It needs no API key."""
