@@ -152,11 +152,13 @@ class Bound:
     """The arguments that the gate judges and the tool gets, where they differ from those proposed.
 
     `editor` is the role that changed them in approving the call. Every other approval is void.
+    With a `refusal`, that edit was denied for this reason: `args` are those from before it, and its role is asked anew.
     """
 
     id: str
     args: dict[str, Json]
     editor: str = ""
+    refusal: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +224,10 @@ class Judged:
 
 @dataclass(frozen=True, slots=True)
 class Awaiting:
-    """A person is asked. If `distinct`, they must not be one who has approved this effect in another role."""
+    """A person is asked. If `distinct`, they must not be one who has approved this effect in another role.
+
+    `schema` is that of the tool's arguments, by which an edit is checked where the tool is not at hand.
+    """
 
     id: str
     pending: str
@@ -231,6 +236,7 @@ class Awaiting:
     question: bool = False
     expires: int | None = None
     distinct: bool = False
+    schema: dict[str, Json] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from endstop.gate.prompts import Prompts
 from endstop.gate.states import TRANSITIONS, UNSETTLED, Move, State
 
 ASIDE = "g"
+_EDIT = "edit"  # stands for a guard in the verdict that asks again after a refused edit
 
 
 def is_aside(id: str) -> bool:
@@ -56,6 +57,8 @@ class Ledger:
         self.calls: dict[str, CallRecord] = {}
         self.finished: list[CallRecord] = []
         self.denials = 0
+        self.copied = (0.0, 0, 0)  # the cost, steps and denials that a fork has from its source
+        self.before_edit: dict[str, tuple[dict[str, Json], ev.Bound | None]] = {}  # until the edited call starts
         self.write: OpenWrite | None = None
         self.completed: dict[str, Json] = {}  # under a `Gate`, the value of each effect that is no call
         self.said: list[Message] = []
@@ -121,8 +124,10 @@ class Ledger:
                 prediction = jsonable(about.predicted.prediction) if about and about.predicted else None
                 kind: Any = "question" if asked.question else "approval"
                 expires = None if asked.expires is None else moment(asked.expires)
+                refused = [it.reason for it in about.verdicts if it.guard == _EDIT] if about else []
+                text = "\n".join(dict.fromkeys([asked.text, *refused]))
                 found.append(
-                    Pending(self.run_id, asked.pending, kind, asked.role, asked.text, tool, args, expires, prediction)
+                    Pending(self.run_id, asked.pending, kind, asked.role, text, tool, args, expires, prediction)
                 )
         return tuple(found)
 
@@ -175,6 +180,7 @@ class Ledger:
     def _end(self, id: str) -> None:
         self.open.pop(id, None)
         self.asks.pop(id, None)
+        self.before_edit.pop(id, None)
 
     def _meters_of(self, id: str) -> list[Meter]:
         scopes = self.open.get(id)
@@ -236,6 +242,7 @@ class Ledger:
 
     def _forked(self, event: ev.Forked) -> None:
         self.asks, self.stop = {}, None
+        self.copied = self.meters[ROOT].cost, self.meters[ROOT].steps, self.denials
 
     def _prompted(self, event: ev.Prompted) -> None:
         if event.id not in self.open:  # asking again after a crash or an error is the same step
@@ -277,6 +284,13 @@ class Ledger:
 
     def _bound(self, event: ev.Bound) -> None:
         call, asks = self.calls[event.id], self.asks.pop(event.id, {})  # an approval is for exact arguments
+        if event.refusal and call.edit:
+            # Even if no rule calls for it now, since the editor did not want the call to run as it was.
+            reason = f"The {call.edit.editor}'s edit was refused: {event.refusal}"
+            call.verdicts = (ev.Judged(event.id, _EDIT, "call", "ask", reason, call.edit.editor),)
+            call.edit, call.predicted = self.before_edit.pop(event.id)[1], None
+        elif event.editor:
+            self.before_edit[event.id] = call.args, call.edit
         call.args, call.screened = event.args, None
         if event.editor:
             call.edit, call.verdicts, call.predicted = event, (), None
@@ -322,6 +336,7 @@ class Ledger:
         call = self.calls[event.id]
         call.repeated = call.state is State.REPEATABLE
         self._move(call, start_of(event))
+        self.before_edit.pop(event.id, None)
         for meter in self._meters_of(event.id) if not call.admitted else ():
             meter.calls[call.tool] += 1
         call.admitted, call.admitted_at, call.owner, call.screened = event, self.at, self.owner, None
