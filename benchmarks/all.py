@@ -19,6 +19,7 @@ BENCHMARKS = {
     "tool-search": ("tools", "benchmarks/tool_search.py DATA/bfcl"),
     "resume": ("benchmarks", "benchmarks/resume.py"),
     "decisions": ("benchmarks", "benchmarks/decisions.py"),
+    "limits": ("journal", "-m benchmarks.limits"),
     "startup": ("benchmarks", "benchmarks/startup.py"),
     "proxy": ("mcp", "benchmarks/proxy.py"),
     "listing": ("console", "benchmarks/listing.py"),

@@ -316,3 +316,26 @@ def test_a_lease_that_went_with_a_commit_is_taken_again_unless_another_has_it(ur
     lock()
     assert store.is_locked("r") and store.tip(other) == (2, rows[1].hash, 0)
     other()
+
+
+@heavy
+def test_a_frozen_workers_write_cannot_be_declared_not_done_until_it_is_gone(url):
+    frozen, operator, refusals = Bank(open_store(url)), Runs(url), []
+
+    def resolve():
+        try:
+            operator.decide("r", operator.get("r").pending[0].id, Resolve(False))
+        except UsageError as error:
+            refusals.append(str(error))
+
+    async def while_frozen():
+        sql(url, "update endstop.leases set expires = now() - interval '1s'")
+        resolve()
+        take_over(url, "r")
+        resolve()
+
+    frozen.meanwhile = while_frozen
+    with pytest.raises(LeaseLost):
+        frozen.pay(frozen.gate(), 5, run="r")
+    resolve()
+    assert len(refusals) == 2 and "still running" in refusals[0] and not operator.get("r").pending

@@ -234,3 +234,7 @@ class Store(ABC):
     @abstractmethod
     def is_locked(self, name: str) -> bool:
         """Whether someone holds the lock exclusively. Asking disturbs nobody."""
+
+    def has_silent_holder(self, name: str) -> bool:
+        """Whether a process has lost the lock by its silence, but is still there, and so may wake and go on."""
+        return False

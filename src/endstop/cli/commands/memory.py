@@ -3,7 +3,6 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +14,8 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.options import parse_object
 from endstop.cli.terminal import errors, out, plain, plain_warnings, print_json, warn
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
+from endstop.core.folders import files_under
 
 if TYPE_CHECKING:
     from endstop.memory import Item, Memory
@@ -230,9 +231,14 @@ def _files(given: str) -> list[Path]:
         raise UsageError("A path is empty. Name a file or a folder; this folder is `.`.")
     if not os.path.isdir(path := Path(given)):
         return [path]
-    visible = sorted(_visible(path))
-    found = [each for each in visible if each.suffix.lower() in SUFFIXES and each.is_file()]
-    if not (files := [each for each in found if each.stat().st_size > _BLANK_BYTES or each.read_bytes().strip()]):
+    listed = map(Path, files_under(given, lambda name: True))
+    visible = [each for each in listed if not any(part.startswith(".") for part in each.relative_to(path).parts)]
+    # What a link leads to may be nobody's to share, so it is added only if it is named.
+    inside = [each for each in visible if each.parent.resolve() == path.resolve() / each.parent.relative_to(path)]
+    for folder in filter(Path.is_dir, inside):
+        raise UsageError(f"Cannot list {folder}. Check its permissions.")
+    found = [each for each in inside if each.suffix.lower() in SUFFIXES and each.is_file()]
+    if not (files := [each for each in found if not _is_blank(each)]):
         raise UsageError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}.")
     if others := sorted(map(str, set(visible).difference(found))):
         named = ", ".join(others[:_NAMED]) + (f" and {len(others) - _NAMED:,} more" if others[_NAMED:] else "")
@@ -241,16 +247,11 @@ def _files(given: str) -> list[Path]:
     return files
 
 
-def _visible(top: Path) -> Iterator[Path]:
-    """Files, and links to folders, which are not followed. Unlike `rglob`, it fails at a folder that it cannot list."""
-    waiting = [top]
-    while waiting:
-        with os.scandir(waiting.pop()) as entries:
-            for entry in (each for each in entries if not each.name.startswith(".")):
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(Path(entry))
-                else:
-                    yield Path(entry)
+def _is_blank(path: Path) -> bool:
+    if path.stat().st_size > _BLANK_BYTES:
+        return False
+    with open_to_read(path) as file:
+        return not file.read().strip()
 
 
 def _seconds(text: str, option: str) -> float:

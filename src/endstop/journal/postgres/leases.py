@@ -19,7 +19,7 @@ from endstop.journal.postgres.link import Link
 from endstop.journal.store import LeaseLost, Tip
 
 _RENEW = """update leases set expires = clock_timestamp() + make_interval(secs => %s) where epoch in
-    (select epoch from leases where epoch = any(%s) and token = any(%s) for update {}) returning token"""
+    (select epoch from leases where epoch = any(%s) and token = any(%s) and not lapsed for update {}) returning token"""
 
 
 @dataclass(eq=False)

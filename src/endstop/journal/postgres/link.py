@@ -32,6 +32,7 @@ _SESSION = f"""
 set endstop.format = {FORMAT}; set search_path = endstop; set client_encoding = 'UTF8'; set jit = off;
 set lock_timeout = '30s'; set default_transaction_isolation = 'read committed';
 set idle_in_transaction_session_timeout = '60s';
+set tcp_keepalives_idle = 30; set tcp_keepalives_interval = 10; set tcp_keepalives_count = 3;
 select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'
 """
 _TABLES = "select relname from pg_class c join pg_namespace n on n.oid = relnamespace where nspname = 'endstop'"

@@ -79,21 +79,31 @@ create trigger number_note before insert on inbox for each row execute function 
 
 # A lease that a crash of the server loses is only lost early, so these two do not wait for the disk. Its epoch may
 # then be given out again, which the random token tells apart.
+# One that passes to another is kept as `lapsed` while its holder's connection lives, since that may only be frozen.
 _LEASES = f"""
-create function take_lease(wanted text, mine text, sharing boolean, seconds float8) returns bigint
+alter table leases add column backend integer, add column taken timestamptz default clock_timestamp(),
+    add column lapsed boolean not null default false;
+
+create function is_connected(lease leases) returns boolean language sql as $$
+    select exists (select from pg_stat_get_activity(lease.backend)
+    where pid = lease.backend and coalesce(backend_start <= lease.taken, true))
+$$;
+
+create or replace function take_lease(wanted text, mine text, sharing boolean, seconds float8) returns bigint
 language plpgsql as $$
-declare taken bigint;
+declare granted bigint;
 begin
     perform set_config('synchronous_commit', 'off', true), pg_advisory_xact_lock({_LEASING}, hashtext(wanted));
-    delete from leases where name = wanted and (expires < clock_timestamp() or token = mine);
-    insert into leases(name, token, shared, expires)
-    select wanted, mine, sharing, clock_timestamp() + make_interval(secs => seconds)
-    where not exists (select from leases where name = wanted and not (shared and sharing))
-    returning epoch into taken;
-    return taken;
+    update leases set lapsed = true where name = wanted and expires < clock_timestamp() and not lapsed;
+    delete from leases l where name = wanted and (token = mine or (lapsed and not is_connected(l)));
+    insert into leases(name, token, shared, expires, backend)
+    select wanted, mine, sharing, clock_timestamp() + make_interval(secs => seconds), pg_backend_pid()
+    where not exists (select from leases where name = wanted and not lapsed and not (shared and sharing))
+    returning epoch into granted;
+    return granted;
 end $$;
 
-create function end_lease(given bigint, mine text) returns void language plpgsql as $$
+create or replace function end_lease(given bigint, mine text) returns void language plpgsql as $$
 begin
     perform set_config('synchronous_commit', 'off', true);
     delete from leases where epoch = given and token = mine;
@@ -214,8 +224,9 @@ begin
         added := part->'rows';
         lines := part->'summaries';
         for lease in select jsonb_array_elements(part->'leases') loop
-            update leases set expires = clock_timestamp() + make_interval(secs => seconds)
-            where epoch = (lease->>0)::bigint and token = lease->>1;
+            update leases set expires = clock_timestamp() + make_interval(secs => seconds),
+                backend = pg_backend_pid(), taken = clock_timestamp()
+            where epoch = (lease->>0)::bigint and token = lease->>1 and not lapsed;
             if not found then verdict := 'lost'; end if;
         end loop;
         if (verdict = '' or (part->'ends')::boolean) and again
@@ -271,9 +282,9 @@ create trigger check_format before insert or update or delete on records execute
 create trigger check_format before insert or update on leases execute function check_format();
 """
 
-_SINCE_FORMAT_2 = _SEARCH + _CONTROLS + _APPEND + _FORMAT_CHECK
+_SINCE_FORMAT_2 = _LEASES + _SEARCH + _CONTROLS + _APPEND + _FORMAT_CHECK
 
-SCHEMA = _TABLES + _INDEX_RUN + _TRIGGERS + _LEASES + _SINCE_FORMAT_2
+SCHEMA = _TABLES + _INDEX_RUN + _TRIGGERS + _SINCE_FORMAT_2
 
 # Statements that are sent together are one transaction.
 FROM_FORMAT_1 = f"""

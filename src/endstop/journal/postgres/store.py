@@ -94,7 +94,7 @@ class PostgresStore(SqlStore):
         self._link.run(work)
 
     def compact(self) -> None:
-        self.change("delete from leases where expires < clock_timestamp() - interval '1 day'")
+        self.change("delete from leases l where expires < clock_timestamp() - interval '1 day' and not is_connected(l)")
         self.change(
             "vacuum (analyze) events, runs, entries, inbox, charges"
         )  # the planner's statistics quote values too
@@ -105,6 +105,10 @@ class PostgresStore(SqlStore):
 
     def is_locked(self, name: str) -> bool:
         return bool(self.query("select 1 from leases where name = ? and not shared and expires >= now()", name))
+
+    def has_silent_holder(self, name: str) -> bool:
+        sql = "select 1 from leases l where name = ? and expires < clock_timestamp() and is_connected(l)"
+        return bool(self.query(sql, name))
 
     def _append(self, shares: list[dict[str, object]]) -> list[str]:
         """For each share, "", "refused" if only its intent was left out, or why all of it was.

@@ -62,8 +62,9 @@ def thread_lock(ledger: Ledger) -> str:
 
 
 def may_be_running(store: Store, ledger: Ledger) -> bool:
-    """Whether a try of the open write is still at work on a thread, in any process."""
-    return store.is_locked(thread_lock(ledger))
+    """Whether a try of the open write is still at work on a thread, or in a frozen process."""
+    thread = thread_lock(ledger)
+    return store.is_locked(thread) or store.has_silent_holder(ledger.run_id) or store.has_silent_holder(thread)
 
 
 def _unheard(entry: ev.Entry) -> None:
