@@ -34,6 +34,8 @@ TEAM = policy("""
     context:
       user: str
       groups: set[str] = set()
+    limits:
+      daily: {sum: refund.amount, per: user, within: days(1), max: 500}
     tools:
       find_user: {effect: read}
       refund:
@@ -157,7 +159,7 @@ async def test_each_person_has_their_own_tools_run_and_limit_and_no_token_goes_f
             assert "[owners]" in text(await ada.call_tool("close_shop")) and not Path("closed").exists()
             assert not (await refund(ada, 300)).is_error and not (await refund(bob, 300)).is_error
         async with team.client("ada", mode=mode) as ada:
-            assert not (await ada.call_tool("find_user", {"email": "ada"})).is_error
+            assert "[daily]" in text(await refund(ada, 300))
     assert paid() == [300, 300] and statuses() == ["done"] * 3
     runs = Runs("runs.db")
     assert sorted(next(runs.events(run.run_id)).event.context["user"] for run in runs.list()) == ["ada", "ada", "bob"]
@@ -188,6 +190,7 @@ async def test_nobody_uses_anothers_approval_or_signs_for_a_role_that_they_lack(
     assert paid() == [400, 401] and [each.decision for each in decided] == [Approve("eve")]
 
 
+@pytest.mark.heavy
 @synchronous
 async def test_a_session_is_only_its_owners_and_a_retry_after_a_hang_up_pays_once(issuer):
     call = {
@@ -213,6 +216,7 @@ async def test_a_session_is_only_its_owners_and_a_retry_after_a_hang_up_pays_onc
     assert paid() == [SLOW]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("mode", "runs"), [("legacy", 1), ("auto", 2)])
 @synchronous
 async def test_an_idle_run_is_ended_and_only_a_session_goes_on_in_it(issuer, monkeypatch, mode, runs):

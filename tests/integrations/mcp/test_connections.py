@@ -14,6 +14,7 @@ from endstop import Approve, Reject, Resolve, Runs
 from endstop.integrations.mcp import connections
 from tests.integrations.mcp.proxying import ENDSTOP, ERAS, SHOP, refund, sign_in, synchronous, text, through
 from tests.integrations.mcp.shop import BROKEN, SLOW, paid, until
+from tests.servers import Absent, postgres
 from tests.support import policy
 
 OPEN = policy("others: allow")
@@ -71,13 +72,14 @@ async def test_each_connection_is_a_run_that_ends_with_it_and_can_be_pruned():
 @pytest.mark.parametrize(
     "rules",
     [
+        "limits: {cap: {sum: refund.amount, max: 500}}\ntools: {refund: {args: {amount: decimal}}}",
         """
         shared: {key: '"all"', state: {spent: decimal = 0}}
         tools:
           refund: {args: {amount: decimal}, require: {cap: spent + args.amount <= 500}, after: spent += args.amount}
         """,
     ],
-    ids=["shared"],
+    ids=["limits", "shared"],
 )
 @synchronous
 async def test_a_cap_spans_connections(rules):
@@ -149,6 +151,18 @@ async def test_a_doubt_holds_up_only_the_same_call_on_a_later_connection(done, t
     assert paid() == [BROKEN, 5] + [BROKEN] * (done is False)
 
 
+@synchronous
+async def test_a_halted_write_is_refused_and_can_be_made_again_with_no_question():
+    async with connection(policy("tools: {find_user: {effect: read}, refund: {}}")) as client:
+        await client.call_tool("find_user", {"email": "ada"})
+        Runs("runs.db").halt(by="operator-1", reason="The bank is down.")
+        assert "The bank is down." in text(await refund(client, 5)) and not paid()
+        assert not (await client.call_tool("find_user", {"email": "ada"})).is_error
+        Runs("runs.db").unhalt(by="operator-1")
+        assert not (await refund(client, 5)).is_error
+    assert paid() == [5] and statuses() == ["done"]
+
+
 async def ask_for_a_refund(**settings):
     async with connection(SIGNED, settings) as client:
         await client.call_tool("find_user", {"email": "ada"})
@@ -190,6 +204,27 @@ async def test_a_request_that_nobody_comes_back_for_is_withdrawn(monkeypatch):
     async with connection(SIGNED):
         await until(lambda: statuses() == ["done"])
     assert not waiting()
+
+
+@pytest.fixture
+def database():
+    try:
+        with postgres() as server:
+            yield server.new_database()
+    except Absent as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.heavy
+@synchronous
+async def test_lost_answers_and_ended_runs_on_postgresql(database):
+    async with connection(settings={"journal": database}) as client:
+        await refund(client, 5)
+        await give_up_on_a_slow_refund(client)
+    async with connection(settings={"journal": database}) as client:
+        assert not (await refund(client, 5)).is_error
+        assert "never reached the client" in text(await refund(client, SLOW))
+    assert Runs(database).counts() == {"done": 1, "awaiting_approval": 1}
 
 
 @contextmanager

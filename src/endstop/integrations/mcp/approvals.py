@@ -102,6 +102,8 @@ def explain(waiting: Waiting, own_run: str | None) -> str:
     if doubted := next((each for each in waiting.pending if each.kind == "doubt"), None):
         state = "ran, but the run is halted" if waiting.why == Why.HALTED else "is in doubt: it may have happened"
         return f"A call of {doubted.tool} {state}. No call can run until an operator resolves {items}. Tell the user."
+    if waiting.why == Why.WRITES_HALTED:
+        return f"This call did not run. {waiting.detail} Reads still work. Tell the user, and try it again later."
     if not waiting.pending:
         return f"The run has stopped ({waiting.why}), and no call can run. Tell the user."
     reasons = " ".join(

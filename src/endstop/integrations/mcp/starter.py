@@ -19,7 +19,7 @@ async def starter_policy(addresses: Sequence[Address]) -> str:
         check_names(upstreams, lambda name: True)
     tools = {name: _described(tool) for each in upstreams for name, tool in each.tools.items() if name.strip()}
     if any(each.capabilities.resources for each in upstreams):
-        tools[READ_RESOURCE.name] = Described(READ_RESOURCE.input_schema, "reading the servers' resources", "read")
+        tools[READ_RESOURCE.name] = Described(READ_RESOURCE.input_schema, "REVIEW: lets any resource be read", "read")
     if not tools:
         raise UsageError(f"The MCP server {addresses[0].name!r} lists no tools, so there is nothing to guard.")
     return described_policy(tools)
