@@ -12,9 +12,9 @@ import pytest
 
 from endstop import Approve, Reject, Resolve, Runs
 from endstop.integrations.mcp import connections
+from tests import servers
 from tests.integrations.mcp.proxying import ENDSTOP, ERAS, SHOP, refund, sign_in, synchronous, text, through
 from tests.integrations.mcp.shop import BROKEN, SLOW, paid, until
-from tests.servers import Absent, postgres
 from tests.support import policy
 
 OPEN = policy("others: allow")
@@ -207,17 +207,14 @@ async def test_a_request_that_nobody_comes_back_for_is_withdrawn(monkeypatch):
 
 
 @pytest.fixture
-def database():
-    try:
-        with postgres() as server:
-            yield server.new_database()
-    except Absent as error:
-        pytest.skip(str(error))
+def postgres():
+    yield from servers.for_fixture(servers.postgres)
 
 
 @pytest.mark.heavy
 @synchronous
-async def test_lost_answers_and_ended_runs_on_postgresql(database):
+async def test_lost_answers_and_ended_runs_on_postgresql(postgres):
+    database = postgres.new_database()
     async with connection(settings={"journal": database}) as client:
         await refund(client, 5)
         await give_up_on_a_slow_refund(client)
