@@ -31,6 +31,7 @@ class Region:
 
     atoms: Sequence[Expr]
     nodes: Collection[Node]
+    sums_at_keys = False
 
     @property
     def words(self) -> Sequence[Expr]:
@@ -122,7 +123,7 @@ def finishes(step: Step) -> Term:
 def explore(
     invariants: Invariants,
     atoms: Sequence[Expr],
-    moves: Iterable[Move],
+    moves: Sequence[Move],
     deadline: Deadline,
     most: int = MOST_STATES,
     relaxed: Policy | None = None,

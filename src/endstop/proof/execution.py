@@ -1,8 +1,9 @@
 """Runs an `after` block on symbolic values.
 
-A loop over a bounded list is unrolled. One over a list of any length is summarised, on the strength of two truths:
-a number that is only added to ends as the sum of what was added, and anything else ends as the last pass that touched
-it left it. What that pass began with is unknown, so the summary over-approximates.
+A loop over a bounded list is unrolled. One over a list of any length is summarised, on the strength of three truths:
+a number that is only added to ends as the sum of what was added; a collection's size moves by what the passes put in
+and take out; and anything else ends as the last pass that touched it left it. What that pass began with is
+unknown, so the summary over-approximates.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,18 +13,42 @@ from endstop.policy import types as t
 from endstop.policy.ir import Assign, Expr, For, If, SetUpdate, Statement
 from endstop.proof.smt import tables
 from endstop.proof.smt.encoder import Encoder, Scope
-from endstop.proof.smt.terms import FALSE, TRUE, ZERO, Term, add, and_, implies, ite, neg, not_, or_, truth
-from endstop.proof.smt.values import Entry, Table, Value, choose, equal, optional, remembered
+from endstop.proof.smt.terms import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Term,
+    add,
+    address,
+    and_,
+    eq,
+    implies,
+    ite,
+    le,
+    mul,
+    neg,
+    not_,
+    number,
+    or_,
+    truth,
+)
+from endstop.proof.smt.values import Entry, Measure, Table, Value, choose, equal, optional, remembered
 from endstop.proof.syntax import is_number, statements, written
 
 
 @dataclass(frozen=True)
 class _Write:
-    """Each function takes the key of an entry, or `None` for the whole variable."""
+    """Each function takes the key of an entry, or `None` for the whole variable.
+
+    `grows` and `shrinks` count the entries that it puts in and takes out.
+    """
 
     variable: str
     touches: Callable[[Value], Term]
     adds: Callable[[Value], Term]
+    grows: Callable[[], Term]
+    shrinks: Callable[[], Term]
 
 
 class Execution:
@@ -89,7 +114,23 @@ class Execution:
         def touches(key: Value) -> Term:
             return guard if key is None or first is None else and_(guard, equal(key, first))
 
-        self._writes.append(_Write(statement.variable, touches, lambda key: ite(touches(key), amount, ZERO)))
+        resizes, holder = _resizes(statement), optional(self.scope.variables[statement.variable]).value
+
+        def once(way: int) -> Term:
+            if resizes != way or holder is None:
+                return ZERO
+            had = holder.at(first)[0]
+            return ite(and_(guard, not_(had) if way > 0 else had), ONE, ZERO)
+
+        self._writes.append(
+            _Write(
+                statement.variable,
+                touches,
+                lambda key: ite(touches(key), amount, ZERO),
+                lambda: once(1),
+                lambda: once(-1),
+            )
+        )
         self._set({statement.variable: changed(self.scope.variables[statement.variable], keys)})
 
     def _loop(self, loop: For, items: Table, guard: Term) -> None:
@@ -123,8 +164,11 @@ class Execution:
         def touched(run: Execution, key: Value) -> Term:
             return or_(*[write.touches(key) for write in run._writes if write.variable == variable])
 
+        def over_passes(measure: Callable[[_Write], Term]) -> Term:
+            return passes.total(lambda _, run: add(*[measure(w) for w in run._writes if w.variable == variable]))
+
         def added(key: Value) -> Term:
-            return passes.total(lambda _, run: add(*[w.adds(key) for w in run._writes if w.variable == variable]))
+            return over_passes(lambda write: write.adds(key))
 
         ever = remembered(lambda key: passes.some(lambda _, run: touched(run, key)))
 
@@ -136,7 +180,13 @@ class Execution:
             return run.scope.variables[variable]
 
         self._writes.append(
-            _Write(variable, lambda key: and_(guard, ever(key)), lambda key: ite(guard, added(key), ZERO))
+            _Write(
+                variable,
+                lambda key: and_(guard, ever(key)),
+                lambda key: ite(guard, added(key), ZERO),
+                lambda: ite(guard, over_passes(lambda write: write.grows()), ZERO),
+                lambda: ite(guard, over_passes(lambda write: write.shrinks()), ZERO),
+            )
         )
         only_adds = all(map(_increment, updates))
         if only_adds and is_number(kind):
@@ -147,22 +197,57 @@ class Execution:
             def find(key: Value) -> Entry:
                 present, held = before.at(key)
                 if only_adds:
-                    return present, None if held is None else add(held, added(key))
+                    total = add(ZERO if held is None else ite(present, held, ZERO), added(key))
+                    return or_(present, ever(key)), total
+                if kind == t.SetOf(t.STR) and len(ways := set(map(_resizes, updates))) == 1:
+                    kept = or_(present, ever(key)) if ways == {1} else and_(present, not_(ever(key)))
+                    return (FALSE, None) if optional(key).value is None else (kept, optional(key).value)
                 after = left_by_last_pass(key, encoder.as_arguments(key, key_type)[1])
                 return choose(ever(key), after.at(key), (present, held))  # type: ignore[no-any-return]
 
-            self._set({variable: Table(encoder, before.shape, key_type, None, find)})
+            def sized() -> Term:
+                size = encoder.open_size(unsized)
+                most, fewest = over_passes(lambda write: write.grows()), over_passes(lambda write: write.shrinks())
+                encoder.assume(eq(add(size, fewest), add(before.size, most)))
+                if not any(isinstance(each, For) for each in statements(loop.body)):
+                    each_pass = mul(number(len(updates)), passes.size)
+                    encoder.assume(and_(le(most, each_pass), le(fewest, each_pass)))
+                return size
+
+            def summed(weight: Measure) -> Term:
+                sample = encoder.fresh(kind.item) if only_adds else None
+                if only_adds and address(weight(encoder.fresh(t.STR), sample)) == address(sample):  # the values' sum
+                    return add(before.total(weight), added(None))
+                return encoder.open_sum(unsized, weight)
+
+            unsized = Table(encoder, before.shape, key_type, None, find)
+            table = Table(encoder, before.shape, key_type, None, find, sized, summed=summed)
+            self._set({variable: table})
         else:
             self._set({variable: choose(ever(None), left_by_last_pass(None, ()), before)})
 
 
+def _resizes(statement: Assign | SetUpdate) -> int:
+    """1 if it can put an entry into its variable, and -1 if it can take one out."""
+    if isinstance(statement, SetUpdate):
+        return 0 if statement.keys else 1 if statement.add else -1
+    return int(len(statement.keys) == 1)
+
+
 def _increment(statement: Assign | SetUpdate) -> Expr | None:
-    """The `e` of `x += e` or `x -= e`, where `x` is a number in a variable or directly in a dict."""
+    """The `e` of `x += e` or `x -= e`, where `x` is a number in a variable, `d[key]` or `d.get(key, 0)`."""
     if not isinstance(statement, Assign) or statement.value.op not in ("+", "-") or not is_number(statement.value.type):
         return None
     held, step = statement.value.args
     if statement.keys:
+        if held.op == "if" and _is_get_or_zero(*held.args):
+            held = held.args[1]
         if held.op != "lookup" or held.args[1:] != statement.keys:
             return None
         held = held.args[0]
     return step if held.op == "var" and held.value == statement.variable else None
+
+
+def _is_get_or_zero(has: Expr, entry: Expr, default: Expr) -> bool:
+    is_get = has.op == "in" and entry.op == "lookup" and has.args == entry.args[::-1]
+    return is_get and default.op == "const" and default.value == 0

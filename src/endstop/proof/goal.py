@@ -18,6 +18,7 @@ class Goal:
     - `confirm`: replays a run on the real gate, and gives it back with its ending if it does get there. A goal without
       one needs no story, so the solver's word is enough to stop looking for a proof.
     - `outcome`: how the call that ends a story is told.
+    - `claim`: the property that it is about, if any.
     """
 
     condition: Callable[[Step], Term]
@@ -25,11 +26,19 @@ class Goal:
     tool: str = ""
     confirm: Callable[[Story], Story | None] | None = None
     outcome: Literal["dispatched", "refused"] = "dispatched"
+    claim: Expr | None = None
+    on_settled: Callable[[], object] | None = None
 
     reachable: bool | None = None
     story: Story | None = None
     tried: int = -1  # the most calls before the goal that a search has tried
     cleared: int = -1  # the most for which it has shown that there is no way
+    searched: float = 0.0  # CPU seconds
+
+    def settle(self, reachable: bool, story: Story | None = None) -> None:
+        self.reachable, self.story = reachable, story
+        if self.on_settled:
+            self.on_settled()
 
     @property
     def depth(self) -> int:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import combinations, product
@@ -19,9 +18,8 @@ import z3
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.induction import Invariants, obligations
+from endstop.proof.induction import Invariants, separate_obligations
 from endstop.proof.predicates import Predicates, keys_in
-from endstop.proof.smt.encoder import Encoded
 from endstop.proof.smt.terms import (
     ONE,
     ZERO,
@@ -31,7 +29,6 @@ from endstop.proof.smt.terms import (
     eq,
     for_all,
     is_true,
-    ite,
     le,
     mul,
     not_,
@@ -41,49 +38,22 @@ from endstop.proof.smt.terms import (
 )
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.syntax import numbers, reads
-from endstop.proof.system import State, System, influence
+from endstop.proof.system import State, System
+from endstop.proof.valuation import Valuation
 
 _Form = tuple[tuple[int, Fraction], ...]  # a linear combination: positions among the measures, and their coefficients
 _MOST_FORMS = 600
 
 
-class _Terms:
-    """The vocabulary in one state, at one value of each key. Literal `2 * n` is atom `n`, and the next its negation."""
+class _Terms(Valuation):
+    """The candidates in one state. Literal `2 * n` is atom `n`, the next its negation, and measure 0 the number 1."""
 
     def __init__(
-        self, candidates: Candidates, system: System, state: State, *, bound: bool = False, named: bool = False
+        self, words: Predicates, system: System, state: State, *, bound: bool = False, named: bool = False
     ) -> None:
-        encoder = system.encoder
-        with encoder.binding():
-            keys = {
-                key.value: encoder.bind(key.type) if bound else encoder.instance(key.type) for key in candidates.keys
-            }
-            self.variables = list(encoder.bound)
-
-        def encoded(word: Expr) -> Encoded:
-            with encoder.binding():  # a word without keys stays outside, and so is the term that the rules have
-                encoder.bound += self.variables if keys_in(word) else []
-                encoder.terse = not reads([word])  # a test of a key's text: Z3 drowns in the spelling of every key
-                found = encoder.encode(word, replace(state.scope, locals=keys))
-                encoder.terse = False
-                return found
-
-        self.literals: list[Term] = []
-        for atom in candidates.atoms:
-            value, fails = encoded(atom)
-            term = and_(not_(fails), value)
-            if named:  # a model gives a name a value, even if it stands for a quantified formula
-                encoder.assume(eq(name := encoder.fresh(t.BOOL, "atom"), term))
-                term = name
-            self.literals += [term, not_(term)]
-        self.measures = [ONE]
-        for measure in candidates.measures:
-            value, fails = encoded(measure)
-            term = ite(fails, ZERO, ite(value, ONE, ZERO) if measure.type == t.BOOL else value)
-            if named:
-                encoder.assume(eq(name := encoder.fresh(t.INT if term.is_int() else t.DECIMAL, "measure"), term))
-                term = name
-            self.measures.append(term)
+        super().__init__(words, system, state, bound=bound, named=named)
+        self.literals = [literal for atom in self.atoms for literal in (atom, not_(atom))]
+        self.measures = [ONE, *self.measures]
         self.clause, self.bound, self.equation = cache(self._clause), cache(self._bound), cache(self._equation)
 
     def _clause(self, first: int, others: int) -> Term:
@@ -111,8 +81,9 @@ class Candidates:
     def __init__(self, policy: Policy, words: Predicates) -> None:
         flags = [atom for atom in words.atoms if _is_flag(atom)] if words.rich and words.measures else []
         self.atoms, self.measures = words.atoms, (*words.measures, *flags[:12])
-        self.words = (*self.atoms, *self.measures)
-        self.keys = list(dict.fromkeys(key for word in self.words for key in keys_in(word)))
+        self.predicates = Predicates(self.atoms, self.measures)
+        self.words, self.keys = self.predicates.words, self.predicates.keys
+        self.sums_at_keys = self.predicates.sums_at_keys
         self._atom_keys = [self._mask(atom) for atom in self.atoms]
         self._measure_keys = [0, *map(self._mask, self.measures)]
         self._literals_with: dict[int, int] = defaultdict(int)
@@ -172,10 +143,10 @@ class Candidates:
         return and_(*[for_all(words.variables, term) for term in self._groups(words).values()])
 
     def everywhere(self, system: System, state: State) -> Term:
-        return self.holds(_Terms(self, system, state, bound=True))
+        return self.holds(_Terms(self.predicates, system, state, bound=True))
 
     def somewhere(self, system: System, state: State) -> Term:
-        return self.holds(_Terms(self, system, state))
+        return self.holds(_Terms(self.predicates, system, state))
 
 
 def _is_flag(atom: Expr) -> bool:
@@ -221,14 +192,14 @@ def _bound_templates(policy: Policy, words: Predicates) -> Iterator[tuple[_Form,
 
 def find_invariant(policy: Policy, invariants: Invariants, words: Predicates, deadline: Deadline) -> Candidates | None:
     """The strongest invariant among the guesses, or `None` if the solver cannot tell in time."""
-    system, candidates = System(policy), Candidates(policy, words)
-    moves = influence(policy, (*words.atoms, *words.measures))[1]
+    candidates = Candidates(policy, words)
     inductive = []
-    for before, given, after, _ in obligations(system, sorted(moves)):
+    for system, (before, given, after, _) in separate_obligations(policy, words.words):
         solver = Solver(system.encoder, spells=words.rich)
-        solver.add(and_(given, invariants.of(system, *before)))
-        assumed = [_Terms(candidates, system, state, bound=True) for state in before]
-        inductive.append((solver, assumed, _Terms(candidates, system, after, named=True)))
+        solver.add(and_(given, invariants.helping(system, words.words, *before)))
+        assumed = [_Terms(candidates.predicates, system, state, bound=True) for state in before]
+        assumed += [_Terms(candidates.predicates, system, state) for state in before if candidates.sums_at_keys]
+        inductive.append((solver, assumed, _Terms(candidates.predicates, system, after, named=True)))
     unsettled = list(inductive)
     while unsettled:
         solver, assumed, after_words = obligation = unsettled[0]

@@ -1,13 +1,15 @@
 """Induction: what must be shown of an invariant, and what follows from one.
 
+Time passes in a step of its own, so a call takes none.
+
 With shared state the argument is about one run among any number. Its invariant must survive its own calls, and the call
 of another run, which has its own context and history and satisfies the same invariant.
 
 With frames, a return brings back a caller's variables. The invariant held when that caller entered, which was earlier.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from endstop.policy.frames import stack_move
@@ -16,7 +18,8 @@ from endstop.proof.callers import with_caller
 from endstop.proof.goal import Goal
 from endstop.proof.smt.terms import TRUE, Term, and_, not_
 from endstop.proof.solver import Deadline, Solver
-from endstop.proof.system import Move, State, Step, System, changes, influence, moves_of
+from endstop.proof.syntax import all_nodes, reads
+from endstop.proof.system import Move, State, Step, System, changes, influence
 
 
 class Invariant(Protocol):
@@ -24,11 +27,15 @@ class Invariant(Protocol):
     def words(self) -> Sequence[Expr]:
         """Expressions that cover all that it reads."""
 
+    @property
+    def sums_at_keys(self) -> bool:
+        """Whether it should also be assumed `somewhere`, since sums are compared only outside quantifiers."""
+
     def everywhere(self, system: System, state: State) -> Term:
         """That it holds, at every key."""
 
     def somewhere(self, system: System, state: State) -> Term:
-        """That it holds at keys of the solver's choice. So this is false for some choice if it does not hold."""
+        """That it holds at keys of the solver's choice, the same in each state. If it fails, some choice shows it."""
 
 
 class Obligation(NamedTuple):
@@ -40,31 +47,55 @@ class Obligation(NamedTuple):
     step: Step | None = None
 
 
-def obligations(
-    system: System, moves: Iterable[Move] | None = None, others: Iterable[Move] | None = None
-) -> list[Obligation]:
-    """`others` are the moves of other runs, if they are not the same."""
-    policy, start, mine = system.policy, system.start(), system.any_state()
-    moves = moves_of(policy) if moves is None else list(moves)
+_Case = Callable[[System, State], Obligation]
+
+
+def _starts(system: System, _: State) -> Obligation:
+    start = system.start()
+    return Obligation((), system.same_key(start, start), start)
+
+
+def _calls(moves: Sequence[Move], system: System, mine: State) -> Obligation:
     before: tuple[State, ...] = (mine,)
     related = TRUE
-    if any(stack_move(policy, move.tool) < 0 for move in moves):
+    if any(stack_move(system.policy, move.tool) < 0 for move in moves):
         mine, caller, related = with_caller(system, mine)
         before = mine, caller
     step = Step(system, mine, moves)
-    found = [
-        Obligation((), system.same_key(start, start), start),
-        Obligation(before, and_(related, system.same_key(mine, mine), step.happens), step.after, step),
-    ]
-    if "now" in system.uses:  # calls that change nothing of interest still move the clock
-        found.append(Obligation((mine,), system.same_key(mine, mine), replace(mine, clock=step.now.instant)))
-    if policy.shared:
-        theirs = system.sharing(system.any_state(), mine)
-        others = moves if others is None else others
-        other = Step(system, theirs, [move for move in others if changes(policy, move) & policy.shared.keys()])
-        given = and_(system.same_key(mine, theirs), other.happens)
-        found.append(Obligation((mine, theirs), given, system.sharing(mine, other.after), other))
-    return found
+    return Obligation(before, and_(related, system.same_key(mine, mine), step.happens), step.after, step)
+
+
+def _waits(system: System, mine: State) -> Obligation:
+    return Obligation((mine,), system.same_key(mine, mine), system.later(mine))
+
+
+def _another_calls(moves: Sequence[Move], system: System, mine: State) -> Obligation:
+    theirs = system.sharing(system.any_state(), mine)
+    step = Step(system, theirs, moves)
+    given = and_(system.same_key(mine, theirs), step.happens)
+    return Obligation((mine, theirs), given, system.sharing(mine, step.after), step)
+
+
+def _cases(policy: Policy, moves: Sequence[Move], others: Sequence[Move]) -> Iterator[_Case]:
+    yield from (_starts, partial(_calls, moves))
+    if any(node.op == "now" for node in all_nodes(policy)):
+        yield _waits
+    if sharing := [move for move in others if changes(policy, move) & policy.shared.keys()]:
+        yield partial(_another_calls, sharing)
+
+
+def obligations(system: System, moves: Sequence[Move], others: Sequence[Move] | None = None) -> list[Obligation]:
+    """The start, the run's own call, and then the rest. `others` are other runs' moves, if they are not the same."""
+    mine = system.any_state()
+    return [case(system, mine) for case in _cases(system.policy, moves, moves if others is None else others)]
+
+
+def separate_obligations(policy: Policy, words: Iterable[Expr]) -> Iterator[tuple[System, Obligation]]:
+    """Those of an invariant over `words`, each in a system of its own, so that no query carries another's facts."""
+    moves = sorted(influence(policy, words)[1])
+    for case in _cases(policy, moves, moves):
+        system = System(policy)
+        yield system, case(system, system.any_state())
 
 
 class Invariants:
@@ -77,6 +108,12 @@ class Invariants:
     def of(self, system: System, *states: State) -> Term:
         return and_(*[each.everywhere(system, state) for each in self._held for state in states])
 
+    def helping(self, system: System, words: Iterable[Expr], *states: State) -> Term:
+        """Those to assume in showing more. A relaxed policy gets only those about its own places."""
+        places = influence(system.policy, words)[0] | system.policy.context.keys()
+        kept = [each for each in self._held if system.policy is self.policy or reads(each.words) <= places]
+        return and_(*[each.everywhere(system, state) for each in kept for state in states])
+
     def admit(self, invariant: Invariant | None, deadline: Deadline, relaxed: Policy | None = None) -> bool:
         """Check an invariant by plain queries that share nothing with the search that found it.
 
@@ -84,9 +121,13 @@ class Invariants:
         """
         if invariant is None:
             return False
-        system = System(relaxed or self.policy)
-        for before, given, after, _ in obligations(system, sorted(influence(system.policy, invariant.words)[1])):
-            assumed = [self.of(system, *before), *[invariant.everywhere(system, state) for state in before]]
+        for system, (before, given, after, _) in separate_obligations(relaxed or self.policy, invariant.words):
+            assumed = [
+                self.helping(system, invariant.words, *before),
+                *[invariant.everywhere(system, state) for state in before],
+            ]
+            if invariant.sums_at_keys:
+                assumed += [invariant.somewhere(system, state) for state in before]
             broken = and_(*assumed, given, not_(invariant.somewhere(system, after)))
             if not any(
                 Solver(system.encoder, thorough=each).ask(deadline, broken).impossible for each in (False, True)
@@ -111,5 +152,7 @@ class Invariants:
             step, solver = Step(system, system.any_state()), Solver(system.encoder, thorough=thorough)
             solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
             for goal in (goal for goal in waiting if goal.tool == tool):
-                if solver.ask(deadline.within(patience), goal.condition(step)).impossible:
-                    goal.reachable = False
+                if solver.ask(
+                    deadline.share(1 / min(len(waiting), 8)).within(patience), goal.condition(step)
+                ).impossible:
+                    goal.settle(False)

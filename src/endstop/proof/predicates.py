@@ -17,6 +17,7 @@ from endstop.proof.syntax import (
     all_nodes,
     constant,
     expressions,
+    from_end,
     is_number,
     reads,
     rewrite,
@@ -26,7 +27,7 @@ from endstop.proof.syntax import (
 from endstop.proof.system import influence, tracked_type
 
 MOST_ATOMS, MOST_MEASURES = 220, 40
-_KEY = "any "
+_KEY, _ITEM = "any ", "an item"
 _INPUTS = ("arg", "result", "local", "actor", "approved")
 
 
@@ -37,6 +38,18 @@ class Predicates:
     atoms: tuple[Expr, ...]
     measures: tuple[Expr, ...]
     rich: bool = False
+
+    @property
+    def words(self) -> tuple[Expr, ...]:
+        return (*self.atoms, *self.measures)
+
+    @property
+    def keys(self) -> list[Expr]:
+        return list(dict.fromkeys(key for word in self.words for key in keys_in(word)))
+
+    @property
+    def sums_at_keys(self) -> bool:
+        return any(node.op in ("len", "sum") and keys_in(node) for word in self.words for node in word.walk())
 
 
 def key(kind: t.Type, position: int = 0) -> Expr:
@@ -235,6 +248,47 @@ def _shares(parts: Sequence[Expr]) -> Iterator[Expr]:
             yield test("<=", part, replace(whole, args=keys))
 
 
+def _for_each(items: Expr, condition: Expr) -> Expr:
+    """`all(condition for item in items)`."""
+    body = Expr("list", t.ListOf(t.BOOL), (condition,))
+    return test("all", Expr("each", body.type, (items, constant(True), body), _ITEM))
+
+
+def _leaves(expr: Expr) -> Iterator[Expr]:
+    if not isinstance(expr.type, t.Record):
+        yield expr
+        return
+    for at, (_, kind) in enumerate(expr.type.fields):
+        yield from _leaves(expr.args[at] if expr.op == "record" else Expr("field", kind, (expr,), at))
+
+
+def _of_lists(tools: Sequence[ToolRules], parts: Sequence[Expr]) -> Iterator[Expr]:
+    """What may hold of every item of a list: its sign, that it is past, what was required of it, and its order."""
+    nodes = [(tool, node) for tool in tools for expr in expressions(tool) for node in expr.walk()]
+    for part in parts:
+        if not isinstance(part.type, t.ListOf):
+            continue
+        item = Expr("local", part.type.item, value=_ITEM)
+        leaves = list(_leaves(item))
+        for leaf in leaves:
+            if is_number(leaf.type) or leaf.type == t.DATETIME:
+                yield _for_each(part, test("<=", *((constant(0), leaf) if is_number(leaf.type) else (leaf, NOW))))
+        for tool, node in nodes:
+            if node.op == "list" and len(node.args) == 1 and t.join(node.type, part.type) == part.type:
+                stored = dict(zip(_leaves(node.args[0]), leaves, strict=False))
+                for required in (each for rule in tool.require for each in rule.check.conjuncts()):
+                    kept = rewrite(required, {old: new for old, new in stored.items() if old.op == "arg"}.get)
+                    if kept != required and all(it.op not in ("arg", "actor", "now") for it in kept.walk()):
+                        yield from () if reads([kept]) else [_for_each(part, kept)]
+        furthest = max(
+            (from_end(node) for _, node in nodes if node.args[:1] and node.args[0].type == part.type), default=0
+        )
+        for end in (constant(-back) for back in range(1, furthest + 1) if furthest > 1):
+            earlier = Expr("slice", part.type, (part, Expr("const", t.NONE), end))
+            for leaf, bound in zip(leaves, _leaves(Expr("index", item.type, (part, end))), strict=True):
+                yield from [_for_each(earlier, test("<=", leaf, bound))] if leaf.type == t.DATETIME else ()
+
+
 def _relations(parts: Sequence[Expr], measures: Sequence[Expr]) -> Iterator[Expr]:
     texts = [part for part in parts if part.type == t.STR]
     yield from (test("==", a, b) for a, b in combinations(texts, 2))
@@ -269,6 +323,7 @@ def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr]
     atoms += [test("<=", *pair) for each in signed for pair in ((each, constant(0)), (constant(0), each))]
     atoms += [test("<=", part, NOW) for part in parts if part.type == t.DATETIME]
     atoms += _shares(parts)
+    atoms += _of_lists(tools, parts)
     if rich:
         atoms += usable(_enabled(tool) for tool in tools)
         atoms += usable(_before_assignments(policy, tools, wanted))
@@ -277,6 +332,13 @@ def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr]
         atoms += _relations(parts, measures)
     atoms = [atom for atom in atoms if STACK not in reads([atom])] if policy.frames else atoms
     return Predicates(tuple(dict.fromkeys(atoms))[:MOST_ATOMS], tuple(measures), rich)
+
+
+def state_words(policy: Policy, about: Sequence[Expr]) -> Predicates:
+    """The flags and the numbers that bear on `about`, and no conditions on them."""
+    words = predicates_for(policy, about, (), rich=False)
+    flags = [atom for atom in control_atoms(parts_of_state(policy, influence(policy, about)[0])) if atom.op != "<"]
+    return Predicates(tuple(atom for atom in words.atoms if atom in flags), words.measures)
 
 
 def _remainders(tools: Iterable[ToolRules], measures: Sequence[Expr]) -> Iterator[Expr]:

@@ -1,8 +1,9 @@
-"""Settles goals, trying cheap methods before dear ones."""
+"""Settles goals in rounds. Each goal gets a turn at every method before any gets a longer one."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from math import inf
 from threading import Event, Thread
 from typing import Literal
 
@@ -12,9 +13,10 @@ from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.abstraction import Region, TooMany, abstractions, explore
 from endstop.proof.goal import Goal
+from endstop.proof.horn import find_horn_invariant
 from endstop.proof.houdini import find_invariant
 from endstop.proof.induction import Invariants
-from endstop.proof.predicates import predicates_for
+from endstop.proof.predicates import predicates_for, state_words
 from endstop.proof.search import MOST_CALLS, Search, follow
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.terms import LOCK
@@ -24,10 +26,12 @@ from endstop.proof.summaries import Summaries, frame_abstractions
 Effort = Literal["near", "light", "whole", "rich"]
 
 SECONDS = 60.0
-_EFFORTS = {"near": 1.0, "light": 2.0, "whole": 4.0, "rich": 15.0}  # the most CPU seconds for each
+_EFFORTS = {"near": 1.0, "light": 2.0, "whole": 2.0, "rich": 1.5}  # CPU seconds for each, in the first round
+_ROUNDS = (1.0, 3.0, 10.0)  # each round tries every method again, with so many times the time
 _SHALLOW, _MIDDLING = 4, 60
 _FEW_TOOLS = 8  # listing the states of a larger policy that iterates never ends in time
 _FEW_ATOMS = 40
+_SLOW_SEARCH = 0.25  # CPU seconds
 _FRAMES = 20_000
 
 
@@ -63,6 +67,10 @@ def _open(goals: Sequence[Goal]) -> list[Goal]:
     return [goal for goal in goals if goal.reachable is None]
 
 
+def _easiest_first(goals: Sequence[Goal]) -> list[Goal]:
+    return sorted(_open(goals), key=lambda goal: goal.searched > _SLOW_SEARCH)
+
+
 def _reads(goals: Sequence[Goal]) -> list[Expr]:
     return [expr for goal in goals for expr in goal.reads]
 
@@ -75,29 +83,34 @@ class Prover:
         self._claims = [claim.check for claim in policy.properties]
         self._heavy = is_heavy(policy)
         self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
-        self._asked: list[set[object]] = []
+        self._asked: list[tuple[set[object], float]] = []  # with the round in which it failed, or infinity
+        self._round = _ROUNDS[0]
         self._explored: set[frozenset[Expr]] = set()
         self._summaries: dict[frozenset[Expr], Summaries] = {}
 
-    def learn(self, about: Sequence[Expr], deadline: Deadline, effort: Effort) -> bool:
+    def learn(
+        self, about: Sequence[Expr], deadline: Deadline, effort: Effort, claims: Sequence[Expr] | None = None
+    ) -> bool:
         """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
-        policy = self.policy
+        policy, claims = self.policy, self._claims if claims is None else claims
         if effort == "near" or (effort == "light" and self._heavy):
             policy = relaxed(policy, about, near=effort == "near")
-        words = predicates_for(policy, about, self._claims, rich=True)
-        if not (rich := effort == "rich" or (effort == "near" and len(words.atoms) <= _FEW_ATOMS)):
-            words = predicates_for(policy, about, self._claims, rich=False)
-        asked: set[object] = {*words.atoms, *words.measures, policy is self.policy or effort, rich, False}
-        if deadline.passed or any(seen >= asked for seen in self._asked):
+        words = predicates_for(policy, about, claims, rich=True)
+        if not (rich := effort == "rich" or (policy is not self.policy and len(words.atoms) <= _FEW_ATOMS)):
+            words = predicates_for(policy, about, claims, rich=False)
+        asked: set[object] = {*words.words, policy is self.policy or effort, rich, False}
+        covers = set.__eq__ if claims is not self._claims else set.__ge__  # fewer guesses may fare better
+        if deadline.passed or any(covers(seen, asked) and until >= self._round for seen, until in self._asked):
             return False
-        self._asked.append(asked)
         found = find_invariant(policy, self.invariants, words, deadline)
-        return self.invariants.admit(found, Deadline(deadline.wall).within(2.0), policy)
+        admitted = self.invariants.admit(found, deadline.unhurried().within(2.0 * self._round), policy)
+        self._asked.append((asked, inf if admitted else self._round))
+        return admitted
 
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
     ) -> None:
-        """`patience` is the CPU time for each of the dear methods. Without it they go on until the deadline."""
+        """`patience` is the CPU time for each of the dear methods, in one round. Without it there is no such limit."""
 
         def dear(fraction: float) -> Deadline:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
@@ -105,15 +118,17 @@ class Prover:
         with until(deadline):
             for _ in self._methods(goals, deadline, dear, patience is not None):
                 if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
-                    return
+                    break
+        self._round = _ROUNDS[0]
 
     def _plain_induction(self, goals: Sequence[Goal], deadline: Deadline) -> None:
-        """A property may be its own invariant, which is far cheaper to check than guesses about rules that iterate."""
+        """A property may be its own invariant, which is far cheaper to check than any guess."""
         for claim in self.policy.properties:
             plain = claim.kind == "always" and not claim.whenever
-            waiting = any(goal.reads == (claim.check,) for goal in _open(goals))
-            if plain and waiting and self.invariants.admit(Region([claim.check], {1}), deadline.within(0.1)):
-                self.invariants.rule_out(goals, deadline)
+            waiting = [goal for goal in _open(goals) if goal.claim is claim.check]
+            turn = deadline.share(0.2 / len(goals)).within(0.1 * self._round)
+            if plain and waiting and self.invariants.admit(Region([claim.check], {1}), turn):
+                self.invariants.rule_out(waiting, deadline)
 
     def summarise(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[], Deadline]) -> None:
         """Each listing serves every goal. One that ran out of room or time is not tried twice in one turn."""
@@ -137,36 +152,63 @@ class Prover:
         self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
         """Pauses after each method."""
-        self.invariants.rule_out(goals, deadline)
-        self.search.run(goals, deadline.share(0.3).within(0.3 + 0.2 * len(goals)), _SHALLOW)
+        self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3)
+        self.search.run(goals, deadline.share(0.2).within(0.3 + 0.1 * len(goals)), _SHALLOW)
         yield
-        self.summarise(goals, deadline, lambda: dear(0.2).within(3.0))
-        yield
+        for self._round in _ROUNDS[:1] if hurried else _ROUNDS:
+            self.summarise(goals, deadline, lambda: dear(0.2).within(3.0 * self._round))
+            yield
+            yield from self._guess(goals, deadline, dear, hurried)
+            self.invariants.rule_out(goals, dear(0.3), patience=0.2 * self._round, thorough=True)
+            self._summaries.clear()  # with what has been learnt since, they may list less
+            self.summarise(goals, deadline, lambda: dear(0.3).within(3.0 * self._round))
+            self._list_states(goals, deadline, dear)
+            yield
+            yield from self._search(goals, dear(0.3).within(1.5 * self._round))
+        yield from () if hurried else self._search(goals, deadline)
+
+    def _search(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[None]:
+        for most in range(0, MOST_CALLS + 1, _SHALLOW):
+            self.search.run(goals, deadline.share(0.5), most)
+            yield
+        self.search.run(goals, deadline)
+
+    def _guess(
+        self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
+    ) -> Iterator[None]:
         efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich")
+        # A hard property spoils the guesses that it is among, so the second round takes each property alone throughout.
+        alone = self._round == _ROUNDS[1]
+        self._plain_induction(goals, deadline)
         for effort in efforts[:2] if hurried and self._large else efforts:
             if effort == "light" and not self._heavy:
                 continue
-            if effort == "whole" and self._heavy:
-                self._plain_induction(goals, deadline)
             # The dearest guesses are made for one goal at a time, since each may need only a corner of the policy.
-            for group in [[goal] for goal in goals] if effort in ("near", "rich") else [goals]:
-                if _open(group) and self.learn(_reads(_open(group)), dear(0.4).within(_EFFORTS[effort]), effort):
-                    self.invariants.rule_out(goals, deadline)
+            together = not alone and (effort == "whole" or (effort == "light" and (hurried or self._large)))
+            groups = [list(goals)] if together else [[goal] for goal in _easiest_first(goals)]
+            for group in groups:
+                turn = dear(0.4 / min(len(groups), 4)).within(_EFFORTS[effort] * self._round)
+                own = [goal.claim for goal in group if goal.claim]
+                claims = own if own and not together and (alone or effort != "rich") else None
+                if _open(group) and self.learn(_reads(_open(group)), turn, effort, claims):
+                    self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3 * self._round)
             yield
-            self.search.run(goals, dear(0.2).within(1.0), _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW)
+            most = _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW
+            self.search.run(goals, dear(0.1).within(1.0 if hurried else 0.5), most)
             yield
-        self.invariants.rule_out(goals, deadline, patience=0.2, thorough=True)
-        self._summaries.clear()  # with what has been learnt since, they may list less
-        self.summarise(goals, deadline, lambda: dear(0.7))
+            for goal in _easiest_first(goals) if effort == "whole" else ():
+                turn = dear(0.3 / min(len(goals), 4)).within(0.7 * self._round)
+                found = find_horn_invariant(self.policy, goal, state_words(self.policy, goal.reads), turn)
+                if goal.reachable is None and self.invariants.admit(found, deadline.within(self._round)):
+                    self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3 * self._round)
+                yield
+
+    def _list_states(self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline]) -> None:
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
                     self._explored.add(asked)
-                    if (diagram := explore(self.invariants, atoms, moves, dear(0.2).within(1.5))) is None:
+                    if (diagram := explore(self.invariants, atoms, moves, dear(0.1).within(1.5))) is None:
                         break
-                    self.invariants.admit(Region(atoms, diagram.edges), dear(0.5))
-                    self.invariants.rule_out(goals, deadline)
-        last = dear(1.0)
-        for most in range(MOST_CALLS + 1):
-            self.search.run(goals, last, most)
-            yield
+                    self.invariants.admit(Region(atoms, diagram.edges), dear(0.3))
+                    self.invariants.rule_out(goals, deadline.share(0.3))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
-from math import inf
+from time import thread_time
 
 import z3
 
@@ -20,6 +20,7 @@ from endstop.policy.ir import Policy
 from endstop.proof.goal import Goal
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.reader import Reader, Unreadable, readable_model
+from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import TRUE, ZERO, Term, and_, between, eq, implies, is_true, le, number_in
 from endstop.proof.smt.values import Value, equal
 from endstop.proof.solver import Deadline, Solver
@@ -31,6 +32,10 @@ from endstop.proof.system import Move, State, Step, System, either, influence, s
 MOST_CALLS = 300
 MOST_ITEMS = 25
 _BOUNDED_FROM = 7
+_FIRST_TURN, _LONGEST_TURN = 0.3, 4.0  # CPU seconds
+
+
+_Try = tuple[int | None, frozenset[Move]]  # the size of collections, and the moves
 
 
 class Unrolling:
@@ -39,6 +44,7 @@ class Unrolling:
     def __init__(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> None:
         self.system, self._moves = System(policy, limit), sorted(moves)
         self.encoder, self.solver = self.system.encoder, Solver(self.system.encoder, spells=limit is not None)
+        self.encoder.compares_sums = False  # it serves induction, and would slow each deeper step
         self.steps: list[Step] = []
         self._runs: list[Term] = []
         self._happened: list[Term] = []
@@ -47,9 +53,9 @@ class Unrolling:
         self.solver.add(self.system.same_key(self._first, self._first))
 
     def _extend(self) -> None:
-        if self.steps:
-            self._happened.append(switch(self.encoder, self.steps[-1].happens))
         run, state = ZERO, self.steps[-1].after if self.steps else self._first
+        if len(self._happened) < len(self.steps):
+            self._happened.append(switch(self.encoder, self.steps[-1].happens))
         if self.system.policy.shared:
             run = self.encoder.fresh(t.INT, "run")
             mine = self.system.start(run)
@@ -58,7 +64,7 @@ class Unrolling:
                 mine = either(eq(run, earlier), step.after, mine)
             state = self.system.sharing(mine, state)
         self._runs.append(run)
-        self.steps.append(Step(self.system, state, self._moves))
+        self.steps.append(Step(self.system, self.system.later(state), self._moves))
 
     def assumptions(self, goal: Goal, depth: int, bounds: StepBounds | None) -> list[Term]:
         """Literals which say that `depth` moves lead to the goal."""
@@ -165,11 +171,11 @@ class _Route(Unrolling):
         super().__init__(policy, limit, frozenset())
         state = self._first
         for move in moves:
-            self.steps.append(step := Step(self.system, state, []))
+            self.steps.append(step := Step(self.system, self.system.later(state), []))
             step.taken[move] = TRUE
             self.solver.add(step.happens)
             state = step.after
-        self.steps.append(Step(self.system, state, []))
+        self.steps.append(Step(self.system, self.system.later(state), []))
         self._runs = [ZERO] * len(self.steps)
 
 
@@ -179,9 +185,9 @@ def follow(policy: Policy, goal: Goal, moves: Sequence[Move], deadline: Deadline
         route = _Route(policy, limit, moves)
         assumed = route.assumptions(goal, len(moves), None)
         if (model := route.solver.ask(deadline, assuming=assumed).model) is not None:
-            story = route.story(goal, len(moves), assumed, model, Deadline(deadline.wall)) if goal.confirm else None
+            story = route.story(goal, len(moves), assumed, model, deadline.unhurried()) if goal.confirm else None
             if story or not goal.confirm:
-                goal.reachable, goal.story = True, story
+                goal.settle(True, story)
                 return
 
 
@@ -215,54 +221,78 @@ class Search:
         self._relaxations: dict[Goal, Policy] = {}
         self._moves: dict[Goal, frozenset[Move]] = {}
         self._bounds: StepBounds | None = None
+        self._left: dict[Goal, list[_Try]] = {}  # at its next depth
 
     def run(self, goals: Sequence[Goal], deadline: Deadline, most: int = MOST_CALLS) -> None:
-        """Take each open goal on from where it was left, the shallowest first."""
+        """Take each open goal on from where it was left. The one that has had least time goes next."""
         waiting = list(goals)
         while not deadline.passed and (waiting := [g for g in waiting if g.reachable is None and g.tried < most]):
-            goal = min(waiting, key=lambda each: each.tried)
-            if (tried := goal.tried) >= _BOUNDED_FROM and self._bounds is None:
-                self._bounds = StepBounds(self._policy, Deadline(deadline.wall).within(1.0))
-            self._deepen(goal, deadline.share(1 / min(len(waiting), 3)), deadline)
-            if goal.tried == tried:
+            goal = min(waiting, key=lambda each: each.searched)
+            if goal.tried >= _BOUNDED_FROM and self._bounds is None:
+                self._bounds = StepBounds(self._policy, deadline.unhurried().within(1.0))
+            began, turn = thread_time(), min(max(_FIRST_TURN, goal.searched), _LONGEST_TURN)
+            if goal in self._left and began + turn > deadline.cpu:  # as little time was not enough before
                 waiting.remove(goal)
+                continue
+            self._deepen(goal, turn, deadline.share(1 / min(len(waiting), 4)))
+            goal.searched += thread_time() - began
 
     def _unrolling(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> Unrolling:
         if (policy, limit, moves) not in self._unrollings:
             self._unrollings[policy, limit, moves] = Unrolling(policy, limit, moves)
         return self._unrollings[policy, limit, moves]
 
-    def _deepen(self, goal: Goal, deadline: Deadline, overall: Deadline) -> None:
+    def _tries(self, goal: Goal, deadline: Deadline) -> list[_Try]:
+        """What to try at the goal's next depth. Nothing, if the relaxed policy already rules that out."""
         if goal not in self._moves:
             self._moves[goal] = influence(self._policy, goal.reads)[1]
         depth, moves = goal.tried + 1, self._moves[goal]
         tries = [(limit, moves) for limit in self._limits if goal.confirm or limit in (0, 2)]
-        if self._heavy:
-            if goal not in self._relaxations:
-                self._relaxations[goal] = relaxed(self._policy, goal.reads, near=False, whole=goal.tool)
-            runs = self._unrolling(self._relaxations[goal], None, moves)
-            answer = runs.solver.ask(deadline.within(1.0), assuming=runs.assumptions(goal, depth, None))
-            if answer.impossible:
-                goal.cleared, goal.tried = goal.cleared + (goal.cleared == goal.tried), depth
-                return
-            if (model := answer.model) is not None:  # the calls that the relaxation needs are likely to be enough
-                used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
-                tries.insert(0, (1, frozenset(used)))
-        gave_up = False
-        for limit, allowed in tries:
+        if not self._heavy:
+            return tries
+        if goal not in self._relaxations:
+            self._relaxations[goal] = relaxed(self._policy, goal.reads, near=False, whole=goal.tool)
+        runs = self._unrolling(self._relaxations[goal], None, moves)
+        answer = runs.solver.ask(deadline, assuming=runs.assumptions(goal, depth, None))
+        if answer.impossible:
+            goal.cleared += goal.cleared == goal.tried
+            return []
+        if (model := answer.model) is None:
+            return tries
+        # The calls that the relaxation needs are likely to be enough.
+        used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
+        return [(1, frozenset(used)), *tries]
+
+    def _deepen(self, goal: Goal, turn: float, deadline: Deadline) -> None:
+        """Each try has `turn` CPU seconds. One that runs out of them is made again, until turns grow no longer."""
+        depth, left = goal.tried + 1, []
+        for limit, allowed in self._left.pop(goal, None) or self._tries(goal, deadline.within(turn)):
+            if deadline.passed:
+                left.append((limit, allowed))
+                continue
             runs = self._unrolling(self._policy, limit, allowed)
-            assumed = runs.assumptions(goal, depth, self._bounds)
-            answer = runs.solver.ask(deadline.within(1.0) if limit in (None, 1) else deadline, assuming=assumed)
+            is_optional = limit in (None, 1)
+            try:
+                with runs.encoder.building(turn):
+                    assumed = runs.assumptions(goal, depth, self._bounds)
+            except OutOfTime:
+                left += [(limit, allowed)] if turn < _LONGEST_TURN else []
+                continue
+            answer = runs.solver.ask(
+                deadline.unhurried().within(min(turn, 1) if is_optional else turn), assuming=assumed
+            )
             if answer.impossible and not limit:
                 goal.cleared += goal.cleared == goal.tried
+                left = []
                 break
             if limit is not None and answer.model is not None:
-                story = runs.story(goal, depth, assumed, answer.model, Deadline(overall.wall)) if goal.confirm else None
+                story = runs.story(goal, depth, assumed, answer.model, deadline.unhurried()) if goal.confirm else None
                 if story or not goal.confirm:
-                    goal.reachable, goal.story = True, story and replace(story, shortest=goal.cleared == goal.tried)
+                    goal.settle(True, story and replace(story, shortest=goal.cleared == goal.tried))
                     return
-            gave_up |= answer.model is None and not answer.impossible and limit != 1
-            if overall.passed:
-                return
-        if not gave_up or overall.cpu == inf or goal.cleared == depth:  # else a later search will have more time
+            if answer.model is None and not answer.impossible and not is_optional and turn < _LONGEST_TURN:
+                left.append((limit, allowed))
+        if left:
+            self._left[goal] = left[::-1]
+        else:
             goal.tried = depth

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from endstop.policy.ir import Expr, For, If, Policy, Property, Rule, Statement, ToolRules
-from endstop.proof.syntax import NOW, Place, all_nodes, expressions, reads, test, written
+from endstop.proof.syntax import NOW, Place, all_nodes, expressions, reads, statements, test, written
 from endstop.proof.system import influence, looks_into_text
 
 _ITERATES = ("each", "any", "all", "sum", "zip", "items", "values")
@@ -15,8 +15,11 @@ def _is_light(expr: Expr) -> bool:
 
 
 def is_heavy(policy: Policy) -> bool:
-    """Whether any rule iterates or looks into text, which is what makes a solver slow."""
-    return not all(_is_light(rule.check) for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure))
+    """Whether it iterates or looks into text, which is what makes a solver slow."""
+    loops = any(isinstance(each, For) for tool in policy.tools.values() for each in statements(tool.after))
+    return loops or not all(
+        _is_light(rule.check) for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure)
+    )
 
 
 def _writing(block: Iterable[Statement], places: set[Place]) -> tuple[Statement, ...]:

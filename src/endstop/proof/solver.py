@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import inf
 
 import z3
@@ -22,22 +22,28 @@ class Deadline:
 
     wall: float
     cpu: float = inf
+    began: tuple[float, float] = field(default_factory=lambda: (time.monotonic(), time.thread_time()))
 
     @staticmethod
     def after(seconds: float) -> Deadline:
         return Deadline(time.monotonic() + seconds)
 
     def within(self, cpu_seconds: float) -> Deadline:
-        return Deadline(self.wall, min(self.cpu, time.thread_time() + cpu_seconds))
+        return replace(self, cpu=min(self.cpu, time.thread_time() + cpu_seconds))
 
     def share(self, fraction: float) -> Deadline:
-        return Deadline(time.monotonic() + (self.wall - time.monotonic()) * fraction, self.cpu)
+        return replace(self, wall=time.monotonic() + (self.wall - time.monotonic()) * fraction)
+
+    def unhurried(self) -> Deadline:
+        """With no limit on CPU time."""
+        return replace(self, cpu=inf)
 
     @property
     def left(self) -> float:
-        """Z3 only knows the wall clock, so one query is given some slack."""
-        cpu = self.cpu - time.thread_time()
-        return min(self.wall - time.monotonic(), 4 * cpu + 0.25 if cpu > 0 else 0)
+        """Wall-clock seconds, the only ones that Z3 knows. CPU time is scaled by how busy the machine has been."""
+        wall, cpu = time.monotonic(), time.thread_time()
+        load = (wall - self.began[0] + 0.4) / (cpu - self.began[1] + 0.2)
+        return min(self.wall - wall, 1.5 * load * (self.cpu - cpu + 0.05) if self.cpu > cpu else 0)
 
     @property
     def passed(self) -> bool:
@@ -95,7 +101,10 @@ class Solver:
         if (constant := encoder.texts.all_constant()) is not FALSE:
             if is_true(rough, constant):
                 return Answer(False, rough)
-            with self.supposing(constant):
+            if encoder.limit is not None:  # a model is wanted, and not only a proof
+                encoder.texts.propose(rough)
+                self.ready(deadline)
+            with self.supposing(encoder.texts.all_constant()):
                 if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
                     return answer
         codes = [code for code, _ in encoder.texts.spelled.values()]

@@ -10,6 +10,7 @@ from endstop.policy.ir import Assign, Expr, For, If, Policy, SetUpdate, Statemen
 Place = str | Tracker  # a variable or a piece of history
 Rewrite = Callable[[Expr], Expr | None]
 NOW = Expr("now", t.DATETIME)
+_MOST_FROM_END = 20
 
 
 def statements(block: Iterable[Statement]) -> Iterator[Statement]:
@@ -75,6 +76,14 @@ def test(op: str, *args: Expr) -> Expr:
 
 def is_number(kind: t.Type) -> bool:
     return kind in (t.INT, t.DECIMAL)
+
+
+def from_end(node: Expr) -> int:
+    """The `n` of `xs[-n]` for a list and a small constant, and otherwise 0."""
+    match node:
+        case Expr("index", args=(Expr(type=t.ListOf()), Expr("neg", args=(Expr("const", value=int(back)),)))):
+            return back if back <= _MOST_FROM_END else 0
+    return 0
 
 
 def numbers(policy: Policy) -> list[int | Decimal]:

@@ -42,7 +42,7 @@ from endstop.proof.smt.terms import (
     or_,
 )
 from endstop.proof.smt.values import Moment, Opt, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Place, all_nodes, expressions, numbers, reads, written
+from endstop.proof.syntax import Place, all_nodes, expressions, from_end, numbers, reads, written
 
 History = Callable[[tuple[Value, ...]], Value]
 
@@ -59,7 +59,7 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class State:
-    """One run's view: its context, state and history, and the shared state. No later call is before `clock`."""
+    """One run's view: its context, state and history, and the shared state, at the time `clock`."""
 
     variables: Mapping[str, Value]
     history: Mapping[Tracker, History]
@@ -112,6 +112,7 @@ class System:
         self.uses = {node.op for node in nodes}
         self._looks_into_text = any(map(looks_into_text, nodes))
         self.encoder.rates = [number(each) for each in numbers(policy) if each][:_MOST_RATES]
+        self.encoder.tails = sorted({back - 1 for node in nodes if (back := from_end(node)) > 1})
         for node in nodes:
             if node.op == "const" and isinstance(node.value, str):
                 self.encoder.texts.constant(node.value)
@@ -166,6 +167,10 @@ class System:
         instant = self.encoder.fresh(t.INT, name)
         self.encoder.assume(and_(le(earliest, instant), le(instant, number(LATEST))))
         return instant
+
+    def later(self, state: State) -> State:
+        """The state after any wait."""
+        return replace(state, clock=self.time("now", state.clock))
 
     def same_key(self, a: State, b: State) -> Term:
         """Whether two runs can start, and share their state."""
@@ -238,12 +243,12 @@ class Call:
 
 
 class Step:
-    """The opponent's next call from `state`: `taken` says which move it is, and `after` where it leads."""
+    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads."""
 
     def __init__(self, system: System, state: State, moves: Iterable[Move] | None = None) -> None:
         encoder = system.encoder
         self.system, self.state = system, state
-        self.now, self.actor = Moment(system.time("now", state.clock), ZERO), encoder.fresh(t.STR, "actor")
+        self.now, self.actor = Moment(state.clock, ZERO), encoder.fresh(t.STR, "actor")
         self.scope = replace(state.scope, now=self.now, actor=self.actor)
         moves = moves_of(system.policy) if moves is None else moves
         self.taken = {move: encoder.fresh(t.BOOL, f"takes {move.tool}") for move in moves}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from endstop.policy import Policy, load_policy
@@ -28,16 +29,28 @@ def check(
     seconds: float = SECONDS,
     tools: Iterable[Callable[..., Any]] | None = None,
     findings: bool = True,
+    on_verdict: Callable[[str, PropertyResult], object] | None = None,
 ) -> Report:
     """Prove or refute each property within about `seconds` in all, and look for faults that no property names.
 
-    Give an agent's `tools` to have them compared with the policy.
+    Give an agent's `tools` to have them compared with the policy. `on_verdict` is called once for each property,
+    with its name, as soon as it is settled or given up.
     """
     policy = loaded(policy)
     found = [] if tools is None else list(disagreements(policy, tools))
+
+    def announce(claim: Property, goal: Goal) -> None:
+        if on_verdict:
+            on_verdict(claim.name, _result(claim, goal))
+
     with proving(seconds) as deadline:
         prover, goals = Prover(policy), [_goal(policy, claim) for claim in policy.properties]
+        for claim, goal in zip(policy.properties, goals, strict=True):
+            goal.on_settled = partial(announce, claim, goal)
         prover.settle(goals, deadline.share(0.8 if findings else 1.0))
+        for claim, goal in zip(policy.properties, goals, strict=True):
+            if goal.reachable is None:
+                announce(claim, goal)
         with until(deadline):
             found += find_faults(prover, deadline) if findings else ()
         if findings and deadline.passed:
@@ -63,7 +76,7 @@ def _goal(policy: Policy, claim: Property) -> Goal:
         return replace(replayed[0], ending=f"{lead} does not hold: {claim.text}")
 
     reads = gate_reads(policy.tools[claim.whenever]) if claim.whenever else ()
-    return Goal(condition, (claim.check, *reads), claim.whenever, confirm)
+    return Goal(condition, (claim.check, *reads), claim.whenever, confirm, claim=claim.check)
 
 
 def _result(claim: Property, goal: Goal) -> PropertyResult:

@@ -9,7 +9,7 @@ from endstop.cli.loading import load_agent
 from endstop.cli.terminal import errors, out, plain, print_json
 
 if TYPE_CHECKING:
-    from endstop.proof import Report, Story
+    from endstop.proof import PropertyResult, Report, Story
 
 PolicyFile = Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")]
 Seconds = Annotated[float, typer.Option(metavar="N", help="The time limit, for all of the work.")]
@@ -33,27 +33,30 @@ def check(
     from endstop import proof
     from endstop.proof.saved_tests import save_tests
 
-    report = proof.check(policy, seconds=seconds, tools=load_agent(agent).tools if agent else None)
+    tools = load_agent(agent).tools if agent else None
+    report = proof.check(policy, seconds=seconds, tools=tools, on_verdict=None if as_json else show_verdict)
     if as_json:
         print_json(report.to_json())
     else:
-        show(report)
+        show_findings(report)
     if save:
         count = save_tests(report, save)
         errors.print(plain(f"Tests written to {save}: {count}" if count else "No run to save."), soft_wrap=True)
     raise typer.Exit(0 if report.ok else 1)
 
 
-def show(report: "Report") -> None:
-    for name, result in report.properties.items():
-        verdict = plain(f"{result.verdict:8}", f"bold {_COLOURS[result.verdict]}")
-        out.print(verdict + plain(f" {name}", "bold") + plain(f"  {result.claim}", "dim"), soft_wrap=True)
-        if result.verdict == "unknown":
-            note = f"No proof was found, and no run of up to {result.depth} calls settles it. Try more --seconds."
-            out.print(plain(f"         {note}"), soft_wrap=True)
-        elif result.verdict == "refuted" and not result.story:
-            out.print(plain("         No run of any length gets there."))
-        tell(result.story)
+def show_verdict(name: str, result: "PropertyResult") -> None:
+    verdict = plain(f"{result.verdict:8}", f"bold {_COLOURS[result.verdict]}")
+    out.print(verdict + plain(f" {name}", "bold") + plain(f"  {result.claim}", "dim"), soft_wrap=True)
+    if result.verdict == "unknown":
+        note = f"No proof was found, and no run of up to {result.depth} calls settles it. Try more --seconds."
+        out.print(plain(f"         {note}"), soft_wrap=True)
+    elif result.verdict == "refuted" and not result.story:
+        out.print(plain("         No run of any length gets there."))
+    tell(result.story)
+
+
+def show_findings(report: "Report") -> None:
     for finding in report.findings:
         place = f"{report.policy.path}:{finding.line}" if finding.line else report.policy.path
         out.print(plain("warning ", "bold yellow") + plain(f" {place}: {finding.message}"), soft_wrap=True)

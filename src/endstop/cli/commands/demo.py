@@ -9,7 +9,7 @@ import typer
 
 from endstop.cli.app import app
 from endstop.cli.asking import at_terminal, login_name
-from endstop.cli.commands.check import show
+from endstop.cli.commands.check import show_findings, show_verdict
 from endstop.cli.terminal import out, plain
 from endstop.cli.timeline import Timeline, print_outcome, print_pending
 from endstop.core import events as ev
@@ -53,9 +53,9 @@ def prove_a_policy() -> None:
     flawed = refunds.policy(mended=False)
     say(f"Refunds have one rule: {flawed.tools['refund'].require[0].text}. Can any model pay more than 500 at once?")
     out.print()
-    show(check(flawed))
+    show_findings(check(flawed, on_verdict=show_verdict))
     say(f"\nAdd one rule, {refunds.MEND}, and check again. This holds for any model and any number of calls:\n")
-    show(check(refunds.policy(mended=True)))
+    show_findings(check(refunds.policy(mended=True), on_verdict=show_verdict))
 
 
 def survive_a_crash() -> None:

@@ -1,8 +1,10 @@
 """What depends on a value's type: unknown values, constants, order, and quantifying over all of a type."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import reduce
+from itertools import count
 from typing import Any
 
 import z3
@@ -22,6 +24,7 @@ from endstop.proof.smt.terms import (
     ZERO,
     Term,
     add,
+    address,
     and_,
     apply,
     between,
@@ -36,6 +39,8 @@ from endstop.proof.smt.terms import (
     not_,
     number,
     or_,
+    smaller,
+    sub,
     truth,
     whole,
 )
@@ -45,10 +50,19 @@ from endstop.proof.smt.values import DAY, LAST_DAY, Entry, Measure, Moment, Opt,
 MICROSECOND = timedelta(microseconds=1)
 ORIGIN = datetime(1, 1, 1, tzinfo=UTC)
 _REAL_ONE = z3.RealVal(1)
+_MOST_COMPARED = 12  # sums of one group, each of which is compared with each
+
+_Part = Callable[[Value], Term]  # what a sum adds at a key
 
 
 def _sort(kind: Type) -> Any:
     return BOOLS if kind == t.BOOL else REALS if kind == t.DECIMAL else INTS
+
+
+def _is_zero_or_one(term: Term) -> bool:
+    if z3.is_app_of(term, z3.Z3_OP_ITE):
+        return all(map(_is_zero_or_one, term.children()[1:]))
+    return address(term) in (address(ZERO), address(ONE))
 
 
 def in_calendar(moment: Moment) -> Term:
@@ -63,6 +77,9 @@ class Domain(Space):
         self.limit = limit
         self.texts = Texts(self)
         self.rates: list[Term] = []  # numbers that may bound each term of a sum
+        self.tails: list[int] = []  # how many items at the end of a list may be all that count in a sum
+        self.compares_sums = True
+        self._sums: dict[Hashable, dict[int, tuple[Term, _Part]]] = defaultdict(dict)
 
     def fresh(self, kind: Type, name: str = "value") -> Value:
         """Any value of the type."""
@@ -203,9 +220,10 @@ class Domain(Space):
         """A value made of bound variables. It may lie outside the type, so a table must be asked if it is present."""
         return self._made_of(self.variable, kind)
 
-    def instance(self, kind: Type) -> Value:
-        """Any one of the values that `bind` ranges over."""
-        return self._made_of(lambda sort: apply(self.unique("instance"), sort), kind)
+    def instance(self, kind: Type, name: str) -> Value:
+        """Any one of the values that `bind` ranges over, but the same one for the same name."""
+        parts = count()
+        return self._made_of(lambda sort: apply(f"instance {next(parts)} of {name}", sort), kind)
 
     def _made_of(self, symbol: Callable[[Any], Term], kind: Type) -> Value:
         if isinstance(kind, t.Maybe):
@@ -230,7 +248,7 @@ class Domain(Space):
             return self.function_of(f"{purpose} {kind!r}", describe(self.bind(kind)), depth)
 
     def open_sum(self, table: Table, weight: Measure) -> Term:
-        """A sum of any number of terms is unknown, but for what their signs and their extremes say."""
+        """A sum of any number of terms is unknown, but for what their signs, their extremes and other sums say."""
 
         def part(key: Value) -> Term:
             present, value = table.at(key)
@@ -243,20 +261,58 @@ class Domain(Space):
             return mul(sample, table.size)
         name, args = self.depending_on("sum", table.key, lambda key: [part(key)])
         total = apply(name, INTS if sample.is_int() else REALS, args)
-        for order in (le, lambda a, b: le(b, a)):
-            signed = table.every_key(lambda key, value, order=order: order(ZERO, weight(key, value)))  # type: ignore[misc]
-            covers = table.every_key(lambda key, value, order=order: order(weight(key, value), total))  # type: ignore[misc]
-            self.assume(implies(signed, and_(order(ZERO, total), covers)))
-        if known(sample) == 1 and table.key == t.STR:  # two reviewers are not both the author
-            a, b = (self.unknown(t.STR, f"{name} member {at}", args) for at in range(2))
-            self.assume(implies(lt(ONE, total), and_(table.at(a)[0], table.at(b)[0], not_(eq(a, b)))))
-        if table.sized and self.rates:
-            name, args = self.depending_on("term", table.key, lambda key: [table.at(key)[0], part(key)])
-            for end, order in (("largest", le), ("least", lambda a, b: le(b, a))):
-                key = self.unknown(table.key, f"{name} {end}", args)
-                bounds = [implies(order(part(key), it), order(total, mul(it, table.size))) for it in self.rates]
-                self.assume(implies(lt(ZERO, table.size), and_(table.at(key)[0], *bounds)))
+        if _is_zero_or_one(sample):
+            self._bound_count(table, total, part, name, args)
+        else:
+            self._bound_sum(table, total, part)
+        if self.compares_sums and not self.bound:
+            self._compare_sums(table, total, part)
         return total
+
+    def open_size(self, table: Table) -> Term:
+        """A size of which little is said, for a table that is dear to look into."""
+        size = self.fresh(t.INT, "size")
+        self.assume(le(ZERO, size))
+        if self.compares_sums and not self.bound:
+            self._compare_sums(table, size, lambda key: ite(table.at(key)[0], ONE, ZERO))
+        return size
+
+    def _bound_count(self, table: Table, total: Term, part: _Part, name: str, args: tuple[Term, ...]) -> None:
+        a, b = (self.unknown(table.key, f"{name} member {at}", args) for at in range(2))
+        self.assume(and_(le(ZERO, total), le(total, table.size) if table.sized else TRUE))
+        self.assume(and_(self.for_all(table.key, lambda key: le(part(key), total)), le(smaller(total, ONE), part(a))))
+        if table.key == t.STR:  # two reviewers are not both the author
+            self.assume(implies(lt(ONE, total), and_(le(ONE, part(b)), not_(eq(a, b)))))
+
+    def _bound_sum(self, table: Table, total: Term, part: _Part) -> None:
+        name, args = self.depending_on("term", table.key, lambda key: [table.at(key)[0], part(key)])
+        for end, order in (("largest", le), ("least", lambda a, b: le(b, a))):
+            extreme = part(key := self.unknown(table.key, f"{name} {end}", args))
+            covers = self.for_all(table.key, lambda other, order=order: order(total, part(other)))  # type: ignore[misc]
+            self.assume(implies(order(extreme, ZERO), and_(order(total, ZERO), covers)))
+            if table.sized:
+                bounds = [implies(order(extreme, it), order(total, mul(it, table.size))) for it in self.rates]
+                self.assume(implies(lt(ZERO, table.size), and_(table.at(key)[0], *bounds)))
+
+    def _compare_sums(self, table: Table, total: Term, part: _Part) -> None:
+        """One sum exceeds another only if it does so at some key. So a subset is smaller, and a window only drains."""
+        is_list = table.shape == "list"
+        group = self._sums[table if is_list else t.widened(table.key)]
+        if address(total) in group or len(group) == _MOST_COMPARED:
+            return
+
+        def exceeds(a: Term, a_part: _Part, b: Term, b_part: _Part) -> None:
+            key = self.fresh(t.widened(table.key), "witness")
+            self.assume(implies(lt(b, a), lt(b_part(key), a_part(key))))
+
+        others, group[address(total)] = list(group.values()), (total, part)
+        for other in others:
+            exceeds(total, part, *other)
+            exceeds(*other, total, part)
+        for items in self.tails if is_list else ():
+            first = sub(table.size, number(items))
+            tail = add(*[part(add(first, number(at))) for at in range(items)])
+            exceeds(total, part, tail, lambda key, first=first: ite(le(first, key), part(key), ZERO))  # type: ignore[misc]
 
     def less(self, a: Value, b: Value, kind: Type) -> Term:
         """The order of `<`, and of a set's members."""

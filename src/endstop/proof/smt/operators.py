@@ -67,6 +67,8 @@ def operate(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
 
 def _compare(domain: Domain, expr: Expr, a: Value, b: Value) -> Term:
     if isinstance(a, Table):
+        if a.keys is None and b.keys is not None:
+            domain.assume(implies(within(a, b), le(a.size, b.size)))
         return and_(within(a, b), TRUE if expr.op == "<=" else not_(within(b, a)))
     kind = expr.args[0].type
     return domain.less(a, b, kind) if expr.op == "<" else not_(domain.less(b, a, kind))

@@ -2,16 +2,18 @@
 
 import re
 import warnings
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import z3
 
 from endstop.proof.smt.terms import Term
 
 LAST_CHARACTER = 0x2FFFF  # Z3 knows no later one
+_DOT_ABOVE = 0x307
 _Ranges = list[tuple[int, int]]
+Lowered = Literal["", "all", "only"]
 
 _READ_DIFFERENTLY = re.compile(r"\[:|\{,|\{0\d|,0\d|\\[^dDwWsSnrtfvxA\W_]|\\x\{")
 _CLASSES = {
@@ -41,7 +43,8 @@ def one_of(ranges: _Ranges) -> Term:
 
 
 @lru_cache(maxsize=256)
-def translate(pattern: str) -> Term | None:
+def translate(pattern: str, lowered: Lowered = "") -> Term | None:
+    """With `lowered`, the texts whose `lower()` matches: `all` of them and a few more, or `only` such texts."""
     if _READ_DIFFERENTLY.search(pattern):
         return None
     try:
@@ -50,41 +53,73 @@ def translate(pattern: str) -> Term | None:
             parsed = import_module("re._parser").parse(pattern)
         if parsed.state.flags & ~(re.UNICODE | re.IGNORECASE | re.DOTALL):
             return None
-        return _sequence(list(parsed), parsed.state.flags, outermost=True)
+        return _Translator(parsed.state.flags, lowered).sequence(list(parsed), outermost=True)
     except (_Unsupported, re.error, RecursionError, OverflowError):
         return None
 
 
-def _sequence(nodes: list[Any], flags: int, *, outermost: bool = False) -> Term:
-    if outermost and nodes and str(nodes[0][1]) in ("AT_BEGINNING", "AT_BEGINNING_STRING"):
-        nodes = nodes[1:]
-    if outermost and nodes and str(nodes[-1][1]) == "AT_END":
-        nodes = nodes[:-1]
-    parts = [_node(str(op), detail, flags) for op, detail in nodes] or [z3.Re(literal(""))]
-    return z3.Concat(*parts) if len(parts) > 1 else parts[0]
+class _Translator(NamedTuple):
+    flags: int
+    lowered: Lowered
+
+    def sequence(self, nodes: list[Any], *, outermost: bool = False, repeated: bool = False) -> Term:
+        if outermost and nodes and str(nodes[0][1]) in ("AT_BEGINNING", "AT_BEGINNING_STRING"):
+            nodes = nodes[1:]
+        if outermost and nodes and str(nodes[-1][1]) == "AT_END":
+            nodes = nodes[:-1]
+        parts = [self._node(str(op), detail, repeated and len(nodes) == 1) for op, detail in nodes]
+        return z3.Concat(*parts) if len(parts) > 1 else parts[0] if parts else z3.Re(literal(""))
+
+    def _node(self, op: str, detail: Any, repeated: bool) -> Term:
+        match op:
+            case "BRANCH":
+                return z3.Union(*[self.sequence(list(branch)) for branch in detail[1]])
+            case "SUBPATTERN" if not (detail[1] or detail[2]):
+                return self.sequence(list(detail[3]))
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most, is_endless = detail[0], detail[1], str(detail[1]) == "MAXREPEAT"
+                body = self.sequence(list(detail[2]), repeated=is_endless)
+                if not is_endless:
+                    return z3.Loop(body, least, most) if most else z3.Re(literal(""))
+                return z3.Concat(z3.Loop(body, least, least), z3.Star(body)) if least else z3.Star(body)
+        ranges = _characters(op, detail, self.flags)
+        return _before_lowering(ranges, self.lowered, repeated) if self.lowered else one_of(ranges)
 
 
-def _node(op: str, detail: Any, flags: int) -> Term:
+def _characters(op: str, detail: Any, flags: int) -> _Ranges:
     match op:
         case "LITERAL":
-            return one_of(_folded([(detail, detail)], flags))
+            return _folded([(detail, detail)], flags)
         case "NOT_LITERAL":
-            return one_of(_complement(_folded([(detail, detail)], flags)))
+            return _complement(_folded([(detail, detail)], flags))
         case "ANY":
-            return one_of(_complement([] if flags & re.DOTALL else [(10, 10)]))
+            return _complement([] if flags & re.DOTALL else [(10, 10)])
         case "IN":
             ranges = _folded([each for kind, item in detail for each in _members(str(kind), item)], flags)
-            return one_of(_complement(ranges) if str(detail[0][0]) == "NEGATE" else ranges)
-        case "BRANCH":
-            return z3.Union(*[_sequence(list(branch), flags) for branch in detail[1]])
-        case "SUBPATTERN" if not (detail[1] or detail[2]):
-            return _sequence(list(detail[3]), flags)
-        case "MAX_REPEAT" | "MIN_REPEAT":
-            least, most, body = detail[0], detail[1], _sequence(list(detail[2]), flags)
-            if str(most) != "MAXREPEAT":
-                return z3.Loop(body, least, most) if most else z3.Re(literal(""))
-            return z3.Concat(z3.Loop(body, least, least), z3.Star(body)) if least else z3.Star(body)
+            return _complement(ranges) if str(detail[0][0]) == "NEGATE" else ranges
     raise _Unsupported
+
+
+@cache
+def _lowerings() -> dict[int, tuple[int, ...]]:
+    """What each character that `lower` changes can become. A sigma has two forms, and İ becomes two characters."""
+    changed = {code: text.lower() for code in range(LAST_CHARACTER + 1) if (text := chr(code)).lower() != text}
+    return {code: tuple(map(ord, text)) for code, text in (changed | {ord("Σ"): "\u03c3ς"}).items()}
+
+
+def _before_lowering(ranges: _Ranges, lowered: Lowered, repeated: bool) -> Term:
+    def holds(code: int) -> bool:
+        return any(low <= code <= high for low, high in ranges)
+
+    def is_taken(code: int, becomes: tuple[int, ...]) -> bool:
+        if code == ord("İ"):
+            return holds(becomes[0]) if lowered == "all" else repeated and all(map(holds, becomes))
+        return any(map(holds, becomes)) if lowered == "all" else all(map(holds, becomes))
+
+    taken = {code: is_taken(code, becomes) for code, becomes in _lowerings().items()}
+    unchanged = _complement([*_complement(ranges), *((code, code) for code in taken)])
+    found = one_of(_complement(_complement([*unchanged, *((code, code) for code in taken if taken[code])])))
+    return z3.Option(found) if lowered == "all" and holds(_DOT_ABOVE) else found  # an İ before may have matched it
 
 
 def _members(kind: str, item: Any) -> _Ranges:

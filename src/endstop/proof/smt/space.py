@@ -2,11 +2,17 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from math import inf
+from time import thread_time
 from typing import Any
 
 import z3
 
 from endstop.proof.smt.terms import TRUE, Term, address, apply, for_all, mentions
+
+
+class OutOfTime(Exception):
+    """Terms that are only half built are of no harm, and the work on them is kept."""
 
 
 class Space:
@@ -23,6 +29,7 @@ class Space:
         self.terse = False  # leaves out spelling and facts about bound variables, which can only cost a proof
         self._assumed: set[int] = set()
         self._names = 0
+        self._until, self._lookups = inf, 0
         self._shapes: dict[Hashable, tuple[str, Sequence[Term]]] = {}
 
     def assume(self, fact: Term, *, spelling: bool = False) -> None:
@@ -40,6 +47,20 @@ class Space:
     def wish(self, condition: Term) -> None:
         if not self.bound and condition is not TRUE:
             self.wishes.append(condition)
+
+    @contextmanager
+    def building(self, cpu_seconds: float) -> Iterator[None]:
+        """Raises `OutOfTime` if building terms takes longer, as it can for large collections in a long run."""
+        self._until = thread_time() + cpu_seconds
+        try:
+            yield
+        finally:
+            self._until = inf
+
+    def count_lookup(self) -> None:
+        self._lookups += 1
+        if self._lookups % 512 == 0 and thread_time() > self._until:
+            raise OutOfTime
 
     def unique(self, name: str) -> str:
         self._names += 1

@@ -38,6 +38,8 @@ from endstop.proof.smt.values import (
     remembered,
 )
 
+MOST_SLICED = 32  # items, up to which a slice of a list of any length is written out
+
 
 def indices(count: int) -> tuple[Term, ...]:
     return tuple(map(number, range(count)))
@@ -75,6 +77,7 @@ def stored(base: Table, key: Value, value: Value, present: Term = TRUE, kind: Ty
         return add(sub(base.total(weight), before), ite(present, weight(key, value), ZERO))
 
     def find(other: Value) -> Entry:
+        base.domain.count_lookup()
         same, (has, held) = equal(other, key), base.at(other)
         return ite(same, present, has), choose(same, value, held)
 
@@ -192,8 +195,10 @@ def sliced(source: Table, start: Term | None, end: Term | None) -> Table:
     if start is not None and (known(start) or 0) > 0:
         first = start  # past the end the slice is empty, wherever it begins
     most = None if items.keys is None else len(items.keys)
-    if most is None and end is not None and known(end) in range(17):
+    if most is None and end is not None and known(end) in range(MOST_SLICED + 1):
         most = end.known
+    if start is not None and 0 < (last := -(known(start) or 0)) <= (MOST_SLICED if most is None else most):
+        most = last
     return list_of(items.domain, size, lambda index: items.at(add(first, index))[1], most)
 
 

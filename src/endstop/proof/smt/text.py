@@ -4,6 +4,8 @@ Z3's theory of strings, which is slow, sees only the values that a rule looks in
 Each operation is an unknown function and a separate fact that defines it, so a solver can first try without those.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -22,10 +24,12 @@ from endstop.proof.smt.terms import (
     apply,
     eq,
     implies,
+    is_true,
     known,
     le,
     not_,
     number,
+    number_in,
     or_,
     truth,
 )
@@ -34,6 +38,7 @@ _SPELLING = z3.Function("spelling", INTS, z3.StringSort())
 _CODE = z3.Function("code", z3.StringSort(), INTS)
 _PRINTABLE = z3.Star(one_of([(32, 126)]))
 _LOWER_CASE = z3.Star(one_of([(32, 64), (91, 126)]))
+_MOST_PROPOSED, _LONGEST_PROPOSED = 40, 20_000
 
 
 class Texts:
@@ -44,6 +49,9 @@ class Texts:
         self.well_formed: list[Term] = []  # that no text which is matched has a lone surrogate
         self._affixes: dict[str, dict[str, Term]] = {"startswith": {}, "endswith": {}}
         self._tabled = True  # whether the laws say what every operation gives for every constant
+        self._lowered: dict[int, tuple[Term, Term]] = {}  # by address: a text in lower case, and as it was
+        self._tests: dict[int, list[tuple[str, str, Term]]] = defaultdict(list)  # of each text, against constants
+        self._proposed = 0
         self._codes: dict[str, int] = {}
         self._laws: dict[str, Callable[[Term, str], Term]] = {}
 
@@ -121,7 +129,15 @@ class Texts:
             self._tabulate(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
             if op in self._affixes:
                 self._relate(op, a, y)
+            if op in _AS_PATTERN:
+                if not self._space.bound:
+                    self._tests[address(a)].append((op, y, apply(op, BOOLS, (a, b))))
+                self._before_lowering(a, _AS_PATTERN[op].format(re.escape(y)), apply(op, BOOLS, (a, b)))
         self._tabled &= y is not None
+        # Z3 decides a constant's place in text as a pattern, where it gives up on the same as a suffix.
+        pattern = translate(_AS_PATTERN[op].format(re.escape(y))) if y is not None and op in _AS_PATTERN else None
+        if pattern is not None:
+            return self._defined(op, BOOLS, (a, b), z3.InRe(self.spelling(a), pattern))
         return self._defined(op, BOOLS, (a, b), encoded(self.spelling(a), self.spelling(b)))
 
     def _relate(self, op: str, term: Term, affix: str) -> None:
@@ -136,7 +152,7 @@ class Texts:
         self._affixes[op][affix] = self.constant(affix)
 
     def lower(self, term: Term) -> Term:
-        """Z3 has no such function, so it is known only for constants and for ASCII that is in lower case already."""
+        """Z3 has no such function, so it is known for constants, for plain lower case, and by the tests made of it."""
 
         def lowered(code: Term) -> Term:
             return apply("lower", INTS, (code,))
@@ -149,7 +165,19 @@ class Texts:
         plain = self._defined("in lower case", BOOLS, (term,), z3.InRe(self.spelling(term), _LOWER_CASE))
         self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
         self._space.wish(or_(plain, self._is_constant(term)))
+        self._lowered[address(lowered(term))] = lowered(term), term
+        if not self._space.terse:
+            old, new = self.spelling(term), self.spelling(lowered(term))
+            same_size = or_(eq(z3.Length(old), z3.Length(new)), z3.Contains(new, literal("İ".lower())))
+            self._space.assume(and_(le(z3.Length(old), z3.Length(new)), same_size), spelling=True)
         return lowered(term)
+
+    def _before_lowering(self, term: Term, pattern: str, matches: Term) -> None:
+        """If `term` is `x.lower()`, say what its matching the pattern means for `x`."""
+        if address(term) in self._lowered and not self._space.terse and translate(pattern) is not None:
+            spelled = self.spelling(self._lowered[address(term)][1])
+            must, may = (z3.InRe(spelled, translate(pattern, each)) for each in ("only", "all"))
+            self._space.assume(and_(implies(must, matches), implies(matches, may)), spelling=True)
 
     def matches(self, term: Term, pattern: str) -> tuple[Term, Term]:
         """Whether it matches, and whether that fails to evaluate, as it does for text with a lone surrogate."""
@@ -169,10 +197,23 @@ class Texts:
             for example in _examples(pattern):
                 self.constant(example)
             self._tabulate(name, lambda code, t: or_(truth(_is_broken(t)), law(code, t)))
+            self._before_lowering(term, pattern, apply(name, BOOLS, (term,)))
             return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression)), broken
         self._tabulate(name, law)
         self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
         return apply(name, BOOLS, (term,)), broken
+
+    def propose(self, rough: z3.ModelRef) -> None:
+        """Make constants of texts that may pass the tests as they do in a model that knows no spelling."""
+        for code, _ in list(self.spelled.values()):
+            if self._proposed < _MOST_PROPOSED and not is_true(rough, self._is_constant(code)):
+                lowered = self._tests.get(address(apply("lower", INTS, (code,))), [])
+                passed = [(op, y) for op, y, it in (*self._tests[address(code)], *lowered) if is_true(rough, it)]
+                size = number_in(rough, apply("length", INTS, (code,))) if "length" in self._laws else 0
+                text = _built(passed, min(int(size or 0), _LONGEST_PROPOSED))
+                for each in {text, text.title() if lowered else text} - self._codes.keys():
+                    self._proposed += 1
+                    self.constant(each)
 
     def _is_constant(self, term: Term) -> Term:
         return or_(*[eq(term, number(code)) for code in range(len(self.constants))])
@@ -186,6 +227,7 @@ class Texts:
         return and_(*[z3.InRe(spelled, _PRINTABLE) for _, spelled in self.spelled.values()])
 
 
+_AS_PATTERN = {"startswith": "(?s){}.*", "endswith": "(?s).*{}", "contains": "(?s).*{}.*"}
 _TESTS: dict[str, tuple[Callable[[str, str], bool], Callable[[Term, Term], Term]]] = {
     "startswith": (str.startswith, lambda a, b: z3.PrefixOf(b, a)),
     "endswith": (str.endswith, lambda a, b: z3.SuffixOf(b, a)),
@@ -201,6 +243,13 @@ def _examples(pattern: str) -> tuple[str, ...]:
     solver.set(rlimit=200_000, timeout=1000, ctrl_c=False)
     solver.add(z3.InRe(text, z3.Intersect(translate(pattern), _PRINTABLE)))
     return (solver.model().eval(text, model_completion=True).as_string(),) if solver.check() == z3.sat else ()
+
+
+def _built(passed: list[tuple[str, str]], size: int) -> str:
+    """Text with these beginnings, parts and ends, filled up to `size`."""
+    start, end = (max((y for op, y in passed if op == at), key=len, default="") for at in ("startswith", "endswith"))
+    start += "".join(dict.fromkeys(y for op, y in passed if op == "contains" and y not in start + end))
+    return start + "x" * (size - len(start + end)) + end
 
 
 def _fits(text: str) -> bool:
