@@ -1,4 +1,15 @@
-"""Parts of policies that are drawn at random."""
+"""Helpers for policies that are drawn at random, or that name their own verdicts."""
+
+from endstop.core.codec import dumps, loads
+from endstop.proof import Story, check
+
+
+def assert_named_verdicts(loaded, seconds=200):
+    report = check(loaded, seconds=seconds, findings=False)
+    found = {name: str(len(it.story.steps)) if it.story else it.verdict for name, it in report.properties.items()}
+    assert found == {name: name.rpartition("-")[2] for name in report.properties}
+    for name, result in report.properties.items():
+        assert not result.story or Story.from_json(loads(dumps(result.to_json()))).settles(report.policy, name)
 
 
 def condition(rng, facts):

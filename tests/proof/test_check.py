@@ -3,11 +3,12 @@
 import pytest
 
 from endstop import UsageError, load_policy, tool
-from endstop.proof import Story, check
+from endstop.proof import check
 from endstop.proof.abstraction import Region
 from endstop.proof.induction import Invariants
 from endstop.proof.solver import Deadline
 from tests.marks import heavy
+from tests.proof.drawn import assert_named_verdicts
 from tests.support import POLICIES, ROOT, policy
 
 KINDS = {
@@ -189,11 +190,7 @@ SLOW_KINDS = {"sums of bounded items", "sets", "lists", "text kept in a set"}
 
 @pytest.mark.parametrize("kind", [heavy(kind) if kind in SLOW_KINDS else kind for kind in KINDS])
 def test_verdicts_and_shortest_stories(kind):
-    report = check(policy(KINDS[kind]), seconds=200, findings=False)
-    found = {name: str(len(it.story.steps)) if it.story else it.verdict for name, it in report.properties.items()}
-    assert found == {name: name.rpartition("-")[2] for name in report.properties}
-    for name, result in report.properties.items():
-        assert not result.story or Story.from_json(result.to_json()).settles(report.policy, name)
+    assert_named_verdicts(policy(KINDS[kind]))
 
 
 def shipped():

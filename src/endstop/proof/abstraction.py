@@ -11,18 +11,21 @@ from itertools import product
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.induction import Invariants, Obligation, obligations
+from endstop.proof.moves import Move, influence
 from endstop.proof.predicates import control_atoms, keys_in, parts_of_state, predicates_for
-from endstop.proof.smt.terms import ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
+from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.terms import TRUE, ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
 from endstop.proof.solver import Deadline, Solver
-from endstop.proof.syntax import all_nodes, constant, numbers, rewrite, test
-from endstop.proof.system import Move, State, Step, System, influence
+from endstop.proof.step import Step
+from endstop.proof.syntax import all_nodes, constant, has_op, numbers, rewrite, test
+from endstop.proof.system import State, System
 
 MOST_STATES = 5000
 MOST_VALUES = 64
 
 Node = int  # bit `n` is atom `n`
 Successors = Callable[[Term], Iterator[tuple[Move, Node]]]
-ELSEWHERE = Move("")  # a call of another run
+ELSEWHERE, WAIT = Move(""), Move("", "pending")  # a call of another run, and no call at all
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,8 @@ class Diagram:
         return self.edges.keys() - hopeful
 
 
-class TooMany(Exception):
-    pass
+class TooMany(OutOfTime):
+    """There are too many states to list."""
 
 
 def _literals(terms: Iterable[Term]) -> list[tuple[Term, Term]]:
@@ -93,9 +96,7 @@ def lister(
     solver.add(given)
 
     def successors(source: Term) -> Iterator[tuple[Move, Node]]:
-        if not solver.ready(deadline):
-            raise TooMany
-        with solver.supposing(source):
+        with solver.supposing(source, deadline):
             while not (answer := solver.ask(deadline)).impossible:
                 if answer.model is None or (node := number_in(answer.model, there.node)) is None:
                     raise TooMany
@@ -110,10 +111,9 @@ def successors_of(
     invariants: Invariants, system: System, atoms: Sequence[Expr], obligation: Obligation, own: bool, deadline: Deadline
 ) -> Successors:
     """Only the run's `own` calls are named."""
+    labels = {WAIT: TRUE} if obligation.step is None else obligation.step.taken if own else {}
     given = and_(obligation.given, invariants.of(system, *obligation.before))
-    return lister(
-        system, atoms, given, obligation.after, obligation.step.taken if own and obligation.step else {}, deadline
-    )
+    return lister(system, atoms, given, obligation.after, labels, deadline)
 
 
 def finishes(step: Step) -> Term:
@@ -151,7 +151,7 @@ def explore(
                     diagram.finishing.add(node)
                 if len(diagram.edges) > most:
                     raise TooMany
-    except TooMany:
+    except OutOfTime:
         return None
     return diagram
 
@@ -180,7 +180,7 @@ def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[E
             for word in words
             for chosen in product(*[values.get(key.type, []) for key in keys_in(word)])
         ]
-        return [word for word in dict.fromkeys(found) if all(node.op != "now" for node in word.walk())]
+        return [word for word in dict.fromkeys(found) if not has_op(word, "now", "used", "kept")]
 
     words = predicates_for(policy, about, (), rich=False)
     coarse = grounded([*control_atoms(parts), *words.atoms])

@@ -5,16 +5,17 @@ from dataclasses import replace
 
 from endstop.policy.frames import CURRENT, MAIN, STACK, callers, reachable, saved
 from endstop.policy.ir import Policy, Tracker
+from endstop.proof.moves import changes, moves_of
 from endstop.proof.smt.terms import Term, and_, eq, implies, ite, le, or_
 from endstop.proof.smt.values import remembered
-from endstop.proof.syntax import Place
-from endstop.proof.system import History, Move, State, System, changes
+from endstop.proof.syntax import Heard, Place
+from endstop.proof.system import History, State, System
 
 
 def touched(policy: Policy, frames: Collection[str]) -> set[Place]:
     """All that can change between entering one of these frames and leaving it."""
     tools = [*frames, *(tool for name in reachable(policy, frames) for tool in policy.frames[name].tools)]
-    moves = [Move(tool, failed) for tool in tools for failed in (False, True)]
+    moves = [move for move in moves_of(policy) if move.tool in tools or not policy.tools[move.tool].listed]
     return {*policy.shared, *(place for move in moves for place in changes(policy, move))}
 
 
@@ -28,8 +29,10 @@ def with_caller(system: System, inner: State, frame: str = "") -> tuple[State, S
     inside = [frame] if frame else [name for name in policy.frames if name != MAIN]
     changed = touched(policy, inside)
 
-    def earlier(tracker: Tracker) -> History:
+    def earlier(tracker: Place) -> History:
         then, now = other.history[tracker], inner.history[tracker]
+        if not isinstance(tracker, Tracker):
+            return remembered(lambda key: and_(then(key), now(key))) if isinstance(tracker, Heard) else then
         if tracker not in changed or tracker.kind not in ("count", "failures"):
             return then if tracker in changed else now
         return remembered(lambda key: ite(le(then(key), now(key)), then(key), now(key)))  # a count never falls

@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from endstop.core.codec import Json
-from endstop.policy import Machine, Policy
+from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.machine import explain
 from endstop.proof.goal import Goal
 from endstop.proof.product import GIVEN, MISTYPED, Product, not_compared
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import story_json
+from endstop.proof.resets import resets
 from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
 from endstop.proof.solver import Deadline, until
-from endstop.proof.story import Event, Story
+from endstop.proof.step import Call, Step
+from endstop.proof.story import Event, Replay, Story
 from endstop.proof.syntax import expressions
-from endstop.proof.system import Call, Step
 from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 
-_Judge = Callable[[Machine, Machine, Event], str]  # what the second says against that which the first lets pass
+_Judge = Callable[[Replay, Replay], str]  # what the second says against that which the first lets pass
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Difference:
 class Diff:
     """The first two are about calls, results and final answers. The next two are about calls that both admit.
 
-    `not_compared` names what differs but is beyond the solver. If there is any, no answer is `none`.
+    `not_compared` names what differs but is beyond the solver. If there is any, no answer is `none`. `resets` names
+    the totals that the new policy would not find where the old one kept them.
     """
 
     only_old_admits: Difference
@@ -48,6 +50,7 @@ class Diff:
     only_old_asks: Difference
     only_new_asks: Difference
     not_compared: tuple[str, ...] = ()
+    resets: tuple[str, ...] = ()
 
     @property
     def answers(self) -> dict[str, Difference]:
@@ -55,20 +58,21 @@ class Diff:
 
     @property
     def same(self) -> bool:
-        return all(each.verdict == "none" for each in self.answers.values())
+        return not self.resets and all(each.verdict == "none" for each in self.answers.values())
 
     def to_json(self) -> dict[str, Json]:
         answers = {name: each.to_json() for name, each in self.answers.items()}
-        return {**answers, "not_compared": list(self.not_compared)}
+        return {**answers, "not_compared": list(self.not_compared), "resets": list(self.resets)}
 
 
 def diff(old: PolicySource, new: PolicySource, *, seconds: float = SECONDS) -> Diff:
     """In each direction, a shortest run on which two policies part, or a proof that there is none."""
     old, new = loaded(old), loaded(new)
+    new = replace(new) if new is old else new  # a product tells its two sides apart by identity
     with proving(seconds) as deadline:
         old_admits, new_asks = _one_way(Product(old, new), "new", deadline.share(0.5))
         new_admits, old_asks = _one_way(Product(new, old), "old", deadline)
-    return Diff(old_admits, new_admits, old_asks, new_asks, tuple(not_compared(old, new)))
+    return Diff(old_admits, new_admits, old_asks, new_asks, tuple(not_compared(old, new)), tuple(resets(old, new)))
 
 
 def _one_way(pair: Product, second: str, deadline: Deadline) -> tuple[Difference, Difference]:
@@ -101,7 +105,8 @@ def _difference(pair: Product, goals: list[Goal]) -> Difference:
 
 def _differences(pair: Product, name: str, second: str) -> Iterator[Goal]:
     def calls(step: Step) -> Iterator[Call]:
-        return (Call(step.system, side.tools[name], step.call(name).scope) for side in pair.sides)
+        both = step.call(name)
+        return (Call(step.system, rules, both.scope, both.ending) for rules in pair.tools(name))
 
     def denies(step: Step) -> Term:
         a, b = calls(step)
@@ -117,34 +122,34 @@ def _differences(pair: Product, name: str, second: str) -> Iterator[Goal]:
             a.admitted, b.admitted, or_(*[and_(it, not_(a.asks.get(role, FALSE))) for role, it in b.asks.items()])
         )
 
-    def denial(a: Machine, b: Machine, last: Event) -> str:
-        breaches = () if a.check(last.attempt).breaches else b.check(last.attempt).breaches
+    def denial(a: Replay, b: Replay) -> str:
+        breaches = () if a.ruling().breaches else b.ruling().breaches
         return f"The {second} policy denies that call: {explain(breaches)}" if breaches else ""
 
-    def refusal(a: Machine, b: Machine, last: Event) -> str:
-        if a.check(last.attempt).breaches or a.is_failure(last.result) or a.succeed(last.attempt, last.result):
+    def refusal(a: Replay, b: Replay) -> str:
+        if a.ruling().breaches or a.machine.is_failure(a.story.last.result) or a.refusal():
             return ""
-        breaches = b.succeed(last.attempt, last.result)
+        breaches = b.refusal()
         return f"The {second} policy refuses that result: {explain(breaches)}" if breaches else ""
 
-    def question(a: Machine, b: Machine, last: Event) -> str:
-        mine, theirs = a.check(last.attempt), b.check(last.attempt)
+    def question(a: Replay, b: Replay) -> str:
+        mine, theirs = a.ruling(), b.ruling()
         roles = [role for role, _ in theirs.asks if role not in dict(mine.asks)]
         return f"Only the {second} policy asks: {', '.join(roles)}." if roles and not mine.breaches else ""
 
     reads = tuple(expressions(pair.policy.tools[name]))
-    yield Goal(denies, reads, name, _confirmation(pair, denial))
-    yield Goal(refuses, reads, name, _confirmation(pair, refusal), "refused")
-    yield Goal(asks, reads, name, _confirmation(pair, question))
+    yield Goal(denies, reads, name, confirm=_confirmation(pair, denial))
+    yield Goal(refuses, reads, name, confirm=_confirmation(pair, refusal), outcome="refused")
+    yield Goal(asks, reads, name, confirm=_confirmation(pair, question))
 
 
 def _finish(pair: Product, second: str) -> Goal:
     def condition(step: Step) -> Term:
-        a, b = ([step.system.encoder.holds(rule.check, step.scope) for rule in side.finish] for side in pair.sides)
+        a, b = ([step.system.encoder.holds(rule.check, step.scope) for rule in side] for side in pair.finish)
         return and_(*a, not_(and_(*b)))
 
-    def objection(a: Machine, b: Machine, last: Event) -> str:
-        mine, theirs = (each.finish(last.attempt.now, last.caller) for each in (a, b))
+    def objection(a: Replay, b: Replay) -> str:
+        mine, theirs = a.ruling().breaches, b.ruling().breaches
         return f"The {second} policy refuses a final answer: {explain(theirs)}" if theirs and not mine else ""
 
     return Goal(condition, tuple(rule.check for rule in pair.policy.finish), confirm=_confirmation(pair, objection))
@@ -159,7 +164,7 @@ def _confirmation(pair: Product, judge: _Judge) -> Callable[[Story], Story | Non
         others = tuple(map(context, story.other_contexts))
         story = replace(story, context=context(story.context), other_contexts=others, steps=steps)
         a, b = story.replay(pair.first), story.replay(pair.second)
-        return replace(a[0], ending=ending) if a and b and (ending := judge(a[1], b[1], story.last)) else None
+        return replace(a.story, ending=ending) if a and b and (ending := judge(a, b)) else None
 
     return confirm
 
@@ -167,5 +172,5 @@ def _confirmation(pair: Product, judge: _Judge) -> Callable[[Story], Story | Non
 def _arguments(policy: Policy, step: Event) -> dict[str, Json]:
     args = {name: value for name, value in step.args.items() if not name.endswith(MISTYPED)}
     for name in (name for name in args if step.args.get(name + MISTYPED)):
-        args[name] = 0 if t.present(policy.tools[step.tool].args[name]) == t.BOOL else False
+        args[name] = 0 if t.present(policy.rules_for(step.tool).args[name]) == t.BOOL else False
     return args

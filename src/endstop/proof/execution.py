@@ -1,4 +1,4 @@
-"""Runs an `after` block on symbolic values.
+"""Runs statements on symbolic values.
 
 A loop over a bounded list is unrolled. One over a list of any length is summarised, on the strength of three truths:
 a number that is only added to ends as the sum of what was added; a collection's size moves by what the passes put in
@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from endstop.policy import types as t
-from endstop.policy.ir import Assign, Expr, For, If, SetUpdate, Statement
+from endstop.policy.ir import Assign, Delete, Expr, For, If, SetUpdate, Statement
 from endstop.proof.smt import tables
 from endstop.proof.smt.encoder import Encoder, Scope
 from endstop.proof.smt.terms import (
@@ -34,7 +34,7 @@ from endstop.proof.smt.terms import (
     truth,
 )
 from endstop.proof.smt.values import Entry, Measure, Table, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import is_number, statements, written
+from endstop.proof.syntax import Update, is_number, statements, updates, written
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,11 @@ class Execution:
         skipped = self.run(otherwise, and_(guard, not_(passes))).scope.variables
         self._set({name: choose(passes, taken[name], skipped[name]) for name in taken})
 
-    def _update(self, statement: Assign | SetUpdate, guard: Term) -> None:
+    def _update(self, statement: Update, guard: Term) -> None:
         keys = [self._value(key, guard) for key in statement.keys]
-        value = self._value(statement.value if isinstance(statement, Assign) else statement.item, guard)
+        value = TRUE
+        if not isinstance(statement, Delete):
+            value = self._value(statement.value if isinstance(statement, Assign) else statement.item, guard)
         if value is None or any(key is None for key in keys):
             return
 
@@ -102,8 +104,10 @@ class Execution:
             if not keys and isinstance(statement, SetUpdate):
                 return tables.stored(table, value, value, truth(statement.add), statement.item.type)
             present, entry = table.at(keys[0])
-            if len(keys) > 1 or isinstance(statement, SetUpdate):
+            if len(keys) > 1 or not isinstance(statement, Assign):
                 self._fail(guard, not_(present))
+            if len(keys) == 1 and isinstance(statement, Delete):
+                return holder if entry is None else tables.stored(table, keys[0], entry, FALSE)
             return holder if (entry := changed(entry, keys[1:])) is None else tables.stored(table, keys[0], entry)
 
         first = keys[0] if keys else value if isinstance(statement, SetUpdate) else None
@@ -159,7 +163,7 @@ class Execution:
     def _summarise(self, loop: For, passes: Table, variable: str, guard: Term) -> None:
         encoder, before, kind = self._encoder, self.scope.variables[variable], self._kinds[variable]
         name, outer = encoder.unique("last pass"), tuple(encoder.bound)
-        updates = [s for s in statements(loop.body) if isinstance(s, Assign | SetUpdate) and s.variable == variable]
+        mine = [each for each in updates(loop.body) if each.variable == variable]
 
         def touched(run: Execution, key: Value) -> Term:
             return or_(*[write.touches(key) for write in run._writes if write.variable == variable])
@@ -188,10 +192,10 @@ class Execution:
                 lambda: ite(guard, over_passes(lambda write: write.shrinks()), ZERO),
             )
         )
-        only_adds = all(map(_increment, updates))
+        only_adds = all(map(_increment, mine))
         if only_adds and is_number(kind):
             self._set({variable: add(before, added(None))})
-        elif isinstance(kind, t.SetOf | t.DictOf) and all(s.keys or isinstance(s, SetUpdate) for s in updates):
+        elif isinstance(kind, t.SetOf | t.DictOf) and all(s.keys or isinstance(s, SetUpdate) for s in mine):
             key_type = kind.item if isinstance(kind, t.SetOf) else t.STR
 
             def find(key: Value) -> Entry:
@@ -199,7 +203,7 @@ class Execution:
                 if only_adds:
                     total = add(ZERO if held is None else ite(present, held, ZERO), added(key))
                     return or_(present, ever(key)), total
-                if kind == t.SetOf(t.STR) and len(ways := set(map(_resizes, updates))) == 1:
+                if kind == t.SetOf(t.STR) and len(ways := set(map(_resizes, mine))) == 1:
                     kept = or_(present, ever(key)) if ways == {1} else and_(present, not_(ever(key)))
                     return (FALSE, None) if optional(key).value is None else (kept, optional(key).value)
                 after = left_by_last_pass(key, encoder.as_arguments(key, key_type)[1])
@@ -210,7 +214,7 @@ class Execution:
                 most, fewest = over_passes(lambda write: write.grows()), over_passes(lambda write: write.shrinks())
                 encoder.assume(eq(add(size, fewest), add(before.size, most)))
                 if not any(isinstance(each, For) for each in statements(loop.body)):
-                    each_pass = mul(number(len(updates)), passes.size)
+                    each_pass = mul(number(len(mine)), passes.size)
                     encoder.assume(and_(le(most, each_pass), le(fewest, each_pass)))
                 return size
 
@@ -227,14 +231,14 @@ class Execution:
             self._set({variable: choose(ever(None), left_by_last_pass(None, ()), before)})
 
 
-def _resizes(statement: Assign | SetUpdate) -> int:
+def _resizes(statement: Update) -> int:
     """1 if it can put an entry into its variable, and -1 if it can take one out."""
     if isinstance(statement, SetUpdate):
         return 0 if statement.keys else 1 if statement.add else -1
-    return int(len(statement.keys) == 1)
+    return 0 if len(statement.keys) != 1 else -1 if isinstance(statement, Delete) else 1
 
 
-def _increment(statement: Assign | SetUpdate) -> Expr | None:
+def _increment(statement: Update) -> Expr | None:
     """The `e` of `x += e` or `x -= e`, where `x` is a number in a variable, `d[key]` or `d.get(key, 0)`."""
     if not isinstance(statement, Assign) or statement.value.op not in ("+", "-") or not is_number(statement.value.type):
         return None

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from endstop.policy import types as t
 from endstop.policy.finite import tuples_of, values_of
 from endstop.policy.ir import Expr, Policy, Tracker
-from endstop.proof.syntax import Place, all_nodes, constant, numbers, test
-from endstop.proof.system import tracked_type
+from endstop.proof.syntax import Place, all_nodes, constant, numbers, test, tracked_type
 
 MOST_STEPS = 256  # the largest magnitude up to which an int's values are told apart
 
@@ -46,7 +45,7 @@ def deciding_atoms(policy: Policy, places: set[Place], *, counting: bool) -> Ite
         if name in places:
             yield from inside(Expr("var", variable.type, value=name), range(-reach - 1, reach + 1))
     for tracker in (each for each in policy.trackers if each in places):
-        kinds = [policy.tools[tracker.tool].args[name] for name in tracker.keys]
+        kinds = [policy.rules_for(tracker.tool).args[name] for name in tracker.keys]
         steps = _steps(policy, tracker, reach)
         for key in tuples_of(kinds):
             keys = tuple(Expr("const", kind, value=value) for kind, value in zip(kinds, key, strict=True))

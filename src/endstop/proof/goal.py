@@ -1,13 +1,13 @@
 """A question for the prover: can a run get here?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from endstop.policy.ir import Expr
 from endstop.proof.smt.terms import Term
+from endstop.proof.step import Step
 from endstop.proof.story import Story
-from endstop.proof.system import Step
 
 
 @dataclass(eq=False)
@@ -15,8 +15,8 @@ class Goal:
     """`condition` is about a step's state and, if there is a `tool`, about the step's call of it.
 
     - `reads`: expressions that cover all that the condition reads.
-    - `confirm`: replays a run on the real gate, and gives it back with its ending if it does get there. A goal without
-      one needs no story, so the solver's word is enough to stop looking for a proof.
+    - `confirm`: replays a run on the real gate, and gives it back with its ending if it does get there.
+    - `needs_story`: if not, the solver's word is enough to stop looking for a proof.
     - `outcome`: how the call that ends a story is told.
     - `claim`: the property that it is about, if any.
     """
@@ -24,7 +24,8 @@ class Goal:
     condition: Callable[[Step], Term]
     reads: tuple[Expr, ...]
     tool: str = ""
-    confirm: Callable[[Story], Story | None] | None = None
+    confirm: Callable[[Story], Story | None] = field(kw_only=True)
+    needs_story: bool = True
     outcome: Literal["dispatched", "refused"] = "dispatched"
     claim: Expr | None = None
     on_settled: Callable[[], object] | None = None

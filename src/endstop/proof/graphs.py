@@ -8,18 +8,20 @@ from endstop.core.errors import UsageError
 from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.ir import Expr
-from endstop.proof.abstraction import ELSEWHERE, Diagram, explore
+from endstop.proof.abstraction import Diagram, explore
+from endstop.proof.moves import Move, moves_of
+from endstop.proof.normal_form import normal_form
 from endstop.proof.predicates import control_atoms, keys_in, parts_of_state
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.solver import until
 from endstop.proof.summaries import explore_frames
 from endstop.proof.syntax import expressions, reads
-from endstop.proof.system import Move, moves_of
 from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 
 MOST_DRAWN = 64
+_ENDINGS = {"ok": "", "failed": " fails", "pending": " starts"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Graph:
 
 def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
     """Every call that the gate can admit is an edge. An edge may be drawn that the rest of the state rules out."""
-    policy = loaded(policy)
+    policy = normal_form(loaded(policy))
     exprs = [*(expr for tool in policy.tools.values() for expr in expressions(tool)), *(r.check for r in policy.finish)]
     places = (reads(exprs) | {*policy.state, *policy.shared}) - policy.context.keys()
     parts = [part for part in parts_of_state(policy, places) if not keys_in(part) and _name(part)]
@@ -97,8 +99,8 @@ def _drawn(policy: Policy, diagram: Diagram) -> Graph:
     edges: dict[tuple[int, int], list[str]] = defaultdict(list)
     for node, out in diagram.edges.items():
         for move, target in sorted(out):
-            if move != ELSEWHERE or target != node:
-                name = "(another run)" if move == ELSEWHERE else f"{move.tool} fails" if move.failed else move.tool
+            if (move.tool and move.outcome != "pending") or target != node:
+                name = move.tool + _ENDINGS[move.outcome] if move.tool else "(another run)"
                 edges[places[node], places[target]].append(_printable(name))
     said = [[_says(atom, bool(node >> at & 1)) for at, atom in enumerate(diagram.atoms)] for node in places]
     states = [[_printable(line) for line in lines if line] or ["start"] for lines in said]

@@ -16,10 +16,12 @@ from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.goal import Goal
 from endstop.proof.induction import obligations
+from endstop.proof.moves import influence
 from endstop.proof.predicates import Predicates, key, keys_in
 from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, eq, for_all, implies
 from endstop.proof.solver import Deadline
-from endstop.proof.system import State, Step, System, influence
+from endstop.proof.step import Step
+from endstop.proof.system import State, System
 from endstop.proof.valuation import Valuation
 
 _KEY = key(t.STR)

@@ -1,9 +1,9 @@
 """Induction: what must be shown of an invariant, and what follows from one.
 
-Time passes in a step of its own, so a call takes none.
+Waiting is a step of its own, so a call takes no time.
 
-With shared state the argument is about one run among any number. Its invariant must survive its own calls, and the call
-of another run, which has its own context and history and satisfies the same invariant.
+With shared state or limits the argument is about one run among any number. Its invariant must survive its own calls,
+and the call of another run, which has its own context and history and satisfies the same invariant.
 
 With frames, a return brings back a caller's variables. The invariant held when that caller entered, which was earlier.
 """
@@ -16,10 +16,12 @@ from endstop.policy.frames import stack_move
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.callers import with_caller
 from endstop.proof.goal import Goal
-from endstop.proof.smt.terms import TRUE, Term, and_, not_
-from endstop.proof.solver import Deadline, Solver
-from endstop.proof.syntax import all_nodes, reads
-from endstop.proof.system import Move, State, Step, System, changes, influence
+from endstop.proof.moves import Move, changes, influence
+from endstop.proof.smt.terms import FALSE, TRUE, Term, and_, not_
+from endstop.proof.solver import Deadline, Solver, is_contradiction
+from endstop.proof.step import Step
+from endstop.proof.syntax import reads
+from endstop.proof.system import State, System, changes_between_calls
 
 
 class Invariant(Protocol):
@@ -69,19 +71,22 @@ def _waits(system: System, mine: State) -> Obligation:
     return Obligation((mine,), system.same_key(mine, mine), system.later(mine))
 
 
-def _another_calls(moves: Sequence[Move], system: System, mine: State) -> Obligation:
-    theirs = system.sharing(system.any_state(), mine)
-    step = Step(system, theirs, moves)
-    given = and_(system.same_key(mine, theirs), step.happens)
-    return Obligation((mine, theirs), given, system.sharing(mine, step.after), step)
+def _another_calls(moves: Sequence[Move], same: Term, system: System, mine: State) -> Obligation:
+    theirs = system.sharing(system.any_state(), mine, same)
+    step, shares = Step(system, theirs, moves), system.same_key(mine, theirs)
+    keys = shares if same is TRUE else and_(system.same_key(mine, mine), system.same_key(theirs, theirs), not_(shares))
+    return Obligation((mine, theirs), and_(keys, step.happens), system.sharing(mine, step.after, same), step)
 
 
 def _cases(policy: Policy, moves: Sequence[Move], others: Sequence[Move]) -> Iterator[_Case]:
     yield from (_starts, partial(_calls, moves))
-    if any(node.op == "now" for node in all_nodes(policy)):
+    if changes_between_calls(policy):
         yield _waits
-    if sharing := [move for move in others if changes(policy, move) & policy.shared.keys()]:
-        yield partial(_another_calls, sharing)
+    charging = [move for move in others if policy.tools[move.tool].charges]
+    if sharing := [move for move in others if move in charging or changes(policy, move) & policy.shared.keys()]:
+        yield partial(_another_calls, sharing, TRUE)
+    if charging and policy.shared_key:  # limits count the calls of runs with other shared keys too
+        yield partial(_another_calls, charging, FALSE)
 
 
 def obligations(system: System, moves: Sequence[Move], others: Sequence[Move] | None = None) -> list[Obligation]:
@@ -152,7 +157,7 @@ class Invariants:
             step, solver = Step(system, system.any_state()), Solver(system.encoder, thorough=thorough)
             solver.add(and_(system.same_key(step.state, step.state), self.of(system, step.state)))
             for goal in (goal for goal in waiting if goal.tool == tool):
-                if solver.ask(
-                    deadline.share(1 / min(len(waiting), 8)).within(patience), goal.condition(step)
-                ).impossible:
+                condition, turn = goal.condition(step), deadline.share(1 / min(len(waiting), 8))
+                is_plain = is_contradiction(condition, turn.within(patience / 4))
+                if is_plain or solver.ask(turn.within(patience), condition).impossible:
                     goal.settle(False)

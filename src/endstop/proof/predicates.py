@@ -10,25 +10,31 @@ from itertools import combinations, product
 
 from endstop.policy import types as t
 from endstop.policy.frames import STACK
-from endstop.policy.ir import Assign, Expr, Policy, SetUpdate, ToolRules
+from endstop.policy.ir import Assign, Expr, Policy, SetUpdate, ToolRules, covers
+from endstop.proof.limits import is_timed
+from endstop.proof.moves import influence
 from endstop.proof.syntax import (
     NOW,
     Place,
+    Total,
     all_nodes,
+    both_blocks,
     constant,
     expressions,
     from_end,
+    has_op,
     is_number,
     reads,
     rewrite,
     statements,
     test,
+    tracked_type,
 )
-from endstop.proof.system import influence, tracked_type
 
 MOST_ATOMS, MOST_MEASURES = 220, 40
 _KEY, _ITEM = "any ", "an item"
-_INPUTS = ("arg", "result", "local", "actor", "approved")
+_INPUTS = ("arg", "result", "local", "actor", "approved", "fact", "any_key")
+_OF_STATE = ("var", "history", "now", "said", "used", "kept")
 
 
 @dataclass(frozen=True)
@@ -73,8 +79,9 @@ def parts_of_state(policy: Policy, places: set[Place]) -> list[Expr]:
     for tracker in (each for each in policy.trackers if each in places):
         keys: list[Expr] = []
         for name in tracker.keys:
-            keys.append(_next_key(policy.tools[tracker.tool].args[name], keys))
+            keys.append(_next_key(policy.rules_for(tracker.tool).args[name], keys))
         roots.append(Expr("history", tracked_type(policy, tracker), tuple(keys), tracker))
+    roots += _totals(policy, places)
     fields = {(node.args[0].type, node.value) for node in all_nodes(policy) if node.op == "field"}
 
     def inside(expr: Expr) -> Iterator[Expr]:
@@ -94,6 +101,18 @@ def parts_of_state(policy: Policy, places: set[Place]) -> list[Expr]:
     return [part for root in roots for part in inside(root)]
 
 
+def _totals(policy: Policy, places: set[Place]) -> Iterator[Expr]:
+    """Each limit's total, under the run's own key as far as its context decides that, and otherwise under every key."""
+    for use in dict.fromkeys(
+        use for tool in policy.tools.values() for use in tool.charges if Total(use.limit) in places
+    ):
+        keys: list[Expr] = []
+        for part in use.key.args:
+            keys.append(_next_key(part.type, keys) if has_op(part, "arg") else part)
+        limit = policy.limits[use.limit]
+        yield from (Expr(op, limit.type, tuple(keys), limit.name) for op in ("used", "kept")[: 2 - is_timed(limit)])
+
+
 def control_atoms(parts: Iterable[Expr]) -> Iterator[Expr]:
     for part in parts:
         if part.type == t.BOOL:
@@ -109,7 +128,7 @@ def control_atoms(parts: Iterable[Expr]) -> Iterator[Expr]:
 def _is_input(expr: Expr, bound: frozenset[str]) -> bool:
     """Whether it depends on the call and on nothing else."""
     nodes = list(expr.walk())
-    if any(node.op in ("var", "history", "now") or (node.op == "local" and node.value in bound) for node in nodes):
+    if any(node.op in _OF_STATE or (node.op == "local" and node.value in bound) for node in nodes):
         return False
     return any(node.op in _INPUTS for node in nodes)
 
@@ -144,7 +163,7 @@ def _about_state(atom: Expr) -> Expr | None:
                 chosen[expr] = _next_key(expr.type, chosen.values())
             return chosen[expr]
         inner = bound | {expr.value} if expr.op == "each" else bound
-        args = tuple(visit(arg, inner, expr.op in ("history", "in")) for arg in expr.args)
+        args = tuple(visit(arg, inner, expr.op in ("history", "in", "said", "used")) for arg in expr.args)
         return Expr(expr.op, expr.type, args, expr.value)
 
     general = visit(atom, frozenset(), False)
@@ -190,14 +209,14 @@ def _kept(policy: Policy, tool: ToolRules) -> Iterator[Mapping[Expr, Expr]]:
     """Ways to find a call's values in the state afterwards."""
     yield {}
     stored = {}
-    for each in statements(tool.after):
+    for each in statements(both_blocks(tool)):
         if isinstance(each, Assign) and _is_input(each.value, frozenset()) and each.value.type != t.NONE:
             place = _place(policy, each)
             value = each.value.args[0] if each.value.op == "convert" else each.value
             if t.present(place.type) == t.present(value.type) or isinstance(t.present(place.type), t.Scalar):
                 stored[value] = place if isinstance(value.type, t.Maybe) else _unwrapped(place)
     yield stored
-    for tracker in (each for each in policy.trackers if each.tool == tool.name):
+    for tracker in (each for each in policy.trackers if covers(each.tool, tool.name)):
         keys = tuple(Expr("arg", tool.args[name], value=name) for name in tracker.keys)
         read = Expr("history", tracked_type(policy, tracker), keys, tracker)
         if tracker.kind == "last" and tool.returns:
@@ -219,7 +238,7 @@ def _enabled(tool: ToolRules) -> Expr:
 
 def _before_assignments(policy: Policy, tools: Iterable[ToolRules], atoms: Sequence[Expr]) -> Iterator[Expr]:
     """What must hold before an assignment for each atom to hold after it, and what the assignment makes true."""
-    for each in (statement for tool in tools for statement in statements(tool.after)):
+    for each in (statement for tool in tools for statement in statements(both_blocks(tool))):
         if isinstance(each, Assign) and reads([each.value]):
             place = _place(policy, each)
             if each.variable not in reads([each.value]):
@@ -246,6 +265,14 @@ def _shares(parts: Sequence[Expr]) -> Iterator[Expr]:
         if set(wide.keys) < set(narrow.keys) and replace(narrow, keys=wide.keys) == wide:
             keys = tuple(part.args[narrow.keys.index(name)] for name in wide.keys)
             yield test("<=", part, replace(whole, args=keys))
+
+
+def _of_limits(policy: Policy, parts: Sequence[Expr]) -> Iterator[Expr]:
+    """That a limit holds, and that this run's own calls are part of what it keeps."""
+    tallies = [part for part in parts if part.op == "history" and part.value.kind in ("count", "total")]
+    for total in (part for part in parts if part.op in ("used", "kept")):
+        yield test("<=", total, policy.limits[total.value].max)
+        yield from (test("<=", tally, total) for tally in tallies if total.op == "kept")
 
 
 def _for_each(items: Expr, condition: Expr) -> Expr:
@@ -306,7 +333,8 @@ def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr]
 
     def usable(found: Iterable[Expr]) -> list[Expr]:
         general = (_about_state(atom) for atom in dict.fromkeys(found))
-        return [atom for atom in general if atom and reads([atom]) <= places and (reads([atom]) or keeps_text)]
+        lasting = (atom for atom in general if atom and not has_op(atom, "fact"))
+        return [atom for atom in lasting if reads([atom]) <= places and (reads([atom]) or keeps_text)]
 
     wanted = usable(atom for claim in claims for atom in _conditions(claim, compound=True))
     measures = [part for part in parts if is_number(part.type)]
@@ -323,6 +351,7 @@ def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr]
     atoms += [test("<=", *pair) for each in signed for pair in ((each, constant(0)), (constant(0), each))]
     atoms += [test("<=", part, NOW) for part in parts if part.type == t.DATETIME]
     atoms += _shares(parts)
+    atoms += _of_limits(policy, parts)
     atoms += _of_lists(tools, parts)
     if rich:
         atoms += usable(_enabled(tool) for tool in tools)

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from endstop.policy import types as t
-from endstop.policy.ir import Expr, Policy, Property, Rule, ToolRules, Tracker, Variable
-from endstop.proof.syntax import Rewrite, constant, rewrite, rewrite_block, test
+from endstop.policy.ir import Expr, Policy, Property, Rule, ToolRules, Tracker, Use, Variable, covers
+from endstop.proof.normal_form import tool_names, with_plain_keys
+from endstop.proof.syntax import Rewrite, rewrite, rewrite_block, test
 
 GIVEN, MISTYPED = " is given", " is mistyped"  # suffixes that name flags beside a context constant or an argument
-_NEVER, _ALWAYS = (Rule(name, constant(value), str(value)) for name, value in (("others", False), ("operator", True)))
 
 
 def widest(first: t.Type | None, second: t.Type | None) -> t.Type | None:
@@ -50,47 +50,39 @@ def _fits(expr: Expr, kind: t.Type) -> Rule:
     return Rule("types", test("or", missing, test("not", missing)), "")
 
 
-def entry(policy: Policy, name: str) -> ToolRules:
-    """A tool's rules, with `others` written out."""
-    require, approve = (_NEVER,) * (policy.others == "deny"), (_ALWAYS,) * (policy.others == "ask")
-    return policy.tools.get(name) or ToolRules(name, "write", {}, None, require, approve, (), ())
-
-
 def not_compared(old: Policy, new: Policy) -> Iterator[str]:
     """Differences that change what the gate does, but are no part of the formulas."""
-    a, b = ({each.name: replace(each, line=0) for each in policy.guards} for policy in (old, new))
-    yield from (f"the guard {name} differs" for name in sorted({*a, *b}) if a.get(name) != b.get(name))
-    if a == b and list(a) != list(b):
+    a, b = ([replace(each, line=0) for each in policy.guards] for policy in (old, new))
+    names = sorted({each.name for each in (*a, *b)})
+    changed = [name for name in names if [it for it in a if it.name == name] != [it for it in b if it.name == name]]
+    yield from (f"the guard {name} differs" for name in changed)
+    if a != b and not changed:
         yield "the order of their guards differs"
-    for name in sorted({*old.tools, *new.tools}):
-        if entry(old, name).errors != entry(new, name).errors:
-            yield f"`errors` of {name} differs"
-        if name in old.tools and name in new.tools and old.tools[name].effect != new.tools[name].effect:
-            yield f"`effect` of {name} differs"
+    for x, y in ((old.rules_for(name), new.rules_for(name)) for name in sorted(tool_names([old, new]))):
+        if x.errors != y.errors:
+            yield f"`errors` of {x.name} differs"
+        if x.listed and y.listed and x.effect != y.effect:
+            yield f"`effect` of {x.name} differs"
     if old.error_prefix != new.error_prefix:
         yield "their `error_prefix` differs"
 
 
 class Product:
-    """The opponent picks values that `first` takes. `gaps` says why a proof about the pair would not be one about both.
-
-    `sides` are the two policies in the pair's terms.
-    """
+    """The opponent picks values that `first` takes. `gaps` says why a proof about it would not be one about both."""
 
     def __init__(self, first: Policy, second: Policy) -> None:
         self.first, self.second, self.gaps = first, second, list(not_compared(first, second))
-        names = [*first.tools, *(name for name in second.tools if name not in first.tools)]
-        names.append(next(name for at in range(len(names) + 1) if (name := f"another_tool{at or ''}") not in names))
+        names = tool_names([first, second])
         self._context = self._contexts()
         self._tools = {name: self._signature(name) for name in names}
         self._trackers: dict[Tracker, None] = {}
         self._twins = self._move_alike()
-        self.sides = self._side(first, ""), self._side(second, "" if self._twins else "'")
-        a, b = self.sides
+        self._sides = a, b = self._side(first, ""), self._side(second, "" if self._twins else "'")
         if (first.shared or second.shared) and first.shared_key != second.shared_key:
             self.gaps.append("their shared keys differ")
-        self.policy = replace(
+        both = replace(
             a,
+            limits={**a.limits, **b.limits},
             state={**a.state, **b.state},
             shared={**a.shared, **b.shared},
             shared_key=a.shared_key or b.shared_key,
@@ -100,6 +92,20 @@ class Product:
             properties=self._hints(),
             frames={},  # the two need not nest alike, so each stack is state like any other
         )
+        self.policy = with_plain_keys(both)
+
+    def tools(self, name: str) -> tuple[ToolRules, ToolRules]:
+        """What each of the two has of the product's rules for a tool."""
+        both, (a, b) = self.policy.tools[name], (side.tools[name] for side in self._sides)
+        required, approved = len(a.require), len(a.approve)
+        return (
+            replace(a, require=both.require[:required], approve=both.approve[:approved]),
+            replace(b, require=both.require[required:], approve=both.approve[approved:]),
+        )
+
+    @property
+    def finish(self) -> tuple[tuple[Rule, ...], tuple[Rule, ...]]:
+        return self.policy.finish[: len(self.first.finish)], self.policy.finish[len(self.first.finish) :]
 
     def _contexts(self) -> dict[str, Variable]:
         found = {}
@@ -113,7 +119,7 @@ class Product:
         return found
 
     def _signature(self, name: str) -> ToolRules:
-        a, b, args = entry(self.first, name), entry(self.second, name), {}
+        a, b, args = self.first.rules_for(name), self.second.rules_for(name), {}
         for arg in {**a.args, **b.args}:
             args[arg] = widest(a.args.get(arg), b.args.get(arg)) or a.args.get(arg) or b.args[arg]
             if arg not in a.args and isinstance(b.args[arg], t.Maybe):
@@ -122,12 +128,14 @@ class Product:
                 self.gaps.append(f"the types of {name}.{arg} cannot be compared")
         if (returns := widest(a.returns, b.returns)) is None and b.returns:
             self.gaps.append(f"the types that {name} returns cannot be compared")
-        return ToolRules(name, a.effect, args, returns or a.returns, (), (), (), ())
+        effect = a.effect if (a.effect, bool(a.before)) == (b.effect, bool(b.before)) else "write"
+        return ToolRules(name, effect, args, returns or a.returns, (), (), (), ())
 
     def _move_alike(self) -> bool:
         """Whether their variables are always equal, so that one copy serves both."""
         a, b = self.first, self.second
-        same_blocks = all(entry(a, name).after == entry(b, name).after for name in self._tools)
+        pairs = ((a.rules_for(name), b.rules_for(name)) for name in self._tools)
+        same_blocks = all((x.before, x.after) == (y.before, y.after) for x, y in pairs)
         return (a.state, a.shared, a.context) == (b.state, b.shared, b.context) and same_blocks
 
     def _view(self, policy: Policy, expr: Expr, kind: t.Type) -> Expr:
@@ -144,6 +152,9 @@ class Product:
                 return given
             if node.op == "var":
                 return replace(node, value=node.value + mark)
+            if node.op == "used":
+                keys = tuple(rewrite(key, translate) for key in node.args)
+                return replace(node, args=keys, value=self._limit_name(policy, node.value))
             if node.op in ("arg", "result") and tool:
                 kind = tool.args[node.value] if node.op == "arg" else tool.returns or t.NEVER
                 return self._view(policy, replace(node, type=kind), node.type)
@@ -151,11 +162,18 @@ class Product:
 
         return translate
 
+    def _limit_name(self, policy: Policy, name: str) -> str:
+        return f"{name} of the {'first' if policy is self.first else 'second'}"
+
     def _history(self, policy: Policy, node: Expr, translate: Rewrite) -> Expr:
         tracker, keys = node.value, tuple(rewrite(key, translate) for key in node.args)
-        tool, declared = self._tools[tracker.tool], policy.tools[tracker.tool].args
+        tool, declared = self._tools[tracker.tool], policy.rules_for(tracker.tool).args
+        covered = [each for each in self._tools.values() if covers(tracker.tool, each.name)]
+        if tracker.kind == "last" and any(each.returns != tool.returns for each in covered):
+            self.gaps.append(f"the results of {tool.name} cannot be compared")
+            return _nothing(node.type)
         for name in filter(None, (*tracker.keys, tracker.summed)):
-            if t.join(tool.args[name], declared[name]) is None:
+            if any(t.join(each.args[name], declared[name]) is None for each in covered):
                 self.gaps.append(f"the history of {tool.name}.{name} cannot be compared")
                 return _nothing(node.type)
         self._trackers[tracker] = None
@@ -173,7 +191,7 @@ class Product:
 
         tools, outside = {}, self._translator(policy, mark, None)
         for name, wide in self._tools.items():
-            own, change = entry(policy, name), self._translator(policy, mark, wide)
+            own, change = policy.rules_for(name), self._translator(policy, mark, wide)
             typed = [_fits(rewrite(Expr("arg", kind, value=arg), change), kind) for arg, kind in own.args.items()]
             flags = [arg + MISTYPED for arg in own.args if arg + MISTYPED in wide.args]
             typed += [Rule("types", test("not", Expr("arg", t.BOOL, value=flag)), "") for flag in flags]
@@ -183,7 +201,12 @@ class Product:
                 require=(*typed, *rules(own.require, change)),
                 approve=rules(own.approve, change),
                 ensure=(*returned, *rules(own.ensure, change)),
+                before=rewrite_block(own.before, change, lambda variable: variable + mark),
                 after=rewrite_block(own.after, change, lambda variable: variable + mark),
+                charges=tuple(
+                    Use(self._limit_name(policy, use.limit), rewrite(use.key, change), rewrite(use.amount, change))
+                    for use in own.charges
+                ),
             )
         return replace(
             policy,
@@ -192,18 +215,23 @@ class Product:
             shared=renamed(policy.shared),
             shared_key=policy.shared_key and rewrite(policy.shared_key, outside),
             tools=tools,
+            limits={
+                (key := self._limit_name(policy, name)): replace(limit, name=key, max=rewrite(limit.max, outside))
+                for name, limit in policy.limits.items()
+            },
             finish=rules(policy.finish, outside),
         )
 
     def _both(self, a: ToolRules, b: ToolRules) -> ToolRules:
-        after = a.after if self._twins else a.after + b.after
-        return replace(
-            a, require=a.require + b.require, approve=a.approve + b.approve, ensure=a.ensure + b.ensure, after=after
-        )
+        blocks = ("before", "after") * (not self._twins)
+        joined = {
+            name: getattr(a, name) + getattr(b, name) for name in ("require", "approve", "ensure", "charges", *blocks)
+        }
+        return replace(a, **joined)
 
     def _hints(self) -> tuple[Property, ...]:
         """Guesses for the prover: that variables of the same name stay equal."""
-        mine, theirs = ({**side.state, **side.shared} for side in self.sides)
+        mine, theirs = ({**side.state, **side.shared} for side in self._sides)
         pairs = [(each, theirs[name + "'"]) for name, each in mine.items() if name + "'" in theirs]
         return tuple(
             Property(a.name, "always", test("==", *(Expr("var", each.type, value=each.name) for each in (a, b))), "")

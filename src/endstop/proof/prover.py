@@ -11,7 +11,7 @@ import z3
 
 from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.abstraction import Region, TooMany, abstractions, explore
+from endstop.proof.abstraction import Region, abstractions, explore
 from endstop.proof.goal import Goal
 from endstop.proof.horn import find_horn_invariant
 from endstop.proof.houdini import find_invariant
@@ -19,6 +19,7 @@ from endstop.proof.induction import Invariants
 from endstop.proof.predicates import predicates_for, state_words
 from endstop.proof.search import MOST_CALLS, Search, follow
 from endstop.proof.slicing import is_heavy, relaxed
+from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import LOCK
 from endstop.proof.solver import Deadline, until
 from endstop.proof.summaries import Summaries, frame_abstractions
@@ -141,7 +142,7 @@ class Prover:
                 if asked not in self._summaries:
                     try:
                         self._summaries[asked] = Summaries(self.invariants, atoms, moves, allowance())
-                    except TooMany:
+                    except OutOfTime:
                         break
                     self.invariants.adopt(self._summaries[asked].region)
                     self.invariants.rule_out(goals, deadline)

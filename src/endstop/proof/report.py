@@ -16,6 +16,7 @@ FindingKind = Literal[
     "dead-end",
     "can-halt",
     "vacuous",
+    "prefix-test",
     "disagrees",
     "unsettled",
 ]
@@ -40,17 +41,18 @@ class PropertyResult:
 
 @dataclass(frozen=True)
 class Finding:
-    """`subject` is a tool, `tool.rule`, `finish.rule` or a property."""
+    """`subject` is a tool, `tool.rule`, `finish.rule` or a property. `path` is its file, if that is an included one."""
 
     kind: FindingKind
     subject: str
     message: str
     line: int = 0
     story: Story | None = None
+    path: str = ""
 
     def to_json(self) -> dict[str, Json]:
         fields = {"kind": self.kind, "subject": self.subject, "message": self.message, "line": self.line}
-        return fields | story_json(self.story)
+        return fields | {"path": self.path} | story_json(self.story)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,23 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from endstop.policy.ir import Expr, For, If, Policy, Property, Rule, Statement, ToolRules
-from endstop.proof.syntax import NOW, Place, all_nodes, expressions, reads, statements, test, written
-from endstop.proof.system import influence, looks_into_text
+from endstop.proof.moves import influence
+from endstop.proof.syntax import (
+    NOW,
+    Place,
+    all_nodes,
+    both_blocks,
+    constant,
+    expressions,
+    looks_into_text,
+    reads,
+    statements,
+    test,
+    written,
+)
 
 _ITERATES = ("each", "any", "all", "sum", "zip", "items", "values")
+_BETWEEN_CALLS = {"now": test("==", NOW, NOW), "said": test("said", constant(""))}
 
 
 def _is_light(expr: Expr) -> bool:
@@ -16,7 +29,7 @@ def _is_light(expr: Expr) -> bool:
 
 def is_heavy(policy: Policy) -> bool:
     """Whether it iterates or looks into text, which is what makes a solver slow."""
-    loops = any(isinstance(each, For) for tool in policy.tools.values() for each in statements(tool.after))
+    loops = any(isinstance(each, For) for tool in policy.tools.values() for each in statements(both_blocks(tool)))
     return loops or not all(
         _is_light(rule.check) for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure)
     )
@@ -37,8 +50,9 @@ def _slice(policy: Policy, places: set[Place], whole: str) -> Policy:
         return tuple(rule for rule in parts if _is_light(rule.check) and reads([rule.check]) <= places)
 
     def lean(tool: ToolRules) -> ToolRules:
-        after = _writing(tool.after, places)
-        return replace(tool, require=rules(tool.require), approve=(), ensure=rules(tool.ensure), after=after)
+        before, after = _writing(tool.before, places), _writing(tool.after, places)
+        require, ensure = rules(tool.require), rules(tool.ensure)
+        return replace(tool, require=require, approve=(), ensure=ensure, before=before, after=after)
 
     tools = {name: tool if name == whole else lean(tool) for name, tool in policy.tools.items()}
     return replace(policy, tools=tools)
@@ -51,9 +65,11 @@ def relaxed(policy: Policy, about: Iterable[Expr], *, near: bool, whole: str = "
     statements are wrong in it, but nothing that is kept reads them.
     """
     about = [*about, *(expressions(policy.tools[whole]) if whole else ())]
-    places = reads(about) | set(policy.context) | set(written(policy.tools[whole].after if whole else ()))
-    if any(node.op == "now" for node in all_nodes(policy)):  # the clock must still run, whichever rules are dropped
-        policy = replace(policy, properties=(*policy.properties, Property("", "always", test("==", NOW, NOW), "")))
+    places = reads(about) | set(policy.context) | set(written(both_blocks(policy.tools[whole]) if whole else ()))
+    # The clock must still run and the user speak, whichever rules are dropped.
+    used = {node.op for node in all_nodes(policy)}
+    kept = (Property("", "always", check, "") for op, check in _BETWEEN_CALLS.items() if op in used)
+    policy = replace(policy, properties=(*policy.properties, *kept))
     while True:
         made = _slice(policy, places, whole)
         needed = reads(expr for tool in made.tools.values() for expr in expressions(tool))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from math import inf
 
 import z3
 
 from endstop.proof.smt.encoder import Encoder
+from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, apply, eq, is_true, not_, number, number_in
 
 _ABSURD = apply("absurd", BOOLS)
@@ -68,6 +69,11 @@ class Answer:
     model: z3.ModelRef | None = None
 
 
+def is_contradiction(condition: Term, deadline: Deadline) -> bool:
+    """Whether it cannot hold, on no facts at all. A property that restates a rule needs none, and they may be many."""
+    return Solver(Encoder()).ask(deadline, condition).impossible
+
+
 class Solver:
     """`thorough` also instantiates quantifiers from models, which proves more, but may not end.
 
@@ -83,18 +89,19 @@ class Solver:
 
     def add(self, condition: Term) -> None:
         z3.Z3_solver_assert(self._solver.ctx.ref(), self._solver.solver, condition.ast)
+        self._unread = True
 
-    def ask(self, deadline: Deadline, *conditions: Term, assuming: Sequence[Term] = ()) -> Answer:
+    def ask(self, deadline: Deadline, *conditions: Term, assuming: Sequence[Term] = (), spells: bool = True) -> Answer:
         """Conditions are forgotten afterwards, with all that was learnt. Literals that are only assumed keep it."""
         if (condition := and_(*conditions)) is FALSE:
             return Answer(True)
-        if not self.ready(deadline):
-            return Answer(False)
-        with self.supposing(condition) if conditions else nullcontext():
+        with suppress(OutOfTime), self.supposing(condition, deadline) if conditions else nullcontext():
+            self._add_facts()
             answer = self._check(deadline, assuming)
-            if answer.model is None or not (self._spells and self._encoder.about_spelling):
+            if answer.model is None or not (spells and self._spells and self._encoder.about_spelling):
                 return answer
             return self._spelled(answer.model, deadline, assuming)
+        return Answer(False)
 
     def _spelled(self, rough: z3.ModelRef, deadline: Deadline, assuming: Sequence[Term]) -> Answer:
         encoder = self._encoder
@@ -103,31 +110,32 @@ class Solver:
                 return Answer(False, rough)
             if encoder.limit is not None:  # a model is wanted, and not only a proof
                 encoder.texts.propose(rough)
-                self.ready(deadline)
-            with self.supposing(encoder.texts.all_constant()):
+            with self.supposing(encoder.texts.all_constant(), deadline):
                 if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
                     return answer
         codes = [code for code, _ in encoder.texts.spelled.values()]
         # Most often the texts can be spelled as they are, and then the theory of strings has little to search.
         as_they_are = and_(*[eq(code, number(number_in(rough, code) or 0)) for code in codes])
-        with self.supposing(and_(*[fact for fact in encoder.facts if address(fact) in encoder.about_spelling])):
-            with self.supposing(as_they_are):
+        with self.supposing(and_(*[it for it in encoder.facts if address(it) in encoder.about_spelling]), deadline):
+            with self.supposing(as_they_are, deadline):
                 if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
                     return answer
             return self._check(deadline, assuming)
 
-    def ready(self, deadline: Deadline) -> bool:
-        """Take in the new facts. A `push` would do that too, but with no time limit."""
+    def _add_facts(self) -> None:
         if facts := self._encoder.facts[self._told :]:
             self.add(and_(*[fact for fact in facts if address(fact) not in self._encoder.about_spelling]))
-            self._told, self._unread = self._told + len(facts), True
-        if self._unread:
-            self._unread = not self._check(deadline, (_ABSURD, not_(_ABSURD))).impossible
-        return not (self._unread or deadline.passed)
+            self._told += len(facts)
 
     @contextmanager
-    def supposing(self, condition: Term) -> Iterator[None]:
-        """All that is added inside is forgotten afterwards."""
+    def supposing(self, condition: Term, deadline: Deadline) -> Iterator[None]:
+        """All that is added inside is forgotten afterwards. Raises `OutOfTime` if it cannot begin.
+
+        Z3's `push` first draws the consequences of what was added, and nothing can stop it. A check does so in time.
+        """
+        self._add_facts()
+        if deadline.passed or (self._unread and not self._check(deadline, (_ABSURD, not_(_ABSURD))).impossible):
+            raise OutOfTime
         told = self._told
         self._solver.push()
         try:
@@ -135,7 +143,7 @@ class Solver:
             yield
         finally:
             self._solver.pop()
-            self._told = told
+            self._told, self._unread = told, False
 
     def _check(self, deadline: Deadline, assuming: Sequence[Term]) -> Answer:
         if (left := deadline.left) <= 0:

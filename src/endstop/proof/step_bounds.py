@@ -3,11 +3,13 @@
 from fractions import Fraction
 
 from endstop.policy.ir import Expr, Policy
+from endstop.proof.moves import moves_of
 from endstop.proof.slicing import relaxed
 from endstop.proof.smt.terms import Term, and_, le, mul, not_, number, number_in, sub
 from endstop.proof.solver import Deadline, Solver
-from endstop.proof.syntax import is_number, numbers
-from endstop.proof.system import Step, System, moves_of, tracked_type
+from endstop.proof.step import Step
+from endstop.proof.syntax import is_number, numbers, tracked_type
+from endstop.proof.system import System
 
 
 class StepBounds:

@@ -18,6 +18,7 @@ from endstop.policy.ir import Expr, Policy
 from endstop.proof.abstraction import (
     ELSEWHERE,
     MOST_STATES,
+    WAIT,
     Diagram,
     Node,
     Region,
@@ -33,10 +34,13 @@ from endstop.proof.callers import with_caller
 from endstop.proof.finite import deciding_atoms
 from endstop.proof.goal import Goal
 from endstop.proof.induction import Invariants, obligations
+from endstop.proof.moves import Move, influence
+from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import Term, and_
 from endstop.proof.solver import Deadline, Solver
-from endstop.proof.syntax import reads
-from endstop.proof.system import Move, Step, System, influence
+from endstop.proof.step import Step
+from endstop.proof.syntax import reads, written
+from endstop.proof.system import System
 
 MOST_ROUTE = 1000  # calls in a run that is told
 
@@ -60,7 +64,7 @@ def frame_abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[
 
 
 def _shift(policy: Policy, move: Move) -> int:
-    return 0 if move.failed else stack_move(policy, move.tool)
+    return stack_move(policy, move.tool) if move.outcome == "ok" else 0
 
 
 class _Edges:
@@ -76,6 +80,8 @@ class _Edges:
         ]
         self.starts = [node for _, node in lister(self._system, atoms, start.given, start.after, {}, deadline)(and_())]
         kept = reads([saved(policy)])
+        if any(stack_move(policy, it.name) > 0 and kept & set(written(it.before)) for it in policy.tools.values()):
+            raise TooMany  # what is saved is then not the state that the call came from
         self._kept = [at for at, atom in enumerate(atoms) if reads([atom]) & kept]
         self.kept_mask = sum(1 << at for at in self._kept)
         self.within, self.returns, self._leaving = cache(self._within), cache(self._returns), cache(self._leave)
@@ -104,7 +110,7 @@ def _leave_move(policy: Policy, frame: str) -> Move:
 
 
 class Summaries:
-    """Raises `TooMany` if there are too many states, or too little time."""
+    """Raises `OutOfTime` if there are too many states, or too little time."""
 
     def __init__(
         self,
@@ -134,7 +140,7 @@ class Summaries:
         self.region = Region(atoms, nodes)
 
     def _offer(self, fact: Fact, *parts: Fact | Move) -> None:
-        calls = sum(1 if isinstance(part, Move) else self._ways[part].calls for part in parts)
+        calls = sum(part != WAIT if isinstance(part, Move) else self._ways[part].calls for part in parts)
         if fact not in self._ways or calls < self._ways[fact].calls:
             self._ways[fact] = _Way(calls, parts)
             heappush(self._queue, (calls, next(self._order), fact))
@@ -204,7 +210,7 @@ class Summaries:
                 moves.append(part)
             else:
                 left += reversed(self._ways[part].parts)
-        return moves
+        return [move for move in moves if move != WAIT]
 
 
 def explore_frames(
@@ -213,5 +219,5 @@ def explore_frames(
     """`explore`, for a policy with frames."""
     try:
         return Summaries(invariants, atoms, moves, deadline, most).diagram(deadline)
-    except TooMany:
+    except OutOfTime:
         return None

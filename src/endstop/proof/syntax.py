@@ -1,15 +1,41 @@
-"""Walking, rewriting and building the intermediate form."""
+"""Walking, rewriting and building the intermediate form.
+
+`normal_form` and the predicates add three operators of the prover's own:
+
+| `op` | Value |
+|---|---|
+| `kept` | As `used`, but only the part that neither time nor a failure can release |
+| `any_key` | One key of a limit, the same wherever its name (`value`) is |
+| `key_text` | Text that stands for its operand, as a limit's key |
+"""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from endstop.policy import types as t
-from endstop.policy.ir import Assign, Expr, For, If, Policy, SetUpdate, Statement, ToolRules, Tracker
+from endstop.policy.ir import Assign, Delete, Expr, For, If, Policy, SetUpdate, Statement, ToolRules, Tracker
 
-Place = str | Tracker  # a variable or a piece of history
+
+@dataclass(frozen=True)
+class Total:
+    """What a limit has counted under each key."""
+
+    limit: str
+
+
+@dataclass(frozen=True)
+class Heard:
+    """The texts, or the numbers, that the user has said."""
+
+    of_numbers: bool
+
+
+Place = str | Tracker | Total | Heard  # a variable, or a function of keys
+Update = Assign | SetUpdate | Delete
 Rewrite = Callable[[Expr], Expr | None]
 NOW = Expr("now", t.DATETIME)
+PARSING = ("path", "under", "glob", "url", "commands")
 _MOST_FROM_END = 20
 
 
@@ -20,18 +46,21 @@ def statements(block: Iterable[Statement]) -> Iterator[Statement]:
             yield from statements(statement.then + statement.otherwise if isinstance(statement, If) else statement.body)
 
 
+def updates(block: Iterable[Statement]) -> Iterator[Update]:
+    return (each for each in statements(block) if isinstance(each, Update))
+
+
 def written(block: Iterable[Statement]) -> list[str]:
-    return list(dict.fromkeys(each.variable for each in statements(block) if isinstance(each, Assign | SetUpdate)))
+    return list(dict.fromkeys(each.variable for each in updates(block)))
+
+
+def both_blocks(tool: ToolRules) -> tuple[Statement, ...]:
+    return (*tool.before, *tool.after)
 
 
 def expressions(tool: ToolRules) -> Iterator[Expr]:
-    for rule in (*tool.require, *tool.approve, *tool.ensure):
-        yield rule.check
-    for each in statements(tool.after):
-        if isinstance(each, If | For):
-            yield each.test if isinstance(each, If) else each.items
-        else:
-            yield from (*each.keys, each.value if isinstance(each, Assign) else each.item)
+    yield from tool.expressions()
+    yield from (expr for use in tool.charges for expr in (use.key, use.amount))
 
 
 def all_nodes(policy: Policy) -> Iterator[Expr]:
@@ -41,8 +70,33 @@ def all_nodes(policy: Policy) -> Iterator[Expr]:
     return (node for root in roots for node in root.walk())
 
 
+def place_of(node: Expr) -> Place | None:
+    if node.op in ("used", "kept"):
+        return Total(node.value)
+    if node.op == "said":
+        return Heard(is_number(node.args[0].type))
+    return node.value if node.op in ("var", "history") else None
+
+
 def reads(exprs: Iterable[Expr]) -> set[Place]:
-    return {node.value for expr in exprs for node in expr.walk() if node.op in ("var", "history")}
+    return {place for expr in exprs for node in expr.walk() if (place := place_of(node)) is not None}
+
+
+def has_op(expr: Expr, *ops: str) -> bool:
+    return any(node.op in ops for node in expr.walk())
+
+
+def looks_into_text(node: Expr) -> bool:
+    if node.op in ("in", "len", "index", "slice", "+", "<", "<="):
+        return t.widened(node.args[-1 if node.op == "in" else 0].type) == t.STR
+    return node.op in ("startswith", "endswith", "lower", "matches", *PARSING)
+
+
+def tracked_type(policy: Policy, tracker: Tracker) -> t.Type:
+    tool = policy.rules_for(tracker.tool)
+    if tracker.kind == "last":
+        return t.maybe(tool.returns or t.NEVER)
+    return t.present(tool.args[tracker.summed]) if tracker.summed else t.INT
 
 
 def rewrite(expr: Expr, change: Rewrite) -> Expr:
@@ -57,10 +111,12 @@ def rewrite_block(block: Iterable[Statement], change: Rewrite, rename: Callable[
             return If(rewrite(each.test, change), *arms)
         if isinstance(each, For):
             return For(each.local, rewrite(each.items, change), rewrite_block(each.body, change, rename))
-        keys = tuple(rewrite(key, change) for key in each.keys)
-        if isinstance(each, Assign):
-            return Assign(rename(each.variable), keys, rewrite(each.value, change))
-        return SetUpdate(rename(each.variable), keys, rewrite(each.item, change), each.add)
+        variable, keys = rename(each.variable), tuple(rewrite(key, change) for key in each.keys)
+        if isinstance(each, SetUpdate):
+            return SetUpdate(variable, keys, rewrite(each.item, change), each.add)
+        return (
+            Assign(variable, keys, rewrite(each.value, change)) if isinstance(each, Assign) else Delete(variable, keys)
+        )
 
     return tuple(map(one, block))
 

@@ -1,73 +1,44 @@
-"""A policy as a transition system, in which one step is one whole call.
-
-Only two kinds of call move it: one that succeeds and whose result is accepted, and one that runs and fails. A denied or
-rejected call, a refused read, a halted write and a call to a tool with no entry all leave the state as it was. A read
-counts at the moment its result arrives, when the gate checks its rules again.
-"""
+"""A policy in normal form as a transition system: its states, and what changes between calls. `step` has calls."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import NamedTuple
 
 from endstop.policy import types as t
 from endstop.policy.evaluate import constant
 from endstop.policy.finite import values_of
-from endstop.policy.ir import Expr, Policy, ToolRules, Tracker
-from endstop.proof.execution import Execution
+from endstop.policy.ir import Policy, Tracker
+from endstop.proof.limits import Limits, is_timed
 from endstop.proof.smt import tables
 from endstop.proof.smt.domain import MICROSECOND, ORIGIN
 from endstop.proof.smt.encoder import Encoder, Scope
-from endstop.proof.smt.terms import (
-    BOOLS,
-    FALSE,
-    INTS,
-    ONE,
-    TRUE,
-    ZERO,
-    Term,
-    add,
-    and_,
-    apply,
-    between,
-    eq,
-    implies,
-    ite,
-    le,
-    not_,
-    number,
-    or_,
-)
+from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, ZERO, Term, and_, apply, eq, implies, ite, le, not_, number, or_
 from endstop.proof.smt.values import Moment, Opt, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Place, all_nodes, expressions, from_end, numbers, reads, written
+from endstop.proof.syntax import Heard, Place, Total, all_nodes, from_end, looks_into_text, numbers, tracked_type
 
 History = Callable[[tuple[Value, ...]], Value]
 
 # The clock is taken to be between these years, so that `now + days(30)` is on the calendar.
 EARLIEST, LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - ORIGIN) // MICROSECOND for year in (1970, 9000))
 _MOST_RATES = 12
-_LOOKS_INTO_TEXT = ("startswith", "endswith", "lower", "matches")
-
-
-class Move(NamedTuple):
-    tool: str
-    failed: bool = False
 
 
 @dataclass(frozen=True)
 class State:
-    """One run's view: its context, state and history, and the shared state, at the time `clock`."""
+    """One run's view at the time `clock`. `history` also holds what it has heard, and the totals of limits."""
 
     variables: Mapping[str, Value]
-    history: Mapping[Tracker, History]
+    history: Mapping[Place, History]
     clock: Term
 
     @property
     def scope(self) -> Scope:
         return Scope(self.variables, self.history, now=Moment(self.clock, ZERO))
+
+    def having(self, history: Mapping[Place, History]) -> State:
+        return replace(self, history={**self.history, **history})
 
 
 def either(test: Term, a: State, b: State) -> State:
@@ -76,30 +47,14 @@ def either(test: Term, a: State, b: State) -> State:
 
     return State(
         {name: choose(test, value, b.variables[name]) for name, value in a.variables.items()},
-        {tracker: history(seen, b.history[tracker]) for tracker, seen in a.history.items()},
+        {place: history(seen, b.history[place]) for place, seen in a.history.items()},
         ite(test, a.clock, b.clock),
     )
 
 
-def changes(policy: Policy, move: Move) -> set[Place]:
-    mine = {each for each in policy.trackers if each.tool == move.tool and (each.kind == "failures") == move.failed}
-    return {*mine, *(() if move.failed else written(policy.tools[move.tool].after))}
-
-
-def moves_of(policy: Policy) -> list[Move]:
-    """Those that change something."""
-    return [move for tool in policy.tools for move in (Move(tool), Move(tool, True)) if changes(policy, move)]
-
-
-def influence(policy: Policy, exprs: Iterable[Expr]) -> tuple[set[Place], frozenset[Move]]:
-    """The places that can bear on the expressions, and the moves that change them."""
-    places, moves = reads([*exprs, *filter(None, [policy.shared_key])]), set[Move]()
-    while found := [move for move in moves_of(policy) if move not in moves and changes(policy, move) & places]:
-        moves.update(found)
-        for move in found:
-            tool = policy.tools[move.tool]
-            places |= reads(expressions(tool)) | set(written(tool.after))
-    return places, frozenset(moves)
+def changes_between_calls(policy: Policy) -> bool:
+    """Whether anything that it reads can change while a run only waits."""
+    return bool(policy.limits) or any(node.op in ("now", "said") for node in all_nodes(policy))
 
 
 class System:
@@ -108,14 +63,17 @@ class System:
     def __init__(self, policy: Policy, limit: int | None = None) -> None:
         self.policy, self.encoder = policy, Encoder(limit)
         self.kinds = {name: each.type for name, each in {**policy.context, **policy.state, **policy.shared}.items()}
+        self.limits = Limits(policy, self.encoder)
         nodes = list(all_nodes(policy))
-        self.uses = {node.op for node in nodes}
-        self._looks_into_text = any(map(looks_into_text, nodes))
+        self.uses = {node.op for node in nodes} | ({"now"} if any(map(is_timed, policy.limits.values())) else set())
+        self._heard = [Heard(False), Heard(True)] if "said" in self.uses else []
+        inspecting = {node.op for node in nodes if looks_into_text(node)}
+        self._looks_into_text = bool(inspecting)
+        self.encoder.paths.are_spelled = bool(inspecting - {"under", "path", "url", "commands"})
         self.encoder.rates = [number(each) for each in numbers(policy) if each][:_MOST_RATES]
         self.encoder.tails = sorted({back - 1 for node in nodes if (back := from_end(node)) > 1})
-        for node in nodes:
-            if node.op == "const" and isinstance(node.value, str):
-                self.encoder.texts.constant(node.value)
+        defaults = [node for each in policy.context.values() if each.start for node in each.start.walk()]
+        self.encoder.texts.declare(it.value for it in (*nodes, *defaults) if it.op == "const" and type(it.value) is str)
 
     def start(self, run: Term = None) -> State:
         """The first state of a run in any context. Runs with equal `run` have the same one."""
@@ -125,16 +83,18 @@ class System:
         for name, variable in {**policy.state, **policy.shared}.items():
             assert variable.start
             variables[name] = encoder.constant(constant(variable.start), variable.type)
-        blank = {
+        blank: dict[Place, History] = {
             each: (lambda _: Opt(TRUE, None)) if each.kind == "last" else lambda _: ZERO for each in policy.trackers
         }
-        return State(variables, blank, number(EARLIEST))
+        blank |= dict.fromkeys(self._heard, lambda _: FALSE)
+        return State(variables, {**blank, **self.limits.empty()}, number(EARLIEST))
 
     def any_state(self) -> State:
         """Any state at all, reachable or not."""
         variables = {name: self._any_value(kind, name) for name, kind in self.kinds.items()}
-        history = {tracker: self._any_history(tracker) for tracker in self.policy.trackers}
-        return State(variables, history, self.time("clock", number(EARLIEST)))
+        history: dict[Place, History] = {tracker: self._any_history(tracker) for tracker in self.policy.trackers}
+        history |= dict.fromkeys(self._heard, lambda _: FALSE)
+        return self.hearing(State(variables, {**history, **self.limits.any()}, self._time("clock", number(EARLIEST))))
 
     def _any_value(self, kind: t.Type, name: str) -> Value:
         """Summaries are to be exact, so for them a finite set is built member by member, which fixes its size."""
@@ -147,7 +107,7 @@ class System:
         return table
 
     def _any_history(self, tracker: Tracker) -> History:
-        encoder, tool = self.encoder, self.policy.tools[tracker.tool]
+        encoder, tool = self.encoder, self.policy.rules_for(tracker.tool)
         name, kind = encoder.unique(f"{tracker.kind} {tracker.tool}"), tracked_type(self.policy, tracker)
 
         def seen(key: tuple[Value, ...]) -> Value:
@@ -161,16 +121,33 @@ class System:
 
         return remembered(seen)
 
-    def time(self, name: str, earliest: Term) -> Term:
+    def _time(self, name: str, earliest: Term) -> Term:
         if "now" not in self.uses:
             return number(EARLIEST)
         instant = self.encoder.fresh(t.INT, name)
         self.encoder.assume(and_(le(earliest, instant), le(instant, number(LATEST))))
         return instant
 
+    def hearing(self, state: State) -> State:
+        """The state once the user has said anything more."""
+        encoder = self.encoder
+
+        def more(place: Heard) -> History:
+            name, before = encoder.unique("said"), state.history[place]
+
+            def is_said(key: tuple[Value, ...]) -> Term:
+                terms = encoder.as_arguments(key[0], t.DECIMAL if place.of_numbers else t.STR)[1]
+                is_empty = FALSE if place.of_numbers else eq(key[0], encoder.texts.constant(""))
+                return or_(before(key), and_(apply(name, BOOLS, terms), not_(is_empty)))
+
+            return remembered(is_said)
+
+        return state.having({place: more(place) for place in self._heard})
+
     def later(self, state: State) -> State:
-        """The state after any wait."""
-        return replace(state, clock=self.time("now", state.clock))
+        """The state after any wait: time passes, the user may speak, and totals may fall."""
+        waited = self.hearing(state).having(self.limits.drained(state.history))
+        return replace(waited, clock=self._time("now", state.clock))
 
     def same_key(self, a: State, b: State) -> Term:
         """Whether two runs can start, and share their state."""
@@ -179,10 +156,13 @@ class System:
         x, y = (self.encoder.encode(self.policy.shared_key, state.scope) for state in (a, b))
         return and_(not_(x.fails), not_(y.fails), equal(x.value, y.value))
 
-    def sharing(self, mine: State, theirs: State) -> State:
-        """One run's view, once it has taken in the shared state and the time of another's."""
-        shared = {name: theirs.variables[name] for name in self.policy.shared}
-        return replace(mine, variables={**mine.variables, **shared}, clock=theirs.clock)
+    def sharing(self, mine: State, theirs: State, same_key: Term = TRUE) -> State:
+        """One run's view, once it has taken in another's time and totals and, with the `same_key`, shared state."""
+        shared = {name: choose(same_key, theirs.variables[name], mine.variables[name]) for name in self.policy.shared}
+        totals: dict[Place, History] = {
+            place: seen for place, seen in theirs.history.items() if isinstance(place, Total)
+        }
+        return replace(mine.having(totals), variables={**mine.variables, **shared}, clock=theirs.clock)
 
     def reports_error(self, result: Value, kind: t.Type | None) -> Term:
         prefix, texts, text = self.policy.error_prefix, self.encoder.texts, optional(result)
@@ -192,117 +172,6 @@ class System:
             return and_(not_(text.none), texts.test("startswith", text.value, texts.constant(prefix)))
         errors = [texts.constant(each) for each in texts.constants if each.startswith(prefix)]
         return and_(not_(text.none), or_(*[eq(text.value, error) for error in errors]))
-
-
-def looks_into_text(node: Expr) -> bool:
-    if node.op in ("in", "len", "index", "slice", "+", "<", "<="):
-        return t.widened(node.args[-1 if node.op == "in" else 0].type) == t.STR
-    return node.op in _LOOKS_INTO_TEXT
-
-
-def tracked_type(policy: Policy, tracker: Tracker) -> t.Type:
-    tool = policy.tools[tracker.tool]
-    if tracker.kind == "last":
-        return t.maybe(tool.returns or t.NEVER)
-    return t.present(tool.args[tracker.summed]) if tracker.summed else t.INT
-
-
-class Call:
-    """What a tool's rules make of the arguments and the result in `scope`."""
-
-    def __init__(self, system: System, rules: ToolRules, scope: Scope) -> None:
-        self.system, self.rules, self.scope = system, rules, scope
-
-    @cached_property
-    def asks(self) -> dict[str, Term]:
-        return {rule.name: self.system.encoder.holds(rule.check, self.scope) for rule in self.rules.approve}
-
-    @cached_property
-    def required(self) -> Term:
-        return and_(*[self.system.encoder.holds(rule.check, self.scope) for rule in self.rules.require])
-
-    @cached_property
-    def admitted(self) -> Term:
-        """Whether it is dispatched, if everyone who is asked approves."""
-        unsure = [self.system.encoder.encode(rule.check, self.scope).fails for rule in self.rules.approve]
-        return and_(self.required, not_(or_(*unsure)))
-
-    @cached_property
-    def returned(self) -> Term:
-        """Whether it is dispatched, and its result is no report of an error."""
-        return and_(self.admitted, not_(self.system.reports_error(self.scope.result, self.rules.returns)))
-
-    @cached_property
-    def execution(self) -> Execution:
-        return Execution(self.system.encoder, self.system.kinds, self.scope).run(self.rules.after)
-
-    @cached_property
-    def accepted(self) -> Term:
-        ensured = [self.system.encoder.holds(rule.check, self.scope) for rule in self.rules.ensure]
-        return and_(*ensured, not_(self.execution.fails))
-
-
-class Step:
-    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads."""
-
-    def __init__(self, system: System, state: State, moves: Iterable[Move] | None = None) -> None:
-        encoder = system.encoder
-        self.system, self.state = system, state
-        self.now, self.actor = Moment(state.clock, ZERO), encoder.fresh(t.STR, "actor")
-        self.scope = replace(state.scope, now=self.now, actor=self.actor)
-        moves = moves_of(system.policy) if moves is None else moves
-        self.taken = {move: encoder.fresh(t.BOOL, f"takes {move.tool}") for move in moves}
-        self.calls: dict[str, Call] = {}
-
-    def call(self, tool: str) -> Call:
-        if tool not in self.calls:
-            rules, fresh = self.system.policy.tools[tool], self.system.encoder.fresh
-            args = {name: fresh(kind, name) for name, kind in rules.args.items()}
-            result = fresh(rules.returns, "result") if rules.returns else None
-            self.calls[tool] = Call(self.system, rules, replace(self.scope, args=args, result=result))
-        return self.calls[tool]
-
-    @cached_property
-    def happens(self) -> Term:
-        """That exactly one move is taken, and the gate lets it."""
-        conditions, earlier = [], FALSE
-        for move, taken in self.taken.items():
-            call = self.call(move.tool)
-            allowed = call.admitted if move.failed else and_(call.returned, call.accepted)
-            conditions.append(implies(taken, and_(allowed, not_(earlier))))
-            earlier = or_(earlier, taken)
-        return and_(earlier, *conditions)
-
-    @cached_property
-    def after(self) -> State:
-        variables, history = dict(self.state.variables), dict(self.state.history)
-        for move, taken in self.taken.items():
-            call = self.call(move.tool)
-            for name in () if move.failed else written(call.rules.after):
-                variables[name] = choose(taken, call.execution.scope.variables[name], variables[name])
-            for tracker in self.system.policy.trackers:
-                if tracker.tool == move.tool and (tracker.kind == "failures") == move.failed:
-                    history[tracker] = self._tracked(tracker, taken, call.scope)
-        return State(variables, history, self.now.instant)
-
-    def _tracked(self, tracker: Tracker, taken: Term, scope: Scope) -> History:
-        encoder, before = self.system.encoder, self.state.history[tracker]
-
-        def seen(key: tuple[Value, ...]) -> Value:
-            hit = and_(taken, equal(key, tuple(scope.args[name] for name in tracker.keys)))
-            if tracker.kind == "last":
-                return choose(hit, scope.result, before(key))
-            if tracker.summed:
-                amount = optional(scope.args[tracker.summed])
-                return add(before(key), ite(and_(hit, not_(amount.none)), amount.value, ZERO))
-            if encoder.bound or encoder.limit is None:
-                return add(before(key), ite(hit, ONE, ZERO))
-            # A variable with bounds lets the solver count steps, where an `if` would have it try every order of calls.
-            one = apply(encoder.unique("one"), INTS)
-            encoder.assume(and_(between(0, one, 1), eq(hit, le(ONE, one))))
-            return add(before(key), one)
-
-        return remembered(seen)
 
 
 def switch(encoder: Encoder, condition: Term) -> Term:

@@ -7,19 +7,26 @@ from endstop.core.codec import Json
 from endstop.core.errors import suggestion
 from endstop.policy import types as t
 from endstop.policy.frames import stack_move
-from endstop.policy.ir import Policy, ToolRules
+from endstop.policy.ir import Policy, ToolRules, covers
 from endstop.proof.report import Finding
 from endstop.tools.tool import AnyTool, as_tool
 
 _JSON_TYPES: dict[t.Type, set[str]] = {t.BOOL: {"boolean"}, t.INT: {"integer"}, t.DECIMAL: {"integer", "number"}}
-_UNLISTED = {"deny": "every call is denied", "ask": "every call waits for an operator", "allow": "no rule covers it"}
+_UNLISTED = {
+    "deny": "every call is denied",
+    "ask": "every call waits for an operator",
+    "allow": "no rule of its own covers it",
+}
 
 
 def disagreements(policy: Policy, functions: Iterable[Callable[..., Any]]) -> Iterator[Finding]:
     tools = {tool.name: tool for tool in map(as_tool, functions)}
-    for name in (name for name in tools if name not in policy.tools):
+    applying = {name: policy.rules_for(name) for name in (*policy.tools, *tools)}
+    for name in (name for name in tools if not applying[name].listed):
         yield Finding("disagrees", name, f"The policy has no entry for {name}, so {_UNLISTED[policy.others]}.")
-    for name, rules in policy.tools.items():
+    for pattern in (each for each in policy.patterns if not any(covers(each, name) for name in tools)):
+        yield Finding("disagrees", pattern, f"No tool of the agent matches {pattern}.", policy.rules_for(pattern).line)
+    for name, rules in applying.items():
         if stack_move(policy, name):  # the runtime supplies these
             continue
         messages = (
@@ -34,7 +41,7 @@ def _missing(text: str, name: str, known: Iterable[str]) -> str:
 
 
 def _compare(rules: ToolRules, tool: AnyTool) -> Iterator[str]:
-    if tool.effect != rules.effect and not tool.inline:
+    if rules.listed and tool.effect != rules.effect and not tool.inline:
         yield f"The effect of {tool.name} is {tool.effect!r} in the code and {rules.effect!r} in the policy."
     schema = tool.spec.parameters
     yield from _misfits(schema, t.Record(tuple(rules.args.items())), tool.name, schema)

@@ -58,7 +58,7 @@ class Assessment:
             )
         if not called:
             found.append("No run calls a tool. If they should, the calls were not recorded in a form that is read.")
-        if strange := [tool[:60] for tool, _ in called.most_common() if tool not in self.policy.tools]:
+        if strange := [tool[:60] for tool, _ in called.most_common() if not self.policy.rules_for(tool).listed]:
             found.append(
                 f"The runs call tools that the policy does not name, so that no state or history follows them: "
                 f"{', '.join(strange[:5])}{', …' * (len(strange) > 5)}."

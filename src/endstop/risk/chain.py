@@ -71,7 +71,7 @@ class Chain:
     @classmethod
     def of(cls, walker: Walker, walks: Sequence[Walk]) -> "Chain":
         hops = [hop for walk in walks for hop in walk.hops if hop.tool]
-        tools = list(dict.fromkeys([*walker.policy.tools, *(hop.tool for hop in hops)]))
+        tools = list(dict.fromkeys([*walker.policy.expanded().tools, *(hop.tool for hop in hops)]))
         if len(tools) > MAX_STATES:
             raise TooLarge(f"The runs call {len(tools):,} different tools, and a model takes {MAX_STATES:,}.")
         permissions = Permissions(walker, tools, unenforced=any(hop.outcome == "breach" for hop in hops))

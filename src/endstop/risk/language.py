@@ -1,7 +1,7 @@
 """The policy's expression language, with a few more names for what has just happened in a run."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,6 +53,11 @@ def reads(expr: Expr) -> set[str | Tracker]:
     return {part.value for part in expr.walk() if part.op in ("var", "history")}
 
 
+def needs_more_than_calls(exprs: Iterable[Expr], ops: Collection[str] = ("said", "fact", "used")) -> bool:
+    """Whether any reads the user's words, a fact or a limit's total."""
+    return any(part.op in ops for expr in exprs for part in expr.walk())
+
+
 def named(expr: Expr, *facts: str) -> Iterator[str]:
     """The texts that these facts are compared with, or searched for."""
     for part in expr.walk():
@@ -71,7 +76,7 @@ class Language:
         declared = {name: each.type for name, each in {**policy.context, **policy.state, **policy.shared}.items()}
         defines = policy.defines
         self.facts = {name: kind for name, kind in FACTS.items() if name not in declared and name not in defines}
-        tools = {name: Signature(tool.args, tool.returns) for name, tool in policy.tools.items()}
+        tools = {name: Signature(tool.args, tool.returns) for name, tool in policy.expanded().tools.items()}
         self._names = Names(declared | self.facts, defines, tools, dict.fromkeys(policy.trackers))
 
     @property

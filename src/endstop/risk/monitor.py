@@ -13,18 +13,20 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from endstop.core.effects import ToolCall
 from endstop.core.errors import PolicyError, UsageError
+from endstop.core.files import open_to_read
 from endstop.core.outcome import Why, moment
 from endstop.gate.calls import CallRecord
 from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
-from endstop.policy import Attempt, Machine, parse_policy
-from endstop.risk.language import Language, reads
+from endstop.policy import Attempt, Breach, Machine, restore_policy
+from endstop.policy.ir import Expr, mentioned
+from endstop.risk.language import Language, needs_more_than_calls, reads
 from endstop.risk.records import Origin
 from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import Cursor
 from endstop.traces import trace
 from endstop.traces.formats.journals import fingerprints
-from endstop.traces.replay import Replay
+from endstop.traces.replay import ALLOWED, Finding, Replay
 
 if TYPE_CHECKING:
     from endstop.risk.analysis import Analysis
@@ -76,7 +78,7 @@ def saved_form(analysis: Analysis, bound: Bound) -> str:
         splits=list(chain.abstraction.splits.items()),
         start=start,
         states=others,
-        policy=chain.walker.policy.source,
+        policy=chain.walker.policy.whole_text,
     )
     return json.dumps(saved.model_dump(), indent=1) + "\n"
 
@@ -84,7 +86,7 @@ def saved_form(analysis: Analysis, bound: Bound) -> str:
 def _read(path: Path) -> _Saved:
     advice = "Make one with `endstop risk --save`."
     try:
-        with path.open("rb") as file:
+        with open_to_read(path) as file:
             if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise UsageError(f"{path} is larger than a risk model can be, {MAX_BYTES:,} bytes. {advice}")
         document = json.loads(data)
@@ -144,7 +146,7 @@ class RiskMonitor(Guard):
         self._threshold, self._action, self._role = threshold, action, role
         saved = _read(Path(model))
         try:
-            self._language = Language(parse_policy(saved.policy, path=f"{model}, its policy"))
+            self._language = Language(restore_policy(saved.policy, path=f"{model}, its policy"))
         except PolicyError as error:
             raise UsageError(f"{error} Save the model again.") from None
         self._features = list(map(self._language.feature, [*saved.features, *(text for _, text in saved.splits)]))
@@ -154,6 +156,11 @@ class RiskMonitor(Guard):
         terms = (self._unsafe, *self._features)
         if shared := [term.text for term in terms if not reads(term.expr).isdisjoint(self._policy.shared)]:
             raise UsageError(f"A monitor sees one run, so it cannot follow `{shared[0]}`. Save a model without it.")
+        tools = [*self._policy.expanded().tools.values(), self._policy.rules_for("*")]
+        stated = (it for tool in tools for it in mentioned((*tool.before, *tool.after)) if isinstance(it, Expr))
+        if needs_more_than_calls([self._unsafe.expr, *stated]):
+            raise UsageError("A monitor sees only calls, so `said` cannot be in a statement or in what is unsafe.")
+        self._can_judge = not any(needs_more_than_calls(tool.expressions()) for tool in tools)
         texts = tuple(term.text for term in self._features)
         self._abstraction = Abstraction(texts, len(saved.features), dict(saved.splits))
         self._start = saved.start.upper if cautious else saved.start.risk
@@ -165,6 +172,8 @@ class RiskMonitor(Guard):
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
         if changed := self._changed(Origin(*fingerprints(run.versions))):
             reason = f"The risks were measured with another {' and '.join(changed)}, so this run's is unknown."
+        elif not self._can_judge and fingerprints(run.versions)[2] != self._policy.digest:
+            reason = "The saved policy reads more than calls, and this run has another, so its risk is unknown."
         elif (place := self._place(run)).is_blind:
             reason = "A result that the policy reads was withheld, so this run's risk is unknown."
         elif (risk := self._risk(place)) is None:
@@ -191,10 +200,10 @@ class RiskMonitor(Guard):
             place = _Place(Cursor(Replay(Machine(self._policy, run.context)), self._language))
             place.is_unsafe = place.cursor.harm(self._unsafe) is not None
         for record in calls[place.followed :]:
-            _follow(place.cursor, record)
+            _follow(place.cursor, record, None if self._can_judge else _ruled(record))
             place.is_unsafe = place.is_unsafe or place.cursor.harm(self._unsafe) is not None
-            if record.result and record.result.status == "withheld" and (rules := self._policy.tools.get(record.tool)):
-                place.is_blind = place.is_blind or rules.returns is not None
+            if record.result and record.result.status == "withheld":
+                place.is_blind = place.is_blind or self._policy.rules_for(record.tool).returns is not None
             place.followed, place.last = place.followed + 1, record
         with self._lock:
             self._places[run.id] = place
@@ -210,16 +219,23 @@ class RiskMonitor(Guard):
         return self._risks.get(self._abstraction.state(place.cursor.read(self._features)))
 
 
-def _follow(cursor: Cursor, record: CallRecord) -> None:
+def _ruled(record: CallRecord) -> Finding:
+    """What the run's own gate said before the call."""
+    rules = [rule for event in record.shadowed if event.decision == "deny" for rule in event.rules]
+    rules += record.result.rules if record.result and record.by_policy and not record.admitted else ()
+    return Finding("deny", tuple(Breach(rule, "") for rule in rules)) if rules else ALLOWED
+
+
+def _follow(cursor: Cursor, record: CallRecord, ruled: Finding | None) -> None:
     call, now = trace.RecordedCall(record.tool, record.args, record.id, 0), cursor.frame.now
     if result := record.result:
         call.result = trace.Result(record.tool, result.value, not result.happened, 0, refused=result.status == "denied")
     assert now
-    cursor.advance(
-        call, Attempt(record.tool, record.args, moment(record.admitted_at) if record.admitted_at else now, record.actor)
-    )
+    at = moment(record.admitted_at) if record.admitted_at else now
+    cursor.advance(call, Attempt(record.tool, record.args, at, record.actor), ruled, is_admitted=bool(record.admitted))
     # A read's result that broke a rule is in the journal, where an assessment judges it. Here only the verdict is left.
-    if result and record.by_policy and (rules := cursor.machine.policy.tools.get(record.tool)):
+    if result and record.by_policy:
+        rules = cursor.machine.policy.rules_for(record.tool)
         on_result = {"returns", "after", *(rule.name for rule in rules.ensure)}
         if not on_result.isdisjoint(result.rules):
             cursor.tell(last_outcome="breach", denied=True, broken_rules=set(result.rules))

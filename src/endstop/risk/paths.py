@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from endstop.risk.chain import HARM, START, UNSEEN, Chain, Edge, Visit
-from endstop.risk.language import Value
+from endstop.risk.language import Value, needs_more_than_calls
 from endstop.risk.states import State
 
 _CHANCE = 0.01
@@ -98,7 +98,8 @@ def _split_for(chain: Chain, path: Path) -> Split | None:
 
 def _is_refused(chain: Chain, arrived: list[Visit], leaving: list[Visit]) -> bool:
     """Whether the gate denies the recorded calls for this step, at the places that the path really leads to."""
-    if leaving[0].edge.outcome not in ("ok", "failed"):
+    rules = chain.walker.policy.rules_for(leaving[0].edge.tool)
+    if leaving[0].edge.outcome not in ("ok", "failed") or needs_more_than_calls(rules.expressions(), ("fact", "used")):
         return False
     attempts = [list(chain.walker.calls_of(visit.walk))[visit.position][1] for visit in leaving[:_REPLAYED]]
     machines = (chain.walker.machine_at(visit.walk, visit.position) for visit in arrived[:_REPLAYED])

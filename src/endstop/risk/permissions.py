@@ -12,7 +12,8 @@ from endstop.risk.walks import Walker, changed_by
 
 _OPEN: Any = object()
 _COMPARISONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le}
-_MAY_FAIL = ("unwrap", "index", "lookup", "min", "max", "duration")
+_PARSING = ("path", "under", "glob", "url", "commands")
+_MAY_FAIL = ("unwrap", "index", "lookup", "min", "max", "duration", "matches", "local_time", *_PARSING)
 
 
 class Knowledge:
@@ -98,16 +99,14 @@ class Permissions:
         return self._found[state]
 
     def forbids(self, state: State, tool: str) -> bool:
-        policy = self._walker.policy
-        if tool not in policy.tools:
-            return policy.others == "deny"
         known = self._knowing(self.lasting(state), set())
-        return any(known.value(rule.check) is False for rule in policy.tools[tool].require)
+        return any(known.value(rule.check) is False for rule in self._walker.policy.rules_for(tool).require)
 
     def _of_tool(self, state: State, tool: str) -> Iterator[Prospect]:
         policy, is_forbidden = self._walker.policy, self.forbids(state, tool)
-        success, failure = changed_by(policy, tool), changed_by(policy, tool, failed=True)
-        outcomes: dict[str, tuple[set[str | Tracker], bool | None]] = {"refused": (set(), is_forbidden or None)}
+        success, failure = changed_by(policy, tool), changed_by(policy, tool, "failed")
+        refusal = set() if is_forbidden else changed_by(policy, tool, "refused")
+        outcomes: dict[str, tuple[set[str | Tracker], bool | None]] = {"refused": (refusal, is_forbidden or None)}
         if not is_forbidden:
             outcomes |= {"ok": (success, False), "failed": (failure, False)}
         if self._unenforced:

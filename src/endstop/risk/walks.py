@@ -17,13 +17,12 @@ from endstop.core.events import ROOT_ACTOR
 from endstop.core.outcome import Why
 from endstop.policy import Attempt, Machine, Policy
 from endstop.policy.evaluate import Frame
-from endstop.policy.frames import mentioned
-from endstop.policy.ir import Expr, ToolRules, Tracker
+from endstop.policy.ir import Expr, ToolRules, Tracker, covers, mentioned
 from endstop.risk.language import UNEVALUATED, Language, Term, Value, named, reads
 from endstop.risk.records import Origin, ending_of, is_truncated, origin_of, task_of
 from endstop.traces import RecordedCall, Trace
 from endstop.traces.audit import Auditor
-from endstop.traces.replay import Replay, Verdict
+from endstop.traces.replay import Finding, Replay, Verdict
 
 Cause = Literal["met", "met at the start", "unevaluated", "truncated"]
 Reading = tuple[Value, ...]  # one value for each feature
@@ -78,11 +77,13 @@ def first_of_each_task(walks: Sequence[Walk]) -> list[Walk]:
     return list({walk.task: walk for walk in reversed(walks)}.values())[::-1]
 
 
-def changed_by(policy: Policy, tool: str, *, failed: bool = False) -> set[str | Tracker]:
-    """The variables and the history that a call may change."""
-    after = policy.tools[tool].after if tool in policy.tools and not failed else ()
-    trackers = {each for each in policy.trackers if each.tool == tool and (each.kind == "failures") == failed}
-    return {part for part in mentioned(after) if isinstance(part, str)} | trackers
+def changed_by(policy: Policy, tool: str, outcome: Literal["ok", "failed", "refused"] = "ok") -> set[str | Tracker]:
+    """The variables and the history that a call may change. A read may be refused after its `before` has run."""
+    rules = policy.rules_for(tool)
+    block = (*rules.before, *(rules.after if outcome == "ok" else ()))
+    mine = (each for each in policy.trackers if covers(each.tool, tool))
+    trackers = {each for each in mine if outcome == ("failed" if each.kind == "failures" else "ok")}
+    return {part for part in mentioned(block) if isinstance(part, str)} | trackers
 
 
 def _read_by(parts: Iterable[Expr | str]) -> set[str | Tracker]:
@@ -106,18 +107,30 @@ class Cursor:
     def hear(self, texts: Iterable[str]) -> None:
         for text in texts:
             self.machine.hear(text)
+        self.frame.said = self.machine.said
 
-    def advance(self, call: RecordedCall, attempt: Attempt) -> str:
-        """Gives the call's outcome."""
-        verdict, result = Verdict(call, *self._replay.follow(call, attempt)), call.result
-        denied, rules = verdict.decision == "deny", self.machine.policy.tools.get(call.tool)
+    def advance(
+        self, call: RecordedCall, attempt: Attempt, ruled: Finding | None = None, *, is_admitted: bool = False
+    ) -> str:
+        """Gives the call's outcome. `ruled` and `is_admitted` are the gate's word, where it is needed."""
+        policy, result = self.machine.policy, call.result
+        if ruled is None:
+            ruled = self._replay.follow(call, attempt)
+        elif not (result and result.refused) or is_admitted:
+            later = self._replay.end(self._replay.start(attempt), call)
+            ruled = ruled.plus(later) if later.decision == "deny" else ruled
+        verdict, rules = Verdict(call, *ruled), policy.rules_for(call.tool)
+        denied = verdict.decision == "deny"
         failed = result is None or result.error or self.machine.is_failure(result.value)
         outcome = "refused" if result and result.refused else "breach" if denied else "failed" if failed else "ok"
-        if rules and self.lost and self.lost & _read_by(rule.check for rule in (*rules.require, *rules.ensure)):
+        is_unsure = self.lost and self.lost & _read_by(rule.check for rule in (*rules.require, *rules.ensure))
+        if is_unsure or verdict.decision == "not judged":
             self.lost |= {"denied", "broken_rules"} & self._facts.keys()
-        is_unapplied = denied and rules and not _unapplied(rules).isdisjoint(verdict.rules)
-        if rules and not failed and (is_unapplied or (self.lost and self.lost & _read_by(mentioned(rules.after)))):
-            self.lost |= changed_by(self.machine.policy, call.tool)
+        if "before" in verdict.rules or (self.lost and self.lost & _read_by(mentioned(rules.before))):
+            self.lost |= changed_by(policy, call.tool, "refused") if outcome != "refused" else set()
+        is_unapplied = denied and not _unapplied(rules).isdisjoint(verdict.rules)
+        if not failed and (is_unapplied or (self.lost and self.lost & _read_by(mentioned(rules.after)))):
+            self.lost |= changed_by(policy, call.tool)
         self.frame.now, self.frame.actor = attempt.now, attempt.actor
         self.tell(last_tool=call.tool, last_outcome=outcome, previous_tool=self._last, denied=denied)
         self.tell(broken_rules=set(verdict.rules if denied else ()))
@@ -196,20 +209,21 @@ class Walker:
 
     def _is_open(self, trace: Trace, call: RecordedCall, outcome: str) -> bool:
         """Whether nobody knows if this write happened. A journal records a failure only once the doubt is settled."""
-        rules, result = self.policy.tools.get(call.tool), call.result
-        if rules and rules.effect == "read":
+        rules, result = self.policy.rules_for(call.tool), call.result
+        if rules.effect == "read":
             return False
-        if result is None or rules is None or rules.errors != "doubt":
+        if result is None or rules.errors != "doubt":
             return result is None
         return result.error and outcome != "refused" and trace.format != "endstop"
 
     def check_names(self, walks: Iterable[Walk]) -> None:
         """A misspelt rule, tool or ending would make the condition false for ever, and every run safe."""
         policy = self.policy
-        rules = [rule.name for tool in policy.tools.values() for rule in (*tool.require, *tool.ensure)]
+        entries = [*policy.expanded().tools.values(), policy.rules_for("*")]
+        rules = [rule.name for tool in entries for rule in (*tool.require, *tool.ensure)]
         tools = [*policy.tools, *{hop.tool for walk in walks for hop in walk.hops}]
         kinds = {
-            "rule": (["broken_rules"], [*rules, "args", "returns", "after", "others"]),
+            "rule": (["broken_rules"], [*rules, "args", "returns", "before", "after", "others"]),
             "tool": (["last_tool", "previous_tool"], tools),
             "ending": (["why"], [*(why.value for why in Why), *self._endings]),
         }

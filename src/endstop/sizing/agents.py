@@ -67,7 +67,7 @@ def _store(name: str) -> Construct:
 
 def _is_callable(setup: Setup, tool: AnyTool) -> bool:
     policy = setup.policy
-    return not policy or setup.mode == "shadow" or tool.name in policy.tools or policy.others != "deny"
+    return not policy or setup.mode == "shadow" or not policy.rules_for(tool.name).barred
 
 
 def _tool(tool: AnyTool, policy: Policy | None) -> Iterator[Construct]:
@@ -113,8 +113,8 @@ def _has_stack(role: Role, policy: Policy) -> bool:
 
 
 def _limit(budget: Budget) -> str:
-    """Seconds and cost bound no number of steps: a model may be instant, or free."""
-    if budget.steps is not None:
+    """Seconds, cost and steps for each turn bound no run: a model may be instant or free, and turns never end."""
+    if budget.steps is not None and not budget.per_turn:
         return f"{budget.steps} model calls"
     return "" if budget.tokens is None else f"{budget.tokens} tokens"
 

@@ -5,13 +5,30 @@ from dataclasses import replace
 
 from endstop.policy import types as t
 from endstop.policy.finite import is_finite
-from endstop.policy.frames import CURRENT, STACK, mentioned, recursion
-from endstop.policy.ir import Assign, Expr, Policy, Property, SetUpdate, Statement, Tracker
+from endstop.policy.frames import CURRENT, STACK, recursion
+from endstop.policy.ir import Assign, Expr, Limit, Policy, Property, SetUpdate, Statement, Tracker, mentioned
 from endstop.proof import check
 from endstop.proof.finite import ceiling
+from endstop.proof.normal_form import with_stand_ins
 from endstop.proof.story import name_of
-from endstop.proof.syntax import Place, constant, numbers, reads, rewrite, rewrite_block, statements, test, written
-from endstop.proof.system import looks_into_text, tracked_type
+from endstop.proof.syntax import (
+    PARSING,
+    Total,
+    Update,
+    both_blocks,
+    constant,
+    has_op,
+    looks_into_text,
+    numbers,
+    reads,
+    rewrite,
+    rewrite_block,
+    statements,
+    test,
+    tracked_type,
+    updates,
+    written,
+)
 from endstop.sizing.classes import Construct
 
 _PROOF_SECONDS = 10.0
@@ -19,9 +36,11 @@ _PROOF_SECONDS = 10.0
 
 def policy_constructs(policy: Policy) -> list[Construct]:
     found = [*_Memory(policy).constructs(), *_frames(policy)]
-    if policy.shared and (stack := next((each for each in found if each.holds == "stack"), None)):
-        why = f"Runs communicate through `shared`, and each has its own {stack.name}. Two stacks can act as a tape."
-        found.append(Construct("shared state", "unbounded", why, f"Drop `shared`, or bound the {stack.name}."))
+    if (policy.shared or policy.limits) and (stack := next((each for each in found if each.holds == "stack"), None)):
+        why = f"Runs have state in common, and each has its own {stack.name}. Two stacks can act as a tape."
+        found.append(
+            Construct("shared state", "unbounded", why, f"Drop `shared` and `limits`, or bound the {stack.name}.")
+        )
     for guard in (each for each in policy.guards if each.kind == "grounded"):
         why = "It looks through every earlier result, so its refusals tell the model what any of them held."
         found.append(Construct(f"guard {guard.name}", "unbounded", why, "Keep what must be grounded in a variable."))
@@ -36,21 +55,32 @@ def _frames(policy: Policy) -> Iterator[Construct]:
         yield Construct("frames", "finite", f"No frame can enter itself, so at most {len(policy.frames)} are open.")
 
 
+def _limit(limit: Limit) -> Construct:
+    name, remedy = f"limit {limit.name}", "Count up to a constant, with no `per`, window or `ask`."
+    if limit.per or limit.within or limit.each:
+        return Construct(name, "unbounded", "It keeps a total for every key, or the time of each call.", remedy)
+    if limit.kind == "count" and limit.max.op == "const" and not limit.ask:
+        return Construct(name, "finite", f"It counts up to {limit.max.value}, and no further.")
+    return Construct(name, "unbounded", "Its total can take any number of values.", remedy)
+
+
 def _evaluated(statement: Statement) -> list[Expr]:
     return [part for part in mentioned([statement]) if isinstance(part, Expr)]
 
 
 class _Memory:
     def __init__(self, policy: Policy) -> None:
-        self._policy, tools = policy, policy.tools.values()
+        self._policy, tools = policy, with_stand_ins(policy).tools.values()
         rules = [*policy.finish, *(rule for tool in tools for rule in (*tool.require, *tool.approve, *tool.ensure))]
         # The statements that save and restore frames only move whole values, and `_frames` accounts for them.
-        own = (it for tool in tools for it in tool.after if STACK not in {*written([it]), *reads(_evaluated(it))})
+        own = (
+            it for tool in tools for it in both_blocks(tool) if STACK not in {*written([it]), *reads(_evaluated(it))}
+        )
         self._block = rewrite_block(own, _negative, str)
         self._roots = [rewrite(rule.check, _negative) for rule in rules]
         # A statement that can fail denies or halts, so all that leads to the failure matters, whatever it writes.
         for each in self._block:
-            holders = [_read(policy, it.variable) for it in _updates(each) if _opens_holder(policy, it)]
+            holders = [_read(policy, it.variable) for it in updates([each]) if _opens_holder(policy, it)]
             if holders or any(map(_can_fail, _evaluated(each))):
                 self._roots += [*holders, *_evaluated(each)]
         while more := [
@@ -73,12 +103,16 @@ class _Memory:
         for read in _proved_within(policy, doubtful, limit):
             found[read] = Construct(found[read].name, "finite", f"It is proved to stay between -{limit} and {limit}.")
         yield from found.values()
+        if any(has_op(root, "said") for root in self._roots):
+            why = "It keeps all that the user has sent, and a rule can look for any part of that."
+            yield Construct("the user's words", "unbounded", why, "Give what the user may name in the context.")
+        yield from (_limit(each) for each in policy.limits.values() if Total(each.name) in places)
 
     def _judge(self, read: Expr) -> Construct:
-        place: Place = read.value
+        place: str | Tracker = read.value
         name = place if isinstance(place, str) else name_of(place, ["..."] * len(place.keys))
         if isinstance(place, Tracker):
-            keys = self._policy.tools[place.tool].args
+            keys = self._policy.rules_for(place.tool).args
             if open_key := next((key for key in place.keys if not is_finite(keys[key])), None):
                 why = f"It keeps an entry for every value of {open_key}, and any entry can be read."
                 return Construct(name, "unbounded", why, f"Make {open_key} a Literal, or keep one value in a variable.")
@@ -117,14 +151,10 @@ def _negative(expr: Expr) -> Expr | None:
 
 
 def _can_fail(expr: Expr) -> bool:
-    return any(node.op in ("unwrap", "index", "lookup", "min", "max", "duration") for node in expr.walk())
+    return has_op(expr, "unwrap", "index", "lookup", "min", "max", "duration", "matches", "local_time", *PARSING)
 
 
-def _updates(statement: Statement) -> list[Assign | SetUpdate]:
-    return [each for each in statements([statement]) if isinstance(each, Assign | SetUpdate)]
-
-
-def _opens_holder(policy: Policy, update: Assign | SetUpdate) -> bool:
+def _opens_holder(policy: Policy, update: Update) -> bool:
     """Whether an update fails on some values of its own variable, as `d[a][b] = 1` does where `a` is missing."""
     kind = _read(policy, update.variable).type
     is_plain = isinstance(kind, t.DictOf) and isinstance(update, Assign) and len(update.keys) == 1

@@ -58,7 +58,7 @@ def show_verdict(name: str, result: "PropertyResult") -> None:
 
 def show_findings(report: "Report") -> None:
     for finding in report.findings:
-        place = f"{report.policy.path}:{finding.line}" if finding.line else report.policy.path
+        place = (finding.path or report.policy.path) + (f":{finding.line}" if finding.line else "")
         out.print(plain("warning ", "bold yellow") + plain(f" {place}: {finding.message}"), soft_wrap=True)
         tell(finding.story)
     verdicts = [result.verdict for result in report.properties.values()]

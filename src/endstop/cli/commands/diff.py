@@ -38,4 +38,13 @@ def diff(
         tell(each.story)
     for note in found.not_compared:
         out.print(plain("warning ", "bold yellow") + plain(f"Not compared: {note}."), soft_wrap=True)
+    for note in found.resets:
+        out.print(plain("reset   ", _STYLES["found"]) + plain(f" {note[0].upper()}{note[1:]}."), soft_wrap=True)
+    if found.resets:
+        out.print(
+            plain(
+                "         Carry the totals over with `endstop state rename`, or drop them with `endstop state reset`."
+            ),
+            soft_wrap=True,
+        )
     raise typer.Exit(0 if found.same else 1)

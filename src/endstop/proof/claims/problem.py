@@ -18,8 +18,8 @@ from endstop.policy.ir import Rule
 from endstop.policy.values import Mismatch, from_json
 from endstop.proof.claims.rulebook import Rulebook, mentioned
 from endstop.proof.smt.encoder import Encoder, Scope
-from endstop.proof.smt.reader import Reader, Unreadable, readable_model
-from endstop.proof.smt.terms import LOCK, Term, not_
+from endstop.proof.smt.reader import Reader, Unreadable, exact_model, readable_model
+from endstop.proof.smt.terms import LOCK, TRUE, Term, not_
 from endstop.proof.smt.values import equal
 
 SCENARIO_ITEMS = (3, 12)  # the most items in a scenario's collections, tried in turn
@@ -35,6 +35,8 @@ class Undecided(Exception):
 class _Encoding:
     def __init__(self, problem: "Problem", limit: int | None) -> None:
         self.encoder, self.deadline = Encoder(limit), problem.deadline
+        nodes = (node for rule in problem.rulebook.rules for node in rule.check.walk())
+        self.encoder.texts.declare(node.value for node in nodes if node.op == "const" and type(node.value) is str)
         pinned = {variable.value: value.value for variable, value in (fact.check.args for fact in problem.pinned)}
         self.scope = Scope(
             {
@@ -110,9 +112,12 @@ class Problem:
         if (model := within.model(terms)) is None:
             return None
         shown = [(variables[name], kind) for name, kind in kinds.items()]
-        reader = Reader(
-            encoder, readable_model(encoder, lambda more: within.model([*terms, *more]), model, shown, alike)
-        )
+
+        def solve(more: Sequence[Term]) -> z3.ModelRef | None:
+            return within.model([*terms, *more])
+
+        model, exact = exact_model(encoder, solve, model) or (model, TRUE)
+        reader = Reader(encoder, readable_model(encoder, solve, model, shown, [exact, *alike]))
         return {name: reader.json(variables[name], kind, name) for name, kind in kinds.items()}
 
 

@@ -6,12 +6,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from endstop.core.codec import Json, dumps, jsonable, loads, restore
-from endstop.core.errors import CodecError, UsageError
-from endstop.core.messages import Message, assistant, correction, system, user
+from endstop.core.codec import Json, dumps, jsonable, restore
+from endstop.core.errors import UsageError
+from endstop.core.messages import Message, assistant, system, user
 from endstop.core.model import Model, Options
+from endstop.core.parsing import read_json
 from endstop.kernel.run import Run
+from endstop.patterns.prompts import BadReply, ask_parsed
 from endstop.policy.ir import Rule
 from endstop.proof.claims.result import ClaimResult, Reading
 from endstop.proof.claims.rulebook import Rulebook, Variable, mentioned
@@ -127,17 +130,12 @@ async def _translate(run: Run, rulebook: Rulebook, text: str, part: str, number:
     offered = {name: it for name, it in rulebook.variables.items() if part != "premises" or not it.is_conclusion}
     if not text.strip() or not offered:
         return ()
-    messages = _prompt(offered, text, part, number)
-    for _ in range(ATTEMPTS):
-        reply = await run.ask(messages, options=Options(schema=_SCHEMA))
-        try:
-            if reply.problem:
-                raise UsageError(reply.problem)
-            return _conditions(rulebook, reply.text, offered, plan=part == "plan")
-        except UsageError as error:
-            problem = str(error)
-        messages += [*([reply.message] if reply.text else []), correction(f"{problem} Reply again.")]
-    raise _Untranslated(f"The translator failed {ATTEMPTS} times. {problem}")
+    parse = partial(_conditions, rulebook, offered=offered, plan=part == "plan")
+    prompt = _prompt(offered, text, part, number)
+    try:
+        return await ask_parsed(run, prompt, parse, options=Options(schema=_SCHEMA), tries=ATTEMPTS)
+    except BadReply as error:
+        raise _Untranslated(str(error)) from None
 
 
 def _prompt(variables: Mapping[str, Variable], text: str, part: str, number: int) -> list[Message]:
@@ -157,10 +155,7 @@ def _prompt(variables: Mapping[str, Variable], text: str, part: str, number: int
 
 
 def _conditions(rulebook: Rulebook, reply: str, offered: Mapping[str, Variable], *, plan: bool) -> tuple[str, ...]:
-    try:
-        said = loads(reply.strip().removeprefix("```json").strip("`"))
-    except CodecError:
-        said = None
+    said = read_json(reply, _SCHEMA)
     listed = said.get("conditions") if isinstance(said, dict) else None
     if not isinstance(listed, list) or len(listed) > MAX_CONDITIONS or sum(len(str(it)) for it in listed) > 9000:
         raise UsageError(f'Expected JSON of the form {{"conditions": [...]}}, with up to {MAX_CONDITIONS} short ones.')

@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass, field
 
 from endstop.core.errors import PolicyError
+from endstop.core.parsing import code_blocks
 from endstop.memory.documents import printable
-from endstop.policy import Policy, parse_policy
+from endstop.policy import Policy, restore_policy
 from endstop.proof.claims.problem import Undecided, posed
 from endstop.proof.claims.rulebook import Rulebook, mentioned, parse_rulebook
 from endstop.proof.verdicts import check
 
-_FAULTS = ("dead-tool", "cannot-finish", "dead-end")  # the other findings may be what the document means
-_FENCED = re.compile(r"^ *```[\w-]* *\n(.*?)(?:^ *```|\Z)", re.DOTALL | re.MULTILINE)
+_FAULTS = ("dead-tool", "cannot-finish", "dead-end", "prefix-test")  # the other findings may be what the document means
 _QUOTATION = re.compile(r" *#.{0,9}\[\d+\] *\w")
 _CITATION = re.compile(r"(?<=\s)# *((?:\[[\d, ]{1,200}\][, ]*)+)$")
 
@@ -33,7 +33,7 @@ class Review:
 
 def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
     reply = reply.replace("\r\n", "\n").replace("\r", "\n")
-    lines = (fenced[1] if (fenced := _FENCED.search(reply)) else reply).strip("\n").split("\n")
+    lines = (blocks[0].code if (blocks := code_blocks(reply)) else reply).strip("\n").split("\n")
     # A person reads this file, so nothing in it may be invisible, or pass for a quotation from the document.
     lines = ["" if _QUOTATION.match(line) else line for line in map(printable, lines)]
     marks = [_CITATION.search(line.rstrip()) for line in lines]
@@ -41,7 +41,8 @@ def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
     source = "".join(f"{line[: mark and mark.start()].rstrip()}\n" for line, mark in zip(lines, marks, strict=True))
     citations = tuple(tuple(dict.fromkeys(n for n in numbers if 1 <= n <= sentences)) for numbers in cited)
     try:
-        loaded = parse_policy(source, path="draft") if kind == "policy" else parse_rulebook(source, path="draft")
+        # A model's file must not read others from the disk.
+        loaded = restore_policy(source, path="draft") if kind == "policy" else parse_rulebook(source, path="draft")
     except PolicyError as error:
         return Review(source, citations, problems=(str(error),))
     rules = _rules(loaded)
@@ -72,8 +73,9 @@ def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
 def _rules(loaded: Policy | Rulebook) -> list[tuple[str, int]]:
     if isinstance(loaded, Rulebook):
         return [(rule.name, rule.line) for rule in loaded.rules]
-    of_tools = [rule for tool in loaded.tools.values() for rule in (*tool.require, *tool.approve, *tool.ensure)]
-    return [(rule.name, rule.line) for rule in (*of_tools, *loaded.finish)]
+    tools = (*loaded.expanded().tools.values(), loaded.rules_for("*"))
+    rules = [*(rule for tool in tools for rule in (*tool.require, *tool.approve, *tool.ensure)), *loaded.finish]
+    return list(dict.fromkeys((rule.limit or rule.name, rule.line) for rule in rules if rule.line and not rule.path))
 
 
 def _check_policy(policy: Policy, seconds: float) -> tuple[list[str], list[str]]:

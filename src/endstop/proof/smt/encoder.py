@@ -9,23 +9,28 @@
 
 Without a limit the encoding over-approximates: whatever the gate can compute, some model agrees with, so `unsat` is a
 proof. It uses quantifiers, and leaves partly unknown: sums over collections of unknown size, the order of sets,
-`lower`, and patterns that `regex` cannot translate. So a model counts only once the real evaluator agrees with it.
-For a model, use a limit, and `reader.readable_model`, which looks for an exact one with finite decimals.
+`lower`, patterns that `regex` cannot translate, paths, URLs, commands and time zones.
+So a model counts only once the real evaluator agrees with it.
+For a model, use a limit, then `reader.exact_model` and `reader.readable_model`.
 
 Numbers are taken to stay within the gate's 1,000 digits. Hold `terms.LOCK` if other threads may use Z3.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from endstop.policy import types as t
-from endstop.policy.ir import Expr, Tracker
+from endstop.policy.ir import Expr, Fact
 from endstop.proof.smt import tables
+from endstop.proof.smt.calendar import Calendar
 from endstop.proof.smt.domain import Domain
 from endstop.proof.smt.operators import operate
+from endstop.proof.smt.parsed import Parsed
+from endstop.proof.smt.paths import Paths
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
-from endstop.proof.smt.values import Entry, Shape, Table, Value, choose
+from endstop.proof.smt.values import Entry, Shape, Table, Value, choose, identity
+from endstop.proof.syntax import looks_into_text, place_of
 
 
 class Encoded(NamedTuple):
@@ -33,24 +38,53 @@ class Encoded(NamedTuple):
     fails: Term
 
 
+@dataclass(eq=False)
+class Check:
+    """One judging of some rules, in which each fact has one value. It records what they ask."""
+
+    name: str
+    facts: list[tuple[Fact, list[Value], Value]] = field(default_factory=list)
+    said: list[tuple[Value, t.Type, Term]] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class Scope:
-    """All that an expression can see. `history` maps each tracker to a function of the tuple of its keys."""
+    """All that an expression can see. `history` maps each place with keys to a function of the tuple of them."""
 
     variables: Mapping[str, Value]
-    history: Mapping[Tracker, Callable[[tuple[Value, ...]], Value]] = field(default_factory=dict)
+    history: Mapping[Any, Callable[[tuple[Value, ...]], Value]] = field(default_factory=dict)
     args: Mapping[str, Value] = field(default_factory=dict)
     result: Value = None
     now: Value = None
     actor: Value = None
     approved: Mapping[str, Term] = field(default_factory=dict)
     locals: Mapping[str, Value] = field(default_factory=dict)
+    check: Check | None = None
+    lenient: bool = False  # whether patterns take text with a lone surrogate, as they do in a property
 
     def binding(self, name: str, value: Value) -> "Scope":
         return replace(self, locals={**self.locals, name: value})
 
 
 class Encoder(Domain):
+    def __init__(self, limit: int | None = None) -> None:
+        super().__init__(limit)
+        self.paths, self.parsed, self.calendar = Paths(self), Parsed(self), Calendar(self)
+        self._applied: dict[Hashable, tuple[object, tuple[Value, Term]]] = {}  # keeping terms keeps their addresses
+
+    def new_check(self) -> Check:
+        return Check(self.unique("check"))
+
+    @property
+    def can_refine(self) -> bool:
+        return self.paths.are_used or self.parsed.are_used or self.calendar.is_used
+
+    def exact(self) -> Term:
+        """That each unknown function is used only where it is known to be right. It has no place in a proof."""
+        parsed = self.parsed.exact()
+        self.paths.take(self.parsed.words())
+        return and_(parsed, self.paths.exact(), self.calendar.exact(), *self.wishes)
+
     def holds(self, expr: Expr, scope: Scope) -> Term:
         value, fails = self.encode(expr, scope)
         return FALSE if fails is TRUE else and_(not_(fails), value)
@@ -71,6 +105,8 @@ class Encoder(Domain):
                 return getattr(scope, expr.op), FALSE
             case "approved":
                 return scope.approved.get(expr.value, FALSE), FALSE
+            case "any_key":
+                return self.unknown(expr.type, f"any key {expr.value}", ()), FALSE
             case "and" | "or" | "if":
                 return self._lazy(expr, scope)
             case "each":
@@ -82,11 +118,47 @@ class Encoder(Domain):
         values = [part.value for part in parts]
         if any(part.fails is TRUE for part in parts):
             return None, TRUE
-        if expr.op == "history":
-            value, fails = scope.history[expr.value](tuple(values)), FALSE
+        if looks_into_text(expr):  # each states many facts, and a quantifier's body is encoded many times
+            call = expr.op, expr.value, identity(tuple(values)), identity(tuple(self.bound)), self.terse, scope.lenient
+            if call not in self._applied:
+                self._applied[call] = (values, list(self.bound)), self._apply(expr, values, scope)
+            value, fails = self._applied[call][1]
         else:
-            value, fails = operate(self, expr, values)
+            value, fails = self._apply(expr, values, scope)
         return value, or_(*[part.fails for part in parts], fails)
+
+    def _apply(self, expr: Expr, values: list[Value], scope: Scope) -> tuple[Value, Term]:
+        check = scope.check or self.new_check()
+        match expr.op:
+            case "history" | "used" | "kept" | "said":
+                value = scope.history[place_of(expr)](tuple(values))
+                if expr.op == "said" and not self.bound:
+                    check.said.append((values[0], expr.args[0].type, value))
+                return value[expr.op == "kept"] if expr.op in ("used", "kept") else value, FALSE
+            case "fact":
+                value = self._function(f"{expr.value!r} in {check.name}", expr.type, values, expr.value.args.values())
+                check.facts += [] if self.bound else [(expr.value, values, value)]
+                return value, FALSE
+            case "key_text":
+                kind = t.widened(expr.args[0].type)
+                return self._function(f"key text {kind!r}", t.STR, values, [kind]), FALSE
+            case "local_time":
+                return self.calendar.local_time(values[0].instant, values[1])
+            case "url" | "commands":
+                value, fails = self.parsed.call(expr.op, expr.type, values[0])
+            case "path" | "under" | "glob":
+                value, fails = self.paths.call(expr.op, *values, lenient=scope.lenient)
+            case "matches":
+                value, fails = self.texts.matches(values[0], expr.value, lenient=scope.lenient)
+            case _:
+                return operate(self, expr, values)
+        if not self.bound and fails is not TRUE:
+            self.texts.well_formed.append(not_(fails))
+        return value, fails
+
+    def _function(self, name: str, returns: t.Type, values: list[Value], kinds: Iterable[t.Type]) -> Value:
+        rows = (self.as_arguments(*pair)[1] for pair in zip(values, kinds, strict=True))
+        return self.unknown(returns, name, tuple(term for row in rows for term in row))
 
     def _lazy(self, expr: Expr, scope: Scope) -> tuple[Value, Term]:
         (test, unsure), then, *rest = (self.encode(arg, scope) for arg in expr.args)

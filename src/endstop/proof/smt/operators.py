@@ -124,8 +124,6 @@ def _on_text(domain: Domain, expr: Expr, values: list[Value]) -> _Outcome:
             return texts.test(expr.op, *values), FALSE
         case "lower":
             return texts.lower(first), FALSE
-        case "matches":
-            return texts.matches(first, expr.value)
         case "len":
             return texts.length(first), FALSE
         case "+":

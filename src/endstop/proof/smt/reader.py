@@ -1,9 +1,11 @@
 """Reads values out of a model, and looks for a model that a person would want to read."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import date, timezone
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from itertools import count
 
 import z3
@@ -12,8 +14,10 @@ from endstop.core.codec import MAX_DIGITS, Json, jsonable
 from endstop.policy import types as t
 from endstop.policy.types import Type
 from endstop.proof.smt.domain import MICROSECOND, ORIGIN, Domain
+from endstop.proof.smt.encoder import Encoder
 from endstop.proof.smt.terms import (
     ONE,
+    TRUE,
     ZERO,
     Term,
     add,
@@ -31,6 +35,8 @@ from endstop.proof.smt.terms import (
 from endstop.proof.smt.values import DAY, Opt, Table, Value, optional
 
 _MOST_ITEMS, _MOST_TEXTS = 1000, 40
+_REFINEMENTS = 3
+_Solve = Callable[[Sequence[Term]], z3.ModelRef | None]
 _YEARS = date(2000, 1, 1).toordinal(), date(2100, 1, 1).toordinal()
 
 
@@ -39,11 +45,17 @@ class Unreadable(Exception):
 
 
 class Reader:
-    """Text that no rule looks into is made up, from the `hint` under which it is first read."""
+    """Text that no rule looks into is made up, from the `hint` under which it is first read.
 
-    def __init__(self, domain: Domain, model: z3.ModelRef) -> None:
-        self._domain, self._model = domain, model
-        self._texts = {self._number(code): self._string(spelled) for code, spelled in domain.texts.spelled.values()}
+    If the model `is_rough`, and so knows no spelling, other text is built to pass its tests.
+    """
+
+    def __init__(self, domain: Domain, model: z3.ModelRef, *, is_rough: bool = False) -> None:
+        self._domain, self._model, spelled = domain, model, domain.texts.spelled.values()
+        if is_rough:
+            self._texts = {self._number(code): text for code, _ in spelled if (text := domain.texts.built(model, code))}
+        else:
+            self._texts = {self._number(code): self._string(text) for code, text in spelled}
         self._texts |= {Fraction(code): text for code, text in enumerate(domain.texts.constants)}
 
     def json(self, value: Value, kind: Type, hint: str = "text") -> Json:
@@ -122,14 +134,40 @@ def _distinct_texts(domain: Domain, texts: list[tuple[Term, str]]) -> Iterator[l
         yield [*(and_(apart, eq(text, other)) for other in namesakes[-1:]), apart, unlisted]
 
 
+def exact_model(encoder: Encoder, solve: _Solve, rough: z3.ModelRef) -> tuple[z3.ModelRef, Term] | None:
+    """A model in which each unknown function is as in the gate, and the condition that keeps it so.
+
+    If it can be, it is one in which all text can be evaluated, since that shows more.
+    """
+    if encoder.exact() is TRUE:
+        return rough, TRUE
+    plain = and_(*encoder.texts.well_formed)
+    for tries_left in range(_REFINEMENTS if encoder.can_refine else 0, -1, -1):
+        if (model := solve([exact := and_(encoder.exact(), plain)])) is not None:
+            return model, exact
+        if not tries_left or (rough := solve([plain])) is None:
+            break
+        if shown := encoder.parsed.shown():
+            rough = readable_model(encoder, solve, rough, shown, [plain, *encoder.parsed.simplest()])
+        with suppress(Unreadable):
+            reader, built = Reader(encoder, rough), partial(encoder.texts.built, rough)
+            encoder.calendar.refine(rough)
+            encoder.parsed.refine(reader.json, built)
+            encoder.paths.refine(partial(reader.json, kind=t.STR, hint="name"), built)
+    model = None if plain is TRUE else solve([exact := encoder.exact()])
+    return None if model is None else (model, exact)
+
+
 def readable_model(
     domain: Domain,
-    solve: Callable[[Sequence[Term]], z3.ModelRef | None],
+    solve: _Solve,
     model: z3.ModelRef,
     shown: Iterable[tuple[Value, Type]],
     first: Sequence[Term] = (),
+    *,
+    spells: bool = True,
 ) -> z3.ModelRef:
-    """A model that is exact, and in which the `shown` values are plain, as far as that can be had.
+    """A model in which the `shown` values are plain, as far as that can be had.
 
     `solve` gives a model under further conditions, or `None`. The conditions in `first` come before those of taste.
     """
@@ -148,7 +186,6 @@ def readable_model(
         return all_of(lambda kind: kind == t.DATETIME, condition)
 
     ladders: list[Iterable[Term]] = [
-        [and_(*domain.wishes)],
         *([condition] for condition in first),
         map(places, (0, 1, 2, 4, 9, 20)),
         map(numbers, (ONE, ZERO)),
@@ -158,7 +195,7 @@ def readable_model(
         [times(lambda x: eq(x.instant % (DAY // 24), ZERO)), times(lambda x: eq(x.instant % 1_000_000, ZERO))],
         [all_of(lambda kind: kind == t.DATE, lambda day: between(_YEARS[0], day, _YEARS[1]))],
         *_distinct_texts(domain, [(value, name) for value, kind, name in scalars if kind == t.STR]),
-        [domain.texts.printable()],
+        [domain.texts.printable()] if spells else [],
     ]
     granted: list[Term] = []
     for ladder in ladders:

@@ -28,6 +28,7 @@ class _Unsupported(Exception):
     pass
 
 
+@lru_cache(maxsize=4096)
 def literal(text: str) -> Term:
     """`z3.StringVal` would take a backslash in the text as an escape."""
     context = z3.main_ctx()
@@ -50,7 +51,7 @@ def translate(pattern: str, lowered: Lowered = "") -> Term | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            parsed = import_module("re._parser").parse(pattern)
+            parsed = import_module("re._parser").parse(pattern.removeprefix("(?-s)"))
         if parsed.state.flags & ~(re.UNICODE | re.IGNORECASE | re.DOTALL):
             return None
         return _Translator(parsed.state.flags, lowered).sequence(list(parsed), outermost=True)

@@ -12,7 +12,7 @@ from endstop.proof.smt.terms import TRUE, Term, address, apply, for_all, mention
 
 
 class OutOfTime(Exception):
-    """Terms that are only half built are of no harm, and the work on them is kept."""
+    """Work has passed its deadline. What it leaves half done is of no harm, and may be taken up again."""
 
 
 class Space:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from threading import RLock
 from typing import Any, TypeAlias
 
@@ -161,15 +161,22 @@ def apply(name: str, sort: Any, args: Sequence[Term] = ()) -> Term:
     return (z3.BoolRef if sort is BOOLS else z3.ArithRef)(made, _CONTEXT)
 
 
+@cache
+def _another(sort_kind: int) -> Term:
+    return apply("another", {z3.Z3_BOOL_SORT: BOOLS, z3.Z3_INT_SORT: INTS, z3.Z3_REAL_SORT: REALS}[sort_kind])
+
+
 def mentions(term: Term, variable: Term) -> bool:
-    other = apply("another", variable.sort())
+    other = _another(z3.Z3_get_sort_kind(_REF, z3.Z3_get_sort(_REF, variable.ast)))
     changed = z3.AstRef(z3.Z3_substitute(_REF, term.ast, 1, _array([variable]), _array([other])), _CONTEXT)
     return address(changed) != address(term)
 
 
 def for_all(variables: Sequence[Term], body: Term) -> Term:
     used = [variable for variable in variables if mentions(body, variable)]
-    return z3.ForAll(used, body) if used else body
+    if not used:
+        return body
+    return z3.QuantifierRef(z3.Z3_mk_forall_const(_REF, 1, len(used), _array(used), 0, None, body.ast), _CONTEXT)
 
 
 def _evaluate(model: z3.ModelRef, term: Term) -> Term:

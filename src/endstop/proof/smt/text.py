@@ -6,18 +6,19 @@ Each operation is an unknown function and a separate fact that defines it, so a 
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import z3
 
-from endstop.policy.evaluate import compile_pattern
+from endstop.policy.regex import compile_pattern
 from endstop.proof.smt.regex import LAST_CHARACTER, literal, one_of, translate
 from endstop.proof.smt.space import Space
 from endstop.proof.smt.terms import (
     BOOLS,
     FALSE,
     INTS,
+    TRUE,
     Term,
     address,
     and_,
@@ -45,8 +46,9 @@ class Texts:
     def __init__(self, space: Space) -> None:
         self._space = space
         self.constants: list[str] = []
+        self.declared: list[str] = []  # the constants that the policy itself has
         self.spelled: dict[int, tuple[Term, Term]] = {}
-        self.well_formed: list[Term] = []  # that no text which is matched has a lone surrogate
+        self.well_formed: list[Term] = []  # that no function of text fails, as some do on purpose for odd text
         self._affixes: dict[str, dict[str, Term]] = {"startswith": {}, "endswith": {}}
         self._tabled = True  # whether the laws say what every operation gives for every constant
         self._lowered: dict[int, tuple[Term, Term]] = {}  # by address: a text in lower case, and as it was
@@ -63,6 +65,11 @@ class Texts:
                 self._space.assume(law(self.constant(text), text), spelling=name == "spelling")
         return number(self._codes[text])
 
+    def declare(self, texts: Iterable[str]) -> None:
+        self.declared = list(dict.fromkeys([*self.declared, *texts]))
+        for text in self.declared:
+            self.constant(text)
+
     def _tabulate(self, name: str, law: Callable[[Term, str], Term]) -> None:
         """Say what a function gives for every constant, those yet to come included."""
         if name not in self._laws:
@@ -70,7 +77,7 @@ class Texts:
             for text in list(self.constants):
                 self._space.assume(law(self.constant(text), text), spelling=name == "spelling")
 
-    def _text_of(self, term: Term) -> str | None:
+    def text_of(self, term: Term) -> str | None:
         return None if known(term) is None else self.constants[term.known]
 
     def spelling(self, term: Term) -> Term:
@@ -79,7 +86,7 @@ class Texts:
                 return truth(True)
             return and_(eq(_SPELLING(code), literal(text)), eq(_CODE(literal(text)), code))
 
-        if (text := self._text_of(term)) is not None and _fits(text):
+        if (text := self.text_of(term)) is not None and _fits(text):
             return literal(text)
         if self._space.terse:
             return _SPELLING(term)
@@ -100,7 +107,7 @@ class Texts:
         return term
 
     def length(self, term: Term) -> Term:
-        if (text := self._text_of(term)) is not None:
+        if (text := self.text_of(term)) is not None:
             return number(len(text))
         self._tabulate("length", lambda code, text: eq(apply("length", INTS, (code,)), number(len(text))))
         size = self._defined("length", INTS, (term,), z3.Length(self.spelling(term)))
@@ -123,8 +130,8 @@ class Texts:
     def test(self, op: str, a: Term, b: Term) -> Term:
         """`a.startswith(b)`, `a.endswith(b)`, `b in a` or `a < b`."""
         exact, encoded = _TESTS[op]
-        if (y := self._text_of(b)) is not None:
-            if (x := self._text_of(a)) is not None:
+        if (y := self.text_of(b)) is not None:
+            if (x := self.text_of(a)) is not None:
                 return truth(exact(x, y))
             self._tabulate(f"{op} {y}", lambda code, text: eq(apply(op, BOOLS, (code, b)), truth(exact(text, y))))
             if op in self._affixes:
@@ -157,7 +164,7 @@ class Texts:
         def lowered(code: Term) -> Term:
             return apply("lower", INTS, (code,))
 
-        if (text := self._text_of(term)) is not None:
+        if (text := self.text_of(term)) is not None:
             return self.constant(text.lower())
         for text in [*self.constants, "a"]:
             self.constant(text.upper())
@@ -165,6 +172,7 @@ class Texts:
         plain = self._defined("in lower case", BOOLS, (term,), z3.InRe(self.spelling(term), _LOWER_CASE))
         self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
         self._space.wish(or_(plain, self._is_constant(term)))
+        self._space.assume(eq(*[apply("broken", BOOLS, (each,)) for each in (term, lowered(term))]))
         self._lowered[address(lowered(term))] = lowered(term), term
         if not self._space.terse:
             old, new = self.spelling(term), self.spelling(lowered(term))
@@ -179,41 +187,67 @@ class Texts:
             must, may = (z3.InRe(spelled, translate(pattern, each)) for each in ("only", "all"))
             self._space.assume(and_(implies(must, matches), implies(matches, may)), spelling=True)
 
-    def matches(self, term: Term, pattern: str) -> tuple[Term, Term]:
-        """Whether it matches, and whether that fails to evaluate, as it does for text with a lone surrogate."""
-        match = compile_pattern(pattern)
-        if (text := self._text_of(term)) is not None:
-            return (FALSE, truth(True)) if _is_broken(text) else (truth(match(text)), FALSE)
+    def matches(self, term: Term, pattern: str, *, lenient: bool = False) -> tuple[Term, Term]:
+        """Whether it matches, and whether that fails: for a lone surrogate, or a line break that a `.` leaves open.
+
+        If `lenient`, a lone surrogate is a character like any other.
+        """
+        narrow, fails = self.fits_pattern(term, pattern), self.is_broken(term)
+        fails = FALSE if lenient and known(term) is None else fails
+        if "." in pattern and not pattern.startswith(("(?s)", "(?-s)")):
+            wide = self.fits_pattern(term, f"(?s){pattern}")
+            self._space.assume(implies(narrow, wide))
+            if translate(pattern) is None:
+                self._space.assume(or_(narrow, implies(wide, self.test("contains", term, self.constant("\n")))))
+            fails = or_(fails, and_(wide, not_(narrow)))
+        return narrow, fails
+
+    def is_broken(self, term: Term) -> Term:
+        """Whether it has a lone surrogate."""
+        if (text := self.text_of(term)) is not None:
+            return truth(_is_broken(text))
         self._tabulate("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
-        broken = apply("broken", BOOLS, (term,))
-        self._space.wish(not_(broken))
-        self.well_formed += [] if self._space.bound else [not_(broken)]
-        name = f"matches {pattern}"
+        self._space.wish(not_(broken := apply("broken", BOOLS, (term,))))
+        return broken
+
+    def fits_pattern(self, term: Term, pattern: str) -> Term:
+        """Whether RE2 matches all of it. A lone surrogate, which RE2 cannot take, counts as a character."""
+        match, name = _compiled(pattern), f"matches {pattern}"
+        if (text := self.text_of(term)) is not None:
+            return truth(not _is_broken(text) and match(text))
 
         def law(code: Term, text: str) -> Term:
-            return eq(apply(name, BOOLS, (code,)), truth(not _is_broken(text) and match(text)))
+            return TRUE if _is_broken(text) else eq(apply(name, BOOLS, (code,)), truth(match(text)))
 
-        if (expression := translate(pattern)) is not None:
-            for example in _examples(pattern):
-                self.constant(example)
-            self._tabulate(name, lambda code, t: or_(truth(_is_broken(t)), law(code, t)))
-            self._before_lowering(term, pattern, apply(name, BOOLS, (term,)))
-            return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression)), broken
+        if (expression := translate(pattern)) is None:
+            self._tabulate(name, law)
+            self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
+            return apply(name, BOOLS, (term,))
+        for example in _examples(pattern):
+            self.constant(example)
         self._tabulate(name, law)
-        self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
-        return apply(name, BOOLS, (term,)), broken
+        self._before_lowering(term, pattern, apply(name, BOOLS, (term,)))
+        return self._defined(name, BOOLS, (term,), z3.InRe(self.spelling(term), expression))
 
     def propose(self, rough: z3.ModelRef) -> None:
         """Make constants of texts that may pass the tests as they do in a model that knows no spelling."""
         for code, _ in list(self.spelled.values()):
             if self._proposed < _MOST_PROPOSED and not is_true(rough, self._is_constant(code)):
-                lowered = self._tests.get(address(apply("lower", INTS, (code,))), [])
-                passed = [(op, y) for op, y, it in (*self._tests[address(code)], *lowered) if is_true(rough, it)]
-                size = number_in(rough, apply("length", INTS, (code,))) if "length" in self._laws else 0
-                text = _built(passed, min(int(size or 0), _LONGEST_PROPOSED))
-                for each in {text, text.title() if lowered else text} - self._codes.keys():
+                text, is_lowered = self.built(rough, code), address(apply("lower", INTS, (code,))) in self._lowered
+                for each in sorted({text, text.title() if is_lowered else text} - self._codes.keys()):
                     self._proposed += 1
                     self.constant(each)
+
+    def built(self, rough: z3.ModelRef, code: Term, filler: str = "") -> str:
+        """Text with the beginning, the parts, the end and the length that the model gives it, around `filler`."""
+        tests = (*self._tests[address(code)], *self._tests.get(address(apply("lower", INTS, (code,))), ()))
+        passed = [(op, y) for op, y, it in tests if is_true(rough, it)]
+        start, end = (
+            max((y for op, y in passed if op == at), key=len, default="") for at in ("startswith", "endswith")
+        )
+        start += filler + "".join(dict.fromkeys(y for op, y in passed if op == "contains" and y not in start + end))
+        size = number_in(rough, apply("length", INTS, (code,))) if "length" in self._laws else 0
+        return start + "x" * (min(int(size or 0), _LONGEST_PROPOSED) - len(start + end)) + end
 
     def _is_constant(self, term: Term) -> Term:
         return or_(*[eq(term, number(code)) for code in range(len(self.constants))])
@@ -236,6 +270,9 @@ _TESTS: dict[str, tuple[Callable[[str, str], bool], Callable[[Term, Term], Term]
 }
 
 
+_compiled = lru_cache(maxsize=256)(compile_pattern)
+
+
 @lru_cache(maxsize=256)
 def _examples(pattern: str) -> tuple[str, ...]:
     """A text that matches, if one is quick to find."""
@@ -243,13 +280,6 @@ def _examples(pattern: str) -> tuple[str, ...]:
     solver.set(rlimit=200_000, timeout=1000, ctrl_c=False)
     solver.add(z3.InRe(text, z3.Intersect(translate(pattern), _PRINTABLE)))
     return (solver.model().eval(text, model_completion=True).as_string(),) if solver.check() == z3.sat else ()
-
-
-def _built(passed: list[tuple[str, str]], size: int) -> str:
-    """Text with these beginnings, parts and ends, filled up to `size`."""
-    start, end = (max((y for op, y in passed if op == at), key=len, default="") for at in ("startswith", "endswith"))
-    start += "".join(dict.fromkeys(y for op, y in passed if op == "contains" and y not in start + end))
-    return start + "x" * (size - len(start + end)) + end
 
 
 def _fits(text: str) -> bool:

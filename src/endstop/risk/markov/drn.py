@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 
 from endstop.core.compression import DAMAGED, decompressed
 from endstop.core.errors import UsageError
+from endstop.core.files import open_to_read
 from endstop.risk.markov.model import Markov, identifier
 
 MAX_CHARS = 500_000_000
@@ -29,7 +30,7 @@ _LABEL = re.compile(r'"([^"]*)"|(\S+)')
 def read_drn(path: str | os.PathLike[str]) -> Markov:
     """The file may be compressed with gzip."""
     try:
-        with open(path, "rb") as raw:
+        with open_to_read(path) as raw:
             binary = decompressed(raw)
             is_wide = binary.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
             return parse_drn(io.TextIOWrapper(binary, "utf-16" if is_wide else "utf-8-sig"), str(path))

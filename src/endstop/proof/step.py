@@ -1,0 +1,163 @@
+"""One step of the transition system: one whole call.
+
+A write counts at the moment of its admission. So does a read with `before`, which runs alone. Any other read counts at
+the moment its result arrives, when the gate checks its rules again.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from endstop.policy import types as t
+from endstop.policy.ir import ToolRules, Tracker
+from endstop.proof.execution import Execution
+from endstop.proof.limits import Reservation
+from endstop.proof.moves import Move, moves_of, trackers_of
+from endstop.proof.smt.encoder import Scope
+from endstop.proof.smt.terms import (
+    FALSE,
+    INTS,
+    ONE,
+    ZERO,
+    Term,
+    add,
+    and_,
+    apply,
+    between,
+    eq,
+    implies,
+    ite,
+    le,
+    not_,
+    or_,
+)
+from endstop.proof.smt.values import Value, choose, equal, optional, remembered
+from endstop.proof.syntax import Place, both_blocks, written
+from endstop.proof.system import History, State, System
+
+
+class Call:
+    """What a tool's rules make of the arguments and the result in `scope`.
+
+    `ending` is that scope as it is when the result arrives, with facts fetched anew and all that was said meanwhile.
+    """
+
+    def __init__(self, system: System, rules: ToolRules, scope: Scope, ending: Scope) -> None:
+        self.system, self.rules, self.scope, self.ending = system, rules, scope, ending
+
+    @cached_property
+    def asks(self) -> dict[str, Term]:
+        found: dict[str, Term] = {}
+        for rule in self.rules.approve:
+            found[rule.name] = or_(found.get(rule.name, FALSE), self.system.encoder.holds(rule.check, self.scope))
+        return found
+
+    @cached_property
+    def required(self) -> Term:
+        return and_(*[self.system.encoder.holds(rule.check, self.scope) for rule in self.rules.require])
+
+    @cached_property
+    def before(self) -> Execution:
+        return Execution(self.system.encoder, self.system.kinds, self.scope).run(self.rules.before)
+
+    @cached_property
+    def admitted(self) -> Term:
+        """Whether it is dispatched, if everyone who is asked approves."""
+        unsure = [self.system.encoder.encode(rule.check, self.scope).fails for rule in self.rules.approve]
+        return and_(self.required, not_(or_(*unsure, self.before.fails)))
+
+    @cached_property
+    def returned(self) -> Term:
+        """Whether it is dispatched, and its result is no report of an error."""
+        return and_(self.admitted, not_(self.system.reports_error(self.scope.result, self.rules.returns)))
+
+    @cached_property
+    def result_scope(self) -> Scope:
+        """What `ensure` and `after` see."""
+        return replace(self.ending, variables=self.before.scope.variables)
+
+    @cached_property
+    def after(self) -> Execution:
+        return Execution(self.system.encoder, self.system.kinds, self.result_scope).run(self.rules.after)
+
+    @cached_property
+    def accepted(self) -> Term:
+        ensured = [self.system.encoder.holds(rule.check, self.result_scope) for rule in self.rules.ensure]
+        return and_(*ensured, not_(self.after.fails))
+
+
+class Step:
+    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads."""
+
+    def __init__(self, system: System, state: State, moves: Iterable[Move] | None = None) -> None:
+        encoder = system.encoder
+        self.system, self.state, self._ending = system, state, system.hearing(state)
+        self.now, self.actor = state.scope.now, encoder.fresh(t.STR, "actor")
+        self.scope = replace(state.scope, actor=self.actor, check=encoder.new_check())
+        moves = moves_of(system.policy) if moves is None else moves
+        self.taken = {move: encoder.fresh(t.BOOL, f"takes {move.tool}") for move in moves}
+        self.calls: dict[str, Call] = {}
+
+    def call(self, tool: str) -> Call:
+        if tool not in self.calls:
+            rules, encoder = self.system.policy.tools[tool], self.system.encoder
+            args = {name: encoder.fresh(kind, name) for name, kind in rules.args.items()}
+            result = encoder.fresh(rules.returns, "result") if rules.returns else None
+            scope = replace(self.scope, args=args, result=result, check=encoder.new_check())
+            state = self.state if rules.effect == "read" and not rules.before else self._ending
+            ending = replace(scope, history=state.history, check=encoder.new_check())
+            self.calls[tool] = Call(self.system, rules, scope, ending)
+        return self.calls[tool]
+
+    @cached_property
+    def happens(self) -> Term:
+        """That exactly one move is taken, and the gate lets it."""
+        conditions, earlier = [], FALSE
+        for move, taken in self.taken.items():
+            call = self.call(move.tool)
+            allowed = and_(call.returned, call.accepted) if move.outcome == "ok" else call.admitted
+            conditions.append(implies(taken, and_(allowed, not_(earlier))))
+            earlier = or_(earlier, taken)
+        return and_(earlier, *conditions)
+
+    @cached_property
+    def reservations(self) -> list[Reservation]:
+        found = []
+        for (tool, outcome), taken in self.taken.items():
+            for use in (call := self.call(tool)).rules.charges:
+                key, amount = (self.system.encoder.encode(each, call.scope).value for each in (use.key, use.amount))
+                ended = outcome == "ok", outcome == "failed"
+                found.append(Reservation(use.limit, key, amount, self.state.clock, taken, *ended))
+        return found
+
+    @cached_property
+    def after(self) -> State:
+        variables, history = dict(self.state.variables), dict[Place, History](self._ending.history)
+        for move, taken in self.taken.items():
+            call, is_ok = self.call(move.tool), move.outcome == "ok"
+            for name in written(both_blocks(call.rules) if is_ok else call.rules.before):
+                value = (call.after if is_ok else call.before).scope.variables[name]
+                variables[name] = choose(taken, value, variables[name])
+            for tracker in trackers_of(self.system.policy, move):
+                history[tracker] = self._tracked(tracker, history[tracker], taken, call.scope)
+        history |= self.system.limits.charged(self.state.history, self.reservations)
+        return State(variables, history, self.state.clock)
+
+    def _tracked(self, tracker: Tracker, before: History, taken: Term, scope: Scope) -> History:
+        encoder = self.system.encoder
+
+        def seen(key: tuple[Value, ...]) -> Value:
+            hit = and_(taken, equal(key, tuple(scope.args[name] for name in tracker.keys)))
+            if tracker.kind == "last":
+                return choose(hit, scope.result, before(key))
+            if tracker.summed:
+                amount = optional(scope.args[tracker.summed])
+                return add(before(key), ite(and_(hit, not_(amount.none)), amount.value, ZERO))
+            if encoder.bound or encoder.limit is None:
+                return add(before(key), ite(hit, ONE, ZERO))
+            # A variable with bounds lets the solver count steps, where an `if` would have it try every order of calls.
+            one = apply(encoder.unique("one"), INTS)
+            encoder.assume(and_(between(0, one, 1), eq(hit, le(ONE, one))))
+            return add(before(key), one)
+
+        return remembered(seen)
