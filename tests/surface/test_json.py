@@ -34,7 +34,7 @@ KEYS = {
     "eval shop.py:agent tasks.jsonl": "k results tasks version",
     "check shop.yaml": "dead_tools findings policy properties",
     "test new/policy.yaml": "failed passed policy tests",
-    "diff shop.yaml shop.yaml": "not_compared only_new_admits only_new_asks only_old_admits only_old_asks",
+    "diff shop.yaml shop.yaml": "not_compared only_new_admits only_new_asks only_old_admits only_old_asks resets",
     "claim leave.yaml eligible": "detail false_when premises readings rules true_when verdict",
     "draft notes.txt --model local:writer --rulebook": "notes problems run_id text uncited usage",
     "classify shop.py:agent": "class constructs decidable deciding with_budget",
