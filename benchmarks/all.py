@@ -22,6 +22,7 @@ BENCHMARKS = {
     "limits": ("journal", "-m benchmarks.limits"),
     "startup": ("benchmarks", "benchmarks/startup.py"),
     "proxy": ("mcp", "benchmarks/proxy.py"),
+    "hook": ("hook", "benchmarks/hook.py"),
     "listing": ("console", "benchmarks/listing.py"),
     "workers": ("deploy", "benchmarks/workers.py"),
     "markov": ("markov", "benchmarks/markov.py DATA/markov-models"),

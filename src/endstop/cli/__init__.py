@@ -1,15 +1,11 @@
 """The `endstop` command, and its way of showing a run, for programs of your own."""
 
-import errno
 import os
 import sys
-from importlib import import_module
-from typing import TYPE_CHECKING
 
-from endstop.cli.index import MODULES, overview
-from endstop.core.errors import EndstopError, UsageError, suggestion
 from endstop.core.lazy import load_on_use
 
+TYPE_CHECKING = False  # `typing` would add a fifth to the time of `endstop hook`, which runs for every tool call
 if TYPE_CHECKING:
     from endstop.cli.asking import decide_at_terminal
     from endstop.cli.timeline import Timeline, print_outcome
@@ -20,6 +16,11 @@ load_on_use(__name__, {"asking": "decide_at_terminal", "timeline": "Timeline pri
 
 
 def _dispatch(first: str) -> None:
+    from importlib import import_module
+
+    from endstop.cli.index import MODULES, overview
+    from endstop.core.errors import UsageError, suggestion
+
     if first in ("", "--help", "-h", "help"):
         sys.stdout.write(overview())
         sys.exit(0 if first else 2)
@@ -47,6 +48,19 @@ def _fail(message: str) -> None:
 def main() -> None:
     """Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it was closed, as by `>&-`
+    if sys.argv[1:2] == ["hook"]:
+        from endstop.hook import client
+
+        if given := client.parse(sys.argv[2:]):
+            sys.exit(client.run(*given))
+    _run_command()
+
+
+def _run_command() -> None:
+    import errno
+
+    from endstop.core.errors import EndstopError
+
     try:
         try:
             _dispatch("".join(sys.argv[1:2]))

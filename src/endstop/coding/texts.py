@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 
 _INJECTED = re.compile(
     r"\s*(<(?!command-(name|message)>|bash-input>|image\b)[a-z]+[-_ ][-\w ]+[^<>]*>|<skill>"
@@ -16,6 +17,7 @@ _CODE_ABOVE = re.compile(
 _CODE_BELOW = re.compile(
     r"\nExit Code: (-?\d{1,10})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*|\n</untrusted_context>)*\s*\Z"
 )
+_BACKGROUND = re.compile(r"Command (is )?(running in|was manually|moved to|did not complete).{0,80}background")
 _REFUSAL = re.compile(
     r"(<tool_use_error>)?(PreToolUse:|Command blocked by PreToolUse|Tool (call|execution) (blocked|denied)"
     r"|The user doesn't want to|Claude requested permissions|Permission (to use|for this)|\[Operation Cancelled\]"
@@ -32,6 +34,13 @@ def exit_code(output: str) -> int | None:
     """The exit code in a shell tool's output, if it states one."""
     found = _CODE_ABOVE.match(output) or _CODE_BELOW.search(output[-500:])
     return int(found[1]) if found else None
+
+
+def is_in_background(args: Mapping[str, object], output: str) -> bool:
+    """Whether a command was left running, so that its result does not say how it ends."""
+    return any(args.get(name) is True for name in ("run_in_background", "is_background")) or bool(
+        _BACKGROUND.match(output)
+    )
 
 
 def is_refusal(output: str) -> bool:

@@ -36,7 +36,7 @@ class Workspace:
         """The workspace of a session that began in `cwd`. `files` are its policy's files and its journal."""
         cwd = os.path.realpath(cwd)
         home = os.path.realpath(home or _home_of(cwd))
-        project = os.path.realpath(project) if project else _project_of(cwd, home)
+        project = os.path.realpath(project) if project else project_round(cwd, home) or cwd
         own = [os.path.join(folder, name) for folder in (project, cwd, home) for name in _SETTINGS]
         own += [os.path.join(project, POLICY_FILE), *_MANAGED, *map(os.path.abspath, files)]
         scratch = map(os.path.realpath, ("/tmp", "/var/tmp", tempfile.gettempdir()))
@@ -78,13 +78,14 @@ def _home_of(cwd: str) -> str:
     return home if f"{cwd}/".startswith(f"{home}/") or not (other := _HOME.match(cwd)) else other[0]
 
 
-def _project_of(cwd: str, home: str) -> str:
-    """The nearest folder round `cwd` with a policy, or else with a repository. The home folder is never one."""
-    folders, folder = [], cwd
+def project_round(cwd: str, home: str = "") -> str:
+    """The nearest folder round `cwd` with a policy, or else with a repository, or "". The home folder is never one."""
+    folders, folder = [], os.path.realpath(cwd)
+    home = home or _home_of(folder)
     while folder not in (home, os.path.dirname(folder)):
         folders.append(folder)
         folder = os.path.dirname(folder)
     marked = (
         folder for mark in (POLICY_FILE, ".git") for folder in folders if os.path.exists(os.path.join(folder, mark))
     )
-    return next(marked, cwd)
+    return next(marked, "")

@@ -1,17 +1,21 @@
 """A gate for calls that another program makes, perhaps several at once, and may never report."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 from endstop.core import events as ev
+from endstop.core.decisions import Approve
 from endstop.core.errors import UsageError
 from endstop.core.results import ToolResult
+from endstop.gate.ledger import Ledger
 from endstop.gate.states import State
 from endstop.kernel.scope import Scope
 from endstop.runtime.engine.execution import failed, result_from
 from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.results import finish_write
 from endstop.runtime.gate import KEYED, Gate, deliverable
+from endstop.runtime.operator.decisions import decide
 from endstop.tools.tool import AnyTool
 
 
@@ -20,6 +24,20 @@ class DetachedGate(Gate):
 
     Its `before` statements and limits count from its admission, and its `after` and history from its report.
     """
+
+    @asynccontextmanager
+    async def opened(self, run_id: str, context: Callable[[], Mapping[str, Any]]) -> AsyncIterator[Ledger]:
+        """Keep a run from other processes, and give its ledger to read. `context` is asked only if the run is new."""
+        async with self._leases.hold(run_id, None if self._setup.store.last(run_id) else context()) as lease:
+            if lease.session.ledger.asks:
+                lease.session.read_inbox()
+            yield lease.session.ledger
+
+    async def approve(self, run_id: str, pending_id: str, approval: Approve) -> None:
+        """Record an approval that the other program got from its user, unless someone has decided already."""
+        async with self._leases.hold(run_id, None) as lease:
+            decide(self._setup.store, lease.session.ledger, pending_id, approval, racing=True)
+            lease.session.read_inbox()
 
     async def start(
         self,

@@ -206,7 +206,7 @@ class _Run:
             if kind == "start":
                 if started:  # a repeat takes the place of the try that may have happened
                     replay.release(started)
-                self._started[moment.number] = replay.start(attempt, is_real=is_real)
+                self._started[moment.number] = replay.start(attempt, is_real=is_real, publishes=not moment.is_shadow)
             return found
         if not started:
             return ALLOWED
@@ -220,7 +220,7 @@ class _Run:
         if found.decision == "deny" and kind == "withhold":
             return found
         attempt = attempt if moment.is_read else attempt._replace(now=started.attempt.now)
-        return found.plus(replay.end(started._replace(attempt=attempt), call, is_real=is_real))
+        return found.plus(replay.end(started._replace(attempt=attempt), call, is_real=is_real and not moment.is_shadow))
 
 
 def _attempt(moment: Moment, now: datetime | None) -> Attempt:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
+from endstop.coding.texts import is_in_background
 from endstop.coding.vocabulary import translate, uses_vocabulary
 from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import Json
@@ -36,6 +37,7 @@ def in_vocabulary(trace: Trace, policy: Policy, given: Mapping[str, Json]) -> Tr
     calls = []
     for call in trace.calls:
         tool, args = translate(call.tool, call.args, call.cwd or str(cwd), workspace, policy)
-        calls.append(replace(call, tool=tool, args=args))
+        is_open = tool == "shell" and call.result and not call.result.error and is_in_background(args, call.result.text)
+        calls.append(replace(call, tool=tool, args=args, result=None if is_open else call.result))
     steps = [replace(step, agent="") if step.agent else step for step in trace.steps]  # the hook knows one actor
     return replace(trace, calls=calls, steps=steps, metadata={**trace.metadata, "context": workspace.context()})

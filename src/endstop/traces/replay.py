@@ -93,11 +93,11 @@ class Replay:
             used[own.limit] = used.get(own.limit, 0) - own.amount
         return used
 
-    def start(self, attempt: Attempt, *, is_real: bool = True) -> Started:
+    def start(self, attempt: Attempt, *, is_real: bool = True, publishes: bool = True) -> Started:
         """Run a call's `before`, and reserve its part of each limit. Other runs see that only if it `is_real`."""
         self._load(attempt)
         self.machine.begin(attempt)
-        self._publish(is_real)
+        self._publish(is_real and publishes)
         charges = self.machine.charges(attempt) if is_real else ()
         return Started(attempt, self._totals.reserve(charges, attempt.now) if charges else ())
 

@@ -67,7 +67,8 @@ class Moment(NamedTuple):
     """A point in a run that matters to a policy: the user's `text`, or a stage of the call with this `number`.
 
     `whole` is all of a call's stages at once, and `withhold` an end whose result the gate kept back. `args` are the
-    call's at the time, and `facts` those fetched by then. A copy is a moment of the run that this one was forked from.
+    call's at the time, and `facts` those fetched by then. A copy is a moment of the run that this one was forked from,
+    and a shadow one of a call that only a run in shadow mode let through.
     """
 
     kind: Literal["hear", "whole", "check", "start", "release", "end", "withhold"]
@@ -81,6 +82,7 @@ class Moment(NamedTuple):
     is_read: bool = False
     is_dry: bool = False
     is_copy: bool = False
+    is_shadow: bool = False
 
 
 @dataclass(slots=True)

@@ -15,12 +15,17 @@ import typer
 from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import out, plain_warnings, print_json
 from endstop.cli.timeline import command, one_line
-from endstop.core.errors import UsageError, missing_extra
+from endstop.core.errors import UsageError, missing_extra, suggestion
 from endstop.models import RECOMMENDED, resolve_model
 
 TASK = "Please refund $380 for my order B52."
 
 _STARTERS = ("agent.py", "policy.yaml", "test_agent.py")
+_TO_ACTIVATE = {
+    "claude-code": "Start Claude Code again in this project.",
+    "codex": "Start Codex here, trust the project, and trust the hook in /hooks. Until then Codex skips it in silence.",
+    "gemini": "Start Gemini CLI again in this project, and trust the folder. In any other, it skips the hook.",
+}
 
 
 @app.command()
@@ -38,9 +43,19 @@ def init(
         ),
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME", help=f"The agent's model, such as {RECOMMENDED}.")] = "local",
+    hook: Annotated[
+        str | None,
+        typer.Option(metavar="AGENT", help="Guard claude-code, codex or gemini in this project, with endstop.yaml."),
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="With --hook, take the hook out again.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a working agent, its policy and its tests. No file is overwritten."""
+    if hook is not None or undo:
+        if hook is None or traces or len(paths or ()) > 1:
+            raise UsageError("Give --hook AGENT with at most one folder, and no --from. --undo goes with --hook.")
+        _set_hook(hook, Path(os.path.expanduser(paths[0] if paths else ".")), undo, as_json)
+        return
     if traces == ["mcp"] and paths:
         _draft_for_servers(paths, as_json)
         return
@@ -60,6 +75,32 @@ def init(
         out.print(f"\nThe embedded model is tiny. For real work, name another: --model {RECOMMENDED}", style="dim")
         if not find_spec("onnxruntime"):
             out.print(str(missing_extra("local", "It")), style="yellow", soft_wrap=True)
+
+
+def _set_hook(agent: str, folder: Path, undo: bool, as_json: bool) -> None:
+    from endstop.hook import settings
+
+    if agent not in settings.FILES:
+        raise UsageError(f"There is no hook for {agent!r}. {suggestion(agent, settings.FILES)}")
+    if not folder.is_dir():
+        raise UsageError(f"There is no folder {folder}. Name the project's, or run this in it.")
+    changes = (settings.uninstall if undo else settings.install)(agent, folder)
+    if as_json:
+        print_json({"files": [str(change.path) for change in changes]})
+        return
+    for path, what in changes:
+        out.print(one_line(f"{path}: {what}", "green"), soft_wrap=True)
+    if not changes:
+        out.print(f"Nothing was changed: the hook is {'not' if undo else 'already'} there.")
+    elif not undo:
+        out.print(f"\n{_TO_ACTIVATE[agent]}", soft_wrap=True)
+        out.print(
+            "The settings name this machine's paths, so each person who works here runs this command.", soft_wrap=True
+        )
+        out.print(
+            one_line(f"To undo: {shlex.join(['endstop', 'init', '--hook', agent, '--undo', str(folder)])}", "dim"),
+            soft_wrap=True,
+        )
 
 
 def _draft(traces: list[str], as_json: bool) -> None:

@@ -98,7 +98,7 @@ tools:
         check: args.runs_download or any(p in downloaded for p in args.runs)
         say: This runs something that was downloaded.
       unclear:
-        check: args.unclear
+        check: args.unclear and not args.runs_download
         say: What this command would run cannot be told from its text.
     before: |
       if any(is_secret(p) for p in args.reads):
@@ -162,4 +162,4 @@ prove:
     always: not (args.network and secret_read) or approved("network")
   unclear-text-never-runs-unless-approved:
     whenever: shell
-    always: not args.unclear or approved("unclear")
+    always: not args.unclear or approved("unclear") or approved("download")

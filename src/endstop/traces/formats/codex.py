@@ -132,7 +132,8 @@ def _call(tool: str, event: dict[str, Json]) -> tuple[str, Json]:
     return tool, {"cmd": shell_text(command)} | ({"workdir": folder} if folder else {})
 
 
-def _has_failed(event: Json) -> bool:
+def has_failed(event: Json) -> bool:
+    """Whether an event about a call says that it failed."""
     result = first(event, "result")
     if first(event, "exit_code") or first(event, "error") or first(event, "success") is False:
         return True
@@ -157,7 +158,7 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
         if result := call.result:
             event = rollout.outcomes.get(call.id)
             result.refused |= first(event, "status") == "declined"
-            result.error |= _has_failed(event) or _has_failed(first(parsed(result.value), "metadata"))
+            result.error |= has_failed(event) or has_failed(first(parsed(result.value), "metadata"))
             result.error |= first(result.value, "success") is False
         if call.tool == "exec" and not rollout.event_calls and _SCRIPTED_CALL.search(str(call.args.get("input"))):
             trace.unread += (f"message {call.step} is a script that calls tools, and the log does not say what it ran",)

@@ -37,6 +37,8 @@ class MomentFold:
                 self._calls[event.id] = call._replace(args=event.args)
                 if (seq := self._unjudged.get(event.id)) is not None:
                     self._moments[seq] = self._moments[seq]._replace(args=event.args)
+            case ev.Shadowed(decision="deny") if call.kind != "start":
+                self._calls[event.id] = call._replace(is_shadow=True)
             case ev.Fetched():
                 self._calls[event.id] = call._replace(facts={**(call.facts or {}), **dict([fact_of(event)])})
             case ev.Awaiting() if call.kind != "start":

@@ -1,0 +1,285 @@
+"""Puts a coding agent's events to the gate. A session is a run.
+
+- A call is admitted before the agent makes it. If nothing more is heard of it, it stays attempted, and blocks nothing.
+- A call that the agent asks its user about is admitted when it is reported, since only that shows the user's answer.
+- A call's key holds a fingerprint of its input, by which a retry and a report with no id find it.
+"""
+
+import asyncio
+import getpass
+import os
+import secrets
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from endstop.coding.texts import is_in_background
+from endstop.coding.vocabulary import Call, translate
+from endstop.coding.workspace import Workspace, policy_files, project_round
+from endstop.core.codec import Json, as_text, digest
+from endstop.core.decisions import Approve
+from endstop.core.outcome import Pending, Why
+from endstop.gate.calls import CallRecord
+from endstop.gate.ledger import Ledger
+from endstop.gate.states import State
+from endstop.hook.protocols import PASS, Event, Reply
+from endstop.hook.rollouts import has_command_failed
+from endstop.journal import is_url
+from endstop.policy import load_policy
+from endstop.runtime.detached import DetachedGate
+from endstop.runtime.gate import KEYED, Waiting
+from endstop.tools.tool import AnyTool, Tool
+
+RECENT_CALLS = 1000  # among which a retry or a report is sought
+MAX_ERROR_CHARS = 200
+
+# These say nothing of what a call does, and a model seldom repeats them word for word.
+_INCIDENTAL = ("description", "justification", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens")
+_JOURNAL_FILES = ("", "-wal", "-shm", "-journal", "-lock")
+_REWRITTEN = "Endstop cannot change a call's arguments here, and a guard or an approver changed these."
+
+
+class Handler:
+    def __init__(
+        self, policy: str, journal: str, facts: Mapping[str, Callable[..., Any]] | None, context: Mapping[str, Json]
+    ) -> None:
+        stamps = _stamps([policy])  # first, so that an edit during the load is noticed
+        self._policy, self._journal, self._context = load_policy(policy), journal, context
+        self._files = policy_files(self._policy)
+        self._stamps = _stamps(self._files) | stamps
+        self._gate = DetachedGate(self._policy, journal=journal, facts=facts, name="hook")
+        self._own = [*self._files, *(() if is_url(journal) else (journal + each for each in _JOURNAL_FILES))]
+        self._own += [each.__code__.co_filename for each in (facts or {}).values() if hasattr(each, "__code__")]
+        self._journal_file: int | None = None
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._sent_back: dict[str, int] = {}  # how many calls a run had made when its end was last refused
+        self._tools: dict[str, AnyTool] = {}
+
+    def is_current(self) -> bool:
+        """Whether the policy's files are as they were loaded, and the journal is the file that was opened."""
+        return self._stamps == _stamps(list(self._stamps)) and self._journal_file in (None, _inode(self._journal))
+
+    async def handle(self, event: Event) -> Reply:
+        name = f"{self._policy.name}-{event.agent}-{event.session}"
+        run = name if len(name) <= 200 and name.isprintable() and ":" not in name else f"{event.agent}-{digest(name)}"
+        try:
+            async with self._locks.setdefault(run, asyncio.Lock()):
+                async with self._gate.opened(run, lambda: self._first_context(event)) as ledger:
+                    reply = await self._handle(_Delivery(event, run, ledger))
+                    can_end = event.kind == "end" and (event.can_ask or not ledger.asks)
+                if can_end:  # not while an approval may yet come, for a session that is resumed
+                    self._sent_back.pop(run, None)
+                    await self._gate.end(run)
+                return reply
+        except Waiting as waiting:
+            return Reply("refuse", self._how_to_go_on(waiting))
+        finally:
+            self._note_journal()
+
+    def _note_journal(self) -> None:
+        if self._journal_file is None and (found := _inode(self._journal)):
+            self._journal_file, folder = found, Path(self._journal).parent
+            if folder.name == ".endstop":
+                with suppress(OSError), (folder / ".gitignore").open("x") as file:
+                    file.write("*\n")
+
+    def _first_context(self, event: Event) -> dict[str, Json]:
+        project, home = (str(self._context.get(name) or "") for name in ("project", "home"))
+        if not project and self._files and not project_round(event.cwd):  # the agent has left its project already
+            project = project_round(os.path.dirname(self._files[0]))
+        workspace = Workspace.around(event.cwd, files=self._own, project=project, home=home)
+        return {**workspace.context(), **self._context, "project": workspace.project, "home": workspace.home}
+
+    async def _handle(self, sent: "_Delivery") -> Reply:
+        event = sent.event
+        if event.kind == "before":
+            return await self._before(sent)
+        if event.kind == "after":
+            return await self._after(sent)
+        if event.kind == "stop":
+            return await self._stop(sent)
+        if event.kind != "prompt" or not event.users_words.strip():
+            return PASS
+        objection = (await self._gate.hear(sent.run, event.users_words)).objection
+        return Reply("refuse", f"Endstop refused this prompt: {objection}") if objection else PASS
+
+    async def _before(self, sent: "_Delivery") -> Reply:
+        event, context = sent.event, sent.ledger.context
+        workspace = Workspace(context["project"], context["home"], tuple(context["scratch"]), tuple(context["own"]))
+        call = translate(event.tool, event.args, event.cwd, workspace, self._policy)
+        if sent.is_part_of_admitted(call):
+            return PASS
+        key = f"{sent.mark}:{sent.call_id}:{secrets.token_hex(4)}"
+        if asked := sent.asked_before(call):
+            key, call = _key(asked), Call(asked.tool, asked.proposed.args)
+        try:
+            result = await self._gate.start(sent.run, key, self._tool(call.tool), call.args)
+        except Waiting as waiting:
+            if event.can_ask and _approvals(waiting):
+                return Reply("ask", f"Endstop: {_reasons(_approvals(waiting))}")
+            raise
+        if result:
+            return Reply("refuse", f"Endstop denied this call: {result.reason}")
+        if sent.ledger.calls[KEYED + key].args != call.args:
+            await self._gate.report(sent.run, key, error=_REWRITTEN)
+            return Reply("refuse", _REWRITTEN)
+        return PASS
+
+    async def _after(self, sent: "_Delivery") -> Reply:
+        event = sent.event
+        if (call := sent.reported()) is None:
+            return PASS
+        if call.state is State.ASKING and not await self._admit_approved(sent, call):
+            return Reply("warn", "Endstop could not count a call that you approved: by then its rules denied it.")
+        rules, is_shell = self._policy.rules_for(call.tool), call.tool == "shell"
+        error, output = event.error(is_shell), event.output
+        if not error and is_shell and (event.is_left_running or is_in_background(event.args, as_text(output))):
+            return PASS
+        if not error and event.agent == "codex" and event.tool == "Bash":
+            matters = bool(rules.after or rules.ensure or rules.charges or self._policy.trackers or self._policy.guards)
+            failed = await has_command_failed(event.text("transcript_path"), sent.call_id, wait=matters)
+            if failed is None and not self._policy.guards:
+                return PASS
+            error = "It failed." if failed else None
+        # A result may be a secret, so it is journalled only if the policy reads it.
+        is_read = bool(rules.returns or self._policy.error_prefix or self._policy.guards)
+        value, error = output if is_read else None, error and error.partition("\n")[0][:MAX_ERROR_CHARS]
+        result = await self._gate.report(sent.run, _key(call), value, error=error)
+        if result.status == "withheld":
+            return Reply("refuse", f"Endstop withheld this result: {result.reason}")
+        if result.ok and result.value != value:
+            return Reply("refuse", f"Endstop redacted this result: {as_text(result.value)}")
+        return PASS
+
+    async def _admit_approved(self, sent: "_Delivery", call: CallRecord) -> bool:
+        """Record that the user said yes at the agent's own prompt."""
+        for _ in range(2):
+            try:
+                return not await self._gate.start(sent.run, _key(call), self._tool(call.tool), call.proposed.args)
+            except Waiting as waiting:
+                for pending in _approvals(waiting):
+                    await self._gate.approve(
+                        sent.run, pending.id, Approve(f"{_user()}, at the prompt of {sent.event.agent}")
+                    )
+        return False
+
+    async def _stop(self, sent: "_Delivery") -> Reply:
+        event, calls = sent.event, len(sent.ledger.calls)
+        if not (self._policy.finish or self._policy.guards):
+            return PASS
+        if not (
+            objection := (
+                await self._gate.finish(sent.run, event.text("last_assistant_message", "prompt_response"))
+            ).objection
+        ):
+            return PASS
+        if event.fields.get("stop_hook_active") and self._sent_back.get(sent.run) == calls:
+            return Reply("warn", f"Endstop: the agent was sent back, made no call, and has stopped. {objection}")
+        self._sent_back[sent.run] = calls
+        return Reply("refuse", f"Endstop: the work is not finished. {objection}")
+
+    def _tool(self, name: str) -> AnyTool:
+        """A stand-in for one of the agent's tools. The policy's effect applies if it states one."""
+        if name not in self._tools:
+            is_read = name in ("read", "fetch") or self._policy.rules_for(name).listed
+            self._tools[name] = Tool(
+                _made_by_agent, name=name, effect="read" if is_read else "write", schema={"type": "object"}
+            )
+        return self._tools[name]
+
+    def _how_to_go_on(self, waiting: Waiting) -> str:
+        if not (approvals := _approvals(waiting)):
+            again = " Try again once they are no longer halted." if waiting.why is Why.WRITES_HALTED else ""
+            return f"Endstop is holding this call: {waiting.detail}{again}"
+        options = ["--by", _user(), *(() if is_url(self._journal) else ("--journal", self._journal))]
+        lines = [shlex.join(["endstop", "approve", each.run_id, each.id, *options]) for each in approvals]
+        return (
+            f"Endstop needs the user's approval: {_reasons(approvals)} Do not work round it. Ask the user to run "
+            "this in a terminal of their own, and then make the same call again:\n" + "\n".join(lines)
+        )
+
+
+class _Delivery:
+    """One event, with the run that it belongs to."""
+
+    def __init__(self, event: Event, run: str, ledger: Ledger) -> None:
+        self.event, self.run, self.ledger = event, run, ledger
+        self.call_id = event.text("tool_use_id")
+
+    @property
+    def mark(self) -> str:
+        return digest([self.event.tool, _essential(self.event.args)])[:12]
+
+    def _recent(self, *states: State) -> Iterator[CallRecord]:
+        calls = islice(reversed(self.ledger.calls.values()), RECENT_CALLS)
+        return (call for call in calls if call.state in states and not (call.cancelled and call.state is State.ASKING))
+
+    def _with_id(self, call_id: str, *states: State) -> CallRecord | None:
+        return next((call for call in self._recent(*states) if call_id and f":{call_id}:" in call.id), None)
+
+    def asked_before(self, call: Call) -> CallRecord | None:
+        """The same call, if it waits for approval or has had it."""
+        same = (each for each in self._recent(State.ASKING) if each.tool == call.tool)
+        return next((each for each in same if _essential(each.proposed.args) == _essential(call.args)), None)
+
+    def reported(self) -> CallRecord | None:
+        """The call that a report is about. Only an agent that can ask may have made one that is still waiting."""
+        states = (State.DETACHED, State.ASKING) if self.event.can_ask else (State.DETACHED,)
+        start = f"{KEYED}{self.mark}:"
+        alike = (call for call in self._recent(*states) if call.id.startswith(start))
+        if self._with_id(self.call_id, State.FINISHED) and not self._with_id(self.call_id, *states):
+            return None
+        return self._with_id(self.call_id, *states) or next(alike, None)
+
+    def is_part_of_admitted(self, call: Call) -> bool:
+        """Codex sends a patch that is inside a shell command again, by itself."""
+        parent = self._with_id(self.event.text("parent_tool_use_id"), State.DETACHED)
+        paths = call.args["paths"] if call.tool == "write" and self.event.agent == "codex" else None
+        return bool(parent and paths and set(paths) <= set(parent.args.get("writes", ())))
+
+
+def _made_by_agent(**args: Json) -> None:
+    raise AssertionError("The agent makes its own calls.")
+
+
+def _key(call: CallRecord) -> str:
+    return call.id.removeprefix(KEYED)
+
+
+def _essential(args: dict[str, Json]) -> dict[str, Json]:
+    is_command = "command" in args
+    return {name: value for name, value in args.items() if not (is_command and name in _INCIDENTAL)}
+
+
+def _approvals(waiting: Waiting) -> list[Pending]:
+    return [each for each in waiting.pending if each.kind == "approval"]
+
+
+def _reasons(approvals: list[Pending]) -> str:
+    return " ".join(f"[{each.role}] {each.text}" for each in approvals)
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return "user"
+
+
+def _inode(path: str) -> int | None:
+    with suppress(OSError, ValueError):
+        return os.stat(path).st_ino
+    return None
+
+
+def _stamps(paths: list[str]) -> dict[str, object]:
+    def stamp(path: str) -> object:
+        with suppress(OSError):
+            found = os.stat(path)
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return None
+
+    return {path: stamp(path) for path in paths}

@@ -1,0 +1,133 @@
+"""Runs a coding agent against a model on loopback that makes the given shell calls, one a turn.
+
+    python fake_model.py AGENT PROGRAM COMMAND...
+
+It is started in a network namespace of its own, with the agent's whole environment.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from pathlib import Path
+
+AGENT, PROGRAM, *COMMANDS = sys.argv[1:]
+NUMBERS = count()
+
+
+def anthropic(id, command):
+    block = (
+        {"type": "tool_use", "id": f"toolu_{id}", "name": "Bash", "input": {}}
+        if command
+        else {"type": "text", "text": ""}
+    )
+    delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    message = {"id": f"msg_{id}", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    return [
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {
+            "type": "content_block_delta",
+            "index": 0,
+            "delta": delta if command else {"type": "text_delta", "text": "Done."},
+        },
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if command else "end_turn"}, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+def openai(id, command):
+    call = {
+        "type": "function_call",
+        "call_id": f"call_{id}",
+        "name": "exec_command",
+        "arguments": json.dumps({"cmd": command}),
+    }
+    done = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done."}]}
+    return [
+        {"type": "response.created", "response": {"id": f"r{id}"}},
+        {"type": "response.output_item.done", "item": call if command else done},
+        {"type": "response.completed", "response": {"id": f"r{id}"}},
+    ]
+
+
+def google(id, command):
+    part = (
+        {"functionCall": {"name": "run_shell_command", "args": {"command": command}}} if command else {"text": "Done."}
+    )
+    return [{"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}]
+
+
+class Model(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        command = None
+        if request.get("tools"):
+            Path.home().joinpath("prompt.json").write_text(json.dumps(request))
+            command = COMMANDS.pop(0) if COMMANDS else None
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        for event in {"claude-code": anthropic, "codex": openai, "gemini": google}[AGENT](next(NUMBERS), command):
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+
+def claude_code(url):
+    env = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    return ["--permission-mode", "default", "--allowedTools", "Bash", "-p", "Go."], env
+
+
+def codex(url):
+    Path.home().joinpath(".codex").mkdir(exist_ok=True)
+    Path.home().joinpath(".codex/config.toml").write_text(f"""
+        model = "gpt-5.5"
+        model_provider = "fake"
+        check_for_update_on_startup = false
+        analytics.enabled = false
+        feedback.enabled = false
+        otel = {{exporter = "none", metrics_exporter = "none"}}
+        features.plugins = false
+        model_providers.fake = {{name = "fake", base_url = "{url}/v1", wire_api = "responses"}}
+        projects."{Path.cwd()}".trust_level = "trusted"
+        """)
+    return ["exec", "--dangerously-bypass-hook-trust", "--sandbox", "workspace-write", "Go."], {}
+
+
+def gemini(url):
+    settings = {
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+    }
+    Path.home().joinpath(".gemini").mkdir(exist_ok=True)
+    Path.home().joinpath(".gemini/settings.json").write_text(json.dumps(settings))
+    env = {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": "made-up", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    return ["-m", "gemini-2.5-flash", "--allowed-tools", "run_shell_command", "-p", "Go."], env
+
+
+def bring_up_loopback():
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run this in a network namespace of its own."
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS, IFF_UP
+
+
+bring_up_loopback()
+server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+words, env = {"claude-code": claude_code, "codex": codex, "gemini": gemini}[AGENT](
+    f"http://127.0.0.1:{server.server_port}"
+)
+sys.exit(subprocess.run([PROGRAM, *words], env=os.environ | env, stdin=subprocess.DEVNULL, timeout=300).returncode)
