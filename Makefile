@@ -21,7 +21,7 @@ check: .venv/dev
 
 test-all: test test-heavy
 
-test-heavy: .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem .venv/mcp-git
+test-heavy: .venv/coding-agents .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem .venv/mcp-git
 	$(BIN)/pytest -m heavy -rsf --numprocesses 2 --dist loadfile
 
 faults: .venv/oracle
@@ -29,7 +29,7 @@ faults: .venv/oracle
 	for reader in policy trace drn pctl import; do $(BIN)/python -m tests.faults.fuzz $$reader || exit 1; done
 	$(BIN)/python -m tests.faults.breaks
 
-bench: .venv/bench .venv/temporal
+bench: .venv/coding-agents .venv/bench .venv/temporal
 	$(BIN)/python benchmarks/all.py $(ONLY)
 
 $(BIN)/python:
@@ -67,3 +67,8 @@ $(BIN)/python:
 # The reference git server, in an environment of its own.
 .venv/mcp-git: | $(BIN)/python
 	$(BIN)/python -m venv $@ && $@/bin/python -m pip install --quiet mcp-server-git==2026.10.19
+
+# The coding agents that the hook guards, and the peer in its benchmark. Without npm, their tests are skipped.
+.venv/coding-agents: | $(BIN)/python
+	@if command -v npm >/dev/null; then npm install --silent --ignore-scripts --prefix $@ @anthropic-ai/claude-code@2.1.358 \
+		@openai/codex@0.177.4 @google/gemini-cli@0.72.0 cc-safety-net@2.4.5; fi

@@ -3,10 +3,9 @@
 The public API is the `__all__` of the packages that docs/python.md lists. Every other module and name is internal.
 """
 
-from typing import TYPE_CHECKING
-
 from endstop.core.lazy import load_on_use
 
+TYPE_CHECKING = False  # `typing` would add a fifth to the time of `endstop hook`, which runs for every tool call
 if TYPE_CHECKING:
     from endstop.core import events
     from endstop.core.budget import Budget

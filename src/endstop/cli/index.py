@@ -50,6 +50,7 @@ GROUPS = {
         "serve": ("serve", "Serve the console and its HTTP API"),
         "tokens": ("tokens", "Add, list and revoke the console's tokens"),
         "worker": ("worker", "Work on the runs that Temporal hands out"),
+        "hook": ("hook", "Guard a coding agent: answer one event of its hook"),
         "proxy": ("proxy", "Guard MCP servers with a policy"),
         "login": ("login", "Sign in to an MCP server"),
     },
