@@ -46,7 +46,9 @@ def jsonable(value: object, depth: int = 0) -> Json:
             raise CodecError(f"a number has more than {MAX_DIGITS} digits")
         return value
     if type(value) is dict:
-        return {k if type(k) is str else _key(k): jsonable(v, depth + 1) for k, v in value.items()}
+        return {
+            k if type(k) is str else _key(k): v if type(v) is str else jsonable(v, depth + 1) for k, v in value.items()
+        }
     if isinstance(value, list | tuple):
         return [jsonable(item, depth + 1) for item in value]
     if isinstance(value, float):

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from endstop.journal.tables import Statement, Tables
 
-COVERING = "from halts where policy in ('', {policy}) and tool in ('', {tool})"
+# The table is all but empty, and for `in` or an index SQLite would build a temporary one before every write.
+COVERING = "from halts where (policy || '' = '' or policy = {policy}) and (tool || '' = '' or tool = {tool})"
 
 
 class HaltRow(NamedTuple):

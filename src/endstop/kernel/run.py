@@ -155,6 +155,8 @@ class Run:
         return self._ledger.messages
 
     async def perform(self, effect: Effect) -> Any:
+        if isinstance(effect, ToolCall):  # the gate's record must share nothing with the pattern
+            effect = replace(effect, args=jsonable(effect.args))
         return await self._request(effect)
 
     def _request(self, effect: Effect) -> Awaitable[Any]:

@@ -12,6 +12,7 @@ from endstop.gate.budgets import ROOT, Exhausted
 from endstop.gate.ledger import branch_of, is_aside
 from endstop.kernel.scheduler import Request
 from endstop.runtime.effects import handle
+from endstop.runtime.engine.commits import at_work
 from endstop.runtime.engine.locks import Parked, shielded
 from endstop.runtime.engine.log import Log
 from endstop.runtime.engine.session import Session
@@ -25,18 +26,22 @@ async def drive(session: Session, work: Callable[[], Awaitable[bool]], request: 
     """
     ledger = session.ledger
     session.read_inbox()
-    while True:
-        is_blocked = False
-        if ledger.write and not session.writing:
-            try:
-                await shielded(recover(session, request))
-            except Parked:  # by another run that holds the shared state
-                is_blocked = True
-        if await work():
-            return True
-        is_resolved = ledger.write and ledger.write.resolution and not (is_blocked or session.writing)
-        if not (session.read_inbox() or is_resolved):
-            return False
+    at_work.add(work)
+    try:
+        while True:
+            is_blocked = False
+            if ledger.write and not session.writing:
+                try:
+                    await shielded(recover(session, request))
+                except Parked:  # by another run that holds the shared state
+                    is_blocked = True
+            if await work():
+                return True
+            is_resolved = ledger.write and ledger.write.resolution and not (is_blocked or session.writing)
+            if not (session.read_inbox() or is_resolved):
+                return False
+    finally:
+        at_work.discard(work)
 
 
 async def perform(session: Session, request: Request) -> None:

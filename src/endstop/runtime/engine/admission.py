@@ -47,13 +47,13 @@ def bind(setup: Setup, scope: Scope, name: str, tool: AnyTool | None, args: dict
     """The values that the tool would get, or why it can get none."""
     if tool is None:
         return Breach("tool", f"There is no tool {name[:100]!r} here. {suggestion(name[:100], offered(setup, scope))}")
-    if breach := secret_in(setup, tool, args):
+    if setup.secrets and (breach := secret_in(setup, tool, args)):
         return breach
     try:
         binding = tool.bind(args)
     except BadArguments as error:
         return Breach("args", setup.scrub(str(error)))
-    return secret_in(setup, tool, binding.json) or binding
+    return (secret_in(setup, tool, binding.json) if setup.secrets else None) or binding
 
 
 def offered(setup: Setup, scope: Scope) -> Iterable[str]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.codec import jsonable
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.outcome import micros
@@ -37,7 +36,7 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
         raise UsageError("A guard can call no tool. To look something up, use run.step.")
     if request.id not in ledger.calls:
         session.check_going(scope)
-        args, until = session.setup.scrub(jsonable(effect.args)), micros(scope.until) if scope.until else None
+        args, until = session.setup.scrub(effect.args), micros(scope.until) if scope.until else None
         session.append(
             ev.Proposed(request.id, effect.tool, args, effect.call_id, scope.actor, scope.ids, effect.undoes, until)
         )
@@ -79,7 +78,7 @@ async def _try(job: Job, exclusive: bool) -> float | None:
         if job.goal == "check":
             return None
         if job.intent and job.effect != "read" and job.goal == "run":
-            return await run_write(job, values)
+            return await session.shield(call.id, run_write(job, values))
         if job.intent and not await is_started(job):
             return 0
         assert call.admitted

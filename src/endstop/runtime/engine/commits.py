@@ -12,6 +12,9 @@ class Writer(Protocol):
     failure: JournalError | None
 
 
+at_work: set[object] = set()  # what this process is driving, and so may add to a commit
+
+
 class Batch:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
         self._store, self._loop = store, loop

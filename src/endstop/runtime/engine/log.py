@@ -22,7 +22,7 @@ from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.index import TITLE_CHARS, Summary, storable, title_of
 from endstop.journal.store import RESERVED_PREFIXES, Intent, Release, Share, Store, Tip
 from endstop.policy import Policy
-from endstop.runtime.engine.commits import Batch
+from endstop.runtime.engine.commits import Batch, at_work
 
 RUNNING, GATED, QUEUED = "running", "gated", "queued"
 WRITING = "writing"  # in the index only: a gated run that is in doubt if nobody owns it
@@ -129,7 +129,9 @@ class Log:
             self.flush()
         ledger, kind = self.ledger, type(event)
         entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
-        row, batch = seal(ledger.run_id, entry, self._head), self.batch()
+        row = seal(ledger.run_id, entry, self._head)
+        if (batch := self._batch) is None or batch.closed or self.failure:
+            batch = self.batch()
         batch.durable |= durable
         try:
             if isinstance(event, RELEASING) and releases(ledger, event):
@@ -150,7 +152,7 @@ class Log:
                 self.failure = JournalError(f"Run {ledger.run_id!r} could not take an event ({error}). Resume it.")
             raise
         finally:
-            if not lazy:
+            if not (lazy or batch.scheduled):
                 batch.schedule()  # only now, so that the intents which this event leads to share its commit
 
     def offer(self, event: ev.Admitted, at: int, intent: Intent) -> None:
@@ -207,8 +209,11 @@ class Log:
     async def commit(self) -> None:
         """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if (batch := self._batch) and not batch.closed:
-            batch.schedule()
-            await batch.flushed()
+            if len(at_work) == 1 and len(self.ledger.open) == 1:  # nothing else could join this commit
+                batch.flush()
+            else:
+                batch.schedule()
+                await batch.flushed()
         if self._offered and self._batch is batch:  # a later batch holds another call's intent
             self._take_offered()
         if self.failure:

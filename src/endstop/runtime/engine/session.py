@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, copied, digest, dumps, jsonable, loads, restore
@@ -37,6 +37,7 @@ from endstop.runtime.engine.shared import Shared
 from endstop.runtime.setup import Setup
 from endstop.tools.tool import ToolContext
 
+T = TypeVar("T")
 Observer = Callable[[ev.Event | ev.TextDelta], object]
 Handler = Callable[["Session", Request], Coroutine[Any, Any, None]]
 
@@ -214,16 +215,16 @@ class Session:
             note = replace(note, decision=restore(type(note.decision), fields))
         self.append(note)
 
-    @contextmanager
-    def shield(self, id: str) -> Iterator[None]:
-        """Mark a write that has begun. A cancellation of it takes effect only once it is settled or in doubt."""
+    async def shield(self, id: str, write: Awaitable[T]) -> T:
+        """Await a write that has begun. A cancellation of it takes effect only once it is settled or in doubt."""
         self.writing, self._is_unwanted = id, False
         try:
-            yield
+            outcome = await write
         finally:
             self.writing = ""
         if self._is_unwanted:
             raise asyncio.CancelledError
+        return outcome
 
     def defer_cancel(self, id: str) -> bool:
         """Whether the effect is shielded. If so it is cancelled afterwards, and so starts no new try."""

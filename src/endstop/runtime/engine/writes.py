@@ -29,8 +29,7 @@ _HOOK_FAILED = " Its reconcile hook failed: "
 
 async def run_write(job: Job, values: dict[str, Any]) -> float:
     """Try a write whose intent was just offered. Gives the seconds to wait before looking at it again."""
-    with job.session.shield(job.call.id):
-        return await _try_until_settled(job, values) if await is_started(job) else 0
+    return await _try_until_settled(job, values) if await is_started(job) else 0
 
 
 async def recover(session: Session, request: Request | None = None) -> None:
@@ -55,8 +54,7 @@ async def recover(session: Session, request: Request | None = None) -> None:
         job.goal = "run"
         async with session.shared_lock(write=True):
             session.check_time()
-            with session.shield(call.id):
-                await _recover(job)
+            await session.shield(call.id, _recover(job))
     finally:
         session.lock.release(write=True)
 
