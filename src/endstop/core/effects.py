@@ -10,7 +10,7 @@ from endstop.core.model import Options
 from endstop.core.transcript import Transcript
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelCall:
     """Gives a `Reply`. `tools` names those on offer; `None` is all in scope.
 

@@ -21,6 +21,7 @@ from endstop.gate.prompts import Prompts
 from endstop.gate.states import TRANSITIONS, UNSETTLED, Move, State
 
 ASIDE = "g"
+_AFTER_REST = (ev.Resumed, ev.Forked)
 _EDIT = "edit"  # stands for a guard in the verdict that asks again after a refused edit
 
 
@@ -57,6 +58,7 @@ class Ledger:
         self.calls: dict[str, CallRecord] = {}
         self.finished: list[CallRecord] = []
         self.denials = 0
+        self.has_reserved = False  # whether any call has counted against a limit
         self.copied = (0.0, 0, 0)  # the cost, steps and denials that a fork has from its source
         self.before_edit: dict[str, tuple[dict[str, Json], ev.Bound | None]] = {}  # until the edited call starts
         self.write: OpenWrite | None = None
@@ -73,7 +75,7 @@ class Ledger:
     def apply(self, entry: ev.Entry) -> None:
         """Fold the run's next event."""
         seq, at, event = entry
-        if self.seq and not self.stopped and type(event) not in (ev.Resumed, ev.Forked):
+        if self.seq and not self.stopped and type(event) not in _AFTER_REST:
             self.worked += (at - self.at) / 1e6
         self.seq, self.at = seq, at
         if fold := _FOLDS.get(type(event)):
@@ -340,6 +342,7 @@ class Ledger:
         for meter in self._meters_of(event.id) if not call.admitted else ():
             meter.calls[call.tool] += 1
         call.admitted, call.admitted_at, call.owner, call.screened = event, self.at, self.owner, None
+        self.has_reserved |= event.reserved
         if call.state in UNSETTLED:
             self.write = OpenWrite(call, f"d{self.seq}")
         elif event.detached:

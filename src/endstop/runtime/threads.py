@@ -16,6 +16,7 @@ T = TypeVar("T")
 async def invoke(
     function: Callable[[], Any],
     *,
+    is_async: bool = False,
     seconds: float | None = None,
     started: Callable[[Future[Any]], object] = lambda thread: None,
 ) -> Any:
@@ -26,13 +27,13 @@ async def invoke(
     if seconds is not None:
         try:
             async with asyncio.timeout(seconds) as deadline:
-                return await invoke(function, started=started)
+                return await invoke(function, is_async=is_async, started=started)
         except TimeoutError:
             if deadline.expired():
                 raise TimeoutError(f"no result after {seconds:g} seconds") from None
             raise
     try:
-        if inspect.iscoroutinefunction(function):
+        if is_async or inspect.iscoroutinefunction(function):
             return await function()
         started(thread := _start_thread(function))
         value = await asyncio.wrap_future(thread)

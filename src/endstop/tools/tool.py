@@ -70,7 +70,7 @@ class Hook:
     """A function that takes a tool's arguments by name, and a `ToolContext` or a `Run` where it asks for one."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+        self.function, self.is_async = function, inspect.iscoroutinefunction(function)
         self.injected = injected_parameters(function, (ToolContext, Run))
 
     def bound(self, arguments: Mapping[str, Any], given: Callable[[type], object], *first: Json) -> Callable[[], Any]:

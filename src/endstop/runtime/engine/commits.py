@@ -17,7 +17,7 @@ at_work: set[object] = set()  # what this process is driving, and so may add to 
 
 class Batch:
     def __init__(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
-        self._store, self._loop = store, loop
+        self._key = self._store, self._loop = store, loop
         self.shares: dict[Share, Writer] = {}
         self.durable = self.closed = self.scheduled = False
         self._waiters: list[asyncio.Future[None]] = []
@@ -28,9 +28,11 @@ class Batch:
         return _open.get(key) or _open.setdefault(key, Batch(*key))
 
     def schedule(self) -> None:
-        if not (self.scheduled or self.closed):
-            self.scheduled = True
-            self._loop.call_soon(self.flush)
+        """Have this batch committed in the loop's next pass, unless someone has flushed it by then."""
+        self.scheduled = True
+        if not (self.closed or self._key in _due):
+            _due.add(self._key)
+            self._loop.call_soon(_flush_open, self._key)
 
     def flushed(self) -> asyncio.Future[None]:
         # One future each, since cancelling a shared one would cancel every run that waits on it.
@@ -41,7 +43,7 @@ class Batch:
         if self.closed:
             return
         self.closed = True
-        del _open[self._store, self._loop]
+        del _open[self._key]
         failure: JournalError | None = JournalError("The process was interrupted during a commit. Resume the run.")
         refused: Mapping[Share, JournalError] = {}
         try:
@@ -58,4 +60,12 @@ class Batch:
             self.shares, self._waiters = {}, []
 
 
-_open: dict[tuple[Store, asyncio.AbstractEventLoop], Batch] = {}
+_Key = tuple[Store, asyncio.AbstractEventLoop]
+_open: dict[_Key, Batch] = {}
+_due: set[_Key] = set()
+
+
+def _flush_open(key: _Key) -> None:
+    _due.discard(key)
+    if (batch := _open.get(key)) and batch.scheduled:
+        batch.flush()

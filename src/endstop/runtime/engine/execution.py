@@ -32,7 +32,8 @@ async def execute(job: Job, values: dict[str, Any]) -> ToolResult | Failure:
     trusted = job.effect == "read" or not (policy and policy.rules_for(tool.name).errors == "doubt")
     outcome: ToolResult | Failure
     try:
-        value = await invoke(tool.handler.bound(values, job.injector()), seconds=tool.timeout, started=threads.append)
+        work = tool.handler.bound(values, job.injector())
+        value = await invoke(work, is_async=tool.handler.is_async, seconds=tool.timeout, started=threads.append)
     except ToolError as error:
         text = session.setup.scrub(str(error)) if trusted else session.setup.describe(error)
         outcome = Failure(text, trusted, error.retry)

@@ -29,6 +29,7 @@ WRITING = "writing"  # in the index only: a gated run that is in doubt if nobody
 WAITS = {"approval": Why.AWAITING_APPROVAL, "question": Why.AWAITING_ANSWER, "doubt": Why.IN_DOUBT}
 
 _INDEXED = frozenset([ev.Opened, ev.Said, ev.Heard, ev.Resumed, ev.Stopped])
+_new = tuple.__new__  # spares the Python call in a named tuple's own constructor
 _ASKING = (ev.Awaiting, ev.Doubted)
 _LARGEST_KEPT = 2000  # bytes of a result that a gated run keeps in memory
 
@@ -128,13 +129,13 @@ class Log:
         if self._offered:
             self.flush()
         ledger, kind = self.ledger, type(event)
-        entry = ev.Entry(ledger.seq + 1, at or self.now(), event)
+        entry = _new(ev.Entry, (ledger.seq + 1, at or self.now(), event))
         row = seal(ledger.run_id, entry, self._head)
         if (batch := self._batch) is None or batch.closed or self.failure:
             batch = self.batch()
         batch.durable |= durable
         try:
-            if isinstance(event, RELEASING) and releases(ledger, event):
+            if ledger.has_reserved and isinstance(event, RELEASING) and releases(ledger, event):
                 self._share.released += (reservation_id(ledger, event.id),)
             self._fold(row, entry)
             self._share.rows.append(row)

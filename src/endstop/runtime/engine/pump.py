@@ -1,6 +1,7 @@
-"""Joins a scheduler to the event loop: effects run as tasks, and results are delivered as they are journalled."""
+"""Joins a scheduler to the event loop: each branch is a task, and results are delivered as they are journalled."""
 
 import asyncio
+import time
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -11,11 +12,22 @@ from endstop.core.decisions import Decision
 from endstop.core.effects import Checked, Finish, Plan, Preview, Question
 from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded, Stop
+from endstop.gate.ledger import branch_of
 from endstop.kernel.scheduler import Request, Scheduler, Work
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
 
 _RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision, Plan: tuple[Preview, ...]}
+_LONGEST_SLICE = 0.005  # seconds for which effects that never wait can keep the event loop to themselves
+
+
+class _Worker:
+    """A branch's task, the effect that it has begun last, and the one that the branch has asked for since."""
+
+    task: asyncio.Task[None]
+    id = ""
+    next: Request | None = None
+    is_cancelled = False
 
 
 class Pump:
@@ -24,8 +36,7 @@ class Pump:
     def __init__(self, session: Session, scheduler: Scheduler) -> None:
         self._session, self.scheduler = session, scheduler
         self.parked: dict[str, Parked] = {}
-        self._tasks: dict[asyncio.Task[None], str] = {}
-        self._cancelled: set[asyncio.Task[None]] = set()
+        self._workers: dict[str, _Worker] = {}  # by branch
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
         self._live = False
@@ -74,7 +85,7 @@ class Pump:
         scheduler.fresh[:] = [each for id, each in scheduler.waiting.items() if not scheduler.is_descended(id)]
         self.parked.clear()
         self._advance()
-        while self._tasks:
+        while self._workers:
             self._idle = asyncio.get_running_loop().create_future()
             try:
                 await self._idle
@@ -90,15 +101,17 @@ class Pump:
             return
         waiting = self.scheduler.waiting
         if self._session.ledger.stop:
-            self._cancel({id for id in self._tasks.values() if id in waiting and not waiting[id].scope.undoing})
+            self._cancel({id for id, request in waiting.items() if not request.scope.undoing})
         self.scheduler.fresh.extend(each for id, each in waiting.items() if self.parked.pop(id, None))
         self._advance()
 
     def fail(self, error: BaseException) -> None:
+        """Start nothing more, and have `settle` raise `error` once the effects at work have ended."""
         self._failure, self._live = self._failure or error, False
-        self._cancel(set(self._tasks.values()))
+        self._cancel({worker.id for worker in self._workers.values()})
 
     def _advance(self) -> None:
+        """Stop work on the effects that the scheduler has dropped, and hand its new ones to their branches' tasks."""
         scheduler = self.scheduler
         if scheduler.dropped:
             self._cancel(set(scheduler.dropped))
@@ -106,36 +119,47 @@ class Pump:
                 self.parked.pop(id, None)
             scheduler.dropped.clear()
         for request in scheduler.fresh if self._live else ():
-            if request.id in scheduler.waiting:
-                task = asyncio.create_task(self._work(request), context=self._context.copy())
-                task.add_done_callback(self._ended)
-                self._tasks[task] = request.id
+            if (worker := self._workers.get(branch := branch_of(request.id))) is None:
+                worker = self._workers[branch] = _Worker()
+                worker.task = asyncio.create_task(self._work(worker), context=self._context.copy())
+                worker.task.add_done_callback(partial(self._ended, branch))
+            worker.next = request
         scheduler.fresh.clear()
 
-    async def _work(self, request: Request) -> None:
-        if self._live and request.id in self.scheduler.waiting:
-            await self._session.perform(self._session, request)
+    async def _work(self, worker: _Worker) -> None:
+        """Perform a branch's effects in turn, for as long as each leads straight to another."""
+        session, yield_at = self._session, time.monotonic() + _LONGEST_SLICE
+        while self._live and (request := worker.next) and request.id in self.scheduler.waiting:
+            worker.next, worker.id = None, request.id
+            await session.perform(session, request)
+            # The next effect gets a new task if it must wait its turn behind others, or this task is not clean: a
+            # cancellation is on its way, or a tool has set a context variable.
+            has_others = len(self._workers) > 1 or time.monotonic() > yield_at
+            if has_others or worker.is_cancelled or copy_context() != self._context:
+                return
 
     def _cancel(self, ids: set[str]) -> None:
-        for task, id in self._tasks.items():
-            if id in ids and task not in self._cancelled:
-                self._cancelled.add(task)
-                if not self._session.defer_cancel(id):
-                    task.cancel()
+        for worker in self._workers.values():
+            if worker.id in ids and not worker.is_cancelled:
+                worker.is_cancelled = True
+                if not self._session.defer_cancel(worker.id):
+                    worker.task.cancel()
 
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        id = self._tasks.pop(task)
+    def _ended(self, branch: str, task: asyncio.Task[None]) -> None:
+        worker, scheduler = self._workers.pop(branch), self.scheduler
+        unfinished = scheduler.waiting.get(worker.id)
         if task.cancelled():
-            if task not in self._cancelled:
+            if not worker.is_cancelled:
                 self.fail(asyncio.CancelledError())
-            elif id in self.scheduler.waiting and not self.scheduler.is_descended(id):
-                self.scheduler.fresh.append(self.scheduler.waiting[id])
-                self._advance()
+            elif unfinished and not scheduler.is_descended(worker.id):
+                worker.next = unfinished
         elif isinstance(error := task.exception(), Parked):
-            if id in self.scheduler.waiting:
-                self.parked[id] = error
+            if unfinished:
+                self.parked[worker.id] = error
         elif error:
             self.fail(error)
-        self._cancelled.discard(task)
-        if not self._tasks and self._idle and not self._idle.done():
+        if worker.next and worker.next.id in scheduler.waiting:
+            scheduler.fresh.append(worker.next)
+            self._advance()
+        if not self._workers and self._idle and not self._idle.done():
             self._idle.set_result(None)

@@ -67,7 +67,7 @@ class Session:
         self.open_sagas: set[object] = set()
         self.writing = ""  # the effect that must not be cancelled
         self.reconciled: set[str] = set()  # doubts that a hook has been asked about; the next owner asks again
-        self.settled = asyncio.Event()  # pulsed whenever a reservation ends
+        self.settled: asyncio.Event | None = None  # while a model call waits for another's reservation to end
         self.on_notes: Callable[[], None] = lambda: None
         self._is_unwanted = False
         self._side_branches = 0
@@ -228,9 +228,9 @@ class Session:
 
     def defer_cancel(self, id: str) -> bool:
         """Whether the effect is shielded. If so it is cancelled afterwards, and so starts no new try."""
-        if self.writing == id:
-            self._is_unwanted = True
-        return self.writing == id
+        is_shielded = bool(id) and self.writing == id
+        self._is_unwanted |= is_shielded
+        return is_shielded
 
     def check_going(self, scope: Scope, *, call: str | None = None) -> None:
         """Suspend the effect at hand if its turn has ended or, for a `call`, if another one is unsettled."""

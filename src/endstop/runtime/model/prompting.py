@@ -65,9 +65,8 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     asked: ModelRequest
 
     async def reserved(model: Model) -> ModelRequest:
-        """The request for this model, with its tokens reserved in place of any for an earlier one."""
+        """The request for this model, with its tokens reserved."""
         nonlocal asked
-        _release(session, id)
         longest = model.reply_limit(options.max_tokens)
         window = prompt_window(model, setup.window, longest)
         shown = fitted(messages, window - overhead) if window else messages
@@ -79,7 +78,7 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     try:
         asked = await reserved(models[0])
         base, added = session.ledger.prompts.refer(effect.messages)
-        trimmed = len(effect.messages) - len(asked.messages)
+        trimmed = 0 if asked.messages is effect.messages else len(effect.messages) - len(asked.messages)
         offered = tuple(spec.name for spec in tools) if setup.finder else None
         session.append(
             ev.Prompted(id, added, base, effect.tools, effect.options, trimmed, scope.actor, scope.ids, offered)
@@ -151,8 +150,9 @@ def _release(session: Session, id: str) -> None:
 
 
 def _wake_waiters(session: Session) -> None:
-    session.settled.set()
-    session.settled.clear()
+    if session.settled:
+        session.settled.set()
+        session.settled = None
 
 
 def _capped(options: Options, cap: int) -> Options:
@@ -179,6 +179,7 @@ async def _reserve(
         except Exhausted as exhausted:
             if not exhausted.transient:
                 raise
+        session.settled = session.settled or asyncio.Event()
         await session.settled.wait()
 
 
@@ -221,6 +222,7 @@ async def _complete(
         if (
             billed or not attempt
         ):  # the failed attempt has spent what was reserved, or the next model has its own window
+            _release(session, id)
             request = await reserve(model)
 
 

@@ -37,7 +37,6 @@ from endstop.runtime.turns.conversation import Conversation
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
-_AWAITED = frozenset([ev.Said, *DELIVERED])
 _BYTES_PER_EVENT = 400  # of stored text, which in a cached run takes about as much memory as an event
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
@@ -199,8 +198,10 @@ class Runner:
     def _on_live(self, entry: ev.Entry) -> None:
         if self._session.is_watched:
             self._session.notify(entry.event)
-        if type(entry.event) in _AWAITED:
+        if type(entry.event) is ev.Said:
             self._deliver(entry)
+        elif type(entry.event) in DELIVERED:
+            self._session.route(entry)
 
     def _deliver(self, entry: ev.Entry) -> None:
         if type(entry.event) is ev.Said:
