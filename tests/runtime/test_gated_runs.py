@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from endstop import Agent, Answer, Approve, Gate, Guard, Resolve, UsageError, Verdict, Waiting, events, tool
-from endstop.runtime import leases
+from endstop.runtime import cache
 from endstop.runtime.detached import DetachedGate
 from endstop.testing import call
 from endstop.tools.people import ask_user
@@ -148,7 +148,7 @@ def test_the_cache_of_runs_changes_no_answer(monkeypatch):
         with pytest.raises(Waiting, match="awaiting_approval"):
             await gate.call("r", "b", "leaves", {})
 
-    monkeypatch.setattr(leases, "CACHED_EVENTS", 1)
+    monkeypatch.setattr(cache, "CACHED_EVENTS", 1)
     callers, gate = [], Gate(None, tools=[leaves, pay])
     asyncio.run(play())
 

@@ -210,7 +210,7 @@ class Log:
     async def commit(self) -> None:
         """Wait until all that was appended is in the store, and check that the run is still ours to act for."""
         if (batch := self._batch) and not batch.closed:
-            if len(at_work) == 1 and len(self.ledger.open) == 1:  # nothing else could join this commit
+            if len(at_work) == 1 and len(self.ledger.open) <= 1:  # nothing else could join this commit
                 batch.flush()
             else:
                 batch.schedule()

@@ -1,7 +1,6 @@
 """Joins a scheduler to the event loop: each branch is a task, and results are delivered as they are journalled."""
 
 import asyncio
-import time
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
 
 _RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision, Plan: tuple[Preview, ...]}
-_LONGEST_SLICE = 0.005  # seconds for which effects that never wait can keep the event loop to themselves
+_LONGEST_STREAK = 32  # of a lone branch's effects before it yields, since some never wait for anything
 
 
 class _Worker:
@@ -128,15 +127,16 @@ class Pump:
 
     async def _work(self, worker: _Worker) -> None:
         """Perform a branch's effects in turn, for as long as each leads straight to another."""
-        session, yield_at = self._session, time.monotonic() + _LONGEST_SLICE
+        session, performed = self._session, 0
         while self._live and (request := worker.next) and request.id in self.scheduler.waiting:
             worker.next, worker.id = None, request.id
             await session.perform(session, request)
-            # The next effect gets a new task if it must wait its turn behind others, or this task is not clean: a
-            # cancellation is on its way, or a tool has set a context variable.
-            has_others = len(self._workers) > 1 or time.monotonic() > yield_at
-            if has_others or worker.is_cancelled or copy_context() != self._context:
+            # The next effect must meet neither a cancellation of this one, nor a context variable that a tool has set.
+            if worker.is_cancelled or copy_context() != self._context:
                 return
+            performed += 1
+            if worker.next and (len(self._workers) > 1 or performed % _LONGEST_STREAK == 0):
+                await asyncio.sleep(0)
 
     def _cancel(self, ids: set[str]) -> None:
         for worker in self._workers.values():
