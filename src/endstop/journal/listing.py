@@ -4,6 +4,7 @@ A rare word is looked up in the search index. A common one is tested on each run
 long before the index would have listed every run that has it.
 """
 
+from math import isqrt
 from typing import Any
 
 from endstop.journal.index import Place, Where, storable
@@ -12,7 +13,7 @@ from endstop.journal.tables import LAST_CHARACTER
 
 COLUMNS = "id, agent, status, created, updated, title, cost, steps, denials"
 
-_COMMON = 1000  # entries
+_PAGE = 20
 
 
 def list_runs(tables: Searchable, where: Where, limit: int) -> list[Any]:
@@ -42,13 +43,18 @@ def _words(tables: Searchable, where: Where) -> tuple[list[Condition], list[Cond
     common: list[Condition] = []
     for words in terms_of(where.search):
         sql, given = tables.matching(words)
-        if tables.query(f"{sql} limit 1 offset ?", *given, _COMMON):
+        if tables.query(f"{sql} limit 1 offset ?", *given, _common_from(tables)):
             has = " and ".join(["words like ?"] * len(words))
             test = f"(select 1 from entries where run = runs.id and {has} limit 1) = 1"
             common.append((test, [f"% {word} %" for word in words]))
         else:
             rare.append((f"id in ({runs_with(tables, words)[0]})", given))
     return rare, common
+
+
+def _common_from(tables: Searchable) -> int:
+    """For a word in k of n runs, the index gives k to sort, and a page takes a walk of `_PAGE` n / k."""
+    return isqrt(_PAGE * sum(int(runs or 0) for (runs,) in tables.query("select sum(runs) from counts")))
 
 
 def _order(where: Where, *, indexed: bool = True) -> str:
