@@ -1,6 +1,7 @@
 """A journal of format 1 becomes format 2 whole or not at all, and its old processes write nothing after that."""
 
 import os
+import re
 import signal
 import sqlite3
 import stat
@@ -8,11 +9,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from endstop import JournalError, Runs
+from endstop import JournalError, PolicyError, Runs, parse_policy
 from endstop.journal.postgres import link
+from tests.formats.desk import Desk
 from tests.formats.test_journals import EXPECTED, postgres, restored  # noqa: F401 - a fixture
 
 DIES_MIGRATING = """
@@ -89,3 +93,21 @@ def test_postgres_migrates_whole_or_not_at_all_and_an_old_connection_cannot_writ
         for write in [*OLD_WRITES, "select take_lease('waiting', 'token', false, 10)"]:
             with pytest.raises(psycopg.Error, match="Upgrade Endstop"):
                 old.execute(write)
+
+
+def test_state_of_format_1_is_shown_and_exported_with_the_run_that_waits_on_it():
+    runs = Runs("journal.sqlite")
+    (shown,) = runs.state.show(key="ada")
+    runs.export("one.jsonl", ["waiting"])
+    (target := Runs("target.db")).import_from("one.jsonl")
+    assert shown.value == 150 and target.state.show() == [shown]
+    assert [(each.decision, each.rules) for each in runs.explain("waiting")] == [("ask", ())]
+
+
+@pytest.mark.parametrize("renamed", ["variable", "policy"])
+def test_a_renaming_that_comes_with_the_upgrade_is_refused(renamed):
+    (shown,) = Runs("journal.sqlite").state.show(key="ada")
+    old = rf"\b{shown.name}\b" if renamed == "variable" else f"(?<=name: ){shown.policy}"
+    edited = parse_policy(re.sub(old, "another", Path("desk.yaml").read_text()))
+    with pytest.raises(PolicyError, match="state rename"):
+        replace(Desk("journal.sqlite").agent(), policy=edited).run_sync("Refund 300.", context={"customer": "ada"})

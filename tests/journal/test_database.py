@@ -66,6 +66,7 @@ def test_is_sqlite_keeps_the_locks_of_any_connection():
 @pytest.mark.parametrize("suffix", ["", "-wal", "-shm", "-lock"])
 def test_readers_refuse_the_files_of_an_open_journal_by_any_name(agent, suffix):
     os.link(f"runs.db{suffix}", "notes.txt")
+    assert is_sqlite("notes.txt") == (not suffix)
     with pytest.raises(OSError, match="in use"):
         open_to_read("notes.txt")
     with pytest.raises(UsageError, match="in use"):

@@ -73,7 +73,7 @@ def test_turns_and_calls_are_found_by_what_they_did(bank):
     def found(*words, **filters):
         return [(each.run_id, each.tool or each.kind) for each in runs.search(*words, **filters)]
 
-    model = ScriptedModel("Hello.", call("pay", amount=30, to="Café-17"), call("pay", amount=900), "Sorry, no.")
+    model = ScriptedModel("Hello.", call("pay", amount=30, to="Café-17"), call("pay", amount=900), "Sorry, no.", "No.")
     agent = Agent(model, tools=bank.tools, policy=parse_policy(LIMITED), journal=bank.journal)
     agent.run_sync("Hi", run_id="a", context=ANN)
     assert (runs := agent.runs).list(search="4711") == []
@@ -85,6 +85,7 @@ def test_turns_and_calls_are_found_by_what_they_did(bank):
     assert found("order-17") == found(tool="pa") == found(args={"to": "café"}) == found('" OR *') == []
     assert len(found(tool="pay", since=datetime.now(UTC) - timedelta(hours=1), limit=2)) == 2
     assert found(tool="pay", until=datetime.now(UTC) - timedelta(hours=1)) == []
+    agent.fork_sync("a", step=3, new_id="fork")
     (denied,) = runs.search(decision="deny")
     assert runs.explain(denied.run_id, denied.call_id)[0].args["amount"] == 900
 

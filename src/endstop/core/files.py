@@ -8,6 +8,7 @@ import errno
 import os
 from contextlib import suppress
 from io import BufferedReader
+from itertools import product
 from typing import Protocol
 from weakref import WeakSet
 
@@ -27,18 +28,18 @@ def _locations() -> set[str]:
             return {database.location for database in open_databases}
 
 
-def is_in_use(found: os.stat_result) -> bool:
-    """Whether this is an open database or a file beside one, by any name or link."""
-    for path in (location + suffix for location in _locations() for suffix in _SUFFIXES):
+def part_in_use(found: os.stat_result) -> str | None:
+    """Which file of an open database this is, by any name or link: "" for itself, or a suffix such as "-wal"."""
+    for location, suffix in product(_locations(), _SUFFIXES):
         with suppress(OSError):
-            if os.path.samestat(found, os.stat(path)):
-                return True
-    return False
+            if os.path.samestat(found, os.stat(location + suffix)):
+                return suffix
+    return None
 
 
 def check_not_in_use(found: os.stat_result) -> None:
     """Raise `OSError` for a file that only SQLite may open, replace or delete."""
-    if is_in_use(found):
+    if part_in_use(found) is not None:
         raise OSError(errno.EBUSY, "it is part of a database that is in use")
 
 

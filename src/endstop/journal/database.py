@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from endstop.core.errors import EndstopError, JournalError
-from endstop.core.files import is_in_use, open_databases
+from endstop.core.files import open_databases, part_in_use
 from endstop.journal.locks import keep_wal
 
 BUSY_SECONDS = 30.0
@@ -46,10 +46,9 @@ def is_sqlite(path: str | os.PathLike[str]) -> bool:
         found = os.stat(path)
         if not stat.S_ISREG(found.st_mode) or found.st_size < _HEADER_BYTES:
             return False
-        real = os.path.realpath(path)
-        if real.endswith(("-shm", "-lock")) and is_in_use(found):
-            return False
-        with closing(sqlite3.connect(f"{Path(real).as_uri()}?immutable=1", uri=True)) as db:
+        if (part := part_in_use(found)) is not None:
+            return not part
+        with closing(sqlite3.connect(f"{Path(path).resolve().as_uri()}?immutable=1", uri=True)) as db:
             db.execute("pragma schema_version")
     except sqlite3.Error as error:
         return error.sqlite_errorname.startswith("SQLITE_CORRUPT")

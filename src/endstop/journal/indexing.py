@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, dumps, loads
+from endstop.core.codec import Json, digest, dumps, loads
 from endstop.core.decisions import Answer
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row, unseal
@@ -19,9 +19,10 @@ from endstop.journal.tables import Tables
 MAX_INDEXED_CHARS = 200_000  # of an entry's different words; PostgreSQL takes a megabyte
 
 _RUNS_AT_ONCE, _EVENTS_AT_ONCE = 200, 5000
+_LONGEST_ID = 300
 _CALL_EVENTS = (ev.Bound, ev.Awaiting, ev.Admitted, ev.Shadowed, ev.Doubted, ev.Returned)
 _KINDS = ", ".join(
-    f"'{kind.__name__}'" for kind in (ev.Said, ev.Heard, ev.Replied, ev.Decided, ev.Proposed, *_CALL_EVENTS)
+    f"'{kind.__name__}'" for kind in (ev.Said, ev.Heard, ev.Replied, ev.Decided, ev.Proposed, ev.Forked, *_CALL_EVENTS)
 )
 _COLUMNS = ", ".join(Entry._fields)
 _BACKLOG = """select b.run, b.seq, r.title, r.created, e.hash, coalesce(t.seq, 0) from backlog b
@@ -69,19 +70,26 @@ def _entries(tables: Tables, rows: list[Row], *, is_new: bool) -> list[Entry]:
         return Entry._make(known[0]) if known else None
 
     for row in rows:
-        with suppress(JournalError):  # `verify` reports a damaged event; the rest can still be found
+        with suppress(JournalError, TypeError, ValueError, AttributeError):  # one damaged event must not end all search
             event = unseal(row).event
             if isinstance(event, ev.Proposed):
-                call = Entry(row.stream, storable(event.id), row.seq, row.at, "call", "", title_of(event.tool))
+                call = Entry(row.stream, _item(event.id), row.seq, row.at, "call", "", title_of(event.tool))
                 words = [tag("tool", event.tool), *words_of(event.tool)]
                 found[call.item] = _with_args(_with_words(call, words), event.args)
+            elif isinstance(event, ev.Forked):  # the calls that were decided before it are its source's
+                found = {item: entry for item, entry in found.items() if entry.decision in ("", "ask")}
             elif isinstance(event, _CALL_EVENTS):
-                if known := found.get(item := storable(event.id)) or stored(row.stream, item):
+                if known := found.get(item := _item(event.id)) or stored(row.stream, item):
                     found[item] = _moved(known._replace(seq=row.seq), event, row.at)
             elif (turn := _turn(event)) and turn[1].strip():
                 entry = Entry(row.stream, f"#{row.seq}", row.seq, row.at, turn[0], title_of(turn[1]))
                 found[entry.item] = _with_words(entry, words_of(turn[1]))
     return list(found.values())
+
+
+def _item(call_id: str) -> str:
+    """A caller's key may be longer than an index can hold."""
+    return storable(call_id if len(call_id) <= _LONGEST_ID else f"{call_id[:_LONGEST_ID]}#{digest(call_id)}")
 
 
 def _turn(event: ev.Event) -> tuple[str, str] | None:

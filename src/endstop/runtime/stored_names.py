@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from shlex import quote
 
 from endstop.core import events as ev
@@ -41,7 +42,12 @@ class StoredNames:
 def policy_of(store: Store, digest: str) -> Policy | None:
     """The policy with this digest, as in `Versions.policy`, if the journal has its text."""
     row = store.policies.get(digest) if digest else None
-    return row and restore_policy(row.text.decode("utf-8", "surrogatepass"), path=f"{row.name} ({digest[:8]})")
+    return row and _parsed(row.text, f"{row.name} ({digest[:8]})")
+
+
+@lru_cache(maxsize=64)
+def _parsed(text: bytes, path: str) -> Policy:
+    return restore_policy(text.decode("utf-8", "surrogatepass"), path=path)
 
 
 def declared(policy: Policy, scope: str) -> Iterator[Name]:

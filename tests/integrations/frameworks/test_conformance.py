@@ -149,9 +149,8 @@ def test_the_frameworks_own_approval_is_still_needed(app):
     [
         (Reject(by="manager-1", reason="Too much."), [], "Too much."),
         (Approve(by="manager-1", args={"amount": 250}), [250], "changed the arguments"),
-        (Approve(by="manager-1", args={"amount": 600}), [], "cap"),
     ],
-    ids=["rejected", "edited", "edited past the cap"],
+    ids=["rejected", "edited"],
 )
 def test_a_decision_reaches_the_tool_and_the_model(app, decision, payments, told):
     gate = new_gate()

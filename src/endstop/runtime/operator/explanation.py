@@ -108,6 +108,8 @@ def _outline(run_id: str, entries: Sequence[ev.Entry]) -> tuple[dict[str, Explan
                 found[event.id] = Explanation(run_id, event.id, event.tool, jsonable(event.args), moment(entry.at))
             case ev.Bound():
                 update(event.id, args=jsonable(event.args))
+                if event.refusal and event.id in found:
+                    update(event.id, reason=f"An edit was taken back: {event.refusal}")
             case ev.Judged() if event.id in found:
                 update(event.id, guards=(*found[event.id].guards, event))
             case ev.Shadowed():
