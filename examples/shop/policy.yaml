@@ -11,7 +11,7 @@ tools:
     args: {url: str}  # the browser sends to this URL or not at all
     require:
       orders-only:
-        check: matches(args.url, "https?://[^/]+/order")
+        check: url(args.url).path == "/order"
         say: You may place an order, and change nothing else.
       one-order: not called(browser_submit)
     approve:

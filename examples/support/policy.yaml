@@ -7,16 +7,13 @@ types:
 context:
   customer: str
 
-# One customer's chats all see these, so a new chat is no way round a limit.
+# One customer's chats all see these, so a new chat is no way round the rules on an order.
 shared:
   key: customer
   state:
-    day: date | None = None
-    paid_that_day: decimal = 0
     refunded: dict[str, decimal] = {}
 
 define:
-  paid_today: paid_that_day if day == now.date() else 0
   paid_on(order_id): refunded[order_id] if order_id in refunded else 0
 
 tools:
@@ -38,22 +35,24 @@ tools:
       within-order:
         check: paid_on(args.order_id) + args.amount <= last(get_order, order_id=args.order_id).total
         say: That is more than is left to refund on the order.
-      daily-cap:
-        check: paid_today + args.amount <= 300
-        say: A customer gets at most 300 a day. Hand off to a person for more.
     approve:
       customer: "True"
       manager: paid_on(args.order_id) + args.amount > 100
-    after: |
-      paid_that_day = paid_today + args.amount
-      day = now.date()
-      refunded[args.order_id] = paid_on(args.order_id) + args.amount
+    after: refunded[args.order_id] = paid_on(args.order_id) + args.amount
   hand_off:
     effect: read
 
+limits:
+  daily-cap:
+    sum: refund.amount
+    per: customer
+    within: hours(24)
+    max: 300
+    say: A customer gets at most 300 a day. Hand off to a person for more.
+
 prove:
   daily-cap:
-    always: paid_that_day <= 300
+    always: used("daily-cap") <= 300
   own-orders-only:
     whenever: refund
     always: last(get_order, order_id=args.order_id).customer == customer

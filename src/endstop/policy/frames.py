@@ -12,7 +12,6 @@ from functools import reduce
 
 from endstop.policy import operators as ops
 from endstop.policy.ir import Assign, Expr, Policy, Rule, Statement, SubTask, ToolRules, Variable
-from endstop.policy.ir import mentioned as mentioned
 from endstop.policy.types import BOOL, INT, ListOf, OneOf, Record
 
 MAIN = "main"
