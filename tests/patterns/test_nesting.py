@@ -26,7 +26,7 @@ REPLIES = {
     "Does it do the task": "correct",
     "verdict": "sure",
     "Write the next step": "Answer: 42",
-    "Is a follow-up": "So the final answer is: 42",
+    "follow_up": "So the final answer is: 42",
 }
 
 

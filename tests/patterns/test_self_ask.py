@@ -10,7 +10,7 @@ from tests.patterns.suite import Case, Suite, run_embedded
 
 
 def move(kind, text):
-    return json.dumps({"working": "Hm.", "next": kind, "text": text})
+    return json.dumps({"working": "Hm.", "final_answer": None, "follow_up": None, kind: text})
 
 
 reply = by_words(

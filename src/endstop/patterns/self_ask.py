@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.errors import UsageError, suggestion
@@ -18,9 +17,9 @@ _STATE = "Question: {task}\n{so_far}\n"
 PROMPTS = Prompts(
     examples="",  # a small model copies an example's answer, so there are none unless the user gives some
     next=(
-        "{examples}" + _STATE + "Is a follow-up question needed? Ask one for a fact that you lack. If none is lacking, "
-        'give the final answer. Reply as JSON: {"working": "each step with its figures and its result", '
-        '"next": "follow_up" or "final_answer", "text": "the follow-up question, or the final answer alone"}'
+        "{examples}" + _STATE + 'Reply as JSON: {"working": "each step with its figures and its result", '
+        '"final_answer": the answer alone, or null if you lack a fact, '
+        '"follow_up": null, or one question that asks for that fact}'
     ),
     follow_up=_STATE + "Answer only this follow-up, in a sentence or two: {question}",
     final=_STATE + 'Give the final answer alone. Reply as JSON: {"answer": "..."}',
@@ -30,8 +29,8 @@ PROMPTS = Prompts(
 @dataclass(frozen=True)
 class Move:
     working: str
-    next: Literal["follow_up", "final_answer"]
-    text: Scalar
+    final_answer: Scalar | None
+    follow_up: str | None
 
 
 async def self_ask(
@@ -54,10 +53,9 @@ async def self_ask(
     for number in range(1, follow_ups + 1):
         prompt = say("next", examples=examples and f"{examples}\n\n", task=task, so_far=so_far)
         move = await ask_form(run, prompt, Move, partial(_from_prose, asked), options)
-        text = as_text(move.text).strip()
-        if move.next == "final_answer" and text:
-            return await conclude(run, task, text)
-        if not text or text in asked:
+        if move.final_answer is not None and (final := as_text(move.final_answer).strip()):
+            return await conclude(run, task, final)
+        if not (text := (move.follow_up or "").strip()) or text in asked:
             break
         asked.append(text)
         if search:
@@ -77,8 +75,8 @@ def _from_prose(asked: list[str], reply: str) -> Move | None:
     """The paper's own format. What follows a new question is the model's guess at its answer, and is dropped."""
     questions = (value.partition("\n")[0] for value in labelled(reply, "follow[ -]?up(?: question)?"))
     if question := next((each for each in questions if each not in asked), None):
-        return Move("", "follow_up", question)
-    return Move("", "final_answer", final) if (final := stated_answer(reply, FINAL_ANSWER)) else None
+        return Move("", None, question)
+    return Move("", final, None) if (final := stated_answer(reply, FINAL_ANSWER)) else None
 
 
 def _first_argument(run: Run, tool: str) -> str:
