@@ -13,6 +13,7 @@ from endstop import UsageError, parse_policy
 from endstop.coding.vocabulary import translate
 from endstop.coding.workspace import Workspace
 from endstop.policy import Attempt, Machine
+from endstop.proof import check
 
 POLICY = parse_policy("endstop: 1\nname: project\ninclude: [builtin:coding]\n")
 
@@ -320,3 +321,8 @@ def test_real_agents_ordinary_commands_pass(session, data):
         for each in commands
         if session.shell(each.replace("{repo}", str(session.project)).replace("/tmp", "/scratch"))
     ] == []
+
+
+@pytest.mark.heavy
+def test_its_properties_are_proved():
+    assert [each.verdict for each in check(POLICY).properties.values()] == ["proved"] * 6

@@ -118,6 +118,41 @@ def gemini(url):
     return ["-m", "gemini-2.5-flash", "--allowed-tools", "run_shell_command", "-p", "Go."], env
 
 
+def answer_questions(env):
+    """Drive Claude Code as its SDK does, and say yes to a question only if the command has `yes` in it."""
+    words = [
+        PROGRAM,
+        "--permission-mode",
+        "default",
+        "--allowedTools",
+        "Bash",
+        "--permission-prompt-tool",
+        "stdio",
+        "-p",
+    ]
+    words += ["--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    with subprocess.Popen(words, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as agent:
+
+        def send(**message):
+            print(json.dumps(message), file=agent.stdin, flush=True)
+
+        send(type="user", message={"role": "user", "content": "Go."})
+        for said in map(json.loads, agent.stdout):
+            if said["type"] == "control_request":
+                given = said["request"]["input"]
+                is_yes = "yes" in given["command"]
+                answer = (
+                    {"behavior": "allow", "updatedInput": given} if is_yes else {"behavior": "deny", "message": "No."}
+                )
+                send(
+                    type="control_response",
+                    response={"subtype": "success", "request_id": said["request_id"], "response": answer},
+                )
+            elif said["type"] == "result":
+                agent.stdin.close()
+    return agent.returncode
+
+
 def bring_up_loopback():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "Run this in a network namespace of its own."
     with socket.socket() as any_socket:
@@ -130,4 +165,6 @@ threading.Thread(target=server.serve_forever, daemon=True).start()
 words, env = {"claude-code": claude_code, "codex": codex, "gemini": gemini}[AGENT](
     f"http://127.0.0.1:{server.server_port}"
 )
+if "CLAUDE_CODE_ENTRYPOINT" in os.environ:
+    sys.exit(answer_questions(os.environ | env))
 sys.exit(subprocess.run([PROGRAM, *words], env=os.environ | env, stdin=subprocess.DEVNULL, timeout=300).returncode)

@@ -45,13 +45,13 @@ SCRIPT = {
 }
 
 
-def drive(agent, home, commands):
+def drive(agent, home, commands, **more):
     program = next(MODULES.glob(PROGRAMS[agent]), None)
     if not (program and shutil.which("unshare")) or subprocess.run([*UNSHARE, "true"]).returncode:
         pytest.skip("needs the agents from `make test-heavy`, and a network namespace")
     env = {"HOME": str(home), "PATH": f"{Path(shutil.which('node')).parent}:/usr/bin:/bin", "DISABLE_TELEMETRY": "1"}
     words = [*UNSHARE, sys.executable, Path(__file__).with_name("fake_model.py"), agent, program, *commands]
-    done = subprocess.run(words, env=env, cwd=home / "project", capture_output=True, text=True)
+    done = subprocess.run(words, env=env | more, cwd=home / "project", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     return sorted(path.name for path in (home / "project").iterdir() if not path.name.startswith((".", "endstop")))
 
@@ -83,3 +83,21 @@ def test_a_hook_that_cannot_start_blocks_the_call(agent, home):
     (settings,) = (home / "project").glob(".[cg][leo]*/*.json")
     settings.write_text(settings.read_text().replace("/endstop hook", "/missing hook"))
     assert drive(agent, home, ["touch allowed"]) == []
+
+
+@pytest.mark.heavy
+def test_claude_code_asks_its_user_and_only_a_yes_counts(home):
+    rules = """\
+state: {asked: int = 0}
+tools:
+  shell:
+    args: {command: str}
+    require: {one: args.command != "touch last" or asked == 1}
+    approve: {owner: args.command != "touch last"}
+    before: asked += 1
+"""
+    set_up("claude-code", home, rules)
+    assert drive("claude-code", home, ["touch no", "touch yes", "touch last"], CLAUDE_CODE_ENTRYPOINT="sdk-py") == [
+        "last",
+        "yes",
+    ]

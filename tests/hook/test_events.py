@@ -33,8 +33,8 @@ tools:
 
 
 class Session:
-    def __init__(self, agent, rules=CODING, is_headless=False):
-        self.agent, self.is_headless, self.service, self.ids = agent, is_headless, Service(), count()
+    def __init__(self, agent, rules=CODING, surface="cli"):
+        self.agent, self.surface, self.service, self.ids = agent, surface, Service(), count()
         self.journal, self.run = str(Path(".endstop/runs.db").absolute()), f"p-{agent}-s"
         self.reason = ""
         self.edit(rules)
@@ -44,7 +44,7 @@ class Session:
 
     def answer(self, sent):
         settings = str(Path("endstop.yaml").absolute()), self.journal, "", "{}"
-        return asyncio.run(self.service.answer(settings, (self.agent, sent, self.is_headless)))
+        return asyncio.run(self.service.answer(settings, (self.agent, sent, self.surface)))
 
     def send(self, kind, **fields):
         name = NAMES[kind][self.agent == "gemini"]
@@ -93,7 +93,7 @@ def test_a_call_passes_in_silence_or_is_denied_with_its_rule(agent):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_an_agent_that_cannot_ask_is_told_how_to_get_approval_for_one_retry(agent):
-    session = Session(agent, is_headless=True)
+    session = Session(agent, surface="sdk-cli")
     assert [session.before("git push -f"), session.before("git push -f", description="Again")] == ["deny"] * 2
     assert len(Runs(session.journal).get(session.run).pending) == 1
     session.send("end")
@@ -145,6 +145,22 @@ def test_after_runs_only_for_a_command_that_is_known_to_have_succeeded(agent):
     session.service = Service()
     session.after()
     assert session.before("push") == "pass"
+
+
+@pytest.mark.parametrize("mode", ["auto", "bypassPermissions", "dontAsk"])
+def test_claude_code_is_not_asked_to_ask_in_a_mode_that_may_answer_by_itself(mode):
+    call = {"tool_name": "Bash", "tool_input": {"command": "git push -f"}}
+    assert Session("claude-code").send("before", **call, permission_mode=mode) == "deny"
+
+
+def test_a_codex_command_that_ends_unreported_counts_by_its_log():
+    session = Session("codex", TESTED)
+    session.before("test")
+    push = {"tool_name": "Bash", "tool_input": {"command": "push"}, "transcript_path": "log.jsonl"}
+    assert session.send("before", **push) == "deny"
+    item = {"type": "CommandExecution", "id": "id0", "exit_code": 0}
+    Path("log.jsonl").write_text(json.dumps(codex("event_msg", type="item_completed", item=item)))
+    assert session.send("before", **push) == "pass"
 
 
 def test_a_command_may_come_again_after_a_restart_and_under_a_used_id():
@@ -205,6 +221,14 @@ def test_edits_of_the_policy_and_of_what_it_includes_apply_at_once():
         session.before("ls")
     session.edit("others: allow")
     assert session.before("ls") == "pass"
+
+
+def test_an_edit_that_reads_results_which_were_not_kept_does_not_end_the_session():
+    session = Session("claude-code", "tools: {shell: {}}")
+    session.before("ls")
+    session.after()
+    session.edit("tools: {shell: {returns: str, require: {clean: last(shell) != 'dirty'}}}")
+    assert [session.before("ls"), session.after(output="dirty"), session.before("ls")] == ["pass", "pass", "deny"]
 
 
 def test_a_halt_holds_writes_until_it_is_lifted():

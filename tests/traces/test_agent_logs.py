@@ -4,13 +4,21 @@ import gzip
 import json
 import zipfile
 from collections import Counter
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from endstop import load_policy
 from endstop.core.compression import zstd
-from endstop.traces import read_traces
+from endstop.traces import Auditor, read_traces
 from tests.traces.recording import claude, claude_call, claude_result, codex, read, saved
+from tests.traces.test_formats import paths_in
+
+CODING = load_policy("builtin:coding")
 
 
 def outcomes(trace):
@@ -255,6 +263,32 @@ FAILED_ONCE = {
 @pytest.mark.parametrize("name", FAILED_ONCE)
 def test_a_call_counts_once_and_its_formats_mark_of_failure_is_honoured(name):
     assert [outcomes(trace) for trace in read(*FAILED_ONCE[name])] == [[("bash", ARGS, "failed")]]
+
+
+SESSIONS = [
+    [claude(0, "user", "Go."), claude_call(1, "a", "Bash", ARGS), claude_result(2, "a", "ok")],
+    [codex("session_meta", id="s", cwd="/p"), *codex_call("a", "make", "ok"), ran("b", "make", 1)],
+    [
+        {
+            "sessionId": "s",
+            "projectHash": "0",
+            "messages": [{"id": "m", "type": "gemini", "toolCalls": [{"name": "read_file", "args": {"path": "a"}}]}],
+        }
+    ],
+]
+
+
+@given(st.data())
+def test_a_wrong_type_anywhere_in_a_log_is_at_worst_a_problem(data):
+    records = json.loads(json.dumps(data.draw(st.sampled_from([*SESSIONS, *FAILED_ONCE.values()]))))
+    *path, last = data.draw(st.sampled_from([path for path in paths_in(records) if path]))
+    reduce(getitem, path, records)[last] = data.draw(
+        st.sampled_from([None, 7, True, "\0\ud800", [], [[7]], {}, {"a": {}}])
+    )
+    problems = []
+    traces = read_traces(saved(*records), on_problem=problems.append)
+    audited = Auditor(CODING, context={"project": "/p"}).audit_all(traces, on_problem=problems.append)
+    assert all(len(verdicts) == len(trace.calls) for trace, verdicts in audited)
 
 
 def test_openhands_events_in_a_file_each_are_one_run():

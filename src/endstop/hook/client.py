@@ -23,6 +23,7 @@ _NOT_CALLS = (
 )
 
 Settings = tuple[str, str, str, str]  # the policy, the journal, the facts and the context
+Request = tuple[str, bytes, str]  # the agent, its event, and how Claude Code was started
 Answer = tuple[bool, str]  # what to print or, if the first is false, what went wrong
 
 
@@ -46,8 +47,8 @@ def run(agent: str, policy: str, options: dict[str, str]) -> int:
         deadline = time.monotonic() + float(options.get("--seconds", SECONDS))
         if len(event := sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)) > MAX_EVENT_BYTES:
             raise ValueError(f"the event is longer than {MAX_EVENT_BYTES:,} bytes")
-        is_headless = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
-        is_answered, text = _ask(_settings(policy, options), (agent, event, is_headless), deadline)
+        surface = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli")
+        is_answered, text = _ask(_settings(policy, options), (agent, event, surface), deadline)
         if is_answered:
             sys.stdout.write(text)
             sys.stdout.flush()
@@ -89,7 +90,7 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _ask(settings: Settings, request: tuple[str, bytes, bool], deadline: float) -> Answer:
+def _ask(settings: Settings, request: Request, deadline: float) -> Answer:
     if not _enter_socket_folder():
         from endstop.hook.server import answer_here
 

@@ -35,6 +35,7 @@ from endstop.runtime.gate import KEYED, Waiting
 from endstop.tools.tool import AnyTool, Tool
 
 RECENT_CALLS = 1000  # among which a retry or a report is sought
+UNREPORTED_CALLS = 20  # and among which Codex's log is asked for outcomes
 MAX_ERROR_CHARS = 200
 
 # These say nothing of what a call does, and a model seldom repeats them word for word.
@@ -54,6 +55,8 @@ class Handler:
         self._gate = DetachedGate(self._policy, journal=journal, facts=facts, name="hook")
         self._own = [*self._files, *(() if is_url(journal) else (journal + each for each in _JOURNAL_FILES))]
         self._own += [each.__code__.co_filename for each in (facts or {}).values() if hasattr(each, "__code__")]
+        shell = self._policy.rules_for("shell")
+        self._reads_outcomes = bool(shell.after or shell.ensure or shell.charges or self._policy.trackers)
         self._journal_file: int | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._sent_back: dict[str, int] = {}  # how many calls a run had made when its end was last refused
@@ -96,6 +99,8 @@ class Handler:
 
     async def _handle(self, sent: "_Delivery") -> Reply:
         event = sent.event
+        if event.agent == "codex" and event.kind in ("before", "stop") and self._reads_outcomes:
+            await self._report_from_log(sent)
         if event.kind == "before":
             return await self._before(sent)
         if event.kind == "after":
@@ -106,6 +111,21 @@ class Handler:
             return PASS
         objection = (await self._gate.hear(sent.run, event.users_words)).objection
         return Reply("refuse", f"Endstop refused this prompt: {objection}") if objection else PASS
+
+    async def _report_from_log(self, sent: "_Delivery") -> None:
+        """Codex may not report a command that ended after the model had moved on, but its log has the outcome."""
+        if self._keeps_result("shell"):
+            return
+        for call in reversed(list(islice(reversed(sent.ledger.calls.values()), UNREPORTED_CALLS))):
+            if call.state is State.DETACHED and call.tool == "shell":
+                call_id = _key(call).partition(":")[2].rpartition(":")[0]
+                failed = await has_command_failed(sent.event.text("transcript_path"), call_id, wait=False)
+                if failed is not None:
+                    await self._gate.report(sent.run, _key(call), "", error="It failed." if failed else None)
+
+    def _keeps_result(self, tool: str) -> bool:
+        """A result may be a secret, so it is journalled only if the policy reads it."""
+        return bool(self._policy.rules_for(tool).returns or self._policy.error_prefix or self._policy.guards)
 
     async def _before(self, sent: "_Delivery") -> Reply:
         event, context = sent.event, sent.ledger.context
@@ -135,19 +155,17 @@ class Handler:
             return PASS
         if call.state is State.ASKING and not await self._admit_approved(sent, call):
             return Reply("warn", "Endstop could not count a call that you approved: by then its rules denied it.")
-        rules, is_shell = self._policy.rules_for(call.tool), call.tool == "shell"
+        is_shell = call.tool == "shell"
         error, output = event.error(is_shell), event.output
         if not error and is_shell and (event.is_left_running or is_in_background(event.args, as_text(output))):
             return PASS
         if not error and event.agent == "codex" and event.tool == "Bash":
-            matters = bool(rules.after or rules.ensure or rules.charges or self._policy.trackers or self._policy.guards)
-            failed = await has_command_failed(event.text("transcript_path"), sent.call_id, wait=matters)
+            failed = await has_command_failed(event.text("transcript_path"), sent.call_id, wait=self._reads_outcomes)
             if failed is None and not self._policy.guards:
                 return PASS
             error = "It failed." if failed else None
-        # A result may be a secret, so it is journalled only if the policy reads it.
-        is_read = bool(rules.returns or self._policy.error_prefix or self._policy.guards)
-        value, error = output if is_read else None, error and error.partition("\n")[0][:MAX_ERROR_CHARS]
+        value = output if self._keeps_result(call.tool) else ""
+        error = error and error.partition("\n")[0][:MAX_ERROR_CHARS]
         result = await self._gate.report(sent.run, _key(call), value, error=error)
         if result.status == "withheld":
             return Reply("refuse", f"Endstop withheld this result: {result.reason}")

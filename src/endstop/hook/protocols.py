@@ -101,7 +101,7 @@ class Reply(NamedTuple):
 PASS = Reply()
 
 
-def read_event(agent: str, sent: bytes, is_headless: bool) -> Event | None:
+def read_event(agent: str, sent: bytes, surface: str) -> Event | None:
     """`None` for an event that a policy has no part in. Raises `UsageError` for one that is not whole."""
     try:
         fields = jsonable(loads(sent.decode()))
@@ -120,8 +120,13 @@ def read_event(agent: str, sent: bytes, is_headless: bool) -> Event | None:
     if kind in ("before", "after") and type(fields.get("tool_input")) not in (dict, str):
         raise UsageError(f"Expected the event {name} to have `tool_input` as an object.")
     # Codex runs a call that a hook asks about, and Gemini CLI without a terminal exits.
-    can_ask = agent == "claude-code" and not is_headless and fields.get("permission_mode") != "dontAsk"
+    can_ask = agent == "claude-code" and _shows_questions(surface, fields.get("permission_mode"))
     return Event(agent, kind, fields["session_id"], fields["cwd"], can_ask, fields)
+
+
+def _shows_questions(surface: str, mode: Json) -> bool:
+    """In its other modes, some releases of Claude Code run a call that a hook asks about, and ask nobody."""
+    return surface != "sdk-cli" and (mode in (None, "default", "plan") or (mode, surface) == ("acceptEdits", "cli"))
 
 
 def write_reply(event: Event, reply: Reply) -> str:

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 from endstop.core.codec import loads
 from endstop.core.errors import CodecError, EndstopError, UsageError
-from endstop.hook.client import Answer, Settings
+from endstop.hook.client import Answer, Request, Settings
 from endstop.hook.handler import Handler
 from endstop.hook.protocols import read_event, write_reply
 
@@ -26,8 +26,6 @@ IDLE_SECONDS = float(os.environ.get("ENDSTOP_HOOK_IDLE_SECONDS", 900))
 
 _POLL_SECONDS = min(2.0, IDLE_SECONDS)
 _GRACE_SECONDS = 5.0  # for the answers that are under way when it is to exit
-
-Request = tuple[str, bytes, bool]  # the agent, its event, and whether it has no user to ask
 
 
 class Service:

@@ -69,7 +69,9 @@ def _is_call(value: dict[str, Json]) -> bool:
         return True
     if first(value, *_ARGUMENTS) is not None:
         return bool(_tool(value))
-    return type(first(value, *_NAMES)) is str and first(value, *_LOOSE_ARGUMENTS) is not None
+    return (
+        type(first(value, *_NAMES, "toolCallId", "tool_call_id")) is str and first(value, *_LOOSE_ARGUMENTS) is not None
+    )
 
 
 def _tool(value: Json) -> str:

@@ -259,7 +259,7 @@ def _add_invocation(builder: Builder, part: Json) -> None:
     id, state = part.get("toolCallId"), part.get("state")
     if any(made.id == id for made in builder.trace.steps[-1].calls):  # older versions list it twice
         return
-    tool = part.get("toolName") or part["type"].removeprefix("tool-")
+    tool = str(part.get("toolName") or part["type"].removeprefix("tool-"))
     builder.call(tool, first(part, "input", "args", "rawInput"), id)
     failed = state in ("output-error", "output-denied") or _failed(part)
     if failed or state in ("output-available", "result") or first(part, "output", "result") is not None:
