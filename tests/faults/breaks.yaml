@@ -38,10 +38,6 @@ gate/ledger.py:
     old: "and (write.doubt or not live):"
     new: "and True:"
     tests: runtime/test_crashes.py
-  a cancellation of an earlier turn ends this one:
-    old: "note.turn == self.turn and not self.stop"
-    new: "note.turn <= self.turn and not self.stop"
-    tests: faults/test_safeguards.py
   an approval outlives a change in its prediction:
     old: "        if call.predicted:\n            self.asks.pop(event.id, None)\n"
     new: ""
@@ -50,14 +46,6 @@ gate/ledger.py:
     old: self.calls[event.id], self.asks.pop(event.id, {})
     new: self.calls[event.id], self.asks.get(event.id, {})
     tests: faults/test_safeguards.py
-  a fork inherits approvals:
-    old: self.asks, self.stop = {}, None
-    new: self.stop = None
-    tests: faults/test_safeguards.py
-  one person signs twice by changing case:
-    old: return decision.by.strip().casefold() in signers
-    new: return decision.by in signers
-    tests: runtime/test_people.py
   a resolution settles a doubt that it was not given for:
     old: pending = f"d{self.seq}" if self.write.resolution else self.write.pending
     new: pending = self.write.pending
@@ -66,6 +54,26 @@ gate/ledger.py:
     old: "if event.id not in self.open:  #"
     new: "if True:  #"
     tests: runtime/test_crashes.py
+  a cancellation of an earlier turn ends this one:
+    old: note.turn == self.turn and
+    new: note.turn <= self.turn and
+    tests: faults/test_safeguards.py
+  a fork inherits approvals:
+    old: "ev.Forked) -> None:\n        self.asks, self.stop = {}, None"
+    new: "ev.Forked) -> None:\n        self.stop = None"
+    tests: faults/test_safeguards.py
+  a cancelled caller's write can be repeated unasked:
+    old: (earlier.owner != self.owner or earlier.interrupted)
+    new: earlier.owner != self.owner
+    tests: faults/test_safeguards.py
+  a cancellation leaves a gate's open calls as they were:
+    old: self.calls[id].cancelled = True
+    new: pass
+    tests: runtime/test_gated_runs.py
+  a retry's refusal speaks for the attempt before the crash:
+    old: call.repeated = call.state is State.REPEATABLE
+    new: call.repeated = False
+    tests: faults/test_safeguards.py
 kernel/scheduler.py:
   a race's losers go on:
     old: "            self._close_children(parent)\n            self._ready"
@@ -77,108 +85,63 @@ kernel/scheduler.py:
     tests: faults/test_safeguards.py
 runtime/engine/calls.py:
   a write takes shared state as a reader:
-    old: "async with session.shared_turn(write):"
-    new: "async with session.shared_turn(False):"
+    old: session.shared_lock(exclusive)
+    new: session.shared_lock(False)
     tests: runtime/test_shared.py
-  the rules are not checked again after a wait for the rate limit:
-    old: "        now = authorise(session, call)\n"
-    new: "        now = session.check_time() if waited else authorise(session, call)\n"
-    tests: faults/test_safeguards.py
-  a read's error is not judged again:
-    old: "now = authorise(session, call, result.value)"
-    new: "now = authorise(session, call, result.value) if result.ok else session.check_time()"
-    tests: runtime/test_calls.py
-  a read-only scope lets an inner agent make idempotent calls:
-    old: if effect != "read" and scope.read_only
-    new: if effect == "write" and scope.read_only
-    tests: faults/test_safeguards.py
   idempotent calls overlap:
-    old: session.setup.effects.get(call.tool, "read") != "read"
-    new: session.setup.effects.get(call.tool, "read") == "write"
+    old: return job.effect != "read" or
+    new: return job.effect == "write" or
     tests: runtime/test_calls.py runtime/test_crashes.py
-  a read is not judged again when it returns:
-    old: now = authorise(session, call, result.value)
-    new: now = session.check_time()
-    tests: runtime/test_calls.py
-  a posted cancellation does not stop a write:
-    old: "session.read_inbox()  # a cancellation"
-    new: "pass  # a cancellation"
-    tests: runtime/test_people.py
   a frame's boundary shares its turn:
-    old: "write = True  # it has the turn"
-    new: "pass  # it has the turn"
+    old: ' or stack_move(policy, name)'
+    new: ''
     tests: runtime/test_frames.py
-  a degraded run can still write:
-    old: and session.ledger.degraded and not scope.undoing
-    new: and session.ledger.degraded and scope.undoing
-    tests: runtime/test_resilience.py
+  reads with `before` statements overlap:
+    old: 'policy.rules_for(name).before or '
+    new: ''
+    tests: runtime/test_gated_runs.py
 runtime/engine/admission.py:
-  a tool outside the scope can be called by name:
-    old: "if scope.allows(call.tool) else None"
-    new: "if scope.allows(call.tool) or not scope.limits else None"
-    tests: kernel/test_run.py kernel/test_planning.py
-  one approval stands for every role:
-    old: "if roles or _edit(session, call):"
-    new: "if len(roles) == len(decisions) or _edit(session, call):"
+  the rules are not checked again after a wait for the rate limit:
+    old: '        decision = admit(session.state, call, terms, now)'
+    new: '        decision = decision if waited else admit(session.state, call, terms, now)'
+    tests: faults/test_safeguards.py
+  a posted cancellation does not stop a write:
+    old: '        if call.admitted or job.intent or (job.effect'
+    new: "        session.log.notes()\n        if call.admitted or job.intent or (job.effect"
     tests: runtime/test_people.py
-  a dry run ignores denials:
-    old: if ruling.breaches and session.mode != "shadow"
-    new: if ruling.breaches and session.mode == "enforce"
-    tests: runtime/test_modes.py
-runtime/engine/session.py:
-  an approval that was given never expires:
-    old: isinstance(ask.decision, Approve | None)
-    new: ask.decision is None
-    tests: runtime/test_people.py
+  a retry goes on after a cancellation:
+    old: '        if call.admitted or job.intent or (job.effect'
+    new: "        session.log.notes() if call.admitted else None\n        if call.admitted or job.intent or (job.effect"
+    tests: runtime/test_tries.py
+  a write does not mark shared state as held:
+    old: held=is_write and not event.detached
+    new: held=False
+    tests: runtime/test_shared.py
+  a repeat skips the guards:
+    old: redacted = await _screen(job, job.call.args)
+    new: redacted = None
+    tests: runtime/test_tries.py
+  a secret's placeholder reaches a tool:
+    old: setup.redactor.find(args)) is None
+    new: setup.redactor.find(args)) is None or name
+    tests: runtime/test_values.py
 runtime/engine/writes.py:
-  a write that a guard withheld is not counted:
-    old: "result.value if refusal else None, unapplied=bool(breaches)"
-    new: "result.value if refusal else None, unapplied=bool(breaches or refusal)"
-    tests: runtime/test_guards.py
   a hook overrules the person who resolved a doubt:
-    old: "if write.resolution is None:  #"
-    new: "if True:  #"
+    old: '    if not write.resolution:  #'
+    new: '    if True:  #'
     tests: faults/test_safeguards.py
   a write is reconciled while its thread runs:
-    old: "if is_running(thread_key(session, call)):  #"
-    new: "if False:  #"
+    old: 'in session.reconciled or may_be_running(session.log.store, session.ledger):'
+    new: 'in session.reconciled:'
     tests: runtime/test_calls.py
-  an intent is not flushed:
-    old: session.append(intent, at=now, durable=True)
-    new: session.append(intent, at=now)
-    tests: runtime/test_crashes.py
-  a write that became idempotent in a deploy is repeated:
-    old: call.admitted.effect == session.setup.effects.get(call.tool) == "idempotent"
-    new: session.setup.effects.get(call.tool) == "idempotent"
-    tests: faults/test_safeguards.py
-  a write does not mark shared state as held:
-    old: shared.publish(held=True)
-    new: shared.publish()
-    tests: runtime/test_shared.py
-  a retry's refusal speaks for the attempt before the crash:
-    old: args, tried=True)
-    new: args, tried=False)
-    tests: faults/test_safeguards.py
+  a write that a recovery finished can be repeated unasked:
+    old: session.append(ev.Undelivered(call.id))
+    new: pass
+    tests: runtime/test_tries.py
 runtime/engine/log.py:
   a run's time can fall behind that of shared state:
     old: "if now >= self.ledger.at and now >= self.earliest:"
     new: "if now >= self.ledger.at:"
-    tests: faults/test_safeguards.py
-  a write's `after` sees the time of its result:
-    old: "at if call.admitted.effect == \"read\" else call.admitted_at"
-    new: "at"
-    tests: faults/test_safeguards.py
-  a lone run writes before its intent is committed:
-    old: "could share the commit\n                batch.flush()"
-    new: "could share the commit\n                batch.schedule()"
-    tests: runtime/test_crashes.py
-  a lone run writes though its commit failed:
-    old: "could share the commit\n                batch.flush()"
-    new: "could share the commit\n                return batch.flush()"
-    tests: faults/test_safeguards.py
-  a run in a crowd writes before its intent is committed:
-    old: "                await batch.flushed()"
-    new: "                may_block or await batch.flushed()"
     tests: faults/test_safeguards.py
   another run's event makes a group commit unflushed:
     old: batch.durable |= durable
@@ -188,28 +151,31 @@ runtime/engine/log.py:
     old: self.store.confirm(self.locks)
     new: pass
     tests: journal/test_postgres.py::test_a_pause_between_the_intent_and_the_write_is_noticed
-journal/postgres/store.py:
-  a commit is fenced by the run's lease alone, and not by that on shared state:
-    old: else [], _leases(each.locks))
-    new: else [], _leases(each.locks)[:1])
-    tests: journal/test_postgres.py::test_after_a_lost_lease_neither_the_run_nor_shared_state_grows
+  an intent is not flushed:
+    old: batch.durable |= is_write
+    new: pass
+    tests: runtime/test_crashes.py
+  a lone run writes before its intent is committed:
+    old: "could join this commit\n                batch.flush()"
+    new: "could join this commit\n                self._offered and setattr(self._offered[0], 'is_written', True)"
+    tests: runtime/test_crashes.py
+  a lone run writes though its commit failed:
+    old: "could join this commit\n                batch.flush()"
+    new: "could join this commit\n                batch.flush()\n                self.failure = None"
+    tests: faults/test_safeguards.py
+  a run in a crowd writes before its intent is committed:
+    old: '                await batch.flushed()'
+    new: "                setattr(self._offered[0], 'is_written', True) if self._offered else await batch.flushed()"
+    tests: faults/test_safeguards.py
 journal/postgres/leases.py:
   a lease is trusted after the clock went back:
     old: abs(time.time() - lease.renewed)
     new: time.time() - lease.renewed
     tests: journal/test_postgres.py::test_a_pause_between_the_intent_and_the_write_is_noticed
 runtime/frames.py:
-  a branch outside the open frame can call:
-    old: scope.frame == self.top else
-    new: scope.frame in ("", self.top) else
-    tests: runtime/test_frames.py
   a frame two deep brings back a dropped tool:
     old: dropped = here.dropped | {
     new: dropped = {
-    tests: runtime/test_frames.py
-  a denied entry or return moves the stack:
-    old: if call.result and call.result.happened else 0
-    new: if call.result else 0
     tests: runtime/test_frames.py
 runtime/engine/guards.py:
   a best so far is shown though a guard would ask:
@@ -220,11 +186,11 @@ runtime/engine/guards.py:
     old: "                raise\n            return Checked(objection=guard.name)"
     new: "                raise"
     tests: faults/test_safeguards.py
+  a guard is shown the gate's own arguments:
+    old: shown, run = _copy(subject),
+    new: shown, run = subject,
+    tests: runtime/test_values.py
 runtime/turns/runner.py:
-  a new turn drops a write in doubt:
-    old: "if ledger.write or (ledger.asks and"
-    new: "if (ledger.asks and"
-    tests: runtime/test_calls.py runtime/test_people.py
   a best so far that was never screened is shown:
     old: "        elif self._offer_needs_guards():\n            value = None\n"
     new: ""
@@ -233,31 +199,27 @@ runtime/turns/runner.py:
     old: self.log.append(stopped, durable=True)
     new: self.log.append(stopped)
     tests: faults/test_safeguards.py
+  a new turn drops a write in doubt:
+    old: 'if ledger.write or self.waits_for_person:'
+    new: 'if self.waits_for_person:'
+    tests: runtime/test_calls.py runtime/test_people.py
 runtime/effects.py:
   a read-only scope writes to memory:
     old: (scope.read_only or session.mode == "dry_run")
     new: session.mode == "dry_run"
     tests: kernel/test_planning.py
   an answer is judged while a lost race's write runs:
-    old: "    await session.turns.take(write=False)  # waits for a write that a lost race left running"
-    new: "    session.turns._readers += 1"
+    old: '    await session.lock.acquire(write=False)  # waits for a write that a lost race left running'
+    new: '    session.lock._readers += 1'
     tests: kernel/test_run.py runtime/test_agent.py
 runtime/gate.py:
-  a key gives its result to another actor:
-    old: "if (call := session.ledger.calls.get(id)) and _asked(call) != asked"
-    new: "if (call := session.ledger.calls.get(id)) and _asked(call)[:2] != asked[:2]"
-    tests: faults/test_safeguards.py
   a key gives its result to other arguments:
     old: and _asked(call) != asked
     new: and call.tool != tool
     tests: runtime/test_gate.py
-  a gate keeps folds that are ahead of its store:
-    old: "if not session.log.failure:  #"
-    new: "if True:  #"
-    tests: faults/test_safeguards.py
-  a cancelled caller's write can be repeated unasked:
-    old: (earlier.owner != self._owner() or earlier.doubted)
-    new: earlier.owner != self._owner()
+  a key gives its result to another actor:
+    old: and _asked(call) != asked
+    new: and _asked(call)[:2] != asked[:2]
     tests: faults/test_safeguards.py
 tools/arguments.py:
   the fast path skips the check of types:
@@ -272,15 +234,6 @@ tools/arguments.py:
     old: _SIMPLE = frozenset([str,
     new: _SIMPLE = frozenset([list, dict, str,
     tests: tools/test_arguments.py runtime/test_calls.py
-runtime/engine/execution.py:
-  a retry skips a role that has become necessary:
-    old: " and all(role in session.ledger.asks.get(call.id, ()) for role, _ in ruling.asks)"
-    new: ""
-    tests: faults/test_safeguards.py
-  a retry goes on after a cancellation:
-    old: "if session.ledger.stop and not scope.undoing:"
-    new: "if False:"
-    tests: faults/test_safeguards.py
 runtime/engine/locks.py:
   reads overtake a write that waits:
     old: "if not self._queue and self._enter(write):"
@@ -291,3 +244,143 @@ runtime/turns/delegation.py:
     old: "if outer.allows(name) or name not in outer.reach"
     new: "if outer.allows(name) or name in setup.offered"
     tests: runtime/test_delegation.py
+gate/approvals.py:
+  one person signs twice by changing case:
+    old: return decision.by.strip().casefold() in
+    new: return decision.by in
+    tests: runtime/test_people.py
+  an approval that was given never expires:
+    old: isinstance(self.decision, Approve | None)
+    new: self.decision is None
+    tests: runtime/test_people.py
+gate/admit.py:
+  a read-only scope lets an inner agent make idempotent calls:
+    old: 'if terms.read_only:'
+    new: 'if terms.read_only and terms.effect == "write":'
+    tests: faults/test_safeguards.py
+  a degraded run can still write:
+    old: "    if ledger.degraded:\n"
+    new: "    if False:\n"
+    tests: runtime/test_resilience.py
+  one approval stands for every role:
+    old: if decisions[ask.rule] is None)
+    new: if not any(decisions.values()))
+    tests: runtime/test_people.py
+  a dry run ignores denials:
+    old: ' or (ruling.breaches and mode == "dry_run")'
+    new: ''
+    tests: runtime/test_modes.py
+  a branch outside the open frame can call:
+    old: terms.frame != "".join(state.frames[-1:])
+    new: terms.frame not in ("", "".join(state.frames[-1:]))
+    tests: runtime/test_frames.py
+  a retry skips a role that has become necessary:
+    old: "    if not asks:\n"
+    new: "    if not asks or call.failures:\n"
+    tests: faults/test_safeguards.py
+  a later try ignores its scope's deadline:
+    old: if is_write and (breach
+    new: if is_write and not call.admitted and (breach
+    tests: runtime/test_tries.py
+  a cancelled call starts:
+    old: 'if call.cancelled:'
+    new: 'if False:'
+    tests: runtime/test_tries.py
+gate/settle.py:
+  a write that a guard withheld is not counted:
+    old: shown, hidden, unapplied=bool(ruling.breaches)
+    new: shown, hidden, unapplied=bool(ruling.breaches or refusal)
+    tests: runtime/test_guards.py
+  a read's error is not judged again:
+    old: 'if not (state.policy and state.policy.rules_for(call.tool).before):'
+    new: 'if result.ok and not (state.policy and state.policy.rules_for(call.tool).before):'
+    tests: runtime/test_calls.py
+  a read is not judged again when it returns:
+    old: 'if not (state.policy and state.policy.rules_for(call.tool).before):'
+    new: 'if False:'
+    tests: runtime/test_calls.py
+gate/run.py:
+  a write's `after` sees the time of its result:
+    old: at if call.admitted.effect == "read" else call.admitted_at
+    new: at
+    tests: faults/test_safeguards.py
+  a denied entry or return moves the stack:
+    old: 'if machine.policy.frames and result.happened:'
+    new: 'if machine.policy.frames:'
+    tests: runtime/test_frames.py
+  a shadow call that would be denied changes shared state:
+    old: return not (call.shadowed and
+    new: return True or not (call.shadowed and
+    tests: runtime/test_stored_state.py
+gate/states.py:
+  a write that became idempotent in a deploy is repeated:
+    old: 'State.WRITING: {**_ENDINGS,'
+    new: 'State.WRITING: {**_ENDINGS, Move.START_IDEMPOTENT: State.REPEATABLE,'
+    tests: gate/test_states.py
+gate/calls.py:
+  a write is repeated after a crash, like an idempotent one:
+    old: Move.START_WRITE if intent.effect == "write" else Move.START_IDEMPOTENT
+    new: Move.START_IDEMPOTENT
+    tests: runtime/test_crashes.py faults/test_safeguards.py
+gate/limits.py:
+  a rule that reads a total is not held to it at the commit:
+    old: return seen, seen
+    new: return None, None
+    tests: runtime/test_limits.py
+  a success gives its reservation back:
+    old: event.result.status == "failed"
+    new: 'True'
+    tests: runtime/test_limits.py
+runtime/engine/jobs.py:
+  a tool outside the scope can be called by name:
+    old: if scope.allows(call.tool) else None
+    new: if scope.allows(call.tool) or not scope.limits else None
+    tests: kernel/test_run.py kernel/test_planning.py
+runtime/engine/session.py:
+  an observer is shown the gate's own events:
+    old: else copied(event))
+    new: else event)
+    tests: runtime/test_values.py
+  a retry starts for a caller who has left:
+    old: "        if self._is_unwanted:\n"
+    new: "        if False:\n"
+    tests: runtime/test_tries.py
+runtime/engine/pump.py:
+  a context variable passes from one tool to the next:
+    old: ' or copy_context() != self._context'
+    new: ''
+    tests: runtime/test_calls.py
+runtime/operator/decisions.py:
+  a person says not done while the write's thread runs:
+    old: if not decision.done and may_be_running(
+    new: if False and may_be_running(
+    tests: runtime/test_tries.py
+runtime/driver.py:
+  a gate settles another gate's run under its own guards:
+    old: 'ledger.agent == setup.name and '
+    new: ''
+    tests: runtime/test_gated_runs.py
+journal/postgres/store.py:
+  a commit is fenced by the run's lease alone, and not by that on shared state:
+    old: for lease in _leases(share.locks)],
+    new: for lease in _leases(share.locks)[:1]],
+    tests: journal/test_postgres.py::test_after_a_lost_lease_neither_the_run_nor_shared_state_grows
+journal/sqlite.py:
+  a reservation that does not fit is written:
+    old: each.fits(total)
+    new: 'True'
+    tests: journal/test_charges.py
+  the store takes a halted write:
+    old: 'intent.notes_read)).fetchall():'
+    new: 'intent.notes_read)).fetchall()[:0]:'
+    tests: runtime/test_on_call.py
+runtime/stored_names.py:
+  an edit resets a total:
+    old: raise _would_reset(
+    new: _would_reset(
+    tests: runtime/test_stored_state.py
+runtime/leases.py:
+  a gate keeps folds that are ahead of its store:
+    old: 'if not (log.failure or log.ledger.stopped):'
+    new: 'if not log.ledger.stopped:'
+    tests: faults/test_safeguards.py
