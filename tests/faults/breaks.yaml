@@ -316,7 +316,7 @@ gate/states.py:
   a write that became idempotent in a deploy is repeated:
     old: 'State.WRITING: {**_ENDINGS,'
     new: 'State.WRITING: {**_ENDINGS, Move.START_IDEMPOTENT: State.REPEATABLE,'
-    tests: gate/test_states.py
+    tests: gate/test_states.py::test_a_write_that_may_have_happened_can_only_be_settled
 gate/calls.py:
   a write is repeated after a crash, like an idempotent one:
     old: Move.START_WRITE if intent.effect == "write" else Move.START_IDEMPOTENT

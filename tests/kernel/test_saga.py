@@ -231,3 +231,33 @@ def test_a_saga_that_swallows_a_cancellation_is_undone_all_the_same():
     agent.runs.cancel("r")
     assert agent.resume_sync("r").why == agent.replay_sync("r").why == "cancelled"
     assert trip.done == [UNDONE[0], UNDONE[3]]
+
+
+def test_a_saga_in_a_branch_that_loses_a_race_is_undone_once_and_replays():
+    booked = []
+
+    async def book(what: str) -> None:
+        booked.append(what)
+
+    async def cancel(what: str) -> None:
+        booked.remove(what)
+
+    async def slow(run):
+        async with run.saga() as outer, outer.saga() as inner:
+            await outer.call("book", what="flight")
+            await inner.call("book", what="hotel")
+            await inner.question("Shall I go on?")
+
+    async def quick(run):
+        while len(run.calls) < 2:
+            await run.now()
+        return "quick"
+
+    async def pattern(run, task):
+        return await run.race(slow(run), quick(run))
+
+    undoable = tool(book, compensate=lambda result, what: ToolCall("cancel", {"what": what}))
+    agent = Agent(ScriptedModel(), tools=[undoable, cancel], pattern=pattern)
+    assert agent.run_sync("go", run_id="r").value == agent.replay_sync("r").value == "quick" and not booked
+    undone = [it.event.args for it in agent.runs.events("r") if getattr(it.event, "undoes", "")]
+    assert undone == [{"what": "hotel"}, {"what": "flight"}]

@@ -136,3 +136,12 @@ def test_a_secret_is_found_in_each_usual_encoding(secret):
 
 def test_the_longer_of_two_secrets_is_replaced_whole():
     assert Redactor({"a": "pass", "b": "password-1"}).redact(["password-1 pass"]) == ["[secret b] [secret a]"]
+
+
+def test_the_policy_judges_the_default_of_a_schema_tools_handler():
+    def pay(amount=1000, note=object()):  # noqa: B008
+        return amount
+
+    rules = policy("tools: {pay: {args: {amount: int | None}, require: {cap: args.amount is None or args.amount < 9}}}")
+    gate = Gate(rules, tools=[tool(pay, schema={"properties": {"amount": {"type": "integer"}, "note": {}}})])
+    assert gate.call_sync("r", "a", "pay", {}).rules == ("cap",) and gate.call_sync("r", "b", "pay", {"amount": 5}).ok

@@ -86,7 +86,7 @@ class Run:
     _effects: Mapping[str, ToolEffect]
     _turn: Turn
     _scope: Scope = field(default_factory=Scope)
-    _open_sagas: set[object] = field(default_factory=set)
+    _open_sagas: list[Saga[Any]] = field(default_factory=list)
     _views: tuple[View, ...] = ()
     _watcher: Watcher | None = None
 
@@ -170,10 +170,14 @@ class Run:
         return values
 
     async def race(self, *branches: Awaitable[T]) -> T:
-        """The value of the first branch to give one. The others are dropped, but a write that began is seen through."""
+        """The value of the first branch to give one. The others are dropped.
+
+        A write that one of them has begun is seen through, and a saga that is open in one is undone.
+        """
         if not branches:
             raise UsageError("run.race needs at least one branch.")
         value: T = await Fork(list(map(as_work, branches)), race=True)
+        await Saga.undo_orphans(self._open_sagas)
         return value
 
     def scope(
@@ -325,7 +329,7 @@ class Run:
         admitted = next(call.admitted for call in reversed(self.calls) if call.tool == result.tool)
         return bool(admitted and (admitted.effect != "read" or admitted.inline))
 
-    def saga(self, *, on_denial: bool = True) -> Saga:
+    def saga(self, *, on_denial: bool = True) -> Saga[Run]:
         """`async with run.saga() as saga:` makes the writes in the block all or nothing.
 
         If a write fails, a call is denied (unless `on_denial` is off) or the block raises, the writes that happened
@@ -334,7 +338,7 @@ class Run:
         """
         fatal = ("failed", "denied") if on_denial else ("failed",)
         marker = Limit()
-        return Saga(self, self._within(marker, fatal=fatal), marker)
+        return Saga(self._within(marker, fatal=fatal), marker, self._scope, self._ledger, self._open_sagas)
 
     async def finish(self, answer: object) -> Checked:
         """Try an answer against the output type, the guards and the `finish` rules, so as to mend it if they object.

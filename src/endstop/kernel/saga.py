@@ -3,10 +3,9 @@
 A saga is plain pattern code over the ledger, so it is replayed like any other, and each compensation runs once.
 """
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 from endstop.core.codec import dumps
 from endstop.core.decisions import Approve
@@ -14,37 +13,58 @@ from endstop.core.effects import Barrier, Effect, Question, ToolCall
 from endstop.core.outcome import RolledBack, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.gate.calls import CallRecord, lasting_writes
+from endstop.gate.ledger import Ledger
 from endstop.kernel.scheduler import Request
-from endstop.kernel.scope import Limit
+from endstop.kernel.scope import Limit, Scope
 
-if TYPE_CHECKING:
-    from endstop.kernel.run import Run
+R = TypeVar("R")
 
 
 class StepFailed(Stop):
     """Leaves a saga's block."""
 
 
-class Saga:
-    """`marker` is in the scope of every call made inside, which is how the saga finds its writes in the ledger."""
+class Saga(Generic[R]):
+    """The block of a saga, which is given `inside`.
 
-    def __init__(self, outside: Run, inside: Run, marker: Limit) -> None:
-        self._outside, self._inside, self._marker = outside, inside, marker
-        self._first = len(outside.calls)
+    `marker` is in the scope of every call made there, which is how the saga finds its writes in the ledger. `scope` is
+    the one around it, and `open_sagas` holds the run's sagas from their start until they have ended or been undone.
+    """
 
-    async def __aenter__(self) -> Run:
-        self._outside._open_sagas.add(self)
+    def __init__(self, inside: R, marker: Limit, scope: Scope, ledger: Ledger, open_sagas: list["Saga[Any]"]) -> None:
+        self._inside, self._marker, self._scope, self._ledger, self._open = inside, marker, scope, ledger, open_sagas
+        self._first, self._is_orphaned = len(ledger.finished), False
+
+    async def __aenter__(self) -> R:
+        self._open.append(self)
         return self._inside
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, GeneratorExit):  # its branch is being closed, and can do no more
+            self._is_orphaned = True
+        elif error is None and (stop := self._ledger.stop):  # the block caught it, or had just finished
+            await self._close(stopped := Stop(stop.why, stop.detail))
+            raise stopped
+        else:
+            await self._close(error)
+
+    @staticmethod
+    async def undo_orphans(open_sagas: Sequence["Saga[Any]"]) -> None:
+        """Undo the sagas that were open in branches that have lost a race, the latest first."""
+        while orphan := next((saga for saga in reversed(open_sagas) if saga._is_orphaned), None):
+            orphan._is_orphaned = False
+            await orphan._close(Exception("Its branch lost a race."))
+
+    async def _close(self, error: BaseException | None) -> None:
         try:
-            if error is None and (stop := self._outside._ledger.stop):  # the block caught it, or had just finished
-                await self._unwind(stopped := Stop(stop.why, stop.detail))
-                raise stopped
-            if isinstance(error, Exception):  # and not a branch that is being closed, which can do no more
+            if isinstance(error, Exception):
                 await self._unwind(error)
+        except GeneratorExit:  # the branch that was undoing it has lost a race in turn
+            self._is_orphaned = True
+            raise
         finally:
-            self._outside._open_sagas.remove(self)
+            if not self._is_orphaned:
+                self._open.remove(self)
 
     async def _unwind(self, error: Exception) -> None:
         await self._perform(Barrier())  # a write that a lost race left running must be undone too
@@ -60,13 +80,13 @@ class Saga:
 
     async def _perform(self, effect: Effect, actor: str = "") -> Any:
         """A tool's author chose its compensation, so that may be a tool which the block itself was not given."""
-        scope = self._outside._scope
+        scope = self._scope
         return await Request(effect, replace(scope, tools=None, actor=actor or scope.actor, undoing=True))
 
     def _writes(self) -> list[CallRecord]:
-        """Less those that a saga within this one has dealt with, and the calls with which it did."""
-        since = self._outside.calls[self._first :]
-        return lasting_writes([call for call in since if self._marker.id in call.proposed.scopes])
+        """The block's writes, less compensations and what those have dealt with."""
+        since = lasting_writes(self._ledger.finished[self._first :])
+        return [call for call in since if self._marker.id in call.proposed.scopes]
 
     async def _undo(self, call: CallRecord) -> str:
         if not (call.result and (undo := call.result.undo)):

@@ -10,6 +10,7 @@ import re
 import typing
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import CodecError, UsageError
-from endstop.tools.schemas import InvalidSchema, standardised, untitled, validator_for
+from endstop.tools.schemas import InvalidSchema, defaults_of, standardised, untitled, validator_for
 
 
 class BadArguments(Exception):
@@ -248,6 +249,10 @@ def bind_schema(
         raise UsageError(f"The schema of {tool} must describe an object, with one property for each argument.")
     signature = inspect.signature(handler) if handler else None
     taken = {*skip, *(handler.keywords if isinstance(handler, partial) else ())}
+    # What the handler, or the server behind it, fills in by itself is judged as a given value would be.
+    defaults = {name: it for name, it in defaults_of(standard).items() if it is not None}
+    if signature:
+        defaults |= _defaults(signature, standard.get("properties"), taken)
 
     def bind(args: dict[str, Json]) -> Binding:
         try:
@@ -262,9 +267,21 @@ def bind_schema(
                 signature.bind(**args, **dict.fromkeys(skip))
         except TypeError as error:
             raise BadArguments(f"The tool cannot take these arguments: {str(error)[:300]}.") from None
-        return Binding(args := _integral(args, standard), jsonable(args))
+        given = _integral(args, standard)
+        filled = {name: it for name, it in defaults.items() if name not in given}
+        return Binding(given | jsonable(filled), jsonable(given))
 
     return standard, bind
+
+
+def _defaults(signature: inspect.Signature, named: Collection[str] | None, taken: Collection[str]) -> dict[str, Json]:
+    """A handler's defaults that have a JSON form, for the parameters that its schema has `named`, or for all."""
+    found = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.default not in (parameter.empty, None) and name not in taken and (not named or name in named):
+            with suppress(CodecError):
+                found[name] = jsonable(parameter.default)
+    return found
 
 
 def describe_errors(errors: list[tuple[tuple[int | str, ...], str]]) -> str:

@@ -25,6 +25,7 @@ from endstop.gate.ledger import ASIDE
 from endstop.gate.limits import reservation_id
 from endstop.gate.run import Facts, Used
 from endstop.kernel.run import Run, Turn
+from endstop.kernel.saga import Saga
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy import Attempt
@@ -64,7 +65,7 @@ class Session:
         self.accounts = Accounts(log.ledger.meters)
         self.lock = ReadWriteLock()
         self.receivers: dict[str, Callable[[ev.Event], None]] = {}  # by the first part of their effects' ids
-        self.open_sagas: set[object] = set()
+        self.open_sagas: list[Saga[Run]] = []
         self.writing = ""  # the effect that must not be cancelled
         self.reconciled: set[str] = set()  # doubts that a hook has been asked about; the next owner asks again
         self.settled: asyncio.Event | None = None  # while a model call waits for another's reservation to end
@@ -114,7 +115,7 @@ class Session:
     def guard_run(self, scope: Scope) -> Run:
         if self._guard_run is None or self._guard_run[0] is not scope:
             narrowed = replace(scope, tools=frozenset(), fatal=())
-            self._guard_run = scope, self.new_run(Turn(_NO_TURN, inner=Checked), narrowed)
+            self._guard_run = scope, replace(self.new_run(Turn(_NO_TURN, inner=Checked), narrowed), _open_sagas=[])
         return self._guard_run[1]
 
     def injected(self, call: CallRecord, scope: Scope, kind: type) -> object:

@@ -19,6 +19,7 @@ from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
 from endstop.gate.ledger import ASIDE, is_aside
 from endstop.kernel.run import Pattern
+from endstop.kernel.saga import Saga
 from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
@@ -60,7 +61,7 @@ class Resting:
     log: Log
     conversation: Conversation
     scheduler: Scheduler | None = None
-    open_sagas: set[object] = field(default_factory=set)
+    open_sagas: list[Saga[Any]] = field(default_factory=list)
 
     def __del__(self) -> None:
         if self.scheduler:  # nobody took it, and its branches must be closed innermost first
@@ -207,6 +208,7 @@ class Runner:
         if type(entry.event) is ev.Said:
             if self._pump:
                 self._pump.close()
+            self._session.open_sagas.clear()  # closing a turn's branches orphans any that they had open
             self._pump = Pump(self._session, Scheduler(str(self.ledger.turn), self._conversation.play(entry.event)))
         else:
             self._session.route(entry)
