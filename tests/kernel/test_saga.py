@@ -21,7 +21,7 @@ from endstop import (
 )
 from endstop.journal import SqliteStore
 from endstop.patterns import atomic, react
-from endstop.testing import call
+from endstop.testing import ScriptedModel, call
 from tests.shop import Script, cut, repeated, skip_ahead
 from tests.support import policy
 
