@@ -25,6 +25,7 @@ test-heavy: .venv/coding-agents .venv/oracle .venv/llama .venv/temporal .venv/mc
 	$(BIN)/pytest -m heavy -rsf --numprocesses 2 --dist loadfile
 
 faults: .venv/oracle
+	$(BIN)/python -m tests.faults.simulation
 	$(BIN)/python -m tests.faults.campaign
 	for reader in policy trace drn pctl import; do $(BIN)/python -m tests.faults.fuzz $$reader || exit 1; done
 	$(BIN)/python -m tests.faults.breaks

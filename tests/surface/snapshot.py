@@ -16,10 +16,10 @@ from tests.surface.reference import listed, load
 
 FILE = Path(__file__).with_name("surface.txt")
 PROMISE = (
-    "A program written against a released Endstop must work with every later one, and these are gone or changed:\n\n"
+    "A program written against a released Endstop should work with every later one, and these are gone or changed:\n\n"
     "{}\n\n"
     "Put each back as it was. A new name can stand beside an old one, and a new argument must be optional and "
-    "keyword-only. Do not edit tests/surface/surface.txt by hand."
+    "keyword-only. If users gain by the break, edit tests/surface/surface.txt and give the step in CHANGELOG.md."
 )
 
 
