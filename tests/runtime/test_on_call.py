@@ -86,6 +86,7 @@ def test_turns_and_calls_are_found_by_what_they_did(bank):
     assert len(found(tool="pay", since=datetime.now(UTC) - timedelta(hours=1), limit=2)) == 2
     assert found(tool="pay", until=datetime.now(UTC) - timedelta(hours=1)) == []
     agent.fork_sync("a", step=3, new_id="fork")
+    assert sum(hour.denials for hour in runs.totals()) == 1
     (denied,) = runs.search(decision="deny")
     assert runs.explain(denied.run_id, denied.call_id)[0].args["amount"] == 900
 
@@ -139,3 +140,15 @@ def test_a_candidate_is_tried_on_later_calls_with_the_totals_of_earlier_ones(ban
     assert gate.runs.state.show(name="daily")[0].max == 100
     gate.runs.shadow.stop("payments", by="kim")
     assert gate.runs.shadow.report() == []
+
+
+def test_a_call_whose_default_does_not_fit_its_own_type_can_be_edited():
+    def pay(amount: float, to: str, note: str = None) -> str:  # noqa: RUF013 - as users write it
+        bank.paid.append((amount, note))
+        return "paid"
+
+    (bank := Bank()).tools = [pay]
+    gate = bank.gate(LIMITED.replace("max: 100", "max: 100, ask: manager"))
+    assert bank.pay(gate, 150, run="r") == "awaiting_approval"
+    gate.runs.decide("r", gate.runs.get("r").pending[0].id, Approve("mo", args={"amount": 120}))
+    assert bank.pay(gate, 150, run="r") == "ok" and bank.paid == [(120, None)]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import suspend
 from endstop.runtime.setup import Setup
 from endstop.tools.arguments import BadArguments, Binding
+from endstop.tools.schemas import defaults_of
 from endstop.tools.tool import AnyTool
 
 _CHANGED = Breach("args", "Its arguments would no longer be those of the try that may have happened.")
@@ -80,10 +82,10 @@ async def prepare(job: Job) -> dict[str, Any]:
         raise refuse(breach)
     if requests and (edit := pending_edit(requests, call.args)):
         editor, edited = edit
-        bound = validate(edited)
+        bound = validate(_as_given(job, edited))
         session.append(ev.Bound(call.id, _kept(edited, bound.json) if isinstance(bound, Binding) else edited, editor))
     else:
-        bound = validate(call.args)
+        bound = validate(_as_given(job, call.args) if call.edit else call.args)
         is_derived = call.args is not call.proposed.args and not call.edit
         if is_derived and not (isinstance(bound, Binding) and bound.json == call.args):
             bound = validate(call.proposed.args)  # a validator may not accept its own output
@@ -97,6 +99,13 @@ async def prepare(job: Job) -> dict[str, Any]:
     if bound.json != call.args:
         session.append(ev.Bound(call.id, _kept(call.args, bound.json)))
     return bound.python
+
+
+def _as_given(job: Job, edited: dict[str, Json]) -> dict[str, Json]:
+    """Edited arguments, less the defaults that were filled in. One such as `note: str = None` does not validate."""
+    defaults = defaults_of(job.tool.spec.parameters) if job.tool else {}
+    proposed = job.call.proposed.args
+    return {name: value for name, value in edited.items() if name in proposed or value != defaults.get(name, ...)}
 
 
 async def _prepare_repeat(job: Job) -> dict[str, Any]:
@@ -204,7 +213,8 @@ def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -
         raise Denied(decision, hidden)
     if isinstance(decision, Wait):
         suspend(decision)
-    job.session.record(decision.events, now)
+    schema = job.tool.spec.parameters if job.tool else None  # so that an edit can be checked from the journal alone
+    job.session.record([replace(it, schema=schema) if type(it) is ev.Awaiting else it for it in decision.events], now)
     roles = ", ".join(dict.fromkeys(role for role, _ in decision.asks))
     raise Parked(Why.AWAITING_APPROVAL, f"{job.call.tool} needs the approval of: {roles}.")
 

@@ -248,7 +248,9 @@ class Log:
         ledger = self.ledger
         names = ledger.run_id, storable(ledger.agent[:TITLE_CHARS]), self.status()
         title, spent = title_of(ledger.said[0].text) if ledger.said else "", ledger.meters[ROOT]
-        return Summary(*names, ledger.created, ledger.at, title, spent.cost, spent.steps, ledger.denials)
+        cost, steps, denials = ledger.copied  # a fork's source has counted these
+        own = spent.cost - cost, spent.steps - steps, ledger.denials - denials
+        return Summary(*names, ledger.created, ledger.at, title, *own)
 
     def notes(self, *, keep: bool = False) -> list[ev.Event]:
         """What has come to the inbox since the last look that did not `keep` it there."""
