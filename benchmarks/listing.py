@@ -2,7 +2,7 @@
 
 The runs are synthetic: three events each, one run every 30 seconds, with seeded tasks, agents and statuses. Each query
 asks for 20 rows. `Runs.page` is timed alone, and then whole requests to the console. Exits with 1 if a page's ratio
-is over 2, or over 5 where it searches for several common words, each run of which costs a look-up of its own.
+is over 2.
 """
 
 import random
@@ -29,12 +29,6 @@ SIZES, ROUNDS, PAGE, APART = (1_000, 100_000), 9, 20, 30_000_000
 AGENTS = ("support", "billing", "booking")
 VERBS, ITEMS = ("refund", "exchange", "cancel", "track"), ("kettle", "grinder", "lamp", "chair", "tent")
 NEVER = {"search": "refund exchange"}
-SEVERAL_WORDS = (
-    "two common words",
-    "nothing: two words that never meet",
-    "nothing: those, with a status",
-    "/runs?q=refund+exchange",
-)
 NOW = time.time_ns() // 1000
 
 
@@ -120,17 +114,17 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         journals = {size: fill(Path(folder, f"{size}.db"), size) for size in SIZES}
         print(f"{'CPU us':42}{'1,000 runs':>12}{'100,000 runs':>14}{'ratio':>8}")
-        ratios = {
-            name: compare(name, [partial(it.page, limit=PAGE, **queries(size)[name]) for size, it in journals.items()])
+        ratios = [
+            compare(name, [partial(runs.page, limit=PAGE, **queries(size)[name]) for size, runs in journals.items()])
             for name in queries(0)
-        }
+        ]
         getters = [getter(stack, runs) for runs in journals.values()]
-        ratios |= {path: compare(f"GET {path}", [partial(get, path) for get in getters]) for path in PATHS}
+        ratios += [compare(f"GET {path}", [partial(get, path) for get in getters]) for path in PATHS]
         print("Not one page, and so not in the verdict:")
         compare(
             "all pages for words that never meet", [partial(every_page, runs, **NEVER) for runs in journals.values()]
         )
-    return any(ratio > (5 if name in SEVERAL_WORDS else 2) for name, ratio in ratios.items())
+    return max(ratios) > 2
 
 
 if __name__ == "__main__":
