@@ -87,7 +87,8 @@ def run(tmp_path):
     def run(text):
         """The stand-ins' calls, and the files that were made."""
         log.write_bytes(b"")
-        given = {"cwd": work, "env": {"PATH": str(programs), "HOME": str(work)}, "stdin": subprocess.DEVNULL}
+        # `commands` leaves a ~ as written, and with this HOME so does bash.
+        given = {"cwd": work, "env": {"PATH": str(programs), "HOME": "~"}, "stdin": subprocess.DEVNULL}
         subprocess.run(
             [BASH, "--norc", "-c", "--", f"trap wait EXIT\n{text}"], capture_output=True, timeout=60, **given
         )
