@@ -1,12 +1,14 @@
 """Auditing a journal with the policy that enforced it gives the gate's own decisions."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 from tempfile import TemporaryDirectory
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from endstop import Agent, Approve, Gate, ToolError, Waiting, tool
+from endstop import Agent, Approve, Gate, Resolve, ToolError, Waiting, tool
 from endstop.testing import ScriptedModel, call
 from endstop.traces import Auditor, read_traces
 from tests.support import policy
@@ -121,10 +123,14 @@ def test_the_audit_of_a_journal_agrees_with_its_gate(steps):
 
     with TemporaryDirectory() as folder:
         decided = asyncio.run(drive(journal := f"{folder}/runs.db"))
-        assert {each.call.args["key"]: each.decision for each in audited(policy(RULES), journal)} == decided
+        # With other names for its limits, the audit must work out by itself all that the gate saw.
+        for rules in (RULES, RULES.replace("all:", "whole:").replace("looks: {count", "seen: {count")):
+            assert {each.call.args["key"]: each.decision for each in audited(policy(rules), journal)} == decided
 
 
 def pay(amount: int) -> str:
+    if amount == 7:
+        raise OSError("The line dropped.")
     return "paid"
 
 
@@ -143,3 +149,58 @@ def test_the_calls_that_a_fork_copied_count_once():
     rules = policy("tools: {pay: {args: {amount: int}}}\nlimits: {all: {sum: pay.amount, max: 3}}")
     found = sorted((each.call.args["amount"], each.decision) for each in audited(rules, "runs.db"))
     assert found == [(1, "allow"), (2, "allow")]
+
+
+CAPPED = "tools: {pay: {args: {amount: int}}}\nlimits: {all: {sum: pay.amount, max: 10}}"
+SHARED = """
+    shared: {key: "'all'", state: {paid: int = 0}}
+    tools: {pay: {args: {amount: int}, require: {cap: paid + args.amount <= 10}, after: paid += args.amount}}
+    """
+
+
+def decisions(rules):
+    return sorted((each.call.args["amount"], each.decision) for each in audited(policy(rules), "runs.db"))
+
+
+def test_a_doubt_resolved_as_not_done_makes_room_before_its_run_goes_on():
+    gate = Gate(policy(CAPPED), tools=[pay], journal="runs.db")
+    with pytest.raises(Waiting) as waiting:
+        gate.call_sync("a", "1", "pay", {"amount": 7})
+    assert not gate.call_sync("b", "1", "pay", {"amount": 5}).ok
+    gate.runs.decide("a", waiting.value.pending[0].id, Resolve(done=False))
+    assert gate.call_sync("b", "2", "pay", {"amount": 6}).ok
+    assert decisions(CAPPED) == [(5, "deny"), (6, "allow"), (7, "allow")]
+    assert decisions(CAPPED.replace("10", "12")) == [(5, "allow"), (6, "allow"), (7, "allow")]
+
+
+@pytest.mark.parametrize("rules", [CAPPED, SHARED], ids=["a limit", "shared state"])
+def test_a_pruned_run_still_counts_as_it_did_for_the_gate(rules):
+    gate = Gate(policy(rules), tools=[pay], journal="runs.db")
+    gate.call_sync("a", "1", "pay", {"amount": 8})
+    gate.end_sync("a")
+    assert [gate.call_sync("b", str(amount), "pay", {"amount": amount}).ok for amount in (5, 2, 1)] == [
+        False,
+        True,
+        False,
+    ]
+    gate.runs.prune(datetime.now(UTC) + timedelta(days=1))
+    assert decisions(rules) == [(1, "deny"), (2, "allow"), (5, "deny")]
+
+
+@pytest.mark.parametrize("rules", [CAPPED, SHARED], ids=["a limit", "shared state"])
+def test_a_dry_run_counts_against_itself_alone(rules):
+    model = ScriptedModel(call("pay", amount=6), call("pay", amount=5), "Done.")
+    Agent(model, tools=[pay], policy=policy(rules), journal="runs.db", mode="dry_run").run_sync("Pay.")
+    assert Gate(policy(rules), tools=[pay], journal="runs.db").call_sync("b", "1", "pay", {"amount": 9}).ok
+    for each in (rules, rules.replace("all", "whole")):
+        assert decisions(each) == [(5, "deny"), (6, "allow"), (9, "allow")]
+
+
+def test_a_verdict_shows_the_arguments_that_were_asked_about():
+    rules = "tools: {pay: {args: {amount: int}, approve: {boss: args.amount > 5}}}"
+    gate = Gate(policy(rules), tools=[pay], journal="runs.db")
+    with pytest.raises(Waiting) as waiting:
+        gate.call_sync("a", "1", "pay", {"amount": 9})
+    gate.runs.decide("a", waiting.value.pending[0].id, Approve("mo", args={"amount": 2}))
+    assert gate.call_sync("a", "1", "pay", {"amount": 9}).ok
+    assert decisions(rules) == [(9, "ask")]

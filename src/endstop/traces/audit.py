@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
@@ -17,9 +18,10 @@ from endstop.core.events import ROOT_ACTOR
 from endstop.policy import Attempt, Machine, Policy
 from endstop.policy.changes import SharedState
 from endstop.policy.machine import check_context
-from endstop.policy.totals import Totals
+from endstop.policy.totals import Amount, Charge, Totals
 from endstop.policy.values import Mismatch, from_json
 from endstop.traces.coding import in_vocabulary, is_coding
+from endstop.traces.formats.moments import counted_by
 from endstop.traces.replay import ALLOWED, Finding, Replay, Started
 from endstop.traces.replay import Decision as Decision
 from endstop.traces.replay import Verdict as Verdict
@@ -29,7 +31,7 @@ from endstop.traces.trace import Moment, Problem, RecordedCall, Trace
 _SCHEMA = """
 create table runs(number integer primary key, body);
 create table moments(time, run, is_last, body);
-create table findings(run, call, body);
+create table findings(run, body);
 create index findings_by_run on findings(run);
 """
 
@@ -66,11 +68,15 @@ class Auditor:
         Raises `UsageError` if the run lacks context that the policy needs.
         """
         trace = self._prepared(trace)
-        run, findings = _Run(self.begin(trace), self._now), dict[int, Finding]()
-        for moment in self._moments(trace):
-            if (found := run.apply(moment)) is not ALLOWED:
-                findings[moment.number] = findings.get(moment.number, ALLOWED).plus(found)
-        return _verdicts(trace, findings)
+        run = self._run(self.begin(trace))
+        moments = self._moments(trace)
+        return _verdicts(
+            trace, [(each.number, found, each.args) for each in moments if (found := run.apply(each)) is not ALLOWED]
+        )
+
+    def _run(self, replay: Replay) -> "_Run":
+        # What the gate saw of other runs holds only for the context and the time that it had.
+        return _Run(replay, self._now, trusts_record=not (self._now or self._context))
 
     def audit_all(
         self, traces: Iterable[Trace], *, on_problem: Callable[[Problem], None] | None = None
@@ -116,18 +122,19 @@ class Auditor:
             for number, is_last, body in db.execute("select run, is_last, body from moments order by time, rowid"):
                 context, moment = pickle.loads(body)
                 if number not in under_way:
-                    under_way[number] = _Run(self._replay(context), self._now)
+                    under_way[number] = self._run(self._replay(context))
                 if (found := under_way[number].apply(moment)) is not ALLOWED:
-                    db.execute("insert into findings values (?, ?, ?)", (number, moment.number, pickled(found)))
+                    db.execute(
+                        "insert into findings values (?, ?)", (number, pickled((moment.number, found, moment.args)))
+                    )
                 if is_last:
                     del under_way[number]
             for number, body in db.execute("select number, body from runs order by number"):
-                trace, findings = pickle.loads(body), dict[int, Finding]()
-                for call, stored in db.execute(
-                    "select call, body from findings where run = ? order by rowid", (number,)
-                ):
-                    findings[call] = findings.get(call, ALLOWED).plus(pickle.loads(stored))
-                yield trace, _verdicts(trace, findings)
+                trace, rows = (
+                    pickle.loads(body),
+                    db.execute("select body from findings where run = ? order by rowid", (number,)),
+                )
+                yield trace, _verdicts(trace, [pickle.loads(stored) for (stored,) in rows])
 
     def begin(self, trace: Trace, *, whole: bool = False, alone: bool = False) -> Replay:
         """A run's replay at its start. One that is `alone` leaves no mark on the others."""
@@ -156,7 +163,13 @@ class Auditor:
 
     def _moments(self, trace: Trace) -> Iterator[Moment]:
         if trace.moments is not None:
-            yield from trace.moments
+            # The shared state that the gate saw serves only the policy that it had, and only if it had no other.
+            is_same = {each.policy for each in trace.moments if each.policy} == {self.policy.digest}
+            yield from (
+                trace.moments
+                if is_same
+                else (each._replace(policy="") for each in trace.moments if each.kind != "sync")
+            )
             return
         time = trace.time
         if self._needs_times and not time:
@@ -188,21 +201,29 @@ class Auditor:
 class _Run:
     """Applies a run's moments to its replay."""
 
-    def __init__(self, replay: Replay, now: datetime | None) -> None:
-        self._replay, self._now = replay, now
+    def __init__(self, replay: Replay, now: datetime | None, *, trusts_record: bool) -> None:
+        self._replay, self._now, self._trusts_record = replay, now, trusts_record
         self._started: dict[int, Started] = {}
 
     def apply(self, moment: Moment) -> Finding:
         replay, kind, call = self._replay, moment.kind, moment.call
+        replay.is_synced = self._trusts_record and bool(moment.policy)
+        if kind == "sync":
+            if replay.is_synced:
+                replay.machine.load_shared(moment.args or {})
+            return ALLOWED
         if call is None:
             replay.machine.hear(moment.text)
             return ALLOWED
         attempt = _attempt(moment, self._now)
         if kind == "whole":
             return replay.follow(call, attempt)
-        is_real, started = not (moment.is_dry or moment.is_copy), self._started.get(moment.number)
+        if moment.is_dry:
+            replay.go_dry()
+        seen = partial(self._seen, moment) if self._trusts_record and moment.used else None
+        is_real, started = not moment.is_copy, self._started.get(moment.number)
         if kind in ("check", "start"):
-            found = ALLOWED if moment.is_copy else replay.check(attempt, started)
+            found = ALLOWED if moment.is_copy else replay.check(attempt, started, seen=seen)
             if kind == "start":
                 if started:  # a repeat takes the place of the try that may have happened
                     replay.release(started)
@@ -216,11 +237,17 @@ class _Run:
             return ALLOWED
         # Reads overlap, so the gate judges one again when its result arrives. A write is one moment.
         is_read = moment.is_read and not replay.machine.policy.rules_for(call.tool).before
-        found = replay.check(attempt, started) if is_read and not moment.is_copy else ALLOWED
+        found = replay.check(attempt, started, seen=seen) if is_read and not moment.is_copy else ALLOWED
         if found.decision == "deny" and kind == "withhold":
             return found
         attempt = attempt if moment.is_read else attempt._replace(now=started.attempt.now)
         return found.plus(replay.end(started._replace(attempt=attempt), call, is_real=is_real and not moment.is_shadow))
+
+    def _seen(self, moment: Moment, charge: Charge) -> Amount | None:
+        """Another policy's rules may read a total that the gate did not, or under another key."""
+        if not moment.used or (charge.amount is None and not moment.policy):
+            return None
+        return moment.used.get(counted_by(self._replay.machine.policy.limits[charge.limit]))
 
 
 def _attempt(moment: Moment, now: datetime | None) -> Attempt:
@@ -238,10 +265,22 @@ def _rows(run: int, context: dict[str, Json], moments: list[Moment]) -> Iterator
         yield latest, run, at == len(moments) - 1, pickled((None if at else context, moment))
 
 
-def _verdicts(trace: Trace, findings: dict[int, Finding]) -> list[Verdict]:
-    """The calls that a fork copied are judged in the run that made them."""
+def judged_calls(trace: Trace) -> list[int]:
+    """The places of the calls that get a verdict. Those that a fork copied are judged in the run that made them."""
     copied = {moment.number for moment in trace.moments or () if moment.is_copy}
-    return [Verdict(call, *findings.get(at, ALLOWED)) for at, call in enumerate(trace.calls) if at not in copied]
+    return [at for at in range(len(trace.calls)) if at not in copied]
+
+
+def _verdicts(trace: Trace, findings: list[tuple[int, Finding, dict[str, Json] | None]]) -> list[Verdict]:
+    """A verdict shows the arguments that it was reached on, which an approver may then have changed."""
+    verdicts = [Verdict(call, *ALLOWED) for call in trace.calls]
+    for at, found, args in findings:
+        call, decision, reasons = verdicts[at]
+        merged = Finding(decision, reasons).plus(found)
+        if args is not None and args != call.args and merged.decision != decision:
+            call = replace(call, args=args)
+        verdicts[at] = Verdict(call, *merged)
+    return [verdicts[at] for at in judged_calls(trace)] if trace.moments else verdicts
 
 
 def _users_words(trace: Trace) -> list[tuple[int, str]]:

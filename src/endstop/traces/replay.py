@@ -5,7 +5,7 @@
 - A result that breaks `returns` or `ensure` is a denial, and changes nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json
@@ -66,6 +66,8 @@ class Replay:
         self.machine = machine
         self._totals, self._shared = totals or Totals(), shared
         self._excerpts = None if whole else shared
+        self._own_totals: Totals | None = None  # what a dry run would have added
+        self.is_synced = False  # while set, the shared variables are left as the record gave them
         if shared and whole:
             machine.load_shared(shared.json())
 
@@ -78,20 +80,39 @@ class Replay:
             return found if later is ALLOWED else found.plus(later)
         return found
 
-    def check(self, attempt: Attempt, started: Started | None = None, *, malformed: bool = False) -> Finding:
-        """Judge a call. What it has reserved since it `started` does not count against it."""
+    def check(
+        self,
+        attempt: Attempt,
+        started: Started | None = None,
+        *,
+        malformed: bool = False,
+        seen: Callable[[Charge], Amount | None] | None = None,
+    ) -> Finding:
+        """Judge a call. What it has reserved since it `started` does not count against it.
+
+        `seen` gives a total as the gate saw it, where that is known.
+        """
         if malformed:
             return _finding(_MALFORMED)
         self._load(attempt)
         if charges := self.machine.charges(attempt):
-            attempt = attempt._replace(used=self._used(charges, started))
+            known = {charge.limit: total for charge in charges if seen and (total := seen(charge)) is not None}
+            attempt = attempt._replace(used={**self._used(charges, started), **known})
         return _finding(self.machine.check(attempt))
 
     def _used(self, charges: tuple[Charge, ...], started: Started | None) -> Mapping[str, Amount]:
         used = self._totals.used(charges)
         for own in started.reservations if started else ():
             used[own.limit] = used.get(own.limit, 0) - own.amount
-        return used
+        own_totals = self._own_totals.used(charges) if self._own_totals else {}
+        return {name: total + own_totals.get(name, 0) for name, total in used.items()}
+
+    def go_dry(self) -> None:
+        """From here on the run sees its own changes and reservations, and no other run does."""
+        if self._own_totals is None:
+            self._own_totals = Totals()
+            self._shared = self._shared and SharedState(self._shared.json())
+            self._excerpts = self._excerpts and self._shared
 
     def start(self, attempt: Attempt, *, is_real: bool = True, publishes: bool = True) -> Started:
         """Run a call's `before`, and reserve its part of each limit. Other runs see that only if it `is_real`."""
@@ -99,10 +120,10 @@ class Replay:
         self.machine.begin(attempt)
         self._publish(is_real and publishes)
         charges = self.machine.charges(attempt) if is_real else ()
-        return Started(attempt, self._totals.reserve(charges, attempt.now) if charges else ())
+        return Started(attempt, (self._own_totals or self._totals).reserve(charges, attempt.now) if charges else ())
 
     def release(self, started: Started) -> None:
-        self._totals.release(started.reservations)
+        (self._own_totals or self._totals).release(started.reservations)
 
     def end(self, started: Started, call: RecordedCall, *, is_real: bool = True) -> Finding:
         """Take in a call's result, if it has one."""
@@ -120,7 +141,7 @@ class Replay:
         return _finding(review) if review and review.needs else Finding("deny", breaches) if breaches else ALLOWED
 
     def _load(self, attempt: Attempt, *result: Json) -> None:
-        if self._excerpts:
+        if self._excerpts and not self.is_synced:
             self.machine.load_shared(self.machine.excerpt(self._excerpts, attempt, *result))
 
     def _publish(self, is_real: bool) -> None:

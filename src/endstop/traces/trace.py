@@ -4,6 +4,7 @@
 - A result belongs to the earliest unanswered call with its id, since real traces reuse ids.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 from endstop.core.codec import Json, as_text
 from endstop.core.messages import Role
 from endstop.policy.facts import Facts
+from endstop.policy.totals import Amount
 
 
 @dataclass(slots=True)
@@ -69,9 +71,12 @@ class Moment(NamedTuple):
     `whole` is all of a call's stages at once, and `withhold` an end whose result the gate kept back. `args` are the
     call's at the time, and `facts` those fetched by then. A copy is a moment of the run that this one was forked from,
     and a shadow one of a call that only a run in shadow mode let through.
+
+    `policy` is the digest of the one in force. `used` holds the totals that the gate saw, by what each limit counts.
+    At a `sync`, `args` is the shared state that it saw.
     """
 
-    kind: Literal["hear", "whole", "check", "start", "release", "end", "withhold"]
+    kind: Literal["hear", "sync", "whole", "check", "start", "release", "end", "withhold"]
     time: datetime
     number: int = -1
     call: RecordedCall | None = None
@@ -83,6 +88,8 @@ class Moment(NamedTuple):
     is_dry: bool = False
     is_copy: bool = False
     is_shadow: bool = False
+    policy: str = ""
+    used: dict[Hashable, Amount] | None = None
 
 
 @dataclass(slots=True)

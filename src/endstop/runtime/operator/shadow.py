@@ -1,12 +1,13 @@
 """Tries a policy beside the one that enforces, on the calls that the journal records.
 
 No process that runs agents takes part, so a trial needs no deploy, costs a call nothing and cannot change a decision.
-The candidate's totals are worked out from all the runs in the journal, so they are right from the trial's first call.
+A limit that both policies have gets the totals that the gate saw. Others are worked out from the journal's runs.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache, partial
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, to_bytes
@@ -83,16 +84,21 @@ class Shadow:
         return trials if wanted is None else {wanted: trials[wanted]}
 
     def _report(self, name: str, trial: OperatorChange) -> ShadowReport:
-        from endstop.traces.audit import Auditor
+        from endstop.traces.audit import Auditor, judged_calls
         from endstop.traces.formats.journals import trace_of
 
         candidate: Policy | None = policy_of(self._store, trial.detail["digest"])
         if candidate is None:
             raise JournalError(f"The text of the candidate for {name!r} is not in the journal. Start the trial again.")
         problems, differences, calls = list[str](), list[Difference](), 0
-        traces = (trace_of(run_id, entries, run_id) for run_id, entries in self._runs(name, problems))
+        policies = cache(partial(policy_of, self._store))
+        traces = (trace_of(run_id, entries, run_id, policies) for run_id, entries in self._runs(name, problems))
         for trace, verdicts in Auditor(candidate).audit_all(traces, on_problem=lambda it: problems.append(str(it))):
-            recent = [(at, it) for at, it in enumerate(verdicts) if it.call.time and it.call.time >= trial.at]
+            recent = [
+                (at, it)
+                for at, it in zip(judged_calls(trace), verdicts, strict=True)
+                if it.call.time and it.call.time >= trial.at
+            ]
             recorded = _recorded(self._entries(trace.id)) if recent else []
             calls += len(recent)
             for at, (call, decision, reasons) in recent:

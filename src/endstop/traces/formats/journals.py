@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import cache, partial
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, digest
-from endstop.core.errors import JournalError
+from endstop.core.errors import JournalError, PolicyError
 from endstop.core.messages import Message
 from endstop.core.outcome import Why, moment
 from endstop.journal import is_url, open_store
 from endstop.journal.chain import unseal, verified
 from endstop.journal.index import ERASED
-from endstop.journal.store import SHARED_PREFIX
+from endstop.journal.store import SHARED_PREFIX, Store
+from endstop.policy import Policy, restore_policy
 from endstop.traces.building import Builder
-from endstop.traces.formats.moments import MomentFold
+from endstop.traces.formats.moments import MomentFold, Policies
 from endstop.traces.trace import Problem, RecordedCall, Step, Trace
 
 _EVERY = 2**62
@@ -31,16 +33,26 @@ def read_journal(path: str) -> Iterator[Trace | Problem]:
     except JournalError as error:
         yield Problem(path, str(error))
         return
+    policies = cache(partial(_stored_policy, store))
     for run_id in streams:
         if not run_id.startswith(SHARED_PREFIX) and indexed.get(run_id) != ERASED:
             try:
-                yield trace_of(run_id, map(unseal, verified(store.read(run_id))), path)
+                yield trace_of(run_id, map(unseal, verified(store.read(run_id))), path, policies)
             except JournalError as error:
                 yield Problem(path, str(error))
 
 
-def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "") -> Trace:
-    fold, moments = _Fold(Trace(run_id, source, "endstop")), MomentFold()
+def _stored_policy(store: Store, digest: str) -> Policy | None:
+    row = store.policies.get(digest)
+    try:
+        return row and restore_policy(row.text.decode("utf-8", "surrogatepass"), path=row.name)
+    except PolicyError:  # written by a later release; its totals are then worked out anew
+        return None
+
+
+def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "", policies: Policies | None = None) -> Trace:
+    """With the journal's `policies`, its moments hold the totals that the gate saw."""
+    fold, moments = _Fold(Trace(run_id, source, "endstop")), MomentFold(policies)
     for entry in entries:
         fold.apply(entry)
         moments.apply(entry, fold.builder.trace.calls)
