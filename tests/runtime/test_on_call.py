@@ -152,3 +152,10 @@ def test_a_call_whose_default_does_not_fit_its_own_type_can_be_edited():
     assert bank.pay(gate, 150, run="r") == "awaiting_approval"
     gate.runs.decide("r", gate.runs.get("r").pending[0].id, Approve("mo", args={"amount": 120}))
     assert bank.pay(gate, 150, run="r") == "ok" and bank.paid == [(120, None)]
+
+
+def test_an_argument_is_found_by_any_spelling_of_its_number(bank):
+    gate = bank.gate()
+    assert bank.pay(gate, 12.5, run="a") == bank.pay(gate, 20.0, run="b") == "ok"
+    found = [gate.runs.search(args={"amount": it}) for it in ("12.50", 12.5, 20, "20.00", 2, 200)]
+    assert [[match.run_id for match in each] for each in found] == [["a"], ["a"], ["b"], ["b"], [], []]

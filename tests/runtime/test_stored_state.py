@@ -184,3 +184,43 @@ def test_state_that_a_write_in_doubt_holds_is_shown_and_not_changed():
     assert bank.pay(gate, 5, to="silent", run="d") == "in_doubt" and gate.runs.state.show()[0].held_by == "d"
     with pytest.raises(UsageError, match="Resolve it"):
         gate.runs.state.reset("payments", **WHO)
+
+
+def test_a_reset_that_is_refused_changes_nothing(bank):
+    text = SHARED + "limits:\n  daily: {sum: pay.amount, per: customer, max: 70}\n"
+    gate = bank.gate(text)
+    assert [bank.pay(gate, 60), bank.pay(gate, 5, "bob", "silent", "d")] == ["ok", "in_doubt"]
+    with pytest.raises(UsageError, match="nothing was changed"):
+        gate.runs.state.reset("payments", **WHO)
+    assert bank.pay(gate, 20) == "daily" and not gate.runs.changes()
+    assert [each.value for each in gate.runs.state.show(name="spent", key="bob")] == [0]
+
+
+@pytest.mark.parametrize("edit", [("per: customer, ", ""), ("daily: {sum: pay.amount", "daily: {count: pay")])
+def test_no_renaming_carries_a_total_to_a_limit_that_counts_something_else(bank, edit):
+    old, new = bank.gate(), LIMITED.replace(*edit)
+    assert bank.pay(old, 60) == "ok"
+    old.runs.state.rename("daily", "daily", policy="payments", **WHO)
+    with pytest.raises(PolicyError, match="would start afresh") as refused:
+        bank.pay(bank.gate(new), 60)
+    assert "state rename" not in str(refused.value)
+    old.runs.state.start("payments", "daily", **WHO)
+    assert bank.pay(bank.gate(new), 60) == "ok"
+
+
+@pytest.mark.parametrize("action", ["set", "reset"])
+def test_erasure_finds_a_derived_key_that_an_operator_has_changed(bank, action):
+    gate = bank.gate(LIMITED.replace("per: customer", "per: customer.lower()"))
+    assert bank.pay(gate, 60, "Zelda") == "ok"
+    getattr(gate.runs.state, action)("payments", "daily", *([5] * (action == "set")), key="zelda", **WHO)
+    gate.runs.erase({"customer": "Zelda"})
+    assert "zelda" not in f"{gate.runs.state.show()} {gate.runs.changes()}"
+
+
+def test_erasure_keeps_a_key_that_others_used_before_an_operator_set_it(bank):
+    text = LIMITED.replace("per: customer", "per: args.to").replace("{amount: decimal}", "{amount: decimal, to: str}")
+    gate = bank.gate(text)
+    assert bank.pay(gate, 10, "zelda") == bank.pay(gate, 10, "bob") == "ok"
+    gate.runs.state.set("payments", "daily", 95, key="shop", **WHO)
+    gate.runs.erase({"customer": "zelda"})
+    assert bank.pay(gate, 10, "bob") == "daily"

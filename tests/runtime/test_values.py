@@ -102,6 +102,7 @@ def test_a_secret_in_a_default_an_edit_or_the_context_is_refused_too():
     with pytest.raises(UsageError, match="holds the secret 'db'"):
         gate.call_sync("other", "a", "connect", args, context={"note": "is hunter22"})
     assert "hunter22" not in str(list(gate.runs.events("r"))) and len(gate.runs.list()) == 1
+    assert b"hunter22" not in gate.runs.store.notes("r")[0].body
 
 
 ENCODINGS = [

@@ -56,7 +56,7 @@ def verified(rows: Iterable[Row], seq: int = 0, head: bytes = b"") -> Iterator[R
 
 def unseal(row: Row) -> Entry:
     if row.body is None:
-        raise JournalError(f"Event {row.seq} of {row.stream!r} was erased, so the run can no longer be read whole.")
+        raise JournalError(f"Run {row.stream!r} was erased, so it cannot be read or go on. Use a new run id.")
     try:
         return Entry(row.seq, row.at, restore(KINDS[row.kind], loads(row.body.decode("utf-8", "surrogatepass"))))
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -19,6 +19,7 @@ TITLE = ""  # the item of a run's own entry, which holds its title, and in `seq`
 
 # Chinese and Japanese put no spaces between words, so each of their characters is one.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 
 Condition = tuple[str, Sequence[object]]
 
@@ -53,8 +54,14 @@ def tag(*parts: str) -> str:
 
 
 def argument_tags(args: Mapping[str, Json]) -> list[str]:
-    """17 and "17" get the same tag, since whoever searches may not know the type."""
-    return [tag("argument", name, as_text(value)) for name, value in args.items()]
+    """17, 17.0 and "17" get the same tag, since whoever searches may not know the type."""
+    texts = {name: as_text(value) for name, value in args.items()}
+    return [tag("argument", name, _plain_number(text)) for name, text in texts.items()]
+
+
+def _plain_number(text: str) -> str:
+    """A decimal number without the zeros that end its fraction; any other text as it is."""
+    return text.rstrip("0").removesuffix(".") if _FRACTION.fullmatch(text) else text
 
 
 def terms_of(search: str) -> list[list[str]]:

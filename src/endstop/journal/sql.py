@@ -89,6 +89,9 @@ class SqlStore(Store):
     def post(self, run_id: str, key: str, body: bytes) -> bool:
         return self.change(_POST, run_id, key, body, landed=lambda: (run_id, key, body) in self.notes(run_id))
 
+    def rewrite_note(self, run_id: str, key: str, body: bytes) -> None:
+        self.change("update inbox set body = ? where run = ? and key = ?", body, run_id, key)
+
     def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
         return sorted(self.query("select number, body from inbox where run = ? and +number > ?", run_id, after))
 

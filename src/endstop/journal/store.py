@@ -193,6 +193,10 @@ class Store(ABC):
         """Leave a note for a run's owner, durably. False if there is one under `key` already."""
 
     @abstractmethod
+    def rewrite_note(self, run_id: str, key: str, body: bytes) -> None:
+        """Replace the body of a note, which keeps its number."""
+
+    @abstractmethod
     def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
         """A run's notes with their numbers, in order."""
 

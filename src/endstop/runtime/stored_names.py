@@ -125,7 +125,8 @@ class NameBook:
         for item in declared(policy, scope):
             was = policy.limits[item.name].was if item.kind == LIMIT else ""
             places = [(item.name, item.shape), (item.name, ANY_SHAPE), (was, item.shape), (was, ANY_SHAPE)]
-            rows = (row for place in places for row in known if row.kind == item.kind and row[2:4] == place)
+            fitting = [row for row in known if row.kind == item.kind and _can_carry(known, row, item)]
+            rows = (row for place in places for row in fitting if row[2:4] == place)
             renamed = (row for row in known if self._is_only_renamed(policy, row, item))
             if row := next(rows, None) or (item.name not in is_new and next(renamed, None)):
                 found.append(item._replace(stored=row.stored))
@@ -137,7 +138,9 @@ class NameBook:
         left = [row for row in known if (row.kind, row.stored) not in taken]
         for item in unknown:
             if item.name not in is_new:
-                for old in filter(self.has_total, sorted(left, key=lambda row: row[1:3] != item[1:3])):
+                for old in filter(
+                    self.has_total, sorted(left, key=lambda row: (row[1:3] != item[1:3], row.shape == ANY_SHAPE))
+                ):
                     raise _would_reset(self.store, policy, old, item)
             used = {row.stored for row in (*known, *found) if row.kind == item.kind}
             choices = (item.name, *(f"{item.name}~{n}" for n in range(2, len(used) + 3)))
@@ -160,6 +163,17 @@ class NameBook:
         return {intent.shared.removeprefix(SHARED_PREFIX).partition(":")[0] for intent in intents}
 
 
+def _measure(shape: str) -> str:
+    """What a total counts, and whether it has keys."""
+    return shape.partition(" per ")[0]
+
+
+def _can_carry(known: list[Name], old: Name, new: Name) -> bool:
+    """Whether a stored total can go on under a new shape. A sum is no count, and one total is not one for each key."""
+    shapes = {row.shape for row in known if (row.kind, row.stored) == (old.kind, old.stored)} - {ANY_SHAPE}
+    return all(_measure(shape) == _measure(new.shape) for shape in shapes)
+
+
 def _would_reset(store: Store, policy: Policy, old: Name, new: Name) -> PolicyError:
     what = (
         f"the {new.kind} {new.name!r} was {old.shape} and is now {new.shape}"
@@ -167,9 +181,12 @@ def _would_reset(store: Store, policy: Policy, old: Name, new: Name) -> PolicyEr
         else f"the {new.kind} {new.name!r} is new, and the {old.kind} {old.name!r} is gone"
     )
     where = f"--policy {quote(policy.name)}"
-    carry = f"To carry it over, run `endstop state rename {quote(old.name)} {quote(new.name)} {where}`. "
+    name, carry = f"{quote(policy.name)} {quote(new.name)}", ""
+    if old.kind == new.kind and (old.shape == ANY_SHAPE or _measure(old.shape) == _measure(new.shape)):
+        same = "" if old.shape in (new.shape, ANY_SHAPE) else " if each key stays just as it was"
+        carry = f"To carry it over{same}, run `endstop state rename {quote(old.name)} {quote(new.name)} {where}`. "
     return PolicyError(
-        f"{policy.path}: {what}, so a total in {store.location} would start afresh. {carry * (old.kind == new.kind)}"
-        f"To start from nothing, run `endstop state reset {quote(policy.name)} {quote(new.name)} --new`. "
-        "Give it --journal, --by and --reason too."
+        f"{policy.path}: {what}, so a total in {store.location} would start afresh. {carry}"
+        f"To start from nothing, run `endstop state reset {name} --new`. Give it --journal, --by and --reason too. "
+        "After that, `endstop state set` can give each key its total."
     )

@@ -213,7 +213,8 @@ def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -
         raise Denied(decision, hidden)
     if isinstance(decision, Wait):
         suspend(decision)
-    schema = job.tool.spec.parameters if job.tool else None  # so that an edit can be checked from the journal alone
+    # Journalled so that an edit can be checked without the tool. A default in it may be a secret.
+    schema = job.session.setup.scrub(job.tool.spec.parameters) if job.tool else None
     job.session.record([replace(it, schema=schema) if type(it) is ev.Awaiting else it for it in decision.events], now)
     roles = ", ".join(dict.fromkeys(role for role, _ in decision.asks))
     raise Parked(Why.AWAITING_APPROVAL, f"{job.call.tool} needs the approval of: {roles}.")

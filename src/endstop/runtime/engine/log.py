@@ -49,7 +49,11 @@ def no_such_run(store: Store, run_id: str) -> UsageError:
 def post(store: Store, run_id: str, note: ev.Decided | ev.Cancelled) -> bool:
     """Leave a note for the run's owner. Gives `False` if the matter was settled first by someone else."""
     key = note.pending if isinstance(note, ev.Decided) else f"cancel-{note.turn}"
-    return store.post(run_id, key, to_bytes(dumps([type(note).__name__, note])))
+    return store.post(run_id, key, note_body(note))
+
+
+def note_body(note: ev.Event) -> bytes:
+    return to_bytes(dumps([type(note).__name__, note]))
 
 
 def read_note(body: bytes) -> ev.Event:

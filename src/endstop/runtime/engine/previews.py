@@ -56,12 +56,14 @@ class Rehearsal:
             await fetch(self._session, self._id, decision, self._facts)
         if isinstance(decision, Deny):
             return Preview("deny", explain(decision.breaches))
-        if isinstance(decision, Wait):  # only an inner scope's budget is final; a person can end any other wait
-            return Preview("unknown" if decision.budget in (None, ROOT) else "deny", decision.detail)
+        if isinstance(decision, Wait) and decision.budget not in (None, ROOT):  # a person can end any other wait
+            return Preview("deny", decision.detail)
         if self._foresight:
             self._foresight.assume(self._state.attempt(call, self._now, self._facts, terms.used), planned.unknown)
         for scope, _ in terms.budgets:
             self._state.ledger.meters.setdefault(scope, Meter(self._state.ledger.worked)).calls[call.tool] += 1
+        if isinstance(decision, Wait):
+            return Preview("unknown", decision.detail)
         if isinstance(decision, Ask):
             return Preview("ask", explain(decision.asks))
         return _NOT_YET if ruling.uncertain and self._session.mode != "shadow" else Preview("allow")

@@ -33,7 +33,7 @@ from endstop.policy.evaluate import add
 from endstop.policy.totals import Charge
 from endstop.runtime.engine.limits import read_totals
 from endstop.runtime.engine.locks import Parked, ReadWriteLock
-from endstop.runtime.engine.log import Log
+from endstop.runtime.engine.log import Log, note_body
 from endstop.runtime.engine.shared import Shared
 from endstop.runtime.setup import Setup
 from endstop.tools.tool import ToolContext
@@ -210,10 +210,13 @@ class Session:
         return news
 
     def take_note(self, note: ev.Event) -> None:
+        """Journal a note. Whoever posted it did not know the secrets, so any that it holds go from the inbox too."""
         if self.setup.secrets and isinstance(note, ev.Decided):
             fields = loads(dumps(note.decision))
             fields = {name: value if name == "type" else self.setup.scrub(value) for name, value in fields.items()}
-            note = replace(note, decision=restore(type(note.decision), fields))
+            if (decision := restore(type(note.decision), fields)) != note.decision:
+                note = replace(note, decision=decision)
+                self.log.store.rewrite_note(self.ledger.run_id, note.pending, note_body(note))
         self.append(note)
 
     async def shield(self, id: str, write: Awaitable[T]) -> T:

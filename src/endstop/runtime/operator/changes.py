@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -45,10 +45,15 @@ def new_stream(at: int) -> str:
     return f"{change_stream(at)}-{secrets.token_hex(4)}"
 
 
-def commit(store: Store, event: ev.Changed, statements: Sequence[Statement] = (), stream: str = "") -> None:
-    """Make a change and journal it, or neither. `stream` is from `new_stream`, for statements that refer to it."""
-    row = seal(stream or new_stream(now()), ev.Entry(1, now(), event), b"")
-    store.transact([*statements, (APPEND, [row])], landed=lambda: store.first(row.stream) is not None)
+def commit(store: Store, event: ev.Changed, statements: Sequence[Statement] = ()) -> None:
+    """Make a change and journal it, or neither."""
+    commit_all(store, {new_stream(now()): event}, statements)
+
+
+def commit_all(store: Store, events: Mapping[str, ev.Changed], statements: Sequence[Statement]) -> None:
+    """The same for several changes, each under a name from `new_stream`, to which the statements may refer."""
+    rows = [seal(stream, ev.Entry(1, now(), event), b"") for stream, event in events.items()]
+    store.transact([*statements, (APPEND, rows)], landed=lambda: store.first(rows[0].stream) is not None)
 
 
 def history(store: Store) -> list[OperatorChange]:

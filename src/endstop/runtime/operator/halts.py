@@ -29,7 +29,7 @@ def in_force(store: Store) -> list[Halt]:
 def halt(store: Store, by: str, reason: str, policy: str | None, tool: str | None) -> None:
     event = changes.changed("halt", by, reason, policy=policy, tool=tool)
     row = HaltRow(*_scope(policy, tool), by, storable(reason), changes.now())
-    changes.commit(store, event, [row.imposing()], changes.new_stream(row.at))
+    changes.commit_all(store, {changes.new_stream(row.at): event}, [row.imposing()])
 
 
 def unhalt(store: Store, by: str, reason: str, policy: str | None, tool: str | None) -> bool:

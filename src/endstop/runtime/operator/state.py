@@ -1,6 +1,7 @@
 """Shows and changes what runs share: the totals of limits, and shared variables."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -81,7 +82,7 @@ class State:
             key = keys[0]
         elif (key is None) == self._is_keyed(item):
             raise UsageError(f"{name} is {item.row.shape}, so it takes {'a' if key is None else 'no'} key.")
-        self._change("state set", policy, item, key, _checked(item, value), by, reason)
+        self._change("state set", policy, [item], key, _checked(item, value), by, reason)
 
     def reset(self, policy: str, name: str | None = None, *, key: Json = None, by: str, reason: str) -> None:
         """Start a limit or a variable afresh, or with no `name` all of the policy's, for one key or for all."""
@@ -91,8 +92,7 @@ class State:
         keyed = [item for item in items if key is None or self._is_keyed(item)]
         if not keyed:
             raise UsageError(f"Nothing that is named has {'a total' if key is None else 'keys'}, so nothing was reset.")
-        for item in keyed:
-            self._change("state reset", policy, item, key, None, by, reason)
+        self._change("state reset", policy, keyed, key, None, by, reason)
 
     def start(self, policy: str, name: str | None = None, *, by: str, reason: str) -> None:
         """Say that a refused name, or with none the policy, is no renaming. It starts from nothing."""
@@ -205,32 +205,42 @@ class State:
             state = (stream := SharedStream(self._store, name)).read().json()
             if item.row.stored in state or stream.holder:
                 shown = _shown(name.removeprefix(f"{SHARED_PREFIX}{item.row.scope}:"))
-                value = state.get(item.row.stored)
+                value = state[item.row.stored] if item.row.stored in state else _start(item)
                 yield StateValue(policy, VARIABLE, item.row.name, shown, value, held_by=stream.holder)
 
     def _change(
-        self, action: str, policy: str, item: _Item, key: Json, value: list[Json] | None, by: str, reason: str
+        self, action: str, policy: str, items: list[_Item], key: Json, value: list[Json] | None, by: str, reason: str
     ) -> None:
-        """Replace what is stored for one key, or for all, by the one `value` or by nothing."""
-        detail = {"policy": policy, "name": item.row.name, "key": key, "value": value and value[0]}
+        """Replace what is stored for one key, or for all, by the one `value` or by nothing: for every item or none."""
         changes.changed(action, by, reason)
-        values = self._totals if item.row.kind == LIMIT else self._values
-        statements, record = list[Statement](), changes.new_stream(changes.now())
-        with ExitStack() as locks:
+        statements, edits = list[Statement](), defaultdict[str, list[Change]](list)
+        records = [changes.new_stream(changes.now()) for _ in items]
+        for item, record in zip(items, records, strict=True):
             if item.row.kind == LIMIT:
                 for account in self._accounts(item, key):
-                    amounts = [Decimal(str(each)) for each in value or ()]
-                    made = [Charge(account, changes.now(), record, "", each) for each in amounts]
-                    statements += replacing(account, made)
+                    statements += replacing(account, self._charges_for(account, value[0], record) if value else ())
             else:
                 change = Change("set", (item.row.stored,), value[0]) if value else Change("delete", (item.row.stored,))
                 for name in self._streams(item, key):
-                    stream = locks.enter_context(self._at_rest(name))
-                    if value or item.row.stored in stream.state.json():
-                        statements.append((APPEND, [stream.next_row("", changes.now(), [change], held=False)]))
-            is_one = key is not None or not self._is_keyed(item)
-            was = next((each.value for each in values(policy, item, key, 1)), None) if is_one else None
-            changes.commit(self._store, changes.changed(action, by, reason, **detail, was=was), statements, record)
+                    edits[name].append(change)
+        with ExitStack() as locks:
+            for name, wanted in edits.items():
+                stream = locks.enter_context(self._at_rest(name))
+                if made := [change for change in wanted if value or change.path[0] in stream.state.json()]:
+                    statements.append((APPEND, [stream.next_row("", changes.now(), made, held=False)]))
+            events = []
+            for item in items:
+                values = self._totals if item.row.kind == LIMIT else self._values
+                is_one = key is not None or not self._is_keyed(item)
+                was = next((each.value for each in values(policy, item, key, 1)), None) if is_one else None
+                detail = {"policy": policy, "name": item.row.name, "key": key, "value": value and value[0], "was": was}
+                events.append(changes.changed(action, by, reason, **detail))
+            changes.commit_all(self._store, dict(zip(records, events, strict=True)), statements)
+
+    def _charges_for(self, account: Account, total: Json, record: str) -> list[Charge]:
+        """One charge of the new total. The earlier ones stay, at nothing, to show an erasure whose key this is."""
+        earlier = [charge._replace(amount=Decimal(0)) for charge in self._store.charges.of(account)]
+        return [*earlier, Charge(account, changes.now(), record, "", Decimal(str(total)))]
 
     @contextmanager
     def _at_rest(self, name: str) -> Iterator[SharedStream]:
@@ -250,6 +260,12 @@ class State:
             yield stream
         finally:
             release()
+
+
+def _start(item: _Item) -> Json:
+    """A variable's value before anything has changed it."""
+    variable = item.policy and item.policy.shared[item.row.name]
+    return jsonable(to_json(constant(variable.start), variable.type)) if variable and variable.start else None
 
 
 def _checked(item: _Item, value: Json) -> list[Json]:

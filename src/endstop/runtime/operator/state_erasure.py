@@ -47,7 +47,10 @@ def erase_state(
             release()
     for account in sorted(each for each in used.accounts | accounts if each.key):
         charges = list(store.charges.of(account))
-        if charges and are_theirs((charge.run for charge in charges), is_their_key=account in accounts):
+        users = [charge.run for charge in charges if not charge.id.startswith(CHANGE_PREFIX)]
+        if not charges:  # an operator has reset it, and that change names the key
+            keys.add(account.key)
+        elif are_theirs(users, is_their_key=account in accounts):
             erased.append(f"limit:{':'.join(account)}")
             keys.add(account.key)
             if not dry_run:
