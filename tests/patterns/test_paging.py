@@ -8,7 +8,7 @@ import pytest
 
 from endstop import Agent, Budget, Reply, UsageError, events, tool
 from endstop.core.graphs import graphs, notes
-from endstop.core.messages import Message, assistant, user
+from endstop.core.messages import Message, Text, assistant, user
 from endstop.core.transcript import Transcript
 from endstop.memory import Memory
 from endstop.patterns import react
@@ -17,6 +17,7 @@ from endstop.patterns.long_term_memory import with_memory
 from endstop.patterns.paging import paging
 from endstop.patterns.working_memory import working_memory
 from endstop.testing import FunctionModel, ScriptedModel, call
+from tests.patterns.scripting import listening
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 
 PADDING = " and so on" * 25
@@ -192,6 +193,20 @@ def test_nothing_is_dropped_for_a_summary_that_was_not_written():
     outcome = Agent(Thinker(str), pattern=working_memory(chatter, tokens=200), journal=":memory:").run_sync("Hi")
     assert outcome.why == "no_answer" and "could not be summarised" in outcome.detail
     assert all("Pixel" in each.messages[0].text and each.options.max_tokens is None for each in asked)
+
+
+@pytest.mark.parametrize(("role", "most"), [("tool", 3), ("assistant", 17)])
+def test_a_huge_message_is_summarised_from_its_ends_in_few_calls(role, most):
+    async def pattern(run, task):
+        huge = Message(role, (Text(f"First{PADDING * 400} last."),))
+        return (await run.ask([user("Read it."), huge, user(task)])).text
+
+    script, prompts = listening(lambda _: "Fine.")
+    outcome = Agent(FunctionModel(script), pattern=working_memory(pattern, tokens=400), journal=":memory:").run_sync(
+        "So?"
+    )
+    assert outcome.why == "done" and outcome.usage.steps <= most
+    assert "First" in prompts[0][-1].text and "last." in prompts[-2][-1].text
 
 
 def test_a_summary_is_not_streamed():

@@ -35,6 +35,8 @@ PROMPTS = Prompts(
 
 _CHARS_PER_WORD = 8
 _CALL_CHARS = 120
+_MAX_PARTS = 16
+_GAP = "\n[A long stretch is left out here.]\n"
 _MARK = re.compile(r"summary ([0-9a-f]+) ([0-9a-f]+)")
 
 
@@ -86,6 +88,11 @@ class Gone:
     mark: str = ""
 
 
+def _shortened(text: str, most: int) -> str:
+    half = (most - len(_GAP)) // 2
+    return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"
+
+
 def _mark(messages: Transcript, places: frozenset[int]) -> str:
     held = fingerprint(written(messages[at] for at in sorted(places) if at < len(messages)))
     return f"summary {held} {sum(1 << at for at in places):x}"
@@ -125,9 +132,9 @@ class Summary:
             if excess > 0 or not leaving:
                 leaving.append(page)
                 excess -= sum(messages[at].tokens for at in page)
-        await self.leave(run, texts := [written(messages[at] for at in page) for page in sorted(leaving)])
+        await self.leave(run, [written(messages[at] for at in page) for page in sorted(leaving)])
         places = gone.places.union(*leaving)
-        summary = await self._summed_up(run, gone.summary, "\n".join(texts))
+        summary = await self._summed_up(run, gone.summary, [messages[at] for page in sorted(leaving) for at in page])
         gone = Gone(places, summary + self._writes(run, messages, places), _mark(messages, places))
         self._known.append((len(messages), messages.digest(), gone))
         return gone
@@ -181,10 +188,15 @@ class Summary:
             del calls[0]
         return self.say("written", calls=", ".join(calls)) if calls else ""
 
-    async def _summed_up(self, run: Run, earlier: str, text: str) -> str:
-        """The earlier summary with `text` folded in. A long text is read in parts."""
+    async def _summed_up(self, run: Run, earlier: str, leaving: list[Message]) -> str:
+        """The earlier summary with `leaving` folded in, a part at a time.
+
+        A long result, and all that is past `_MAX_PARTS`, loses its middle, or the summary could spend the whole budget.
+        """
         inside = re.search(r'<memory id="summary"[^>]*>\n(.*?)\n</memory>', earlier, re.DOTALL)
         summary, stride = inside[1] if inside else "", self.tokens * CHARS_PER_TOKEN
+        lines = (_shortened(written([each]), stride) if each.role == "tool" else written([each]) for each in leaving)
+        text = _shortened("\n".join(lines), _MAX_PARTS * stride)
         for start in range(0, len(text), stride):
             summary = await self._fold(run.scope(instructions="", quiet=True), summary, text[start : start + stride])
         return self.say("earlier", summary=delimited("summary", "this conversation", "untrusted", summary))
