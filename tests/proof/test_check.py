@@ -184,7 +184,7 @@ KINDS = {
     """,
 }
 FLAWED = {"booking.yaml", "dosing.yaml", "refunds-holes.yaml", "refunds.yaml"}
-SLOW = {"examples/fleet/policy.yaml", "examples/tau/retail.yaml"}
+SLOW = {"examples/fleet/policy.yaml", "examples/tau/retail.yaml", "examples/dojo/slack.yaml"}
 SLOW_KINDS = {"sums of bounded items", "sets", "lists", "text kept in a set"}
 
 

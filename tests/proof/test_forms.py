@@ -1,5 +1,7 @@
 """Verdicts on each form that is more than arithmetic on the state. Names end as in `test_check`."""
 
+from dataclasses import replace
+
 import pytest
 
 from endstop import load_policy
@@ -255,9 +257,35 @@ def test_verdicts_and_shortest_stories(form):
     assert_named_verdicts(policy(FORMS[form]))
 
 
+@pytest.mark.heavy
+def test_a_limit_that_takes_many_customers_to_fill_is_refuted_by_repeating_one():
+    text = FORMS["limits"].replace("3000", "100000").partition("prove:")[0]
+    loaded = policy(text + 'prove: {p: {possible: used("company") == 20123}}')
+    story = check(loaded, seconds=200, findings=False).properties["p"].story
+    assert [step.args["amount"] for step in story.steps] == [500] * 40 + [123]
+    assert story.settles(loaded, "p") and not story.shortest
+    backwards = replace(story.steps[0], now="2999-01-01T00:00:00+00:00")
+    assert replace(story, steps=(backwards, *story.steps[1:])).replay(loaded) is None
+
+
 def test_what_a_release_could_break_is_not_proved():
     text = FORMS["limits for ever"].partition("prove:")[0] + 'prove: {p: {always: not saw or used("own") > 0}}'
     assert check(policy(text), seconds=0.7, findings=False).properties["p"].verdict != "proved"
+
+
+def test_a_read_may_end_under_totals_that_would_not_admit_it():
+    text = """
+        context: {team: str}
+        shared: {key: team, state: {paid: int = 0}}
+        state: {saw: int = 0}
+        tools:
+          pay: {after: paid += 1}
+          look: {effect: EFFECT, require: {quiet: used("pays") == 0}, after: saw = paid}
+        limits: {pays: {count: pay, max: 9}}
+        prove: {p: {always: saw == 0}}
+    """
+    assert check(policy(text.replace("EFFECT", "write")), findings=False).ok
+    assert not check(policy(text.replace("EFFECT", "read")), seconds=0.7, findings=False).ok
 
 
 def test_a_story_gives_the_words_and_the_facts_that_it_needs():

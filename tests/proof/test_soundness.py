@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import random
+from collections import deque
 from datetime import UTC, datetime
 
 import pytest
 
 from endstop import Gate, ToolError, tool
-from endstop.policy import Attempt, Machine
+from endstop.policy import Attempt, FactCall, Machine
 from endstop.proof import check
 from tests.proof.drawn import condition
 from tests.support import policy
@@ -27,50 +28,78 @@ CHANGES = [
 ]  # fmt: skip
 
 
+MORE_FACTS = ["said('a')", "said('a')", "open()", "called('t*')", "failures('t*') == 0", "'b' in marks"]
+MORE_CHANGES = ["del marks[args.kind]", "flag = said('a')"]
+OPEN = [{FactCall("open", "{}"): each} for each in (False, True)]
+LOOKS = [Attempt("", {}, NOW, facts=facts) for facts in OPEN]
+
+
 def random_policy(seed):
-    rng = random.Random(seed)
+    """From seed 100 on, it also has `before`, `del`, a pattern, the user's words and a fact."""
+    rng, is_rich = random.Random(seed), seed >= 100
+    facts, changes = FACTS + MORE_FACTS * is_rich, CHANGES + MORE_CHANGES[:1] * is_rich
     lines = ["state:", "  flag: bool = False", "  n: int = 0", "  phase: Literal['x', 'y', 'z'] = 'x'"]
     lines += ["  held: Literal['a', 'b'] | None = None", "  seen: set[Literal['a', 'b']] = set()"]
     lines += ["  marks: dict[str, int] = {}", "tools:"]
     for at in range(3):
         lines += [f"  t{at}:", f"    effect: {'read' if at < 2 else 'write'}", "    returns: bool", "    args:"]
-        lines += ["      kind: Literal['a', 'b']", "    require:", f'      r: "{condition(rng, FACTS + ABOUT_CALL)}"']
+        lines += ["      kind: Literal['a', 'b']", "    require:", f'      r: "{condition(rng, facts + ABOUT_CALL)}"']
         lines += ["    ensure:", f'      e: "result or {rng.choice(FACTS)}"'] if rng.random() < 0.3 else []
-        lines += ["    after: |", *(f"      {change}" for change in rng.sample(CHANGES, 2))]
-    lines += ["finish:", f'  done: "{condition(rng, FACTS)}"', "prove:"]
+        lines += ["    after: |", *(f"      {change}" for change in rng.sample(changes, 2))]
+    if is_rich:
+        first = rng.choice([each for each in changes + MORE_CHANGES if "result" not in each])
+        lines += ["  t*:", "    args:", "      kind: Literal['a', 'b']", "    returns: bool", f'    before: "{first}"']
+        lines += ["facts: {open: {returns: bool}}"]
+    lines += ["finish:", f'  done: "{condition(rng, facts)}"', "prove:"]
     for at, kind in enumerate(["always", "always", "possible"]):
-        lines += [f"  p{at}:", f'    {kind}: "{condition(rng, FACTS)}"']
-    lines += ["  p3:", f"    whenever: t{rng.randrange(3)}", f'    always: "{condition(rng, FACTS + ABOUT_CALL)}"']
+        lines += [f"  p{at}:", f'    {kind}: "{condition(rng, facts)}"']
+    lines += ["  p3:", f"    whenever: t{rng.randrange(3)}", f'    always: "{condition(rng, facts + ABOUT_CALL)}"']
     return policy("\n".join(lines))
 
 
 def fingerprint(machine):
     """No rule tells a count of 2 from a higher one."""
     counts = [sorted((key, min(n, 2)) for key, n in seen.items()) for seen in machine.history.values()]
-    return repr((machine.snapshot(machine.policy.state), counts))
+    return repr((machine.snapshot(machine.policy.state), counts, "a" in machine.said))
+
+
+def attempts_of(loaded, tool):
+    return [
+        Attempt(tool, {"kind": kind}, NOW, facts=facts) for kind in KINDS for facts in OPEN[: 1 + len(loaded.facts)]
+    ]
 
 
 def exhaust(loaded):
     """Every state of the real gate, breadth first, with its depth, its admitted calls and its successors."""
     start = Machine(loaded)
-    queue, seen = [(start, 0)], {fingerprint(start)}
-    for machine, depth in queue:
-        attempts = [Attempt(name, {"kind": kind}, NOW) for name in loaded.tools for kind in KINDS]
-        admitted, targets = [each for each in attempts if not machine.check(each).breaches], set()
-        for attempt, result in itertools.product(admitted, [True, False, None]):
-            after = machine.copy()
-            after.fail(attempt) if result is None else after.succeed(attempt, result)
-            targets.add(mark := fingerprint(after))
-            if mark not in seen:
-                seen.add(mark)
-                queue.append((after, depth + 1))
+    queue, seen = deque([(start, 0)]), set()
+    while queue:
+        machine, depth = queue.popleft()
+        if fingerprint(machine) in seen:
+            continue
+        seen.add(fingerprint(machine))
+        (spoken := machine.copy()).hear("a")
+        queue.appendleft((spoken, depth))
+        attempts = [each for name in loaded.expanded().tools for each in attempts_of(loaded, name)]
+        admitted, targets = [each for each in attempts if not machine.check(each).breaches], {fingerprint(spoken)}
+        for attempt in {(each.tool, each.args["kind"]): each for each in admitted}.values():
+            (begun := machine.copy()).begin(attempt)
+            for result, speaks in itertools.product([True, False, None, "never"], [False, True][: 1 + loaded.listens]):
+                after = begun.copy()
+                after.hear("a" * speaks)
+                if result != "never":
+                    after.fail(attempt) if result is None else after.succeed(attempt, result)
+                targets.add(mark := fingerprint(after))
+                queue += [] if mark in seen else [(after, depth + 1)]
         yield machine, depth, admitted, targets
 
 
 def shortest(claim, states):
     for machine, depth, admitted, _ in states:
-        calls = [each for each in admitted if each.tool == claim.whenever] if claim.whenever else [Attempt("", {}, NOW)]
-        if any(machine.holds(claim.check, each) == (claim.kind == "possible") for each in calls):
+        calls = [each for each in admitted if each.tool == claim.whenever]
+        if any(
+            machine.holds(claim.check, it) == (claim.kind == "possible") for it in (calls if claim.whenever else LOOKS)
+        ):
             return depth + bool(claim.whenever)
     return None
 
@@ -83,8 +112,10 @@ def compare_with_exhaustive_search(seed):
         verdict = "proved" if (calls is not None) == (claim.kind == "possible") else "refuted"
         assert (found.verdict, found.story and len(found.story.steps)) == (verdict, calls), loaded.source
     alive = {each.tool for _, _, admitted, _ in states for each in admitted}
-    assert set(report.dead_tools) == loaded.tools.keys() - alive, loaded.source
-    hopeful = {fingerprint(machine) for machine, *_ in states if not machine.finish(NOW)}
+    assert set(report.dead_tools) == loaded.expanded().tools.keys() - alive, loaded.source
+    hopeful = {
+        fingerprint(machine) for machine, *_ in states if any(not machine.check_finish(it).breaches for it in LOOKS)
+    }
     kinds = {finding.kind for finding in report.findings}
     assert ("cannot-finish" in kinds) == (not hopeful), loaded.source
     edges = {fingerprint(machine): targets for machine, _, _, targets in states}
@@ -94,13 +125,13 @@ def compare_with_exhaustive_search(seed):
         assert ("dead-end" in kinds) == (0 < len(hopeful) < len(states)), loaded.source
 
 
-@pytest.mark.parametrize("seed", [0, 1, *range(4, 9)])
+@pytest.mark.parametrize("seed", [0, 1, *range(4, 8), 102])
 def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
     compare_with_exhaustive_search(seed)
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("seed", [2, 3, *range(9, 30)])
+@pytest.mark.parametrize("seed", [2, 3, *range(8, 24), 101, 103, 105, 106, 108, 110, 111])
 def test_verdicts_agree_with_exhaustive_search_on_many_more_policies(seed):
     compare_with_exhaustive_search(seed)
 

@@ -76,6 +76,23 @@ def test_a_policy_is_classified_by_what_its_rules_can_read(text, kind, deciding)
     assert bool(found.deciding) == bool(deciding)
 
 
+SEEN = "state:\n  seen: set[str] = set()\ntools:\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "deciding"),
+    [
+        ("tools: {t: {args: {x: str}, require: {r: said(args.x)}}}", ["the user's words"]),
+        ("tools: {t: {}}\nlimits: {few: {count: t, max: 3}}", []),
+        ("tools: {t: {}}\nlimits: {few: {count: t, max: 3, each: day}}", ["limit few"]),
+        ("facts: {open: {returns: bool}}\ntools: {t: {require: {r: open()}}}", []),
+        (SEEN + "  t*: {args: {x: str}, before: seen.add(args.x), require: {r: args.x not in seen}}", ["seen"]),
+    ],
+)
+def test_words_limits_and_patterns_count_as_memory(text, deciding):
+    assert [each.name for each in classify(policy(text)).deciding] == deciding
+
+
 @tool
 def save(text: str) -> None: ...
 

@@ -11,8 +11,7 @@ from typing import Any
 
 from endstop.core.errors import suggestion
 from endstop.policy import operators as ops
-from endstop.policy.ir import Definition as Definition
-from endstop.policy.ir import Expr, Fact, Limit, Tracker
+from endstop.policy.ir import Definition, Expr, Fact, Limit, Tracker
 from endstop.policy.syntax import MAX_NESTING, Invalid, unparse
 from endstop.policy.types import (
     BOOL,

@@ -14,7 +14,6 @@ from endstop.policy.changes import ABSENT
 from endstop.policy.facts import Facts, read_fact
 from endstop.policy.ir import Assign, Delete, Expr, If, SetUpdate, Statement, Tracker
 from endstop.policy.regex import compile_matches
-from endstop.policy.regex import compile_pattern as compile_pattern
 from endstop.policy.said import Said
 from endstop.policy.types import DECIMAL, INT, is_mutable
 from endstop.policy.urls import parse_url

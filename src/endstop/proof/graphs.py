@@ -98,7 +98,7 @@ def _drawn(policy: Policy, diagram: Diagram) -> Graph:
     places = {node: at for at, node in enumerate(diagram.edges)}
     edges: dict[tuple[int, int], list[str]] = defaultdict(list)
     for node, out in diagram.edges.items():
-        for move, target in sorted(out):
+        for move, target in sorted(out, key=lambda edge: (edge[0].tool, _ENDINGS[edge[0].outcome], edge[1])):
             if (move.tool and move.outcome != "pending") or target != node:
                 name = move.tool + _ENDINGS[move.outcome] if move.tool else "(another run)"
                 edges[places[node], places[target]].append(_printable(name))

@@ -22,7 +22,10 @@ Totals = Mapping[Place, Callable[[Key], Value]]  # each gives what is used and w
 
 
 class Reservation(NamedTuple):
-    """It is made `when` that holds, by a call that has `succeeded` or `failed`, or neither."""
+    """It is made `when` that holds, by a call that has `succeeded` or `failed`, or neither.
+
+    One that `is_counted` was made in an earlier step.
+    """
 
     limit: str
     key: Key
@@ -31,6 +34,7 @@ class Reservation(NamedTuple):
     when: Term
     succeeded: bool
     failed: bool
+    is_counted: bool
 
     def under(self, key: Key, counts: Term = TRUE) -> Term:
         return ite(and_(self.when, equal(key, self.key), counts), self.amount, ZERO)
@@ -83,10 +87,11 @@ class Limits:
 
         def total(name: str) -> Callable[[Key], Value]:
             mine = [each for each in reservations if each.limit == name]
+            new = [each for each in mine if not each.is_counted]
             lasting = [] if is_timed(self._limits[name]) else [each for each in mine if each.succeeded]
 
             def at(key: Key) -> Value:
-                pairs = zip(totals[Total(name)](key), (mine, lasting), strict=True)
+                pairs = zip(totals[Total(name)](key), (new, lasting), strict=True)
                 return tuple(add(before, *[each.under(key) for each in added]) for before, added in pairs)
 
             return remembered(at)

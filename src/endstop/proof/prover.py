@@ -17,6 +17,7 @@ from endstop.proof.horn import find_horn_invariant
 from endstop.proof.houdini import find_invariant
 from endstop.proof.induction import Invariants
 from endstop.proof.predicates import predicates_for, state_words
+from endstop.proof.repetition import Repetition
 from endstop.proof.search import MOST_CALLS, Search, follow
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.space import OutOfTime
@@ -82,6 +83,7 @@ class Prover:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.invariants, self.search = policy, Invariants(policy), Search(policy)
         self._claims = [claim.check for claim in policy.properties]
+        self._repetition = Repetition(policy, self.search)
         self._heavy = is_heavy(policy)
         self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
         self._asked: list[tuple[set[object], float]] = []  # with the round in which it failed, or infinity
@@ -113,11 +115,11 @@ class Prover:
     ) -> None:
         """`patience` is the CPU time for each of the dear methods, in one round. Without it there is no such limit."""
 
-        def dear(fraction: float) -> Deadline:
+        def allowance(fraction: float) -> Deadline:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
 
         with until(deadline):
-            for _ in self._methods(goals, deadline, dear, patience is not None):
+            for _ in self._methods(goals, deadline, allowance, patience is not None):
                 if not _open(goals) or deadline.passed or (until_any and any(goal.reachable for goal in goals)):
                     break
         self._round = _ROUNDS[0]
@@ -150,22 +152,22 @@ class Prover:
                     follow(self.policy, each, route, allowance())
 
     def _methods(
-        self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
+        self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
         """Pauses after each method."""
         self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3)
         self.search.run(goals, deadline.share(0.2).within(0.3 + 0.1 * len(goals)), _SHALLOW)
         yield
         for self._round in _ROUNDS[:1] if hurried else _ROUNDS:
-            self.summarise(goals, deadline, lambda: dear(0.2).within(3.0 * self._round))
+            self.summarise(goals, deadline, lambda: allowance(0.2).within(3.0 * self._round))
             yield
-            yield from self._guess(goals, deadline, dear, hurried)
-            self.invariants.rule_out(goals, dear(0.3), patience=0.2 * self._round, thorough=True)
+            yield from self._guess(goals, deadline, allowance, hurried)
+            self.invariants.rule_out(goals, allowance(0.3), patience=0.2 * self._round, thorough=True)
             self._summaries.clear()  # with what has been learnt since, they may list less
-            self.summarise(goals, deadline, lambda: dear(0.3).within(3.0 * self._round))
-            self._list_states(goals, deadline, dear)
+            self.summarise(goals, deadline, lambda: allowance(0.3).within(3.0 * self._round))
+            self._list_states(goals, deadline, allowance)
             yield
-            yield from self._search(goals, dear(0.3).within(1.5 * self._round))
+            yield from self._search(goals, allowance(0.3).within(1.5 * self._round))
         yield from () if hurried else self._search(goals, deadline)
 
     def _search(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[None]:
@@ -175,11 +177,11 @@ class Prover:
         self.search.run(goals, deadline)
 
     def _guess(
-        self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline], hurried: bool
+        self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
         efforts: tuple[Effort, ...] = ("near", "light", "whole", "rich")
         # A hard property spoils the guesses that it is among, so the second round takes each property alone throughout.
-        alone = self._round == _ROUNDS[1]
+        alone = self._round in _ROUNDS[1:2]
         self._plain_induction(goals, deadline)
         for effort in efforts[:2] if hurried and self._large else efforts:
             if effort == "light" and not self._heavy:
@@ -188,28 +190,31 @@ class Prover:
             together = not alone and (effort == "whole" or (effort == "light" and (hurried or self._large)))
             groups = [list(goals)] if together else [[goal] for goal in _easiest_first(goals)]
             for group in groups:
-                turn = dear(0.4 / min(len(groups), 4)).within(_EFFORTS[effort] * self._round)
+                turn = allowance(0.4 / min(len(groups), 4)).within(_EFFORTS[effort] * self._round)
                 own = [goal.claim for goal in group if goal.claim]
                 claims = own if own and not together and (alone or effort != "rich") else None
                 if _open(group) and self.learn(_reads(_open(group)), turn, effort, claims):
                     self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3 * self._round)
             yield
             most = _MIDDLING if effort in ("whole", "rich") else 2 * _SHALLOW
-            self.search.run(goals, dear(0.1).within(1.0 if hurried else 0.5), most)
+            self.search.run(goals, allowance(0.1).within(1.0 if hurried else 0.5), most)
             yield
             for goal in _easiest_first(goals) if effort == "whole" else ():
-                turn = dear(0.3 / min(len(goals), 4)).within(0.7 * self._round)
+                self._repetition.settle(goal, allowance(0.3).within(2 * self._round))
+                if goal.reachable is not None:
+                    continue
+                turn = allowance(0.3 / min(len(goals), 4)).within(0.7 * self._round)
                 found = find_horn_invariant(self.policy, goal, state_words(self.policy, goal.reads), turn)
-                if goal.reachable is None and self.invariants.admit(found, deadline.within(self._round)):
+                if self.invariants.admit(found, deadline.within(self._round)):
                     self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3 * self._round)
                 yield
 
-    def _list_states(self, goals: Sequence[Goal], deadline: Deadline, dear: Callable[[float], Deadline]) -> None:
+    def _list_states(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline]) -> None:
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
                     self._explored.add(asked)
-                    if (diagram := explore(self.invariants, atoms, moves, dear(0.1).within(1.5))) is None:
+                    if (diagram := explore(self.invariants, atoms, moves, allowance(0.1).within(1.5))) is None:
                         break
-                    self.invariants.admit(Region(atoms, diagram.edges), dear(0.3))
+                    self.invariants.admit(Region(atoms, diagram.edges), allowance(0.3))
                     self.invariants.rule_out(goals, deadline.share(0.3))

@@ -104,7 +104,7 @@ class Search:
         if answer.impossible:
             goal.cleared += goal.cleared == goal.tried
             return []
-        if (model := answer.model) is None:
+        if (model := answer.model) is None or "commands" in runs.system.uses:  # a script is seldom one word
             return tries
         # The calls that the relaxation needs are likely to be enough.
         used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
@@ -128,7 +128,7 @@ class Search:
             allowance = deadline.unhurried().within(min(turn, 1) if is_optional else turn)
             answer = runs.solver.ask(allowance, assuming=assumed, spells=False)
             if limit is not None and answer.model is not None and runs.encoder.about_spelling:
-                if story := runs.rough_story(goal, depth, assumed, answer.model, deadline.unhurried()):
+                if story := runs.rough_story(goal, depth, assumed, deadline.unhurried()):
                     goal.settle(True, replace(story, shortest=goal.cleared == goal.tried))
                     return
                 rough, answer = answer, runs.solver.ask(deadline.unhurried().within(turn), assuming=assumed)
@@ -144,7 +144,8 @@ class Search:
                 if story or not goal.needs_story:
                     goal.settle(True, story and replace(story, shortest=goal.cleared == goal.tried))
                     return
-            if answer.model is None and not answer.impossible and not is_optional and turn < _LONGEST_TURN:
+            gave_up = not answer.impossible and (answer.model is None or deadline.passed)
+            if gave_up and not is_optional and turn < _LONGEST_TURN:
                 left.append((limit, allowed))
         if left:
             self._left[goal] = left[::-1]

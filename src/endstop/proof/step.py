@@ -1,7 +1,7 @@
 """One step of the transition system: one whole call.
 
 A write counts at the moment of its admission. So does a read with `before`, which runs alone. Any other read counts at
-the moment its result arrives, when the gate checks its rules again.
+the moment its result arrives, when the gate checks its rules again, but with the totals that admitted it.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from functools import cached_property
 from endstop.policy import types as t
 from endstop.policy.ir import ToolRules, Tracker
 from endstop.proof.execution import Execution
-from endstop.proof.limits import Reservation
+from endstop.proof.limits import Reservation, is_timed
 from endstop.proof.moves import Move, moves_of, trackers_of
 from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import (
@@ -32,7 +32,7 @@ from endstop.proof.smt.terms import (
     or_,
 )
 from endstop.proof.smt.values import Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Place, both_blocks, written
+from endstop.proof.syntax import Place, Total, both_blocks, has_op, written
 from endstop.proof.system import History, State, System
 
 
@@ -67,9 +67,13 @@ class Call:
         return and_(self.required, not_(or_(*unsure, self.before.fails)))
 
     @cached_property
+    def reports_error(self) -> Term:
+        return self.system.reports_error(self.scope.result, self.rules.returns)
+
+    @cached_property
     def returned(self) -> Term:
         """Whether it is dispatched, and its result is no report of an error."""
-        return and_(self.admitted, not_(self.system.reports_error(self.scope.result, self.rules.returns)))
+        return and_(self.admitted, not_(self.reports_error))
 
     @cached_property
     def result_scope(self) -> Scope:
@@ -87,9 +91,15 @@ class Call:
 
 
 class Step:
-    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads."""
+    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads.
 
-    def __init__(self, system: System, state: State, moves: Iterable[Move] | None = None) -> None:
+    In a story, a call that has an outcome is `instant`: nothing happens between its admission and its result.
+    """
+
+    def __init__(
+        self, system: System, state: State, moves: Iterable[Move] | None = None, *, instant: bool = False
+    ) -> None:
+        self._instant = instant
         encoder = system.encoder
         self.system, self.state, self._ending = system, state, system.hearing(state)
         self.now, self.actor = state.scope.now, encoder.fresh(t.STR, "actor")
@@ -115,18 +125,41 @@ class Step:
         conditions, earlier = [], FALSE
         for move, taken in self.taken.items():
             call = self.call(move.tool)
-            allowed = and_(call.returned, call.accepted) if move.outcome == "ok" else call.admitted
+            allowed = self._ends(call) if self._was_admitted_earlier(move) else call.admitted
+            if move.outcome == "ok":
+                allowed = and_(allowed, not_(call.reports_error), call.accepted)
             conditions.append(implies(taken, and_(allowed, not_(earlier))))
             earlier = or_(earlier, taken)
         return and_(earlier, *conditions)
 
+    def _was_admitted_earlier(self, move: Move) -> bool:
+        """Whether it ends a read whose rules might no longer hold with today's totals. A constant `max` always does."""
+        rules, limits = self.system.policy.tools[move.tool], self.system.policy.limits
+        if self._instant or move.outcome == "pending" or rules.effect != "read" or rules.before:
+            return False
+        read = ((rule, node) for rule in (*rules.require, *rules.approve) for node in rule.check.walk())
+        return any(
+            node.op == "used" and not (rule.limit and limits[node.value].max.op == "const") for rule, node in read
+        )
+
+    def _ends(self, call: Call) -> Term:
+        """That a read can end, having been admitted as a pending call."""
+        encoder, totals = self.system.encoder, self.state.history
+        parts = (part for rule in call.rules.require for part in rule.check.conjuncts() if not has_op(part, "used"))
+        reserved = []
+        for use in (use for use in call.rules.charges if not is_timed(self.system.policy.limits[use.limit])):
+            key, amount = (encoder.encode(each, call.scope).value for each in (use.key, use.amount))
+            used, kept = totals[Total(use.limit)](key)
+            reserved.append(le(add(kept, amount), used))
+        return and_(*[encoder.holds(part, call.scope) for part in parts], *reserved)
+
     @cached_property
     def reservations(self) -> list[Reservation]:
         found = []
-        for (tool, outcome), taken in self.taken.items():
-            for use in (call := self.call(tool)).rules.charges:
+        for move, taken in self.taken.items():
+            for use in (call := self.call(move.tool)).rules.charges:
                 key, amount = (self.system.encoder.encode(each, call.scope).value for each in (use.key, use.amount))
-                ended = outcome == "ok", outcome == "failed"
+                ended = move.outcome == "ok", move.outcome == "failed", self._was_admitted_earlier(move)
                 found.append(Reservation(use.limit, key, amount, self.state.clock, taken, *ended))
         return found
 

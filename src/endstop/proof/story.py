@@ -117,8 +117,10 @@ class Story:
 
     def lines(self) -> list[str]:
         lines = [f"context: {dumps(self.context)}"] if self.context else []
-        lines += [f"context of other run {at}: {dumps(each)}" for at, each in enumerate(self.other_contexts, 1) if each]
+        untold = {at: each for at, each in enumerate(self.other_contexts, 1) if each}
         for at, step in enumerate(self.steps, 1):
+            if context := untold.pop(step.run, None):
+                lines.append(f"context of other run {step.run}: {dumps(context)}")
             lines += [*_speech(step), f"{at}. {step.describe()}", *(f"     {change}" for change in step.changes)]
         if not self.last.tool:
             circumstances = [f"at {self.now}"] if self.now else []
@@ -180,7 +182,9 @@ class Replay:
         self.machine = self._machines[0]
 
     def run(self) -> bool:
-        steps = []
+        steps, times = [], [step.attempt.now for step in (*self.story.steps, self.story.last)]
+        if times != sorted(times):
+            return False
         for step in self.story.steps:
             machine = self._hearing(step)
             before = dict(readings(machine))
@@ -193,7 +197,7 @@ class Replay:
             ]
             steps.append(replace(step, approved=tuple(role for role, _ in ruling.asks), changes=tuple(changed)))
             for other, key in zip(self._machines, self._keys, strict=True):
-                if key == self._keys[step.run]:
+                if self._policy.shared and key == self._keys[step.run]:
                     other.load_shared(machine.snapshot(self._policy.shared))
         self.story = replace(self.story, steps=tuple(steps))
         self._hearing(self.story.last)

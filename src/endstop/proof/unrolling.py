@@ -69,7 +69,7 @@ class Unrolling:
             run = self.encoder.fresh(t.INT, "run")
             state = self._view(run, state)
         self._runs.append(run)
-        self.steps.append(Step(self.system, self._later(state), self._moves))
+        self.steps.append(Step(self.system, self._later(state), self._moves, instant=True))
 
     def _view(self, run: Term, latest: State) -> State:
         """The state of a run after the steps so far. Only limits let one with another shared key matter."""
@@ -109,8 +109,7 @@ class Unrolling:
         def solve(conditions: Sequence[Term]) -> z3.ModelRef | None:
             return self.solver.ask(deadline.within(1.0), *conditions, assuming=assumed).model
 
-        pending = [it for step in steps[:depth] for move, it in step.taken.items() if move.outcome == "pending"]
-        if pending and (plain := solve([ended := and_(*map(not_, pending))])) is not None:
+        if (ended := _none_pending(steps[:depth])) is not TRUE and (plain := solve([ended])) is not None:
             model, assumed = plain, [*assumed, switch(self.encoder, ended)]
         for found, exact in filter(None, (exact_model(self.encoder, solve, model), (model, TRUE))):
             polished = self._polished(goal, steps, assumed, found, exact, deadline, spells=True)
@@ -120,19 +119,17 @@ class Unrolling:
                 break
         return None
 
-    def rough_story(
-        self, goal: Goal, depth: int, assumed: list[Term], model: z3.ModelRef, deadline: Deadline
-    ) -> Story | None:
+    def rough_story(self, goal: Goal, depth: int, assumed: list[Term], deadline: Deadline) -> Story | None:
         """A story from a model that knows no spelling. Often no text matters, and then the gate confirms it."""
         steps = self.steps[: depth + 1]
-        if any(move.outcome == "pending" for _, move in self._calls(goal, steps, model)):
+        plain = and_(*self.encoder.texts.well_formed, _none_pending(steps[:depth]))
+        found = self.solver.ask(deadline.within(0.2), plain, assuming=assumed, spells=False).model
+        if found is None or not (story := self._confirmed(goal, steps, found, is_rough=True)):
             return None
-        if not goal.needs_story and (story := self._confirmed(goal, steps, model, is_rough=True)):
+        if not goal.needs_story:
             return story
-        plain = and_(*self.encoder.texts.well_formed)
-        return self._confirmed(
-            goal, steps, self._polished(goal, steps, assumed, model, plain, deadline, spells=False), is_rough=True
-        )
+        polished = self._polished(goal, steps, assumed, found, plain, deadline, spells=False)
+        return self._confirmed(goal, steps, polished, is_rough=True) or story
 
     def _polished(
         self,
@@ -237,12 +234,16 @@ class Route(Unrolling):
         super().__init__(policy, limit, frozenset())
         state = self._first
         for move in moves:
-            self.steps.append(step := Step(self.system, self._later(state), []))
+            self.steps.append(step := Step(self.system, self._later(state), [], instant=True))
             step.taken[move] = TRUE
             self.solver.add(step.happens)
             state = step.after
-        self.steps.append(Step(self.system, self._later(state), []))
+        self.steps.append(Step(self.system, self._later(state), [], instant=True))
         self._runs = [ZERO] * len(self.steps)
+
+
+def _none_pending(steps: list[Step]) -> Term:
+    return and_(*[not_(it) for step in steps for move, it in step.taken.items() if move.outcome == "pending"])
 
 
 def _noun(tool: str) -> str:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from endstop.core.errors import UsageError
 from endstop.risk.language import Value
 from endstop.risk.markov import Markov, Solution, solve
-from endstop.risk.permissions import Permissions, Prospect
+from endstop.risk.permissions import Permissions, PossibleCall
 from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import CUT, END, Hop, Walk, Walker
 
@@ -133,17 +133,17 @@ class Chain:
 
     def _possible(self, state: int) -> Iterator[Edge]:
         yield from (Edge("", END, DONE), Edge("", END, HARM), Edge("", CUT, HARM))
-        for prospect in self.permissions.prospects(self.states[state]):
-            targets = [HARM] * prospect.may_harm + ([] if prospect.must_harm else self._targets(prospect))
-            yield from (Edge(prospect.tool, prospect.outcome, target) for target in targets)
+        for possible in self.permissions.possible_calls(self.states[state]):
+            targets = [HARM] * possible.may_harm + ([] if possible.must_harm else self._targets(possible))
+            yield from (Edge(possible.tool, possible.outcome, target) for target in targets)
 
-    def _targets(self, prospect: Prospect) -> list[int]:
-        if prospect.certain not in self._matches:
-            certain: Mapping[str, Value] = dict(prospect.certain)
+    def _targets(self, possible: PossibleCall) -> list[int]:
+        if possible.certain not in self._matches:
+            certain: Mapping[str, Value] = dict(possible.certain)
             found = [n for state, n in self.numbers.items() if all(certain.get(at, it) == it for at, it in state)]
             is_only = any(all(text in certain for text, _ in self.states[n]) for n in found)
-            self._matches[prospect.certain] = found if is_only else [*found, UNSEEN]
-        return self._matches[prospect.certain]
+            self._matches[possible.certain] = found if is_only else [*found, UNSEEN]
+        return self._matches[possible.certain]
 
     @cached_property
     def spent(self) -> dict[str, list[float]]:

@@ -16,7 +16,7 @@ _PARSING = ("path", "under", "glob", "url", "commands")
 _MAY_FAIL = ("unwrap", "index", "lookup", "min", "max", "duration", "matches", "local_time", *_PARSING)
 
 
-class Knowledge:
+class KnownValues:
     """The values of some expressions. `value` gives what another must be if it can be evaluated, or else `_OPEN`."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def _whether_called(expr: Expr) -> Tracker | None:
     return None
 
 
-class Prospect(NamedTuple):
+class PossibleCall(NamedTuple):
     """A call that may come next. `certain` holds the features whose values after it are known."""
 
     tool: str
@@ -86,23 +86,23 @@ class Permissions:
         self._reads = {text: reads(expr) for text, expr in self._exprs.items()}
         self._facts = {name: Expr("var", FACTS[name], value=name) for name in walker.language.facts}
         self._may_fail = any(part.op in _MAY_FAIL for part in walker.unsafe.expr.walk())
-        self._found: dict[State, list[Prospect]] = {}
+        self._found: dict[State, list[PossibleCall]] = {}
 
     def lasting(self, state: State) -> State:
         """The part that says nothing of the last call. Other runs may change what is shared at any time."""
         fleeting = {*self._facts, *self._walker.policy.shared}
         return tuple((text, value) for text, value in state if self._reads[text].isdisjoint(fleeting))
 
-    def prospects(self, state: State) -> list[Prospect]:
+    def possible_calls(self, state: State) -> list[PossibleCall]:
         if (state := self.lasting(state)) not in self._found:
             self._found[state] = [found for tool in self._tools for found in self._of_tool(state, tool)]
         return self._found[state]
 
     def forbids(self, state: State, tool: str) -> bool:
-        known = self._knowing(self.lasting(state), set())
+        known = self._known_values(self.lasting(state), set())
         return any(known.value(rule.check) is False for rule in self._walker.policy.rules_for(tool).require)
 
-    def _of_tool(self, state: State, tool: str) -> Iterator[Prospect]:
+    def _of_tool(self, state: State, tool: str) -> Iterator[PossibleCall]:
         policy, is_forbidden = self._walker.policy, self.forbids(state, tool)
         success, failure = changed_by(policy, tool), changed_by(policy, tool, "failed")
         refusal = set() if is_forbidden else changed_by(policy, tool, "refused")
@@ -112,7 +112,7 @@ class Permissions:
         if self._unenforced:
             outcomes["breach"] = success | failure, True
         for outcome, (changed, denied) in outcomes.items():
-            known = self._knowing(state, changed)
+            known = self._known_values(state, changed)
             facts: dict[str, Value] = {"last_tool": tool, "last_outcome": outcome, "ended": False, "denied": denied}
             for name, value in facts.items():
                 if name in self._facts and value is not None:
@@ -122,10 +122,10 @@ class Permissions:
             values = ((text, known.value(expr)) for text, expr in self._exprs.items())
             certain = tuple((text, value) for text, value in values if isinstance(value, Value))
             harm = known.value(self._walker.unsafe.expr)
-            yield Prospect(tool, outcome, certain, harm is not False or self._may_fail, harm is True)
+            yield PossibleCall(tool, outcome, certain, harm is not False or self._may_fail, harm is True)
 
-    def _knowing(self, state: State, changed: set[str | Tracker]) -> Knowledge:
-        known = Knowledge()
+    def _known_values(self, state: State, changed: set[str | Tracker]) -> KnownValues:
+        known = KnownValues()
         for text, value in state:
             if self._reads[text].isdisjoint(changed):
                 known.learn(self._exprs[text], value)

@@ -121,10 +121,10 @@ class _Product:
 
     def _untried(self, tool: str, shared: State) -> Counter[tuple[str, State | int]]:
         """A call that the policy can only refuse changes nothing."""
-        prospects = [each for each in self._chain.permissions.prospects(shared) if each.tool == tool]
-        if all(each.must_harm for each in prospects):
+        possible_calls = [each for each in self._chain.permissions.possible_calls(shared) if each.tool == tool]
+        if all(each.must_harm for each in possible_calls):
             return Counter([("", HARM)])
-        is_harmless = len(prospects) == 1 and not prospects[0].may_harm
+        is_harmless = len(possible_calls) == 1 and not possible_calls[0].may_harm
         return Counter([("refused", shared) if is_harmless else ("", UNSEEN)])
 
     def _ending(self, joint: Joint) -> Iterator[tuple[Joint | int, float]]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 PolicyFile = Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")]
 Seconds = Annotated[float, typer.Option(metavar="N", help="The time limit, for all of the work.")]
 
+_MOST_LINES, _ENDS = 200, 15
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 
 
@@ -69,6 +70,9 @@ def show_findings(report: "Report") -> None:
 
 def tell(story: "Story | None") -> None:
     if story:
-        for line in story.lines():
+        lines = story.lines()
+        if len(lines) > _MOST_LINES:
+            lines[_ENDS:-_ENDS] = [f"... {len(lines) - 2 * _ENDS} more lines, which --json gives ..."]
+        for line in lines:
             out.print(plain(f"         {line}", "dim" if line.startswith(" ") else ""), soft_wrap=True)
         out.print()

@@ -15,6 +15,7 @@ from endstop.cli.reports import check_outputs, save_report
 from endstop.cli.terminal import out, plain, print_json
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
+from endstop.core.wording import counted
 
 if TYPE_CHECKING:
     from endstop.risk import Assessment
@@ -88,7 +89,9 @@ def risk(
     others = [comparison_section(comparison)] if comparison else []
     others += [Section("No step-by-step model", [reason])] if reason else []
     if html:
-        text = page(found, analysis, others)
+        unread = sum(each.unread for each in filter(None, (reading, earlier)))
+        note = f"{counted(unread, 'record')} could not be read, and no figure here counts what was in them."
+        text = page(found, analysis, [Section("Records left out", [note], warning=True)] * bool(unread) + others)
         save_report(html, lambda file: file.write(text))
     failed = most is not None and (reading.unread > 0 or not all(each.bound.meets_target for each in found))
     if as_json:

@@ -65,7 +65,7 @@ class Calendar:
         fails = and_(at_an_end, apply("off the calendar", BOOLS, (instant, local, zone)))
         if known(zone) is None or not _is_zone(self._domain.texts.constants[zone.known]):
             fails = or_(fails, unknown := apply("is no zone", BOOLS, (zone,)))
-            self._domain.wish(not_(unknown))
+            self._domain.prefer_exact(not_(unknown))
         return (add(day, ONE), _remainder(hour, 24), _remainder(minute, 60), _remainder(day, 7)), fails
 
     def period(self, instant: Term, each: str, zone: str) -> Term:

@@ -83,7 +83,7 @@ class Encoder(Domain):
         """That each unknown function is used only where it is known to be right. It has no place in a proof."""
         parsed = self.parsed.exact()
         self.paths.take(self.parsed.words())
-        return and_(parsed, self.paths.exact(), self.calendar.exact(), *self.wishes)
+        return and_(parsed, self.paths.exact(), self.calendar.exact(), *self.exactness)
 
     def holds(self, expr: Expr, scope: Scope) -> Term:
         value, fails = self.encode(expr, scope)
@@ -212,5 +212,5 @@ class Encoder(Domain):
                 before = ite(present, or_(outcome[2], and_(not_(decides(outcome)), before)), before)
             return found, or_(fails, before)
         name, args = self.depending_on("fails first", outcomes.key, lambda key: self.spread(outcomes.at(key)))
-        self.wish(not_(and_(found, broken)))
+        self.prefer_exact(not_(and_(found, broken)))
         return found, or_(fails, and_(broken, or_(not_(found), apply(name, BOOLS, args))))

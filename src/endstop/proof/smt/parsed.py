@@ -107,6 +107,7 @@ class Parsed:
             else:
                 texts = [*islice(_scripts(read(value, kind)), _MOST_VARIANTS)]
                 texts += [built(term, filler) for each in texts[:4] for filler in ("", each, f"; {each}")]
+            texts = [text.removeprefix("; ") for text in texts]
             self._proposed[op] |= dict.fromkeys(texts[: max(0, _MOST_TEXTS - len(self._proposed[op]))])
 
 

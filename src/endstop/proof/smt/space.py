@@ -18,13 +18,13 @@ class OutOfTime(Exception):
 class Space:
     """`facts` define and constrain symbols, and exclude no real value.
 
-    `wishes` do exclude some. They keep a model to cases that are encoded exactly, and have no place in a proof.
+    `exactness` does exclude some. It keeps a model to cases that are encoded exactly, and has no place in a proof.
     """
 
     def __init__(self) -> None:
         self.facts: list[Term] = []
         self.about_spelling: set[int] = set()  # the addresses of the facts that need the theory of strings
-        self.wishes: list[Term] = []
+        self.exactness: list[Term] = []
         self.bound: list[Term] = []
         self.terse = False  # leaves out spelling and facts about bound variables, which can only cost a proof
         self._assumed: set[int] = set()
@@ -44,9 +44,9 @@ class Space:
             if spelling:
                 self.about_spelling.add(address(fact))
 
-    def wish(self, condition: Term) -> None:
+    def prefer_exact(self, condition: Term) -> None:
         if not self.bound and condition is not TRUE:
-            self.wishes.append(condition)
+            self.exactness.append(condition)
 
     @contextmanager
     def building(self, cpu_seconds: float) -> Iterator[None]:

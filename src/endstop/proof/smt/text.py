@@ -171,7 +171,7 @@ class Texts:
         self._tabulate("lower", lambda code, text: eq(lowered(code), self.constant(text.lower())))
         plain = self._defined("in lower case", BOOLS, (term,), z3.InRe(self.spelling(term), _LOWER_CASE))
         self._space.assume(and_(eq(lowered(lowered(term)), lowered(term)), implies(plain, eq(lowered(term), term))))
-        self._space.wish(or_(plain, self._is_constant(term)))
+        self._space.prefer_exact(or_(plain, self._is_constant(term)))
         self._space.assume(eq(*[apply("broken", BOOLS, (each,)) for each in (term, lowered(term))]))
         self._lowered[address(lowered(term))] = lowered(term), term
         if not self._space.terse:
@@ -207,7 +207,7 @@ class Texts:
         if (text := self.text_of(term)) is not None:
             return truth(_is_broken(text))
         self._tabulate("broken", lambda code, text: eq(apply("broken", BOOLS, (code,)), truth(_is_broken(text))))
-        self._space.wish(not_(broken := apply("broken", BOOLS, (term,))))
+        self._space.prefer_exact(not_(broken := apply("broken", BOOLS, (term,))))
         return broken
 
     def fits_pattern(self, term: Term, pattern: str) -> Term:
@@ -221,7 +221,7 @@ class Texts:
 
         if (expression := translate(pattern)) is None:
             self._tabulate(name, law)
-            self._space.wish(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
+            self._space.prefer_exact(or_(self._is_constant(term), not_(apply(name, BOOLS, (term,)))))
             return apply(name, BOOLS, (term,))
         for example in _examples(pattern):
             self.constant(example)

@@ -1,0 +1,124 @@
+"""Long stories about a limit, made by repeating a short one.
+
+To fill a company's limit may take hundreds of customers, which is far past what a bounded search reaches. So the search
+finds the shortest story that adds most to the limit, and other runs repeat it under other names, or at later times.
+Each such story is only a guess, until the gate has replayed it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from endstop.core.codec import Json, jsonable
+from endstop.policy.facts import Undetermined
+from endstop.policy.ir import Expr, Policy
+from endstop.proof.goal import Goal
+from endstop.proof.search import Search
+from endstop.proof.solver import Deadline
+from endstop.proof.story import Event, Story
+from endstop.proof.syntax import all_nodes, constant, has_op, is_number, numbers, test
+
+MOST_REPEATED = 1000  # calls
+_SHORT = 4
+_PERIODS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=31)}
+
+
+class Repetition:
+    def __init__(self, policy: Policy, search: Search) -> None:
+        self._policy, self._search = policy, search
+        self._units: dict[Expr, tuple[Story, int | Decimal] | None] = {}
+
+    def settle(self, goal: Goal, deadline: Deadline) -> None:
+        """Settle a goal that compares a limit's total with a number, if repeating a short story reaches it."""
+        for total, target in dict.fromkeys(_comparisons(goal.reads) if goal.needs_story else ()):
+            if total not in self._units:
+                unit = _best_unit(self._policy, self._search, total, deadline)
+                if deadline.passed:
+                    return
+                self._units[total] = unit
+            for story in _guesses(self._policy, *unit, target, goal.tool) if (unit := self._units[total]) else ():
+                with suppress(Undetermined):
+                    if not deadline.passed and (confirmed := goal.confirm(story)):
+                        goal.settle(True, replace(confirmed, shortest=False))
+                        return
+
+
+def _comparisons(exprs: Iterable[Expr]) -> Iterator[tuple[Expr, int | Decimal]]:
+    for node in (node for expr in exprs for node in expr.walk() if node.op in ("<", "<=", "==")):
+        targets = [it.value for it in node.args if it.op == "const" and is_number(it.type)]
+        yield from ((_at_any_key(it), target) for it in node.walk() if it.op == "used" for target in targets)
+
+
+def _at_any_key(total: Expr) -> Expr:
+    keys = (
+        Expr("any_key", it.type, value=f"part {at}") if has_op(it, "arg") else it for at, it in enumerate(total.args)
+    )
+    return replace(total, args=tuple(keys))
+
+
+def _best_unit(policy: Policy, search: Search, total: Expr, deadline: Deadline) -> tuple[Story, int | Decimal] | None:
+    """A shortest story that makes the total one of the policy's numbers, the largest that it can, and that number."""
+    best = None
+    for amount in sorted({1, *numbers(policy)} - {0}):
+        check = test("==", total, constant(amount))
+        goal = Goal(lambda step, it=check: step.system.encoder.holds(it, step.scope), (check,), confirm=lambda it: it)  # type: ignore[misc]
+        search.run([goal], deadline, len(best[0].steps) if best else _SHORT)
+        best = (goal.story, amount) if goal.story else best
+    return best
+
+
+def _guesses(policy: Policy, unit: Story, amount: int | Decimal, target: int | Decimal, tool: str) -> Iterator[Story]:
+    times, rest = int(target // amount), target % amount
+    if not 1 < times < MOST_REPEATED // len(unit.steps):
+        return
+    own = {node.value for node in all_nodes(policy) if node.op == "const" and isinstance(node.value, str)}
+    names = set(_texts([unit.context, *unit.other_contexts, *(step.args for step in unit.steps)])) - own
+    windows = {limit.within or _PERIODS[limit.each] for limit in policy.limits.values() if limit.within or limit.each}
+    ways = [(names - kept, timedelta()) for kept in (set(), *({name} for name in sorted(names)))]
+    for renamed, pause in (*ways, *((set(), window) for window in sorted(windows))):
+        copies = [_copy(unit, at, renamed, pause * at, {}) for at in range(times + 1)]
+        yield from (_joined(each, tool) for each in (copies, copies[:-1]))
+        if rest:
+            yield _joined([*copies[:-1], _copy(unit, times, renamed, pause * times, {amount: jsonable(rest)})], tool)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        yield from (text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item))
+    elif isinstance(value, str):
+        yield value
+
+
+def _copy(unit: Story, number: int, renamed: Collection[str], later: timedelta, amounts: dict[object, Json]) -> Story:
+    def changed(value: Json) -> Json:
+        if isinstance(value, dict | list):
+            return (
+                {key: changed(it) for key, it in value.items()} if isinstance(value, dict) else [*map(changed, value)]
+            )
+        return f"{value}-{number}" if number and value in renamed else amounts.get(value, value)
+
+    def delayed(now: str) -> str:
+        return now and (datetime.fromisoformat(now) + later).isoformat()
+
+    def call(step: Event) -> Event:
+        told = replace(step, args=changed(step.args), result=changed(step.result), now=delayed(step.now))
+        return replace(told, said=tuple(map(changed, step.said)))
+
+    others, steps = tuple(map(changed, unit.other_contexts)), tuple(map(call, unit.steps))
+    return replace(unit, context=changed(unit.context), other_contexts=others, steps=steps, now=delayed(unit.now))
+
+
+def _joined(copies: list[Story], tool: str) -> Story:
+    """Each copy has runs of its own. The story is about the first or, if it ends in a call of `tool`, the last."""
+    size, first = len(copies[0].other_contexts) + 1, len(copies) - 1 if tool else 0
+    contexts = [each for copy in (*copies[first:], *copies[:first]) for each in (copy.context, *copy.other_contexts)]
+    steps = [
+        replace(step, run=(at - first) % len(copies) * size + step.run)
+        for at, copy in enumerate(copies)
+        for step in copy.steps
+    ]
+    if tool:
+        steps[-1] = replace(steps[-1], outcome="dispatched", result=None, run=0)
+    return replace(copies[-1], context=contexts[0], other_contexts=tuple(contexts[1:]), steps=tuple(steps))
