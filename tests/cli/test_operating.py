@@ -37,11 +37,12 @@ def test_the_model_reads_why_a_call_was_rejected():
     assert paid() == []
 
 
-@pytest.mark.parametrize(("amount", "expected"), [(250, [250]), (900, [])])
-def test_edited_arguments_face_the_rules_again(amount, expected):
-    ran = cli("approve", "r", waiting(), "--by", "ada", "--args", f'{{"amount": {amount}}}')
-    assert f"pay(amount={amount})" in ran.out
-    assert (resumed()["why"], paid()) == ("done", expected)
+def test_an_edit_that_breaks_a_rule_is_refused_and_can_be_made_again():
+    approve = "approve", "r", waiting(), "--by", "ada", "--args"
+    refused = cli(*approve, '{"amount": 900}')
+    assert refused.code and "[cap]" in refused.err and "still waits" in refused.err
+    assert "pay(amount=250)" in cli(*approve, '{"amount": 250}').out
+    assert (resumed()["why"], paid()) == ("done", [250])
 
 
 def test_answer():

@@ -70,14 +70,10 @@ def test_one_rejection_withdraws_the_other_request():
     assert (outcome.why, outcome.pending, shop.paid) == ("done", (), [])
 
 
-@pytest.mark.parametrize(
-    ("amount", "paid", "told"), [(250, [250], "refunded"), (900, [], "[cap]"), ("x", [], "[args]")]
-)
-def test_an_edited_call_faces_the_rules_and_the_model_is_told(amount, paid, told):
-    outcome = decided(shop := Shop(), Approve("ann", args={"amount": amount}), refund(300))
-    assert outcome.why == "done" and shop.paid == paid and shop.agent(refund(300)).replay_sync("r").why == "done"
-    result = shops.events("r", events.Returned)[-1].result.text
-    assert told in result and "manager changed the arguments" in result and str(amount) in result
+def test_an_edited_call_runs_and_the_model_is_told():
+    outcome = decided(shop := Shop(), Approve("ann", args={"amount": 250}), refund(300))
+    assert outcome.why == "done" and shop.paid == [250] and shop.agent(refund(300)).replay_sync("r").why == "done"
+    assert "manager changed the arguments" in shops.events("r", events.Returned)[-1].result.text
 
 
 def test_a_mistyped_edit_decides_nothing_even_if_the_tool_takes_any_name():

@@ -98,7 +98,9 @@ def test_a_secret_in_a_default_an_edit_or_the_context_is_refused_too():
     with pytest.raises(Waiting) as waiting:
         gate.call_sync("r", "b", "connect", args := {"host": "h", "password": ""})
     gate.runs.decide("r", waiting.value.pending[0].id, Approve("ann", args={"password": "hunter22"}))
-    assert gate.call_sync("r", "b", "connect", args).rules == ("secret",)
+    with pytest.raises(Waiting) as waiting:
+        gate.call_sync("r", "b", "connect", args)
+    assert "[secret]" in waiting.value.pending[0].text
     with pytest.raises(UsageError, match="holds the secret 'db'"):
         gate.call_sync("other", "a", "connect", args, context={"note": "is hunter22"})
     assert "hunter22" not in str(list(gate.runs.events("r"))) and len(gate.runs.list()) == 1

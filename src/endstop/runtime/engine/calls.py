@@ -13,11 +13,14 @@ from endstop.core import events as ev
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.outcome import micros
+from endstop.gate.admit import Deny
+from endstop.gate.approvals import decisions_of, rejection
 from endstop.gate.ledger import is_aside
 from endstop.gate.settle import Failure, after_failure, denial
 from endstop.gate.states import State
 from endstop.kernel.scheduler import Request
 from endstop.policy.frames import stack_move
+from endstop.policy.machine import explain
 from endstop.runtime.engine.admission import Denied, is_started, prepare, start
 from endstop.runtime.engine.execution import attempts_of, execute, failed, result_of_branch
 from endstop.runtime.engine.jobs import Job
@@ -52,14 +55,31 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
                 async with session.shared_lock(write=False):
                     await finish_read(job, result_of_branch(job, request.inner))
                 return
-            if (wait := await _try(job, exclusive)) is None:
-                return
+            try:
+                if (wait := await _try(job, exclusive)) is None:
+                    return
+            except Denied as denied:
+                if _take_back_edit(job, denied.deny):
+                    continue
+                raise
             if wait:
                 await session.in_time(session.limits(scope), lambda: asyncio.sleep(wait))
     except Denied as denied:
         session.record(denial(ledger, call, denied.deny, denied.hidden))
     finally:
         session.lock.release(exclusive)
+
+
+def _take_back_edit(job: Job, deny: Deny) -> bool:
+    """Undo an approver's edit that is denied, so that they are asked again. A person's own "no" ends the call."""
+    ledger, call = job.session.ledger, job.call
+    if call.id not in ledger.before_edit or call.cancelled or ledger.stop:
+        return False
+    has_expired = any(isinstance(event, ev.Decided) for event in deny.events)
+    if has_expired or rejection(decisions_of(ledger.asks.get(call.id, {}))):
+        return False
+    job.session.append(ev.Bound(call.id, ledger.before_edit[call.id][0], refusal=explain(deny.breaches)))
+    return True
 
 
 def _is_exclusive(job: Job) -> bool:

@@ -11,6 +11,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
 from endstop.runtime.engine.log import may_be_running, post
+from endstop.runtime.operator.edits import objection_to
 
 _HOW = {
     "approval": "approve or reject it",
@@ -45,8 +46,9 @@ def decide(
             raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
         if not decision.done and may_be_running(store, ledger):
             raise UsageError(
-                f"{pending.tool} timed out, but is still running in the process that called it, and may yet take "
-                "effect. Wait until it has ended, or stop that process. Then look again, and resolve it."
+                f"{pending.tool} may be still running in the process that called it, which has timed out or is "
+                "frozen, and may yet take effect. Wait until it has ended, or stop that process. "
+                "Then look again, and resolve it."
             )
         admitted = ledger.write.call.admitted if ledger.write else None
         if decision.done and decision.result is None and admitted and admitted.typed:
@@ -63,6 +65,9 @@ def decide(
                 f"This call of {pending.tool} has no argument {name!r}. {suggestion(name, pending.args)} "
                 f"{pending_id} still waits."
             )
-        decision = replace(decision, args=jsonable(decision.args))
+        decision = replace(decision, args=(edit := jsonable(decision.args)))
+        requests = (request.event for asks in ledger.asks.values() for request in asks.values())
+        if objection := objection_to(store, ledger, next(it for it in requests if it.pending == pending_id), edit):
+            raise UsageError(f"The edit was refused, and {pending_id} still waits: {objection}")
     if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
         raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")
