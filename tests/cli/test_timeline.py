@@ -67,3 +67,9 @@ def test_advice_leaves_out_a_databases_password():
 
 def test_unknown_events_are_ignored():
     assert shown(object(), events.Synced({})) == ""
+
+
+def test_what_becomes_of_calls_in_parallel_is_shown_under_each():
+    calls = [events.Proposed(id, "pay", {"to": to}) for id, to in [("1", "ada"), ("2", "bob")]]
+    lines = shown(*calls, events.Returned("1", ToolResult("pay", value="paid"))).splitlines()
+    assert lines[2:] == ['↳ pay(to="ada")', "  ✓ pay: paid"]

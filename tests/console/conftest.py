@@ -13,3 +13,20 @@ def quick_sweeps(monkeypatch):
 def console():
     with serving(shop.support(), gates=[shop.POLICY]) as served:
         yield served
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.console.browsing import launched
+
+    with launched() as started:
+        yield started
+
+
+@pytest.fixture
+def office(browser, monkeypatch):
+    from tests.console.browsing import office_of
+
+    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.25)
+    with office_of(browser) as served:
+        yield served

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from endstop import Agent, Approve, Budget, Runs, UsageError, parse_policy
 from endstop.console.app import create_app
-from endstop.console.watching import MAX_FRUITLESS, Watcher
+from endstop.console.watcher import MAX_FRUITLESS, Watcher
 from endstop.core import events as ev
 from endstop.testing import FunctionModel
 from tests.console import shop
@@ -60,12 +60,54 @@ def test_two_roles_need_two_people_even_at_the_same_moment(console):
 
 
 def test_changed_arguments_keep_their_digits_and_face_the_rules(console):
-    body = b'{"decision": "approve", "args": {"amount": 600.10000000000000000001}}'
+    def approve(amount):
+        body = f'{{"decision": "approve", "args": {{"amount": {amount}}}}}'
+        return console.request("POST", path, "manager-1", {"Content-Type": "application/json"}, content=body)
+
     path = console.waiting("Refund $300")["manager"]
-    console.request("POST", path, "manager-1", {"Content-Type": "application/json"}, content=body)
+    assert "[cap]" in approve("500.00000000000000000001").text and not decisions()
+    assert approve("250.10000000000000000001").is_success
     console.when("done")
-    assert "600.10000000000000000001" in console.get("/api/runs/r/events").text
-    assert not shop.paid()
+    assert "250.10000000000000000001" in console.get("/api/runs/r/events").text
+
+
+def test_a_decision_on_what_has_changed_since_it_was_shown_is_refused(console):
+    def shown():
+        return until(lambda: console.get("/api/inbox", role="finance").json())[0]["shown"]
+
+    paths, before = console.waiting("Refund $450"), shown()
+    console.post(paths["manager"], "manager-1", decision="approve")
+    assert "has changed since" in console.post(paths["finance"], "finance-1", decision="approve", shown=before).text
+    assert console.post(paths["finance"], "finance-1", decision="approve", shown=shown()).is_success
+
+
+def test_an_edit_that_the_run_has_yet_to_take_up_is_shown_and_stops_other_approvals():
+    manager, finance = shop.support().run_sync("Refund $450", run_id="r").pending
+    Runs("runs.db").decide("r", manager.id, Approve("ann", args={"amount": 420}))
+    with serving() as console:
+        assert "to <code>420</code>" in console.page("/", "finance-1")
+        assert console.post(f"/api/runs/r/pending/{finance.id}", "finance-1", decision="approve").status_code == 409
+
+
+def test_the_list_agrees_with_the_runs_own_page():
+    shop.support().run_sync("Refund $300", run_id="r")
+    Runs("runs.db").cancel("r")
+    with serving() as console:
+        (listed,) = console.get("/api/runs").json()["runs"]
+        assert listed["status"] == "cancelled" and listed.items() <= console.get("/api/runs/r").json().items()
+
+
+@pytest.mark.parametrize(
+    ("body", "told"),
+    [
+        ({"decision": "answer"}, "Give a value for 'text'."),
+        ({"decision": "answer", "text": 1}, "The value of 'text' should be a valid string."),
+        ({"decision": "approve", "by": "x"}, "This takes no field 'by'."),
+        ({}, "Give a 'decision': approve, reject, answer, done or not_done."),
+    ],
+)
+def test_a_wrong_request_is_told_in_plain_words(console, body, told):
+    assert console.post("/api/runs/r/pending/a1", **body).json() == {"detail": told}
 
 
 def test_a_mistyped_argument_leaves_the_approval_pending(console):
@@ -125,7 +167,7 @@ def test_a_numbered_turn_is_taken_once_however_often_it_is_sent(console):
         return console.post("/api/runs/r/turns", text="Thanks", turn=turn)
 
     console.start("Refund $10")
-    assert console.when("done")["turns"] == 1 and 'name="turn" value="2"' in console.page("/runs/r")
+    assert console.when("done")["turns"] == 1 and 'value="2" data-pinned' in console.page("/runs/r")
     with ThreadPoolExecutor() as pool:
         assert sorted(each.status_code for each in pool.map(send, [2, 2, 2])) == [202, 409, 409]
     assert console.when("done")["turns"] == 2
@@ -142,7 +184,7 @@ def test_raising_one_limit_lifts_no_other():
 
         console.start("Refund $10")
         console.when("budget_steps")
-        assert "Steps in all, above 1" in console.page("/runs/r")
+        assert "Calls of refund" in console.page("/runs/r")
         assert [resumed(steps=-1), resumed(step=9), resumed(steps=True), resumed(calls={"x": 1})] == [422] * 3 + [409]
         assert resumed(steps=9, cost=True) == 422
         assert resumed(steps=9, cost=0.5, seconds=600) == 202 and console.when("budget_calls") and not shop.paid()

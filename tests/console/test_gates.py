@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from endstop import Runs
+from endstop.console.watcher import Watcher
 from tests.console import shop
 from tests.console.serving import serving, until
 from tests.support import policy
@@ -108,3 +109,54 @@ def test_a_run_stays_with_its_gate_and_only_gate_tokens_call():
         assert (Caller(console).pay("b", 1), Caller(console, run_id="new").pay("b", 1)) == (409, "allow")
         assert Caller(console, "absent").pay("a", 1) == 404
         assert console.post("/api/gates/test/runs/x/ask", key="a", tool="pay").status_code == 403
+
+
+def test_the_gate_hears_the_user_fetches_facts_and_follows_patterns():
+    rules = policy("""
+        facts: {is_open: {args: {shop: str}, returns: bool}}
+        tools:
+          "get_*": {effect: read}
+          pay: {args: {to: str}, require: {named: said(args.to), open: is_open(args.to)}}
+    """)
+    with serving(gates=[rules], facts={"is_open": lambda shop: shop != "Cobbler"}) as console:
+        bot = Caller(console)
+        assert bot.send("ask", key="a", tool="pay", args={"to": "Baker"})["rules"] == ["named"]
+        assert bot.send("hear", text="Pay Baker and Cobbler.")["decision"] == "done"
+        assert bot.send("ask", key="b", tool="pay", args={"to": "Cobbler"})["rules"] == ["open"]
+        assert [bot.send("ask", key=key, tool=f"get_{key}")["decision"] for key in "cd"] == [
+            "allow"
+        ] * 2  # reads overlap
+        assert [bot.report(key, value=1) for key in "cd"] == ["done"] * 2
+        assert bot.send("ask", key="e", tool="pay", args={"to": "Baker"})["decision"] == "allow"
+        assert Caller(console, run_id="other").send("ask", key="a", tool="get_ x")["decision"] == "deny"
+
+
+def test_a_halted_write_waits_and_says_why():
+    with serving(gates=[PAY]) as console:
+        console.post("/api/halt", reason="Looking into it")
+        ruling = Caller(console).send("ask", key="a", tool="pay", args={"amount": 1})
+        assert (ruling["decision"], ruling["why"]) == ("wait", "writes_halted") and "Looking into" in ruling["text"]
+        console.post("/api/unhalt")
+        assert Caller(console).pay("a", 1) == "allow"
+
+
+def test_a_run_is_not_read_again_for_each_call_and_its_approvals_are_still_seen(monkeypatch):
+    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 1000)
+    with serving(gates=[PAY]) as console:
+        bot, watcher, reads = Caller(console), Watcher(Runs("runs.db").store, lambda _: None), []
+        monkeypatch.setattr(watcher, "_read", lambda *given, read=watcher._read: reads.append(1) or read(*given))
+
+        def pay_slowly(key, amount):
+            assert bot.pay(key, amount) == "allow"
+            watcher.sweep()
+            bot.report(key, value="paid")
+            watcher.sweep()
+
+        watcher.sweep()
+        pay_slowly("a", 1)
+        assert (reads, bot.pay("b", 300)) == ([], "wait")
+        assert bot.pay("c", 2) == "allow"  # so that the run's status does not show the approval
+        watcher.sweep()
+        bot.report("c", value="paid")
+        pay_slowly("d", 3)
+        assert (len(reads), [item.pending.args for item in watcher.items()]) == (1, [{"amount": 300}])

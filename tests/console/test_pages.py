@@ -1,14 +1,19 @@
-"""What the pages hold, and how graphs are laid out. `test_browser.py` uses them."""
+"""What the pages hold, and how graphs are laid out. The browser tests use them."""
 
 import html
+import re
 from itertools import combinations
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from endstop import Agent
+from endstop.console.rendering import in_words
 from endstop.patterns import react
-from endstop.testing import ScriptedModel, call
+from endstop.runtime.operator.explanation import RuleResult
+from endstop.teams import END, USER, Edge, Role, Team
+from endstop.testing import FunctionModel, ScriptedModel, call
 from endstop.traces.reports.layout import Box, Link, lay_out
 from tests.console import shop
 from tests.console.serving import serving, until
@@ -29,7 +34,7 @@ def test_a_card_has_what_a_decision_needs(console):
 def test_a_run_shows_its_state_cost_denials_graphs_and_diagnosis(console):
     shop.support().run_sync("Compare, and refund $900", run_id="r")
     timeline = html.unescape(console.page("/runs/r"))
-    for part in ('stage = "found"', "948 tokens · $0.0034", "refund was denied", "[cap]", "Done"):
+    for part in ('stage = "found"', "948 tokens · $0.0034", "refund denied", "[cap]", "<b>done</b>"):
         assert part in timeline
     assert "<b>Answer</b>" not in timeline
     drawn = console.page("/runs/r?tab=graphs")
@@ -48,14 +53,15 @@ def test_sub_tasks_are_named_and_an_answer_that_no_model_said_is_shown():
     (agent := Agent(model, policy=rules, pattern=pattern, journal="runs.db")).run_sync("Go", run_id="r")
     with serving(agent) as console:
         page = console.page("/runs/r")
-        assert all(part in page for part in ("Entered the sub-task repair", "Left repair", "Mended, by a vote"))
+        assert all(part in page for part in ("entered the sub-task repair", "left repair", "Mended, by a vote"))
         assert "<h2>Beam search</h2>" in console.page("/runs/r?tab=graphs")
 
 
 def test_a_run_that_goes_in_circles_is_diagnosed(console):
     model = ScriptedModel(*[call("get_order", order_id="W1")] * 9)
     assert Agent(model, tools=[shop.get_order], journal="runs.db").run_sync("Find W1", run_id="r").why == "no_progress"
-    assert "<h2>Step repetition</h2>" in console.page("/runs/r?tab=diagnosis")
+    assert "<h2>Step repetition</h2>" in (page := console.page("/runs/r?tab=diagnosis"))
+    assert "get_order" in console.page(re.search(r"/runs/r\?time=\d+", page)[0]).partition('id="here"')[2][:900]
 
 
 def test_an_erased_run_is_listed_and_has_no_page(console):
@@ -66,7 +72,7 @@ def test_an_erased_run_is_listed_and_has_no_page(console):
 
 
 def test_long_lists_are_paged(console, monkeypatch):
-    for name in ("ROWS_SHOWN", "RUNS_SHOWN", "CARDS_SHOWN"):
+    for name in ("runs.ROWS_SHOWN", "runs.RUNS_SHOWN", "inbox.CARDS_SHOWN"):
         monkeypatch.setattr(f"endstop.console.pages.{name}", 1)
     for run_id, item in [("ab1", "kettle"), ("ab2", "mug")]:
         shop.support().run_sync(f"Refund $300 for the {item}", run_id=run_id)
@@ -78,7 +84,7 @@ def test_long_lists_are_paged(console, monkeypatch):
 
     assert "kettle" in follow(console.page("/runs"), "Older")
     assert all("mug" not in (page := console.page(f"/runs?q={q}")) and "/ab1" in page for q in ("kettle", "ab1"))
-    assert "Simulated effect</b>" in follow(console.page("/runs/ab1"), "earlier")
+    assert "I will refund" in follow(console.page("/runs/ab1"), "earlier")
     until(lambda: len(console.get("/api/inbox").json()) == 2)
     assert "mug" in follow(console.page("/", "manager-1"), "newer")
 
@@ -98,7 +104,20 @@ def test_text_stays_text_and_hidden_characters_show():
     )
     assert agent.run_sync(MARKUP, run_id="r", context={MARKUP: MARKUP}).why == "awaiting_approval"
     with serving(agent) as console:
-        for path in ("/", "/runs", "/start", "/runs/r", "/runs/r?tab=graphs", f"/runs?q={MARKUP}&status={MARKUP}"):
+        agent.runs.halt(by=MARKUP, reason=MARKUP + "\u202e", tool="other")
+        call_page = f"/runs/r/calls/{agent.runs.explain('r')[0].call_id}"
+        paths = (
+            "/",
+            "/?view=list",
+            "/runs",
+            "/start",
+            "/runs/r",
+            "/runs/r?tab=graphs",
+            "/search",
+            "/controls",
+            call_page,
+        )
+        for path in (*paths, f"/runs?q={MARKUP}&status={MARKUP}"):
             page = console.page(path)
             assert ("&lt;img" in page, "<img" in page, "\u202e" in page) == (True, False, False), path
         assert r"a\u200b\udb40\udc41\ufe0fb" in console.page("/")
@@ -110,7 +129,9 @@ def test_text_stays_text_and_hidden_characters_show():
 
 def test_a_server_with_nothing_has_every_page():
     with serving() as console:
-        assert all("<h1>" in console.page(path) for path in ("/", "/runs", "/start", "/overview", "/policies"))
+        assert all(
+            "<h1>" in console.page(path) for path in ("/", "/runs", "/start", "/overview", "/controls", "/policies")
+        )
         missing = console.request("GET", "/runs/absent", headers={"Accept": "text/html"})
         assert (missing.status_code, "There is no run" in missing.text) == (404, True)
 
@@ -130,9 +151,33 @@ def test_no_boxes_overlap_in_any_graph(pairs):
     assert all(box.width / 2 <= box.x <= drawing.width - box.width / 2 for box in drawing.boxes)
 
 
-def test_an_approver_is_told_that_deleting_an_argument_does_not_remove_it(console):
-    path = console.waiting("Refund $300")["manager"]
-    assert "An argument that you delete keeps its value" in console.page("/runs/r", "manager-1")
-    console.post(path, "manager-1", decision="approve", args={"order_id": "W7"})
-    console.when("done")
-    assert shop.paid() == ["300"]
+@pytest.mark.parametrize(
+    ("text", "values", "words"),
+    [
+        (
+            "args.n >= 2 or args.name != 'a > b'",
+            {"args.n": 3, "args.name": "x"},
+            "n (3) is at least 2 or name (\"x\") is not 'a > b'",
+        ),
+        (
+            "total(pay.n) + args.n > cap",
+            {"total(pay.n)": 4, "args.n": 1, "cap": 2},
+            "total(pay.n) (4) + n (1) is more than cap (2)",
+        ),
+        ("any(x < 0 for x in args.xs)", {"args.xs": [-1]}, "any(x is less than 0 for x in xs ([-1]))"),
+    ],
+)
+def test_a_rule_is_put_in_words_with_its_values(text, values, words):
+    assert in_words(RuleResult("approve", "manager", text, "asks", values)) == words
+
+
+def test_a_team_shows_who_said_what_to_whom():
+    table = [Edge("start", "writer", act, "editor", "edit") for act in ("draft", "decline")]
+    table.append(Edge("edit", "editor", "publish", USER, END))
+    replies = iter(['{"act": "draft", "payload": "Roses are red."}', "It will do."])
+    model = FunctionModel(lambda _: next(replies))
+    team = Team([Role("writer"), Role("editor")], table)
+    assert Agent(model, pattern=team, journal="runs.db").run_sync("A verse", run_id="r").why == "done"
+    with serving() as console:
+        timeline = html.unescape(console.page("/runs/r")).partition('id="timeline"')[2]
+    assert "writer → editor" in timeline and timeline.count("Roses are red.") == 1 and "{" not in timeline

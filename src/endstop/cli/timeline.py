@@ -1,7 +1,6 @@
 """A run as a person reads it: events as they happen, and the outcome with what to do next."""
 
 import shlex
-from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
@@ -9,23 +8,19 @@ from rich.text import Text
 
 from endstop.cli.terminal import out, plain
 from endstop.core import events as ev
-from endstop.core.codec import Json, as_text, dumps, jsonable, loads
-from endstop.core.decisions import Answer, Approve, Decision, Reject
+from endstop.core.codec import as_text, jsonable
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Usage, Why
 from endstop.journal import is_url, open_store
 from endstop.runtime.runs import RunDetail
+from endstop.runtime.timeline import Row, RowReader, tone_of
+from endstop.runtime.timeline import signature as signature
 
 BRIEF_CHARS = 300
 
 # Every line of a model's text begins with this, so that it cannot pass for a call or a decision.
 _MARGIN = "│ "
 _ASKING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.IN_DOUBT)
-_WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING, Why.INTERRUPTED, Why.HANDED_OFF, Why.DEGRADED)
-_MODES = {
-    "shadow": "the policy is recorded and NOT enforced; writes are real",
-    "dry_run": "no write is performed",
-}
-_STATUS = {"ok": ("✓", "green"), "failed": ("✗", "yellow"), "denied": ("✗", "red"), "withheld": ("!", "yellow")}
+_STYLES = {"good": "green", "busy": "cyan", "calm": "cyan", "warn": "yellow", "bad": "red", "": "dim"}
 
 
 def one_line(text: object, style: str = "", limit: int | None = None) -> Text:
@@ -35,14 +30,8 @@ def one_line(text: object, style: str = "", limit: int | None = None) -> Text:
     return plain(whole.replace("\n", "\\n").replace("\t", "\\t"), style)
 
 
-def signature(tool: str, args: Mapping[str, Json]) -> str:
-    return f"{tool}({', '.join(f'{name}={dumps(value)}' for name, value in args.items())})"
-
-
 def status_style(status: str) -> str:
-    if status in (Why.DONE, "running", "gated"):
-        return "green" if status == Why.DONE else "cyan"
-    return "yellow" if status in _WAITING or status.startswith("budget") else "red"
+    return _STYLES[tone_of(status)]
 
 
 class Timeline:
@@ -53,9 +42,9 @@ class Timeline:
         self._limit, self._tasks = None if full else BRIEF_CHARS, tasks
         self._streamed: set[str] = set()
         self._open_line = ""  # the id of the reply whose line is not ended yet
-        self._tools: dict[str, str] = {}
-        self._dry: set[str] = set()
-        self._mode = "enforce"
+        self._reader = RowReader()
+        self._calls: dict[str, str] = {}  # those that have no result yet, as they were printed
+        self._current = ""  # the call that the last line was about
 
     def __call__(self, event: object) -> None:
         match event:
@@ -64,72 +53,30 @@ class Timeline:
                 self._say(event.id, event.text)
             case ev.Replied():
                 self._reply(event)
-            case ev.Said() if event.blocked:
-                self._line("✗", "red", "input refused", event.blocked)
-            case ev.Said() if self._tasks:
-                self._line("›", "bold", "", event.message.text, indent="", text_style="bold")
-            case ev.Heard() if self._tasks:
-                self._line("›", "bold", "", event.text, indent="", text_style="bold")
-            case ev.Proposed():
-                self._tools[event.id] = event.tool
-                actor = "" if event.actor == ev.ROOT_ACTOR else event.actor
-                label = " ".join(filter(None, [actor, "undoing" if event.undoes else ""]))
-                self._line("→", "cyan", label, signature(event.tool, event.args), indent="", text_style="cyan")
-            case ev.Bound():
-                label = f"changed by {event.editor} to" if event.editor else "runs as"
-                self._line("=", "dim", label, signature(self._tools.get(event.id, ""), event.args))
-            case ev.Admitted(dry=True):
-                self._dry.add(event.id)
-            case ev.Opened(versions=ev.Versions(mode=mode)) | ev.Resumed(versions=ev.Versions(mode=mode)):
-                if mode != self._mode:
-                    self._mode = mode
-                    self._line("!", "yellow", f"{mode} mode", _MODES.get(mode, "the policy is enforced"), indent="")
-            case ev.Returned():
-                result = event.result
-                label = result.tool if result.ok else f"{result.tool} {result.status}"
-                label += " (not performed)" if event.id in self._dry else ""
-                text = as_text(result.value) if result.ok else result.reason
-                self._line(*_STATUS.get(result.status, ("!", "yellow")), label, text, whole=not result.ok)
-            case _:
-                self._aside(event)
-
-    def _aside(self, event: object) -> None:
-        match event:
-            case ev.Judged():
-                self._line("!", "yellow", f"{event.guard} says {event.action}", event.reason, whole=True)
-            case ev.Awaiting():
-                wanted = "answer" if event.question else "approve"
-                self._line("?", "yellow", f"{event.role} must {wanted} ({event.pending})", event.text)
-            case ev.Decided():
-                self._line(*_decision(event.pending, event.decision))
             case ev.Retried():
                 self._streamed.discard(event.id)
-                again = f"trying {event.model or 'again'} in {event.wait or 0:.1f} s"
-                self._line("↻", "yellow", "giving up" if event.wait is None else again, event.error)
-            case ev.Shadowed():
-                self._line("!", "yellow", f"the policy would {event.decision}", event.reason, whole=True)
-            case ev.Fetched():
-                self._line("~", "dim", signature(event.fact, loads(event.args)), event.error or as_text(event.value))
-            case ev.Predicted():
-                self._line("~", "dim", "predicted", as_text(event.prediction))
-            case ev.Surprised():
-                self._line("!", "yellow", "the result is not what was predicted", "")
-            case ev.Throttled():
-                self._line("…", "dim", f"waiting {event.wait:.1f} s for the tool's rate limit", "")
-            case ev.Tripped():
-                self._line("!", "red", f"the circuit breaker of {event.tool} is open", "")
-            case ev.Forked():
-                self._line("!", "cyan", f"forked from run {event.source}", "", indent="")
-            case ev.Doubted():
-                self._line("!", "red", "halted" if event.halted else "in doubt", event.reason, whole=True)
-            case ev.Refused():
-                self._line("✗", "yellow", event.why, event.detail)
-            case ev.Completed(value={"objection": str(objection)}) if objection:
-                self._line("✗", "red", "answer refused", objection, whole=True)
-            case ev.Cancelled():
-                self._line("✗", "red", "cancelled" + (f" by {event.by}" if event.by else ""), "")
             case ev.Stopped():
                 self.end_line()
+        if (row := self._reader.row(event)) and not row.minor and row.kind != "model":
+            self._print(row)
+        if isinstance(event, ev.Returned):
+            self._calls.pop(event.id, None)
+
+    def _print(self, row: Row) -> None:
+        style = _STYLES[row.tone]
+        if row.kind == "user":
+            if self._tasks:
+                self._line(row.mark, "bold", "", row.text, indent="", text_style="bold")
+        elif row.kind == "call":
+            self._calls[row.effect], self._current = row.text, row.effect
+            self._line(row.mark, style, row.label, row.text, indent="", text_style=style)
+        else:
+            if row.effect != self._current and row.effect in self._calls:  # calls in parallel take turns
+                self._current = row.effect
+                self._line("↳", "dim", "", self._calls[row.effect], indent="", text_style="dim")
+            asked = f"{row.label} ({row.pending})" if row.mark == "?" else f"{row.pending} {row.label}"
+            label, indent = asked if row.pending else row.label, "" if row.mark == "!" and not row.effect else "  "
+            self._line(row.mark, style, label, row.text, indent=indent, whole=row.kind == "remark")
 
     def show(self, text: str, *, style: str = "") -> None:
         """Print text of your own among the events. Its control characters are shown escaped."""
@@ -147,8 +94,6 @@ class Timeline:
         self._streamed.discard(event.id)
         self.end_line()
         self.last_text = event.reply.text
-        if event.reply.problem:
-            self._line("↻", "yellow", "reply not used", event.reply.problem)
 
     def _say(self, id: str, text: str) -> None:
         if self._open_line != id:
@@ -182,17 +127,6 @@ class Timeline:
         for number, part in enumerate(line.wrap(self.console, max(self.console.width - margin, 20))):
             part.rstrip()
             self.console.print(Text.assemble(" " * margin if number else "", part), soft_wrap=True)
-
-
-def _decision(pending: str, decision: Decision) -> tuple[str, str, str, str]:
-    by = f" by {decision.by}" if decision.by else ""
-    if isinstance(decision, Approve):
-        return "✓", "green", f"{pending} approved{by}", ""
-    if isinstance(decision, Reject):
-        return "✗", "red", f"{pending} rejected{by}" if by else f"{pending} expired", decision.reason
-    if isinstance(decision, Answer):
-        return "✓", "green", f"{pending} answered{by}", decision.text
-    return "✓", "green", f"{pending} resolved as {'done' if decision.done else 'not done'}{by}", ""
 
 
 def command(*words: str, journal: str = "") -> str:

@@ -6,10 +6,10 @@ from endstop.core.lazy import load_on_use
 
 if TYPE_CHECKING:
     from endstop.console.app import create_app
-    from endstop.console.carrying import Carrier
+    from endstop.console.carriers import Carrier
     from endstop.console.tokens import Caller, Tokens
     from endstop.console.webhook import Webhook
 
 __all__ = ["Caller", "Carrier", "Tokens", "Webhook", "create_app"]
 
-load_on_use(__name__, {"app": "create_app", "carrying": "Carrier", "tokens": "Caller Tokens", "webhook": "Webhook"})
+load_on_use(__name__, {"app": "create_app", "carriers": "Carrier", "tokens": "Caller Tokens", "webhook": "Webhook"})

@@ -1,6 +1,6 @@
 """Builds the console as an ASGI application."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -19,9 +19,10 @@ try:
 except ImportError:
     raise missing_extra("console", "The console") from None
 
-from endstop.console import api, gate_api, monitoring, pages
-from endstop.console.carrying import Carrier, Overloaded, logger
-from endstop.console.door import Door
+from endstop.console import api, gate_api, monitoring, operator_api, pages
+from endstop.console.carriers import Carrier, Overloaded, logger
+from endstop.console.middleware import AccessControl
+from endstop.console.pages.frame import framed
 from endstop.console.rendering import STATIC, problem, wants_page
 from endstop.console.service import Forbidden, NotFound, Service
 from endstop.console.webhook import Webhook, check_url
@@ -45,10 +46,12 @@ def create_app(
     webhook: Webhook | None = None,
     carrier: Carrier | None = None,
     report_seconds: float = 300,
+    facts: Mapping[str, Callable[..., Any]] | None = None,
 ) -> FastAPI:
     """Serve it at the root of `url`, with its lifespan on, since that is what carries runs on.
 
     - `gates`: policies to offer to callers that run their own tools, and have `report_seconds` to report on each.
+    - `facts`: the functions for the facts of those policies.
     - `journal`: by default the agents' own.
     - `carrier`: what works on runs, if not this process.
     """
@@ -57,7 +60,9 @@ def create_app(
         raise UsageError(f"The console is served at the root of its host, so its address has no path, unlike {url}.")
     if not 0 < report_seconds <= 86400:
         raise UsageError(f"The time for a report is above 0 and at most 86,400 seconds, not {report_seconds}.")
-    service = Service(agents, gates, journal, url=url, webhook=webhook, carrier=carrier, report_seconds=report_seconds)
+    service = Service(
+        agents, gates, journal, url=url, webhook=webhook, carrier=carrier, report_seconds=report_seconds, facts=facts
+    )
     app = FastAPI(
         title="Endstop",
         summary="Runs, approvals and the gate.",
@@ -68,13 +73,21 @@ def create_app(
         redirect_slashes=False,
     )
     app.state.service = service
-    for router in (api.router, gate_api.router, monitoring.open_router, monitoring.router, pages.router):
+    for router in (
+        api.router,
+        operator_api.router,
+        gate_api.router,
+        monitoring.open_router,
+        monitoring.router,
+    ):
         app.include_router(router)
+    for router in pages.routers:
+        app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (EndstopError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(Door, tokens=service.tokens, url=url, on_failure=lambda error: problem(*_told(error)))
+    app.add_middleware(AccessControl, tokens=service.tokens, url=url, on_failure=lambda error: problem(*_told(error)))
     return app
 
 
@@ -82,19 +95,32 @@ def _told(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
         return error.status_code, error.detail
     if isinstance(error, RequestValidationError):
-        faults = [f"{'.'.join(map(str, each['loc']))[:100]}: {each['msg']}." for each in error.errors()[:5]]
-        return 422, " ".join(faults)
+        return 422, " ".join(dict.fromkeys(map(_in_words, error.errors()[:5])))
     if isinstance(error, JournalError) and not isinstance(error, BrokenChain):
         logger.error("%s", error)
         return 503, "The journal cannot be read or written. The server's log says why."
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503), str(error)
 
 
+def _in_words(fault: dict[str, Any]) -> str:
+    """One of pydantic's errors as a sentence that names the field as the sender knows it."""
+    name = next((repr(part[:100]) for part in reversed(fault["loc"][1:]) if isinstance(part, str)), "")
+    if not name:
+        is_untagged = fault["type"].startswith("union_tag")
+        return "Give a 'decision': approve, reject, answer, done or not_done." if is_untagged else "Send a JSON object."
+    if fault["type"] == "missing" or (fault["type"] == "string_too_short" and not fault["input"]):
+        return f"Give a value for {name}."
+    if fault["type"] == "extra_forbidden":
+        return f"This takes no field {name}."
+    subject, _, rest = fault["msg"].partition(" should ")
+    return f"The value of {name} should {rest}." if rest else f"The value of {name} cannot be used: {subject}."
+
+
 def _explain(request: Request, error: Exception) -> Response:
     status, detail = _told(error)
     if wants_page(request) and hasattr(request.state, "caller"):
         values = {"heading": HTTPStatus(status).phrase.capitalize(), "detail": detail}
-        response = pages.framed(request, "error.html", "", lambda: values)
+        response = framed(request, "error.html", "", lambda: values, live=None)
         response.status_code = status
     else:
         response = problem(status, detail)

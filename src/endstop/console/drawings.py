@@ -6,11 +6,11 @@ from decimal import Decimal
 from itertools import islice
 from textwrap import wrap
 
-from endstop.console.timeline import call_text
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.graphs import Node
 from endstop.gate.ledger import is_aside
+from endstop.runtime.timeline import signature
 from endstop.traces.reports.layout import Box, Drawing, Link, lay_out
 
 MAX_NODES = 150
@@ -49,7 +49,7 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
             who = "" if event.actor == ev.ROOT_ACTOR else f"{event.actor}: "
             work[path][who + (event.tool if isinstance(event, ev.Proposed) else "model call")] += 1
             if isinstance(event, ev.Proposed):
-                calls[path] = who + call_text(event.tool, event.args)
+                calls[path] = who + signature(event.tool, event.args)
         elif isinstance(event, ev.Abandoned):
             statuses[path] = "abandoned"
         elif isinstance(event, ev.Returned) and not event.result.happened:

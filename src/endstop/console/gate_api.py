@@ -36,6 +36,11 @@ class Report(Body):
     error: str | None = Field(None, description="Why it failed. This says that nothing happened.")
 
 
+class Hear(Body):
+    text: str = Field(description="What the user said, and nothing that a tool or a model did.")
+    context: dict[str, Json] | None = None
+
+
 class Finish(Body):
     answer: Json = None
     context: dict[str, Json] | None = None
@@ -64,6 +69,12 @@ async def report_to_gate(gated: Gated, caller: Who, run_id: Segment, body: Repor
     if ("value" in body.model_fields_set) == (body.error is not None):
         raise HTTPException(422, "A report has either a `value`, which may be null, or an `error`.")
     return answer(await gated.report(run_id, body.key, body.value, body.error, caller.name))
+
+
+@router.post("/hear", response_model=Ruling)
+async def tell_gate(gated: Gated, run_id: Segment, body: Hear) -> Response:
+    """Pass on a message of the user's, for rules that use `said`. `value` is the text as the guards leave it."""
+    return answer(await gated.hear(run_id, body.text, body.context))
 
 
 @router.post("/finish", response_model=Ruling)

@@ -6,33 +6,33 @@
 """
 
 import asyncio
-import warnings
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from endstop.console.carrying import Overloaded
+from endstop.console.carriers import Overloaded
 from endstop.console.history import History, read_history
 from endstop.core.codec import Json
 from endstop.core.decisions import Resolve
+from endstop.core.effects import Checked
 from endstop.core.errors import ToolError, UsageError
-from endstop.core.outcome import Pending
-from endstop.core.results import ToolResult
+from endstop.core.outcome import Pending, Why
 from endstop.journal import Store
 from endstop.policy import Policy
-from endstop.runtime.gate import Gate, Waiting
-from endstop.tools.tool import Tool
+from endstop.runtime.gate import KEYED, Gate, Waiting
+from endstop.tools.tool import AnyTool, Tool
 
 PATIENCE = 20.0  # seconds for which a request waits behind the run's other calls
-MAX_OPEN_CALLS = MAX_UNLISTED_TOOLS = 1000
-
-_KEYED = "k:"
+MAX_OPEN_CALLS = 1000
 
 
 @dataclass(frozen=True)
 class Ruling:
-    """Run the tool only on `allow`, with `args`. For `deny` and `done`, `text` is what to give your model."""
+    """Run the tool only on `allow`, with `args`. For `deny` and `done`, `text` is what to give your model.
+
+    `why` says what a `wait` is for, unless that is another call's report.
+    """
 
     decision: Literal["allow", "deny", "wait", "running", "done"]
     text: str
@@ -41,6 +41,7 @@ class Ruling:
     value: Json = None
     rules: tuple[str, ...] = ()
     pending: tuple[Pending, ...] = ()
+    why: Why | None = None
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,14 @@ class _Exchange:
     task: asyncio.Task[Ruling] = field(init=False)
 
 
-_exchange: ContextVar[_Exchange] = ContextVar("exchange")
-
-
 class RemoteGate:
-    def __init__(self, policy: Policy, store: Store, report_seconds: float) -> None:
+    def __init__(
+        self, policy: Policy, store: Store, report_seconds: float, facts: Mapping[str, Callable[..., Any]] | None
+    ) -> None:
         self.policy, self.name = policy, policy.name
         self._store, self._seconds = store, report_seconds
-        self._gate = Gate(policy, journal=store, distinct_approvers=True, name=policy.name)
-        self._tools: set[str] = set()
+        self._gate = Gate(policy, journal=store, facts=facts, distinct_approvers=True, name=policy.name)
         self._exchanges: dict[tuple[str, str], _Exchange] = {}
-        for name in policy.tools:
-            self._register(name)
 
     async def ask(self, run_id: str, key: str, asked: Asked) -> Ruling:
         if (exchange := self._exchanges.get((run_id, key))) is None:
@@ -105,25 +102,22 @@ class RemoteGate:
                 return exchange.task.result()
         return await self._report_late(run_id, key, value, error, by)
 
+    async def hear(self, run_id: str, text: str, context: dict[str, Json] | None) -> Ruling:
+        self._check_owner(run_id)
+        return await _verdict(self._gate.hear(run_id, text, context=context), "It counts as said by the user.")
+
     async def finish(self, run_id: str, answer: Json, context: dict[str, Json] | None) -> Ruling:
         self._check_owner(run_id)
-        try:
-            checked = await self._gate.finish(run_id, answer, context=context)
-        except Waiting as waiting:
-            return Ruling("wait", waiting.detail, pending=waiting.pending)
-        if checked.objection:
-            return Ruling("deny", checked.objection)
-        return Ruling("done", "The answer stands.", value=checked.value)
+        return await _verdict(self._gate.finish(run_id, answer, context=context), "The answer stands.")
 
     async def catch_up(self, history: History) -> None:
         """Journal what people have decided, since a doubt holds shared state and its caller may never come back."""
         ledger = history.ledger
         ids = [ledger.write.call.id] if ledger.write else [id for id in ledger.open if id in ledger.calls]
-        for call in (ledger.calls[id] for id in ids[:1] if id.startswith(_KEYED)):
-            self._admit_tool(call.tool)
+        for call in (ledger.calls[id] for id in ids if id.startswith(KEYED)):
+            asked, key = Asked(call.tool, call.proposed.args, call.actor), call.id.removeprefix(KEYED)
             with suppress(Waiting):
-                key = call.id.removeprefix(_KEYED)
-                await self._gate.check(ledger.run_id, key, call.tool, call.proposed.args, actor=call.actor)
+                await self._gate.check(ledger.run_id, key, self._tool(_Exchange(asked)), asked.args, actor=asked.actor)
 
     async def close(self) -> None:
         """Writes that are out go into doubt, from which a late report takes them."""
@@ -136,7 +130,7 @@ class RemoteGate:
     async def _report_late(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Ruling:
         self._check_owner(run_id)
         history = await asyncio.to_thread(read_history, self._store, run_id)
-        call, write = history.ledger.calls.get(_KEYED + key), history.ledger.write
+        call, write = history.ledger.calls.get(KEYED + key), history.ledger.write
         write = write if write and write.call is call else None
         if call is None or not (call.result or write) or (write and write.resolution and not write.resolution.done):
             raise UsageError(f"Run {run_id!r} waits for no report under the key {key!r}. Ask for the call first.")
@@ -146,7 +140,7 @@ class RemoteGate:
                 raise UsageError(f"The call {key!r} was allowed by another server. Report to that one.")
             # A failure that comes this late may be the caller's own time-out, which proves nothing.
             if error is not None or (write.doubt and write.doubt.halted):
-                return Ruling("wait", write.reason, pending=doubts)
+                return Ruling("wait", write.reason, pending=doubts, why=write.why)
             await asyncio.to_thread(self._gate.runs.decide, run_id, write.pending, Resolve(True, value, by=by))
         return await self.ask(run_id, key, Asked(call.tool, call.proposed.args, call.actor))
 
@@ -154,7 +148,6 @@ class RemoteGate:
         if len(self._exchanges) >= MAX_OPEN_CALLS:
             raise Overloaded(f"{MAX_OPEN_CALLS} calls wait for their reports, which is the limit. Try again shortly.")
         self._check_owner(run_id)
-        self._admit_tool(asked.tool)
         exchange = self._exchanges[run_id, key] = _Exchange(asked)
         exchange.task = asyncio.create_task(self._pass(run_id, key, exchange))
         exchange.task.add_done_callback(lambda _: self._exchanges.pop((run_id, key)))
@@ -166,29 +159,23 @@ class RemoteGate:
             raise UsageError(f"Run {run_id!r} belongs to {summary.agent!r}. Give this gate a run id of its own.")
 
     async def _pass(self, run_id: str, key: str, exchange: _Exchange) -> Ruling:
-        _exchange.set(exchange)
-        asked = exchange.asked
+        asked, tool = exchange.asked, self._tool(exchange)
         try:
-            result = await self._gate.call(
-                run_id, key, asked.tool, asked.args, context=asked.context, actor=asked.actor
-            )
+            result = await self._gate.call(run_id, key, tool, asked.args, context=asked.context, actor=asked.actor)
         except Waiting as waiting:
-            return Ruling("wait", waiting.detail, pending=waiting.pending)
-        return _ruling(result)
+            return _wait(waiting)
+        decision: Literal["deny", "done"] = "deny" if result.status == "denied" else "done"
+        return Ruling(decision, result.text, None, result.status, result.value, result.rules)
 
-    def _admit_tool(self, name: str) -> None:
-        if name not in self._tools and self.policy.others != "deny":
-            if len(self._tools) >= len(self.policy.tools) + MAX_UNLISTED_TOOLS:
-                raise UsageError(f"The limit of {MAX_UNLISTED_TOOLS} tools with no entry in the policy is reached.")
-            self._register(name)
+    def _tool(self, exchange: _Exchange) -> AnyTool | str:
+        """The tool for one call, which waits for its caller's report. A name that no tool can have is denied.
 
-    def _register(self, name: str) -> None:
-        """The gate cannot repeat an idempotent call for a caller that is gone, so that too is a write."""
-        is_read = name in self.policy.tools and self.policy.tools[name].effect == "read"
-        seconds = self._seconds
+        The gate cannot repeat an idempotent call for a caller that is gone, so that too is a write.
+        """
+        name, seconds = exchange.asked.tool, self._seconds
 
         async def hand_over(**args: Json) -> Json:
-            (exchange := _exchange.get()).admitted.set_result(args)
+            exchange.admitted.set_result(args)
             try:
                 value, error = await asyncio.wait_for(exchange.report, seconds)
             except TimeoutError:
@@ -199,11 +186,20 @@ class RemoteGate:
                 raise ToolError(error)
             return value
 
-        with warnings.catch_warnings(action="ignore"):
-            self._gate.register(Tool(hand_over, name=name, schema={}, effect="read" if is_read else "write"))
-        self._tools.add(name)
+        rules = self.policy.rules_for(name)
+        with suppress(UsageError):
+            is_read = rules.listed and rules.effect == "read"
+            return Tool(hand_over, name=name, schema={}, effect="read" if is_read else "write")
+        return name
 
 
-def _ruling(result: ToolResult) -> Ruling:
-    decision: Literal["deny", "done"] = "deny" if result.status == "denied" else "done"
-    return Ruling(decision, result.text, None, result.status, result.value, result.rules)
+async def _verdict(checking: Awaitable[Checked], passed: str) -> Ruling:
+    try:
+        checked = await checking
+    except Waiting as waiting:
+        return _wait(waiting)
+    return Ruling("deny", checked.objection) if checked.objection else Ruling("done", passed, value=checked.value)
+
+
+def _wait(waiting: Waiting) -> Ruling:
+    return Ruling("wait", waiting.detail, pending=waiting.pending, why=waiting.why)

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from endstop.core import events as ev
-from endstop.core.decisions import Approve
 from endstop.core.errors import PolicyError, UsageError
 from endstop.core.outcome import Pending
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.policy import Policy
+from endstop.policy import Machine, Policy
 from endstop.proof.story import readings
 from endstop.runtime.engine.log import Log, no_such_run
 
@@ -40,13 +39,6 @@ class History:
     def pending(self) -> tuple[Pending, ...]:
         return self.ledger.pending(live=self.live)
 
-    def signed(self, pending_id: str) -> tuple[tuple[str, str], ...]:
-        """Each other role that has approved the same effect, and who held it."""
-        for asks in self.ledger.asks.values():
-            if any(ask.event.pending == pending_id for ask in asks.values()):
-                return tuple((role, ask.decision.by) for role, ask in asks.items() if isinstance(ask.decision, Approve))
-        return ()
-
 
 class Version(NamedTuple):
     """Changes whenever a run's history does, and is cheap to ask for. `status` is "" if there is no such run."""
@@ -63,8 +55,8 @@ def read_history(store: Store, run_id: str, policy: Policy | None = None) -> His
     def listen(entry: ev.Entry) -> None:
         history.entries.append(entry)
         is_followed = len(history.state or ()) <= MAX_FOLLOWED
-        if log.state.machine and is_followed and isinstance(entry.event, ev.Opened | ev.Returned | ev.Synced):
-            before, history.state = history.state, dict(readings(log.state.machine))
+        if log.state.machine and is_followed and isinstance(entry.event, ev.Opened | ev.Returned):
+            before, history.state = history.state, _own_readings(log.state.machine)
             if before is not None and before != history.state:
                 history.changes[entry.seq] = dict(_changed(before, history.state))
 
@@ -79,7 +71,7 @@ def read_history(store: Store, run_id: str, policy: Policy | None = None) -> His
         log.listener = lambda entry: None
     if not log.ledger.seq:
         raise no_such_run(store, run_id)
-    history.state = dict(readings(log.state.machine)) if log.state.machine else None
+    history.state = _own_readings(log.state.machine) if log.state.machine else None
     # Asked twice, so that a write which began or ended during the reading does not pass for one in doubt.
     history.live = history.live or store.is_locked(run_id)
     for note in log.notes():
@@ -87,6 +79,11 @@ def read_history(store: Store, run_id: str, policy: Policy | None = None) -> His
             log.ledger.apply(ev.Entry(log.ledger.seq, log.ledger.at, note))
             history.unread.append(note)
     return history
+
+
+def _own_readings(machine: Machine) -> dict[str, str]:
+    """Shared variables are left out, since a run holds only the part of them that its last call touched."""
+    return {name: value for name, value in readings(machine) if name not in machine.policy.shared}
 
 
 def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[tuple[str, str]]:

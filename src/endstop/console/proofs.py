@@ -6,7 +6,7 @@ from typing import Any
 
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.errors import EndstopError
-from endstop.policy import Policy, parse_policy
+from endstop.policy import Policy, restore_policy
 
 SECONDS = 60.0
 
@@ -34,7 +34,7 @@ class Proofs:
                 sys.executable, "-P", "-X", "utf8", "-m", __name__, stdin=pipe, stdout=pipe
             )
             try:
-                said, _ = await process.communicate(dumps([policy.source, policy.path]).encode(errors="replace"))
+                said, _ = await process.communicate(dumps([policy.whole_text, policy.path]).encode(errors="replace"))
             finally:
                 if process.returncode is None:
                     process.kill()
@@ -72,4 +72,4 @@ def _analyse(policy: Policy) -> dict[str, Any]:
 
 if __name__ == "__main__":
     source, path = loads(sys.stdin.read())
-    sys.stdout.buffer.write(dumps(jsonable(_analyse(parse_policy(source, path=path)))).encode(errors="replace"))
+    sys.stdout.buffer.write(dumps(jsonable(_analyse(restore_policy(source, path=path)))).encode(errors="replace"))

@@ -10,15 +10,19 @@ import unicodedata
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from endstop.console.timeline import spaced, tone_of
-from endstop.core.codec import Json, dumps, jsonable
+from endstop.core.codec import Json, digest, dumps, jsonable
+from endstop.core.controls import CONTROLS
+from endstop.core.outcome import micros
+from endstop.core.wording import clipped
+from endstop.runtime.operator.explanation import RuleResult
+from endstop.runtime.timeline import signature, spaced, tone_of
 from endstop.traces.reports.layout import LINE_HEIGHT
 
 STATIC = Path(__file__).with_name("static")
@@ -33,7 +37,16 @@ _SIGN_IN_CSP = (
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
-_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_OPERATORS = {
+    ">=": "is at least",
+    "<=": "is at most",
+    "==": "is",
+    "!=": "is not",
+    ">": "is more than",
+    "<": "is less than",
+    "not in": "is not in",
+    "in": "is in",
+}
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
@@ -56,13 +69,19 @@ def wants_page(request: Request) -> bool:
 
 def page(template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     html = _templates.get_template(template).render(values)
-    return HTMLResponse(_CONTROLS.sub(lambda found: _escape(found[0]), html), status)
+    return HTMLResponse(CONTROLS.sub(lambda found: _escape(found[0]), html.replace("\r\n", "\n")), status)
 
 
 def sign_in_page(next: str, problem: str = "") -> Response:
     response = page("sign_in.html", 401, style=Markup(_STYLE), next=next, problem=problem)
     response.headers.update({"Content-Security-Policy": _SIGN_IN_CSP, **_CHALLENGE})
     return response
+
+
+def link(path: str, /, **query: object) -> str:
+    """An address with those of `query` that are set. A time is written as a browser's field for one takes it."""
+    given = {name: f"{it:%Y-%m-%dT%H:%M}" if isinstance(it, datetime) else it for name, it in query.items() if it}
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
 
 
 def _escape(character: str) -> str:
@@ -83,6 +102,16 @@ def _is_blank(character: str) -> bool:
 
 def _json(value: Json) -> str:
     return _exact(spaced(value))
+
+
+def in_words(rule: RuleResult) -> str:
+    """A rule with its comparisons spelt out and its values in place, as in "amount (320) is more than 200"."""
+    labels = sorted(rule.values, key=len, reverse=True)
+    spelt = {name: f"{name.removeprefix('args.')} ({clipped(_json(rule.values[name]), 80)})" for name in labels}
+    operators = [name for name in _OPERATORS if " for " not in rule.text or not name.endswith("in")]
+    parts = [r'"(?:[^"\\]|\\.)*"', r"'(?:[^'\\]|\\.)*'", *(rf"(?<![\w.]){re.escape(it)}(?![\w.(\[])" for it in labels)]
+    parts += [f"(?<= ){name}(?= )" for name in operators]
+    return re.sub("|".join(parts), lambda found: spelt.get(found[0]) or _OPERATORS.get(found[0], found[0]), rule.text)
 
 
 def _ago(then: datetime) -> str:
@@ -117,12 +146,15 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(line_height=LINE_HEIGHT, money=_money, number=_number)
+_templates.globals.update(line_height=LINE_HEIGHT, link=link, money=_money, number=_number, signature=signature)
 _templates.filters.update(
     ago=_ago,
     ceiling=_ceiling,
+    digest=digest,
     exact=_exact,
+    in_words=in_words,
     json=_json,
+    micros=micros,
     money=_money,
     number=_number,
     segment=lambda text: quote(text, safe="", errors="replace"),

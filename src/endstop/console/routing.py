@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, HTTPException, Path, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -49,6 +49,8 @@ async def _caller(request: Request) -> Caller:
 Served = Annotated[Service, Depends(_service)]
 Who = Annotated[Caller, Depends(_caller)]
 Segment = Annotated[str, Path(), AfterValidator(lambda text: unquote(text))]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Word = Annotated[str | None, Query(max_length=200)]
 
 
 class _ExactRequest(Request):
@@ -74,7 +76,7 @@ class _ExactRoute(APIRoute):
 
 
 def api_router(prefix: str, tag: str) -> APIRouter:
-    """`Door` checks the token. The dependency here only says so in the OpenAPI document."""
+    """`AccessControl` checks the token. The dependency here only says so in the OpenAPI document."""
     return APIRouter(
         prefix=prefix,
         tags=[tag],

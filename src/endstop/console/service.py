@@ -2,36 +2,46 @@
 
 import asyncio
 import dataclasses
+import inspect
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-from endstop.console.carrying import Carrier, InProcess, Overloaded, logger
+from endstop.console.carriers import Carrier, InProcess, Overloaded, logger
 from endstop.console.gates import RemoteGate
-from endstop.console.history import History, Version, read_history
+from endstop.console.history import History, Version, read_history, version_of
+from endstop.console.items import Item
 from endstop.console.proofs import Proofs
 from endstop.console.tokens import OPERATOR, Caller, Tokens
-from endstop.console.watching import Item, Seen, Watcher
+from endstop.console.watcher import Seen, Watcher
 from endstop.console.webhook import Outbox, Webhook
+from endstop.core import events as ev
 from endstop.core.budget import Budget
+from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Decision
 from endstop.core.errors import EndstopError, RunBusy, UsageError, suggestion
+from endstop.core.outcome import ANSWERED
 from endstop.journal import Journal, Store, open_store
+from endstop.journal.chain import BrokenChain, unseal
 from endstop.journal.index import ERASED, Summary
 from endstop.journal.store import SHARED_PREFIX
 from endstop.policy import Policy, load_policy
 from endstop.runtime.agent import Agent
 from endstop.runtime.engine.locks import acquire
-from endstop.runtime.engine.log import QUEUED, RUNNING, check_run_id
+from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, check_run_id
 from endstop.runtime.inputs import budget_in_force
-from endstop.runtime.runs import Runs
+from endstop.runtime.operator import changes
+from endstop.runtime.runs import RunInfo, Runs
 from endstop.runtime.setup import PolicySource
 
 SWEEP_SECONDS = 0.5
 RETRY_SECONDS = 30.0  # before a run that a wake did not move is woken again
+BUDGET = "budget"  # the action of an operator's change that names who gave a run a new one
+
 _LETTING_GO_SECONDS = 5.0
+_INDEX_IS_EXACT = (*ANSWERED, GATED, ERASED)
 
 
 class NotFound(EndstopError):
@@ -75,6 +85,7 @@ class Service:
         webhook: Webhook | None,
         carrier: Carrier | None,
         report_seconds: float,
+        facts: Mapping[str, Callable[..., Any]] | None,
     ) -> None:
         agents, policies = list(agents), [each if isinstance(each, Policy) else load_policy(each) for each in gates]
         names = [each.name for each in agents] + [each.name for each in policies]
@@ -86,7 +97,7 @@ class Service:
         self.agents = {
             each.name: each if each.journal is store else dataclasses.replace(each, journal=store) for each in agents
         }
-        self.gates = {policy.name: RemoteGate(policy, store, report_seconds) for policy in policies}
+        self.gates = {policy.name: RemoteGate(policy, store, report_seconds, facts) for policy in policies}
         self.policies = {each.name: each.policy for each in agents if isinstance(each.policy, Policy)}
         self.policies |= {policy.name: policy for policy in policies}
         self.runs, self.tokens, self.proofs = Runs(store), Tokens(store), Proofs()
@@ -95,6 +106,7 @@ class Service:
         self.local = InProcess(self.agents)
         self.carrier: Carrier = carrier or self.local
         self.swept = 0.0
+        self._fresh = lru_cache(maxsize=2000)(self._read_info)
         self._due: dict[str, Seen] = {}
         self._woken: dict[str, tuple[Version, float]] = {}
         self._catching_up: dict[str, asyncio.Task[None]] = {}
@@ -135,8 +147,29 @@ class Service:
         is_ours = seen.agent in self.agents and run_id not in self.local.problems
         return is_ours and self.watcher.is_due(seen)
 
-    async def decide(self, caller: Caller, run_id: str, pending_id: str, decision: Decision) -> None:
-        """`decision` bears the caller's name."""
+    def current(self, listed: Iterable[RunInfo]) -> list[RunInfo]:
+        """Runs as their own pages show them. The index has one that is not over only as of its last start or stop."""
+        return [
+            run if run.status in _INDEX_IS_EXACT else self._fresh(run, version_of(self.store, run.run_id))
+            for run in listed
+        ]
+
+    def _read_info(self, run: RunInfo, version: Version) -> RunInfo:
+        with suppress(UsageError, BrokenChain):  # it has just been removed, or its own page says what is wrong
+            detail = self.runs.get(run.run_id)
+            return RunInfo(**{name: getattr(detail, name) for name in vars(run)})
+        return run
+
+    async def start(self, agent: str, task: str, run_id: str, context: Json, settings: dict[str, Any]) -> None:
+        """`settings` are keywords of `Agent.run`, with a `budget` that holds only the limits to change."""
+        if "budget" in settings:
+            settings = settings | {"budget": _with_limits(self.agents[agent]._setup.budget, settings["budget"])}
+        await _taking(self.carrier.start, settings)(agent, task, run_id=run_id, context=context, **settings)
+
+    async def decide(
+        self, caller: Caller, run_id: str, pending_id: str, decision: Decision, shown: str | None = None
+    ) -> None:
+        """`decision` bears the caller's name. `shown` is the `Item.shown` of what they were looking at."""
 
         def post() -> None:
             item = next((each for each in self.watcher.look(run_id).items if each.pending.id == pending_id), None)
@@ -144,6 +177,10 @@ class Service:
                 raise UsageError(f"Nothing waits under the id {pending_id[:50]!r}. Someone may have just decided it.")
             if why := refusal(caller, item, approving=isinstance(decision, Approve)):
                 raise Forbidden(why)
+            if shown not in (None, item.shown):
+                raise UsageError("This has changed since it was shown to you, so nothing was decided. Read it again.")
+            if item.editor and isinstance(decision, Approve):
+                raise UsageError(f"The {item.editor} has changed the arguments. You will be asked about the new ones.")
             self.runs.decide(run_id, pending_id, decision)
 
         await asyncio.to_thread(self.summary, run_id, whole=True)
@@ -158,27 +195,50 @@ class Service:
         await asyncio.to_thread(self.runs.cancel, run_id, by=caller.name)
         await self._nudge(run_id)
 
-    async def send(self, caller: Caller, run_id: str, text: str, turn: int | None) -> None:
+    async def send(self, caller: Caller, run_id: str, text: str, turn: int | None, settings: dict[str, Any]) -> None:
+        """`settings` are as for `start`."""
         require(caller, OPERATOR, "send a message")
-        agent = (await self._served(run_id)).agent
+        send = partial(_taking(self.carrier.send, settings), (await self._served(run_id)).agent, run_id, text)
         # Or a retry could pass the check before the first request is in the journal.
         async with self._one_at_a_time("message", run_id):
             if turn is not None and turn != (turns := (await asyncio.to_thread(self.runs.get, run_id)).turns) + 1:
                 problem = f"has turn {turn} already" if 0 < turn <= turns else f"cannot take turn {turn}"
                 raise UsageError(f"Run {run_id!r} {problem}, so this message was not added. Its next is {turns + 1}.")
-            await self._once_let_go(run_id, partial(self.carrier.send, agent, run_id, text))
+            if "budget" in settings:
+                await self._grant(caller, run_id, settings["budget"], partial(send, **settings))
+            else:
+                await self._once_let_go(run_id, partial(send, **settings))
 
     async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
-        """The limits that are not named stay as they are, so raising one never lifts another."""
         require(caller, OPERATOR, "resume a run")
         summary = await self._served(run_id)
         if limits:
-            budget = self.budget_of(await asyncio.to_thread(read_history, self.store, run_id))
-            calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
-            budget = dataclasses.replace(budget, **{**limits, "calls": calls})
-            await self._once_let_go(run_id, partial(self.carrier.wake, summary.agent, run_id, budget=budget))
+            await self._grant(caller, run_id, limits, partial(self.carrier.wake, summary.agent, run_id))
         elif summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
             await self.carrier.wake(summary.agent, run_id)
+
+    async def _grant(
+        self, caller: Caller, run_id: str, limits: Mapping[str, Any], act: Callable[..., Awaitable[object]]
+    ) -> None:
+        """Call `act` with a changed `budget`, and journal who changed it."""
+        history = await asyncio.to_thread(read_history, self.store, run_id)
+        await self._once_let_go(run_id, partial(act, budget=_with_limits(self.budget_of(history), limits)))
+
+        def record() -> None:
+            for seq, _, event in map(unseal, list(self.store.read(run_id, history.ledger.seq))):
+                if isinstance(event, ev.Resumed) and event.budget:
+                    detail = {"run": run_id, "event": seq, **limits}
+                    changes.commit(self.store, changes.changed(BUDGET, caller.name, "", needs_reason=False, **detail))
+                    return
+
+        await asyncio.to_thread(record)
+
+    def granters(self, history: History) -> dict[int, str]:
+        """Who gave a run each new budget through a console, by the number of the event."""
+        if not any(isinstance(event, ev.Resumed) and event.budget for _, _, event in history.entries):
+            return {}
+        grants = (it for it in self.runs.changes() if it.action == BUDGET and it.detail["run"] == history.ledger.run_id)
+        return {each.detail["event"]: each.by for each in grants}
 
     def budget_of(self, history: History) -> Budget:
         """What a resume would go by. A grant lapses when the agent's own budget is changed."""
@@ -249,6 +309,21 @@ class Service:
             logger.error("Run %r cannot take up its decision: %s", run_id, error)
         finally:
             del self._catching_up[run_id]
+
+
+def _taking(method: Callable[..., Awaitable[object]], settings: Mapping[str, Any]) -> Callable[..., Awaitable[object]]:
+    """A carrier's method, if it takes these settings. The protocol does not ask it to."""
+    try:
+        inspect.signature(method).bind_partial(**settings)
+    except TypeError:
+        raise UsageError(f"What works on this server's runs takes no {', '.join(settings)}. Leave that out.") from None
+    return method
+
+
+def _with_limits(budget: Budget, limits: Mapping[str, Any]) -> Budget:
+    """The limits that are not named stay as they are, so raising one never lifts another."""
+    calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
+    return dataclasses.replace(budget, **{**limits, "calls": calls})
 
 
 async def _repeat(job: Callable[[], Awaitable[None]]) -> None:

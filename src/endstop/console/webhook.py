@@ -16,8 +16,9 @@ from urllib.parse import quote, urlsplit
 
 import httpx2
 
+from endstop.console.items import Item
 from endstop.console.tokens import decoded, encoded, records_under
-from endstop.console.watching import Item, Watcher
+from endstop.console.watcher import Watcher
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import UsageError
 from endstop.journal import Store

@@ -9,7 +9,7 @@ import typer
 
 from endstop.cli.app import app
 from endstop.cli.asking import login_name
-from endstop.cli.loading import AgentJournal, ModelName, load_agent
+from endstop.cli.loading import AgentJournal, ModelName, load_agent, load_facts
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.errors import UsageError, missing_extra
 
@@ -21,6 +21,9 @@ Agents = Annotated[
 ]
 Gates = Annotated[
     list[str] | None, typer.Option("--gate", metavar="POLICY", help="Offer a policy's gate over HTTP. Repeatable.")
+]
+Facts = Annotated[
+    str | None, typer.Option(metavar="FILE.py:ATTRIBUTE", help="A dict of the functions for the gates' facts.")
 ]
 Url = Annotated[
     str | None, typer.Option("--url", metavar="URL", help="The address that people use, if it is not loopback.")
@@ -45,6 +48,7 @@ def serve(
     report_seconds: Annotated[float, typer.Option(metavar="N", help="How long a gate waits for a report.")] = 300,
     temporal: Temporal = None,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Temporal's namespace.")] = None,
+    facts: Facts = None,
 ) -> None:
     """Serve the console: an inbox of approvals, the runs and their policies, and an HTTP API."""
     try:
@@ -53,7 +57,7 @@ def serve(
         raise missing_extra("console", "`endstop serve`") from None
 
     from endstop.console.app import create_app
-    from endstop.console.door import LOOPBACK
+    from endstop.console.middleware import LOOPBACK
     from endstop.console.webhook import Webhook
 
     if host not in LOOPBACK and url is None:
@@ -62,6 +66,10 @@ def serve(
         raise UsageError("--namespace is Temporal's. Give --temporal ADDRESS too.")
     loaded = [load_agent(name, journal=journal, model=model) for name in agents or ()]
     options: dict[str, Any] = {"gates": gates or (), "journal": journal, "report_seconds": report_seconds}
+    if facts is not None:
+        if not gates:
+            raise UsageError("--facts is for the policies of --gate. An agent takes its own, as Agent(facts=...).")
+        options["facts"] = load_facts(facts)
     if webhook is not None:
         options["webhook"] = Webhook(webhook, os.environ.get("ENDSTOP_WEBHOOK_SECRET", ""))
     if temporal is not None:
@@ -83,7 +91,10 @@ def serve(
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        # Connections inherit it. Without it, each answer on one that is kept alive stalls for about 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, TypeError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise UsageError(f"Cannot listen on {host}, port {port}: {reason}. Give another --port or --host.") from None
@@ -96,7 +107,7 @@ def _greet(service: "Service", url: str) -> None:
     if not service.tokens.callers():
         roles = {OPERATOR, "user"}
         for policy in service.policies.values():
-            roles |= {rule.name for tool in policy.tools.values() for rule in tool.approve}
+            roles |= {rule.name for tool in policy.expanded().tools.values() for rule in tool.approve}
             roles |= {guard.role for guard in policy.guards if guard.role}
         name, held = login_name() or "admin", sorted(roles - {GATE})
         lines["Token"] = service.tokens.add(name, held)

@@ -1,75 +1,165 @@
 // Pages are drawn by the server. This sends their forms to the API, and keeps what is marked `data-live` up to date.
+//
+// A field's `data-path` is its place in the request's body, and `data-kind` says how its text becomes JSON.
+// A form that has an id outlives every redrawing, with all that was typed in it.
 "use strict";
+
+const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
+const NO_ANSWER = "The server did not answer, so this may or may not have gone through. It is safe to press again.";
 
 let version = document.body.dataset.version;
 
-// Text that is meant as JSON is sent as it was typed, since parsing it here would round its numbers.
-function bodyOf(form, button) {
-  const fields = button.name ? [`"${button.name}":${JSON.stringify(button.value)}`] : [];
-  for (const field of form.querySelectorAll("input, select, textarea")) {
-    const isEdited = field.value !== field.defaultValue || !("json" in field.dataset) || field.type === "hidden";
-    const isFor = !field.dataset.with || field.dataset.with === button.value;
-    if (!field.value.trim() || !isEdited || !isFor) continue;
-    if ("json" in field.dataset) JSON.parse(field.value);
-    const pair = `"${field.name}":${"json" in field.dataset ? field.value : JSON.stringify(field.value)}`;
-    fields.push(field.dataset.in ? `"${field.dataset.in}":{${pair}}` : pair);
-  }
-  return `{${fields.join(",")}}`;
+// Forms
+
+const fieldsOf = (form) => [...form.querySelectorAll("[data-path]")];
+const pathOf = (field) => JSON.parse(field.dataset.path);
+const isEdit = (field) => "edit" in field.dataset;
+const isFolded = (field) => field.closest("details:not([open])");
+
+function isChanged(field) {
+  if (field.options) return [...field.options].some((option) => option.selected !== option.defaultSelected);
+  return field.value !== field.defaultValue;
 }
 
-function tell(form, text, tone) {
+// Numbers and JSON are sent as they were typed, since parsing them here would round them.
+function jsonOf(field) {
+  const { kind } = field.dataset, name = field.dataset.label ?? pathOf(field).at(-1), text = field.value.trim();
+  if (!kind || kind === "text") return JSON.stringify(field.value);
+  if (kind === "number" && !NUMBER.test(text)) throw new Error(`${name} must be a number, in digits only, such as 250 or 19.99.`);
+  try {
+    JSON.parse(text);
+  } catch {
+    throw new Error(`${name} must be JSON, such as ["a", "b"] or "text".`);
+  }
+  return text;
+}
+
+function bodyOf(form, button) {
+  const body = new Map(button.name ? [[button.name, JSON.stringify(button.value)]] : []);
+  for (const field of fieldsOf(form)) {
+    if (isFolded(field) || (field.dataset.with && field.dataset.with !== button.value)) continue;
+    if (field.dataset.needed && !field.value.trim()) throw new Error(field.dataset.needed);
+    if (isEdit(field) ? !isChanged(field) : !field.value.trim()) continue;
+    const path = pathOf(field), last = path.pop();
+    path.reduce((part, name) => part.get(name) ?? part.set(name, new Map()).get(name), body).set(last, jsonOf(field));
+  }
+  const written = (part) =>
+    part instanceof Map ? `{${[...part].map(([name, each]) => `${JSON.stringify(name)}:${written(each)}`).join(",")}}` : part;
+  return written(body);
+}
+
+function tell(form, text) {
   const notice = form.querySelector("[role=status]");
   notice.textContent = text;
-  notice.className = `notice ${tone}`;
-  notice.hidden = false;
+  notice.className = "notice text bad";
+  notice.hidden = !text;
+}
+
+async function post(form, body) {
+  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body };
+  const response = await fetch(form.dataset.api, request).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (response?.ok) return;
+  if (!answer?.detail) throw new Error(NO_ANSWER);
+  if (response.status === 401) throw new Error("You are signed out. Reload the page to sign in.");
+  // An earlier press, whose answer was lost, has made the thing that this form names.
+  if (response.status === 409 && form.dataset.then && (await fetch(`/api${form.dataset.then}`).catch(() => null))?.ok) return;
+  if (response.status === 409) acceptFresh(form, "[data-pinned]");
+  throw new Error(answer.detail);
 }
 
 async function submit(form, button) {
   const buttons = form.querySelectorAll("button");
-  buttons.forEach((each) => (each.disabled = true));
   try {
-    const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: bodyOf(form, button) };
-    const response = await fetch(form.dataset.api, request);
-    const answer = await response.json();
-    if (!response.ok) throw new Error(answer.detail);
-    if (form.dataset.then) return location.assign(form.dataset.then + encodeURIComponent(answer.run_id));
-    if (button.dataset.done) settle(form, button.dataset.done, "good");
-    await refresh();
-    if (button.dataset.done) return;
+    const body = bodyOf(form, button);
+    buttons.forEach((each) => (each.disabled = true));
+    await post(form, body);
+    if (form.dataset.then) return location.assign(form.dataset.then);
+    tell(form, "");
+    form.reset();
+    acceptFresh(form, "[data-pinned]");
+    version = "";
   } catch (error) {
-    tell(form, error instanceof SyntaxError ? `That is not JSON: ${error.message}` : error.message, "bad");
+    tell(form, error.message);
   }
+  await refresh().catch(() => {});
   buttons.forEach((each) => (each.disabled = false));
 }
 
-function settle(form, text, tone) {
-  form.closest(".ask").classList.add("gone");
-  for (const part of form.children) part.hidden = true;
-  tell(form, text, tone);
+// The button says what it would approve, and each changed field what it was.
+function showEdits(form) {
+  const edits = fieldsOf(form).filter(isEdit), changed = edits.filter((field) => isChanged(field) && !isFolded(field));
+  for (const field of edits) field.closest("label").classList.toggle("changed", changed.includes(field));
+  const approve = form.querySelector("[value=approve]"), count = changed.length;
+  if (approve) approve.textContent = count ? `Approve with ${count} change${count > 1 ? "s" : ""}` : "Approve";
 }
 
-// What has not changed is left alone, with whatever was typed or opened in it.
-const drawn = new WeakMap();
-
-function merge(region, fresh) {
-  if (region.dataset.live === "whole") {
-    if ((drawn.get(region) ?? region.innerHTML) === fresh.innerHTML) return;
-    drawn.set(region, fresh.innerHTML);
-    region.replaceChildren(...fresh.childNodes);
-    return showRoots(region);
+function dropEdits(form) {
+  for (const field of fieldsOf(form).filter(isEdit)) {
+    if (field.options) for (const option of field.options) option.selected = option.defaultSelected;
+    else field.value = field.defaultValue;
   }
+  showEdits(form);
+}
+
+// Live regions
+
+const drawn = new WeakMap(); // each part's markup, as the server last sent it
+
+function acceptFresh(form, selector) {
+  for (const field of form.querySelectorAll(`${selector}[data-fresh]`)) field.value = field.dataset.fresh;
+}
+
+// A hidden field says what its form was drawn for. It follows the page, unless the person must notice the change first.
+function keepForm(form, fresh) {
+  const isTyped = fieldsOf(form).some((field) => field.type !== "hidden" && isChanged(field));
+  const warning = form.querySelector("[data-warning]");
+  if (form.dataset.subject !== fresh.dataset.subject) warning.hidden = false;
+  if (fresh.dataset.subject) form.dataset.subject = fresh.dataset.subject;
+  const news = fresh.querySelectorAll("[type=hidden]");
+  form.querySelectorAll("[type=hidden]").forEach((field, at) => {
+    field.dataset.fresh = news[at].value;
+    if (warning ? warning.hidden : !(isTyped && "pinned" in field.dataset)) field.value = news[at].value;
+  });
+  fresh.replaceWith(form);
+}
+
+function redraw(old, fresh) {
+  const markup = fresh.outerHTML, focused = document.activeElement;
+  if (drawn.get(old) === markup) return;
+  drawn.set(fresh, markup);
+  const folds = (part) => [...part.querySelectorAll("details:not(form *)")];
+  const nameOf = (fold, at) => fold.querySelector("form")?.id ?? at;
+  const opened = new Set(folds(old).map((fold, at) => fold.open && nameOf(fold, at)));
+  folds(fresh).forEach((fold, at) => (fold.open ||= opened.has(nameOf(fold, at))));
+  // A card keeps its height, so that no other card's button slides under the pointer.
+  if (old.matches(".ask") && old.nextElementSibling) fresh.style.minHeight = `${old.offsetHeight}px`;
+  const forms = [...fresh.querySelectorAll("form[id]")].map((form) => [old.querySelector(`#${CSS.escape(form.id)}`), form]);
+  old.replaceWith(fresh);
+  for (const [form, freshForm] of forms) if (form) keepForm(form, freshForm);
+  if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
+  showRoots(fresh);
+}
+
+// Gives whether a card has left the page, so that the server must be asked what became of it.
+function mergeList(region, fresh, asked) {
   const wanted = new Set([...fresh.children].map((child) => child.id));
+  let hasLeft = false;
   for (const child of [...region.children].filter((child) => !wanted.has(child.id))) {
-    // A card keeps its place, so that no other card's button slides under the pointer.
-    if (!child.matches(".ask") || !(wanted.size || region.dataset.live === "keep")) child.remove();
-    else if (!child.matches(".gone")) settle(child.querySelector("form"), "This no longer waits here.", "");
-    child.dataset.state = "gone";
+    if (!child.matches(".ask") || asked.includes(child)) child.remove();
+    else if (child.dataset.place) hasLeft = kept.add(child.id);
   }
   for (const child of [...fresh.children]) {
     const old = document.getElementById(child.id);
-    if (old && old.dataset.state !== child.dataset.state) old.replaceWith(child);
-    else if (!old && (child.matches(".ask") || !region.querySelector(".ask"))) region.append(child);
+    if (old) redraw(old, child);
+    else if (child.matches(".ask") || !region.querySelector(".ask")) region.append(remember(child));
   }
+  return Boolean(hasLeft);
+}
+
+function remember(part) {
+  drawn.set(part, part.outerHTML);
+  return part;
 }
 
 // A graph that is wider than the screen opens at its first node.
@@ -80,17 +170,38 @@ function showRoots(region) {
   }
 }
 
-async function refresh() {
-  const response = await fetch(location.href, { headers: { "If-None-Match": version } });
+const kept = new Set(); // the ids of cards that have left the page. One with no `data-place` will not change again.
+let refreshing = Promise.resolve();
+
+// One at a time, so that an older page never replaces a newer.
+function refresh() {
+  return (refreshing = refreshing.catch(() => {}).then(fetchAgain));
+}
+
+async function fetchAgain() {
+  const address = new URL(location.href);
+  const asked = [...kept].map((id) => document.getElementById(id)).filter((card) => card?.dataset.place);
+  for (const card of asked) address.searchParams.append("keep", card.dataset.place);
+  const response = await fetch(address, { headers: { "If-None-Match": version } });
   if (response.status === 401) return location.reload();
   if (response.status === 304) return;
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const end = () => document.querySelector("[data-follow]")?.getBoundingClientRect().bottom;
+  const endWas = end(), isFollowing = endWas > 0 && endWas <= innerHeight + 1;
   version = page.body.dataset.version;
   document.title = page.title;
+  let hasLeft = false;
   for (const region of document.querySelectorAll("[data-live]")) {
     const fresh = page.getElementById(region.id);
-    if (fresh) merge(region, fresh);
+    if (fresh && region.dataset.live === "whole") redraw(region, fresh);
+    else if (fresh) hasLeft = mergeList(region, fresh, asked) || hasLeft;
+  }
+  // Whoever can see the end of a timeline goes on seeing it, unless a card waits for them above.
+  if (isFollowing && end() > innerHeight && !document.querySelector(".ask form")) scrollBy(0, end() - innerHeight + 24);
+  if (hasLeft) {
+    version = "";
+    await fetchAgain();
   }
 }
 
@@ -108,21 +219,32 @@ async function watch() {
 document.addEventListener("submit", (event) => {
   if (!event.target.dataset.api) return;
   event.preventDefault();
-  submit(event.target, event.submitter);
+  submit(event.target, event.submitter ?? event.target.querySelector("button"));
 });
 
-// Enter in a card's text field would press its first button, which approves.
+// Enter in a card's field would press its first button, which approves.
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && event.target.matches(".ask input")) event.preventDefault();
+  if (event.key === "Enter" && event.target.matches(".ask :is(input, select)")) event.preventDefault();
 });
 
-document.addEventListener("change", (event) => {
-  if (event.target.matches(".filters select")) event.target.form.requestSubmit();
+document.addEventListener("input", ({ target }) => isEdit(target) && showEdits(target.form));
+document.addEventListener("toggle", ({ target }) => target.matches(".editor:not([open])") && dropEdits(target.closest("form")), true);
+document.addEventListener("change", ({ target }) => target.matches(".filters select") && target.form.requestSubmit());
+
+document.addEventListener("click", ({ target }) => {
+  if (!target.matches("[data-warning] button")) return;
+  target.parentElement.hidden = true;
+  tell(target.form, "");
+  acceptFresh(target.form, "[type=hidden]");
 });
+
+// On Back, a browser may bring back an old page, or put what was typed into the fields of other cards.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 // A search looks at only so many runs for each page.
 const onward = document.querySelector("[data-onward]");
 if (onward) location.replace(onward.href);
 
+document.querySelectorAll("[data-live=whole], [data-live=list] > *").forEach(remember);
 showRoots(document);
 if (version) setTimeout(watch, 500);

@@ -31,7 +31,7 @@ def cookie_name(request: Request) -> str:
     return f"endstop-{(request.scope.get('server') or ('', 0))[1]}"
 
 
-class Door:
+class AccessControl:
     def __init__(self, app: ASGIApp, tokens: Tokens, url: str, on_failure: Callable[[Exception], Response]) -> None:
         self._app, self._tokens, self._on_failure = app, tokens, on_failure
         self._origin, self._hosts = url.lower(), {*LOOPBACK, urlsplit(url).hostname}

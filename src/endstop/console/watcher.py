@@ -10,15 +10,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from endstop.console.history import History, Version, read_history, version_of
+from endstop.console.items import Item, items_of
 from endstop.core import events as ev
-from endstop.core.codec import digest
 from endstop.core.errors import EndstopError, UsageError
-from endstop.core.outcome import Pending, Why, moment
+from endstop.core.outcome import Why
 from endstop.journal import Store
-from endstop.journal.chain import BrokenChain
+from endstop.journal.chain import BrokenChain, unseal
 from endstop.journal.index import ERASED, Where
 from endstop.policy import Policy
 from endstop.runtime.engine.blockers import blocker_of, is_blocking
@@ -38,45 +37,24 @@ _WATCHED = (
     Why.INTERRUPTED,
 )
 _PROGRESS = ev.Said | ev.Replied | ev.Returned | ev.Completed | ev.Decided
-
-
-@dataclass(frozen=True)
-class Item:
-    """Something pending. `key` is unique across journals, and `signed` holds each role and name that has approved."""
-
-    pending: Pending
-    key: str
-    agent: str
-    since: datetime
-    signed: tuple[tuple[str, str], ...]
+_ASKING = ("Awaiting", "Doubted")
+_ROUTINE = ev.Proposed | ev.Bound | ev.Fetched | ev.Synced | ev.Counted | ev.Admitted | ev.Returned | ev.Resumed
+_CLOCK_SLACK = 5_000_000  # microseconds by which an event's time may lag its commit, as this machine sees it
 
 
 @dataclass(frozen=True)
 class Seen:
-    """`due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it."""
+    """`due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it.
+
+    `is_gated` marks a run that a `Gate` keeps, and that has no decision to take up and no write in doubt.
+    """
 
     version: Version
     agent: str = ""
     items: tuple[Item, ...] = ()
     due: float = math.inf
     blocked_by: str = ""
-
-
-def items_of(history: History) -> tuple[Item, ...]:
-    if not (pending := history.pending):
-        return ()
-    ledger = history.ledger
-    asked = {event.pending: at for _, at, event in history.entries if isinstance(event, ev.Awaiting)}
-    return tuple(
-        Item(
-            each,
-            digest([ledger.nonce, each.run_id, each.id]),
-            ledger.agent,
-            moment(asked.get(each.id, ledger.at)),
-            history.signed(each.id),
-        )
-        for each in pending
-    )
+    is_gated: bool = False
 
 
 class Watcher:
@@ -85,14 +63,16 @@ class Watcher:
     def __init__(self, store: Store, policy_of: Callable[[str], Policy | None]) -> None:
         self._store, self._policy_of = store, policy_of
         self._seen: dict[str, Seen] = {}
+        self._last_sweep = 0
 
     def items(self) -> list[Item]:
-        """The oldest first."""
-        found = [item for seen in self._seen.copy().values() for item in seen.items]
+        """What can still be decided, the oldest first."""
+        found = [item for seen in self._seen.copy().values() for item in seen.items if not item.has_expired]
         return sorted(found, key=lambda item: (item.since, item.key))
 
     def sweep(self) -> dict[str, Seen]:
         """Look at every run that is not over. Gives those that are due."""
+        began = time.time_ns() // 1000
         watched = {row.run_id for status in _WATCHED for row in self._store.walk(Where(status))}
         due = {}
         # One that is no longer listed may only have changed its status between two of those queries.
@@ -101,11 +81,14 @@ class Watcher:
                 due[run_id] = seen
             elif run_id not in watched and not seen.items:
                 self._seen.pop(run_id, None)
+        self._last_sweep = began - _CLOCK_SLACK
         return due
 
     def look(self, run_id: str) -> Seen:
         version, seen = version_of(self._store, run_id), self._seen.get(run_id)
-        if seen is None or not self._still_holds(run_id, seen, version):
+        if seen is None and self._is_just_writing(run_id, version):
+            seen = Seen(version, is_gated=True)
+        elif seen is None or not self._still_holds(run_id, seen, version):
             seen = self._read(run_id, version)
         self._seen[run_id] = seen = replace(seen, version=version)
         return seen
@@ -115,13 +98,35 @@ class Watcher:
             return False
         return not (seen.blocked_by and is_blocking(self._store, seen.blocked_by))
 
+    def _is_just_writing(self, run_id: str, version: Version) -> bool:
+        """Whether a gated run that the last sweep passed over has a write out, and has asked nobody since."""
+        if not (self._last_sweep and version.live and version.status == WRITING):
+            return False
+        count = 16
+        while True:
+            rows = list(self._store.read(run_id, max(version.seq - count, 0)))
+            if any(row.kind in _ASKING and row.at >= self._last_sweep for row in rows):
+                return False
+            if not rows or count >= version.seq or rows[0].at < self._last_sweep:
+                return True
+            count *= 4
+
     def _still_holds(self, run_id: str, seen: Seen, now: Version) -> bool:
-        """A run at work is not read again from its start for every step that it takes."""
+        """A run is not read again from its start for every step that it takes."""
         if seen.version == now:
             return True
-        if seen.items or not now.live or seen.version._replace(seq=now.seq) != now:
+        if seen.is_gated:
+            is_same = now.status not in ("", ERASED) and (now.live or now.status != WRITING)
+        else:
+            is_same = now.live and seen.version.live and now.status == seen.version.status and not seen.items
+        if not is_same or now.notes != seen.version.notes or now.seq < seen.version.seq:
             return False
-        return not any(row.kind in ("Awaiting", "Doubted") for row in self._store.read(run_id, seen.version.seq))
+        rows, waiting = self._store.read(run_id, seen.version.seq), {item.effect for item in seen.items}
+        if not waiting:
+            return not any(row.kind in _ASKING for row in rows)
+        return all(
+            isinstance(it := unseal(row).event, _ROUTINE) and getattr(it, "id", "") not in waiting for row in rows
+        )
 
     def _read(self, run_id: str, version: Version) -> Seen:
         if version.status in ("", ERASED):
@@ -131,7 +136,9 @@ class Watcher:
         except (BrokenChain, UsageError) as error:
             logging.getLogger("endstop.console").error("Run %r cannot be read: %s", run_id, error)
             return Seen(version)
-        seen = Seen(version, history.ledger.agent, items_of(history))
+        items = items_of(history)
+        is_settled = not history.unread and all(item.pending.kind != "doubt" for item in items)
+        seen = Seen(version, history.ledger.agent, items, is_gated=bool(history.ledger.owner) and is_settled)
         if history.live or history.unread or history.ledger.owner:
             return replace(seen, due=0) if history.unread and not history.live else seen
         if history.ledger.is_listening or _fruitless(history) >= MAX_FRUITLESS:

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from endstop import UsageError
-from endstop.console import api, gate_api, monitoring, pages
+from endstop.console import api, gate_api, monitoring, operator_api, pages
 from endstop.console.app import MAX_BODY_BYTES
 from endstop.console.tokens import SESSION_SECONDS, Tokens
 from tests.cli.commanding import cli, refused
 from tests.console import shop
-from tests.console.serving import URL, serving
+from tests.console.serving import URL, serving, until
 
 HTML = {"Accept": "text/html"}
 
@@ -25,7 +25,7 @@ def sign_in(console, who="manager-1", **form):
 
 def test_every_route_but_health_refuses_a_caller_without_a_token(console):
     console.start("Refund $300", "x")
-    routers = api.router, gate_api.router, monitoring.router, pages.router
+    routers = api.router, gate_api.router, monitoring.router, operator_api.router, *pages.routers
     routes = {(method, route.path) for router in routers for route in router.routes for method in route.methods}
     documented = console.get("/openapi.json").json()["paths"]
     assert {path for _, path in routes} | {"/health"} >= documented.keys()
@@ -118,6 +118,8 @@ def test_requests_from_other_sites_change_nothing(console):
     assert console.http.get("/runs/r", headers=link).status_code == 200
     assert console.http.get("/runs/r", headers=link | {"Sec-Fetch-Dest": "iframe"}).status_code == 403
     assert not shop.paid()
+    assert console.http.post(path, json=approve, headers={"Origin": URL}).status_code == 422  # no `shown`
+    approve["shown"] = until(lambda: console.get("/api/inbox").json())[0]["shown"]
     assert console.http.post(path, json=approve, headers={"Origin": URL}).status_code == 200
 
 

@@ -1,0 +1,79 @@
+"""Finding a call, and why it was allowed, asked about or denied."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from endstop.console.history import read_history, version_of
+from endstop.console.operator_api import arguments_of
+from endstop.console.pages.frame import Moment, Word, framed
+from endstop.console.rendering import link
+from endstop.console.routing import Segment, Served
+from endstop.console.service import NotFound
+from endstop.console.timeline import rows_of
+from endstop.core.outcome import micros, moment
+from endstop.runtime.operator.explanation import explain
+from endstop.runtime.operator.search import DECISIONS
+
+MATCHES_SHOWN = 50
+
+router = APIRouter()
+
+
+@router.get("/search")
+def search(
+    request: Request,
+    service: Served,
+    q: Word = "",
+    tool: Word = "",
+    arg: Word = "",
+    rule: Word = "",
+    decision: Word = "",
+    since: Moment = None,
+    until: Moment = None,
+    before: Moment = None,
+) -> Response:
+    named = {"tool": tool.strip(), "rule": rule.strip(), "decision": decision}
+    query = {"q": q, "arg": arg, **named, "since": since, "until": until}
+
+    def draw() -> dict[str, Any]:
+        filters: dict[str, Any] = {name: value or None for name, value in named.items()}
+        args = arguments_of([arg.strip()] if arg.strip() else [])
+        found = service.runs.search(
+            q, args=args, since=since, until=before or until, limit=MATCHES_SHOWN + 1, **filters
+        )
+        # The next page begins with the first match that this one has no room for.
+        rest = found[MATCHES_SHOWN:] and moment(micros(found[-1].at) + 1).isoformat()
+        return {
+            "matches": found[:MATCHES_SHOWN],
+            "query": query,
+            "decisions": DECISIONS,
+            "newest": before and link("/search", **query),
+            "older": rest and link("/search", **query, before=rest),
+        }
+
+    return framed(request, "search.html", "Search", draw)
+
+
+@router.get("/runs/{run_id}/calls/{call_id}")
+def call(request: Request, service: Served, run_id: Segment, call_id: Segment) -> Response:
+    summary = service.summary(run_id, whole=True)
+
+    def draw() -> dict[str, Any]:
+        history = read_history(service.store, run_id)
+        if call_id not in history.ledger.calls:
+            raise NotFound(f"Run {run_id!r} has no call {call_id[:200]!r}.")
+        rows = rows_of(history)
+        place = next(at for at, row in enumerate(rows) if row.effect == call_id)
+        explained = explain(service.store, run_id, history.entries, call_id)
+        current = service.policies.get(summary.agent)
+        return {
+            "call": (found := next(each for each in explained if each.call_id == call_id)),
+            "run": summary,
+            "row": rows[place],
+            "asked": next((row.text for row in reversed(rows[:place]) if row.kind == "user"), ""),
+            "context": history.ledger.context,
+            "has_changed": bool(current and found.policy_digest not in ("", current.digest)),
+        }
+
+    return framed(request, "call.html", "Runs", draw, live=version_of(service.store, run_id))

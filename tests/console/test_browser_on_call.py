@@ -1,0 +1,130 @@
+"""The person on call, in a real browser."""
+
+import pytest
+
+from endstop import Approve, Budget, Reject
+from endstop.console.tokens import Tokens
+from endstop.journal.index import Summary
+from tests.console import desk, shop
+from tests.console.browsing import aside, expect
+from tests.journal.test_conformance import add_runs
+
+pytestmark = pytest.mark.heavy
+
+
+def test_an_order_leads_to_its_call_and_the_rules_of_that_time(office):
+    earlier = office.desk.agent(desk.RULES.replace("<= 2000", "<= 1800"))
+    office.run("Hello", "r", earlier)
+    waiting = aside(earlier.send_sync, "r", "Please refund 4711 $300 and 4712 $400").pending
+    for pending, decision in zip(waiting, [Approve("lee"), Reject("max", "No.")], strict=True):
+        earlier.runs.decide("r", pending.id, decision)
+    expect((page := office.page("rae", "/runs/r")).locator("#status")).to_have_text("done")
+    paid, refused = (page.locator("#timeline > li.call", has_text=order) for order in ("4711", "4712"))
+    expect(paid).to_contain_text("approved by lee")
+    expect(paid).to_contain_text("R-4711")
+    expect(refused).to_contain_text("rejected by max")
+    expect(refused).not_to_contain_text("R-47")
+
+    aside(earlier.send_sync, "r", "And 4713 $1900")
+    page.goto("/search")
+    page.get_by_label("Argument").fill("order=4713")
+    page.get_by_label("From, UTC").fill("2020-01-01T00:00")
+    page.get_by_role("button", name="Search").click()
+    page.locator("tbody a").click()
+    expect(page.locator("#rules")).to_contain_text("args.amount <= 1800")
+    expect(page.locator("#rules")).to_contain_text("args.amount = 1900")
+    expect(page.locator("aside")).to_contain_text("changed since")
+    page.get_by_role("link", name="Show in the timeline").click()
+    expect(page.locator("li.target")).to_contain_text("4713")
+    page.goto("/runs?q=4711")
+    page.get_by_role("link", name='refund {"order":"4711"').click()
+    expect(page.locator("aside")).to_contain_text("approved by lee")
+
+
+def test_the_overview_ranks_rules_and_leads_to_their_calls(office):
+    office.run("Refund 1 $2100, 2 $2200 and 3 $10", "r")
+    office.run("Refund 3 $10", "shadowed", office.desk.agent(mode="shadow"))
+    aside(office.agent.fork_sync, "r", new_id="fork")
+    page = office.page(path="/overview")
+    expect(page.locator("#rules tbody tr")).to_have_text(["cap 2 denied –", "once – 1 in shadow"])
+    expect(page.locator(".tiles a", has_text="Denials")).to_contain_text("2")
+    page.locator("#rules a").first.click()
+    expect(page.locator("tbody tr")).to_have_count(2)
+    page.goto("/overview")
+    page.locator(".tiles a", has_text="Runs").click()
+    expect(page.locator("tbody tr")).to_have_count(3)
+
+
+def test_writes_are_halted_under_a_banner_and_totals_are_corrected(office):
+    office.run("Refund 1 $200", "before")
+    kim, rae = office.page(path="/controls"), office.page("rae", "/overview")
+    expect(kim.locator("#limits")).to_contain_text("200 of 5000")
+    expect(kim.locator("#variables")).to_contain_text('["1"]')
+    kim.locator("#halt").get_by_label("Reason").fill("Refunds go out twice")
+    kim.get_by_role("button", name="Halt writes").click()
+    expect(rae.locator("#halts")).to_contain_text("kim halted every write")
+    assert office.run("Refund 2 $20", "r").why == "writes_halted"
+
+    kim.locator("#limits").get_by_text("Change it").click()
+    kim.locator("#limits").get_by_label("New value").fill("4500")
+    kim.locator("#limits").get_by_label("Reason").first.fill("Paid by hand")
+    kim.get_by_role("button", name="Set", exact=True).click()
+    expect(kim.locator("#changes")).to_contain_text("by kim: Paid by hand")
+    expect(kim.locator("#limits")).to_contain_text("90%")
+    kim.get_by_role("button", name="Unhalt").click()
+    expect(rae.locator("#halts")).to_be_empty()
+    rae.goto("/runs/r")
+    expect(rae.locator("#status")).to_have_text("done")
+    expect(rae.get_by_role("link", name="Controls")).to_have_count(0)
+
+    Tokens(office.desk.journal).revoke("rae")
+    expect(rae.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_a_budget_is_raised_under_a_name_and_a_long_run_is_followed_and_paged(office, monkeypatch):
+    assert office.run("Refund 1 $10", "r", budget=Budget(calls={"refund": 0})).why == "budget_calls"
+    page = office.page(path="/runs/r", viewport={"width": 1280, "height": 720})
+    page.get_by_label("Calls of refund").fill("20")
+    page.get_by_role("button", name="Change and resume").click()
+    expect(page.locator("#status")).to_have_text("done")
+    expect(page.locator("#timeline")).to_contain_text("given by kim")
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    aside(office.agent.send_sync, "r", " ".join(f"{order} $1" for order in range(101, 110)))
+    expect(page.locator("#timeline")).to_contain_text("R-109")
+    expect(page.get_by_role("button", name="Send")).to_be_in_viewport()
+
+    monkeypatch.setattr("endstop.console.pages.runs.ROWS_SHOWN", 4)
+    page.goto("/runs/r")
+    page.get_by_role("link", name="earlier").click()
+    expect(page.locator("#timeline > li").last).to_contain_text("R-107")
+    page.get_by_role("link", name="later").click()
+    expect(page.locator("#timeline > li").first).to_contain_text("R-108")
+
+
+def test_a_search_of_runs_goes_on_past_empty_pages(office):
+    titles = ["odd even", *["odd", "even"] * 1100]
+    add_runs(office.agent.runs.store, [Summary(f"old{n}", "support", "done", n, n, it) for n, it in enumerate(titles)])
+    page = office.page()
+    page.goto("/runs?q=odd+even", wait_until="commit")
+    expect(page.locator("#runs")).to_contain_text("old0")
+
+
+def test_every_page_fits_a_wide_and_a_narrow_screen(office):
+    other = shop.support(office.desk.journal, policy=None, name="other")
+    office.run("Compare " + "long" * 200, "graphs", other)
+    tasks = {"r": "1 $20 2 $1500 " + "long" * 200, "d": "3 $13", "q" * 200: "Ask: Why?"}
+    for number, (run_id, task) in enumerate(tasks.items()):
+        office.run(task, run_id, context={"customer": str(number) * 99})
+    office.agent.runs.halt(by="kim", reason="long" * 99)
+    page, call = office.page(path="/policies"), office.agent.runs.explain("r")[0].call_id
+    expect(page.get_by_role("heading", name="Verdicts")).to_be_visible(timeout=180_000)
+    paths = ["/policies", "/", "/?view=list", "/runs?q=2", "/start", "/search", "/overview", "/controls", "/absent"]
+    paths += ["/runs/r", f"/runs/r/calls/{call}", f"/runs/{'q' * 200}", "/runs/r?tab=diagnosis"]
+    for path in (*paths, "/runs/graphs?tab=graphs"):
+        page.goto(path)
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, (path, width)
+    page.reload()
+    root = page.locator(".graph g").first.bounding_box()
+    assert 0 <= root["x"] <= 360 - root["width"]

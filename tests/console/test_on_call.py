@@ -1,0 +1,75 @@
+"""The routes for the person on call."""
+
+import re
+
+import pytest
+
+from endstop.console import operator_api
+from tests.console import desk
+from tests.console.serving import serving
+
+
+@pytest.fixture
+def bank():
+    return desk.Desk()
+
+
+@pytest.fixture
+def console(bank):
+    with serving(bank.agent()) as served:
+        yield served
+
+
+def test_every_route_is_for_operators_only(console):
+    for route in operator_api.router.routes:
+        (method,), path = route.methods, re.sub(r"{\w+}", "r", route.path)
+        for who in ("manager-1", "reader-1", "bot-1"):
+            assert console.request(method, path, who, json={"reason": "Because"}).status_code == 403, path
+    assert console.get("/controls", "manager-1").status_code == 403
+    assert console.get("/api/changes").json() == []
+
+
+def test_a_halt_stops_a_run_until_it_is_lifted(console, bank):
+    assert console.post("/api/halt").json() == {"detail": "Give a value for 'reason'."}
+    assert console.post("/api/halt", reason="Twice", tool="refund").json()[0]["by"] == "operator-1"
+    console.start("Refund 1 $10")
+    console.when("writes_halted")
+    assert all("Writes are halted" in console.page(path, "reader-1") for path in ("/", "/runs/r", "/search"))
+    assert (console.post("/api/unhalt").status_code, bank.paid) == (409, [])
+    assert console.post("/api/unhalt", tool="refund").json() == []
+    console.when("done")
+    assert bank.paid == [("1", 10)]
+
+
+def test_state_is_shown_set_renamed_and_reset(console, bank):
+    bank.agent().run_sync("Refund 1 $10")
+    about = {"policy": "refunds", "reason": "Mended"}
+    assert [it["value"] for it in console.get("/api/state", key="ada").json()] == [10, ["1"]]
+    assert console.post("/api/state/set", name="customer-day", key="ada", value=7, **about).json()[0]["value"] == 7
+    assert console.post("/api/state/set", name="customer-day", key="ada", value="7", **about).status_code == 409
+    assert console.post("/api/state/rename", old="customer-day", new="daily", **about).status_code == 204
+    assert console.post("/api/state/reset", name="daily", key="ada", **about).status_code == 204
+    assert console.get("/api/state", name="customer-day", key="ada").json()[0]["value"] == 0
+    changes = [(it["action"], it["by"]) for it in console.get("/api/changes").json()]
+    assert changes == [(f"state {action}", "operator-1") for action in ("set", "rename", "reset")]
+
+
+def test_a_call_is_found_and_explained(console, bank):
+    bank.agent().run_sync("Refund 4711 $2500 and 4712 $10", run_id="r")
+    (found,) = console.get("/api/search", arg="order=4711", rule="cap", decision="deny").json()
+    (call,) = console.get("/api/runs/r/explain", call=found["call_id"]).json()
+    assert (call["rules"][0]["verdict"], call["rules"][0]["values"]) == ("fails", {"args.amount": 2500})
+    assert console.get("/api/search", arg="order").status_code == 422
+
+
+def test_a_policy_is_tried_in_shadow_and_reads_no_file(console, bank, tmp_path):
+    bank.agent().run_sync("Hello")
+    (tmp_path / "base.yaml").write_text(desk.RULES)
+    including = f"endstop: 1\nname: refunds\ninclude: [{tmp_path / 'base.yaml'}]\n"
+    assert console.post("/api/shadow/start", text=including, reason="Try").status_code == 409
+    assert console.post("/api/shadow/start", text=desk.RULES.replace("2000", "50"), reason="Try").status_code == 204
+    bank.agent().run_sync("Refund 1 $60", run_id="r")
+    (trial,) = console.get("/api/shadow").json()
+    assert [(it["run_id"], it["enforced"], it["shadow"]) for it in trial["differences"]] == [("r", "allow", "deny")]
+    assert console.post("/api/shadow/stop", policy="refunds").status_code == 204
+    assert console.get("/api/shadow").json() == []
