@@ -170,7 +170,7 @@ def routes():
 
     document = create_app(journal=":memory:").openapi()
     models = document["components"]["schemas"]
-    facts = {f"{min(route.methods)} {route.path} page": [] for route in pages.router.routes}
+    facts = {f"{min(route.methods)} {route.path} page": [] for router in pages.routers for route in router.routes}
     for path, methods in document["paths"].items():
         for method, route in methods.items():
             parts = [
