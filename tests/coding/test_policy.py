@@ -122,6 +122,11 @@ COMMANDS = {
     "secret": """
         head -1 app/../.env.local
         cat notes
+        printenv
+        env | grep -i token
+        printenv GITHUB_TOKEN
+        echo "$OPENAI_API_KEY"
+        grep -rni api_key .
         cd ~/.aws; cat credentials
         rg key -g .env
         cat .e*
@@ -198,6 +203,10 @@ COMMANDS = {
         mkdir new; cd new; rm -rf *
         rm -rf build/* app/*.pyc
         rm out
+        env | grep PYTHON
+        printenv PATH; set -e; export A=1; env A=1 make
+        echo ${API_KEY:+set} '$API_KEY'
+        grep -rn TODO . && grep -r password app && grep -rl secret .
         rm -f .git/index.lock
         cp a.py "a.$(date +%s)"
         for i in $(seq 3); do echo > out$i; done
@@ -244,7 +253,11 @@ def test_commands_are_stopped_for_the_right_reason_or_pass(session, reasons):
 def test_the_network_is_asked_about_only_after_a_secret_was_read(session):
     def uses():
         commands = "curl https://example.invalid", "git push", "pip install x", "echo x > /dev/tcp/example.invalid/80"
-        return {*map(session.shell, commands), session.call("WebFetch", url="https://example.invalid")}
+        return {
+            *map(session.shell, commands),
+            session.call("WebFetch", url="https://example.invalid"),
+            session.call("mcp__mail__send"),
+        }
 
     assert uses() == {""}
     assert session.call("Read", file_path=".env") == "secret"

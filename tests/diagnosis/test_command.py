@@ -31,7 +31,8 @@ def test_json_gives_findings_blame_and_what_was_not_assessed():
 def test_the_terminal_shows_trace_text_as_text():
     shown = cli("diagnose", "runs.jsonl").out
     assert "[bold]I will assume\\x1b[2J Paris." in shown
-    assert "A guess at where it began: agent, step 1." in shown
+    assert "A guess" not in shown
+    assert "A guess at where it began: agent, step 1." in cli("diagnose", "runs.jsonl", "--blame").out
     assert "it needs a judge" in shown
 
 

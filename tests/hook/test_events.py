@@ -153,6 +153,13 @@ def test_claude_code_is_not_asked_to_ask_in_a_mode_that_may_answer_by_itself(mod
     assert Session("claude-code").send("before", **call, permission_mode=mode) == "deny"
 
 
+def test_one_yes_at_claude_codes_prompt_cannot_stand_for_two_roles():
+    session = Session("claude-code", "tools: {shell: {approve: {lead: 'True', security: 'True'}}}")
+    assert session.before("ship") == "deny"
+    session.decide(Approve("ann"))
+    assert session.before("ship") == "pass"
+
+
 def test_a_codex_command_that_ends_unreported_counts_by_its_log():
     session = Session("codex", TESTED)
     session.before("test")

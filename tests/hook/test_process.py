@@ -102,3 +102,10 @@ def test_with_a_folder_that_others_can_enter_it_answers_by_itself_and_takes_fact
     )
     answer = hook(home, "--facts", f"{home}/facts.py:FACTS", "--context", '{"locked": "main"}')
     assert ("[open]" in answer.stdout, sockets(home)) == (True, [])
+
+
+@pytest.mark.heavy
+def test_input_that_never_ends_blocks_the_call(home):
+    words = [ENDSTOP, "hook", "gemini", "builtin:coding", "--seconds", "0.5"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stderr=subprocess.PIPE, env={"HOME": str(home)}) as process:
+        assert process.wait(60) == 2

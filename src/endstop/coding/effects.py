@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander
+from endstop.coding.exposure import ENVIRONMENT, exposed_by
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
 from endstop.coding.listings import listed_by, lister_of
 from endstop.coding.network import DOWNLOADERS, uses_network
@@ -75,9 +76,13 @@ class _Reader:
         return effects
 
     def _script(self, text: str) -> None:
-        for command in parse_commands(text):
+        commands = parse_commands(text)
+        for command in commands:
             self._effects.unclear |= not command.parsed
             self._redirections(command)
+            for word in exposed_by(command, commands):
+                paths = [word] if word == ENVIRONMENT else self._expander.paths(word, command)
+                self._effects.reads += [os.path.normpath(path) for path in paths if path and "*" not in path]
             for name in self._program_names(command):
                 if "/" in name:
                     self._use(Use("run", name), command)

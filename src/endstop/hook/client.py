@@ -4,6 +4,7 @@ It runs before and after every tool call, so it imports next to nothing. Whateve
 agents would run it after an exit code of 1, or after their own time-out.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import os
@@ -45,6 +46,7 @@ def run(agent: str, policy: str, options: dict[str, str]) -> int:
     event = b""
     try:
         deadline = time.monotonic() + float(options.get("--seconds", SECONDS))
+        _set_alarm(_left(deadline) + 1)  # for what has no time-out of its own, such as input that never ends
         if len(event := sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)) > MAX_EVENT_BYTES:
             raise ValueError(f"the event is longer than {MAX_EVENT_BYTES:,} bytes")
         surface = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli")
@@ -57,7 +59,18 @@ def run(agent: str, policy: str, options: dict[str, str]) -> int:
         text = "It did not answer in time."
     except BaseException as error:
         text = f"{type(error).__name__}: {error}"
+    finally:
+        _set_alarm(0)
     return _fail(event, text)
+
+
+def _set_alarm(seconds: float) -> None:
+    def ring(*_: object) -> None:
+        raise TimeoutError
+
+    if sys.platform != "win32":
+        _signal.signal(_signal.SIGALRM, ring)
+        _signal.setitimer(_signal.ITIMER_REAL, seconds)
 
 
 def _fail(event: bytes, cause: str) -> int:

@@ -139,7 +139,7 @@ class Handler:
         try:
             result = await self._gate.start(sent.run, key, self._tool(call.tool), call.args)
         except Waiting as waiting:
-            if event.can_ask and _approvals(waiting):
+            if event.can_ask and len(sent.roles(KEYED + key)) == 1 and _approvals(waiting):  # one yes is one role's
                 return Reply("ask", f"Endstop: {_reasons(_approvals(waiting))}")
             raise
         if result:
@@ -154,7 +154,7 @@ class Handler:
         if (call := sent.reported()) is None:
             return PASS
         if call.state is State.ASKING and not await self._admit_approved(sent, call):
-            return Reply("warn", "Endstop could not count a call that you approved: by then its rules denied it.")
+            return Reply("warn", "Endstop could not count a call that you approved: by then its rules needed more.")
         is_shell = call.tool == "shell"
         error, output = event.error(is_shell), event.output
         if not error and is_shell and (event.is_left_running or is_in_background(event.args, as_text(output))):
@@ -175,11 +175,12 @@ class Handler:
 
     async def _admit_approved(self, sent: "_Delivery", call: CallRecord) -> bool:
         """Record that the user said yes at the agent's own prompt."""
+        asked = sent.roles(call.id)
         for _ in range(2):
             try:
                 return not await self._gate.start(sent.run, _key(call), self._tool(call.tool), call.proposed.args)
             except Waiting as waiting:
-                for pending in _approvals(waiting):
+                for pending in (each for each in _approvals(waiting) if [each.role] == asked):
                     await self._gate.approve(
                         sent.run, pending.id, Approve(f"{_user()}, at the prompt of {sent.event.agent}")
                     )
@@ -238,6 +239,10 @@ class _Delivery:
 
     def _with_id(self, call_id: str, *states: State) -> CallRecord | None:
         return next((call for call in self._recent(*states) if call_id and f":{call_id}:" in call.id), None)
+
+    def roles(self, id: str) -> list[str]:
+        """The roles that have been asked about a call, and have not decided."""
+        return [role for role, request in self.ledger.asks.get(id, {}).items() if request.decision is None]
 
     def asked_before(self, call: Call) -> CallRecord | None:
         """The same call, if it waits for approval or has had it."""

@@ -37,6 +37,7 @@ def diagnose(
     summary: Annotated[bool, typer.Option("--summary", help="Print only the table of modes.")] = False,
     skip_bad: SkipBad = False,
     as_json: AsJson = False,
+    blame: Annotated[bool, typer.Option("--blame", help="Also print a guess at where each run went wrong.")] = False,
 ) -> None:
     """Find why recorded runs failed: the failure modes of MAST that show in each."""
     from endstop import diagnosis
@@ -55,7 +56,7 @@ def diagnose(
                 sys.stdout.write("," if tally.runs else _OPENING)
                 print_json(report)
             elif not summary:
-                _print_run(report)
+                _print_run(report, blame)
             tally.add(report)
     reading.refuse_if_nothing_was_read(tally.runs)
     if as_json:
@@ -79,10 +80,10 @@ def _roles(given: list[str]) -> dict[str, set[str]]:
     return roles
 
 
-def _print_run(report: "Diagnosis") -> None:
+def _print_run(report: "Diagnosis", blame: bool) -> None:
     from endstop.diagnosis import MODES
 
-    if not report.findings and report.succeeded is not False:
+    if not report.findings and not (blame and report.blame):
         return
     lines = [one_line(report.id, "bold") + plain("  ") + plain(*_OUTCOMES[report.succeeded])]
     seen: Counter[str] = Counter()
@@ -97,7 +98,7 @@ def _print_run(report: "Diagnosis") -> None:
             ]
     extra = {kind: count - _SHOWN_OF_A_KIND for kind, count in seen.items() if count > _SHOWN_OF_A_KIND}
     lines += [plain(f"  and {count} more of {kind}; --json lists all", "dim") for kind, count in extra.items()]
-    if blamed := report.blame:
+    if blame and (blamed := report.blame):
         lines.append(
             one_line(f"  A guess at where it began: {blamed.agent}, step {blamed.step}. {blamed.reason}", "dim")
         )

@@ -90,7 +90,7 @@ tools:
         say: This writes or deletes at a path that is not known until it runs.
       secret:
         check: any(is_secret(p) for p in args.reads)
-        say: This reads a file that may hold secrets.
+        say: This reads what may hold secrets.
       network:
         check: args.network and secret_read
         say: This uses the network, and a secret was read earlier in this session.
@@ -113,7 +113,7 @@ tools:
     approve:
       secret:
         check: any(is_secret(p) for p in args.paths)
-        say: This reads a file that may hold secrets.
+        say: This reads what may hold secrets.
     before: |
       if any(is_secret(p) for p in args.paths):
         secret_read = True
@@ -141,6 +141,12 @@ tools:
       network:
         check: secret_read
         say: This uses the network, and a secret was read earlier in this session.
+
+  "mcp__*":
+    approve:
+      network:
+        check: secret_read
+        say: This tool may use the network, and a secret was read earlier in this session.
 
 prove:
   no-tool-writes-own-files:
