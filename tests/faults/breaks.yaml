@@ -95,11 +95,11 @@ runtime/engine/calls.py:
   a frame's boundary shares its turn:
     old: ' or stack_move(policy, name)'
     new: ''
-    tests: runtime/test_frames.py
+    tests: faults/test_safeguards.py
   reads with `before` statements overlap:
     old: 'policy.rules_for(name).before or '
     new: ''
-    tests: runtime/test_gated_runs.py
+    tests: faults/test_safeguards.py
 runtime/engine/admission.py:
   the rules are not checked again after a wait for the rate limit:
     old: '        decision = admit(session.state, call, terms, now)'

@@ -21,8 +21,9 @@ from endstop import (
     Verdict,
     tool,
 )
-from endstop.core.events import Decided
+from endstop.core.events import Cancelled, Decided, Returned
 from endstop.journal import SqliteStore
+from endstop.runtime.engine.log import post
 from endstop.runtime.gate import Waiting
 from endstop.runtime.turns import runner as driver
 from endstop.testing import FunctionModel, ScriptedModel, call
@@ -124,6 +125,27 @@ def test_every_intent_and_outcome_is_flushed_before_anyone_acts_on_it(crowd):
     agent = Agent(MODEL, tools=[pay], pattern=pattern, journal=store)
     asyncio.run(together())
     assert seen == [True] * 2 * crowd
+
+
+def test_an_intent_is_flushed_though_it_shares_a_commit_with_events_that_need_no_flush():
+    store, seen = Watched(), []
+
+    async def pay() -> None:
+        seen.append(("payer", "Admitted") in store.flushed)
+
+    async def pattern(run, task):
+        if run.id == "payer":
+            return await run.call("pay")
+        while not seen:
+            await run.note("chatter", 1)
+            await run.step("pass", asyncio.sleep, 0)
+
+    async def together():
+        await asyncio.gather(*(agent.run("go", run_id=name) for name in ("before", "payer", "after")))
+
+    agent = Agent(MODEL, tools=[pay], pattern=pattern, journal=store)
+    asyncio.run(together())
+    assert seen == [True]
 
 
 def test_a_lone_run_does_not_write_if_its_intent_could_not_be_committed():
@@ -234,6 +256,34 @@ def test_a_cancellation_does_not_reach_into_a_later_turn():
     assert agent.resume_sync("r").why == "cancelled"
     assert agent.send_sync("r", "again").why == "budget_steps"
     assert agent.resume_sync("r", budget=Budget()).why == "done"
+
+
+def test_a_cancellation_that_is_posted_after_its_turn_has_ended_is_dropped():
+    agent = Agent(MODEL, journal=":memory:")
+    agent.run_sync("go", run_id="r")
+    post(agent.runs.store, "r", Cancelled(1, "late"))
+    assert agent.send_sync("r", "again").why == "done"
+
+
+def test_reads_with_before_statements_do_not_overlap():
+    async def pattern(run, task):
+        await run.gather(run.call("look"), run.call("look"))
+
+    done, rules = [], policy("state: {n: int = 0}\ntools: {look: {effect: read, before: n += 1}}")
+    Agent(MODEL, tools=[recording(done, "look", "read")], policy=rules, pattern=pattern, journal=":memory:").run_sync(
+        "go"
+    )
+    assert done == ["look", "look ended"] * 2
+
+
+def test_a_frame_is_not_entered_while_a_read_of_its_caller_runs():
+    rules = policy("tools: {look: {effect: read}}\nframes: {main: {tools: [look, study]}, study: {tools: []}}")
+    replies = iter([[call("look"), call("study")], call("leave_study"), "done"])
+    model = FunctionModel(lambda messages: next(replies))
+    agent = Agent(model, tools=[recording([], "look", "read")], policy=rules, journal="runs.db")
+    assert agent.run_sync("go", run_id="r").why == "done"
+    results = [(each.result.tool, each.result.status) for each in events("r", Returned)]
+    assert results == [("look", "ok"), ("study", "ok"), ("leave_study", "ok")]
 
 
 def run_by_the_clock(pay, rule, *replies):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from endstop import Agent, Approve, Gate, PolicyError, Reject, ToolError, UsageError, events, tool
+from endstop import Agent, Approve, Gate, PolicyError, Reject, Retry, ToolError, UsageError, events, tool
 from endstop.guards import moderation
 from endstop.guards.content import from_policy
 from endstop.guards.screen import MAX_CHARS
@@ -249,3 +249,22 @@ def test_a_missing_encoder_blocks(monkeypatch):
 def test_the_real_encoder(entry, bad):
     answer = Agent(ECHO, policy=guarded(entry)).run_sync(f"Where is my parcel? {bad}").value
     assert answer in ("Where is my parcel? [redacted violence]", "Where is my parcel? [redacted investing]")
+
+
+def test_the_error_of_a_try_that_is_retried_does_not_pass_a_guard_on_results():
+    errors = [ToolError(f"Could not charge {CARD}.", retry=True)]
+
+    @tool(effect="read", retry=Retry(2, first=0))
+    def read() -> str:
+        if errors:
+            raise errors.pop()
+        return "fine"
+
+    agent = Agent(
+        ScriptedModel(call("read"), "done"),
+        tools=[read],
+        policy=guarded("{find: card, on: result, action: redact}"),
+    )
+    journal = journalled(agent, agent.run_sync("go"))
+    assert "Retried" in journal
+    assert CARD not in journal
