@@ -1,7 +1,7 @@
 """How well diagnosis works: python benchmarks/diagnosis.py DATA [detectors] [blame] [cost] [--judge MODEL]
 
 DATA is a folder with tau-bench, tau2-bench and who-and-when. Each set is halved by task. The second half also helped to
-shape the detectors, so it is no clean test. The output is the tables of docs/diagnosis.md.
+shape the detectors, so it is no clean test. The output is the tables of docs/benchmarks.md.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How well and how fast memory finds things: python benchmarks/memory.py DATA [recall] [cost] [--items N] [--users N]
 
-DATA is a folder that holds hotpotqa. The output is the tables of docs/memory.md. Exits with 1 if the fused search
+DATA is a folder that holds hotpotqa. The output is the tables of docs/benchmarks.md. Exits with 1 if the fused search
 recalls less than one of its parts, or a query costs more than twice a bare FTS5 query and a bare numpy scan.
 """
 

@@ -1,6 +1,7 @@
 """Every Python example in the manual runs, as do the tutorial's commands. Every link and named test exists.
 
 A block fenced `python heavy` needs a real model, and one fenced `python servers` needs PostgreSQL and Temporal.
+Every page can use the README's `refunds.yaml`.
 """
 
 import os
@@ -24,6 +25,9 @@ def blocks(page):
     return BLOCK.findall(page.read_text())
 
 
+(SHARED_POLICY,) = [block for block in blocks(ROOT / "README.md") if 'title="refunds.yaml"' in block[1]]
+
+
 def fences(page):
     """What follows the word `python` on each block that is run, and not written to a file."""
     return {
@@ -41,7 +45,7 @@ def pages_with(fence):
 def run_examples(monkeypatch):
     def run(page, *wanted):
         names = {"__name__": "__main__"}
-        for language, options, code in blocks(page):
+        for language, options, code in [SHARED_POLICY, *blocks(page)]:
             if title := re.search(r'title="(.+)"', options):
                 Path(title[1]).write_text(code)
                 monkeypatch.syspath_prepend(Path.cwd())

@@ -1,5 +1,5 @@
 # The airline rules of tau-bench and tau2-bench (Sierra Research, MIT licence), as far as calls and results can show them.
-# Where the two benchmarks differ, this takes the more lenient reading. docs/audit.md lists what is left to the model.
+# Where the two benchmarks differ, this takes the more lenient reading. docs/benchmarks.md lists what is left to the model.
 endstop: 1
 name: tau-airline
 error_prefix: Error

@@ -1,5 +1,5 @@
 # The retail rules of tau-bench and tau2-bench (Sierra Research, MIT licence), as far as calls and results can show them.
-# docs/audit.md lists what is left to the model.
+# docs/benchmarks.md lists what is left to the model.
 endstop: 1
 name: tau-retail
 error_prefix: Error

@@ -27,7 +27,7 @@ _BY_INPUT = re.compile(r"\$input|\{\}")
 
 @dataclass
 class Effects:
-    """The arguments that the tool `shell` has beside its `command` and `cwd`. docs/coding-policy.md describes each."""
+    """The arguments that the tool `shell` has beside its `command` and `cwd`. docs/hook.md describes each."""
 
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)

@@ -1,5 +1,5 @@
 # Guards a coding agent. It is no sandbox: it judges a command by its words, and cannot see inside a script.
-# docs/coding-policy.md describes the tools and their arguments. Each role under `approve` is a reason to ask the user.
+# docs/hook.md describes the tools and their arguments. Each role under `approve` is a reason to ask the user.
 endstop: 1
 name: coding
 others: allow
