@@ -1,16 +1,18 @@
 """The cost of a turn through each adapter as a chat grows: `python -m benchmarks.model_steps`.
 
 A turn is one `send`, with one model call. Three chats of different lengths take turns, so that a drift in the machine's
-speed touches all alike. The server is a thread on loopback that parses nothing, and only the agent's thread is timed.
+speed touches all alike. The server is a thread on loopback that parses nothing, and its CPU is timed too, since boto3
+works on other threads.
 """
 
 import asyncio
 import logging
 import statistics
 import time
+from functools import partial
 
 from endstop import Agent
-from endstop.models import Anthropic, OpenAIChat
+from endstop.models import Anthropic, Bridge, OpenAIChat
 from tests.models import wire
 
 SIZES, SAMPLE = (10, 100, 1000), 30
@@ -18,12 +20,18 @@ ADAPTERS = {
     "chat": (OpenAIChat, "gpt-4.1"),
     "responses": (OpenAIChat, "gpt-6.1-sol"),
     "anthropic": (Anthropic, "claude-sonnet-5-5"),
+    "google": (Bridge, "google:gemini-3.8-flash"),
+    "bedrock": (partial(Bridge, connection=wire.AWS), "bedrock:us.anthropic.claude-sonnet-5-5"),
+}
+REPLIES = {api: says for api, (_, says, _) in wire.DIRECT.items()} | {
+    "google": lambda text: wire.whole(wire.candidate({"text": text})),
+    "bedrock": lambda text: wire.converse({"text": text}),
 }
 
 
 async def measure(api):
     """The median milliseconds of a turn from each size on, and the longest request's bytes."""
-    (kind, name), reply, lengths = ADAPTERS[api], wire.DIRECT[api][1]("x" * 200), []
+    (kind, name), reply, lengths = ADAPTERS[api], REPLIES[api]("x" * 200), []
 
     class Unparsed(wire.Handler):
         def read_request(self):
@@ -33,12 +41,16 @@ async def measure(api):
             return reply
 
     async def turn(size):
-        began = time.thread_time()
+        began = time.process_time()
         assert (await agent.send(str(size), f"Question {len(lengths)}")).why == "done"
-        return 1000 * (time.thread_time() - began)
+        return 1000 * (time.process_time() - began)
 
     with wire.serving(handler=Unparsed) as server:
-        agent = Agent(wire.connected(kind, server, name), tools=[wire.payer([])], journal=":memory:")
+        agent = Agent(
+            kind(name, base_url=server.url, api_key=None if api == "bedrock" else wire.KEY),
+            tools=[wire.payer([])],
+            journal=":memory:",
+        )
         for size in SIZES:
             await agent.run("Hello.", run_id=str(size))
             for _ in range(size - 1):

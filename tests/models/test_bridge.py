@@ -1,5 +1,6 @@
 """Gemini, Bedrock and an OpenAI-style host, each through its own SDK with made-up credentials, on loopback."""
 
+import gc
 import json
 from dataclasses import dataclass
 
@@ -91,12 +92,21 @@ def test_geminis_unusable_replies_and_blocked_prompts():
     assert "malformed" in malformed.problem
 
 
+def test_bedrocks_client_outlasts_an_event_loop_and_is_closed_with_its_model():
+    with serving(converse({"text": "Hello."})) as server:
+        model = bedrock(server)
+        assert ask(model).text == "Hello." and (client := model._lasting.client)
+        assert ask(model).text == "Hello." and model._lasting.client is client
+        del model
+        gc.collect()
+        assert all(ended.wait(10) for ended in server.hung_up)
+
+
 def test_bedrock_gets_its_reasoning_back_and_its_cache_is_counted():
     paid, thought = [], {"text": "Hm.", "signature": "c2ln"}
     first = converse({"reasoningContent": thought}, USE, stop="tool_use")
     with serving(first, converse({"text": "Paid."}, cacheReadInputTokens=900)) as server:
         outcome = Agent(bedrock(server), tools=[payer(paid)]).run_sync("go")
-        assert all(ended.wait(10) for ended in server.hung_up)
     assert (outcome.value, paid) == ("Paid.", [1])
     assert server.requests[1]["messages"][1]["content"] == [
         {"reasoningContent": {"reasoningText": thought}},

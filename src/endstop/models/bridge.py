@@ -1,13 +1,16 @@
 """Gemini, Bedrock and the rest, through Pydantic AI's direct request API. None of its agent loop is used."""
 
+import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from inspect import signature
 from typing import Any
 
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.model import Model, ModelError, ModelRequest
+from endstop.models.bridge_history import complete_for_bedrock, complete_for_google
 from endstop.models.failures import brief
 from endstop.models.profiles import Seller, thinks_by_default
 from endstop.models.remote import Attempt, RemoteModel
@@ -28,6 +31,7 @@ class Bridge(RemoteModel):
 
     def __post_init__(self) -> None:
         self.name, (self._provider, _, self._bare) = self.model, str(self.model).partition(":")
+        self._lasting: Any = None  # a boto3 client is tied to no event loop, and is slow to make
         super().__post_init__()
         if not self._provider or not self._bare:
             raise UsageError(f"Expected PROVIDER:NAME, such as 'google:gemini-3.5-flash', found {self.model!r}.")
@@ -67,15 +71,15 @@ class Bridge(RemoteModel):
             **self.extra,
         }
         chosen = {key: value for key, value in settings.items() if value is not None}
-        model = await per_loop(self, self._connect)
-        await bridge_request.ask(model, attempt, chosen, stream=self.stream, structured=self.structured)
+        model = self._lasting or await per_loop(self, self._connect)
+        await bridge_request.ask(model, attempt, chosen, stream=self.stream, structured=self.structured, owner=self)
 
     async def _connect(self, stack: AsyncExitStack) -> Any:
         from pydantic_ai.exceptions import UserError
         from pydantic_ai.models import infer_model
 
         try:
-            model = infer_model(self.model, self._make_provider)
+            model = infer_model(self.model, partial(self._make_provider, stack))
         except ImportError as error:
             raise UsageError(f"{self.name} needs its provider's SDK. {error}") from None
         except UserError as error:  # a missing key or region
@@ -86,10 +90,15 @@ class Bridge(RemoteModel):
             client.max_retries = 0
         elif hasattr(getattr(client, "meta", None), "events"):  # boto3
             client.meta.events.unregister("needs-retry.bedrock-runtime", unique_id="retry-config-bedrock-runtime")
-            stack.callback(client.close)
+            if "bedrock_client" not in self.connection:  # which is the user's, and may serve other models
+                for operation in ("Converse", "ConverseStream"):
+                    client.meta.events.register(f"before-call.bedrock-runtime.{operation}", complete_for_bedrock)
+                weakref.finalize(self, client.close)
+            self._lasting = model
+            return model
         return await stack.enter_async_context(model)
 
-    def _make_provider(self, name: str) -> Any:
+    def _make_provider(self, stack: AsyncExitStack, name: str) -> Any:
         from pydantic_ai.providers import infer_provider_class
 
         try:
@@ -99,6 +108,9 @@ class Bridge(RemoteModel):
         given: dict[str, Any] = {"api_key": self._key(), "base_url": self.base_url}
         if "aws_read_timeout" in signature(provider).parameters:  # boto3 has no time-out for a single request
             given["aws_read_timeout"] = self.timeout
+        if name.startswith("google") and not {"client", "http_client"} & self.connection.keys():
+            given["http_client"] = _google_client(self.timeout)
+            stack.push_async_callback(given["http_client"].aclose)
         arguments = {key: value for key, value in given.items() if value} | dict(self.connection)
         try:
             signature(provider).bind(**arguments)
@@ -106,6 +118,14 @@ class Bridge(RemoteModel):
             takes = ", ".join(signature(provider).parameters)
             raise UsageError(f"{provider.__name__} {error}. In `connection` it takes: {takes}.") from None
         return provider(**arguments)
+
+
+def _google_client(timeout: float) -> Any:
+    from pydantic_ai.models import create_async_httpx2_client
+
+    client = create_async_httpx2_client(timeout=max(timeout, _SHORTEST_TIMEOUT))
+    client.auth = complete_for_google
+    return client
 
 
 def from_name(provider: str, name: str) -> Model:

@@ -1,6 +1,7 @@
 """One request through Pydantic AI: Endstop's messages to its types, and its response and errors back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 from pydantic_ai import direct, exceptions
@@ -14,6 +15,7 @@ from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import ModelError
 from endstop.core.outcome import Usage
+from endstop.models.bridge_history import History
 from endstop.models.failures import Unusable, brief, failure, refusal, too_long, unfinished
 from endstop.models.prompts import (
     checksum_of,
@@ -33,9 +35,12 @@ _CARRIED = ("id", "signature", "provider_name", "provider_details")
 _EMPTY = "(empty)"  # Bedrock refuses blank text
 
 
-async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, stream: bool, structured: bool) -> None:
+async def ask(
+    model: Model, attempt: Attempt, settings: dict[str, Any], *, stream: bool, structured: bool, owner: Hashable
+) -> None:
+    """`owner` stands for how `model` is connected. What its SDK has encoded is used again only for the same."""
     request = attempt.request
-    messages, schema = list(request.messages), request.options.schema
+    schema, after = request.options.schema, []
     tools = [
         ToolDefinition(
             name=wire_name(t.name),
@@ -48,34 +53,58 @@ async def ask(model: Model, attempt: Attempt, settings: dict[str, Any], *, strea
     if schema and structured and schema.get("type") == "object" and enforceable(model, _plain(schema)):
         parameters.output_mode, parameters.output_object = "native", OutputObjectDefinition(_plain(schema), "answer")
     elif schema:
-        messages.append(in_words(schema))
-    if model.system == "bedrock" and not tools:  # Converse takes tool blocks only beside a list of tools
-        messages = list(with_calls_as_text(messages))
-    instructions, start = split_instructions(messages)
-    messages = [*messages[:start], *opening(messages, start), *messages[start:], *closing(messages)]
-    if model.profile.get("anthropic_binds_thinking_blocks"):
-        attempt.prompt = checksum_of(instructions, request.tools)
-        for at in range(start, len(messages)):
-            attempt.prompt, messages[at] = without_stale_thinking(attempt.prompt, messages[at])
+        after.append(in_words(schema))
     if model.profile.get("anthropic_disallows_sampling_settings"):  # or each request would warn of it
         settings.pop("temperature", None)
-    history = list(_history(messages, attempt.source))
     given: dict[str, Any] = {"model_settings": cast(ModelSettings, settings), "model_request_parameters": parameters}
     try:
-        if stream and request.on_text:
-            async with direct.model_request_stream(model, history, instrument=False, **given) as events:
-                async for event in events:
-                    _watch(event, attempt)
-                response = events.get()
-            # Pydantic AI makes up a finish reason for a chat stream that breaks off. xAI's is real, but not kept raw.
-            if response.finish_reason in ("stop", "tool_call") and model.system != "xai" and not _raw_reason(response):
-                raise unfinished()
-        else:
-            response = await direct.model_request(model, history, instrument=False, **given)
-            attempt.show(response.text or "")
+        with _prompt(model, attempt, after, owner) as history:
+            if stream and request.on_text:
+                response = await _streamed(model, history, given, attempt)
+            else:
+                response = await direct.model_request(model, history, instrument=False, **given)
+                attempt.show(response.text or "")
     except (exceptions.AgentRunError, exceptions.UserError) as error:
         raise _classified(error) from None
     _take(response, attempt)
+
+
+@contextmanager
+def _prompt(
+    model: Model, attempt: Attempt, after: list[Message], owner: Hashable
+) -> Iterator[list[theirs.ModelMessage]]:
+    """The messages to give Pydantic AI. Those that the SDK has encoded before are added as the request leaves."""
+    messages, tools = attempt.request.messages, attempt.request.tools
+    instructions, start = split_instructions(messages)
+    as_text = model.system == "bedrock" and not tools  # Converse takes tool blocks only beside a list of tools
+    binds = model.profile.get("anthropic_binds_thinking_blocks")
+    history = History(messages, start, (owner, as_text), checksum_of(instructions, tools) if binds else 0)
+    rest = [*messages[history.begin :], *after]
+    rest = [*(with_calls_as_text(rest) if as_text else rest), *closing(rest)]
+    first = opening(rest, 0)  # in a shortened history, this stands in for the earlier messages
+    checksums = []
+    if binds:
+        attempt.prompt = history.checksum
+        for message in () if history.is_shortened else first:
+            attempt.prompt, _ = without_stale_thinking(attempt.prompt, message)
+        for at, message in enumerate(rest):
+            checksums.append(attempt.prompt)
+            attempt.prompt, rest[at] = without_stale_thinking(attempt.prompt, message)
+    with history.sending(rest, checksums):
+        yield list(_history([*messages[:start], *first, *rest], attempt.source))
+
+
+async def _streamed(
+    model: Model, history: list[theirs.ModelMessage], given: dict[str, Any], attempt: Attempt
+) -> theirs.ModelResponse:
+    async with direct.model_request_stream(model, history, instrument=False, **given) as events:
+        async for event in events:
+            _watch(event, attempt)
+        response = events.get()
+    # Pydantic AI makes up a finish reason for a chat stream that breaks off. xAI's is real, but not kept raw.
+    if response.finish_reason in ("stop", "tool_call") and model.system != "xai" and not _raw_reason(response):
+        raise unfinished()
+    return response
 
 
 def _watch(event: object, attempt: Attempt) -> None:
