@@ -47,3 +47,21 @@ def test_a_fallback_gets_a_prompt_that_fits_its_own_window():
     small.context_tokens = 2000
     read = tool(lambda: "x " * 20_000, name="read", effect="read")
     assert int(Agent(FunctionModel(first), fallback=small, tools=[read]).run_sync("Go.").value) <= 1500
+
+
+def test_a_long_result_of_an_earlier_turn_makes_way_for_the_conversation():
+    chat = [user("I am Ada."), assistant("Hello.")]
+    for turn in range(3):
+        chat += [user(f"Read {turn}."), *exchange("log " * 9000), assistant(f"It says {turn}.")]
+    shown = fitted(Transcript([*chat, user("Who am I?")]), 4000)
+    assert len(shown) == len(chat) + 1 and shown.tokens <= 4000
+
+
+@pytest.mark.parametrize("ending", [[assistant("Shall I pay?")], exchange("paid")], ids=["answer", "approved call"])
+@pytest.mark.parametrize("work", [[], exchange("log " * 9000)], ids=["first step", "later step"])
+def test_a_turn_that_overflowed_leaves_its_request_and_its_end_to_the_next(ending, work):
+    long_turn = [message for _ in range(40) for message in exchange("row " * 200)]
+    chat = [system("Be brief."), user("Check the bill."), *long_turn, *ending, user("Yes?"), *work]
+    shown = fitted(Transcript(chat), 4000)
+    assert shown[: 3 + len(ending)] == [*chat[:2], *ending, user("Yes?")] and shown.tokens <= 4000
+    assert len(shown) == 3 + len(ending) + len(work)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
-from endstop.core.messages import Message, Text
+from endstop.core.messages import Message, Text, is_request
 from endstop.core.model import Model
 from endstop.core.transcript import Transcript
 from endstop.models.encoding import memoised
 
 _SHORTEST_RESULT = 256  # tokens
 _STEPS = 8
+_LONGEST_TURN = 1000  # messages that are searched for the request before the latest
 
 
 def prompt_window(model: Model, window: int | None, reply: int) -> int | None:
@@ -25,6 +26,35 @@ def fitted(messages: Transcript, tokens: int) -> Transcript:
         return messages
     # The start moves by an eighth of the window at a time. If it moved at every step, no provider's cache would hit.
     slack = (tokens - messages.tokens) % max(tokens // _STEPS, 1)
+    shown = _newest(messages, tokens, slack)
+    if shown.request < 0 or any(each.role != "system" for each in shown[: shown.request]):
+        return shown
+    # The turn before has no room as a whole, and "yes, do that" means nothing without it.
+    if not (ends := _ends_of_last_turn(messages, tokens // 2)):
+        return shown
+    shown = _newest(messages, tokens - sum(each.tokens for each in ends), slack)
+    joined = Transcript([*shown[: shown.request], *ends, *shown[shown.request :]])
+    return joined if joined.tokens <= max(tokens, shown.tokens) else shown
+
+
+def _ends_of_last_turn(messages: Transcript, tokens: int) -> list[Message]:
+    """The request before the latest, and the model's last message with what followed it, as far as they fit."""
+    before = range(messages.request - 1, max(messages.request - _LONGEST_TURN, -1), -1)
+    if (reply := next((at for at in before if messages[at].role == "assistant"), None)) is None:
+        return []
+    request = next(([messages[at]] for at in before if at < reply and is_request(messages[at])), [])
+    last = messages[reply : messages.request]
+    share = tokens // 2 // max(sum(each.role == "tool" for each in last), 1)
+    last = list(_shortened(Transcript(last), max(share, _SHORTEST_RESULT)))
+    return next((ends for ends in ([*request, *last], last) if sum(each.tokens for each in ends) <= tokens), [])
+
+
+def _newest(messages: Transcript, tokens: int, slack: int) -> Transcript:
+    """The newest messages that fit. A result of an earlier turn gets less room, since the model has answered it."""
+    older = max(tokens // 4, _SHORTEST_RESULT)
+    messages = messages.trimmed(tokens - slack, longest_result=older)
+    if any(each.role == "tool" and each.tokens > older for each in messages[: max(messages.request, 0)]):
+        messages = _shortened(Transcript(messages[: messages.request]), older) + messages[messages.request :]
     longest = max(tokens * 3 // 4, _SHORTEST_RESULT)
     shown = _shortened(messages.trimmed(tokens - slack, longest_result=longest), longest)
     if shown.tokens <= tokens:
