@@ -19,6 +19,7 @@ INDEX = ToolIndex(
     ("query", "best"),
     [
         ("Can you tell what converting 5 dollars gives?", "bank.convertAmount"),
+        ("Try other 3 now", "other_3"),
         ("in yen", "bank.convertAmount"),
         ("北京天气怎么样", "weather"),
         ("Use cancel_order. Do not list all the orders.", "cancel_order"),

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from endstop.core.codec import Json
 from endstop.core.model import ToolSpec
@@ -35,7 +36,11 @@ class ToolIndex:
 
     def search(self, query: str) -> list[str]:
         """The names of the tools that share a word with `query`, best first. A tool that it names comes before all."""
-        words = list(dict.fromkeys(word for word in _words(query) if not _CHATTER.fullmatch(word)))[:MAX_QUERY_WORDS]
+        said = _words(query)
+        # A number alone is most often an argument, but it may tell "pump 7" from the other pumps.
+        numbered = (f"{word} {number}" for word, number in pairwise(said) if number.isdigit())
+        terms = [*(word for word in said if not _CHATTER.fullmatch(word)), *numbered]
+        words = list(dict.fromkeys(terms))[:MAX_QUERY_WORDS]
         if not words:
             return []
         ranking = f"select rowid from tools where tools match ? order by bm25(tools, {_WEIGHTS}), rowid"
