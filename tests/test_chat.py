@@ -5,7 +5,9 @@ import json
 from dataclasses import dataclass
 from decimal import Decimal
 
-from endstop import Agent, Approve, Guard, ModelError, Verdict, chat, tool
+import pytest
+
+from endstop import Agent, Approve, Guard, ModelError, UsageError, Verdict, chat, tool
 from endstop.core.messages import assistant
 from endstop.core.model import ModelRequest, Reply
 from endstop.patterns import working_memory
@@ -129,3 +131,17 @@ def test_any_text_stays_inside_its_server_sent_event():
     name, data, *rest = chat.sse(chat.TextPiece("1.1", text)).decode().splitlines()
     assert (name, rest) == ("event: text", [""])
     assert json.loads(data.removeprefix("data: ")) == {"type": "text", "id": "1.1", "text": text}
+
+
+def test_a_number_is_shown_only_when_it_is_whole():
+    seen = updates(Agent(Typing("[250000, 12.75]"), output=list[float]).run, "Go.")
+    assert [each.value for each in seen[:-1]] == [[], [250000], [250000, 12.75]]
+
+
+def test_a_stream_refuses_what_it_cannot_show_before_anything_runs():
+    agent = Agent(Typing("Hello."))
+    for wrong in (agent, agent.run_sync):
+        with pytest.raises(UsageError, match="async method"):
+            updates(wrong, "Hi.")
+    assert not agent.runs.list()
+    assert screen(updates(agent.run, "Hi.", on_event=(heard := []).append)) == ["Hello."] and heard

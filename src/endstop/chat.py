@@ -186,5 +186,6 @@ def _partial_json(text: str) -> Json:
 
     with suppress(ValueError, TypeError):
         if start := _JSON_START.search(text):
-            return from_json(text[start.start() :], allow_partial="trailing-strings", allow_inf_nan=False)
+            whole = text[start.start() :].rstrip("0123456789.+-")  # or 250 would first be shown as 25
+            return from_json(whole, allow_partial="trailing-strings", allow_inf_nan=False)
     return None

@@ -1,5 +1,6 @@
 """What a chat product needs of an agent: settings for each run, lasting defaults, and writing during a wait."""
 
+import asyncio
 import gc
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ import pytest
 
 from endstop import Agent, Approve, Budget, Guard, Options, Reject, ToolContext, UsageError, Verdict, Why, events, tool
 from endstop.core.messages import Image, user
+from endstop.core.model import ModelError
 from endstop.runtime import cache
 from endstop.runtime.engine import log
 from endstop.testing import FunctionModel, call
@@ -260,3 +262,59 @@ def test_a_run_that_was_removed_and_begun_again_is_not_taken_from_the_cache(agen
     replace(agent).run_sync("New", run_id="r")
     agent.send_sync("r", "Hi")
     assert agent.model.prompt == ["Be brief.", "New", "Re: New", "Hi"]
+
+
+def test_a_chat_is_brought_in_from_pydantic_ai(agent):
+    import pydantic_ai
+    from pydantic_ai.models.test import TestModel
+
+    def find(order: int) -> dict:
+        if not tries:
+            tries.append(order)
+            raise pydantic_ai.ModelRetry("Try again.")
+        return {"state": "sent"}
+
+    tries, theirs = (
+        [],
+        pydantic_ai.Agent(TestModel(custom_output_text="It is sent."), system_prompt="Old.", tools=[find]),
+    )
+    history = asyncio.run(theirs.run(["Where is it?", pydantic_ai.ImageUrl(PIXEL)])).all_messages()
+    agent.run_sync("Thanks.", messages=history)
+    instructions, asked, first, failed, second, found, answer, _ = agent.model.requests[-1].messages
+    assert instructions.text.endswith("Old.") and asked.parts[1] == Image(PIXEL) and answer.text == "It is sent."
+    assert (failed.call_id, failed.error, "Try again." in failed.text) == (first.calls[0].id, True, True)
+    assert (found.call_id, found.text, second.calls[0].args) == (second.calls[0].id, '{"state":"sent"}', {"order": 0})
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"),
+    [
+        ({"options": Options(seed="a")}, "seed"),
+        ({"options": Options(logprobs="yes")}, "logprobs"),
+        ({"options": Options(stop=("",))}, "none is empty"),
+        ({"instructions": lambda: "Be brief."}, "called with the run's context"),
+        ({"images": "receipt.png"}, "is a list"),
+        ({"images": [3]}, "not a int"),
+        ({"messages": [{"role": "user", "content": 5}]}, "not text or a list"),
+    ],
+)
+def test_a_value_of_the_wrong_kind_is_named(agent, given, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        agent.run_sync("Hi.", **given)
+
+
+@pytest.mark.parametrize("window", [0, "8k"])
+def test_a_window_is_a_number_of_tokens(window):
+    with pytest.raises(UsageError, match="`window`"):
+        Agent(Clerk(), window=window)
+
+
+def test_when_every_model_fails_each_ones_reason_is_given():
+    def failing(reason):
+        def fail(_):
+            raise ModelError(reason)
+
+        return FunctionModel(fail)
+
+    outcome = Agent(failing("No key."), fallback=failing("Down.")).run_sync("Hi.")
+    assert outcome.detail == "Down. Before that: No key."

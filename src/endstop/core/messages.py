@@ -43,6 +43,8 @@ class Image:
     @classmethod
     def of(cls, data: bytes) -> "Image":
         """The picture in these bytes."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise UsageError(f"Image.of takes bytes, as from Path(name).read_bytes(), not a {type(data).__name__}.")
         kind = next((kind for magic, kind in _IMAGE_KINDS.items() if re.match(magic, data, re.DOTALL)), None)
         if kind is None or len(data) > MAX_IMAGE_BYTES:
             raise UsageError(

@@ -84,7 +84,7 @@ def failure(body: Json, status: int | None = None, headers: Mapping[str, str] | 
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retry)
     wait = _wait(headers, error) if retry else None
     advice = f"It asks for a wait of {wait:.0f} seconds." if wait and wait >= 2 else _ADVICE.get(status or 0, "")
-    return ModelError(f"{text} {advice}".strip(), retry=retry, wait=wait)
+    return ModelError(f"{text.rstrip('. ')}. {advice}" if advice else text, retry=retry, wait=wait)
 
 
 def unsupported_fields(body: Json, sent: Iterable[str]) -> list[str]:

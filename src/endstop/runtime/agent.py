@@ -31,16 +31,17 @@ from endstop.runtime.inputs import (
     check_options,
     check_task,
     new_run_id,
+    opening_settings,
     written,
 )
-from endstop.runtime.model.images import ImageSource, as_image
+from endstop.runtime.model.images import ImageSource, as_images
 from endstop.runtime.model.tool_search import ToolSearch, finder_for
 from endstop.runtime.output import Output
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.threads import blocking
 from endstop.runtime.turns.delegation import AgentTool, check_delegates, with_members_tools
-from endstop.runtime.turns.earlier import EarlierMessage, read_earlier
+from endstop.runtime.turns.earlier import EarlierMessage
 from endstop.runtime.turns.forks import check_may_write, prefix
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
 from endstop.runtime.turns.runner import OnPending, Resting, Runner, Script
@@ -135,6 +136,10 @@ class Agent(Generic[T]):
         )
         if self.history is not None and (type(self.history) is not int or self.history < 1):
             raise UsageError(f"`history` is {self.history!r}. Give a number of replies from 1 up, or None for all.")
+        if self.window is not None and (type(self.window) is not int or self.window < 1):
+            raise UsageError(
+                f"`window` is {self.window!r}. Give a number of tokens from 1 up, or None for the model's."
+            )
         setup.add_tools(with_members_tools(tools, self.pattern))
         check_delegates(setup, self.pattern)
         setup.finder = finder_for(self.tool_search, setup.specs)
@@ -182,10 +187,8 @@ class Agent(Generic[T]):
         setup = self._setup
         check_task(task)
         check_budget(setup, budget)
-        checked, attached = setup.checked_context(context), tuple(map(as_image, images))
-        brought, earlier = read_earlier(setup, messages)
-        settings = changed_settings(setup, ev.Settings(), checked, instructions, options)
-        settings = replace(settings, instructions="\n\n".join(filter(None, [brought, settings.instructions])))
+        checked, attached = setup.checked_context(context), as_images(images)
+        settings, earlier = opening_settings(setup, checked, messages, instructions, options)
         with self._owning(new_run_id(run_id), on_event, new=True, deps=deps) as runner:
             runner.start(checked, settings, budget)
             await runner.say(task, attached, earlier)
@@ -209,7 +212,7 @@ class Agent(Generic[T]):
         over. A turn that stopped short for another reason is left behind.
         """
         check_task(text)
-        attached = tuple(map(as_image, images))
+        attached = as_images(images)
         check_budget(self._setup, budget)
         with self._owning(run_id, on_event, deps=deps) as runner:
             runner.replay(self._cache.take(run_id))

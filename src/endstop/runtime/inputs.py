@@ -3,7 +3,7 @@
 import inspect
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,13 @@ from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.events import Settings
+from endstop.core.messages import Message
 from endstop.core.model import Options
 from endstop.gate.ledger import Ledger
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.model.prompting import price_of
 from endstop.runtime.setup import Setup
+from endstop.runtime.turns.earlier import EarlierMessage, read_earlier
 
 Instructions = str | Callable[[Mapping[str, Any]], str]
 
@@ -48,7 +50,12 @@ def written(instructions: Instructions, context: dict[str, Json]) -> str:
 def of_context(name: str, function: Callable[[Mapping[str, Any]], Any], context: dict[str, Json]) -> Any:
     if inspect.iscoroutinefunction(function):
         raise UsageError(f"`{name}` cannot be async. Await it yourself, and give the result to run() or send().")
-    return function(jsonable(context))
+    try:
+        return function(jsonable(context))
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # it was raised inside the function
+            raise
+        raise UsageError(f"`{name}` is called with the run's context, as in `lambda context: ...`: {error}.") from None
 
 
 def check_options(options: Options | None) -> None:
@@ -63,6 +70,12 @@ def check_options(options: Options | None) -> None:
         raise UsageError(f"The temperature is {warmth!r}. Give a number from 0 up.")
     if longest is not None and not (type(longest) is int and longest > 0):
         raise UsageError(f"max_tokens is {longest!r}. Give a whole number from 1 up.")
+    if not (options.seed is None or type(options.seed) is int):
+        raise UsageError(f"The seed is {options.seed!r}. Give a whole number.")
+    if type(options.logprobs) is not bool:
+        raise UsageError(f"logprobs is {options.logprobs!r}. Give True or False.")
+    if not (isinstance(options.stop, list | tuple) and all(each and isinstance(each, str) for each in options.stop)):
+        raise UsageError(f"stop is {options.stop!r}. Give a list of texts, of which none is empty.")
 
 
 def changed_settings(
@@ -74,6 +87,19 @@ def changed_settings(
     return replace(
         now, instructions=text, options=replace(options, stop=tuple(options.stop)) if options else now.options
     )
+
+
+def opening_settings(
+    setup: Setup,
+    context: dict[str, Json],
+    messages: Iterable[EarlierMessage],
+    instructions: Instructions | None,
+    options: Options | None,
+) -> tuple[Settings, tuple[Message, ...]]:
+    """A new run's settings and its earlier messages, whose leading system messages join the instructions."""
+    brought, earlier = read_earlier(setup, messages)
+    settings = changed_settings(setup, Settings(), context, instructions, options)
+    return replace(settings, instructions="\n\n".join(filter(None, [brought, settings.instructions]))), earlier
 
 
 def budget_in_force(setup: Setup, ledger: Ledger) -> Budget:

@@ -4,8 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any
 
+from endstop.core.errors import UsageError
 from endstop.core.events import Event, TextDelta
 from endstop.core.outcome import Outcome
+from endstop.runtime.threads import blocking
+
+_BLOCKING = blocking(asyncio.sleep).__code__  # of every `_sync` twin, which would do the turn and show none of it
 
 
 async def stream(
@@ -15,8 +19,17 @@ async def stream(
 
     A slow reader does not slow the run. Closing the iterator early interrupts it, and it can be resumed.
     """
+    if not callable(method) or getattr(method, "__code__", None) is _BLOCKING:
+        raise UsageError("A stream takes an agent's async method and its arguments, as in stream(agent.run, 'Hello.').")
     queue: asyncio.Queue[Event | TextDelta | None] = asyncio.Queue()
-    task = asyncio.ensure_future(method(*args, **kwargs, on_event=queue.put_nowait))
+    also = kwargs.pop("on_event", None)
+
+    def on_event(event: Event | TextDelta) -> None:
+        queue.put_nowait(event)
+        if also:
+            also(event)
+
+    task = asyncio.ensure_future(method(*args, **kwargs, on_event=on_event))
     task.add_done_callback(lambda _: queue.put_nowait(None))
     try:
         while (event := await queue.get()) is not None:

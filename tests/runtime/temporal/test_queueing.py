@@ -2,7 +2,9 @@
 
 import pytest
 
-from endstop import Agent, UsageError, events
+from endstop import Agent, Budget, Options, UsageError, events
+from endstop.testing import FunctionModel
+from tests.models.wire import PIXEL
 from tests.shop import Script, Shop, refund
 from tests.shop import events as recorded
 
@@ -63,3 +65,30 @@ def test_a_message_that_is_queued_behind_an_approval_joins_that_turn():
     enqueue_turn(agent, "r", "never mind")
     agent.runs.cancel("r")
     assert not agent.resume_sync("r").pending and said() == ["go", "never mind"]
+
+
+def test_a_queued_run_and_turn_bring_their_settings_to_another_process():
+    requests = []
+
+    class Keeping(FunctionModel):
+        async def complete(self, request):
+            requests.append(request)
+            return await super().complete(request)
+
+    def agent():
+        return Agent(Keeping(lambda _: "Fine."), journal="runs.db", secrets={"key": "s3cret-token"})
+
+    earlier = [{"role": "system", "content": "Old."}, {"role": "user", "content": "It is s3cret-token."}]
+    first = {"instructions": lambda context: context["name"], "options": Options(seed=1), "budget": Budget(steps=1)}
+    enqueue(agent(), "one", "r", {"name": "Ada."}, messages=earlier, images=[PIXEL], **first)
+    assert "s3cret" not in str(agent().runs.store.notes("queued-task:r"))
+    assert agent().resume_sync("r").why == "done"
+    instructions, brought, task = requests[0].messages
+    assert (instructions.text, brought.text[:5], task.parts[1].url) == ("Old.\n\nAda.", "It is", PIXEL)
+    enqueue_turn(agent(), "r", "two")
+    assert agent().resume_sync("r").why == "budget_steps"
+    with pytest.raises(UsageError, match="temperature"):
+        enqueue_turn(agent(), "r", "three", options=Options(temperature=-1))
+    enqueue_turn(agent(), "r", "three", instructions="New.", options=Options(seed=2), budget=Budget(steps=9))
+    assert agent().resume_sync("r").why == agent().replay_sync("r").why == "done"
+    assert [each.options.seed for each in requests] == [1, 2] and requests[1].messages[0].text == "New."

@@ -1,16 +1,26 @@
 """Pictures that come with a task."""
 
 import os
+from collections.abc import Iterable
 
 from endstop.core.errors import UsageError
 from endstop.core.files import open_to_read
 from endstop.core.messages import MAX_IMAGE_BYTES, Image
 
-ImageSource = str | os.PathLike[str] | bytes
+ImageSource = Image | str | os.PathLike[str] | bytes
+
+
+def as_images(sources: Iterable[ImageSource]) -> tuple[Image, ...]:
+    if isinstance(sources, str | bytes) or not isinstance(sources, Iterable):
+        raise UsageError("`images` is a list, as in images=['receipt.png'].")
+    return tuple(map(as_image, sources))
 
 
 def as_image(source: ImageSource) -> Image:
     """A URL is passed on for the provider to fetch. A file or bytes are journalled, so that the run can be replayed."""
+    source = source.url if isinstance(source, Image) else source
+    if not isinstance(source, str | bytes | os.PathLike):
+        raise UsageError(f"An image is a file, bytes or a URL, not a {type(source).__name__}.")
     if isinstance(source, str) and source.startswith(("https://", "http://", "data:image/")):
         return Image(source)
     name = "the bytes" if isinstance(source, bytes) else os.fspath(source)

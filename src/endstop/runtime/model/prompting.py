@@ -191,7 +191,7 @@ async def _complete(
     reserve: Callable[[Model], Awaitable[ModelRequest]],
 ) -> tuple[Model, Reply]:
     """Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked."""
-    model, rest, attempt = models[0], models[1:], 0
+    model, rest, attempt, before = models[0], models[1:], 0, ""
     while True:
         attempt += 1
         try:
@@ -213,12 +213,12 @@ async def _complete(
             session.append(ev.Retried(id, text, wait, usage=billed))
             await asyncio.sleep(wait)
         elif rest and error.why is not Why.MODEL_REFUSED:
-            model, rest, attempt = rest[0], rest[1:], 0
+            model, rest, attempt, before = rest[0], rest[1:], 0, f"{before} Before that: {text}"
             session.append(ev.Retried(id, text, 0, model.name, billed))
         else:
             if billed:
                 session.append(ev.Retried(id, text, usage=billed))
-            raise Parked(error.why, text)
+            raise Parked(error.why, text + before)
         if (
             billed or not attempt
         ):  # the failed attempt has spent what was reserved, or the next model has its own window

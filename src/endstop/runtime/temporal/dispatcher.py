@@ -13,12 +13,16 @@ from temporalio.service import RPCError
 
 from endstop.core.budget import Budget
 from endstop.core.errors import EndstopError, UsageError, suggestion
+from endstop.core.model import Options
 from endstop.journal.postgres import PostgresStore
 from endstop.journal.store import TASK_PREFIX
 from endstop.runtime.agent import Agent
 from endstop.runtime.engine.log import check_run_id, no_such_run
+from endstop.runtime.inputs import Instructions
+from endstop.runtime.model.images import ImageSource
 from endstop.runtime.temporal.segment import enqueue, enqueue_turn, grant
 from endstop.runtime.temporal.workflow import WAKE, WORKFLOW
+from endstop.runtime.turns.earlier import EarlierMessage
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 
@@ -56,20 +60,53 @@ class Dispatcher:
         self._client: Client | None = None
 
     async def start(
-        self, agent_name: str, task: str, *, run_id: str | None = None, context: Mapping[str, Any] | None = None
+        self,
+        agent_name: str,
+        task: str,
+        *,
+        run_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        images: Iterable[ImageSource] = (),
+        messages: Iterable[EarlierMessage] = (),
+        instructions: Instructions | None = None,
+        options: Options | None = None,
+        budget: Budget | None = None,
     ) -> str:
-        """The new run's id. It is in the journal by then, and a worker will take it up whatever else fails."""
+        """The new run's id. It is in the journal by then, and a worker will take it up whatever else fails.
+
+        The keywords are those of `Agent.run`. For `deps`, give the agent `deps_from`.
+        """
         agent = self._agent(agent_name)
         await self.client()
-        run_id = enqueue(agent, task, run_id, context)
+        run_id = enqueue(
+            agent,
+            task,
+            run_id,
+            context,
+            images=images,
+            messages=messages,
+            instructions=instructions,
+            options=options,
+            budget=budget,
+        )
         await self._announce(agent, run_id)
         return run_id
 
-    async def send(self, agent_name: str, run_id: str, text: str) -> None:
+    async def send(
+        self,
+        agent_name: str,
+        run_id: str,
+        text: str,
+        *,
+        images: Iterable[ImageSource] = (),
+        instructions: Instructions | None = None,
+        options: Options | None = None,
+        budget: Budget | None = None,
+    ) -> None:
         """Queue the conversation's next turn, with the same promise. Raises `RunBusy` while the run is at work."""
         agent = self._agent(agent_name)
         await self.client()
-        enqueue_turn(agent, run_id, text)
+        enqueue_turn(agent, run_id, text, images=images, instructions=instructions, options=options, budget=budget)
         await self._announce(agent, run_id)
 
     async def wake(self, agent_name: str, run_id: str, *, budget: Budget | None = None) -> None:

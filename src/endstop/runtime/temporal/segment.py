@@ -5,7 +5,7 @@ Whatever must wake a run is in the journal first. So a signal that is lost, or n
 
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -14,6 +14,7 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import digest, dumps, loads, to_bytes
 from endstop.core.errors import JournalError, UsageError
+from endstop.core.model import Options
 from endstop.core.outcome import Why
 from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
@@ -21,9 +22,18 @@ from endstop.journal.store import Store
 from endstop.runtime.agent import Agent
 from endstop.runtime.engine.blockers import blocker_of, is_blocking
 from endstop.runtime.engine.log import QUEUED, Log
-from endstop.runtime.inputs import check_budget, check_task, new_run_id
+from endstop.runtime.inputs import (
+    Instructions,
+    changed_settings,
+    check_budget,
+    check_task,
+    new_run_id,
+    opening_settings,
+)
+from endstop.runtime.model.images import ImageSource, as_images
 from endstop.runtime.runs import Runs
-from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up, task_note
+from endstop.runtime.turns.earlier import EarlierMessage
+from endstop.runtime.turns.queue import Extras, check_none_queued, queued_task, take_up, task_notes
 from endstop.runtime.turns.runner import Runner
 
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
@@ -31,16 +41,32 @@ _BATCH = 200
 _DISPATCH_SECONDS = 5.0  # for so long, a queued run is left to the dispatcher that is announcing it
 
 
-def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[str, Any] | None) -> str:
+def enqueue(
+    agent: Agent[Any],
+    task: str,
+    run_id: str | None,
+    context: Mapping[str, Any] | None,
+    *,
+    images: Iterable[ImageSource] = (),
+    messages: Iterable[EarlierMessage] = (),
+    instructions: Instructions | None = None,
+    options: Options | None = None,
+    budget: Budget | None = None,
+) -> str:
     """Open a run, with its task beside it. The task joins the chain once a worker's guards have seen it."""
     check_task(task)
     setup, run_id = agent._setup, new_run_id(run_id)
-    opened = ev.Opened(agent.name, secrets.token_hex(12), agent._script.versions, setup.checked_context(context))
+    check_budget(setup, budget)
+    checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._script.versions
+    settings, earlier = opening_settings(setup, checked, messages, instructions, options)
+    own = None if settings == ev.Settings() else settings
+    opened = ev.Opened(agent.name, nonce, versions, checked, settings=own, budget=budget)
+    notes = task_notes(run_id, 1, setup.scrub(task), Extras(as_images(images), earlier))
     store, now = setup.store, Log(setup.store, run_id).now()
     row = seal(run_id, ev.Entry(1, now, opened), b"")
     summary = Summary(run_id, storable(agent.name[:TITLE_CHARS]), QUEUED, now, now)
     try:
-        store.restore([row], summary, [task_note(run_id, 1, setup.scrub(task))])
+        store.restore([row], summary, notes)
     except JournalError:
         if store.first(run_id) not in (None, row):
             raise UsageError(f"Run {run_id!r} already exists in {store.location}. Choose another id.") from None
@@ -48,16 +74,28 @@ def enqueue(agent: Agent[Any], task: str, run_id: str | None, context: Mapping[s
     return run_id
 
 
-def enqueue_turn(agent: Agent[Any], run_id: str, text: str) -> None:
+def enqueue_turn(
+    agent: Agent[Any],
+    run_id: str,
+    text: str,
+    *,
+    images: Iterable[ImageSource] = (),
+    instructions: Instructions | None = None,
+    options: Options | None = None,
+    budget: Budget | None = None,
+) -> None:
     """Refuses whatever `Agent.send` would."""
     check_task(text)
+    check_budget(setup := agent._setup, budget)
     with _replayed(agent, run_id) as runner:
         check_none_queued(log := runner.log)
         if not runner.waits_for_person:
             runner.check_free()
-        note = task_note(run_id, log.ledger.turn + 1, agent._setup.scrub(text))
+        settings = changed_settings(setup, log.ledger.settings, log.ledger.context, instructions, options)
+        extras = Extras(as_images(images), (), None if settings == log.ledger.settings else settings, budget)
+        notes = task_notes(run_id, log.ledger.turn + 1, setup.scrub(text), extras)
         log.store.confirm(log.locks)
-        log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), [note])
+        log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), notes)
 
 
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:

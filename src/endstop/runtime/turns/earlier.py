@@ -1,8 +1,8 @@
-"""Reads the messages of a chat that began elsewhere: `Message`s, or dicts in the form of OpenAI's chat completions."""
+"""Reads the messages of a chat that began elsewhere: `Message`s, Pydantic AI's, or OpenAI's chat completions dicts."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from endstop.core.codec import dumps, loads, restore
 from endstop.core.errors import CodecError, UsageError
@@ -11,7 +11,10 @@ from endstop.models.prompts import split_instructions
 from endstop.models.replies import parse_arguments
 from endstop.runtime.setup import Setup
 
-EarlierMessage = Message | Mapping[str, Any]
+if TYPE_CHECKING:
+    from pydantic_ai.messages import ModelMessage
+
+EarlierMessage: TypeAlias = "Message | Mapping[str, Any] | ModelMessage"
 
 MAX_CHARS = 100_000_000
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -26,10 +29,10 @@ def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tu
     waiting: dict[str, str] = {}  # the calls with no result yet: each id as it was given, and as it is now
     for at, each in enumerate(given):
         try:
-            written = dumps(each if isinstance(each, Message) else _message(each))
-            if (size := size + len(written)) > MAX_CHARS:
-                raise ValueError(f"the messages have more than {MAX_CHARS} characters; give the latest ones")
-            messages.append(_paired(restore(Message, setup.scrub(loads(written))), waiting, used))
+            for written in map(dumps, _messages(each)):
+                if (size := size + len(written)) > MAX_CHARS:
+                    raise ValueError(f"the messages have more than {MAX_CHARS} characters; give the latest ones")
+                messages.append(_paired(restore(Message, setup.scrub(loads(written))), waiting, used))
         except KeyError as error:
             raise UsageError(f"Cannot read messages[{at}]: it has no {error}.") from None
         except (ValueError, TypeError, AttributeError, CodecError) as error:
@@ -59,12 +62,22 @@ def _paired(message: Message, waiting: dict[str, str], used: set[str]) -> Messag
     return replace(message, parts=tuple(parts))
 
 
+def _messages(given: object) -> Iterable[Message]:
+    if isinstance(given, Message | Mapping):
+        return [given if isinstance(given, Message) else _message(given)]
+    if type(given).__module__.startswith("pydantic_ai."):
+        from endstop.models.bridge_messages import from_pydantic_ai
+
+        return from_pydantic_ai(given)
+    raise ValueError(f"expected a Message, a dict or a message of Pydantic AI's, found a {type(given).__name__}")
+
+
 def _message(given: Mapping[str, Any]) -> Message:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"expected a Message or a dict, found a {type(given).__name__}")
     if (role := given["role"]) not in _ROLES:
         raise ValueError(f"its role is {role!r}, and not one of {', '.join(_ROLES)}")
-    content = given.get("content") if role == "assistant" else given["content"]
+    content = (given.get("content") or given.get("refusal")) if role == "assistant" else given["content"]
+    if not isinstance(content, str | list | tuple | None):
+        raise ValueError(f"its content is {content!r:.80}, and not text or a list of parts")
     parts = [_part(each, trusted=role != "tool") for each in ([content] if isinstance(content, str) else content or ())]
     if given.get("function_call"):
         raise ValueError("`function_call` is not read; give it as `tool_calls`")

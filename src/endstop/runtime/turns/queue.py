@@ -4,18 +4,40 @@ Whoever resumes the run takes it up, so it is neither lost nor overtaken.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from endstop.core.budget import Budget
-from endstop.core.codec import to_bytes
+from endstop.core.codec import dumps, loads, restore, to_bytes
 from endstop.core.errors import UsageError
+from endstop.core.events import Settings
+from endstop.core.messages import Message, Part
 from endstop.gate.ledger import Ledger
 from endstop.journal.store import TASK_PREFIX, Note
 from endstop.runtime.engine.log import Log
 from endstop.runtime.turns.runner import Runner
 
 
-def task_note(run_id: str, turn: int, text: str) -> Note:
-    return Note(TASK_PREFIX + run_id, str(turn), to_bytes(text))
+@dataclass(frozen=True, slots=True)
+class Extras:
+    """What `Agent.run` or `send` takes beside the text. `settings` and `budget` are set if they change."""
+
+    images: tuple[Part, ...] = ()
+    earlier: tuple[Message, ...] = ()
+    settings: Settings | None = None
+    budget: Budget | None = None
+
+
+def task_notes(run_id: str, turn: int, text: str, extras: Extras) -> list[Note]:
+    box = TASK_PREFIX + run_id
+    notes = [Note(box, str(turn), to_bytes(text))]
+    return notes if extras == Extras() else [*notes, Note(box, f"{turn} extras", to_bytes(dumps(extras)))]
+
+
+def _queued_extras(log: Log) -> Extras:
+    for _, key, body in log.store.notes(TASK_PREFIX + log.ledger.run_id):
+        if key == f"{log.ledger.turn + 1} extras":
+            return restore(Extras, loads(body.decode("utf-8", "surrogatepass")))
+    return Extras()
 
 
 def next_task(notes: Iterable[Note], ledger: Ledger) -> str | None:
@@ -57,10 +79,11 @@ async def take_up(runner: Runner, task: str | None, budget: Budget | None = None
     joins = task is not None and runner.waits_for_person
     # A crash may have come between journalling the message and clearing its note.
     is_heard = joins and not ledger.stopped and [each.text for each in ledger.interjections[-1:]] == [task]
-    runner.resume(budget, new_turn=task is not None and not joins)
+    extras = Extras() if task is None else _queued_extras(log)
+    runner.resume(budget or extras.budget, new_turn=task is not None and not joins, settings=extras.settings)
     if task is not None:
         is_cancelled = not ledger.turn and ledger.stop is not earlier
         if not (is_cancelled or is_heard):
-            await (runner.interject(task, ()) if joins else runner.say(task))
+            await (runner.interject(task, extras.images) if joins else runner.say(task, extras.images, extras.earlier))
             await log.commit()
         log.store.clear(TASK_PREFIX + ledger.run_id)
