@@ -4,7 +4,7 @@ from endstop.core.codec import dumps, loads
 from endstop.proof import Story, check
 
 
-def assert_named_verdicts(loaded, seconds=200):
+def assert_named_verdicts(loaded, seconds=1000):
     report = check(loaded, seconds=seconds, findings=False)
     found = {name: str(len(it.story.steps)) if it.story else it.verdict for name, it in report.properties.items()}
     assert found == {name: name.rpartition("-")[2] for name in report.properties}

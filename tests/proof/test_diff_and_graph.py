@@ -94,6 +94,13 @@ def test_diff_compares_words_facts_paths_patterns_and_limits(old, new, calls):
     assert "unknown" not in {each.verdict for each in found.answers.values()} and not found.resets
 
 
+@pytest.mark.heavy
+def test_diff_finds_the_many_customers_that_a_lower_company_limit_turns_away():
+    text = FORMS + "  company: {sum: pay.n, within: hours(24), max: %d}\n"
+    found = diff(policy(text % 100_000), policy(text % 20_000), seconds=600)
+    assert (len(found.only_old_admits.story.steps), found.only_new_admits.verdict) == (41, "none")
+
+
 TOTALS = """endstop: 1
 name: pay
 context: {customer: str, team: str}

@@ -80,7 +80,7 @@ def _one_way(pair: Product, second: str, deadline: Deadline) -> tuple[Difference
     for name in pair.policy.tools:
         denies, refuses, asks = _differences(pair, name, second)
         denying, asking = [*denying, denies, refuses], [*asking, asks]
-    prover = Prover(pair.policy)
+    prover = Prover(pair.policy, _confirmation(pair, lambda a, b: "Both admit it."))
     for goals in (denying, asking):
         prover.settle(goals, deadline.share(0.6 if goals is denying else 1.0), until_any=True)
         if stories := [goal.story for goal in goals if goal.story]:

@@ -23,6 +23,7 @@ from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import LOCK
 from endstop.proof.solver import Deadline, until
+from endstop.proof.story import Story
 from endstop.proof.summaries import Summaries, frame_abstractions
 
 Effort = Literal["near", "light", "whole", "rich"]
@@ -78,26 +79,26 @@ def _reads(goals: Sequence[Goal]) -> list[Expr]:
 
 
 class Prover:
-    """What it learns for one goal serves the later ones."""
+    """What it learns for one goal serves the later ones. `admits` says whether the real gate lets a story happen."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, admits: Callable[[Story], object] = lambda _: False) -> None:
         self.policy, self.invariants, self.search = policy, Invariants(policy), Search(policy)
         self._claims = [claim.check for claim in policy.properties]
-        self._repetition = Repetition(policy, self.search)
+        self._repetition = Repetition(policy, self.search, admits)
         self._heavy = is_heavy(policy)
         self._large = self._heavy and len(policy.tools) > _FEW_TOOLS
         self._asked: list[tuple[set[object], float]] = []  # with the round in which it failed, or infinity
+        self._explored: dict[frozenset[Expr], float] = {}  # likewise
         self._round = _ROUNDS[0]
-        self._explored: set[frozenset[Expr]] = set()
         self._summaries: dict[frozenset[Expr], Summaries] = {}
 
     def learn(
         self, about: Sequence[Expr], deadline: Deadline, effort: Effort, claims: Sequence[Expr] | None = None
     ) -> bool:
         """Look for an invariant about some expressions, in as much of the policy as `effort` says."""
-        policy, claims = self.policy, self._claims if claims is None else claims
+        policy, own, claims = self.policy, claims or (), self._claims if claims is None else claims
         if effort == "near" or (effort == "light" and self._heavy):
-            policy = relaxed(policy, about, near=effort == "near")
+            policy = relaxed(policy, about, near=effort == "near", claims=own)
         words = predicates_for(policy, about, claims, rich=True)
         if not (rich := effort == "rich" or (policy is not self.policy and len(words.atoms) <= _FEW_ATOMS)):
             words = predicates_for(policy, about, claims, rich=False)
@@ -113,7 +114,7 @@ class Prover:
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
     ) -> None:
-        """`patience` is the CPU time for each of the dear methods, in one round. Without it there is no such limit."""
+        """`patience` is the CPU time for each of the slow methods, in one round. Without it there is no such limit."""
 
         def allowance(fraction: float) -> Deadline:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
@@ -186,7 +187,7 @@ class Prover:
         for effort in efforts[:2] if hurried and self._large else efforts:
             if effort == "light" and not self._heavy:
                 continue
-            # The dearest guesses are made for one goal at a time, since each may need only a corner of the policy.
+            # The slowest guesses are made for one goal at a time, since each may need only a corner of the policy.
             together = not alone and (effort == "whole" or (effort == "light" and (hurried or self._large)))
             groups = [list(goals)] if together else [[goal] for goal in _easiest_first(goals)]
             for group in groups:
@@ -212,9 +213,10 @@ class Prover:
     def _list_states(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline]) -> None:
         for goal in () if self._large else goals:
             for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
-                if goal.reachable is None and (asked := frozenset(atoms)) not in self._explored:
-                    self._explored.add(asked)
-                    if (diagram := explore(self.invariants, atoms, moves, allowance(0.1).within(1.5))) is None:
+                if goal.reachable is None and self._explored.get(asked := frozenset(atoms), 0) < self._round:
+                    diagram = explore(self.invariants, atoms, moves, allowance(0.2).within(1.5 * self._round))
+                    self._explored[asked] = inf if diagram else self._round
+                    if diagram is None:
                         break
                     self.invariants.admit(Region(atoms, diagram.edges), allowance(0.3))
                     self.invariants.rule_out(goals, deadline.share(0.3))

@@ -5,13 +5,13 @@ finds the shortest story that adds most to the limit, and other runs repeat it u
 Each such story is only a guess, until the gate has replayed it.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from endstop.core.codec import Json, jsonable
+from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.policy.facts import Undetermined
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.goal import Goal
@@ -26,15 +26,18 @@ _PERIODS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timede
 
 
 class Repetition:
-    def __init__(self, policy: Policy, search: Search) -> None:
-        self._policy, self._search = policy, search
+    """`admits` says whether the gate lets a story happen."""
+
+    def __init__(self, policy: Policy, search: Search, admits: Callable[[Story], object]) -> None:
+        self._policy, self._search, self._admits = policy, search, admits
         self._units: dict[Expr, tuple[Story, int | Decimal] | None] = {}
 
     def settle(self, goal: Goal, deadline: Deadline) -> None:
         """Settle a goal that compares a limit's total with a number, if repeating a short story reaches it."""
-        for total, target in dict.fromkeys(_comparisons(goal.reads) if goal.needs_story else ()):
+        compared = dict.fromkeys(_comparisons(goal.reads) if goal.needs_story else ())
+        for total, target in sorted(compared, key=lambda each: -each[1]):  # a search is enough for small ones
             if total not in self._units:
-                unit = _best_unit(self._policy, self._search, total, deadline)
+                unit = self._best_unit(total, deadline)
                 if deadline.passed:
                     return
                 self._units[total] = unit
@@ -43,6 +46,24 @@ class Repetition:
                     if not deadline.passed and (confirmed := goal.confirm(story)):
                         goal.settle(True, replace(confirmed, shortest=False))
                         return
+
+    def _best_unit(self, total: Expr, deadline: Deadline) -> tuple[Story, int | Decimal] | None:
+        """A shortest story that adds to the total, by as large a number of the policy's as it can, and that number."""
+
+        def confirm(story: Story) -> Story | None:
+            return story if self._admits(story) else None
+
+        def story(comparison: str, amount: int | Decimal, calls: int) -> Story | None:
+            check = test(comparison, constant(amount), total)
+            goal = Goal(lambda step: step.system.encoder.holds(check, step.scope), (check,), confirm=confirm)
+            self._search.run([goal], deadline, calls)
+            return goal.story
+
+        first = story("<", 0, _SHORT)
+        for amount in sorted({1, *numbers(self._policy)} - {0}, reverse=True):
+            if first and (found := story("==", amount, len(first.steps))):
+                return found, amount
+        return None
 
 
 def _comparisons(exprs: Iterable[Expr]) -> Iterator[tuple[Expr, int | Decimal]]:
@@ -56,17 +77,6 @@ def _at_any_key(total: Expr) -> Expr:
         Expr("any_key", it.type, value=f"part {at}") if has_op(it, "arg") else it for at, it in enumerate(total.args)
     )
     return replace(total, args=tuple(keys))
-
-
-def _best_unit(policy: Policy, search: Search, total: Expr, deadline: Deadline) -> tuple[Story, int | Decimal] | None:
-    """A shortest story that makes the total one of the policy's numbers, the largest that it can, and that number."""
-    best = None
-    for amount in sorted({1, *numbers(policy)} - {0}):
-        check = test("==", total, constant(amount))
-        goal = Goal(lambda step, it=check: step.system.encoder.holds(it, step.scope), (check,), confirm=lambda it: it)  # type: ignore[misc]
-        search.run([goal], deadline, len(best[0].steps) if best else _SHORT)
-        best = (goal.story, amount) if goal.story else best
-    return best
 
 
 def _guesses(policy: Policy, unit: Story, amount: int | Decimal, target: int | Decimal, tool: str) -> Iterator[Story]:
@@ -104,7 +114,8 @@ def _copy(unit: Story, number: int, renamed: Collection[str], later: timedelta, 
 
     def call(step: Event) -> Event:
         told = replace(step, args=changed(step.args), result=changed(step.result), now=delayed(step.now))
-        return replace(told, said=tuple(map(changed, step.said)))
+        facts = tuple((name, dumps(changed(loads(args))), changed(value)) for name, args, value in step.facts)
+        return replace(told, said=tuple(map(changed, step.said)), facts=facts)
 
     others, steps = tuple(map(changed, unit.other_contexts)), tuple(map(call, unit.steps))
     return replace(unit, context=changed(unit.context), other_contexts=others, steps=steps, now=delayed(unit.now))

@@ -67,13 +67,11 @@ class System:
         nodes = list(all_nodes(policy))
         self.uses = {node.op for node in nodes} | ({"now"} if any(map(is_timed, policy.limits.values())) else set())
         self._heard = [Heard(False), Heard(True)] if "said" in self.uses else []
-        inspecting = {node.op for node in nodes if looks_into_text(node)}
-        self._looks_into_text = bool(inspecting)
-        self.encoder.paths.are_spelled = bool(inspecting - {"under", "path", "url", "commands"})
+        self._looks_into_text = any(map(looks_into_text, nodes))
         self.encoder.rates = [number(each) for each in numbers(policy) if each][:_MOST_RATES]
         self.encoder.tails = sorted({back - 1 for node in nodes if (back := from_end(node)) > 1})
         defaults = [node for each in policy.context.values() if each.start for node in each.start.walk()]
-        self.encoder.texts.declare(it.value for it in (*nodes, *defaults) if it.op == "const" and type(it.value) is str)
+        self.encoder.prepare([*nodes, *defaults])
 
     def start(self, run: Term = None) -> State:
         """The first state of a run in any context. Runs with equal `run` have the same one."""

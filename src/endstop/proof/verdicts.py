@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from endstop.policy import Policy, load_policy
@@ -44,7 +45,7 @@ def check(
     policy = loaded(policy)
     found = [] if tools is None else list(disagreements(policy, tools))
     with proving(seconds) as deadline:
-        prover = Prover(normal_form(policy))
+        prover = Prover(normal_form(policy), partial(Story.replay, policy=policy))
         claims = [_Claim(policy, prover.policy, claim, on_verdict) for claim in prover.policy.properties]
         prover.settle([goal for claim in claims for goal in claim.goals], deadline.share(0.8 if findings else 1.0))
         results = {claim.name: claim.result or claim.conclude() for claim in claims}

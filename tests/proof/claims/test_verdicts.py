@@ -128,3 +128,14 @@ def test_threads_can_check_at_once():
 def test_bad_input(claim, options, message):
     with pytest.raises(UsageError, match=message):
         check_claim(BOOKS / "leave.yaml", claim, **options)
+
+
+def test_paths_and_urls():
+    book = parse_rulebook(
+        "rulebook: 1\nname: files\nfacts: {file: str, link: str}\nrules:\n"
+        '  kept: under(file, "/srv/drafts")\n  ours: url(link).host == "corp.com"\n'
+    )
+    assert check_claim(book, 'under(file, "/srv")').verdict == "valid"
+    assert check_claim(book, 'under(file, "/etc")').verdict == "invalid"
+    found = check_claim(book, 'url(link).scheme == "https"', seconds=100)
+    assert (found.verdict, found.true_when["link"][:16]) == ("satisfiable", "https://corp.com")

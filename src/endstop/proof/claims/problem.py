@@ -35,8 +35,7 @@ class Undecided(Exception):
 class _Encoding:
     def __init__(self, problem: "Problem", limit: int | None) -> None:
         self.encoder, self.deadline = Encoder(limit), problem.deadline
-        nodes = (node for rule in problem.rulebook.rules for node in rule.check.walk())
-        self.encoder.texts.declare(node.value for node in nodes if node.op == "const" and type(node.value) is str)
+        self.encoder.prepare([node for rule in problem.rulebook.rules for node in rule.check.walk()])
         pinned = {variable.value: value.value for variable, value in (fact.check.args for fact in problem.pinned)}
         self.scope = Scope(
             {

@@ -16,7 +16,7 @@ For a model, use a limit, then `reader.exact_model` and `reader.readable_model`.
 Numbers are taken to stay within the gate's 1,000 digits. Hold `terms.LOCK` if other threads may use Z3.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,8 @@ from endstop.proof.smt.paths import Paths
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
 from endstop.proof.smt.values import Entry, Shape, Table, Value, choose, identity
 from endstop.proof.syntax import looks_into_text, place_of
+
+_WITHOUT_SPELLING = ("under", "path", "url", "commands")
 
 
 class Encoded(NamedTuple):
@@ -71,6 +73,11 @@ class Encoder(Domain):
         super().__init__(limit)
         self.paths, self.parsed, self.calendar = Paths(self), Parsed(self), Calendar(self)
         self._applied: dict[Hashable, tuple[object, tuple[Value, Term]]] = {}  # keeping terms keeps their addresses
+
+    def prepare(self, nodes: Sequence[Expr]) -> None:
+        """Take in the texts of all that will be encoded, and whether it looks into them but to parse them."""
+        self.texts.declare(node.value for node in nodes if node.op == "const" and type(node.value) is str)
+        self.paths.are_spelled = any(looks_into_text(it) and it.op not in _WITHOUT_SPELLING for it in nodes)
 
     def new_check(self) -> Check:
         return Check(self.unique("check"))

@@ -116,8 +116,9 @@ def _urls(url: Json, host: str, path: str) -> Iterator[str]:
     names = [f"[{each}]" if ":" in each else each for each in (url["host"], host) if re.fullmatch(r"[\w.:-]+", each)]
     paths = ["/" + each.removeprefix("/") for each in (path, url["path"])]
     ports = ["", ":1" if url["port"] is None else f":{url['port']}"]
-    scheme = url["scheme"] if url["scheme"].isalpha() else "https"
-    return (f"{scheme}://{name}{port}{rest}" for name, port, rest in product([*names, "example.org"], ports, paths))
+    schemes = [url["scheme"]] if url["scheme"].isalpha() else ["https", "ftp"]
+    parts = product([*names, "example.org"], schemes, ports, paths)
+    return (f"{scheme}://{name}{port}{rest}" for name, scheme, port, rest in parts)
 
 
 def _scripts(commands: Json) -> Iterator[str]:
