@@ -51,7 +51,7 @@ KINDS = {
           week-proved: {always: week <= 2000}
           day-proved: {always: 0 <= day <= 500}
           each-proved: {always: all(p.amount <= 400 for p in pays)}
-          tight-2: {always: week <= 900}
+          tight-3: {always: week <= 900}
     """,
     "the last items of a list": """
         state:
