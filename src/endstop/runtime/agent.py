@@ -188,7 +188,7 @@ class Agent(Generic[T]):
         check_task(task)
         check_budget(setup, budget)
         checked, attached = setup.checked_context(context), as_images(images)
-        settings, earlier = opening_settings(setup, checked, messages, instructions, options)
+        settings, earlier = opening_settings(setup, checked, self.instructions, messages, instructions, options)
         with self._owning(new_run_id(run_id), on_event, new=True, deps=deps) as runner:
             runner.start(checked, settings, budget)
             await runner.say(task, attached, earlier)

@@ -92,14 +92,17 @@ def changed_settings(
 def opening_settings(
     setup: Setup,
     context: dict[str, Json],
+    standing: Instructions,
     messages: Iterable[EarlierMessage],
     instructions: Instructions | None,
     options: Options | None,
 ) -> tuple[Settings, tuple[Message, ...]]:
-    """A new run's settings and its earlier messages, whose leading system messages join the instructions."""
-    brought, earlier = read_earlier(setup, messages)
+    """A new run's settings and its earlier messages. `standing` are the agent's instructions."""
     settings = changed_settings(setup, Settings(), context, instructions, options)
-    return replace(settings, instructions="\n\n".join(filter(None, [brought, settings.instructions]))), earlier
+    if messages == ():
+        return settings, ()
+    whole = "\n\n".join([setup.scrub(written(standing or "", context)), settings.instructions])
+    return settings, read_earlier(setup, messages, whole)
 
 
 def budget_in_force(setup: Setup, ledger: Ledger) -> Budget:

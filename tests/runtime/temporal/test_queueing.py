@@ -78,13 +78,13 @@ def test_a_queued_run_and_turn_bring_their_settings_to_another_process():
     def agent():
         return Agent(Keeping(lambda _: "Fine."), journal="runs.db", secrets={"key": "s3cret-token"})
 
-    earlier = [{"role": "system", "content": "Old."}, {"role": "user", "content": "It is s3cret-token."}]
+    earlier = [{"role": "system", "content": "Ada."}, {"role": "user", "content": "It is s3cret-token."}]
     first = {"instructions": lambda context: context["name"], "options": Options(seed=1), "budget": Budget(steps=1)}
     enqueue(agent(), "one", "r", {"name": "Ada."}, messages=earlier, images=[PIXEL], **first)
     assert "s3cret" not in str(agent().runs.store.notes("queued-task:r"))
     assert agent().resume_sync("r").why == "done"
     instructions, brought, task = requests[0].messages
-    assert (instructions.text, brought.text[:5], task.parts[1].url) == ("Old.\n\nAda.", "It is", PIXEL)
+    assert (instructions.text, brought.text[:5], task.parts[1].url) == ("Ada.", "It is", PIXEL)
     enqueue_turn(agent(), "r", "two")
     assert agent().resume_sync("r").why == "budget_steps"
     with pytest.raises(UsageError, match="temperature"):

@@ -58,7 +58,7 @@ def enqueue(
     setup, run_id = agent._setup, new_run_id(run_id)
     check_budget(setup, budget)
     checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._script.versions
-    settings, earlier = opening_settings(setup, checked, messages, instructions, options)
+    settings, earlier = opening_settings(setup, checked, agent.instructions, messages, instructions, options)
     own = None if settings == ev.Settings() else settings
     opened = ev.Opened(agent.name, nonce, versions, checked, settings=own, budget=budget)
     notes = task_notes(run_id, 1, setup.scrub(task), Extras(as_images(images), earlier))

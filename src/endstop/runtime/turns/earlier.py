@@ -1,14 +1,19 @@
 """Reads the messages of a chat that began elsewhere: `Message`s, Pydantic AI's, or OpenAI's chat completions dicts."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from endstop.core.codec import dumps, loads, restore
+from endstop.core.codec import Json, dumps, loads, restore
+from endstop.core.effects import ToolCall
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.messages import Call, Image, Message, Part, Text
-from endstop.models.prompts import split_instructions
+from endstop.core.results import ToolResult
+from endstop.kernel.scope import Scope
 from endstop.models.replies import parse_arguments
+from endstop.runtime.engine.guards import judge
+from endstop.runtime.engine.session import Session
 from endstop.runtime.setup import Setup
 
 if TYPE_CHECKING:
@@ -20,8 +25,11 @@ MAX_CHARS = 100_000_000
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
-def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tuple[Message, ...]]:
-    """The text of the leading system messages, and the others, with no secret and with a unique id for each call."""
+def read_earlier(setup: Setup, given: Iterable[EarlierMessage], instructions: str) -> tuple[Message, ...]:
+    """The messages, with no secret and with a unique id for each call.
+
+    They may have come from a client, so a system message can only repeat the run's `instructions`, and is left out.
+    """
     if isinstance(given, str | Mapping | Message) or not isinstance(given, Iterable):
         raise UsageError("`messages` is a list, as in messages=[{'role': 'user', 'content': 'Hello.'}].")
     messages, size = [], 0
@@ -32,7 +40,13 @@ def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tu
             for written in map(dumps, _messages(each)):
                 if (size := size + len(written)) > MAX_CHARS:
                     raise ValueError(f"the messages have more than {MAX_CHARS} characters; give the latest ones")
-                messages.append(_paired(restore(Message, setup.scrub(loads(written))), waiting, used))
+                if (message := restore(Message, setup.scrub(loads(written)))).role != "system":
+                    messages.append(_paired(message, waiting, used))
+                elif message.text.strip() not in instructions:
+                    raise ValueError(
+                        "it is a system message that the instructions do not hold, and a history cannot add to them. "
+                        "If you trust its text, give that as instructions=, and otherwise leave it out"
+                    )
         except KeyError as error:
             raise UsageError(f"Cannot read messages[{at}]: it has no {error}.") from None
         except (ValueError, TypeError, AttributeError, CodecError) as error:
@@ -41,8 +55,7 @@ def read_earlier(setup: Setup, given: Iterable[EarlierMessage]) -> tuple[str, tu
         raise UsageError(
             f"The last messages leave the call {next(iter(waiting))!r} with no result. Add it, or drop it."
         )
-    instructions, start = split_instructions(messages)
-    return instructions, tuple(messages[start:])
+    return tuple(messages)
 
 
 def _paired(message: Message, waiting: dict[str, str], used: set[str]) -> Message:
@@ -95,3 +108,20 @@ def _part(given: Any, *, trusted: bool) -> Part:
         case {"type": "image_url", "image_url": {"url": str(url)}}:
             return Image(url, trusted=trusted)
     raise ValueError(f"its content holds {str(given)[:80]}, which is neither text nor an image_url")
+
+
+async def screened_result(session: Session, call: Call, message: Message) -> Message:
+    """An earlier result as the guards leave it. One that they refuse, or want reviewed, is withheld."""
+    value: Json = message.text
+    if value.startswith(("{", "[")):
+        with suppress(ValueError):
+            value = loads(value)
+    images = tuple(part for part in message.parts if isinstance(part, Image))
+    result = ToolResult(call.tool, value=value, call_id=call.id, images=images)
+    if message.error:
+        result = replace(result, status="failed", value=None, reason=message.text)
+    judgement = await judge(session, "result", "", Scope(), result, ToolCall(call.tool, call.args, call_id=call.id))
+    if judgement.refusal or judgement.review:
+        return result.withheld("A guard did not pass it.").message
+    left: ToolResult = replace(judgement.subject, notes=judgement.notes)
+    return message if left == result else left.message

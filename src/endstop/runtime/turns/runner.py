@@ -14,7 +14,7 @@ from endstop.core.budget import Budget
 from endstop.core.codec import Json, jsonable
 from endstop.core.decisions import Decision
 from endstop.core.errors import Diverged, JournalError, UsageError
-from endstop.core.messages import Message, Part, Text, user
+from endstop.core.messages import Call, Message, Part, Text, user
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
 from endstop.gate.ledger import ASIDE, is_aside
@@ -34,6 +34,7 @@ from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.threads import invoke
 from endstop.runtime.turns import divergence
 from endstop.runtime.turns.conversation import Conversation
+from endstop.runtime.turns.earlier import screened_result
 
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
@@ -276,8 +277,9 @@ class Runner:
 
     async def say(self, text: str, attachments: tuple[Part, ...] = (), earlier: tuple[Message, ...] = ()) -> None:
         """Begin a turn with the user's message, as the guards leave it."""
-        if earlier and self._setup.guards_at["input"]:
-            earlier = tuple([await self._screened_earlier(each) if each.role == "user" else each for each in earlier])
+        if earlier:
+            calls = {call.id: call for each in earlier for call in each.calls}
+            earlier = tuple([await self._screened_earlier(each, calls) for each in earlier])
         self.log.append(replace(await self._screened(text, attachments), earlier=earlier))
 
     async def interject(self, text: str, attachments: tuple[Part, ...]) -> str:
@@ -298,7 +300,11 @@ class Runner:
         notes = (Text(f"\n[Note: {note}]", source="guard") for note in judgement.notes)
         return ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
 
-    async def _screened_earlier(self, message: Message) -> Message:
+    async def _screened_earlier(self, message: Message, calls: Mapping[str, Call]) -> Message:
+        if message.role == "tool" and self._setup.guards_at["result"]:
+            return await screened_result(self._session, calls[message.call_id], message)
+        if message.role != "user" or not self._setup.guards_at["input"]:
+            return message
         said = await self._screened(message.text, tuple(part for part in message.parts if not isinstance(part, Text)))
         return user("[This message is withheld.]") if said.blocked or said.review else said.message
 
