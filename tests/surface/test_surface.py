@@ -16,7 +16,7 @@ LISTED = listed()
 TEXTS = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.py")]
 TEXTS += (ROOT / "examples").rglob("*.md")
 # Names that only a type checker sees: of other libraries, and aliases of plain callables.
-NOT_OURS = ("None", "PathLike", "TracerProvider", "Classifier", "Summariser")
+NOT_OURS = ("None", "ModelMessage", "PathLike", "TracerProvider", "Classifier", "Summariser")
 IMPORT = re.compile(r"^\s*(?:from (endstop[\w.]*) import (\([^)]*\)|.*)|import (endstop[\w.]*))", re.MULTILINE)
 
 
