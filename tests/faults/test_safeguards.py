@@ -48,13 +48,14 @@ class Watched(SqliteStore):
 
     def __init__(self):
         super().__init__(":memory:")
-        self.written, self.flushed, self.refused = [], [], ""
+        self.written, self.flushed, self.refused, self.commits = [], [], "", []
 
     def commit(self, rows, summaries, *, durable):
         if any(row.kind == self.refused for row in rows):
             self.refused = ""
             raise JournalError("The disk is full.")
         super().commit(rows, summaries, durable=durable)
+        self.commits.append([row.kind for row in rows])
         self.written += [(row.stream, row.kind) for row in rows]
         self.flushed = list(self.written) if durable else self.flushed
 
@@ -135,7 +136,7 @@ def test_an_intent_is_flushed_though_it_shares_a_commit_with_events_that_need_no
 
     async def pattern(run, task):
         if run.id == "payer":
-            return await run.call("pay")
+            await run.call("pay")
         while not seen:
             await run.note("chatter", 1)
             await run.step("pass", asyncio.sleep, 0)
@@ -162,6 +163,31 @@ def test_a_gate_goes_on_from_its_store_after_a_commit_failed():
     with pytest.raises(JournalError):
         gate.call_sync("r", "k", "pay", {})
     assert gate.call_sync("r", "k", "pay", {}).ok and done == ["pay", "pay ended"]
+
+
+def test_a_gate_goes_on_after_the_commit_of_an_intent_alone_failed():
+    store, done = Watched(), []
+    gate, store.refused = Gate(None, tools=[recording(done, "pay", "write")], journal=store), "Admitted"
+    asyncio.run(gate.check("r", "k", "pay", {}))
+    with pytest.raises(JournalError):
+        gate.call_sync("r", "k", "pay", {})
+    assert gate.call_sync("r", "k", "pay", {}).ok
+
+
+def test_a_try_that_did_nothing_frees_shared_state_in_the_commit_that_says_so():
+    store, errors = Watched(), [ToolError("Busy.", retry=True)]
+
+    @tool(retry=Retry(2, first=0))
+    def pay() -> None:
+        if errors:
+            raise errors.pop()
+
+    rules = policy(
+        "context: {who: str = 'all'}\nshared: {key: who, state: {n: int = 0}}\ntools: {pay: {after: n += 1}}"
+    )
+    assert Gate(rules, tools=[pay], journal=store).call_sync("r", "k", "pay", {}).ok
+    (kinds,) = (kinds for kinds in store.commits if "Released" in kinds)
+    assert kinds[-2:] == ["Released", "Published"]
 
 
 def cut_inside(effect):

@@ -1,5 +1,6 @@
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -68,6 +69,25 @@ def test_a_rule_that_reads_a_total_is_judged_on_the_total_at_its_commit(bank):
         return await asyncio.gather(*calls)
 
     assert sum(each.ok for each in asyncio.run(crowd())) == 3
+
+
+def test_a_rule_is_judged_again_if_another_process_moves_its_total_before_the_commit(bank, monkeypatch):
+    rules = LIMITED.replace("decimal}}", """decimal}, require: {slow: 'used("company") < 10'}}""")
+    kind = type(bank.gate().runs.store)
+    commit_group = kind.commit_group
+
+    def pay(run):
+        return bank.gate(rules).call_sync(run, "k", "pay", {"amount": 10}, context={"customer": run})
+
+    def overtaken(store, shares, *, durable):
+        if any(share.intent for share in shares):
+            monkeypatch.setattr(kind, "commit_group", commit_group)
+            with ThreadPoolExecutor() as other:
+                assert other.submit(pay, "first").result().ok
+        return commit_group(store, shares, durable=durable)
+
+    monkeypatch.setattr(kind, "commit_group", overtaken)
+    assert pay("second").rules == ("slow",)
 
 
 @pytest.mark.parametrize("done", [True, False])

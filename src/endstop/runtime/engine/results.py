@@ -34,8 +34,7 @@ async def finish_read(job: Job, result: ToolResult) -> None:
                 return
             await fetch(session, call.id, decision, terms.facts)
         if isinstance(decision, Settled):
-            session.record(decision.events, now)
-            session.publish()
+            session.record_outcome(decision.events, now)
         else:
             obey(job, decision, now, result.value)
 
@@ -53,8 +52,7 @@ async def finish_write(job: Job, result: ToolResult) -> None:
         if not isinstance(decision := settle_write(session.state, call, terms, result, refusal), Need):
             break
         await fetch(session, call.id, decision, terms.facts)
-    session.record(decision.events)
-    session.publish()
+    session.record_outcome(decision.events)
 
 
 async def screen_result(job: Job, result: ToolResult) -> tuple[ToolResult, Breach | None]:

@@ -148,8 +148,11 @@ class Session:
     def shared_update(self) -> AbstractAsyncContextManager[None]:
         return self.shared.update() if self.shared else _NO_LOCK
 
-    def publish(self) -> None:
-        """Commit the shared state with the run's own events. An unsettled write marks it as held."""
+    def record_outcome(self, events: Iterable[ev.Event], at: int = 0) -> None:
+        """Journal how a try ended and what that does to shared state, in one commit. An open write holds that state."""
+        if self.shared:
+            self.shared.catch_up()  # first, since it may commit
+        self.record(events, at)
         if self.shared:
             self.shared.publish(held=self.ledger.write is not None)
 

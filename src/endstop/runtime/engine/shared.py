@@ -116,12 +116,15 @@ class Shared:
             self._is_ahead = True
             return [self._fold.next_row(self._log.ledger.run_id, at, self._stored(changes), held=held)]
 
+    def catch_up(self) -> None:
+        """Take in the row that this run last published, which the next one must follow."""
+        if self._is_ahead:
+            self.sync()
+
     def publish(self, *, held: bool) -> None:
-        """Commit the run's latest changes with its own events."""
+        """Add the run's latest changes to the commit that is due, after `catch_up`."""
         log = self._log
         if log.ledger.versions.mode != "dry_run":
-            if self._is_ahead:
-                self.sync()
             for row in self.rows_for(log.state.changes, log.ledger.at, held=held):
                 log.attach(row)
             log.state.changes.clear()

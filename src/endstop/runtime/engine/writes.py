@@ -115,8 +115,7 @@ def back_off(job: Job, failure: Failure) -> float:
 
 
 def _release(job: Job) -> None:
-    job.session.append(ev.Released(job.call.id))
-    job.session.publish()
+    job.session.record_outcome([ev.Released(job.call.id)])
 
 
 async def _readmit(job: Job) -> dict[str, Any] | str:
