@@ -285,9 +285,13 @@ def test_a_cancellation_does_not_reach_into_a_later_turn():
 
 
 def test_a_cancellation_that_is_posted_after_its_turn_has_ended_is_dropped():
-    agent = Agent(MODEL, journal=":memory:")
+    async def pattern(run, task):
+        if task == "again":
+            post(agent.runs.store, "r", Cancelled(1, "late"))
+            await run.call("pay")
+
+    agent = Agent(MODEL, tools=[recording([], "pay", "write")], pattern=pattern, journal=":memory:")
     agent.run_sync("go", run_id="r")
-    post(agent.runs.store, "r", Cancelled(1, "late"))
     assert agent.send_sync("r", "again").why == "done"
 
 
