@@ -1,6 +1,7 @@
 """A console on loopback, and people with a real browser.
 
-ENDSTOP_TEST_BROWSER=firefox and ENDSTOP_TEST_JOURNAL=postgres run the same tests on those.
+ENDSTOP_TEST_BROWSER=firefox and ENDSTOP_TEST_JOURNAL=postgres run the same tests on those. Playwright 1.61 drives
+Debian's Firefox 153, and 1.66 sends it a command that it lacks.
 """
 
 import os
@@ -78,8 +79,8 @@ class Office:
         self.contexts.append(context := self.browser.new_context(base_url=self.url, **options))
         page = context.new_page()
         page.set_default_timeout(PATIENCE)
-        page.on("pageerror", self.faults.append)
-        page.on("dialog", self.faults.append)
+        page.on("pageerror", lambda fault: self.faults.append(fault))
+        page.on("dialog", lambda fault: self.faults.append(fault))
         page.on("console", lambda said: "Content Security Policy" in said.text and self.faults.append(said.text))
         page.goto(path)
         page.get_by_label("Your token").fill(Tokens(self.desk.journal).add(who, PEOPLE[who]))

@@ -37,6 +37,8 @@ shared:
   key: customer
   state:
     refunded: set[str] = set()
+prove:
+  small: {whenever: refund, always: args.amount <= 100}
 """
 
 

@@ -117,7 +117,8 @@ def test_every_page_fits_a_wide_and_a_narrow_screen(office):
         office.run(task, run_id, context={"customer": str(number) * 99})
     office.agent.runs.halt(by="kim", reason="long" * 99)
     page, call = office.page(path="/policies"), office.agent.runs.explain("r")[0].call_id
-    expect(page.get_by_role("heading", name="Verdicts")).to_be_visible(timeout=180_000)
+    expect(page.get_by_text("Counterexample")).to_be_visible(timeout=180_000)
+    expect(page.locator(".graph")).to_contain_text("refund")
     paths = ["/policies", "/", "/?view=list", "/runs?q=2", "/start", "/search", "/overview", "/controls", "/absent"]
     paths += ["/runs/r", f"/runs/r/calls/{call}", f"/runs/{'q' * 200}", "/runs/r?tab=diagnosis"]
     for path in (*paths, "/runs/graphs?tab=graphs"):

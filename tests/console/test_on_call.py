@@ -73,3 +73,19 @@ def test_a_policy_is_tried_in_shadow_and_reads_no_file(console, bank, tmp_path):
     assert [(it["run_id"], it["enforced"], it["shadow"]) for it in trial["differences"]] == [("r", "allow", "deny")]
     assert console.post("/api/shadow/stop", policy="refunds").status_code == 204
     assert console.get("/api/shadow").json() == []
+
+
+def test_a_role_that_approved_is_not_ranked_with_the_rule_that_then_denied(console, bank):
+    (pending,) = bank.agent().run_sync("Refund 1 $300", run_id="r").pending
+    bank.agent().run_sync("Refund 1 $10")
+    console.post(f"/api/runs/r/pending/{pending.id}", "manager-1", decision="approve")
+    console.when("done")
+    assert re.findall(r"rule=(\w+)", console.page("/overview")) == ["once"]
+
+
+def test_waiting_calls_are_related_by_an_order_and_not_by_a_choice(bank):
+    for run_id, order in [("a", 11), ("b", 11), ("c", 22)]:
+        last = bank.agent().run_sync(f"Refund {order} $300", run_id=run_id).pending[0].id
+    with serving() as console:
+        related = ["in another run" in console.page(f"/runs/{run_id}/pending/{last}") for run_id in "abc"]
+    assert related == [True, True, False]

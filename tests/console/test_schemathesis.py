@@ -22,12 +22,14 @@ SETTINGS = """
 runs = {values = ["approval", "doubt", "question", "done", "fresh"]}
 pending = {values = %s}
 agents = {values = ["support"]}
+policies = {values = ["refunds"]}
 tools = {values = ["refund", "get_order"]}
 [parameters]
 "path.gate" = "refunds"
 "path.run_id" = {dictionary = "runs", probability = 0.7}
 "path.pending_id" = {dictionary = "pending", probability = 0.8}
 "body.agent" = {dictionary = "agents", probability = 0.8}
+"body.policy" = {dictionary = "policies", probability = 0.7}
 "body.tool" = {dictionary = "tools", probability = 0.8}
 """
 

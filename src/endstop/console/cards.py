@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from endstop.console.fields import Field, argument_fields, result_fields
+from endstop.console.fields import Field, argument_fields, is_choice, result_fields
 from endstop.console.history import History, read_history
 from endstop.console.items import Item, items_of, key_of, origin_of
 from endstop.console.service import NotFound, Service, refusal
@@ -97,7 +97,8 @@ def _card(history: History, rows: list[Row], id: str, item: Item | None) -> Card
     request = next((row.text for row in reversed(before) if row.kind == "user" and row.seq < (head or entry).seq), "")
     pending, earlier = item.pending if item else _as_asked(history, id, entry, effect), len(before[:-RECENT_ROWS])
     about = ledger.agent, moment(entry.at), ledger.context, request, _edits(history, effect)
-    card = Card(key_of(ledger, id), pending, effect, *about, before[earlier:], earlier)
+    is_only_request = [row.text for row in before] == [request]
+    card = Card(key_of(ledger, id), pending, effect, *about, [] if is_only_request else before[earlier:], earlier)
     if item and not item.has_expired:
         card.item, card.halted = item, bool(ledger.write and ledger.write.why is Why.HALTED)
         return card
@@ -158,7 +159,7 @@ def _add_fields_and_rules(store: Store, history: History, cards: list[Card]) -> 
         if (pending := card.pending).kind == "doubt":
             card.fields = result_fields(policy.rules_for(pending.tool).returns if policy else None)
         else:
-            card.fields = argument_fields(pending.args, ledger.asks[card.effect][pending.role].event.schema)
+            card.fields = argument_fields(pending.args, card.item and card.item.schema)
             asking = (rule for rule in rules.get(card.effect, ()) if rule.verdict == "asks")
             card.rules = [rule for rule in asking if rule.kind == "limit" or rule.name == pending.role]
 
@@ -182,5 +183,5 @@ def _values(item: Item) -> Iterator[tuple[str, object]]:
     yield "", item.pending.run_id
     for name, value in (*item.pending.args.items(), *item.context.items()):
         is_id = type(value) is int and (name.endswith("id") or value > 999)
-        if is_id or (isinstance(value, str) and len(value) > 1):
+        if is_id or (isinstance(value, str) and len(value) > 1 and not is_choice(item.schema, name)):
             yield name, value

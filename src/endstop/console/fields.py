@@ -30,6 +30,11 @@ def argument_fields(args: dict[str, Json], schema: dict[str, Json] | None) -> li
     return [_argument(name, value, _described(schema, name)) for name, value in args.items()]
 
 
+def is_choice(schema: dict[str, Json] | None, name: str) -> bool:
+    """Whether an argument is one of a few set values."""
+    return "enum" in _described(schema or {}, name)
+
+
 def _described(schema: dict[str, Json], name: str) -> dict[str, Json]:
     """An argument's own schema. An enum's stands among the definitions."""
     found = schema.get("properties", {}).get(name)

@@ -20,7 +20,7 @@ class Item:
     """`key` is unique across journals, and `effect` is the id of the call or question that it is about.
 
     `signed` holds each role and name that has approved, and `heard` what the user has written since the request.
-    `editor` is a role whose edit the run has yet to take up, which will void this request.
+    `editor` is a role whose edit the run has yet to take up, which will void this request. `schema` is the tool's.
     """
 
     pending: Pending
@@ -33,6 +33,7 @@ class Item:
     signed: tuple[tuple[str, str], ...]
     heard: tuple[str, ...]
     editor: str
+    schema: dict[str, Json] | None
 
     @cached_property
     def subject(self) -> str:
@@ -85,4 +86,5 @@ def _item(history: History, pending: Pending) -> Item:
     heard = tuple(event.text for _, _, event in history.entries[first:] if isinstance(event, ev.Heard))
     edit, title = pending_edit(requests, pending.args), title_of(ledger.said[0].text) if ledger.said else ""
     about = effect, ledger.agent, title, ledger.context, moment(entry.at)
-    return Item(pending, key_of(ledger, pending.id), *about, signed, heard, edit[0] if edit else "")
+    schema = entry.event.schema if isinstance(entry.event, ev.Awaiting) else None
+    return Item(pending, key_of(ledger, pending.id), *about, signed, heard, edit[0] if edit else "", schema)

@@ -57,7 +57,7 @@ def rows_of(history: History, granters: Mapping[int, str] | None = None) -> list
         elif isinstance(event, ev.Proposed):
             row.aside = spent.pop(event.call_id, "")
         elif isinstance(event, ev.Returned) and event.result.ok:
-            _name_sub_task(row, event.result.tool, history)
+            _name_result(row, event.result.tool, history)
         elif isinstance(event, ev.Noted) and row.kind == "message":
             _drop_draft(rows, row, event.data)
         if head := heads.get(row.effect):
@@ -69,7 +69,9 @@ def rows_of(history: History, granters: Mapping[int, str] | None = None) -> list
     return rows
 
 
-def _name_sub_task(row: Row, tool: str, history: History) -> None:
+def _name_result(row: Row, tool: str, history: History) -> None:
+    """A page has no marks, so the label says that the call succeeded."""
+    row.label = f"{tool} returned{row.label.removeprefix(tool)}"
     if (policy := history.log.state.policy) and (move := stack_move(policy, tool)):
         row.label, row.text = f"entered the sub-task {tool}" if move > 0 else f"left {tool.removeprefix('leave_')}", ""
 

@@ -8,8 +8,14 @@ from fastapi import APIRouter, Request, Response
 
 from endstop.console.pages.frame import framed
 from endstop.console.routing import Served
+from endstop.core import events as ev
+from endstop.core.codec import loads
+from endstop.core.outcome import micros
+from endstop.journal import Store
+from endstop.journal.chain import unseal
+from endstop.journal.search import Entry, tag
 from endstop.runtime.operator.search import MAX_MATCHES
-from endstop.runtime.runs import HourTotal, Runs
+from endstop.runtime.runs import HourTotal
 
 PERIODS = {"day": ("Last 24 hours", 1), "week": ("Last 7 days", 7), "month": ("Last 30 days", 30)}
 RULES_SHOWN = 15
@@ -41,17 +47,29 @@ def overview(request: Request, service: Served, period: Literal["day", "week", "
             "step": step,
             "counts": sorted(service.runs.counts().items(), key=lambda pair: -pair[1]),
             "pending": len(service.watcher.items()),
-            **_ranking(service.runs, first),
+            **_ranking(service.store, first),
         }
 
     return framed(request, "overview.html", "Overview", draw)
 
 
-def _ranking(runs: Runs, since: datetime) -> dict[str, Any]:
+def _rules_of(store: Store, call: Entry) -> list[str]:
+    """The index lists the roles that were asked beside the rules that denied, so a denial with several is read."""
+    rules: list[str] = loads(call.rules)
+    row = store.row(call.run, call.seq) if rules[1:] and call.decision == "deny" else None
+    event = unseal(row).event if row and row.body else None
+    return list(event.result.rules) if isinstance(event, ev.Returned) else rules
+
+
+def _ranking(store: Store, since: datetime) -> dict[str, Any]:
     """The rules by how many calls each denied, or in shadow mode would have."""
-    found = {name: runs.search(decision=name, since=since, limit=MAX_MATCHES) for name in ("deny", "would-deny")}
-    counts = {name: Counter(rule for match in matches for rule in match.rules) for name, matches in found.items()}
-    ranked = (counts["deny"] + counts["would-deny"]).most_common(RULES_SHOWN)
+    found = {
+        it: store.search("", [tag("decision", it)], micros(since), None, MAX_MATCHES) for it in ("deny", "would-deny")
+    }
+    counts = {
+        it: Counter(rule for call in calls for rule in set(_rules_of(store, call))) for it, calls in found.items()
+    }
+    ranked = sorted((counts["deny"] + counts["would-deny"]).items(), key=lambda it: (-it[1], it[0]))[:RULES_SHOWN]
     return {
         "rules": [(rule, counts["deny"][rule], counts["would-deny"][rule]) for rule, _ in ranked],
         "counted": MAX_MATCHES if any(len(each) == MAX_MATCHES for each in found.values()) else 0,
