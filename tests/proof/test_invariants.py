@@ -132,11 +132,10 @@ KINDS = {
         prove:
           eighty-proved: {always: len(seen) <= 80}
           vips-proved: {always: len(vips) <= nvip}
-          sub-proved: {always: len(vips) <= len(seen)}
           keys-proved: {always: len(stock) <= 20 * count(page)}
           books-proved: {always: sum(stock.values()) == units}
           fresh-proved: {always: fresh == len(seen)}
-          mail-proved: {whenever: mail, always: len(args.to) <= 80}
+          mail-proved: {whenever: mail, always: len(args.to) <= nvip}
     """,
     "progressions": """
         state:

@@ -144,7 +144,7 @@ class Search:
                 if story or not goal.needs_story:
                     goal.settle(True, story and replace(story, shortest=goal.cleared == goal.tried))
                     return
-            gave_up = not answer.impossible and (answer.model is None or deadline.passed)
+            gave_up = not answer.impossible and (answer.model is None or runs.gave_up or deadline.passed)
             if gave_up and not is_optional and turn < _LONGEST_TURN:
                 left.append((limit, allowed))
         if left:

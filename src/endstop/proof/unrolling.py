@@ -57,6 +57,7 @@ class Unrolling:
         self._runs: list[Term] = []
         self._happened: list[Term] = []
         self._bounded = 0
+        self.gave_up = False  # whether the last story may have failed for lack of time
         self._has_others = bool(policy.shared or policy.limits)
         self._first = self.system.start(ZERO if self._has_others else None)
         self.solver.add(self.system.same_key(self._first, self._first))
@@ -68,8 +69,8 @@ class Unrolling:
         if self._has_others:
             run = self.encoder.fresh(t.INT, "run")
             state = self._view(run, state)
-        self._runs.append(run)
         self.steps.append(Step(self.system, self._later(state), self._moves, instant=True))
+        self._runs.append(run)  # last, since building terms may run out of time
 
     def _view(self, run: Term, latest: State) -> State:
         """The state of a run after the steps so far. Only limits let one with another shared key matter."""
@@ -104,10 +105,12 @@ class Unrolling:
         self, goal: Goal, depth: int, assumed: list[Term], model: z3.ModelRef, deadline: Deadline
     ) -> Story | None:
         """A plain story that the real gate confirms."""
-        steps = self.steps[: depth + 1]
+        steps, self.gave_up = self.steps[: depth + 1], False
 
         def solve(conditions: Sequence[Term]) -> z3.ModelRef | None:
-            return self.solver.ask(deadline.within(1.0), *conditions, assuming=assumed).model
+            answer = self.solver.ask(deadline.within(1.0), *conditions, assuming=assumed)
+            self.gave_up |= answer.model is None and not answer.impossible
+            return answer.model
 
         if (ended := _none_pending(steps[:depth])) is not TRUE and (plain := solve([ended])) is not None:
             model, assumed = plain, [*assumed, switch(self.encoder, ended)]
