@@ -149,7 +149,7 @@ def test_no_property_that_overlapping_runs_break_is_proved(seed, monkeypatch):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("seed", [1])
+@pytest.mark.parametrize("seed", range(1, 4))
 def test_diff_proves_no_likeness_that_a_run_belies(seed):
     rng = random.Random(seed)
     lines, others = random_policy(rng).split("\n"), random_policy(rng).split("\n")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from endstop.core.results import ToolEffect
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy, Property, Rule, ToolRules, Tracker, Use, Variable, covers
 from endstop.proof.normal_form import tool_names, with_plain_keys
@@ -128,7 +129,7 @@ class Product:
                 self.gaps.append(f"the types of {name}.{arg} cannot be compared")
         if (returns := widest(a.returns, b.returns)) is None and b.returns:
             self.gaps.append(f"the types that {name} returns cannot be compared")
-        effect = a.effect if (a.effect, bool(a.before)) == (b.effect, bool(b.before)) else "write"
+        effect: ToolEffect = "write" if all(it.listed and it.effect != "read" for it in (a, b)) else "read"
         return ToolRules(name, effect, args, returns or a.returns, (), (), (), ())
 
     def _move_alike(self) -> bool:

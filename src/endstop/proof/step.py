@@ -36,6 +36,11 @@ from endstop.proof.syntax import Place, Total, both_blocks, has_op, written
 from endstop.proof.system import History, State, System
 
 
+def _may_overlap(rules: ToolRules) -> bool:
+    """Whether it may be a read that others overlap. A tool that is not listed may have any effect."""
+    return (rules.effect == "read" or not rules.listed) and not rules.before
+
+
 class Call:
     """What a tool's rules make of the arguments and the result in `scope`.
 
@@ -114,7 +119,7 @@ class Step:
             args = {name: encoder.fresh(kind, name) for name, kind in rules.args.items()}
             result = encoder.fresh(rules.returns, "result") if rules.returns else None
             scope = replace(self.scope, args=args, result=result, check=encoder.new_check())
-            state = self.state if rules.effect == "read" and not rules.before else self._ending
+            state = self.state if self._instant and _may_overlap(rules) else self._ending
             ending = replace(scope, history=state.history, check=encoder.new_check())
             self.calls[tool] = Call(self.system, rules, scope, ending)
         return self.calls[tool]
@@ -135,7 +140,7 @@ class Step:
     def _was_admitted_earlier(self, move: Move) -> bool:
         """Whether it ends a read whose rules might no longer hold with today's totals. A constant `max` always does."""
         rules, limits = self.system.policy.tools[move.tool], self.system.policy.limits
-        if self._instant or move.outcome == "pending" or rules.effect != "read" or rules.before:
+        if self._instant or move.outcome == "pending" or not _may_overlap(rules):
             return False
         read = ((rule, node) for rule in (*rules.require, *rules.approve) for node in rule.check.walk())
         return any(
