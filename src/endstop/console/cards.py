@@ -159,7 +159,7 @@ def _add_fields_and_rules(store: Store, history: History, cards: list[Card]) -> 
         if (pending := card.pending).kind == "doubt":
             card.fields = result_fields(policy.rules_for(pending.tool).returns if policy else None)
         else:
-            card.fields = argument_fields(pending.args, card.item and card.item.schema)
+            card.fields = argument_fields(pending.args, card.item.schema if card.item else None)
             asking = (rule for rule in rules.get(card.effect, ()) if rule.verdict == "asks")
             card.rules = [rule for rule in asking if rule.kind == "limit" or rule.name == pending.role]
 
