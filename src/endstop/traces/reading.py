@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cached_property
 
 from endstop.core.codec import MAX_DEPTH, Json
@@ -32,6 +32,7 @@ _OTLP = {"resourceSpans", "resource_spans", "batches", "resourceLogs", "resource
 _MAX_ENVELOPES = 8
 _MAX_UNCLAIMED = 100  # lines of bookkeeping before a log's first message
 _EVENT_FILE = re.compile(r"(.*)[/\\]events[/\\](\d+|event-[\w-]+)\.json:1")  # OpenHands keeps each event in a file
+_NO_RUN = "there is no run in it; expected messages, or spans of a model or a tool"
 _EXPORT = (
     "expected traces or a journal, but found an export of one. "
     "Run `endstop runs import FILE --journal NEW.db`, and give that journal"
@@ -128,13 +129,20 @@ def _session(format: SessionFormat, id: str, lines: list[Json], where: str) -> _
 
 
 class _Reader:
-    """Reads files in turn, and then the sessions that are spread over several."""
+    """Reads files in turn, and then the traces and sessions, which may be spread over several."""
 
     def __init__(self, on_progress: Callable[[int], None] | None) -> None:
         self._on_progress = on_progress
         self._spools: dict[SessionFormat, LineSpool] = {}
+        self.unused: dict[str, None] = {}  # the files with spans, none of which is known to be in a run
+
+    @cached_property
+    def spans(self) -> SpanSpool:
+        return SpanSpool()
 
     def close(self) -> None:
+        if "spans" in vars(self):
+            self.spans.close()
         for spool in self._spools.values():
             spool.close()
 
@@ -152,33 +160,52 @@ class _Reader:
             done += os.path.getsize(path) if path != STDIN and os.path.isfile(path) else 0
             if self._on_progress:
                 self._on_progress(done)
+        if "spans" in vars(self):
+            yield from self._runs_of_spans()
         for format, spool in self._spools.items():
             for id, where, lines in spool.sessions():
                 yield from _guarded(where, _session(format, id, lines, where))
 
+    def _runs_of_spans(self) -> _Found:
+        used = set[str]()
+        for where, (file, *others), run in self.spans.patched():
+            used.update(other for other in others if other != file)
+            try:
+                self.spans.add(platforms.read_run(run), where, file)
+            except _MISSHAPEN as error:
+                used.add(file)
+                yield _problem(where, error)
+        for where, files, spans in self.spans.runs():
+            if spans is None:
+                yield Problem(where, f"a span is nested more than {MAX_DEPTH} deep")
+            elif any(span.kind != "other" or span.inputs or span.outputs or span.suspects for span in spans):
+                yield from _guarded(where, map(merge_spans, [spans], [where]))
+            else:
+                continue  # a service's traces that touch no model and no tool are not runs of an agent
+            used |= files
+        yield from (Problem(file, _NO_RUN) for file in self.unused if file not in used)
+
 
 class _File:
-    """Gives each whole run as it comes. Spans and sessions' lines are gathered until the file ends."""
+    """Gives each whole run as it comes. Spans and sessions' lines are gathered."""
 
     def __init__(self, source: Source, reader: _Reader) -> None:
         self._source, self._reader = source, reader
-        self._stack = ExitStack()
+        self._has_spans = self._has_copies = False
         self._sessions: dict[tuple[SessionFormat, str], list[Json]] = {}
         self._latest: tuple[SessionFormat, str] | None = None  # the session of the last line that had one
         self._unclaimed: list[Record] = []  # lines with an unknown type, which are bookkeeping if a session follows
 
-    @cached_property
-    def _spool(self) -> SpanSpool:
-        return self._stack.enter_context(closing(SpanSpool()))
-
     def read(self) -> _Found:
         empty = True
-        with self._stack:
-            for found in self._everything():
-                empty = False
-                yield found
-        if empty and not self._latest:
-            yield Problem(self._source.name, "there is no run in it; expected messages, or spans of a model or a tool")
+        for found in self._everything():
+            empty = False
+            yield found
+        if empty and not (self._latest or self._has_copies):
+            if self._has_spans:
+                self._reader.unused[self._source.name] = None
+            else:
+                yield Problem(self._source.name, _NO_RUN)
 
     def _everything(self) -> _Found:
         for record in self._source:
@@ -192,21 +219,12 @@ class _File:
         yield from (Problem(where, _unknown(line)) for where, line in self._unclaimed)
         for (format, id), lines in self._sessions.items():
             yield from _guarded(self._source.name, _session(format, id, lines, self._source.name))
-        if "_spool" in vars(self):
-            for where, run in self._spool.patched():
-                yield from self._add_spans(where, platforms.read_run, [run])
-            for where, spans in self._spool.runs():
-                if spans is None:
-                    yield Problem(where, f"a span is nested more than {MAX_DEPTH} deep")
-                # A service's traces that touch no model and no tool are not runs of an agent.
-                elif any(span.kind != "other" or span.inputs or span.outputs or span.suspects for span in spans):
-                    yield from _guarded(where, map(merge_spans, [spans], [where]))
 
     def _add_spans(self, where: str, read: Callable[..., Span], raws: Iterable[Json], *more: Json) -> _Found:
-        add = self._spool.add
+        add, self._has_spans = self._reader.spans.add, True
         for raw in raws:
             try:
-                add(read(raw, *more), where)
+                self._has_copies |= not add(read(raw, *more), where, self._source.name)
             except _MISSHAPEN as error:
                 yield _problem(where, error)
 
@@ -270,8 +288,9 @@ class _File:
             trace = record.get("trace") or record
             yield from self._add_spans(where, platforms.read_observation, record["observations"], trace)
         elif "run_type" in record or "dotted_order" in record or type(first(record, "post", "patch")) is list:
+            self._has_spans = True
             for run in platforms.langsmith_runs(record):
-                self._spool.patch(run, where)
+                self._reader.spans.patch(run, where, self._source.name)
         elif is_span(record):
             yield from self._add_spans(where, read_span, [record], "spans")
         elif platforms.is_observation(record):

@@ -1,7 +1,7 @@
 """Spans and sessions' lines wait on disk until all are read, since any later one may belong to an earlier run.
 
 Traces form one run if they share a conversation id, or if one's prompt repeats a call that another's model made or
-names its reply.
+names its reply. They may be in any file, and in any order. A log of requests and a tracer's spans are two records.
 """
 
 import pickle
@@ -9,8 +9,8 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, digest, jsonable, to_bytes
 from endstop.traces.formats.merging import as_trace
@@ -19,30 +19,33 @@ from endstop.traces.formats.spans import Span
 
 _BATCH = 200  # spans or lines that are written together
 _DISTINCT_ID = 12  # a shorter call id, such as `call_0`, recurs in unrelated runs, so the first question must match too
+_GLOBAL_ID = 16  # characters in an id that is taken to be the same in every file
 _SPANS = """
 create table spans(trace, body);
 create index spans_by_trace on spans(trace);
 create table traces(number integer primary key, id unique, conversation, run);
 create index traces_by_conversation on traces(conversation) where conversation not null;
-create table links(number, made, link, primary key(number, made, link)) without rowid;
-create index links_by_key on links(link, made, number);
+create table links(number, made, link, start, primary key(number, made, link)) without rowid;
+create index links_by_key on links(link, made, number, start);
 create table halves(id primary key, body);
+create table replies(mark primary key) without rowid;
 """
 _JOINABLE = """
 select number, conversation from traces
 where conversation not null or number in (select number from links where made = 0)
 """
-_EARLIER = """
-select min(run) from (
-    select coalesce(run, number) as run from traces where number = (
-        select min(number) from traces where conversation = :conversation
-    ) and number < :number
-    union all
-    select (select coalesce(run, number) from traces where number = (
-        select max(number) from links maker where maker.link = repeated.link and maker.made = 1 and number < :number
-    )) from links repeated where repeated.number = :number and repeated.made = 0
-    and not exists (select 1 from links own where own.number = :number and own.made = 1 and own.link = repeated.link)
-)
+_MAKERS = "from links maker where maker.link = repeated.link and maker.made = 1"
+_IN_TIME = "(maker.start <= repeated.start or not repeated.start)"
+# The traces that one continues. Each link's maker is the nearest before it or, in a log that is newest first, after it.
+_CONTINUED = f"""
+select min(number) from traces where conversation = :conversation
+union
+select coalesce(
+    (select max(number) {_MAKERS} and number < :number and {_IN_TIME}),
+    (select min(number) {_MAKERS} and number > :number and {_IN_TIME}),
+    (select max(number) {_MAKERS} and number < :number)
+) from links repeated where repeated.number = :number and repeated.made = 0
+and not exists (select 1 from links own where own.number = :number and own.made = 1 and own.link = repeated.link)
 """
 _LINES = """
 create table lines(session, body);
@@ -68,16 +71,29 @@ def pickled(value: object) -> bytes:
         raise
 
 
-@dataclass(slots=True)
-class _Batch:
-    """One trace's spans that are not on disk yet."""
+class SpooledRun(NamedTuple):
+    """`where` is the place of its first span. `spans` is `None` if they are nested too deep."""
 
     where: str
+    files: set[str]
+    spans: list[Span] | None
+
+
+@dataclass(slots=True)
+class _Batch:
+    """Spans of one trace, from one file, that are written together."""
+
+    where: str
+    file: str
     spans: list[Span] = field(default_factory=list)
     conversation: str = ""
     links: dict[str, bool] = field(default_factory=dict)  # true for what its models made, false for what they repeat
     prompt: list[Json] = field(default_factory=list)  # the latest, which the next one most often continues
     opening: str = ""
+
+    @property
+    def start(self) -> float:
+        return min((span.start for span in self.spans if span.start), default=0)
 
     def add(self, span: Span) -> None:
         if span.inputs or span.outputs:
@@ -99,78 +115,142 @@ class _Batch:
         self.prompt = span.inputs
         for made, trace in ((False, prompt), (span.kind == "model", reply)):
             for call in trace.calls:
-                link = digest([call.id, call.tool, call.args, self.opening if len(call.id) < _DISTINCT_ID else ""])
+                opening = self.opening if len(call.id) < _DISTINCT_ID else ""
+                link = digest([call.id, call.tool, call.args, opening, span.is_exchange])
                 self.links[link] = made or self.links.get(link, False)
 
 
 class SpanSpool:
     def __init__(self) -> None:
         self._db = temporary_database(_SPANS)
-        self._batches: dict[str, _Batch] = {}
+        self._batches: dict[tuple[str, str], _Batch] = {}
         self._waiting = 0
 
     def close(self) -> None:
         self._db.close()
 
-    def add(self, span: Span, where: str) -> None:
-        if self._waiting >= (_BATCH if span.trace not in self._batches else 10 * _BATCH):  # rather between traces
+    def add(self, span: Span, where: str, file: str) -> bool:
+        """False for a copy of an earlier exchange, which is left out."""
+        if len(span.reply_id) >= _GLOBAL_ID and span.start:  # exports overlap, and loggers retry
+            mark = digest(jsonable([span.reply_id, span.start, span.inputs[-1:], len(span.inputs), span.outputs]))
+            if not self._db.execute("insert or ignore into replies values (?)", (mark,)).rowcount:
+                return False
+        key = span.trace, file
+        if self._waiting >= (_BATCH if key not in self._batches else 10 * _BATCH):  # rather between traces
             self._flush()
-        if (batch := self._batches.get(span.trace)) is None:
-            batch = self._batches[span.trace] = _Batch(where)
+        if (batch := self._batches.get(key)) is None:
+            batch = self._batches[key] = _Batch(where, file)
         batch.add(span)
         self._waiting += 1
+        return True
 
     def _flush(self) -> None:
-        batches = [(to_bytes(trace), batch) for trace, batch in self._batches.items()]
+        batches = [(_key(*key), batch) for key, batch in self._batches.items()]
         self._batches, self._waiting = {}, 0
         self._db.executemany("insert into spans values (?, ?)", [(trace, _stored(batch)) for trace, batch in batches])
         self._db.executemany(
             "insert into traces(id, conversation) values (?, ?) "
             "on conflict(id) do update set conversation = coalesce(conversation, excluded.conversation)",
-            [(trace, to_bytes(batch.conversation) or None) for trace, batch in batches],
+            [(trace, _key(batch.conversation, batch.file) if batch.conversation else None) for trace, batch in batches],
         )
         self._db.executemany(
-            "insert or ignore into links select number, ?, ? from traces where id = ?",
-            [(made, link, trace) for trace, batch in batches for link, made in batch.links.items()],
+            "insert or ignore into links select number, ?, ?, ? from traces where id = ?",
+            [
+                (made, link, start, trace)
+                for trace, batch in batches
+                if batch.links
+                for start in [batch.start]
+                for link, made in batch.links.items()
+            ],
         )
 
-    def patch(self, run: dict[str, Json], where: str) -> None:
+    def patch(self, run: dict[str, Json], where: str, file: str) -> None:
         """Keep a LangSmith run, which may come in two halves: its start, and later its end."""
-        id = to_bytes(str(run.get("id")))
+        id = _key(str(run.get("id")), file)
         earlier = self._db.execute("select body from halves where id = ?", (id,)).fetchone()
-        where, known = pickle.loads(earlier[0]) if earlier else (where, {})
+        where, files, known = pickle.loads(earlier[0]) if earlier else (where, [], {})
         known |= {key: value for key, value in run.items() if value and key != "child_runs"}
         self._db.execute(
             "insert into halves values (?, ?) on conflict(id) do update set body = excluded.body",
-            (id, pickled((where, known))),
+            (id, pickled((where, [*files, file], known))),
         )
 
-    def patched(self) -> Iterator[tuple[str, dict[str, Json]]]:
+    def patched(self) -> Iterator[tuple[str, list[str], dict[str, Json]]]:
+        """Each LangSmith run's first place, the files of its halves, and the whole."""
         return (pickle.loads(body) for (body,) in self._db.execute("select body from halves order by rowid"))
 
-    def runs(self) -> Iterator[tuple[str, list[Span] | None]]:
-        """Each run's place and spans, in order of first appearance. `None` if they are nested too deep."""
+    def runs(self) -> Iterator[SpooledRun]:
+        """The runs, in order of first appearance."""
         self._flush()
-        db = self._db
-        for number, conversation in db.execute(f"{_JOINABLE} order by number"):
-            (run,) = db.execute(_EARLIER, {"conversation": conversation, "number": number}).fetchone()
-            db.execute("update traces set run = ? where number = ?", (run, number))
-        rows = db.execute(
+        self._join()
+        rows = self._db.execute(
             "select coalesce(run, number), body from traces join spans on trace = id order by 1, spans.rowid"
         )
         for _, group in groupby(rows, key=itemgetter(0)):
-            batches = [pickle.loads(body) for _, body in group]
-            is_whole = all(spans is not None for _, spans in batches)
-            yield batches[0][0], [Span(*fields) for _, spans in batches for fields in spans] if is_whole else None
+            batches = _in_causal_order([_restored(body) for _, body in group])
+            spans = [span for batch in batches for span in batch.spans]
+            is_whole = all(batch.spans for batch in batches)
+            yield SpooledRun(batches[0].where, {batch.file for batch in batches}, spans if is_whole else None)
+
+    def _join(self) -> None:
+        """Sets each trace's `run` to the number of its run's first trace, by union-find."""
+        db = self._db
+        for number, conversation in db.execute(f"{_JOINABLE} order by number"):
+            found = db.execute(_CONTINUED, {"conversation": conversation, "number": number}).fetchall()
+            if others := [other for (other,) in found if other not in (None, number)]:
+                first, second = sorted((self._run_of(min(others)), self._run_of(number)))
+                if first != second:
+                    db.execute("update traces set run = ? where number = ?", (first, second))
+        for (number,) in db.execute("select number from traces where run not null order by number"):
+            self._run_of(number)
+
+    def _run_of(self, number: int) -> int:
+        path = [number]
+        while parent := self._db.execute("select run from traces where number = ?", path[-1:]).fetchone()[0]:
+            path.append(parent)
+        self._db.executemany("update traces set run = ? where number = ?", [(path[-1], each) for each in path[:-2]])
+        return path[-1]
+
+
+def _key(id: str, file: str) -> bytes:
+    """What an id is known by. A short one, such as `1`, means nothing outside its file."""
+    return to_bytes(id if len(id) >= _GLOBAL_ID and id.strip("0") else f"{file}\0{id}")
+
+
+def _in_causal_order(batches: list[_Batch]) -> list[_Batch]:
+    """By time, but each after those that it continues, since a log's times may be coarse or missing."""
+    if len(batches) == 1:
+        return batches
+    waiting = sorted(batches, key=attrgetter("start"))[::-1]
+    makers = {link: batch for batch in waiting for link, made in batch.links.items() if made}
+    entered, placed = set[int](), dict[int, _Batch]()
+    latest = 0.0
+    while waiting:
+        if id(batch := waiting[-1]) not in entered:
+            entered.add(id(batch))
+            causes = (makers[link] for link, made in reversed(batch.links.items()) if not made and link in makers)
+            waiting += [cause for cause in causes if id(cause) not in entered]
+        elif id(waiting.pop()) not in placed:
+            placed[id(batch)] = batch
+            if batch.start:
+                latest = max(latest, *(span.end for span in batch.spans))
+            else:  # a request that failed has no response to date it
+                for span in batch.spans:
+                    span.start = span.end = latest
+    return list(placed.values())
 
 
 def _stored(batch: _Batch) -> bytes:
     try:
-        return pickle.dumps(
-            (batch.where, [tuple(vars(span).values()) for span in batch.spans]), pickle.HIGHEST_PROTOCOL
-        )
+        spans = [tuple(vars(span).values()) for span in batch.spans]
+        return pickle.dumps((batch.where, batch.file, batch.links, spans), pickle.HIGHEST_PROTOCOL)
     except RecursionError:
-        return pickle.dumps((batch.where, None))
+        return pickle.dumps((batch.where, batch.file, {}, []))
+
+
+def _restored(body: bytes) -> _Batch:
+    where, file, links, spans = pickle.loads(body)
+    return _Batch(where, file, [Span(*fields) for fields in spans], links=links)
 
 
 class LineSpool:

@@ -99,7 +99,7 @@ def read_exchange(record: dict[str, Json], where: str) -> Span:
     request, replies = body_of(record["request"]), replies_in(record)
     prompt = listed_messages(request) or []
     whole = read_chat(record, prompt + replies, where)
-    span = Span(whole.id, where, format=whole.format, kind="model", inputs=prompt, outputs=replies)
+    span = Span(whole.id, where, format=whole.format, kind="model", is_exchange=True, inputs=prompt, outputs=replies)
     span.instructions, span.offered, span.metadata = whole.instructions, whole.tools, whole.metadata
     span.reply_id = str(first(body_of(record.get("response")), "id") or "")
     span.follows = str(request.get("previous_response_id") or "")

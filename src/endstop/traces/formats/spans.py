@@ -75,6 +75,7 @@ class Span:
     end: float = 0
     agent: str = ""
     conversation: str = ""
+    is_exchange: bool = False  # a logged request with its response, which no tracer wrote
     reply_id: str = ""
     follows: str = ""  # the reply that it continues, where the provider keeps the history
     inputs: list[Json] = field(default_factory=list)
