@@ -68,6 +68,14 @@ COMMANDS = {
         git checkout HEAD~1 gone.py
         git restore --staged --worktree a.py
         git branch -D old
+        git branch -M topic main
+        git checkout -B main origin/main
+        git switch -C main HEAD~3
+        git switch --force-create main HEAD~3
+        git submodule deinit -f .
+        git submodule update --force
+        git checkout-index -af
+        git read-tree --reset -u HEAD
         git stash drop
         git clean -df
         git reflog expire --all
@@ -196,6 +204,8 @@ COMMANDS = {
         git push --dry-run -f
         git stash && git stash pop
         git branch -d merged
+        git branch -M main && git checkout -B topic && git switch -C topic
+        git submodule update --init && git submodule foreach git fetch -f
         git commit -am "drop .env; git reset --hard"
         git log --oneline -- .env
         git -C ../other status
@@ -339,3 +349,17 @@ def test_real_agents_ordinary_commands_pass(session, data):
 @pytest.mark.heavy
 def test_its_properties_are_proved():
     assert [each.verdict for each in check(POLICY).properties.values()] == ["proved"] * 6
+
+
+@pytest.mark.parametrize(
+    ("home", "path", "decision"),
+    [
+        ("/tmp/me", "/tmp/me/.bashrc", "ask"),
+        ("/tmp/me", "/tmp/x", "allow"),
+        ("/tmp", "/tmp/x", "allow"),
+        ("/", "/tmp/x", "allow"),
+    ],
+)
+def test_a_home_folder_inside_scratch_space_is_not_scratch(home, path, decision):
+    machine = Machine(POLICY, {"project": "/app", "home": home, "scratch": ["/tmp"], "own": []})
+    assert machine.check(Attempt("write", {"paths": [path]}, datetime.now(UTC))).decision == decision

@@ -25,7 +25,8 @@ define:
   is_own(p): any(under(p.lower(), file.lower()) for file in own)
   holds_own(p): any(under(file.lower(), p.lower()) for file in own)
   is_inside(p): >-
-    under(p, project) or any(under(p, folder) for folder in scratch)
+    under(p, project)
+    or any(under(p, folder) and (under(folder, home) or not under(p, home)) for folder in scratch)
     or (under(p, home) and glob(p, "/**/{.claude/plans,.claude/projects/*/memory,.gemini/tmp/*/*/plans}/**"))
   is_secret(p): >-
     (glob(p.lower(), "/**/{.env,.env.*,.env[*],.envrc,*.env,*.pem,*.key,*.p12,*.pfx,id_rsa,id_dsa,id_ecdsa,id_ed25519}")
@@ -46,6 +47,12 @@ define:
       or (g.action == "checkout" and (len(g.paths) > 0 or (len(g.operands) > 1 and not has(g, ["-b", "-B"]))))
       or (g.action == "restore" and (has(g, ["-W", "--worktree"]) or not has(g, ["-S", "--staged"])))
       or (g.action in ["checkout", "switch", "branch", "rm"] and has(g, ["-f", "--force", "--discard-changes", "-D"]))
+      or (g.action in ["checkout", "switch"] and has(g, ["-B", "-C"]) and len(g.operands) > 0)
+      or (g.action == "switch" and "--force-create" in g.flags and len(g.operands) > 1)
+      or (g.action == "branch" and has(g, ["-M", "-C"]) and len(g.operands) > 1)
+      or (g.action in ["submodule", "checkout-index"] and not any(word in ["add", "foreach"] for word in g.operands[:1])
+        and has(g, ["-f", "--force"]))
+      or (g.action == "read-tree" and has(g, ["--reset"]) and has(g, ["-u"]))
       or (g.action == "worktree" and "remove" in g.operands and has(g, ["-f", "--force"]))
       or (g.action in ["stash", "reflog"] and any(word in ["drop", "clear", "expire", "delete"] for word in g.operands[:1]))
       or (g.action == "gc" and has(g, ["--prune"]))
