@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from endstop.core.errors import suggestion
+from endstop.core.errors import PolicyError, suggestion
 from endstop.policy.checker import CALLABLE, RESERVED, RESERVED_CALLS, Checker, Names
 from endstop.policy.document import Document, Node
 from endstop.policy.ir import Definition, Expr
+from endstop.policy.mistakes import doubtful_comparisons, impossible_comparisons
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_expression, read_type
 from endstop.policy.types import BOOL, DictOf, ListOf, Maybe, Record, SetOf, Type
 
@@ -33,6 +34,7 @@ class Declarations:
         self.measures: dict[int, tuple[Record, int, int]] = {}
         self.opening: list[str] = []
         self.taken: dict[str, Node] = {}
+        self.doubts: list[PolicyError] = []  # likely mistakes, which are warned of
 
     def record(self, name: str) -> Record | None:
         if name not in self.declared_records:
@@ -133,4 +135,8 @@ class Declarations:
 
     def condition(self, node: Node, names: Names) -> tuple[Expr, str]:
         with node.reading() as text:
-            return Checker().expect(parse_expression(text), names, BOOL), " ".join(text.split())
+            check = Checker().expect(parse_expression(text), names, BOOL)
+            for mistake in impossible_comparisons(check):
+                raise Invalid(mistake)
+        self.doubts += map(node.error, doubtful_comparisons(check))
+        return check, " ".join(text.split())

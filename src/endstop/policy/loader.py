@@ -5,6 +5,7 @@ the policy is refused.
 """
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
@@ -17,6 +18,7 @@ from endstop.policy.document import Node
 from endstop.policy.frames import enforced
 from endstop.policy.ir import Expr, Limit, Policy, Property, ToolRules, Tracker, Variable, fitted
 from endstop.policy.merging import Entries
+from endstop.policy.mistakes import doubtful_name
 from endstop.policy.policy_file import PolicyFile
 from endstop.policy.signatures import Declared, Signatures
 from endstop.policy.syntax import Invalid
@@ -35,17 +37,22 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def parse_policy(source: str, *, path: str = "<policy>") -> Policy:
     """A policy from its text. `path` is for error messages, and its folder is where `include` looks."""
-    return _load(sources.from_disk(source, path))
+    policy, doubts = _load(sources.from_disk(source, path))
+    for doubt in dict.fromkeys(map(str, doubts)):
+        warnings.warn(doubt, stacklevel=2)
+    return policy
 
 
 def restore_policy(whole_text: str, *, path: str = "<policy>") -> Policy:
     """A policy from its `whole_text`. It reads no file."""
-    return _load(sources.from_whole_text(whole_text, path))
+    return _load(sources.from_whole_text(whole_text, path))[0]
 
 
-def _load(found: list[sources.Source]) -> Policy:
+def _load(found: list[sources.Source]) -> tuple[Policy, list[PolicyError]]:
+    """The policy, and what is likely to be a mistake in it."""
     try:
-        return _Loader(found).policy()
+        loader = _Loader(found)
+        return (policy := loader.policy()), loader.doubts(policy)
     except RecursionError:  # several kinds of nesting together, each within its own limit
         raise PolicyError(
             f"{found[-1].document.path}: its types or rules are nested too deeply. Simplify them."
@@ -110,6 +117,12 @@ class _Loader:
             return policy
         top.frames.check_reach(policy := replace(policy, frames=top.frames.frames))
         return enforced(policy)
+
+    def doubts(self, policy: Policy) -> list[PolicyError]:
+        found = [doubt for file in self.files for doubt in file.doubts]
+        if policy.others != "deny" or policy.patterns or len(self.files) > 1:  # else the tool that was meant is denied
+            found += [node.error(doubt) for name, node in self.nodes.items() for doubt in doubtful_name(name)]
+        return found
 
     def _about(self, tool: str, merge: Callable[[str], T]) -> T:
         try:

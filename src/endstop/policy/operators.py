@@ -72,13 +72,13 @@ FUNCTIONS = (
 # A policy may define these names itself, and then its own meaning holds.
 YIELDING_FUNCTIONS = ("seconds", "minutes", "said", "path", "under", "glob", "url", "commands", "local")
 
-_URL = Record((("host", STR), ("path", STR), ("port", Maybe(INT)), ("scheme", STR)), "Url")
+URL = Record((("host", STR), ("path", STR), ("port", Maybe(INT)), ("scheme", STR)), "Url")
 _COMMAND_FIELDS: dict[str, Type] = {
     **dict.fromkeys(("program", "path"), STR),
     **dict.fromkeys(("args", "flags", "env", "reads", "writes", "upstream"), ListOf(STR)),
     **dict.fromkeys(("literal", "parsed"), BOOL),
 }
-_COMMAND = Record(tuple(sorted(_COMMAND_FIELDS.items())), "Command")
+COMMAND = Record(tuple(sorted(_COMMAND_FIELDS.items())), "Command")
 _LOCAL_TIME = Record((("date", DATE), ("hour", INT), ("minute", INT), ("weekday", INT)), "LocalTime")
 _USAGE = {
     "matches": 's, "regex"',
@@ -299,7 +299,7 @@ def function(name: str, args: list[Expr]) -> Expr:
         case "glob", [path, wanted]:
             return Expr(name, BOOL, (coerce(path, STR), _text_for(compile_glob, wanted)))
         case (("url" | "commands"), [text]):
-            return Expr(name, _URL if name == "url" else ListOf(_COMMAND), (coerce(text, STR),))
+            return Expr(name, URL if name == "url" else ListOf(COMMAND), (coerce(text, STR),))
         case "local", [time, zone]:
             return Expr("local_time", _LOCAL_TIME, (coerce(time, DATETIME), _text_for(check_zone, zone)))
     raise Invalid(f"write it as {name}({_USAGE.get(name, 'x')})")

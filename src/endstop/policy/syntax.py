@@ -31,6 +31,9 @@ def parse_expression(text: str) -> ast.expr:
     body = _parse(f"({text.strip()}\n)", last_line=text.strip().count("\n") + 1)
     if not text.strip() or len(body) != 1 or not isinstance(body[0], ast.Expr) or not _is_balanced(text):
         raise Invalid("expected one expression, such as `args.amount <= 500`")
+    is_bare_list = isinstance(body[0].value, ast.Tuple) and not text.lstrip().startswith("(")
+    if is_bare_list and (grouped := re.search(r"\b\d{1,3}(,\d{3})+\b", text)):
+        raise Invalid(f"a number has no commas; write {grouped[0].replace(',', '_')}")
     return body[0].value
 
 
@@ -60,7 +63,10 @@ def _parse(source: str, last_line: int) -> list[ast.stmt]:
             warnings.simplefilter("ignore")  # "\d" in a pattern means what its author thinks
             tree = ast.parse(source)
     except SyntaxError as error:
-        invalid = Invalid(f"{error.msg}. Rules use Python's syntax: `and`, `or`, `not`, `==`, and text in quotes")
+        hint = "Rules use Python's syntax: `and`, `or`, `not`, `==`, and text in quotes"
+        if "decimal literal" in error.msg:
+            hint = "A number has no unit; write a duration as seconds(n), minutes(n), hours(n) or days(n)"
+        invalid = Invalid(f"{error.msg}{'' if error.msg.endswith('?') else '.'} {hint}")
         invalid.line, invalid.is_syntax = min(error.lineno or 1, last_line), True
         raise invalid from None
     except (RecursionError, MemoryError, ValueError):
