@@ -46,7 +46,7 @@ tools:
 """
 ATOMS = [
     "args.id == held", "held == args.id", "args.id in seen", "args.id in prices", "args.id in ['a', 'z']",
-    "args.id in 'abc'", "args.id in taken", "args.id == rows[0].id", "args.id in [row.id for row in rows]",
+    "args.id + '' in 'abc'", "args.id in taken", "args.id == rows[0].id", "args.id in [row.id for row in rows]",
     "prices[args.id] <= 1", "prices[args.id] == args.n", "args.n in rates", "args.x in rates", "args.x == args.n",
     "args.n == len(seen)", "args.n == rates[1]", "args.x == prices['a']", "args.n > 1", "args.flag",
     "args.flag == (held is None)", "held is None", "len(seen) > 1", "called(look)", "called(look, id=args.id)",

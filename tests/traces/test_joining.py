@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 
 from endstop.traces import read_traces
+from tests.support import endstop, policy
 
 AMOUNTS = [10, 20, 30]
 
@@ -50,7 +51,7 @@ def amounts(folder, *files):
     paths = [folder / f"{at}.jsonl" for at in range(len(files))]
     for path, records in zip(paths, files, strict=True):
         path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return [[made.args["amount"] for made in trace.calls] for trace in read_traces(*paths)]
+    return [[made.args.get("amount") for made in trace.calls] for trace in read_traces(*paths)]
 
 
 @pytest.mark.parametrize("log", [chat_log(), chat_log(step=1), chat_log(id_length=1), responses_log(), span_log()])
@@ -100,3 +101,10 @@ def test_a_logged_request_does_not_continue_a_tracers_spans(tmp_path):
         {**common, "span_id": "2", "start_time": 1.7e9 + 1, "attributes": attributes},
     ]
     assert amounts(tmp_path, [{"request": second["request"]}], spans) == [[10], [10]]
+
+
+def test_an_audit_says_when_spans_lack_their_arguments(tmp_path):
+    first, *others = span_log()
+    amounts(tmp_path, [{**first, "attributes": {"gen_ai.tool.name": "pay"}}, *others])
+    (tmp_path / "p.yaml").write_text(policy("tools: {pay: {args: {amount: int}}}").source)
+    assert "no arguments for 1 call " in endstop("audit", tmp_path / "p.yaml", tmp_path / "0.jsonl").stderr

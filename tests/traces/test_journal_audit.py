@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from endstop import Agent, Approve, Gate, Resolve, ToolError, Waiting, tool
 from endstop.testing import ScriptedModel, call
 from endstop.traces import Auditor, read_traces
-from tests.support import policy
+from tests.support import endstop, policy
 
 RULES = """
     context: {customer: str}
@@ -185,6 +186,17 @@ def test_a_pruned_run_still_counts_as_it_did_for_the_gate(rules):
     ]
     gate.runs.prune(datetime.now(UTC) + timedelta(days=1))
     assert decisions(rules) == [(1, "deny"), (2, "allow"), (5, "deny")]
+
+
+def test_a_total_that_the_gate_did_not_keep_is_warned_of():
+    gate = Gate(policy(CAPPED), tools=[pay], journal="runs.db")
+    assert [gate.call_sync("a", str(each), "pay", {"amount": each}).ok for each in (8, 5, "x")] == [True, False, False]
+    for rules, names in ((CAPPED, set()), (CAPPED.replace("10", "12"), set()), (CAPPED.replace("all", "new"), {"new"})):
+        auditor = Auditor(loaded := policy(rules))
+        list(auditor.audit_all(read_traces("runs.db")))
+        assert auditor.recounted == names
+    Path("new.yaml").write_text(loaded.source)
+    assert "The totals of new were worked out" in endstop("audit", "new.yaml", "runs.db").stderr
 
 
 @pytest.mark.parametrize("rules", [CAPPED, SHARED], ids=["a limit", "shared state"])

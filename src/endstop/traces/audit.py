@@ -40,7 +40,8 @@ class Auditor:
     """Audits runs. Those that it is given share the policy's limits and, by key, its shared state.
 
     `context` and `now` replace what a run's record says. `undated` counts the runs that were judged at the present
-    time, because the time matters to the policy and nothing says when they happened.
+    time, because the time matters to the policy and nothing says when they happened. `recounted` names the limits
+    whose totals were worked out from a journal's runs, and so lack those that were pruned.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Auditor:
     ) -> None:
         self.policy = policy
         self.undated = 0
+        self.recounted: set[str] = set()
         self._context = dict(context or {})
         self._now = now if now is None or now.tzinfo else now.replace(tzinfo=UTC)
         self._present = datetime.now(UTC)
@@ -76,7 +78,7 @@ class Auditor:
 
     def _run(self, replay: Replay) -> "_Run":
         # What the gate saw of other runs holds only for the context and the time that it had.
-        return _Run(replay, self._now, trusts_record=not (self._now or self._context))
+        return _Run(replay, self._now, self.recounted, trusts_record=not (self._now or self._context))
 
     def audit_all(
         self, traces: Iterable[Trace], *, on_problem: Callable[[Problem], None] | None = None
@@ -201,7 +203,8 @@ class Auditor:
 class _Run:
     """Applies a run's moments to its replay."""
 
-    def __init__(self, replay: Replay, now: datetime | None, *, trusts_record: bool) -> None:
+    def __init__(self, replay: Replay, now: datetime | None, recounted: set[str], *, trusts_record: bool) -> None:
+        self._recounted = recounted
         self._replay, self._now, self._trusts_record = replay, now, trusts_record
         self._started: dict[int, Started] = {}
 
@@ -220,7 +223,7 @@ class _Run:
             return replay.follow(call, attempt)
         if moment.is_dry:
             replay.go_dry()
-        seen = partial(self._seen, moment) if self._trusts_record and moment.used else None
+        seen = partial(self._seen, moment) if moment.used is not None else None
         is_real, started = not moment.is_copy, self._started.get(moment.number)
         if kind in ("check", "start"):
             found = ALLOWED if moment.is_copy else replay.check(attempt, started, seen=seen)
@@ -245,9 +248,12 @@ class _Run:
 
     def _seen(self, moment: Moment, charge: Charge) -> Amount | None:
         """Another policy's rules may read a total that the gate did not, or under another key."""
-        if not moment.used or (charge.amount is None and not moment.policy):
-            return None
-        return moment.used.get(counted_by(self._replay.machine.policy.limits[charge.limit]))
+        total = None
+        if self._trusts_record and moment.used and (charge.amount is not None or moment.policy):
+            total = moment.used.get(counted_by(self._replay.machine.policy.limits[charge.limit]))
+        if total is None and not self._replay.is_synced:
+            self._recounted.add(charge.limit)
+        return total
 
 
 def _attempt(moment: Moment, now: datetime | None) -> Attempt:

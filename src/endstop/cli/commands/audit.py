@@ -55,8 +55,10 @@ def audit(
             reports[junit] = JUnit(auditor.policy.name, stack.enter_context(TemporaryFile("w+", encoding="utf-8")))
         reading.watchers += [report.add_problem for report in reports.values()]
         printer = _Json() if as_json else _Terminal(calls)
+        uncaptured = 0
         with reading:
             for trace, verdicts in auditor.audit_all(reading, on_problem=reading.report):
+                uncaptured += _uncaptured(trace, verdicts)
                 for sink in (summary, printer, *reports.values()):
                     sink.add(trace, verdicts)
         reading.refuse_if_nothing_was_read(summary.runs.total())
@@ -70,11 +72,28 @@ def audit(
         if auditor.policy.shared or auditor.policy.limits:
             effects.append("they were judged in the order read, after the others and within one window of each limit")
         warn(f"{auditor.undated:,} of the runs record no time, so {', and '.join(effects)}.")
+    if auditor.recounted:
+        warn(
+            f"The totals of {', '.join(sorted(auditor.recounted))} were worked out from the runs that were read, "
+            "and not taken from the gate. They are too low if runs in their windows were pruned or erased."
+        )
+    if uncaptured:
+        warn(
+            f"The spans record no arguments for {counted(uncaptured, 'call')} that `args` denies. "
+            "Most tracers leave them out until you turn on the capture of content."
+        )
     if auditor.policy.guards:
         note = "The policy's guards were not applied: an audit judges its rules only."
         warn(note)
     reading.finish()
     raise typer.Exit(1 if summary.calls["deny"] or summary.calls["not judged"] else 0)
+
+
+def _uncaptured(trace: "Trace", verdicts: "list[Verdict]") -> int:
+    """How many calls are denied for want of arguments that their spans may only have left out."""
+    if trace.format not in ("otlp", "spans"):
+        return 0
+    return sum(not call.args and any(each.rule == "args" for each in reasons) for call, _, reasons in verdicts)
 
 
 def _context(text: str) -> dict[str, Json]:
