@@ -35,14 +35,15 @@ select number, conversation from traces
 where conversation not null or number in (select number from links where made = 0)
 """
 _MAKERS = "from links maker where maker.link = repeated.link and maker.made = 1"
-_IN_TIME = "(maker.start <= repeated.start or not repeated.start)"
+# Every trial of a task may make the same link, so only the nearest makers are looked at.
+_IN_TIME = "limit 20) near where near.start <= repeated.start or not repeated.start"
 # The traces that one continues. Each link's maker is the nearest before it or, in a log that is newest first, after it.
 _CONTINUED = f"""
 select min(number) from traces where conversation = :conversation
 union
 select coalesce(
-    (select max(number) {_MAKERS} and number < :number and {_IN_TIME}),
-    (select min(number) {_MAKERS} and number > :number and {_IN_TIME}),
+    (select max(number) from (select number, start {_MAKERS} and number < :number order by number desc {_IN_TIME}),
+    (select min(number) from (select number, start {_MAKERS} and number > :number order by number {_IN_TIME}),
     (select max(number) {_MAKERS} and number < :number)
 ) from links repeated where repeated.number = :number and repeated.made = 0
 and not exists (select 1 from links own where own.number = :number and own.made = 1 and own.link = repeated.link)
