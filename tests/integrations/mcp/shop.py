@@ -8,7 +8,7 @@ from mcp import MCPError, types
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-DECLINED, FATAL, BROKEN, SLOW = 199, 13, 14, 15
+DECLINED, FATAL, BROKEN, SLOW, CRASHING = 199, 13, 14, 15, 16
 
 
 def paid():
@@ -48,6 +48,8 @@ def make_shop(**options):
             os._exit(1)
         if amount == BROKEN:
             raise MCPError(types.INTERNAL_ERROR, "the receipt printer is on fire")
+        if amount == CRASHING:
+            raise OSError("the mail server is down")
         if amount == SLOW:
             await until(Path("go").exists)
         return "refunded"

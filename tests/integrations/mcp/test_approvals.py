@@ -47,12 +47,12 @@ async def test_a_rejection_and_an_edit_reach_the_model():
 
 @pytest.mark.parametrize("mode", ERAS)
 @synchronous
-async def test_the_person_at_the_client_approves_each_call_in_each_role(mode):
-    rules, asked = policy("tools: {refund: {approve: {manager: 'True', finance: 'True'}}}"), []
+async def test_the_person_at_the_client_approves_each_call(mode):
+    rules, asked = SIGNED, []
     async with through(policy=rules, mode=mode, elicitation_callback=answering(YES, asked)) as client:
         for _ in range(2):
             assert not (await client.call_tool("refund", {"order_id": "A\u202e", "amount": 300})).is_error
-    assert paid() == [300, 300] and len(asked) == 4
+    assert paid() == [300, 300] and len(asked) == 2
     assert all('"amount":300' in question.replace(" ", "") and "\u202e" not in question for question in asked)
     decided = [entry.event for entry in Runs("runs.db").events("r") if isinstance(entry.event, events.Decided)]
     assert {each.decision for each in decided} == {Approve("the user of mcp")}
@@ -107,3 +107,17 @@ async def test_a_result_that_a_guard_holds_is_released_without_a_second_call(mod
     async with through(policy=rules, mode=mode, elicitation_callback=answering(YES, asked)) as client:
         assert (await refund(client, 5)).structured_content == {"result": "refunded"}
     assert paid() == [5] and len(asked) == 1 and "see its result" in asked[0]
+
+
+@pytest.mark.parametrize("mode", ERAS)
+@synchronous
+async def test_the_person_at_the_client_cannot_sign_one_call_in_two_roles(mode):
+    rules, asked = policy("tools: {refund: {approve: {manager: 'True', finance: 'True'}}}"), []
+    for _ in range(2):
+        async with through(policy=rules, mode=mode, elicitation_callback=answering(YES, asked)) as client:
+            assert "[finance]" in text(await refund(client, 300))
+    assert len(asked) == 1 and not paid()
+    decide(Approve(by="finance-1"))
+    async with through(policy=rules, mode=mode) as client:
+        assert not (await refund(client, 300)).is_error
+    assert paid() == [300]

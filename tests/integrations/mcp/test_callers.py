@@ -253,3 +253,18 @@ async def test_new_keys_are_fetched_and_an_issuer_that_is_down_admits_no_unknown
 def test_a_set_up_that_could_admit_nobody_is_refused(issuer, suffix, claims, context, message):
     with pytest.raises(UsageError, match=message):
         JwtVerifier(Issuer(issuer.url + suffix, AUDIENCE, claims), TEAM, context)
+
+
+@synchronous
+async def test_two_applications_with_no_token_and_no_session_do_not_share_a_run():
+    rules, urls = policy("tools: {find_user: {effect: read}, refund: {require: {known: called(find_user)}}}"), []
+    async with on_http(lambda url: make_shop().streamable_http_app()) as upstream:
+        addresses = [Address("shop", url=upstream)]
+        serving = asyncio.create_task(serve_http(Settings(rules, "runs.db"), addresses, Listening("0"), urls.append))
+        await until(lambda: urls)
+        one, other = (Client(urls[0], client_info=types.Implementation(name=name, version="1")) for name in "ab")
+        async with one, other:
+            await one.call_tool("find_user", {"email": "ada"})
+            assert "[known]" in text(await refund(other, 5)) and not (await refund(one, 5)).is_error
+        serving.cancel()
+        await asyncio.wait([serving])

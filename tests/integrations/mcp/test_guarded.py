@@ -7,7 +7,7 @@ from mcp.server.mcpserver import Context, MCPServer
 
 from endstop import Resolve, Runs, UsageError, events
 from tests.integrations.mcp.proxying import ERAS, decide, pending, refund, sign_in, synchronous, text, through
-from tests.integrations.mcp.shop import BROKEN, DECLINED, SLOW, make_shop, paid, until
+from tests.integrations.mcp.shop import BROKEN, CRASHING, DECLINED, SLOW, make_shop, paid, until
 from tests.support import policy
 
 
@@ -204,3 +204,11 @@ async def test_progress_tells_nothing_that_a_guard_would_take_from_the_result(to
         await client.call_tool("get_order", {"order_id": "B"}, progress_callback=hear)
         await until(lambda: heard)
     assert heard == [(1, 2, message)]
+
+
+@synchronous
+async def test_a_write_that_crashes_in_its_server_is_in_doubt_and_is_not_made_again():
+    async with through(policy=policy("tools: {refund: {}}")) as client:
+        for _ in range(2):
+            assert "in doubt" in text(await refund(client, CRASHING))
+    assert paid() == [CRASHING]

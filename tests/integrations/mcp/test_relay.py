@@ -79,6 +79,8 @@ async def test_resources_are_no_way_round_the_policy(mode):
     async with through(library("a"), policy=rules, mode=mode, elicitation_callback=agree) as client:
         with pytest.raises(MCPError, match=r"\[pages\]"):
             await client.read_resource("a://index")
+        with pytest.raises(MCPError, match=r"has \. or \.\."):
+            await client.read_resource("a://pages/../index")
         assert (await client.read_resource("a://pages/9")).contents[0].text == "page 9 of a"
         assert "page secret" not in (await client.read_resource("a://pages/secret")).model_dump_json()
 

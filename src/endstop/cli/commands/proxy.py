@@ -110,8 +110,8 @@ def proxy(
         load_facts(facts) if facts else None,
     )
     _say(f"After the first call, see the runs with: {command('runs', 'list', journal=path)}")
-    if run_id is None and (rules.state or any(each.summed for each in rules.trackers)):
-        _say("The policy's state and totals start afresh with each connection. Use `limits` or --run-id to keep a cap.")
+    if run_id is None and (rules.state or rules.trackers):
+        _say("State, totals and counts start afresh with each connection. To keep a cap, use `limits` or --run-id.")
     if listen is None:
         asyncio.run(serve_stdio(settings, addresses))
     else:

@@ -20,6 +20,10 @@ from endstop.runtime.runs import Runs
 
 Context = ServerRequestContext[Any, Any]
 
+REPEAT = "An identical call may have happened, and its answer never reached the client. Approve only to do it again."
+
+_USER = "the user of "  # begins the name of a person whom no issuer vouches for
+
 # Some clients accept a form with no fields without showing it.
 _FORM = {
     "type": "object",
@@ -36,16 +40,16 @@ class Asker:
     async def ask(
         self, context: Context, params: types.InputResponseRequestParams, waiting: Waiting, caller: Caller
     ) -> bool | types.InputRequiredResult:
-        """Ask about the roles that the caller may sign for, and give whether anything was decided.
+        """Ask about the first role that the caller may sign for, and give whether anything was decided.
 
         Since revision 2026-07-28 a question is a result, and its answer a retry.
         """
         if not _shows_forms(context) or any(each.kind != "approval" for each in waiting.pending):
             return False
-        own = [each for each in waiting.pending if caller.may_approve(each.role)]
+        own = [each for each in waiting.pending if caller.may_approve(each.role) and self._is_open_to(caller, each)][:1]
         asked = {digest([self._nonce, each.run_id, each.id]): each for each in own}
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-            for pending in own[:1]:
+            for pending in own:
                 with suppress(MCPError, ValidationError):
                     answer = await context.session.elicit_form(_question(pending), _FORM, context.request_id)
                     return self._decide(context, caller, pending, answer)
@@ -63,6 +67,18 @@ class Asker:
             }
         )
 
+    def _is_open_to(self, caller: Caller, pending: Pending) -> bool:
+        """False if the caller has approved the same call in another role: two roles are two people."""
+        asks = self._runs._open(pending.run_id)[0].ledger.asks.values()
+        requests = next((each for each in asks if any(it.event.pending == pending.id for it in each.values())), {})
+        signers = [
+            each.decision.by
+            for each in requests.values()
+            if isinstance(each.decision, Approve) and not _is_confirmation(each.event.role, each.event.text)
+        ]
+        has_signed = caller.subject in signers if caller.subject else any(by.startswith(_USER) for by in signers)
+        return not has_signed or _is_confirmation(pending.role, pending.text)
+
     def _decide(self, context: Context, caller: Caller, pending: Pending, answer: object) -> bool:
         """Journal the answer, and give whether it was one: a dismissed or unfilled form decides nothing."""
         if not isinstance(answer, types.ElicitResult) or answer.action == "cancel":
@@ -71,10 +87,15 @@ class Asker:
         if not isinstance(agreed, bool):
             return False
         client = context.session.client_params
-        by = caller.subject or f"the user of {client.client_info.name[:100] if client else 'an MCP client'}"
+        by = caller.subject or f"{_USER}{client.client_info.name[:100] if client else 'an MCP client'}"
         with suppress(UsageError):  # it was decided in the journal meanwhile, or has expired
             self._runs.decide(pending.run_id, pending.id, Approve(by) if agreed else Reject(by))
         return True
+
+
+def _is_confirmation(role: str, text: str) -> bool:
+    """Whether the proxy itself asks, about a changed tool or a repeat. That takes no second person."""
+    return role == ROLE or text == REPEAT
 
 
 def _shows_forms(context: Context) -> bool:

@@ -45,12 +45,14 @@ class Connections:
 
     @contextmanager
     def using(self, context: Context) -> Iterator[Connection]:
-        """The connection of a request. Since revision 2026-07-28 HTTP has no sessions, so a caller has just one."""
+        """The connection of a request. Since revision 2026-07-28 HTTP has no sessions, so each application has one."""
         caller, session_id = self.caller(context), ""
         if context.request is not None and context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             session_id = context.request.headers.get(MCP_SESSION_ID, "")
         who = digest([caller.subject, caller.context]) if caller.subject else ""
-        key = who, "" if self._settings.run_id else session_id or caller.client_id
+        client = context.session.client_params if context.request is not None else None
+        application = caller.client_id or (client.client_info.name if client else "")
+        key = who, "" if self._settings.run_id else session_id or application
         connection = self._open.get(key) or self._open.setdefault(key, self._connect(caller, who, session_id))
         connection.requests += 1
         try:

@@ -1,5 +1,6 @@
 """Which errors show that a server did not run a tool. Those become a `ToolError`; any other leaves a write in doubt."""
 
+import re
 from typing import Any
 
 import httpx2
@@ -18,6 +19,24 @@ _REJECTIONS = (
     types.MISSING_REQUIRED_CLIENT_CAPABILITY,
     types.UNSUPPORTED_PROTOCOL_VERSION,
 )
+
+# What the SDKs put in an `isError` result on the tool's behalf: for an exception that it did not mean to raise, whose
+# text they hide; for a time-out or an internal error; and for a result that was made and does not fit its schema.
+_CRASH = re.compile(
+    r"(Error executing tool \S+: )*"
+    r"(Error executing tool \S+|Error calling tool '[^']*'|An error occurred invoking '[^']*'\.)\Z"
+    r"|(MCP error -\d+: )?Output validation error|MCP error -32(001|603):"
+)
+
+
+class ToolCrashed(Exception):
+    """A tool began, and ended in an error that it did not choose. It may have done part of its work, or all."""
+
+
+def check_not_crashed(answer: types.CallToolResult) -> None:
+    first = answer.content[0] if answer.is_error and answer.content else None
+    if isinstance(first, types.TextContent) and _CRASH.match(first.text):
+        raise ToolCrashed(first.text[:500])
 
 
 class NeedsInput(Exception):

@@ -19,7 +19,7 @@ from endstop.core.effects import ToolCall
 from endstop.core.errors import EndstopError, ToolError, suggestion
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
-from endstop.integrations.mcp.approvals import Asker, Context, explain
+from endstop.integrations.mcp.approvals import REPEAT, Asker, Context, explain
 from endstop.integrations.mcp.catalog import Catalog, Listed
 from endstop.integrations.mcp.connections import Connections
 from endstop.integrations.mcp.delivery import Deliveries, Delivery
@@ -28,7 +28,7 @@ from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.results import answer_for, refusal
 from endstop.integrations.mcp.settings import Settings
 from endstop.integrations.mcp.toolset import with_sender
-from endstop.integrations.mcp.unanswered import REPEAT, Unanswered
+from endstop.integrations.mcp.unanswered import Unanswered
 from endstop.integrations.mcp.upstream import Upstream, log
 from endstop.journal import open_store
 from endstop.kernel.guard import Guard, Verdict

@@ -12,6 +12,7 @@ from endstop.integrations.mcp.guarded import GuardedTools
 from endstop.integrations.mcp.results import refusal
 from endstop.integrations.mcp.settings import Settings
 from endstop.integrations.mcp.toolset import make_tool
+from endstop.tools.ready.addresses import has_dot_segments
 
 
 class GuardedResources:
@@ -30,6 +31,8 @@ class GuardedResources:
         fetch: Callable[[str], Awaitable[types.ReadResourceResult]],
     ) -> types.ReadResourceResult | types.InputRequiredResult:
         code = types.INVALID_PARAMS
+        if has_dot_segments(params.uri):
+            raise MCPError(code, "The URI has . or .. in its path, so no rule can tell what it names. Leave them out.")
 
         async def send(args: dict[str, Json], key: str, progress: ProgressFnT | None) -> types.CallToolResult:
             nonlocal code

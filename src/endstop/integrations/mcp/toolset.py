@@ -15,6 +15,7 @@ from mcp import types
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError, UsageError, suggestion
 from endstop.core.results import ToolEffect
+from endstop.integrations.mcp.failures import check_not_crashed
 from endstop.integrations.mcp.results import value_of
 from endstop.integrations.mcp.servers import address_of, is_url
 from endstop.integrations.mcp.upstream import CALL_SECONDS, Upstream
@@ -49,7 +50,10 @@ def with_sender(tool: AnyTool, send: Send) -> AnyTool:
     """A copy of `tool` whose calls go to `send`. It shares the compiled schema, so it is cheap enough for one call."""
 
     async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
-        return value_of(await send(args, _endstop_context))
+        answer = await send(args, _endstop_context)
+        if tool.effect != "read":
+            check_not_crashed(answer)
+        return value_of(answer)
 
     sending = copy(tool)
     sending.handler = copy(tool.handler)

@@ -17,13 +17,12 @@ from endstop.core.outcome import Pending
 from endstop.gate.approvals import Requests
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
+from endstop.integrations.mcp.approvals import REPEAT
 from endstop.integrations.mcp.connections import Connections
 from endstop.integrations.mcp.exchanges import Call, Connection, Record
 from endstop.integrations.mcp.upstream import log
 from endstop.policy import Policy
 from endstop.runtime.runs import Runs
-
-REPEAT = "An identical call may have happened, and its answer never reached the client. Approve only to do it again."
 
 
 class EarlierRequest(NamedTuple):
