@@ -1,6 +1,7 @@
 """A `Gate` in front of the tools of a LangChain agent or a LangGraph `ToolNode`."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -21,6 +22,7 @@ try:
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.tools import BaseTool, Tool, ToolException
     from langchain_core.tools.base import FILTERED_ARGS
+    from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
     from langgraph.config import get_config
     from langgraph.errors import GraphInterrupt
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode, ToolRuntime
@@ -33,6 +35,7 @@ __all__ = ["AnswerRejected", "GateMiddleware"]
 _COMMAND = "langgraph.Command"
 _OBJECTOR = "endstop"
 _OBJECTIONS = 3
+_GATE_PAUSED = "endstop: the gate paused here"
 _SCHEMA_KEYS = frozenset(("parameters", "input_schema", "properties"))  # of a tool that the framework would run
 
 
@@ -80,17 +83,21 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         return await self.wrap_model_call(request, handler)
 
-    def before_agent(self, state: Any, runtime: Any) -> None:
-        if self._relay.listens:
-            run_sync(self.abefore_agent(state, runtime))
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return run_sync(self.abefore_agent(state, runtime)) if self._relay.listens else None
 
-    async def abefore_agent(self, state: Any, runtime: Any) -> None:
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """Put the user's new messages to the guards, and replace those that they change or block."""
         latest = takewhile(lambda message: isinstance(message, HumanMessage), reversed(state["messages"]))
         # LangChain marks what it writes in the user's voice, such as a summary, with its source.
-        said = [
-            str(each.text) for each in latest if each.name != _OBJECTOR and "lc_source" not in each.additional_kwargs
-        ]
-        await self._relay.hear(get_config(), said)
+        said = [each for each in latest if each.name != _OBJECTOR and "lc_source" not in each.additional_kwargs]
+        changed = []
+        for message in reversed(said):
+            text = await _pausing(partial(self._relay.hear, get_config(), str(message.text)))
+            if text != message.text:
+                blocks = [each for each in message.content if isinstance(each, dict) and each.get("type") != "text"]
+                changed.append(message.model_copy(update={"content": [text, *blocks] if blocks else text}))
+        return {"messages": changed} if changed else None
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -100,7 +107,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         last, structured = state["messages"][-1], state.get("structured_response")
         answer = str(last.text) if structured is None else structured
-        checked = await _pausing(partial(self._relay.finish, get_config(), answer))
+        replies = [each for each in state["messages"] if isinstance(each, AIMessage)]
+        past = {f"{call['id']}@{reply.id}" for reply in replies for call in reply.tool_calls}
+        checked = await _pausing(partial(self._relay.finish, get_config(), answer, past))
         if checked.objection:
             said = [message.name for message in state["messages"] if isinstance(message, HumanMessage)]
             if said[-_OBJECTIONS:] == [_OBJECTOR] * _OBJECTIONS:
@@ -154,7 +163,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         )
         result = await _pausing(partial(self._relay.call, request.runtime.config, call))
         if call.returned and call.is_untouched(result):
-            return call.returned[0]
+            made = call.returned[0]
+            if await self._relay.lets_by(request.runtime.config, call, getattr(made, "artifact", None)):
+                return made
         if result.ok and isinstance(result.value, dict) and _COMMAND in result.value:
             return _command(result.value[_COMMAND], result, given["id"])
         is_blocks = isinstance(result.value, list) and all(isinstance(each, str | dict) for each in result.value)
@@ -162,11 +173,29 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
 
 async def _pausing(attempt: Callable[[], Awaitable[Any]]) -> Any:
+    """Pause the graph if the gate waits. The value that resumes it is no decision, and no answer to a tool either.
+
+    LangGraph gives a task's resume values to its `interrupt()` calls by position. So the gate puts a mark after
+    those that it finds, and when the task runs again it removes the mark and whatever has come since.
+    """
+    task = get_config()["configurable"]
+    pad: Any = task.get(CONFIG_KEY_SCRATCHPAD)
+    # The calls of one `ToolNode` share a task, and must not remove each other's marks.
+    if pad and vars(pad.get_null_resume).setdefault("endstop", attempt) is attempt and _GATE_PAUSED in pad.resume:
+        del pad.resume[pad.resume.index(_GATE_PAUSED) :]
+        pad.get_null_resume(True)
+        task[CONFIG_KEY_SEND]([(RESUME, pad.resume)])
+    try:
+        return await attempt()
+    except Waiting as waiting:
+        pause = as_json(waiting)
+    with suppress(GraphInterrupt):  # this takes in an answer to the tool's last question
+        while True:
+            interrupt(pause)
+    pad.resume.append(_GATE_PAUSED)
+    task[CONFIG_KEY_SEND]([(RESUME, pad.resume)])
     while True:
-        try:
-            return await attempt()
-        except Waiting as waiting:
-            interrupt(as_json(waiting))  # what it returns is no decision: only the journal's count
+        interrupt(pause)
 
 
 def _copy(tool: BaseTool, **changes: Any) -> BaseTool:

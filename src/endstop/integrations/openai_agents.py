@@ -5,6 +5,7 @@ import inspect
 import json
 import secrets
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -39,7 +40,8 @@ __all__ = ["gate_agent"]
 A = TypeVar("A", bound=Agent[Any])
 
 _GUARDRAIL = "endstop"
-_RELAY, _REPLY, _RESUMED = "_endstop_relay", "_endstop_reply", "_endstop_resumed"  # set on the SDK's own objects
+# These are set on the SDK's own objects.
+_RELAY, _REPLY, _RESUMED, _HELD = "_endstop_relay", "_endstop_reply", "_endstop_resumed", "_endstop_held"
 
 
 class _StillWaiting(Waiting, AgentsException):
@@ -66,8 +68,10 @@ def gate_agent(
     _gate_team(agent, relay)
 
     async def hear(ctx: RunContextWrapper[Any], _: Agent[Any], given: Any) -> GuardrailFunctionOutput:
-        if not isinstance(ctx, ToolContext):  # or the agent is a tool, and its input is a model's
-            await relay.hear(ctx, _latest_words(given))
+        # In a `ToolContext` the agent is a tool, and its input is a model's.
+        for text in () if isinstance(ctx, ToolContext) else _latest_words(given):
+            if (left := await relay.hear(ctx, text)) != text:  # the SDK has no way to change the input
+                return GuardrailFunctionOutput(left, tripwire_triggered=True)
         return GuardrailFunctionOutput(None, tripwire_triggered=False)
 
     if relay.listens:
@@ -121,8 +125,10 @@ def _clone(agent: Agent[Any], relay: Relay, answers: bool, /, **changes: Any) ->
     return clone
 
 
-async def _finish(relay: Relay, ctx: RunContextWrapper[Any], _: Agent[Any], output: Any) -> GuardrailFunctionOutput:
-    checked = await relay.finish(ctx, output)
+async def _finish(relay: Relay, ctx: RunContextWrapper[Any], agent: Agent[Any], output: Any) -> GuardrailFunctionOutput:
+    tools = [it for it in agent.tools if isinstance(it, FunctionTool)]
+    asked = [(it.qualified_name, id) for it in tools for id in ctx._tool_invocations]
+    checked = await relay.finish(ctx, output, {id for name, id in asked if ctx.is_tool_approved(name, id) is False})
     objection = checked.objection or ("" if checked.value is output else "A guard would redact the answer.")
     return GuardrailFunctionOutput(objection, tripwire_triggered=bool(objection))
 
@@ -211,7 +217,7 @@ class _GatedTool:
         try:
             result = await self.relay.call(ctx, call)
         except Waiting as waiting:  # the SDK cannot pause once a tool has started
-            if ctx.is_tool_approved(call.tool, call.id):
+            if ctx.is_tool_approved(call.tool, ctx.tool_call_id):
                 raise _StillWaiting(waiting.why, waiting.detail, waiting.pending) from None
             return _cannot_pause(waiting, ran=bool(call.returned))
         # The SDK shows the model an object's `str`, which can hold more than the JSON form that the guards read.
@@ -231,7 +237,10 @@ class _GatedTool:
         if _REPLY not in marks and _RESUMED in marks:
             marks[_REPLY] = await self.relay.earlier_reply(ctx, call, even_if_finished=True)
         call.reply = marks.setdefault(_REPLY, call.reply)
-        return call
+        # A result under review could not pause its own call, so the model's repeat stands for that call.
+        if self.relay.screens_results and _HELD not in marks:
+            marks[_HELD] = await self.relay.held_key(ctx, call, is_resumed=_RESUMED in marks)
+        return replace(call, id=marks[_HELD], reply="") if marks.get(_HELD) else call
 
 
 def _as_floats(args: dict[str, Json]) -> Any:
@@ -243,8 +252,10 @@ def _cannot_pause(waiting: Waiting, *, ran: bool) -> str:
 
     The detail of a stop is for people: it can quote a result under review, or an error that no guard has seen.
     """
-    if ran or waiting.why != Why.AWAITING_APPROVAL:
+    if waiting.why != Why.AWAITING_APPROVAL:
         return f"Stopped ({waiting.why}): A person must look into this. Do not make the call again."
+    if ran:
+        return "Waiting: This has run, and a person must see its result first. Make the same call again to get it."
     return "Waiting: A person must approve this. Make the call again to wait for their decision."
 
 

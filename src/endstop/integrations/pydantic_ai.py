@@ -1,6 +1,6 @@
 """A `Gate` in front of the tools of a Pydantic AI agent."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ try:
     from pydantic_ai.exceptions import ToolFailed
     from pydantic_ai.messages import (
         BaseToolReturnPart,
+        BinaryContent,
+        ImageUrl,
         ModelRequest,
         ModelResponse,
         TextContent,
@@ -89,8 +91,21 @@ class GateCapability(AbstractCapability[Any]):
             if tool.kind == "external" or not ((tool.metadata or {}).get(_GATED) or tool.tool_kind in _LOADERS)
         ]
         self._relay.refuse_ungated(beyond, "this agent")
-        await self._relay.hear(ctx, _latest_words(ctx))
         return await handler(request_context)
+
+    async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
+        """Put the user's new words to the guards. What they change or block is replaced, in the history too."""
+        for part in _latest_prompts(ctx, request_context.messages):
+            if isinstance(part.content, str):
+                part.content = await self._relay.hear(ctx, part.content)
+            else:
+                part.content = [await self._heard(ctx, each) for each in part.content]
+        return request_context
+
+    async def _heard(self, ctx: RunContext[Any], item: Any) -> Any:
+        if isinstance(item, TextContent):
+            return replace(item, content=await self._relay.hear(ctx, item.content))
+        return await self._relay.hear(ctx, item) if isinstance(item, str) else item
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
         if output_context.has_function and output_context.mode != "text":  # the model chooses its arguments
@@ -115,7 +130,8 @@ class GateCapability(AbstractCapability[Any]):
     async def after_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
         if ctx.partial_output:
             return output
-        checked = await self._relay.finish(ctx, output)
+        results = [part for each in ctx.messages for part in each.parts if isinstance(part, BaseToolReturnPart)]
+        checked = await self._relay.finish(ctx, output, {it.tool_call_id for it in results if it.outcome == "denied"})
         if checked.objection:
             raise ModelRetry(checked.objection)
         if checked.value is not output and not isinstance(output, str):
@@ -143,8 +159,11 @@ class _GatedToolset(WrapperToolset[Any]):
                 return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
         async def run(values: dict[str, Any]) -> Any:
+            # Resuming from the gate's pause is an approval too, but not of a question that the tool is yet to ask.
+            was_asked = tool.tool_def.kind == "unapproved" or call.pauses_before > 0
+            own = replace(ctx, tool_call_approved=False) if ctx.tool_call_approved and not was_asked else ctx
             try:
-                made = await self.wrapped.call_tool(name, values, ctx, tool)
+                made = await self.wrapped.call_tool(name, values, own, tool)
             except ModelRetry as error:
                 if isinstance(error.__context__, TimeoutError):  # how a time-out is reported, and it may have happened
                     raise TimeoutError(error.message) from error
@@ -176,12 +195,38 @@ class _GatedToolset(WrapperToolset[Any]):
         except Waiting as waiting:
             raise ApprovalRequired(as_json(waiting)) from None
         if call.returned and call.is_untouched(result):
-            return call.returned[0]
+            return await self._screened(ctx, call, call.returned[0])
         if call.raised and result.reason == str(call.raised):
             raise call.raised
         if not result.happened:
             raise ToolFailed(result.text)
         return result.value if result.ok and not result.notes else result.text
+
+    async def _screened(self, ctx: RunContext[Any], call: Call, made: Any) -> Any:
+        """The result, less the metadata and the files that the guards on results object to or cannot read."""
+        if not self.relay.screens_results:
+            return made
+        if isinstance(made, list | tuple) and any(isinstance(each, BinaryContent) for each in made):
+            return [await self._screened(ctx, call, each) for each in made]
+        if isinstance(made, BinaryContent):
+            return await self._screened_file(ctx, call, made)
+        if not isinstance(made, ToolReturn):
+            return made
+        files = [await self._screened_file(ctx, call, each) for each in _beside(made, texts=False)]
+        return replace(
+            made,
+            return_value=await self._screened(ctx, call, made.return_value),
+            content=made.content if files == _beside(made, texts=False) else [*_beside(made, texts=True), *files],
+            metadata=made.metadata if await self.relay.lets_by(ctx, call, made.metadata) else None,
+        )
+
+    async def _screened_file(self, ctx: RunContext[Any], call: Call, file: Any) -> Any:
+        """An image passes, as it does in an `Agent`."""
+        if isinstance(file, BinaryContent):
+            is_fine = file.is_image or await self.relay.lets_by(ctx, call, file.data)
+        else:
+            is_fine = isinstance(file, ImageUrl) or file.kind == "cache-point"
+        return file if is_fine else "[A file was withheld by a guard.]"
 
 
 def _binder(tool: ToolsetTool[Any], ctx: RunContext[Any], asked: dict[str, Json], validated: dict[str, Any]) -> Binder:
@@ -214,17 +259,14 @@ def _reply(ctx: RunContext[Any]) -> str:
     return ""
 
 
-def _latest_words(ctx: RunContext[Any]) -> Iterator[str]:
-    """The user's text in the request that begins a run. What a tool sends beside its result has the same form."""
-    last = ctx.messages[-1] if ctx.messages and ctx.run_step <= 1 else None
+def _latest_prompts(ctx: RunContext[Any], messages: list[Any]) -> list[UserPromptPart]:
+    """The user's parts in the request that begins a run. What a tool sends beside its result has the same form."""
+    last = messages[-1] if messages and ctx.run_step <= 1 else None
     parts = last.parts if isinstance(last, ModelRequest) else ()
-    has_results = any(isinstance(part, BaseToolReturnPart) for part in parts)
-    prompts = [part.content for part in parts if isinstance(part, UserPromptPart) and not has_results]
-    for prompt in [ctx.prompt] if ctx.prompt and last else prompts:
-        texts = [prompt] if isinstance(prompt, str) else prompt
-        yield from (
-            each if isinstance(each, str) else each.content for each in texts if isinstance(each, str | TextContent)
-        )
+    prompts = [part for part in parts if isinstance(part, UserPromptPart)]
+    if any(isinstance(part, BaseToolReturnPart) for part in parts):
+        return prompts[-1:] if ctx.prompt else []
+    return prompts
 
 
 def _beside(made: ToolReturn[Any], *, texts: bool) -> list[Any]:

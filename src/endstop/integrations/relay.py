@@ -7,9 +7,8 @@
 """
 
 import copy
-import logging
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,9 +17,12 @@ from itertools import count
 from typing import Any
 
 from endstop.core.codec import Json, dumps, jsonable, loads
-from endstop.core.effects import Checked
+from endstop.core.decisions import Reject
+from endstop.core.effects import Checked, ToolCall
 from endstop.core.errors import EndstopError, ToolError, UsageError
 from endstop.core.results import ToolResult
+from endstop.kernel.scope import Scope
+from endstop.runtime.engine.guards import judge
 from endstop.runtime.gate import KEYED, Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, bind_schema, describe_errors
 from endstop.tools.schemas import defaults_of
@@ -30,6 +32,7 @@ Name = str | Callable[[Any], str | None]
 Context = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | None]
 
 _PAUSED = "The tool paused to ask a person."
+_WITHDRAWN = Reject("the agent's framework", reason="It went on without this call.")
 
 
 class AnswerRejected(EndstopError):
@@ -53,6 +56,7 @@ class Call:
     record: Callable[[Any], Json] = lambda native: native
     declared: tuple[type[Exception], ...] = ()
     pauses: tuple[type[Exception], ...] = ()
+    pauses_before: int = 0  # how often the tool itself has paused this call
     # What came of it, if the tool ran just now.
     returned: tuple[Any, Json] | None = None
     raised: Exception | None = None
@@ -121,10 +125,6 @@ class Relay:
             raise UsageError(f"`ungated` is a list of names. Write ungated=[{ungated!r}].")
         self.gate, self.ungated = gate, frozenset(ungated)
         self._run_id, self._context, self._actor, self._hint = run_id, context, actor, hint
-        for guard in gate._setup.policy.guards if gate._setup.policy else ():
-            if guard.on == ("input",):
-                text = "The guard %r screens only the user's input, which an adapter cannot change or stop."
-                logging.getLogger("endstop").warning(text, guard.name)
 
     @property
     def screens_results(self) -> bool:
@@ -132,9 +132,9 @@ class Relay:
 
     @property
     def listens(self) -> bool:
-        """Whether a rule or a guard may ask what the user said."""
+        """Whether a rule or a guard may read what the user said."""
         setup = self.gate._setup
-        return bool((setup.policy and setup.policy.listens) or setup.guards_at["call"])
+        return bool((setup.policy and setup.policy.listens) or setup.guards_at["call"] or setup.guards_at["input"])
 
     def refuse_ungated(self, names: Iterable[str], where: str) -> None:
         """Raise for tools that would run without passing the gate, unless `ungated` names them."""
@@ -155,11 +155,31 @@ class Relay:
             raise UsageError(f"The policy's state belongs to a run, but the run id is {found!r}. {self._hint}")
         return found
 
-    async def hear(self, source: Any, texts: Iterable[str]) -> None:
-        """Pass on the user's words. Text that a guard objects to does not count as said."""
-        for text in filter(str.strip, texts) if self.listens and not _callers.get() else ():
-            with suppress(Waiting):
-                await self.gate.hear(self.run_id(source), text, context=_resolved(self._context, source))
+    async def hear(self, source: Any, text: str) -> str:
+        """Pass on the user's words, and give what the model may read of them. Raises `Waiting` if a guard asks."""
+        if not (self.listens and text.strip()) or _callers.get():
+            return text
+        is_screened = bool(self.gate._setup.guards_at["input"])
+        with suppress(*() if is_screened else (Waiting,)):
+            heard = await self.gate.hear(self.run_id(source), text, context=_resolved(self._context, source))
+            if is_screened:
+                return f"[The user's message was withheld. {heard.objection}]" if heard.objection else heard.value
+        return text
+
+    async def lets_by(self, source: Any, call: Call, beside: object) -> bool:
+        """Whether the guards on results have nothing against what a tool gives beside its result."""
+        from pydantic_core import to_jsonable_python
+
+        if beside is None or not self.screens_results:
+            return True
+        try:
+            result = ToolResult(call.tool, "ok", to_jsonable_python(beside, fallback=str))
+        except ValueError:  # such as bytes that are not text
+            return False
+        async with self.gate._leases.hold(self.run_id(source), _resolved(self._context, source)) as lease:
+            judged = await judge(lease.session, "result", "", Scope(), result, ToolCall(call.tool, dict(call.args)))
+            await lease.session.log.commit()
+        return judged.subject == result and not (judged.refusal or judged.review)
 
     async def call(self, source: Any, call: Call) -> ToolResult:
         """Raises `Waiting` if a person is needed, and the framework's own exception if the tool pauses."""
@@ -167,7 +187,7 @@ class Relay:
         with inside(call.tool, self.gate, run_id):
             # A tool that paused is run again from its start, as a new call that faces the rules again.
             for attempt in count():
-                key = f"{call.key}+{attempt}" if attempt else call.key
+                key, call.pauses_before = f"{call.key}+{attempt}" if attempt else call.key, attempt
                 result = await self.gate.call(run_id, key, tool, call.args, **options)
                 if isinstance(call.raised, call.pauses):
                     raise call.raised
@@ -196,9 +216,41 @@ class Relay:
                     return (found[1] or "") if even_if_finished or not calls[id].result else call.reply
         return call.reply
 
-    async def finish(self, source: Any, answer: object) -> Checked:
-        """Put the answer to the rules and guards. If it stands, the run is done until its next call."""
+    async def held_key(self, source: Any, call: Call, *, is_resumed: bool) -> str | None:
+        """The key of a call like this one that has run, and whose result a guard has put to a person.
+
+        A resumed call that the journal does not know stood for such a call, even if its review has ended since.
+        """
+        run_id, _, options = self._prepare(source, call)
+        asked = call.tool, self.gate._setup.scrub(jsonable(call.args))
+        async with self.gate._leases.hold(run_id, options["context"]) as lease:
+            ledger = lease.session.ledger
+            if KEYED + call.key in ledger.calls:
+                return None
+            for id in reversed(ledger.calls) if is_resumed else [each.partition(":")[2] for each in ledger.open]:
+                held = ledger.calls.get(id)
+                if held and held.result and held.result.review and (held.tool, held.proposed.args) == asked:
+                    return id.removeprefix(KEYED)
+        return None
+
+    async def _withdraw(self, source: Any, dropped: Collection[str]) -> None:
+        """Reject what is still asked about these calls, given by their ids or keys."""
+        run_id = self.run_id(source)
+        async with self.gate._leases.hold(run_id, _resolved(self._context, source)) as lease:
+            for id, requests in list(lease.session.ledger.asks.items()):
+                key = re.sub(rf"^(r\d+:)?{KEYED}|\+\d+$", "", id)
+                for request in requests.values() if key in dropped or key.rpartition("@")[0] in dropped else ():
+                    with suppress(UsageError):  # a person has decided it
+                        self.gate.runs.decide(run_id, request.event.pending, _WITHDRAWN)
+
+    async def finish(self, source: Any, answer: object, dropped: Collection[str] = ()) -> Checked:
+        """Put the answer to the rules and guards. If it stands, the run is done until its next call.
+
+        `dropped` are the ids or keys of calls that the framework will never make again.
+        """
         setup = self.gate._setup
+        if dropped and _resolved(self._run_id, source):
+            await self._withdraw(source, dropped)
         if not (setup.guards_at["output"] or (setup.policy and setup.policy.finish)):
             if not _callers.get() and _resolved(self._run_id, source):
                 with suppress(Waiting):  # the run stays open for the person that it waits for

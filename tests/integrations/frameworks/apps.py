@@ -104,8 +104,8 @@ class LangChain(App):
         saver = Saver(self.db) if self.run_id else None
         self.agent = create_agent(chat_model(replies), tools, middleware=middleware, checkpointer=saver)
 
-    def start(self):
-        return self._run({"messages": [("user", "Refund me.")]})
+    def start(self, text="Refund me."):
+        return self._run({"messages": [("user", text)]})
 
     def recover(self):
         return self._run(None)

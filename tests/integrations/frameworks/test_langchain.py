@@ -212,3 +212,46 @@ def test_a_tool_that_the_provider_runs_is_refused_unless_it_is_named():
     with pytest.raises(UsageError, match="web_search"):
         agent().invoke(ASK, CHAT)
     assert agent(ungated=["web_search"]).invoke(ASK, CHAT)["messages"][-1].text == "Done."
+
+
+@pytest.mark.parametrize("resume", ["value", "id", "none"])
+def test_a_tools_own_question_does_not_take_the_answer_to_the_gates_pause(resume):
+    def refund(amount: float) -> str:
+        """Refund an amount."""
+        return pay([interrupt("To which card?"), interrupt("When?")])
+
+    gate = new_gate()
+    app, answers = graph(gate, [refund], [call("refund", amount=300)]), {"To which card?": "visa", "When?": "now"}
+    state, asked = app.invoke(ASK, CHAT), []
+    while pauses := state.get("__interrupt__"):
+        (pause,) = pauses
+        if isinstance(pause.value, str):
+            asked.append(pause.value)
+            state = app.invoke(Command(resume=answers[pause.value]), CHAT)
+            continue
+        again = {"value": Command(resume="yes"), "id": Command(resume={pause.id: "yes"}), "none": None}[resume]
+        (pause,) = app.invoke(again, CHAT)["__interrupt__"]  # too early
+        decide(gate)
+        state = app.invoke(Command(resume={pause.id: "yes"}) if resume == "id" else again, CHAT)
+    assert (asked, paid()) == (list(answers), [["visa", "now"]])
+
+
+def test_a_value_that_resumed_the_gate_too_early_does_not_answer_the_tool():
+    def refund(amount: float) -> str:
+        """Refund an amount."""
+        return pay(interrupt("To which card?"))
+
+    gate = new_gate()
+    app = graph(gate, [refund], [call("refund", amount=300)])
+    app.invoke(ASK, CHAT)
+    app.invoke(Command(resume="yes"), CHAT)
+    decide(gate)
+    assert app.invoke(None, CHAT)["__interrupt__"][0].value == "To which card?" and not paid()
+
+
+def test_a_call_that_the_thread_has_gone_past_does_not_stay_pending():
+    gate = new_gate()
+    running = LangChain("sync", [refund], [[call("refund", amount=300)], "Done."], gate)
+    assert running.start().saved and pending(gate)
+    assert running.start("Never mind.").answer == "Done."
+    assert (pending(gate), gate.runs.get("chat").status, paid()) == ((), "done", [])

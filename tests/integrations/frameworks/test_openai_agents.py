@@ -153,3 +153,12 @@ def test_what_cannot_be_gated_is_refused_whenever_it_comes():
     with pytest.raises(UsageError, match="filesystem, shell"):
         gate_agent(SandboxAgent("coder"), new_gate(), run_id="chat")
     gate_agent(SandboxAgent("coder"), new_gate(), run_id="chat", ungated=["filesystem", "shell"])
+
+
+def test_a_call_that_only_the_framework_rejects_does_not_stay_pending():
+    gate = new_gate()
+    support = gate_agent(agent("support", refunds(300)), gate, run_id="chat")
+    paused = Runner.run_sync(support, "Refund me.")
+    (state := paused.to_state()).reject(paused.interruptions[0])
+    assert Runner.run_sync(support, state).final_output == "Done."
+    assert (pending(gate), gate.runs.get("chat").status, paid()) == ((), "done", [])

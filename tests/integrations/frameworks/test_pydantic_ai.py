@@ -201,3 +201,29 @@ def test_a_history_that_was_rebuilt_continues_the_call_that_waits():
     decide(gate)
     rebuilt = re.sub(rb'"timestamp":"\d{4}', b'"timestamp":"2001', history)
     assert rebuilt != history and running.resume((rebuilt, requests)).answer == "Done." and paid() == [300]
+
+
+def test_resuming_from_the_gates_pause_is_not_the_tools_own_approval():
+    def refund(ctx: RunContext, amount: float) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired({"own": True})
+        return pay(amount)
+
+    gate = new_gate()
+    app = PydanticAI("sync", [refund], refunds(300), gate)
+    saved = app.start().saved
+    decide(gate)
+    saved = app.resume(saved).saved
+    assert saved[1].metadata == {"c0": {"own": True}} and not paid()
+    saved = app.resume(saved).saved
+    decide(gate)
+    assert app.resume(saved).results == ["refunded"] and paid() == [300]
+
+
+def test_a_call_that_only_the_framework_rejects_does_not_stay_pending():
+    gate = new_gate()
+    agent = PydanticAI("sync", [refund], refunds(300), gate).agent
+    paused = agent.run_sync("Refund me.", conversation_id="chat")
+    results = paused.output.build_results(approvals={"c0": False})
+    agent.run_sync(message_history=paused.all_messages(), deferred_tool_results=results)
+    assert (pending(gate), gate.runs.get("chat").status, paid()) == ((), "done", [])
