@@ -7,9 +7,10 @@ from endstop.testing import FunctionModel
 from tests.models.wire import PIXEL
 from tests.shop import Script, Shop, refund
 from tests.shop import events as recorded
+from tests.support import policy
 
 pytest.importorskip("temporalio")
-from endstop.runtime.temporal.segment import enqueue, enqueue_turn, ready
+from endstop.runtime.temporal.segment import enqueue, enqueue_turn, ready, untimed
 
 
 def said():
@@ -92,3 +93,25 @@ def test_a_queued_run_and_turn_bring_their_settings_to_another_process():
     enqueue_turn(agent(), "r", "three", instructions="New.", options=Options(seed=2), budget=Budget(steps=9))
     assert agent().resume_sync("r").why == agent().replay_sync("r").why == "done"
     assert [each.options.seed for each in requests] == [1, 2] and requests[1].messages[0].text == "New."
+
+
+def test_what_a_guard_redacts_does_not_wait_in_the_inbox():
+    agent = Agent(Script(), journal="runs.db", policy=policy("guards: {cards: {find: card, action: redact}}"))
+    for queue in (lambda text: enqueue(agent, text, "r", None), lambda text: enqueue_turn(agent, "r", text)):
+        queue("Use 4242 4242 4242 4242.")
+        assert [body for _, body in agent.runs.store.inbox("queued-task:r")] == [b"Use [redacted card]."]
+        agent.resume_sync("r")
+    assert said() == ["Use [redacted card]."] * 2
+
+
+def test_redacting_early_hides_nothing_from_a_guard_that_blocks():
+    rules = policy("guards: {ban: {find: card, action: block}, cards: {find: card, action: redact}}")
+    enqueue(agent := Agent(Script(), journal="runs.db", policy=rules), "Use 4242 4242 4242 4242.", "r", None)
+    assert agent.resume_sync("r").why == "blocked"
+
+
+def test_a_run_that_began_outside_temporal_is_woken_once_if_time_will_wake_it():
+    for run_id, seconds in (("timed", 3600), ("untimed", None)):
+        (agent := Shop().agent(refund(300), approval_seconds=seconds)).run_sync("go", run_id=run_id)
+    seen = {}
+    assert [list(filter(None, untimed(agent.runs.store, agent.name, seen))) for _ in range(2)] == [["timed"], []]

@@ -124,7 +124,7 @@ def test_timers_end_a_sleep_and_an_approval(temporal, named, monkeypatch):
     assert [each.why for each in recorded("sleeper", events.Stopped)] == ["sleeping", "done"] and shop.paid == []
 
 
-def test_one_wake_gives_an_imported_sleeper_its_timer(temporal, named, monkeypatch):
+def test_a_worker_gives_an_imported_sleeper_its_timer(temporal, named, monkeypatch):
     async def napping(run, task):
         await run.sleep(2)
         return "awake"
@@ -135,8 +135,7 @@ def test_one_wake_gives_an_imported_sleeper_its_timer(temporal, named, monkeypat
     agent.runs.import_from("old.db")
 
     async def main():
-        async with working(dispatcher := Dispatcher([agent], address=temporal)):
-            await dispatcher.wake(agent.name, "r")
+        async with working(Dispatcher([agent], address=temporal)):
             await reaches(agent, "r", "done")
 
     asyncio.run(main())

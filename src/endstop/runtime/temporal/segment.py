@@ -16,6 +16,7 @@ from endstop.core.codec import digest, dumps, loads, to_bytes
 from endstop.core.errors import JournalError, UsageError
 from endstop.core.model import Options
 from endstop.core.outcome import Why
+from endstop.guards.screen import Placed
 from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
@@ -61,7 +62,7 @@ def enqueue(
     settings, earlier = opening_settings(setup, checked, agent.instructions, messages, instructions, options)
     own = None if settings == ev.Settings() else settings
     opened = ev.Opened(agent.name, nonce, versions, checked, settings=own, budget=budget)
-    notes = task_notes(run_id, 1, setup.scrub(task), Extras(as_images(images), earlier))
+    notes = task_notes(run_id, 1, _redacted(agent, task), Extras(as_images(images), earlier))
     store, now = setup.store, Log(setup.store, run_id).now()
     row = seal(run_id, ev.Entry(1, now, opened), b"")
     summary = Summary(run_id, storable(agent.name[:TITLE_CHARS]), QUEUED, now, now)
@@ -93,9 +94,28 @@ def enqueue_turn(
             runner.check_free()
         settings = changed_settings(setup, log.ledger.settings, log.ledger.context, instructions, options)
         extras = Extras(as_images(images), (), None if settings == log.ledger.settings else settings, budget)
-        notes = task_notes(run_id, log.ledger.turn + 1, setup.scrub(text), extras)
+        notes = task_notes(run_id, log.ledger.turn + 1, _redacted(agent, text), extras)
         log.store.confirm(log.locks)
         log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), notes)
+
+
+def _redacted(agent: Agent[Any], text: str) -> str:
+    """The text as the policy's pattern guards leave it, so that what they redact is never stored.
+
+    It stops at a guard that needs a run or that objects, since the worker must show that one the same text.
+    """
+    text = str(agent._setup.scrub(text))
+    for guard in agent._setup.guards_at["input"]:
+        if not (isinstance(guard, Placed) and guard.screen.entry.kind in ("find", "words", "patterns")):
+            break
+        no_run: Any = None
+        try:
+            guard.on_input(no_run, text).send(None)
+        except StopIteration as done:  # these guards await nothing
+            if done.value and done.value.action != "redact":
+                break
+            text = str(done.value.value) if done.value else text
+    return text
 
 
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:
@@ -183,6 +203,35 @@ def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], o
                 is_blocked = (row := store.summary(run_id)) and row.status in (Why.IN_DOUBT, Why.WRITES_HALTED)
                 yield run_id if is_blocked else None, partial(store.records.delete, name, value)
         after = found[-1][0]
+
+
+def untimed(store: Store, agent: str, seen: dict[str, object]) -> Iterator[str | None]:
+    """Runs that time alone will wake, or that are queued, and that have changed since they were `seen`.
+
+    Temporal has no timer for one that was imported or began outside it. `None` stands for a run that needs none.
+    """
+    runs, found = Runs(store), set()
+    for status in (*_WAITING, QUEUED):
+        after = None
+        while page := runs.list(agent=agent, status=status, limit=_BATCH, after=after):
+            for run in page:
+                found.add(run.run_id)
+                if seen.get(run.run_id) != run.updated:
+                    yield run.run_id if status == QUEUED or _has_alarm(store, run.run_id) else None
+                    seen[run.run_id] = run.updated
+            after = page[-1].cursor
+            yield None
+    for run_id in seen.keys() - found:
+        del seen[run_id]
+
+
+def _has_alarm(store: Store, run_id: str) -> bool:
+    log = Log(store, run_id)
+    try:
+        log.load()
+        return bool(_alarms(log)) and not log.ledger.owner
+    except JournalError:
+        return True  # the segment tries again, or reports it
 
 
 def _wants_worker(store: Store, run_id: str) -> bool:

@@ -17,10 +17,11 @@ from endstop.journal.chain import BrokenChain
 from endstop.journal.index import ERASED
 from endstop.runtime.agent import Agent
 from endstop.runtime.temporal.dispatcher import Dispatcher, queue_of
-from endstop.runtime.temporal.segment import advance, ready
+from endstop.runtime.temporal.segment import advance, ready, untimed
 from endstop.runtime.temporal.workflow import SEGMENT, KeepMoving
 
 SWEEP_SECONDS = 1.0
+TIMER_SWEEP_SECONDS = 60.0
 
 _BEAT = timedelta(seconds=0.5)
 _log = logging.getLogger("endstop.worker")
@@ -54,9 +55,11 @@ async def work(dispatcher: Dispatcher, stop: asyncio.Event, *, slots: int = 100)
     async with asyncio.TaskGroup() as group:
         for worker in workers:
             group.create_task(worker.run())
-        sweeper = group.create_task(_keep_sweeping(dispatcher))
+        sweepers = [group.create_task(_keep_sweeping(dispatcher))]
+        sweepers += [group.create_task(_keep_setting_timers(dispatcher, name)) for name in dispatcher.agents]
         await stop.wait()
-        sweeper.cancel()
+        for sweeper in sweepers:
+            sweeper.cancel()
         await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
@@ -119,3 +122,17 @@ async def _keep_sweeping(dispatcher: Dispatcher) -> None:
             except EndstopError as error:
                 _log.warning("Cannot look for runs to wake just now. %s", error)
         await asyncio.sleep(SWEEP_SECONDS)
+
+
+async def _keep_setting_timers(dispatcher: Dispatcher, name: str) -> None:
+    """Wake each waiting run that Temporal may not know. One that is not due yet only gets its timer."""
+    seen: dict[str, object] = {}
+    while True:
+        try:
+            for run_id in untimed(dispatcher.agents[name].runs.store, name, seen):
+                if run_id is not None:
+                    await dispatcher.wake(name, run_id)
+                await asyncio.sleep(0)
+        except EndstopError as error:
+            _log.warning("Cannot look for runs that need a timer just now. %s", error)
+        await asyncio.sleep(TIMER_SWEEP_SECONDS)
