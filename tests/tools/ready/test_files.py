@@ -121,3 +121,19 @@ def test_a_rule_on_the_path_sees_the_file_that_is_written(tools):
     model = ScriptedModel(*(call("file_write", path=path, text="new") for path in paths), "done")
     assert Agent(model, tools=[tools[2]], policy=rules).run_sync("go").why == "done"
     assert (Path("root/notes/a.txt").read_text(), Path("root/drafts/a.txt").read_text()) == ("alpha", "new")
+
+
+def test_another_spelling_is_refused_on_a_disk_that_ignores_case(tools, monkeypatch):
+    _, read, write, delete = tools
+    before = snapshot()
+
+    def ignoring_case(function):
+        return lambda name, *args, **kwargs: function(name.lower() if "dir_fd" in kwargs else name, *args, **kwargs)
+
+    for name in ("stat", "open", "mkdir", "unlink"):
+        monkeypatch.setattr(os, name, ignoring_case(getattr(os, name)))
+    for path in ("Notes/a.txt", "notes/A.txt"):
+        for use in (read, delete, lambda path: write(path, "x")):
+            with pytest.raises(ToolError, match="spelled otherwise"):
+                use(path)
+    assert read("notes/a.txt") == "alpha" and snapshot() == before

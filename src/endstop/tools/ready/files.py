@@ -3,6 +3,7 @@
 - A path is opened one name at a time, each relative to the last, and no symbolic link is followed. So nothing outside
   is reached, even if a link appears during a call.
 - A path with `..`, `.` or an empty name is refused, not tidied, so a rule on `args.path` sees the file that is used.
+  So is another spelling of a name, on a disk that ignores case.
 - A write replaces the file whole, or changes nothing.
 """
 
@@ -38,8 +39,18 @@ def _expect(kind: str, name: str, inside: int) -> os.stat_result:
     found = os.stat(name, dir_fd=inside, follow_symlinks=False)
     if (actual := _kind(found.st_mode)) != kind:
         raise OSError(errno.EINVAL, f"{name!r} is a {actual}, not a {kind}")
+    if _may_be_alias(name, inside) and name not in os.listdir(inside):
+        raise OSError(errno.EINVAL, f"{name!r} is spelled otherwise on the disk. Write it as its folder lists it")
     check_not_in_use(found)
     return found
+
+
+def _may_be_alias(name: str, inside: int) -> bool:
+    """Some disks ignore case, or how an accent is encoded. This spares the others a listing of the folder."""
+    try:
+        return not name.isascii() or bool(os.stat(name.swapcase(), dir_fd=inside, follow_symlinks=False))
+    except FileNotFoundError:
+        return False
 
 
 @contextmanager
