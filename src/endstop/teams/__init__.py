@@ -4,7 +4,7 @@ from endstop.teams.board import Fact
 from endstop.teams.oversight import Oversight
 from endstop.teams.parts import part
 from endstop.teams.protocol import ALL, END, USER, Edge
-from endstop.teams.roles import Role
+from endstop.teams.roles import AgentLike, Role
 from endstop.teams.team import Team
 from endstop.teams.topologies import (
     assembly_line,
@@ -18,6 +18,6 @@ from endstop.teams.topologies import (
 )
 
 __all__ = [
-    "ALL", "END", "USER", "Edge", "Fact", "Oversight", "Role", "Team", "assembly_line", "consensus",
-    "conversation_graph", "debate", "hand_off", "part", "peer_review", "role_play", "supervised",
+    "ALL", "END", "USER", "AgentLike", "Edge", "Fact", "Oversight", "Role", "Team", "assembly_line",
+    "consensus", "conversation_graph", "debate", "hand_off", "part", "peer_review", "role_play", "supervised",
 ]  # fmt: skip

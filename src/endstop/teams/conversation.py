@@ -1,4 +1,4 @@
-"""The one engine, which walks a protocol table.
+"""Runs a team's conversation, phase by phase through its protocol table.
 
 - Its state is rebuilt from the journal's results on every resume, like any pattern's.
 - Only `_post` adds a message, and each is journalled as a node before anyone reads it.
@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from endstop.core.codec import Json, as_text, loads
 from endstop.core.messages import Message, Text
@@ -23,16 +22,16 @@ from endstop.teams.forms import Cue, is_typed
 from endstop.teams.members import Member, Spoken
 from endstop.teams.messages import TOPIC, Post, quoted, unmended
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
+from endstop.teams.settings import TeamSettings
 from endstop.teams.stalls import Stalls
 from endstop.teams.turns import PROMPTS
 from endstop.teams.watch import marked, scope_id, watch_of
 
-if TYPE_CHECKING:
-    from endstop.teams.team import Team
-
 
 class Conversation:
-    def __init__(self, team: Team, run: Run, task: str) -> None:
+    """One task, from the first message to the answer."""
+
+    def __init__(self, team: TeamSettings, run: Run, task: str) -> None:
         self.team, self.run, self.task, self.say = team, marked(run), task, PROMPTS.replaced(team.prompts)
         self.outer = watch_of(self.run)
         self.members = {role.name: Member(self, role) for role in team.roles}

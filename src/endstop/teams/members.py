@@ -1,29 +1,28 @@
-"""Sees one role through its turns: the interlock on repeated errors, pre-emption, restarts and its standby."""
+"""Runs one role's turns, and handles its repeated errors, pre-emption, restarts and standby model."""
 
 from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from endstop.core.codec import Json, jsonable
 from endstop.core.errors import EndstopError, StepError, UsageError
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.results import ToolResult
 from endstop.gate.calls import CallRecord
+from endstop.kernel.run import Run
 from endstop.kernel.saga import StepFailed
-from endstop.patterns.prompts import BadReply, ask_typed
+from endstop.patterns.prompts import BadReply, Prompts, ask_typed
 from endstop.teams.forms import Cue, Sent
 from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
 from endstop.teams.recall import recalled
 from endstop.teams.roles import Role
+from endstop.teams.settings import TeamSettings
 from endstop.teams.turns import Turn
 from endstop.teams.watch import Watch, marked, scope_id, watched
-
-if TYPE_CHECKING:
-    from endstop.teams.conversation import Conversation
 
 # What a restart could get past. Any other stop, such as an escalation or a safe halt, ends the whole team.
 _FAILURES = (Why.NO_ANSWER, Why.ERROR, Why.NO_PROGRESS, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
@@ -57,8 +56,24 @@ class Spoken:
     also: tuple[Sent, ...] = ()
 
 
+class ConversationView(Protocol):
+    """What a member needs of the conversation that it is in."""
+
+    team: TeamSettings
+    run: Run
+    task: str
+    say: Prompts
+    outer: Watch | None
+    members: dict[str, Member]
+    posts: dict[str, Post]
+
+    async def consult(self, why: Why, question: str) -> str: ...
+
+
 class Member:
-    def __init__(self, talk: Conversation, role: Role) -> None:
+    """A role's state during one conversation."""
+
+    def __init__(self, talk: ConversationView, role: Role) -> None:
         self.talk, self.role, self.oversight = talk, role, talk.team.oversight
         if role.agent and not any(host.specs is talk.run._specs for host in role._hosts):
             raise UsageError(

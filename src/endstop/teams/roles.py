@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 from endstop.core.budget import Budget
@@ -18,11 +18,24 @@ from endstop.patterns.prompts import at_least, schema_of
 from endstop.patterns.react import react
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER
 
-if TYPE_CHECKING:
-    from endstop.runtime.agent import Agent
-
 _NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 _RESERVED = (ALL, END, USER, OVERSIGHT, ROOT_ACTOR)
+
+
+class AgentLike(Protocol):
+    """What a role needs of an `Agent`. The runtime, which defines that class, is a layer above teams."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def instructions(self) -> object: ...
+    @property
+    def pattern(self) -> Pattern: ...
+    @property
+    def output(self) -> object: ...
+    @property
+    def _setup(self) -> Any: ...
+    def _check_can_be_inner(self) -> None: ...
 
 
 def names(given: Iterable[str], what: str) -> tuple[str, ...]:
@@ -63,12 +76,12 @@ class Role:
     options: Options = DEFAULT_OPTIONS
     output: Any = None
     recall: int = 20
-    agent: Agent[Any] | None = field(default=None, repr=False, compare=False)
+    agent: AgentLike | None = field(default=None, repr=False, compare=False)
     # The set-ups that have checked the settings of `agent`.
     _hosts: WeakSet[Any] = field(default_factory=WeakSet, init=False, repr=False, compare=False)
 
     @classmethod
-    def of(cls, agent: Agent[Any], **options: Any) -> Role:
+    def of(cls, agent: AgentLike, **options: Any) -> Role:
         """The agent as a role, with its name, instructions, model, tools, budget, pattern and output type.
 
         It works under the policy and guards of the agent that runs the team. `options` set the other fields.

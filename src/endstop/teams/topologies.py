@@ -11,7 +11,8 @@ from endstop.core.errors import UsageError
 from endstop.patterns.prompts import at_least
 from endstop.teams.protocol import ALL, END, USER, Edge
 from endstop.teams.roles import names
-from endstop.teams.team import Member, Team, as_roles
+from endstop.teams.settings import Member, as_roles
+from endstop.teams.team import Team
 
 _ANSWER = "Give the final answer to the team's task."
 _PROPOSE = "Propose your answer to the team's task."
