@@ -11,11 +11,11 @@ from typing import Any
 import typer
 
 from endstop.cli.asking import at_terminal, login_name, settle
-from endstop.cli.loading import describe_crash
 from endstop.cli.terminal import errors, out, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core.errors import EndstopError, UsageError
 from endstop.core.events import Event, TextDelta
+from endstop.core.loading import describe_crash
 from endstop.core.outcome import Outcome, Why
 from endstop.journal import open_store
 from endstop.runtime.agent import Agent

@@ -12,6 +12,8 @@ import sys
 import time
 import zlib
 
+from endstop.hook.messages import Answer, Request, Settings
+
 AGENTS = ("claude-code", "codex", "gemini")
 SECONDS = 20.0
 MAX_EVENT_BYTES = 64 * 2**20
@@ -22,10 +24,6 @@ _NOT_CALLS = (
     *("UserPromptSubmit", "BeforeAgent", "PostToolUse", "PostToolUseFailure", "AfterTool", "Stop", "AfterAgent"),
     "SessionEnd",
 )
-
-Settings = tuple[str, str, str, str]  # the policy, the journal, the facts and the context
-Request = tuple[str, bytes, str]  # the agent, its event, and how Claude Code was started
-Answer = tuple[bool, str]  # what to print or, if the first is false, what went wrong
 
 
 def parse(words: list[str]) -> tuple[str, str, dict[str, str]] | None:

@@ -18,8 +18,9 @@ from typing import Any, NoReturn
 
 from endstop.core.codec import loads
 from endstop.core.errors import CodecError, EndstopError, UsageError
-from endstop.hook.client import Answer, Request, Settings
+from endstop.core.loading import load_facts
 from endstop.hook.handler import Handler
+from endstop.hook.messages import Answer, Request, Settings
 from endstop.hook.protocols import read_event, write_reply
 
 IDLE_SECONDS = float(os.environ.get("ENDSTOP_HOOK_IDLE_SECONDS", 900))
@@ -52,11 +53,7 @@ class Service:
 
 
 def _facts(name: str) -> Mapping[str, Callable[..., Any]] | None:
-    if not name:
-        return None
-    from endstop.cli.loading import load_facts
-
-    return load_facts(name)
+    return load_facts(name) if name else None
 
 
 def _context(text: str) -> dict[str, object]:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.loading import AgentJournal, AgentName, load_agent, load_module
+from endstop.cli.loading import AgentJournal, AgentName, load_agent
 from endstop.cli.terminal import errors, out, plain, print_json
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.loading import load_module
 from endstop.runtime.agent import Agent
 
 if TYPE_CHECKING:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from endstop.cli.app import app
-from endstop.cli.loading import load_facts
 from endstop.cli.options import parse_object
 from endstop.cli.terminal import errors
 from endstop.cli.timeline import command, one_line, signature
 from endstop.core.errors import UsageError
+from endstop.core.loading import load_facts
 from endstop.core.outcome import Pending
 from endstop.journal import DEFAULT_PATH
 from endstop.policy import Machine, load_policy

@@ -13,13 +13,14 @@ import typer
 from endstop.cli.app import AsJson, app
 from endstop.cli.asking import at_terminal
 from endstop.cli.driving import Sitting, Watcher
-from endstop.cli.loading import AgentJournal, AgentName, ModelName, describe_crash, load_agent
+from endstop.cli.loading import AgentJournal, AgentName, ModelName, load_agent
 from endstop.cli.options import RunId, parse_object
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core.budget import Budget
 from endstop.core.codec import jsonable
 from endstop.core.errors import Diverged, EndstopError, UsageError
+from endstop.core.loading import describe_crash
 from endstop.core.outcome import Outcome, Why
 from endstop.core.results import Mode
 from endstop.gate.ledger import Ledger

@@ -9,9 +9,10 @@ import typer
 
 from endstop.cli.app import app
 from endstop.cli.asking import login_name
-from endstop.cli.loading import AgentJournal, ModelName, load_agent, load_facts
+from endstop.cli.loading import AgentJournal, ModelName, load_agent
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.errors import UsageError, missing_extra
+from endstop.core.loading import load_facts
 
 if TYPE_CHECKING:
     from endstop.console.service import Service
