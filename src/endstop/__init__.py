@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from endstop.policy import Policy, load_policy, parse_policy
     from endstop.runtime.agent import Agent
     from endstop.runtime.gate import Gate, Waiting
-    from endstop.runtime.model.tool_search import ToolSearch
     from endstop.runtime.runs import Runs
     from endstop.runtime.streaming import stream
+    from endstop.runtime.tool_search import ToolSearch
     from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
 
 __all__ = [
@@ -65,7 +65,7 @@ load_on_use(
         "policy": "Policy load_policy parse_policy",
         "runtime.agent": "Agent",
         "runtime.gate": "Gate Waiting",
-        "runtime.model.tool_search": "ToolSearch",
+        "runtime.tool_search": "ToolSearch",
         "runtime.runs": "Runs",
         "runtime.streaming": "stream",
         "tools": "Breaker RateLimit Retry Tool ToolContext tool",

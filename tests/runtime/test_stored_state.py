@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from endstop import Gate, PolicyError, Resolve, Runs, UsageError
 from endstop.cli.commands.state import state_app
-from endstop.runtime.engine import streams
+from endstop.runtime import shared_streams
 from tests.runtime.bank import LIMITED, SHARED, Bank
 
 WHO = {"by": "kim", "reason": "A test."}
@@ -79,7 +79,7 @@ def test_storage_follows_the_changes_and_a_lost_cache_changes_nothing():
     for number in range(120):
         assert bank.pay(gate, 0.5, to=f"a payee with the number {number}") == "ok"
         if number % 7 == 0:
-            streams._caches.clear()
+            shared_streams._caches.clear()
     store = gate.runs.store
     sizes = [len(row.body) for row in store.read('shared:payments:"ann"')]
     assert sum(sizes[120:]) < 1.5 * sum(sizes[:120]) and sum(len(row.body) for row in store.read("r119")) < 1000

@@ -22,6 +22,7 @@ from endstop.kernel.run import Pattern
 from endstop.models import resolve_model
 from endstop.patterns import react
 from endstop.runtime.cache import RunCache
+from endstop.runtime.earlier_messages import EarlierMessage
 from endstop.runtime.engine.log import no_such_run
 from endstop.runtime.engine.session import Observer
 from endstop.runtime.inputs import (
@@ -35,13 +36,12 @@ from endstop.runtime.inputs import (
     written,
 )
 from endstop.runtime.model.images import ImageSource, as_images
-from endstop.runtime.model.tool_search import ToolSearch, finder_for
 from endstop.runtime.output import Output
 from endstop.runtime.runs import Runs
 from endstop.runtime.setup import PolicySource, Setup, StandingObserver, as_policy
 from endstop.runtime.threads import blocking
+from endstop.runtime.tool_search import ToolSearch, finder_for
 from endstop.runtime.turns.delegation import AgentTool, check_delegates, with_members_tools
-from endstop.runtime.turns.earlier import EarlierMessage
 from endstop.runtime.turns.forks import check_may_write, prefix
 from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
 from endstop.runtime.turns.runner import OnPending, Resting, Runner, Script

@@ -14,10 +14,10 @@ from endstop.core.events import Settings
 from endstop.core.messages import Message
 from endstop.core.model import Options
 from endstop.gate.ledger import Ledger
+from endstop.runtime.earlier_messages import EarlierMessage, read_earlier
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.model.prompting import price_of
 from endstop.runtime.setup import Setup
-from endstop.runtime.turns.earlier import EarlierMessage, read_earlier
 
 Instructions = str | Callable[[Mapping[str, Any]], str]
 

@@ -25,7 +25,6 @@ from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, TASK_PREFIX, Sha
 from endstop.journal.transfer import Moved, Parcel, Used, deliver, parcels_in
 from endstop.policy import Policy
 from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, Log, check_run_id, no_such_run, post
-from endstop.runtime.engine.streams import SharedStream
 from endstop.runtime.operator import changes, explanation, halts, retention
 from endstop.runtime.operator.changes import OperatorChange
 from endstop.runtime.operator.decisions import decide
@@ -35,6 +34,7 @@ from endstop.runtime.operator.search import Match, search
 from endstop.runtime.operator.shadow import Shadow
 from endstop.runtime.operator.state import State
 from endstop.runtime.operator.usage import UsageFinder
+from endstop.runtime.shared_streams import SharedStream
 from endstop.runtime.stored_names import policy_of
 from endstop.runtime.turns import queue
 

@@ -24,10 +24,10 @@ from endstop.policy import Machine, Policy, load_policy
 from endstop.policy.ir import For, If, Statement, covers
 from endstop.policy.machine import check_context
 from endstop.runtime.frames import Frames, boundary_tools
-from endstop.runtime.model.tool_search import ToolFinder
 from endstop.runtime.output import Output
 from endstop.runtime.redaction import Redactor
 from endstop.runtime.stored_names import StoredNames, register
+from endstop.runtime.tool_search import ToolFinder
 from endstop.tools.tool import AnyTool, as_tool
 
 StandingObserver = Callable[[str, Event | TextDelta], object]

@@ -21,7 +21,7 @@ from endstop.journal.index import TITLE_CHARS, Where, storable
 from endstop.journal.policies import Name, PolicyRow
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.policy import Policy, restore_policy
-from endstop.runtime.engine.streams import SharedStream, streams_of
+from endstop.runtime.shared_streams import SharedStream, streams_of
 
 POLICY, OWNER, LIMIT, VARIABLE, NEW = "policy", "owner", "limit", "variable", "new"  # the kinds of `Name`
 ANY_SHAPE = "*"  # until a policy first uses the name

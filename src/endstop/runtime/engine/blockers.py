@@ -6,7 +6,7 @@ from endstop.journal.halts import halts_in
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.policy import Machine, Policy
 from endstop.runtime.engine.log import Log
-from endstop.runtime.engine.streams import latest, stream_name
+from endstop.runtime.shared_streams import latest, stream_name
 from endstop.runtime.stored_names import NameBook
 
 

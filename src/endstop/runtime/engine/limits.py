@@ -10,7 +10,7 @@ from endstop.gate.limits import amount_of, bounds
 from endstop.journal.charges import Account, Reservation
 from endstop.journal.store import Store
 from endstop.policy.totals import Amount, Charge
-from endstop.runtime.engine.streams import stored_key
+from endstop.runtime.shared_streams import stored_key
 from endstop.runtime.stored_names import StoredNames
 
 

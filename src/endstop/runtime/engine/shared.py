@@ -17,7 +17,7 @@ from endstop.policy.changes import ABSENT, Change, SharedState, Wanted
 from endstop.policy.types import Type
 from endstop.runtime.engine.locks import Parked, queue_for
 from endstop.runtime.engine.log import Log
-from endstop.runtime.engine.streams import cached_stream, stream_name
+from endstop.runtime.shared_streams import cached_stream, stream_name
 from endstop.runtime.stored_names import StoredNames
 
 

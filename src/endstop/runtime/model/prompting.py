@@ -27,7 +27,7 @@ from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
 from endstop.runtime.model.fitting import fitted, prompt_window
 from endstop.runtime.model.history import recent
-from endstop.runtime.model.tool_search import ToolFinder
+from endstop.runtime.tool_search import ToolFinder
 from endstop.tools import Retry
 
 RETRY = Retry(attempts=5)

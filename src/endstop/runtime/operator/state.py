@@ -23,8 +23,8 @@ from endstop.policy import Policy
 from endstop.policy.changes import Change
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.values import Mismatch, from_json, to_json
-from endstop.runtime.engine.streams import SharedStream, scopes_in, stored_key, stream_name, streams_of
 from endstop.runtime.operator import changes
+from endstop.runtime.shared_streams import SharedStream, scopes_in, stored_key, stream_name, streams_of
 from endstop.runtime.stored_names import ANY_SHAPE, LIMIT, NEW, POLICY, VARIABLE, NameBook, policy_of
 
 BUSY_SECONDS = 30.0

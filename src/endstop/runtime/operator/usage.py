@@ -12,7 +12,7 @@ from endstop.journal.store import Store
 from endstop.journal.transfer import Used
 from endstop.policy import Attempt, Machine, Policy
 from endstop.runtime.engine.limits import account_of
-from endstop.runtime.engine.streams import scopes_in, stream_name
+from endstop.runtime.shared_streams import scopes_in, stream_name
 from endstop.runtime.stored_names import NameBook, StoredNames, policy_of
 
 _KINDS = ("Opened", "Resumed", "Proposed", "Bound", "Admitted", "Synced")

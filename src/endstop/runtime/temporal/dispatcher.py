@@ -17,12 +17,12 @@ from endstop.core.model import Options
 from endstop.journal.postgres import PostgresStore
 from endstop.journal.store import TASK_PREFIX
 from endstop.runtime.agent import Agent
+from endstop.runtime.earlier_messages import EarlierMessage
 from endstop.runtime.engine.log import check_run_id, no_such_run
 from endstop.runtime.inputs import Instructions
 from endstop.runtime.model.images import ImageSource
 from endstop.runtime.temporal.segment import enqueue, enqueue_turn, grant
 from endstop.runtime.temporal.workflow import WAKE, WORKFLOW
-from endstop.runtime.turns.earlier import EarlierMessage
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 

@@ -21,6 +21,7 @@ from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
 from endstop.runtime.agent import Agent
+from endstop.runtime.earlier_messages import EarlierMessage
 from endstop.runtime.engine.blockers import blocker_of, is_blocking
 from endstop.runtime.engine.log import QUEUED, Log
 from endstop.runtime.inputs import (
@@ -33,7 +34,6 @@ from endstop.runtime.inputs import (
 )
 from endstop.runtime.model.images import ImageSource, as_images
 from endstop.runtime.runs import Runs
-from endstop.runtime.turns.earlier import EarlierMessage
 from endstop.runtime.turns.queue import Extras, check_none_queued, queued_task, take_up, task_notes
 from endstop.runtime.turns.runner import Runner
 

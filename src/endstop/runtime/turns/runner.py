@@ -24,6 +24,7 @@ from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
 from endstop.runtime.driver import drive, perform
+from endstop.runtime.earlier_messages import screened_result
 from endstop.runtime.engine.guards import judge, screen_offer
 from endstop.runtime.engine.log import WAITS, Log, no_such_run
 from endstop.runtime.engine.pump import Pump
@@ -34,7 +35,6 @@ from endstop.runtime.setup import Setup, resumed_versions
 from endstop.runtime.threads import invoke
 from endstop.runtime.turns import divergence
 from endstop.runtime.turns.conversation import Conversation
-from endstop.runtime.turns.earlier import screened_result
 
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
