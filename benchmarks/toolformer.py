@@ -14,7 +14,7 @@ from pathlib import Path
 
 from endstop import Agent, Budget, Options
 from endstop.models.local import LocalModel
-from endstop.patterns.toolformer import toolformer
+from endstop.patterns.methods.toolformer import toolformer
 from endstop.tools.ready import calculator
 from endstop.training import annotate, export, tune
 

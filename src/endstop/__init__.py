@@ -3,7 +3,7 @@
 The public API is the `__all__` of the packages that docs/python.md lists. Every other module and name is internal.
 """
 
-from endstop.core.lazy import load_on_use
+from endstop.core.lazy import lazy_exports
 
 TYPE_CHECKING = False  # `typing` would add a fifth to the time of `endstop hook`, which runs for every tool call
 if TYPE_CHECKING:
@@ -36,6 +36,32 @@ if TYPE_CHECKING:
     from endstop.runtime.streaming import stream
     from endstop.runtime.tool_search import ToolSearch
     from endstop.tools import Breaker, RateLimit, Retry, Tool, ToolContext, tool
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "core": "events",
+            "core.budget": "Budget",
+            "core.decisions": "Answer Approve Decision Reject Resolve",
+            "core.effects": "UNKNOWN ToolCall",
+            "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
+            "core.graphs": "graphs",
+            "kernel.guard": "Guard Verdict",
+            "core.messages": "Call Image Message Reasoning Text",
+            "core.model": "Model ModelError ModelRequest Options Price Reply",
+            "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
+            "core.release": "__version__",
+            "core.results": "ToolResult",
+            "kernel.run": "Run",
+            "policy": "Policy load_policy parse_policy",
+            "runtime.agent": "Agent",
+            "runtime.gate": "Gate Waiting",
+            "runtime.tool_search": "ToolSearch",
+            "runtime.runs": "Runs",
+            "runtime.streaming": "stream",
+            "tools": "Breaker RateLimit Retry Tool ToolContext tool",
+        },
+    )
 
 __all__ = [
     "UNKNOWN", "Agent", "Answer", "Approve", "Breaker", "Budget", "BudgetExceeded", "Call", "Decision", "Diverged",
@@ -45,29 +71,3 @@ __all__ = [
     "ToolContext", "ToolError", "ToolResult", "ToolSearch", "Usage", "UsageError", "Verdict", "Waiting", "Why",
     "__version__", "events", "graphs", "load_policy", "parse_policy", "stream", "tool",
 ]  # fmt: skip
-
-load_on_use(
-    __name__,
-    {
-        "core": "events",
-        "core.budget": "Budget",
-        "core.decisions": "Answer Approve Decision Reject Resolve",
-        "core.effects": "UNKNOWN ToolCall",
-        "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
-        "core.graphs": "graphs",
-        "kernel.guard": "Guard Verdict",
-        "core.messages": "Call Image Message Reasoning Text",
-        "core.model": "Model ModelError ModelRequest Options Price Reply",
-        "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
-        "core.release": "__version__",
-        "core.results": "ToolResult",
-        "kernel.run": "Run",
-        "policy": "Policy load_policy parse_policy",
-        "runtime.agent": "Agent",
-        "runtime.gate": "Gate Waiting",
-        "runtime.tool_search": "ToolSearch",
-        "runtime.runs": "Runs",
-        "runtime.streaming": "stream",
-        "tools": "Breaker RateLimit Retry Tool ToolContext tool",
-    },
-)

@@ -17,7 +17,7 @@ from endstop import Agent, Budget, Why, tool
 from endstop.core.graphs import graphs
 from endstop.guards import NoProgress
 from endstop.patterns import react
-from endstop.patterns.reflexion import reflexion
+from endstop.patterns.methods.reflexion import reflexion
 from endstop.testing import FunctionModel, call
 
 STEPS = Budget(steps=6)

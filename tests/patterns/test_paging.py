@@ -12,10 +12,10 @@ from endstop.core.messages import Message, Text, assistant, user
 from endstop.core.transcript import Transcript
 from endstop.memory import Memory
 from endstop.patterns import react
-from endstop.patterns.consistency import self_consistency
-from endstop.patterns.long_term_memory import with_memory
-from endstop.patterns.paging import paging
-from endstop.patterns.working_memory import working_memory
+from endstop.patterns.methods.consistency import self_consistency
+from endstop.patterns.methods.long_term_memory import with_memory
+from endstop.patterns.methods.paging import paging
+from endstop.patterns.methods.working_memory import working_memory
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.patterns.scripting import listening
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded

@@ -80,14 +80,14 @@ def test_an_answer_that_fits_costs_no_step():
 
 
 def test_every_export_is_the_thing_and_not_its_module():
-    import endstop.patterns.rewoo
+    import endstop.patterns.methods.rewoo
 
     assert all(callable(getattr(endstop.patterns, name)) for name in endstop.patterns.__all__)
     assert not hasattr(endstop.patterns, "nothing") and "rewoo" in dir(endstop.patterns)
 
 
 def test_importing_endstop_loads_only_the_default_patterns():
-    code = (
-        "import endstop.patterns, sys; print(*sorted(m.split('.')[2] for m in sys.modules if 'endstop.patterns.' in m))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["atomic", "prompts", "react"]
+    code = "import endstop.patterns, sys; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    loaded = sorted(name.removeprefix("endstop.patterns.") for name in modules if "endstop.patterns." in name)
+    assert loaded == ["methods", "methods.atomic", "methods.react", "prompts"]

@@ -5,7 +5,7 @@ import pytest
 from endstop import Agent, Budget, ToolCall, ToolError, UsageError, Why, tool
 from endstop.memory import Memory
 from endstop.patterns import atomic, react
-from endstop.patterns.reflexion import reflexion
+from endstop.patterns.methods.reflexion import reflexion
 from endstop.patterns.search import tree_of_thoughts
 from endstop.testing import FunctionModel, call
 from examples.search import slogan

@@ -5,7 +5,7 @@ import pytest
 from endstop import Agent, tool
 from endstop.core.messages import assistant
 from endstop.core.model import Reply
-from endstop.patterns.toolformer import conversation, toolformer
+from endstop.patterns.methods.toolformer import conversation, toolformer
 from endstop.testing import FunctionModel, ScriptedModel
 from endstop.tools.ready import calculator
 from tests.patterns.suite import Case, Suite, World, run_embedded

@@ -10,7 +10,7 @@ from endstop.core.errors import UsageError
 from endstop.core.messages import assistant
 from endstop.core.model import Reply
 from endstop.models.local import LocalModel
-from endstop.patterns.toolformer import toolformer
+from endstop.patterns.methods.toolformer import toolformer
 from endstop.tools.ready import calculator
 from endstop.training import Annotated, Insertion, annotate, export, tune
 from endstop.training.dataset import read

@@ -3,16 +3,18 @@
 import os
 import sys
 
-from endstop.core.lazy import load_on_use
+from endstop.core.lazy import lazy_exports
 
 TYPE_CHECKING = False  # `typing` would add a fifth to the time of `endstop hook`, which runs for every tool call
 if TYPE_CHECKING:
     from endstop.cli.asking import decide_at_terminal
     from endstop.cli.timeline import Timeline, print_outcome
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__, {"asking": "decide_at_terminal", "timeline": "Timeline print_outcome"}
+    )
 
 __all__ = ["Timeline", "decide_at_terminal", "print_outcome"]
-
-load_on_use(__name__, {"asking": "decide_at_terminal", "timeline": "Timeline print_outcome"})
 
 
 def _dispatch(first: str) -> None:

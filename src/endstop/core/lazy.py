@@ -1,28 +1,23 @@
-"""Lets a package offer names that are imported only when they are first used."""
+"""Lets a package offer names that are imported only when they are first used (PEP 562)."""
 
 import sys
-from collections.abc import Mapping
-from types import ModuleType
+from collections.abc import Callable, Mapping
 
 
-def load_on_use(package: str, modules: Mapping[str, str]) -> None:
-    """`modules` maps each module, named from `package` down, to the names that it gives, with spaces between."""
+def lazy_exports(package: str, modules: Mapping[str, str]) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """The package's `__getattr__` and `__dir__`.
+
+    `modules` maps each module, named from `package` down, to the names that it gives, with spaces between. No name may
+    be that of a direct submodule, which Python would bind in its place. Keep the call from type checkers, or they
+    accept any name from the package.
+    """
     homes = {name: f"{package}.{module}" for module, names in modules.items() for name in names.split()}
+    bound = vars(sys.modules[package])
 
-    class Package(ModuleType):
-        def __getattr__(self, name: str) -> object:
-            if name not in homes:
-                raise AttributeError(f"module {package!r} has no attribute {name!r}")
-            home = __import__(homes[name], fromlist=[name])
-            found = vars(self)[name] = getattr(home, name)
-            return found
+    def load(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        bound[name] = getattr(__import__(homes[name], fromlist=[name]), name)
+        return bound[name]
 
-        def __setattr__(self, name: str, value: object) -> None:
-            # Python binds each submodule here as it loads, which would hide a function of the same name.
-            if name not in homes or not isinstance(value, ModuleType):
-                super().__setattr__(name, value)
-
-        def __dir__(self) -> list[str]:
-            return sorted({*super().__dir__(), *homes})
-
-    sys.modules[package].__class__ = Package
+    return load, lambda: sorted({*bound, *homes})

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from endstop.core.errors import UsageError, suggestion
+from endstop.core.lazy import lazy_exports
 from endstop.core.model import Model
 
 if TYPE_CHECKING:
@@ -12,19 +13,21 @@ if TYPE_CHECKING:
     from endstop.models.local import LocalModel
     from endstop.models.openai_chat import Ollama, OpenAIChat
     from endstop.models.openai_responses import OpenAIResponses
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            "anthropic": "Anthropic",
+            "bridge": "Bridge",
+            "local": "LocalModel",
+            "openai_chat": "Ollama OpenAIChat",
+            "openai_responses": "OpenAIResponses",
+        },
+    )
 
 __all__ = ["Anthropic", "Bridge", "LocalModel", "Ollama", "OpenAIChat", "OpenAIResponses"]
 
 RECOMMENDED = "openai:gpt-6.1-sol"  # for messages and help texts; a test fails once it is to be retired
-
-_CLASSES = {
-    "Anthropic": "anthropic",
-    "Bridge": "bridge",
-    "LocalModel": "local",
-    "Ollama": "openai_chat",
-    "OpenAIChat": "openai_chat",
-    "OpenAIResponses": "openai_responses",
-}
 
 # Each module has `def from_name(provider: str, name: str) -> Model`, which must not import its SDK or do I/O.
 _PROVIDERS = {
@@ -55,11 +58,4 @@ def resolve_model(model: Model | str) -> Model:
     if not name and provider != "local":
         raise UsageError(f"Say which model, as in '{provider}:NAME'.")
     found: Model = import_module(f"{__name__}.{_PROVIDERS[provider]}").from_name(provider, name)
-    return found
-
-
-def __getattr__(name: str) -> type[Model]:
-    if name not in _CLASSES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    found: type[Model] = getattr(import_module(f"{__name__}.{_CLASSES[name]}"), name)
     return found

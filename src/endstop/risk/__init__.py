@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from endstop.core.lazy import load_on_use
+from endstop.core.lazy import lazy_exports
 from endstop.risk.assessment import Assessment, assess
 from endstop.risk.monitor import RiskMonitor
 
@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from endstop.risk.bounds import Bound
     from endstop.risk.nesting import Nesting
     from endstop.risk.validation import MarkovTest
+else:
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {"analysis": "Analysis StateRisk", "bounds": "Bound", "validation": "MarkovTest", "nesting": "Nesting"},
+    )
 
 __all__ = ["Analysis", "Assessment", "Bound", "MarkovTest", "Nesting", "RiskMonitor", "StateRisk", "assess"]
-
-load_on_use(
-    __name__, {"analysis": "Analysis StateRisk", "bounds": "Bound", "validation": "MarkovTest", "nesting": "Nesting"}
-)

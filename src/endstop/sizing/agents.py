@@ -7,7 +7,7 @@ from typing import Any
 from endstop.core.budget import Budget
 from endstop.core.errors import UsageError, suggestion
 from endstop.kernel.run import Pattern
-from endstop.patterns.react import react
+from endstop.patterns.methods.react import react
 from endstop.policy import Policy
 from endstop.policy.frames import recursion, stack_move
 from endstop.proof.verdicts import loaded

@@ -14,8 +14,8 @@ from endstop.core.events import ROOT_ACTOR
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.kernel.run import Pattern
 from endstop.kernel.wrappers import innermost
+from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import at_least, schema_of
-from endstop.patterns.react import react
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER
 
 _NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)

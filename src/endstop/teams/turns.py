@@ -11,8 +11,8 @@ from endstop.core.codec import Json, as_text, digest, jsonable
 from endstop.core.effects import Checked
 from endstop.core.messages import Message, Text, assistant, correction
 from endstop.kernel.run import Run
+from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import TRIES, BadReply, Prompts, ask_parsed, conclude, schema_of
-from endstop.patterns.react import react
 from endstop.teams.forms import Cue, Form, Sent, as_type
 from endstop.teams.messages import Attempt, Post, quoted
 from endstop.teams.protocol import Edge

@@ -18,7 +18,7 @@ from endstop.core.outcome import Why
 from endstop.guards import NoProgress
 from endstop.kernel.run import Run
 from endstop.models.local import LocalModel
-from endstop.patterns.toolformer import ARROW, split_call, written
+from endstop.patterns.methods.toolformer import ARROW, split_call, written
 from endstop.policy import Policy
 from endstop.runtime.agent import Agent
 from endstop.tools.tool import as_tool

@@ -9,7 +9,7 @@ from pathlib import Path
 from endstop.core.errors import UsageError
 from endstop.core.files import open_to_read
 from endstop.models.local.chat import Turn
-from endstop.patterns.toolformer import ARROW, conversation
+from endstop.patterns.methods.toolformer import ARROW, conversation
 
 VERSION = 1
 MAX_BYTES = 1 << 28

@@ -19,10 +19,10 @@ from endstop.memory.eviction import Eviction, check_eviction, first_to_go
 from endstop.memory.items import LAYERS
 from endstop.memory.search import terms
 from endstop.memory.slots import cleaned
+from endstop.patterns.methods.react import react
+from endstop.patterns.methods.working_memory import MIN_TOKENS, Summary
+from endstop.patterns.methods.working_memory import PROMPTS as SUMMARY_PROMPTS
 from endstop.patterns.prompts import Prompts, Wording, at_least
-from endstop.patterns.react import react
-from endstop.patterns.working_memory import MIN_TOKENS, Summary
-from endstop.patterns.working_memory import PROMPTS as SUMMARY_PROMPTS
 
 PRESSURE = 0.7
 PROMPTS = Prompts(

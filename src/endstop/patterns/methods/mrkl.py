@@ -16,7 +16,7 @@ from endstop.core.outcome import Stop
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.graph_notes import new_graph
-from endstop.patterns.prompting import direct
+from endstop.patterns.methods.prompting import direct
 from endstop.patterns.prompts import (
     DEAD_ENDS,
     TRIES,

@@ -7,7 +7,7 @@ from endstop.core.messages import assistant, user
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.graph_notes import new_graph
-from endstop.patterns.prompting import direct
+from endstop.patterns.methods.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, answer, ask_typed, at_least, check_patterns, conclude
 
 PROMPTS = Prompts(

@@ -12,7 +12,7 @@ from endstop.core.parsing import plain_text
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.forms import stated_answer
 from endstop.patterns.graph_notes import new_graph
-from endstop.patterns.prompting import chain_of_thought
+from endstop.patterns.methods.prompting import chain_of_thought
 from endstop.patterns.prompts import DEAD_ENDS, at_least, check_patterns, conclude
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish

@@ -17,8 +17,8 @@ from endstop.core.parsing import UnreadableReply, json_types, read_json
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.graph_notes import GraphNotes, new_graph
+from endstop.patterns.methods.prompting import direct
 from endstop.patterns.plans import THINK, Plan, PlanStep
-from endstop.patterns.prompting import direct
 from endstop.patterns.prompts import (
     DEAD_ENDS,
     TRIES,

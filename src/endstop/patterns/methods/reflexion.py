@@ -14,8 +14,8 @@ from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.forms import ask_verdict
 from endstop.patterns.graph_notes import unique_id
+from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least, check_patterns
-from endstop.patterns.react import react
 from endstop.patterns.search.scoring import Scorer, scored_by
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from endstop.memory.documents import sentences
 from endstop.memory.items import fingerprint
 from endstop.memory.retention import invented
 from endstop.memory.slots import delimited
+from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import BadReply, Prompts, Wording, ask_parsed, at_least, signature
-from endstop.patterns.react import react
 
 Keep = Literal["buffer", "window", "summary"]
 

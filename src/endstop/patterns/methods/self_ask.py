@@ -10,7 +10,7 @@ from endstop.core.parsing import labelled
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.forms import FINAL_ANSWER, Scalar, ask_final_answer, ask_form, stated_answer
 from endstop.patterns.graph_notes import new_graph
-from endstop.patterns.prompting import direct
+from endstop.patterns.methods.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, aside, at_least, check_patterns, conclude
 
 _STATE = "Question: {task}\n{so_far}\n"
