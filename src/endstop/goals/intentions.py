@@ -64,8 +64,8 @@ COMMITMENTS: dict[str, Sequence[str]] = {
 }
 
 
-def ready(what: str, said: object) -> object:
-    """What a plain function gave. A coroutine would pass for true, though it never ran."""
+def not_coroutine(what: str, said: object) -> object:
+    """Give back what a plain function gave. A coroutine is refused: it would pass for true, though it never ran."""
     if inspect.iscoroutine(said):
         said.close()
     if inspect.isawaitable(said):
@@ -76,7 +76,7 @@ def ready(what: str, said: object) -> object:
 def objection(check: object, said: object) -> str:
     """`False` may mean either "no" or "no objection", so it is taken as neither."""
     name = f"The check {getattr(check, '__name__', type(check).__name__)}"
-    if not isinstance(said := ready(name, said), str | None):
+    if not isinstance(said := not_coroutine(name, said), str | None):
         raise UsageError(f"{name} gave {said!r:.80}. Give an objection as text, or None to accept.")
     return said or ""
 

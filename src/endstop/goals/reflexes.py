@@ -7,7 +7,7 @@ from typing import Literal
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.goals.beliefs import Beliefs
-from endstop.goals.intentions import Action, ready
+from endstop.goals.intentions import Action, not_coroutine
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Reflexes:
             for index, reflex in enumerate(self._reflexes)
             for subject in beliefs.subjects
             if any(
-                ready(f"`when` of {reflex.name}", reflex.when(value))
+                not_coroutine(f"`when` of {reflex.name}", reflex.when(value))
                 for value in beliefs.reports(subject, reflex.fact).values()
             )
         ]
