@@ -2,7 +2,7 @@
 
 from endstop.teams.board import Fact
 from endstop.teams.oversight import Oversight
-from endstop.teams.parts import part
+from endstop.teams.partial_replay import part
 from endstop.teams.protocol import ALL, END, USER, Edge
 from endstop.teams.roles import AgentLike, Role
 from endstop.teams.team import Team

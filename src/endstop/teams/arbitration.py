@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from endstop.teams.messages import Post, gist
+from endstop.teams.messages import Post, normalised
 
 RULES: dict[str, Callable[[int, int], bool]] = {
     "plurality/1": lambda votes, seats: votes > 0,
@@ -14,7 +14,7 @@ RULES: dict[str, Callable[[int, int], bool]] = {
 
 
 class Ruling(NamedTuple):
-    """`leader` is the answer only if it is `elected`. `share` is its part of the seats."""
+    """The result of a vote. `leader` is the answer only if it is `elected`. `share` is its part of the seats."""
 
     leader: Post
     elected: bool
@@ -23,17 +23,19 @@ class Ruling(NamedTuple):
 
 
 def arbitrate(rule: str, picked: Sequence[Post], seats: int) -> Ruling:
-    """`picked` holds each voter's choice. Those that say the same count as one, and an empty seat counts against.
+    """Count the votes under a rule.
+
+    `picked` holds each voter's choice. Those that say the same count as one, and an empty seat counts against.
 
     A tie goes to the proposal that cites more calls, and then to the first in the order of text. So the order in
     which members are listed or reply makes no difference.
     """
-    votes = Counter(gist(post.payload) for post in picked)
+    votes = Counter(normalised(post.payload) for post in picked)
 
     def rank(post: Post) -> tuple[int, int, str, str]:
         cited = sum(each.startswith("call:") for each in post.evidence)
-        return -votes[gist(post.payload)], -cited, gist(post.payload), post.payload
+        return -votes[normalised(post.payload)], -cited, normalised(post.payload), post.payload
 
     leader = min(picked, key=rank)
-    won = votes[gist(leader.payload)]
+    won = votes[normalised(leader.payload)]
     return Ruling(leader, RULES[rule](won, seats), won / seats, dict(sorted(votes.items())))

@@ -13,7 +13,9 @@ from endstop.teams.roles import Role, names
 
 @dataclass(frozen=True)
 class Fact:
-    """With `tool`, its value is the result of the owner's latest call of that tool, and a failure withdraws it.
+    """An entry on the board.
+
+    With `tool`, its value is the result of the owner's latest call of that tool, and a failure withdraws it.
 
     Without, it is what the owner states in a message. It is withdrawn when a fact that it `needs` changes.
     The team cannot end without a `required` one.

@@ -18,21 +18,21 @@ from endstop.patterns.prompts import aside, conclude
 from endstop.teams import lessons
 from endstop.teams.arbitration import arbitrate
 from endstop.teams.board import Board
-from endstop.teams.forms import Cue, is_typed
 from endstop.teams.members import Member, Spoken
-from endstop.teams.messages import TOPIC, Post, quoted, unmended
+from endstop.teams.message_forms import Cue, is_typed
+from endstop.teams.messages import TOPIC, Post, has_unresolved_failure, quoted
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
 from endstop.teams.settings import TeamSettings
 from endstop.teams.stalls import Stalls
+from endstop.teams.turn_watcher import distinct_scope, scope_id, watch_of
 from endstop.teams.turns import PROMPTS
-from endstop.teams.watch import marked, scope_id, watch_of
 
 
 class Conversation:
     """One task, from the first message to the answer."""
 
     def __init__(self, team: TeamSettings, run: Run, task: str) -> None:
-        self.team, self.run, self.task, self.say = team, marked(run), task, PROMPTS.replaced(team.prompts)
+        self.team, self.run, self.task, self.say = team, distinct_scope(run), task, PROMPTS.replaced(team.prompts)
         self.outer = watch_of(self.run)
         self.members = {role.name: Member(self, role) for role in team.roles}
         self.posts: dict[str, Post] = {}
@@ -54,18 +54,18 @@ class Conversation:
             self._lessons = await lessons.recall(self.run, memory, team.name)
         await self._post(Post("", USER, "task", ALL, self.task), self.outer.parents if self.outer else ())
         try:
-            answer = await conclude(self.run, self.task, await self._converse())
+            answer = await conclude(self.run, self.task, await self._run_rounds())
         except Stop:
-            await self._reflect(failed=True)
+            await self._keep_lessons(failed=True)
             raise
         if team.lasting:  # the next turn finds the phase in the conversation, where no model can write a source
             said = Text(as_text(answer) or "(no answer)", source=self._source(self._last_phase))
             self.run.keep(self.run.prompt(self.task) + [Message("assistant", (said,))])
         calls = [call for post in self.posts.values() for call in post.calls]
-        await self._reflect(failed=unmended(calls))
+        await self._keep_lessons(failed=has_unresolved_failure(calls))
         return answer
 
-    async def _converse(self) -> Json:
+    async def _run_rounds(self) -> Json:
         phases, rounds = [self._first_phase()], 0
         while phases != [END]:
             if rounds == self.team.rounds:
@@ -123,7 +123,7 @@ class Conversation:
     def _speakers(self, phase: str) -> dict[str, list[int]]:
         """The open rows of each sender. Nobody that a phase counts on can be passed over."""
         rows = [(row, edge) for row, edge in enumerate(self.team.protocol) if edge.phase == phase]
-        closed = {row: self._obstacle(edge) for row, edge in rows}
+        closed = {row: self._why_closed(edge) for row, edge in rows}
         speakers: dict[str, list[int]] = {}
         for row, edge in rows:
             if not closed[row]:
@@ -133,7 +133,7 @@ class Conversation:
             raise Stop(Why.DEADLOCK, f"The team cannot get past the phase {phase!r}. {reasons}")
         return speakers
 
-    def _obstacle(self, edge: Edge) -> str:
+    def _why_closed(self, edge: Edge) -> str:
         if edge.per is None and len(self._sent[edge]) >= edge.limit:
             return f"its limit of {edge.limit} is spent"
         for member in (self.members[name] for name in (edge.sender, edge.to) if name in self.members):
@@ -143,11 +143,11 @@ class Conversation:
                 return f"{member.role.name} waits for {', '.join(missing)}"
         if edge.picks and not self._choices(edge):
             return f"there is no {edge.picks!r} to pick"
-        if edge.answers and (owed := self._outstanding(but=edge.sender)):  # it may yet give its own
+        if edge.answers and (owed := self._missing_required_facts(but=edge.sender)):  # it may yet give its own
             return f"the answer waits for {owed}"
         return ""
 
-    def _outstanding(self, but: str = "") -> str:
+    def _missing_required_facts(self, but: str = "") -> str:
         return ", ".join(self.board.missing(it.name for it in self.board.facts if it.required and it.owner != but))
 
     def _choices(self, edge: Edge) -> list[str]:
@@ -157,7 +157,7 @@ class Conversation:
         }
         return [post.id for role, post in latest.items() if role != USER and (edge.own or role != edge.sender)]
 
-    def _expected(self, name: str) -> list[str]:
+    def _owed_facts(self, name: str) -> list[str]:
         """The facts that this role could have put on the board by now, should have, and has not."""
         due = (fact for fact in self.board.owned(name) if not self.board.missing(fact.needs))
         return self.board.missing(fact.name for fact in due if fact.required or fact.name in self._lessons.omissions)
@@ -174,10 +174,10 @@ class Conversation:
             *(id for ids in choices.values() for id in ids),
         }
         advice = [f"A lesson from an earlier run: {text}" for role, text in self._lessons.fixes if role == name]
-        if asked := [fact for fact in self._expected(name) if fact in self._lessons.omissions]:
+        if asked := [fact for fact in self._owed_facts(name) if fact in self._lessons.omissions]:
             advice.append(f"Earlier runs failed after this was left out, so be sure to give it: {', '.join(asked)}.")
         own = (edge for edge in table if (edge.phase, edge.sender) == (table[rows[0]].phase, name))
-        advice += [f"You cannot use {edge.move} now: {why}." for edge in own if (why := self._obstacle(edge))]
+        advice += [f"You cannot use {edge.move} now: {why}." for edge in own if (why := self._why_closed(edge))]
         states = tuple(fact.name for fact in self.board.owned(name) if not fact.tool)
         cue = Cue(
             self.task + self._earlier,
@@ -232,8 +232,8 @@ class Conversation:
     async def _follow_up(self, spoken: Spoken) -> Spoken:
         """A member that owes a fact is asked for it once, unless its status already tells why it is missing."""
         edge, post = spoken.edge, spoken.post
-        missing = self._expected(post.role)
-        if not missing or spoken.failure or unmended(post.calls) or self._obstacle(edge):
+        missing = self._owed_facts(post.role)
+        if not missing or spoken.failure or has_unresolved_failure(post.calls) or self._why_closed(edge):
             return spoken
         tools = {fact.name: fact.tool for fact in self.board.facts}
         wanted = ", ".join(f"{name} (call {tools[name]})" if tools[name] else name for name in missing)
@@ -249,7 +249,7 @@ class Conversation:
             self.run.offer(None)  # what was rejected is no best answer so far
             said = next(each.post for each in heard if each.edge is edge)
             raise Stop(Why.ANSWER_REJECTED, f"{said.role} rejected every proposal: {said.payload}")
-        if missing := self._outstanding():
+        if missing := self._missing_required_facts():
             raise Stop(Why.NO_ANSWER, f"The team's answer does not stand, since the board lacks {missing}.")
         if not edge.picks:
             self._answer = next(each.post for each in heard if each.edge is edge)
@@ -269,7 +269,7 @@ class Conversation:
         if ruling.elected:
             self._answer = leader
             return END
-        if all(self._obstacle(each) for each in self.team.protocol if each.phase == edge.otherwise):
+        if all(self._why_closed(each) for each in self.team.protocol if each.phase == edge.otherwise):
             raise Stop(Why.NO_ANSWER, f"No proposal was elected under {self.team.arbitration}.")
         return edge.otherwise
 
@@ -282,7 +282,7 @@ class Conversation:
         self._stalls.forget()
         return answer
 
-    async def _reflect(self, *, failed: bool) -> None:
+    async def _keep_lessons(self, *, failed: bool) -> None:
         if not (memory := self.team.oversight.memory):
             return
         await lessons.keep_fixes(self.run, memory, self.team.name, self.posts.values(), self._lessons)

@@ -19,7 +19,10 @@ _FIXES = 20
 
 @dataclass(frozen=True)
 class Lessons:
-    """`omissions` are the facts to ask about, and `fixes` pairs a role with what once mended a call of its."""
+    """What earlier runs taught a team.
+
+    `omissions` are the facts to ask about, and `fixes` pairs a role with what once mended a call of its.
+    """
 
     omissions: Collection[str] = ()
     fixes: list[tuple[str, str]] = field(default_factory=list)

@@ -15,14 +15,14 @@ from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Run
 from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, Prompts, ask_typed
-from endstop.teams.forms import Cue, Sent
+from endstop.teams.message_forms import Cue, Sent
 from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
 from endstop.teams.recall import recalled
 from endstop.teams.roles import Role
 from endstop.teams.settings import TeamSettings
+from endstop.teams.turn_watcher import Watch, distinct_scope, scope_id, watched
 from endstop.teams.turns import Turn
-from endstop.teams.watch import Watch, marked, scope_id, watched
 
 # What a restart could get past. Any other stop, such as an escalation or a safe halt, ends the whole team.
 _FAILURES = (Why.NO_ANSWER, Why.ERROR, Why.NO_PROGRESS, Why.DEADLOCK, Why.FIXED_POINT, Why.REPEATED_PROPOSALS)
@@ -116,12 +116,15 @@ class Member:
             return Spoken(edge, post, calls, parents, record, also=tuple(also))
 
     def _watch(self, parents: tuple[str, ...]) -> Watch:
-        run = marked(self.run, self.oversight.deadline if self.is_worker else None)
+        run = distinct_scope(self.run, self.oversight.deadline if self.is_worker else None)
         others = {name for role in self.talk.team.roles if role is not self.role for name in role.family}
-        return Watch(run, self._after, frozenset(others), parents, self.talk.outer)
+        return Watch(run, self._after_call, frozenset(others), parents, self.talk.outer)
 
     async def _recover(self, watch: Watch, error: Exception) -> tuple[str, Stop] | None:
-        """`None` if the turn is to start over, or else the act and the reason with which it ends."""
+        """Deal with a failed turn.
+
+        `None` if the turn is to start over, or else the act and the reason with which it ends.
+        """
         if watch.outer:
             watch.outer.check()
         name, error = self.role.name, watch.ended or error
@@ -149,7 +152,7 @@ class Member:
         why = error.why if isinstance(error, Stop) else Why.ERROR
         return ("failed", Stop(why, f"{name} failed. {reason}")) if self.retired else None
 
-    async def _after(self, watch: Watch, result: ToolResult) -> ToolResult:
+    async def _after_call(self, watch: Watch, result: ToolResult) -> ToolResult:
         if not self.role.members:  # a nested team has an interlock of its own
             result = await self._interlock(result)
         every = self.oversight.review_every

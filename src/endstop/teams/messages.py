@@ -50,7 +50,7 @@ class Attempt:
         return self.status in ("failed", "denied")
 
 
-def unmended(calls: Sequence[Attempt]) -> bool:
+def has_unresolved_failure(calls: Sequence[Attempt]) -> bool:
     """Whether the last call of some tool did not go through."""
     return any({call.tool: call.failed for call in calls}.values())
 
@@ -97,7 +97,7 @@ class Post:
             "parents": list(parents),
             "label": f"{self.role} → {self.to}: {self.act}",
             "score": self.confidence,
-            "status": "failed" if self.act in ("failed", "preempted") or unmended(self.calls) else "ok",
+            "status": "failed" if self.act in ("failed", "preempted") or has_unresolved_failure(self.calls) else "ok",
             "message": jsonable(self),
         }
 
@@ -111,6 +111,6 @@ class Post:
         return restore(cls, data["message"])
 
 
-def gist(payload: Json) -> str:
+def normalised(payload: Json) -> str:
     """Equal for payloads that differ only in case, spacing and a last full stop."""
     return " ".join(as_text(payload).casefold().split()).removesuffix(".")

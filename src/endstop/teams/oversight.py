@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Oversight:
-    """`None` turns a check off.
+    """The checks that a team's supervision makes in code. `None` turns a check off.
 
     - `reports`: each message carries the journalled outcome of every call of its sender's turn.
     - `same_errors`: a tool that gives one role the same error this often halts the team for clarification.

@@ -21,7 +21,9 @@ OVERSIGHT = "oversight"  # the sender of what the engine says for the supervisor
 
 @dataclass(frozen=True)
 class Edge:
-    """In `phase`, `sender` may send the speech act `act` to a role, `ALL` or `USER`. The next phase is `then`.
+    """One permitted message.
+
+    In `phase`, `sender` may send the speech act `act` to a role, `ALL` or `USER`. The next phase is `then`.
 
     - `hint`: tells the sender what the act is for.
     - `limit`: the most messages on this edge in a conversation or, with `per`, in that many seconds.

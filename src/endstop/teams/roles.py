@@ -47,7 +47,7 @@ def names(given: Iterable[str], what: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Role:
-    """Nothing that is said in a conversation changes a role.
+    """One member of a team. Nothing that is said in a conversation changes a role.
 
     - `tools`: names among the agent's tools. By default it has none.
     - `budget`: for the whole conversation, restarts included.

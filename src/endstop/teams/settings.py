@@ -18,7 +18,7 @@ Member: TypeAlias = Role | AgentLike
 
 
 def as_roles(members: Sequence[Member], least: int, what: str) -> tuple[Role, ...]:
-    """Each `Agent` among them is made a role."""
+    """Check the members, and make a role of each `Agent` among them."""
     given = members if isinstance(members, Sequence) else ()
     roles = tuple(each if isinstance(each, Role) or not hasattr(each, "as_tool") else Role.of(each) for each in given)
     if len(roles) < least or not all(isinstance(role, Role) for role in roles):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from endstop.core.codec import digest
 from endstop.core.outcome import Stop, Why
-from endstop.teams.messages import Post, gist
+from endstop.teams.messages import Post, normalised
 from endstop.teams.protocol import Edge
 
 _LONGEST_CYCLE = 50  # rounds
@@ -18,7 +18,7 @@ class Stalls:
         self._proposals: Counter[tuple[Edge, str]] = Counter()
 
     def forget(self) -> None:
-        """A person has spoken, so what was said before may now be worth saying again."""
+        """Clear what was heard. A person has spoken, so what was said before may now be worth saying again."""
         self._rounds.clear()
         self._proposals.clear()
 
@@ -34,13 +34,13 @@ class Stalls:
             self._proposals.clear()
         for edge, post in spoken:
             if edge.proposal and post.act == edge.act:
-                self._proposals[key := (edge, gist(post.payload))] += 1
+                self._proposals[key := (edge, normalised(post.payload))] += 1
                 if self._proposals[key] >= self._repeats:
                     raise Stop(Why.REPEATED_PROPOSALS, f"{edge} has had the same payload {self._repeats} times.")
 
 
 def _content(edge: Edge, post: Post, posts: Mapping[str, Post]) -> list[object]:
     """A message less its ids, which are new each time."""
-    picked = gist(posts[post.decision].payload) if post.decision else ""
+    picked = normalised(posts[post.decision].payload) if post.decision else ""
     calls = [[call.tool, call.args, call.status, call.error, call.result] for call in post.calls]
-    return [edge.phase, post.role, post.act, post.to, gist(post.payload), picked, post.facts, calls]
+    return [edge.phase, post.role, post.act, post.to, normalised(post.payload), picked, post.facts, calls]

@@ -46,7 +46,7 @@ def supervised(supervisor: Member, workers: Sequence[Member], *, limit: int = 8,
 
 
 def assembly_line(stations: Sequence[Member], **options: Any) -> Team:
-    """Each station works once, on what the one before it delivered."""
+    """A team in which each station works once, on what the one before it delivered."""
     roles = as_roles(stations, 2, "The stations")
     line, hint = [role.name for role in roles], "Do your part of the task, and pass on what the next member needs."
     table = [Edge(name, name, "deliver", following, following, hint=hint) for name, following in pairwise(line)]
@@ -54,7 +54,9 @@ def assembly_line(stations: Sequence[Member], **options: Any) -> Team:
 
 
 def hand_off(members: Sequence[Member], *, limit: int = 2, **options: Any) -> Team:
-    """The first member has the task. Whoever has it answers, or hands it with the whole conversation to another.
+    """A team whose members pass the task on.
+
+    The first member has the task. Whoever has it answers, or hands it with the whole conversation to another.
 
     Whoever answered has the user's next turn too, unless `lasting` is off.
     """

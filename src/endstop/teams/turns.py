@@ -13,7 +13,7 @@ from endstop.core.messages import Message, Text, assistant, correction
 from endstop.kernel.run import Run
 from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import TRIES, BadReply, Prompts, ask_parsed, conclude, schema_of
-from endstop.teams.forms import Cue, Form, Sent, as_type
+from endstop.teams.message_forms import Cue, Form, Sent, as_type
 from endstop.teams.messages import Attempt, Post, quoted
 from endstop.teams.protocol import Edge
 from endstop.teams.roles import Role
@@ -39,7 +39,10 @@ PROMPTS = Prompts(
 
 
 class Turn:
-    """`posts` and `results` hold at least the messages and the earlier calls that the cue names, by id."""
+    """One member's turn.
+
+    `posts` and `results` hold at least the messages and the earlier calls that the cue names, by id.
+    """
 
     def __init__(
         self,

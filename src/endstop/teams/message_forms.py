@@ -20,7 +20,9 @@ _KEYS = ("act", "payload", "also", "evidence", "decision", "confidence", "facts"
 
 @dataclass(frozen=True)
 class Cue:
-    """`rows` index the protocol, and `seen` are ids of messages. `states` are the facts that the member may state.
+    """All that a member is told for one turn.
+
+    `rows` index the protocol, and `seen` are ids of messages. `states` are the facts that the member may state.
 
     `owes` are those that it must, and `choices` gives the ids that a decision may name for each act that is picked.
     `recalled` are the ids of its own earlier calls that it is shown.
@@ -50,7 +52,10 @@ def is_typed(role: Role, edge: Edge) -> bool:
 
 
 class Form:
-    """`edges` are the rows that are open to the member, by their moves."""
+    """The shape that a member's message must have in one turn.
+
+    `edges` are the rows that are open to the member, by their moves.
+    """
 
     def __init__(self, role: Role, cue: Cue, edges: Mapping[str, Edge]) -> None:
         self._role, self._cue, self._edges = role, cue, edges

@@ -17,13 +17,13 @@ from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.kernel.wrappers import innermost
-from endstop.teams.forms import Cue
+from endstop.teams.message_forms import Cue
 from endstop.teams.messages import TOPIC, Attempt, Post, visible
 from endstop.teams.recall import line
 from endstop.teams.roles import names
 from endstop.teams.team import Team
+from endstop.teams.turn_watcher import watched
 from endstop.teams.turns import PROMPTS, Turn
-from endstop.teams.watch import watched
 
 
 def part(team: Team, entries: Iterable[ev.Entry], ids: Sequence[str], *, live: bool = False) -> Pattern:
@@ -44,13 +44,13 @@ def part(team: Team, entries: Iterable[ev.Entry], ids: Sequence[str], *, live: b
         posts = {id: Post.from_node(node.data) for id, node in nodes.items()}
         played = [id for id in spoken if id in ids]
         for id in played:
-            posts[id] = await _again(run, team, nodes[id], posts, _Record(entries, nodes[id].data["scope"], live))
+            posts[id] = await _replay_turn(run, team, nodes[id], posts, _Record(entries, nodes[id].data["scope"], live))
         return [jsonable(posts[id]) for id in played]
 
     return play
 
 
-async def _again(run: Run, team: Team, node: Node, posts: dict[str, Post], record: "_Record") -> Post:
+async def _replay_turn(run: Run, team: Team, node: Node, posts: dict[str, Post], record: "_Record") -> Post:
     old, cue = posts[node.id], restore(Cue, node.data["cue"])
     team = _team_of(team, old.role) or team
     role = next((role for role in team.roles if role.name == old.role), None)

@@ -75,11 +75,11 @@ def watch_of(run: Run) -> Watch | None:
     return run._watcher if isinstance(run._watcher, Watch) else None
 
 
-def marked(run: Run, budget: Budget | None = None) -> Run:
+def distinct_scope(run: Run, budget: Budget | None = None) -> Run:
     """A scope that the journal can tell from every other."""
     return run.scope(budget=budget or Budget(steps=None))
 
 
 def scope_id(run: Run) -> str:
-    """The journal's name for a `marked` scope, which it has from its first effect on."""
+    """The journal's name for a `distinct_scope` scope, which it has from its first effect on."""
     return run._scope.limits[-1].id
