@@ -31,7 +31,7 @@ from endstop.sandbox import Skill, SkillLibrary
 from endstop.traces import read_traces
 from endstop.training import Annotated, Insertion, export
 from endstop.worlds.web.network import PageRequest, Response
-from endstop.worlds.web.saved import Place, Places
+from endstop.worlds.web.saved_tabs import SavedTab, SavedTabs
 from endstop.worlds.web.submission import Submission
 from tests import servers
 from tests.formats.desk import KEPT, Desk, letters
@@ -108,7 +108,7 @@ def results():
     held = Submission("k1", PageRequest("POST", "https://shop.example/buy", {"accept": "*/*"}, "item=1"), {})
     cookies = [{"name": "basket", "value": "kettle", "domain": "shop.example", "path": "/"}]
     page = Response(200, [("content-type", "text/html")], b"<p>Thanks</p>")
-    Places(Path("browser")).save("sample", Place("https://shop.example/", [["click", "e1"]], cookies, held, page))
+    SavedTabs(Path("browser")).save("sample", SavedTab("https://shop.example/", [["click", "e1"]], cookies, held, page))
 
 
 def postgres():

@@ -25,7 +25,7 @@ from endstop.sandbox import SkillLibrary
 from endstop.teams.messages import Post
 from endstop.testing import ScriptedModel, call, recorded_runs
 from endstop.training import dataset
-from endstop.worlds.web.saved import Places
+from endstop.worlds.web.saved_tabs import SavedTabs
 from tests.formats.desk import KEPT, letters
 
 DIGEST = "af0268ba2436a25f5d26b3609d6ac332699af2dca7b0feb284334cee0afae575"
@@ -106,7 +106,7 @@ def test_a_risk_model():
 
 def test_training_data_and_a_browsers_tab():
     assert dataset.read("training.jsonl")[0][0] == ("user", "Six times seven?")
-    place = Places(Path("browser")).load("sample")
+    place = SavedTabs(Path("browser")).load("sample")
     assert (place.cookies[0]["value"], place.steps) == ("kettle", [["click", "e1"]])
     assert (place.held.request.body, place.answer.body) == ("item=1", b"<p>Thanks</p>")
 
@@ -168,7 +168,7 @@ def test_a_newer_database_is_refused_unchanged(name, change, use):
         ("story.json", '"format"', lambda path: Story.from_json(json.loads(path.read_text()))),
         ("risk.json", '"endstop_risk"', lambda path: RiskMonitor(path, 0.5)),
         ("training.jsonl", '"version"', dataset.read),
-        ("browser/*", '"version"', lambda path: Places(path.parent).load("sample")),
+        ("browser/*", '"version"', lambda path: SavedTabs(path.parent).load("sample")),
     ],
 )
 def test_a_newer_file_is_refused_unchanged(name, key, use):

@@ -42,7 +42,10 @@ RECIPES = {
 
 
 class CraftingWorld:
-    """`state` is what `look` gave, and `tools` are `look`, `recipe`, `gather` and `craft`. It lives in this process."""
+    """A small world to gather and craft in.
+
+    `state` is what `look` gave, and `tools` are `look`, `recipe`, `gather` and `craft`. It lives in this process.
+    """
 
     def __init__(
         self,

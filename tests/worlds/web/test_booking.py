@@ -62,7 +62,7 @@ def test_a_checkout_by_script_is_pinned_to_its_price_and_a_wrong_url_is_told_the
         dearer = await run.call("browser_submit", element=pin(page, "Pay"), url=url)
         await run.call("browser_open", url=site.url)
         with monkeypatch.context() as patch:
-            patch.setattr(*browser._tabs.values(), "_patience", 2)
+            patch.setattr(*browser._tabs.values(), "_wait_seconds", 2)
             guessed = await run.call("browser_submit", element=pin(page, "Pay"), url=site.url)
         await run.call("browser_open", url=site.url)
         return dearer, guessed, await run.call("browser_submit", element=pin(page, "Pay"), url=url)

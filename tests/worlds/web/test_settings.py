@@ -10,7 +10,7 @@ from endstop.core.codec import digest
 from endstop.testing import ScriptedModel, call
 from endstop.worlds.web import Browser, Site, outline
 from endstop.worlds.web.network import FORM, PageRequest
-from endstop.worlds.web.saved import Place, Places
+from endstop.worlds.web.saved_tabs import SavedTab, SavedTabs
 from endstop.worlds.web.submission import Submission, body_of
 from tests.worlds.web.sites import browse
 
@@ -102,12 +102,12 @@ def test_a_body_that_cannot_be_shown_is_refused(part):
 
 
 def test_a_saved_tab_cannot_be_read_once_its_run_is_erased():
-    places, keys = Places(Path("tabs")), []
+    places, keys = SavedTabs(Path("tabs")), []
 
     @tool(effect="read")
     def visit(context: ToolContext) -> str:
         keys.append(context.run_key)
-        places.save(context.run_key, Place("https://shop.invalid/", cookies=[{"value": "session-of-ada"}]))
+        places.save(context.run_key, SavedTab("https://shop.invalid/", cookies=[{"value": "session-of-ada"}]))
         return "ok"
 
     agent = Agent(ScriptedModel(call("visit"), "Done."), tools=[visit], journal="runs.db")
@@ -121,11 +121,11 @@ def test_a_saved_tab_cannot_be_read_once_its_run_is_erased():
 
 
 def test_a_saved_tab_is_private_and_a_damaged_or_newer_one_is_refused():
-    places = Places(Path("tabs"))
-    place = Place("https://shop.invalid/", held=Submission("key", PageRequest("POST", SHOP.origin, {}, "a=1"), {}))
+    places = SavedTabs(Path("tabs"))
+    place = SavedTab("https://shop.invalid/", held=Submission("key", PageRequest("POST", SHOP.origin, {}, "a=1"), {}))
     places.save("run", place)
     [path] = Path("tabs").iterdir()
-    assert (places.load("run"), places.load("other"), path.stat().st_mode & 0o077) == (place, Place(), 0)
+    assert (places.load("run"), places.load("other"), path.stat().st_mode & 0o077) == (place, SavedTab(), 0)
     for text in ("", "[]", '{"version": 1}', '{"version": 1, "tab": "AAAA"}', '{"version": 2}'):
         path.write_text(text)
         with pytest.raises(ToolError, match="Delete it to start a new one"):

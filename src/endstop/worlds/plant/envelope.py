@@ -56,7 +56,9 @@ def _depth(edges: list[_Edge], x: float, y: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Envelope:
-    """`commands` gives each actuator's range, and `limits` the ranges of the state.
+    """The commands and states that are allowed.
+
+    `commands` gives each actuator's range, and `limits` the ranges of the state.
 
     A barrier is a function of the state that must stay at 0 or above, and may fall no faster than `exp(-decay * t)`:
     the discrete form of a control barrier function. `clearance` gives, by the name of a limit, a

@@ -15,7 +15,10 @@ Dynamics = Callable[[State, Command, float], State]  # the state after so many s
 
 @dataclass(frozen=True)
 class Reading:
-    """`at` is when the oldest of the values was measured, on the plant's clock."""
+    """One measurement of the plant's state.
+
+    `at` is when the oldest of the values was measured, on the plant's clock.
+    """
 
     values: State
     at: float
@@ -34,7 +37,7 @@ class Plant(Protocol):
 
 
 class Refused(ToolError):
-    """Nothing was sent to the plant. Inside a tool, it is that tool's failure."""
+    """A request was refused, and nothing was sent to the plant. Inside a tool, it is that tool's failure."""
 
 
 def is_number(value: object) -> TypeGuard[float]:

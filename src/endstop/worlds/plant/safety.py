@@ -29,7 +29,7 @@ _log = logging.getLogger("endstop.plant")
 
 @dataclass(frozen=True)
 class Trip:
-    """`at` is the time of the last good tick."""
+    """A fall back to the safe command. `at` is the time of the last good tick."""
 
     at: float
     cause: Cause
@@ -50,7 +50,9 @@ class _Unsafe(Exception):
 
 
 class SafetyLayer:
-    """`safe` is the command to fall back on, and `idle` what runs when no planner's does: by default, the same.
+    """Checks each command before it reaches the plant, and keeps watching while it runs.
+
+    `safe` is the command to fall back on, and `idle` what runs when no planner's does: by default, the same.
 
     It ticks every `period` seconds. A reading may be `max_age` old: by default, two periods. While a planner's command
     runs, the planner must be heard from every `watchdog` seconds; with `None`, only the command's own end bounds it.
@@ -106,7 +108,7 @@ class SafetyLayer:
         totals: Mapping[str, float] | None = None,
         within: Token | None = None,
     ) -> Token:
-        """For the host. `totals` caps an actuator's size times seconds, as a distance caps a speed.
+        """Issue a token, as the host. `totals` caps an actuator's size times seconds, as a distance caps a speed.
 
         A token made `within` another has that one's bounds too, spends from it, and ends with it.
         """
@@ -155,7 +157,10 @@ class SafetyLayer:
         return forecast
 
     def heartbeat(self, token: Token) -> None:
-        """Only the token on which the command runs, or one that it was narrowed from, keeps it alive."""
+        """Keep the running command alive.
+
+        Only the token on which the command runs, or one that it was narrowed from, keeps it alive.
+        """
         with self._lock:
             self._watch(now := self._plant.now())
             if self._commands(self._grants.live(token, now)):
@@ -173,7 +178,10 @@ class SafetyLayer:
         self._trip("stopped", reason)
 
     def reset(self) -> None:
-        """For the host, once a person has looked. Refused while the sensors fail or the plant is outside."""
+        """Clear a trip, as the host, once a person has looked.
+
+        Refused while the sensors fail or the plant is outside.
+        """
         with _refusing():
             if broken := self.envelope.breached(self._sense()[0]):
                 raise Refused(f"The plant is still outside its envelope: {', '.join(broken)}.")

@@ -5,7 +5,10 @@ from endstop.worlds.plant.safety import SafetyLayer
 
 
 class Simulation:
-    """`dynamics` is the truth, which may differ from the twin. Once a command lapses, `safe` applies."""
+    """A plant in simulated time.
+
+    `dynamics` is the truth, which may differ from the twin. Once a command lapses, `safe` applies.
+    """
 
     def __init__(self, dynamics: Dynamics, state: State, *, safe: Command) -> None:
         self.dynamics, self.state, self.time = dynamics, dict(state), 0.0

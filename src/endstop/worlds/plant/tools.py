@@ -17,7 +17,10 @@ from endstop.worlds.plant.tokens import Token
 def plant_tools(
     layer: SafetyLayer, token: Token | Callable[[ToolContext], Token], *, name: str = "plant"
 ) -> list[AnyTool]:
-    """`NAME_read`, `NAME_act` and `NAME_release`. `token` may be a function, to choose one by the actor or the run."""
+    """The tools `NAME_read`, `NAME_act` and `NAME_release`.
+
+    `token` may be a function, to choose one by the actor or the run.
+    """
     if taken := {"seconds", "context", "prediction", "result"} & layer.envelope.commands.keys():
         raise UsageError(f"An actuator cannot be called {min(taken)!r}, which its tool uses. Rename it.")
 

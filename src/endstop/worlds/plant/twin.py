@@ -14,7 +14,10 @@ from endstop.worlds.plant.interface import Command, Dynamics, State, require_pos
 
 @dataclass(frozen=True)
 class Forecast:
-    """`state` is where the command ends, or where the `problem` arises. `margins` are the least on the way."""
+    """What the twin predicts for a command.
+
+    `state` is where the command ends, or where the `problem` arises. `margins` are the least on the way.
+    """
 
     state: dict[str, float]
     margins: dict[str, float]
@@ -23,7 +26,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Twin:
-    """`step(state, command, seconds)` models the plant, and changes nothing.
+    """A model of the plant. `step(state, command, seconds)` models the plant, and changes nothing.
 
     `settle` is the longest that the safe command needs to stop the plant from getting worse. `tolerance` gives, for
     values of the state, how far a reading may be from what the twin expected after the one before.
@@ -54,7 +57,10 @@ class Twin:
 
 @dataclass(frozen=True)
 class Forecaster:
-    """`hold` is how long a command may outlast its end, if the layer dies just after sending it."""
+    """Tries commands on the twin.
+
+    `hold` is how long a command may outlast its end, if the layer dies just after sending it.
+    """
 
     twin: Twin
     envelope: Envelope
@@ -93,6 +99,9 @@ class Forecaster:
         return Forecast(dict(end), least)
 
     def _may_cross(self, start: State, end: State, before: State, after: State) -> bool:
-        """Both ends of a step can be allowed, with a thin zone between them."""
+        """Whether a step may pass through a forbidden zone.
+
+        Both ends of a step can be allowed, with a thin zone between them.
+        """
         assert self.envelope.fence
         return self.envelope.fence.reach(start, end) > before[FENCE] + after[FENCE]

@@ -27,7 +27,7 @@ from endstop.tools.ready.limits import check_limits
 from endstop.tools.tool import AnyTool, Tool, ToolContext
 from endstop.worlds.web.chromium import Chromium, first_line
 from endstop.worlds.web.network import Network, ReadOnlyPost
-from endstop.worlds.web.saved import Places
+from endstop.worlds.web.saved_tabs import SavedTabs
 from endstop.worlds.web.tab import Tab
 
 MAX_TYPED_CHARS = 10_000
@@ -90,7 +90,7 @@ class Browser:
             raise missing_extra("web", "The browser")
         check_limits(timeout=timeout, max_tabs=max_tabs)
         self._network = Network(sites, _checked_passwords(sites, passwords or {}), timeout, read_only_posts)
-        self._chromium, self._places = Chromium(chromium, sandbox), Places(Path(folder).absolute())
+        self._chromium, self._places = Chromium(chromium, sandbox), SavedTabs(Path(folder).absolute())
         self._name, self._timeout, self._max_tabs = name, timeout, max_tabs
         self._tabs: dict[str, Tab] = {}  # the idle ones, longest idle first
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

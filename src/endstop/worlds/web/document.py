@@ -46,16 +46,18 @@ class Found(NamedTuple):
 
 
 class Document:
-    """`patience` is how many seconds a frame gets to answer."""
+    """A page and its frames. `wait_seconds` is how many seconds a frame gets to answer."""
 
-    def __init__(self, page: Page, patience: float) -> None:
-        self.page, self._patience = page, patience
+    def __init__(self, page: Page, wait_seconds: float) -> None:
+        self.page, self._wait_seconds = page, wait_seconds
         self._requests = count()
 
     async def call(self, where: Frame | Locator, function: str, *args: Json) -> dict[str, Json]:
         """Call a function of page.js. Playwright may repeat a query, so each request has a number, and is done once."""
         request = quote(json.dumps([next(self._requests), function, *args]), safe="")
-        seconds = 0 if where is self.page.main_frame else self._patience  # the tool call has a time limit of its own
+        seconds = (
+            0 if where is self.page.main_frame else self._wait_seconds
+        )  # the tool call has a time limit of its own
         reply = await where.locator(f"{_ENGINE}={request}").get_attribute("data-reply", timeout=seconds * 1000)
         result: dict[str, Json] = json.loads(reply or "")
         if "error" in result:
@@ -94,7 +96,7 @@ class Document:
         return Found(frame, salt, element, said["document"], said["postsTo"])
 
     async def act(self, found: Found, function: str, *args: Json) -> dict[str, Json]:
-        """The element is looked for again, in the same task as the action."""
+        """Act on an element. The element is looked for again, in the same task as the action."""
         result = await self.call(found.frame, function, found.salt, found.document, found.id, *args)
         if result.get("gone"):
             raise ToolError(_GONE)
@@ -103,7 +105,7 @@ class Document:
     async def read(self, wanted: int) -> dict[str, Json]:
         """The part `wanted`, from 1, or the last if there are fewer."""
         await self._wake_empty_frames()
-        snapshot = await self.page.aria_snapshot_json(mode="ai", timeout=self._patience * 1000)
+        snapshot = await self.page.aria_snapshot_json(mode="ai", timeout=self._wait_seconds * 1000)
         frames = [said for _, _, said in await self.in_each_frame("read")]
         controls = {each["element"]: each for frame in frames for each in frame["controls"]}
         loose = [id for id, each in controls.items() if each.pop("isLoose")]
@@ -126,7 +128,10 @@ class Document:
         }
 
     async def _wake_empty_frames(self) -> None:
-        """The snapshot waits for every frame. One that has not loaded answers only once its document was touched."""
+        """Touch each frame that has not loaded.
+
+        The snapshot waits for every frame. One that has not loaded answers only once its document was touched.
+        """
         from playwright.async_api import Error
 
         for parent in {frame.parent_frame for frame in self.page.frames if not frame.url}:
@@ -141,7 +146,7 @@ class Document:
         """
         located = {ref: self.page.locator(f"aria-ref={ref}").locator(f"{_ENGINE}=id") for ref in refs}
         asked = {
-            ref: asyncio.create_task(it.text_content(timeout=self._patience * 1000)) for ref, it in located.items()
+            ref: asyncio.create_task(it.text_content(timeout=self._wait_seconds * 1000)) for ref, it in located.items()
         }
         waiting = set(asked.values())
         try:

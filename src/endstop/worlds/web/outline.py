@@ -35,7 +35,10 @@ _BREAK = Piece("\n")
 
 
 def parts(snapshot: list[Json], preformatted: list[str]) -> list[list[Piece]]:
-    """`preformatted` are texts whose line breaks matter, which the snapshot has made into spaces."""
+    """Split a snapshot into parts of a bounded size.
+
+    `preformatted` are texts whose line breaks matter, which the snapshot has made into spaces.
+    """
     originals = {" ".join(text.split()): text.strip("\n") for text in preformatted}
     pieces = (each for node in snapshot for each in _pieces(node, originals, 0, in_row=False))
     found: list[list[Piece]] = [[]]
@@ -62,7 +65,10 @@ def _controls(pieces: list[Piece]) -> int:
 
 
 def render(part: list[Piece], ids: Mapping[str, str]) -> str:
-    """`ids` gives the element of each ref. A control that has none, such as a disabled one, is shown without."""
+    """Write a part as text.
+
+    `ids` gives the element of each ref. A control that has none, such as a disabled one, is shown without.
+    """
     lines: list[list[str]] = [[]]
     for text, ref in part:
         if text == _BREAK.text:

@@ -16,7 +16,10 @@ _ROUTINE = ("accept", "content-type", "cookie", "origin", "referer", "sec-", "up
 
 @dataclass(frozen=True)
 class Submission:
-    """`key` is that of the call which it belongs to, and `page` is what the page said about it."""
+    """A request that waits for approval.
+
+    `key` is that of the call which it belongs to, and `page` is what the page said about it.
+    """
 
     key: str
     request: PageRequest

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from endstop.core.codec import Json
 from endstop.core.errors import ToolError
 from endstop.worlds.web.document import Document, Found
+from endstop.worlds.web.interception import Traffic
 from endstop.worlds.web.network import Network, PageRequest, Response
-from endstop.worlds.web.saved import Place
+from endstop.worlds.web.saved_tabs import SavedTab
 from endstop.worlds.web.submission import Submission
-from endstop.worlds.web.traffic import Traffic
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext, CDPSession, Dialog, Frame
@@ -27,25 +27,31 @@ _PRESSED = "If pressing has disabled the button, open the page again."
 
 
 class Tab:
-    """`patience` is how long a page gets to come to rest, or to make the request of a submit."""
+    """One run's tab. `wait_seconds` is how long a page gets to come to rest, or to make the request of a submit."""
 
     def __init__(
-        self, document: Document, devtools: CDPSession, frame: str, network: Network, place: Place, patience: float
+        self,
+        document: Document,
+        devtools: CDPSession,
+        frame: str,
+        network: Network,
+        place: SavedTab,
+        wait_seconds: float,
     ) -> None:
         self.place, self.traffic = place, Traffic(devtools, network, frame)
         self._document, self._page, self._network = document, document.page, network
-        self._devtools, self._frame, self._patience = devtools, frame, patience
+        self._devtools, self._frame, self._wait_seconds = devtools, frame, wait_seconds
         self._is_loading = self._has_page = self._is_pressing = self.is_gone = False
         self._part = 1  # of the page, which was last shown
         self._pressed: tuple[Frame, Json] | None = None  # the submit's element, as pressing it left it
 
     @classmethod
-    async def new(cls, browsing: BrowserContext, network: Network, place: Place, patience: float) -> Tab:
+    async def new(cls, browsing: BrowserContext, network: Network, place: SavedTab, wait_seconds: float) -> Tab:
         await browsing.add_cookies(place.cookies)
         page = await browsing.new_page()
         devtools = await browsing.new_cdp_session(page)
         frame = (await devtools.send("Page.getFrameTree"))["frameTree"]["frame"]["id"]
-        tab = cls(Document(page, patience), devtools, frame, network, place, patience)
+        tab = cls(Document(page, wait_seconds), devtools, frame, network, place, wait_seconds)
         browsing.on("page", lambda popup: popup.close())
         page.on("dialog", tab._on_dialog)
         page.on("filechooser", lambda _: None)  # with a listener, none opens
@@ -95,7 +101,7 @@ class Tab:
         from playwright.async_api import Error
 
         clock = asyncio.get_running_loop().time
-        quiet, seen, drawn, redrawn, deadline = 0, -1, None, 0, clock() + self._patience
+        quiet, seen, drawn, redrawn, deadline = 0, -1, None, 0, clock() + self._wait_seconds
         while quiet < rounds and clock() < deadline and not self.is_gone:
             await asyncio.sleep(_ROUND_SECONDS)
             is_quiet = not (self._is_loading or self.traffic.is_busy) and seen == self.traffic.count
@@ -154,7 +160,10 @@ class Tab:
         await self._await_page(_TYPING_ROUNDS if has_typed else _QUIET_ROUNDS)
 
     async def _perform(self, action: str, element: str, *args: str) -> bool:
-        """`click`, `fill`, `scroll` or `key`, of which the last two need no element. Gives whether text was typed."""
+        """Do a `click`, `fill`, `scroll` or `key`, of which the last two need no element.
+
+        Gives whether text was typed.
+        """
         document = self._document
         found = await document.find(element) if element or action in ("click", "fill") else None
         if action == "key":
@@ -195,7 +204,7 @@ class Tab:
         return await self.read(part)
 
     async def read(self, part: int | None = None) -> dict[str, Json]:
-        """Without `part`, the one that was last shown of this page."""
+        """Give a part of the page as text. Without `part`, it is the one that was last shown of this page."""
         await self._restore()
         page = await self._document.read(part or self._part)
         self._part = page.get("part", 1)
@@ -207,7 +216,7 @@ class Tab:
 
     async def screenshot(self) -> bytes:
         """What is in the window, as a JPEG."""
-        return await self._page.screenshot(type="jpeg", quality=70, caret="initial", timeout=self._patience * 1000)
+        return await self._page.screenshot(type="jpeg", quality=70, caret="initial", timeout=self._wait_seconds * 1000)
 
     async def _pressed_now(self, frame: Frame) -> tuple[Frame, Json] | None:
         return None if frame.is_detached() else (frame, await self._document.call(frame, "pressed"))
@@ -234,7 +243,7 @@ class Tab:
                 await self._page.keyboard.press("Enter")
             await self._settle()
             if not self.traffic.page_refusal:
-                await asyncio.wait([caught], timeout=self._patience)
+                await asyncio.wait([caught], timeout=self._wait_seconds)
             if not caught.done():
                 refusals, self.traffic.refusals = self.traffic.refusals, []
                 raise ToolError(" ".join([f"The page made no request to change {url}.", *refusals, _PRESSED]))

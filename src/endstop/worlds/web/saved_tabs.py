@@ -25,8 +25,10 @@ KEPT_DAYS = 30
 
 
 @dataclass
-class Place:
-    """`steps` are the clicks, typing, keys and scrolling since `url` was loaded. `stamp` changes with each save.
+class SavedTab:
+    """What it takes to restore a tab.
+
+    `steps` are the clicks, typing, keys and scrolling since `url` was loaded. `stamp` changes with each save.
 
     `answer` is the page itself if a POST gave it, since loading `url` again would not.
     """
@@ -45,7 +47,7 @@ def _cipher(run_key: str) -> Any:
     return Fernet(urlsafe_b64encode(sha256(f"saved tab {run_key}".encode()).digest()))
 
 
-class Places:
+class SavedTabs:
     """One file for each run, which only its owner can read."""
 
     def __init__(self, folder: Path) -> None:
@@ -54,7 +56,7 @@ class Places:
     def _path(self, run_key: str) -> Path:
         return self._folder / f"tab-{digest(['tab', run_key])}.json"
 
-    def load(self, run_key: str) -> Place:
+    def load(self, run_key: str) -> SavedTab:
         from cryptography.fernet import InvalidToken
 
         path = self._path(run_key)
@@ -68,14 +70,14 @@ class Places:
                 stored["answer"] = Response(page["status"], headers, b64decode(page["body"]))
             if held := stored["held"]:
                 stored["held"] = Submission(held["key"], PageRequest(**held["request"]), held["page"])
-            return Place(**stored)
+            return SavedTab(**stored)
         except FileNotFoundError:
-            return Place()
+            return SavedTab()
         except (OSError, ValueError, LookupError, TypeError, InvalidToken) as error:
             reason = str(error) or "it is damaged"
             raise ToolError(f"The saved tab {path} cannot be read: {reason}. Delete it to start a new one.") from None
 
-    def save(self, run_key: str, place: Place) -> None:
+    def save(self, run_key: str, place: SavedTab) -> None:
         place.stamp = secrets.token_hex(8)
         plain = json.dumps(asdict(place), default=lambda body: b64encode(body).decode())
         try:
