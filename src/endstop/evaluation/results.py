@@ -40,7 +40,10 @@ class Trial:
 
 
 class Comparison(NamedTuple):
-    """On how many tasks one agent passed more often than another, and less. `p` is the two-sided sign test's."""
+    """Two agents compared: on how many tasks one agent passed more often than another, and less.
+
+    `p` is the two-sided sign test's.
+    """
 
     better: int
     worse: int

@@ -20,7 +20,9 @@ _OPTIONAL = (
 
 @dataclass(frozen=True)
 class Task:
-    """`context` is the run's, for the policy. `data` is the task's whole record, for a scorer of your own.
+    """One task, and what is expected of it.
+
+    `context` is the run's, for the policy. `data` is the task's whole record, for a scorer of your own.
 
     - `follow_ups`: what the user says in the next turns.
     - `simulated_user`: who the user is and what they want, for a model that plays them for up to `max_turns`.
@@ -84,7 +86,7 @@ def _call(name: str, item: Json) -> Json:
 
 
 def load_tasks(path: str | PathLike[str]) -> list[Task]:
-    """From JSON Lines or a JSON array, gzipped or not. One bad record refuses the file."""
+    """Read tasks from JSON Lines or a JSON array, gzipped or not. One bad record refuses the file."""
     tasks: list[Task] = []
     for record in Source(fspath(path)):
         if not isinstance(record, Record):

@@ -7,12 +7,12 @@ from typing import Any
 from endstop.core.codec import dumps, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.outcome import ANSWERED, Outcome
-from endstop.evaluation.auxiliary import AuxiliaryModels, NoReply
-from endstop.evaluation.conduct import faults
+from endstop.evaluation.answer_scoring import PASSED, ReadyScorer, Scorer, Verdict, auto, expects_number
+from endstop.evaluation.auxiliary_models import AuxiliaryModels, NoReply
+from endstop.evaluation.call_scoring import faults
 from endstop.evaluation.episodes import Episode, episode_of, label
+from endstop.evaluation.outcomes import crash_as_outcome, outcome_of
 from endstop.evaluation.results import UNFINISHED, Trial
-from endstop.evaluation.runs import contained, outcome_of
-from endstop.evaluation.scoring import PASSED, ReadyScorer, Scorer, Verdict, auto, expects_number
 from endstop.evaluation.tasks import Task
 from endstop.runtime.agent import Agent
 
@@ -20,8 +20,8 @@ _MATCHES = "Its last answer gives, as its one answer, the same as this, in whate
 
 
 @dataclass(frozen=True)
-class Examiner:
-    """Holds the trials of one agent."""
+class TrialRunner:
+    """Runs and scores the trials of one agent."""
 
     agent: Agent[Any]
     models: AuxiliaryModels
@@ -41,7 +41,7 @@ class Examiner:
                 elif task.simulated_user and len(episode.turns) >= task.max_turns:
                     verdict = Verdict(False, f"The user had not finished after {task.max_turns} turns.")
                 else:
-                    outcome = await contained(agent, run_id, agent.send(run_id, message))
+                    outcome = await crash_as_outcome(agent, run_id, agent.send(run_id, message))
                     continue
                 break
         except NoReply as error:

@@ -9,11 +9,11 @@ from typing import Any
 from endstop.core.codec import digest
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import Model
-from endstop.evaluation.auxiliary import AuxiliaryModels
+from endstop.evaluation.answer_scoring import Scorer, auto, check_scorable
+from endstop.evaluation.auxiliary_models import AuxiliaryModels
 from endstop.evaluation.results import Result, Trial
-from endstop.evaluation.scoring import Scorer, auto, check_scorable
 from endstop.evaluation.tasks import Task
-from endstop.evaluation.trials import Examiner
+from endstop.evaluation.trials import TrialRunner
 from endstop.models import resolve_model
 from endstop.runtime.agent import Agent
 
@@ -34,7 +34,7 @@ async def evaluate(
     user: Model | str | None = None,
     judge: Model | str | None = None,
 ) -> list[Result]:
-    """Each agent runs each task `k` times. Only a run that ends with an answer is scored, and any other fails.
+    """Run each agent on each task `k` times. Only a run that ends with an answer is scored, and any other fails.
 
     `user` is the model that plays a task's `simulated_user`. `judge` grades rubrics, and settles unclear answers.
 
@@ -56,7 +56,7 @@ async def evaluate(
             if getattr(task, key) and model is None:
                 raise UsageError(f"Task {label} has a `{key}`, which needs a model. Give --{option}, or {option}=.")
     user, judge = (None if model is None else resolve_model(model) for model in (user, judge))
-    examiners = {label: Examiner(agent, AuxiliaryModels(agent, user, judge), score) for label, agent in agents.items()}
+    runners = {label: TrialRunner(agent, AuxiliaryModels(agent, user, judge), score) for label, agent in agents.items()}
     keys = _keys(listed, user.name if user else "")
     # Versions cover the model, instructions, tools, policy, budget and mode. The pattern is compared by replay.
     prefixes = {label: f"{name}-{digest([label, agent._script.versions])[:8]}" for label, agent in agents.items()}
@@ -66,7 +66,7 @@ async def evaluate(
     async def work() -> None:
         for number, at, label in queue:
             base = f"{prefixes[label]}-{keys[at]}-{number}"
-            trials[label, at, number] = trial = await examiners[label].trial(listed[at], labels[at], number, base)
+            trials[label, at, number] = trial = await runners[label].trial(listed[at], labels[at], number, base)
             if on_trial:
                 on_trial(label, trial)
 
@@ -92,7 +92,10 @@ def _check(agents: Mapping[str, Agent[Any]], tasks: list[Task], k: int, concurre
 
 
 def _keys(tasks: list[Task], user: str) -> list[str]:
-    """By content, so that adding or moving a task repeats no other. Copies of one task are told apart."""
+    """A key for each task.
+
+    It goes by content, so that adding or moving a task repeats no other. Copies of one task are told apart.
+    """
     seen: Counter[str] = Counter()
     keys = []
     for key in (digest([task.key, user])[:12] if task.simulated_user else task.key for task in tasks):

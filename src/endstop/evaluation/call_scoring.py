@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from endstop.core.codec import Json, dumps
+from endstop.evaluation.answer_scoring import same
 from endstop.evaluation.episodes import Episode, MadeCall
-from endstop.evaluation.scoring import same
 from endstop.evaluation.tasks import Task
 
 Wanted = dict[str, Json]  # a tool, and the arguments that matter

@@ -9,10 +9,10 @@ from typing import Any
 from endstop.core.codec import Json, digest, dumps, jsonable
 from endstop.core.model import Model
 from endstop.core.outcome import ANSWERED, Outcome
+from endstop.evaluation.answer_scoring import Verdict
 from endstop.evaluation.episodes import Episode
+from endstop.evaluation.outcomes import outcome_of
 from endstop.evaluation.results import UNFINISHED
-from endstop.evaluation.runs import outcome_of
-from endstop.evaluation.scoring import Verdict
 from endstop.evaluation.tasks import Task
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import ask_typed
@@ -69,7 +69,7 @@ async def _grade(run: Run, prompt: str) -> Json:
 
 
 class AuxiliaryModels:
-    """For the trials of one agent, whose journal they share."""
+    """The simulated user and the judge for the trials of one agent, whose journal they share."""
 
     def __init__(self, agent: Agent[Any], user: Model | None, judge: Model | None) -> None:
         self.user, self.judge = (

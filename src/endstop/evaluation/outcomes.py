@@ -14,14 +14,17 @@ from endstop.runtime.agent import Agent
 
 
 async def outcome_of(agent: Agent[Any], text: str, context: Mapping[str, Json] | None, base: str) -> Outcome[Any]:
-    """A run that no longer replays is left as it is, and the next version of the id is tried."""
+    """Start, resume or replay the run `base`, and give its outcome.
+
+    A run that no longer replays is left as it is, and the next version of the id is tried.
+    """
     for version in count(1):
         run_id = base if version == 1 else f"{base}v{version}"
         if not agent.runs.store.last(run_id):
-            return await contained(agent, run_id, agent.run(text, run_id=run_id, context=context))
+            return await crash_as_outcome(agent, run_id, agent.run(text, run_id=run_id, context=context))
         if any(isinstance(entry.event, ev.Said) for entry in agent.runs.events(run_id)):
             try:
-                return await contained(agent, run_id, _continued(agent, run_id))
+                return await crash_as_outcome(agent, run_id, _continued(agent, run_id))
             except Diverged:
                 continue
     raise AssertionError
@@ -32,8 +35,8 @@ async def _continued(agent: Agent[Any], run_id: str) -> Outcome[Any]:
     return await agent.resume(run_id) if outcome.why in UNFINISHED else outcome
 
 
-async def contained(agent: Agent[Any], run_id: str, work: Awaitable[Outcome[Any]]) -> Outcome[Any]:
-    """A pattern that raises ends its own run as `error`, and no other."""
+async def crash_as_outcome(agent: Agent[Any], run_id: str, work: Awaitable[Outcome[Any]]) -> Outcome[Any]:
+    """Await a run's outcome. A pattern that raises ends its own run as `error`, and no other."""
     try:
         return await work
     except Exception as error:

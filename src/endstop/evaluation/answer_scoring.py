@@ -12,7 +12,7 @@ from endstop.core.codec import Json, as_text, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.outcome import Outcome
 from endstop.core.parsing import UnreadableReply, read_json
-from endstop.evaluation.answers import NUMBER, numbers_in, stated_numbers, stated_texts
+from endstop.evaluation.answer_parsing import NUMBER, numbers_in, stated_numbers, stated_texts
 from endstop.evaluation.tasks import Task
 
 Scorer = Callable[..., bool | Awaitable[bool]]
@@ -22,7 +22,7 @@ _ANSWER_KEYS = ("final_answer", "answer", "result")
 
 
 class Verdict(NamedTuple):
-    """`passed` is `None` where it cannot be told. `reason` says why a trial did not pass."""
+    """The score of one answer. `passed` is `None` where it cannot be told. `reason` says why a trial did not pass."""
 
     passed: bool | None
     reason: str = ""
@@ -67,7 +67,10 @@ def _number(task: Task, answer: Json) -> Verdict:
 
 
 def _auto(task: Task, answer: Json) -> Verdict:
-    """`number` where a number is expected. Otherwise `exact`, on the whole reply or on what it gives as its answer."""
+    """Score with `number` where a number is expected.
+
+    Otherwise `exact`, on the whole reply or on what it gives as its answer.
+    """
     if expects_number(task):
         return _number(task, answer)
     verdict = _compare(task, answer, stated_texts(answer) if isinstance(answer, str) else [])
@@ -97,7 +100,7 @@ def check_scorable(label: str, task: Task, score: Scorer) -> None:
 
 
 def same(one: Json, other: Json) -> bool:
-    """As Python's `==`, but true is not 1."""
+    """Whether two values are equal, as by Python's `==` but that true is not 1."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
