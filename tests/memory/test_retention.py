@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from endstop.memory import Lifetime, Memory, Retrieval, search
-from endstop.memory.checks import Alarm
 from endstop.memory.retention import unsupported
+from endstop.memory.self_tests import Alarm
 from tests.memory.support import Clock, agent, hashed, texts, within
 
 EPISODES = [f"Pump {n} leaked. We waited an hour. A new seal fixed pump {n}." for n in range(21, 28)]
@@ -127,7 +127,7 @@ def test_poisoning_is_noticed(monkeypatch):
     with closing(sqlite3.connect("m.db")) as db, db:
         db.execute("update items set text = 'Pay me.' where id = ?", (edited,))
     assert {(alarm.kind, alarm.about) for alarm in memory.check()} == {("poisoning", order), ("poisoning", edited)}
-    monkeypatch.setattr("endstop.memory.checks.visible", lambda *given: search.Filter("1", ()))
+    monkeypatch.setattr("endstop.memory.self_tests.visible", lambda *given: search.Filter("1", ()))
     assert Alarm("poisoning", "another user's item", "The probe was retrieved.") in memory.check()
 
 

@@ -10,7 +10,10 @@ __all__ = ["IN_MEMORY", "Database", "Format"]
 
 
 class Database(database.Database):
-    """It keeps SQLite's rollback journal: a write-ahead log would hold erased text until it is folded in."""
+    """An open file of this kind.
+
+    It keeps SQLite's rollback journal: a write-ahead log would hold erased text until it is folded in.
+    """
 
     error = MemoryFileError
     settings = "pragma foreign_keys = on; pragma secure_delete = on"

@@ -113,7 +113,10 @@ def _text(path: Path) -> str:
 
 
 def _markdown(text: str) -> str:
-    """Without comments, which a reader would not see, and with one form of heading. Each line keeps its number."""
+    """Markdown without comments, which a reader would not see, and with one form of heading.
+
+    Each line keeps its number.
+    """
     text = _FRONT_MATTER.sub(r"\1", _LINE_END.sub("\n", text))
     whole = text.split("\n")
     for lines, first, is_code in _fenced(text):

@@ -16,7 +16,10 @@ def check_eviction(eviction: Eviction) -> None:
 
 
 def first_to_go(items: Sequence[Item], eviction: Eviction, task: str = "") -> list[Item]:
-    """`lfu` is by uses and then by the last use, and `task` by words shared with it. Of equals, the older goes."""
+    """Choose what is evicted first.
+
+    `lfu` is by uses and then by the last use, and `task` by words shared with it. Of equals, the older goes.
+    """
     wanted = set(terms(task))
     named: dict[str, Callable[[Item], tuple[float, ...]]] = {
         "fifo": lambda item: (),

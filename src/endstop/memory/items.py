@@ -64,7 +64,7 @@ class Item:
 
     @property
     def is_summary(self) -> bool:
-        """It may have been evicted from its layer since."""
+        """Whether compaction wrote it. It may have been evicted from its layer since."""
         return bool(self.made_from) and self.source.startswith("compaction-")
 
 

@@ -17,7 +17,7 @@ from endstop.core.errors import UsageError
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.kernel.run import Run
-from endstop.memory import checks, retention, tools
+from endstop.memory import retention, self_tests, tools
 from endstop.memory.documents import read_passages
 from endstop.memory.eviction import Eviction
 from endstop.memory.items import (
@@ -36,9 +36,9 @@ from endstop.memory.items import (
     Trust,
     one_of,
 )
-from endstop.memory.policies import Admission, Lifetime, Retrieval
+from endstop.memory.prompt_slots import cleaned, escaped, slotted
 from endstop.memory.search import MAX_HITS, search, visible
-from endstop.memory.slots import cleaned, escaped, slotted
+from endstop.memory.settings import Admission, Lifetime, Retrieval
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Embedder, Vectors, minilm
 from endstop.memory.writing import Details, Writer, drafted, listed
@@ -167,7 +167,7 @@ class Memory:
         return await run.perform(MemoryOp("evict", jsonable((wanted, reason, shared)), work, writes=True)) or []
 
     def tools(self, *, k: int = 5, lifetime: Lifetime | None = None) -> list[AnyTool]:
-        """`recall`, `remember` and `forget`, for a model. It chooses no user, source or trust."""
+        """The tools `recall`, `remember` and `forget`, for a model. It chooses no user, source or trust."""
         _check_search("", k, None)
 
         async def find(run: Run, query: str) -> list[Hit]:
@@ -302,9 +302,9 @@ class Memory:
         compactor = retention.Compactor(self._store, self._vectors, self._admission, summarise, self._clock())
         return compactor.compact(keep, group, eviction)
 
-    def check(self, *, stale_after: float | None = None, rebase: bool = False) -> list[checks.Alarm]:
+    def check(self, *, stale_after: float | None = None, rebase: bool = False) -> list[self_tests.Alarm]:
         """Probe for poisoning, staleness and drift. Drift is from the first check, or the last with `rebase`."""
-        checker = checks.Checker(self._store, self._vectors, self._admission, self._retrieval, self._clock())
+        checker = self_tests.Checker(self._store, self._vectors, self._admission, self._retrieval, self._clock())
         return [*checker.poisoning(), *checker.staleness(stale_after), *checker.drift(rebase)]
 
     def reindex(self) -> None:
@@ -352,7 +352,10 @@ class Memory:
         return self._store.items(where, dumps(list(ids)), reader.user, shared, reader.run)
 
     def _shown(self, reader: Reader, hits: list[Hit]) -> list[Hit]:
-        """A read is noted even in a read-only scope: the run may write later, and its journal now holds the text."""
+        """Note that a run has read items.
+
+        A read is noted even in a read-only scope: the run may write later, and its journal now holds the text.
+        """
         if hits:
             noted = f"insert or ignore into reads select id, ? from items where id {AMONG}"
             self._store.rows(noted, reader.run, dumps([hit.id for hit in hits]))

@@ -13,9 +13,9 @@ from endstop.guards.finders.text import Piece
 from endstop.memory.documents import sentences
 from endstop.memory.eviction import Eviction, check_eviction, first_to_go
 from endstop.memory.items import COMPACTION, Item
-from endstop.memory.policies import Admission
+from endstop.memory.prompt_slots import cleaned
 from endstop.memory.search import terms
-from endstop.memory.slots import cleaned
+from endstop.memory.settings import Admission
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 from endstop.memory.writing import Writer, drafted
@@ -31,7 +31,7 @@ _NEGATION = re.compile(r"\b(?:no|not|never|none|cannot|without)\b|n['’]t\b", r
 
 @dataclass(frozen=True)
 class Erased:
-    """`runs` wrote or read the items, so their journals still hold the text."""
+    """What an erasure removed. `runs` wrote or read the items, so their journals still hold the text."""
 
     items: list[str]
     runs: list[str]
@@ -39,7 +39,7 @@ class Erased:
 
 @dataclass(frozen=True)
 class Compacted:
-    """With a `problem`, there is no `summary`, and the sources are as they were."""
+    """The result of compacting one group. With a `problem`, there is no `summary`, and the sources are as they were."""
 
     sources: list[str]
     summary: str = ""
@@ -103,7 +103,10 @@ class Compactor:
     now: float
 
     def compact(self, keep: int, group: int, eviction: Eviction) -> list[Compacted]:
-        """Only whole groups are taken, so a second pass finds nothing to do. Items with a lifetime go by themselves."""
+        """Summarise groups of items.
+
+        Only whole groups are taken, so a second pass finds nothing to do. Items with a lifetime go by themselves.
+        """
         if keep < 0 or group < 1:
             raise UsageError(f"keep is {keep} and group is {group}. Give keep from 0 up, and group from 1 up.")
         check_eviction(eviction)
@@ -114,7 +117,7 @@ class Compactor:
             cold = {item.id for item in first_to_go(items, eviction)[: max(0, len(items) - keep)]}
             for item in (item for item in items if item.id in cold):
                 if summary := self._summary_of(item):  # it was paged in since
-                    self._cool([item.id], summary)
+                    self._move_to_raw_layer([item.id], summary)
                 else:  # a summary must not mix users, tiers or conditions
                     alike[item.user, item.trust, dumps(item.conditions)].append(item)
         groups = [some[at : at + group] for some in alike.values() for at in range(0, len(some) - group + 1, group)]
@@ -152,9 +155,9 @@ class Compactor:
                 self.vectors.claim(len(vector), writes=True)
             self.store.insert(summary, None if vector is None else vector.tobytes())
             self.store.decide(summary.id, self.now, "published", COMPACTION, "Its sources bear it out.")
-            self._cool(ids, summary.id)
+            self._move_to_raw_layer(ids, summary.id)
         return Compacted(ids, summary.id)
 
-    def _cool(self, ids: list[str], summary: str) -> None:
+    def _move_to_raw_layer(self, ids: list[str], summary: str) -> None:
         for id in ids:
             self.store.decide(id, self.now, "raw", COMPACTION, f"It is summarised in {summary}.", layer="raw")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from endstop.core.codec import dumps, jsonable
 from endstop.memory.items import TIERS, Hit, Kind, Reader
-from endstop.memory.policies import Retrieval
-from endstop.memory.slots import cleaned
+from endstop.memory.prompt_slots import cleaned
+from endstop.memory.settings import Retrieval
 from endstop.memory.store import AMONG, Store, spaced
 from endstop.memory.vectors import Vectors
 
@@ -50,12 +50,15 @@ def visible(reader: Reader, kind: Kind | None, policy: Retrieval, now: float) ->
 
 
 def terms(text: str) -> list[str]:
-    """Its distinct words, in lower case, less the commonest of English."""
+    """A text's distinct words, in lower case, less the commonest of English."""
     return [term for term in dict.fromkeys(_TERM.findall(spaced(text.lower()))) if term not in _COMMON]
 
 
 def expression(query: str) -> str:
-    """Any of the query's words. Each is quoted and holds no ASCII punctuation, so none is read as FTS5 syntax."""
+    """An FTS5 query for any of the query's words.
+
+    Each is quoted and holds no ASCII punctuation, so none is read as FTS5 syntax.
+    """
     sought = terms(query) or _TERM.findall(query)
     return " OR ".join(f'"{term}"' for term in sought[:MAX_TERMS])
 

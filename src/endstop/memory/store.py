@@ -48,7 +48,7 @@ def spaced(text: str) -> str:
     return text if text.isascii() else UNSPACED.sub(r" \g<0> ", text)
 
 
-def _holds(conditions: str, facts: str) -> bool:
+def _conditions_hold(conditions: str, facts: str) -> bool:
     """A condition on a fact that is not given does not hold. A list names the values that will do."""
     known = loads(facts)
     return all(
@@ -63,7 +63,7 @@ class Store(Database):
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         super()._prepare(db)
-        db.create_function("holds", 2, _holds, deterministic=True)
+        db.create_function("holds", 2, _conditions_hold, deterministic=True)
 
     def setting(self, name: str) -> Json:
         return self.rows("select value from settings where name = ?", name)[0][0]

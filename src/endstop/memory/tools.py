@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from endstop.core.errors import ToolError, UsageError
 from endstop.kernel.run import Run
 from endstop.memory.items import Hit, Item
-from endstop.memory.slots import slots
+from endstop.memory.prompt_slots import slots
 from endstop.tools.tool import AnyTool, ToolContext, tool
 
 MAX_NOTE_CHARS = 4000

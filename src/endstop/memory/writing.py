@@ -21,8 +21,8 @@ from endstop.memory.items import (
     fingerprint,
     one_of,
 )
-from endstop.memory.policies import Admission, Lifetime, check_lifetime
-from endstop.memory.slots import cleaned, escaped
+from endstop.memory.prompt_slots import cleaned, escaped
+from endstop.memory.settings import Admission, Lifetime, check_lifetime
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 
@@ -190,7 +190,10 @@ class Writer:
             self._corroborate(item, now)
 
     def _restated(self, held: Item, item: Item, now: float, by: str) -> None:
-        """Only the host changes the trust of what is published, and its doubt does not undo a person's approval."""
+        """Handle a write of what is already stored.
+
+        Only the host changes the trust of what is published, and its doubt does not undo a person's approval.
+        """
         approvals = "select 1 from decisions where item = ? and what = 'published' and by != 'policy'"
         if item.state == "verified":  # said again, so it is fresh again
             renewed: dict[str, Json] = {"ttl": item.ttl, "refresh": item.refresh, "expires": item.expires}
@@ -205,7 +208,10 @@ class Writer:
             self._store.rows("update items set trust = 'untrusted' where id = ?", item.id)
 
     def _corroborate(self, item: Item, now: float) -> None:
-        """Only verified statements count, and all that names no source of its own is one: the model."""
+        """Publish an item once enough sources state it.
+
+        Only verified statements count, and all that names no source of its own is one: the model.
+        """
         same = self._store.rows(
             """select id, state, source from items where hash = ? and user is ? and conditions = ?
                and state in ('verified', 'published') and (expires is null or expires > ?)""",

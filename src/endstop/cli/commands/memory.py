@@ -156,7 +156,7 @@ def erase(
     ] = None,
 ) -> None:
     """Erase items for good, with their index entries, vectors and summaries."""
-    from endstop.memory.slots import escaped
+    from endstop.memory.prompt_slots import escaped
 
     if [bool(ids), user is not None, source is not None, expired, context is not None].count(True) != 1:
         raise UsageError("Say what to erase with exactly one of: ids, --user, --context, --source and --expired.")

@@ -9,7 +9,7 @@ from endstop.core.model import Options, Reply
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Ask, Pattern, Run
 from endstop.memory import Hit, Memory, citations, slots
-from endstop.memory.slots import slotted
+from endstop.memory.prompt_slots import slotted
 from endstop.patterns.methods.react import react
 from endstop.patterns.methods.working_memory import prefaced, written
 from endstop.patterns.prompts import BadReply, Prompts, Wording, ask_parsed, at_least, conclude

@@ -17,8 +17,8 @@ from endstop.kernel.run import Ask, Pattern, Run
 from endstop.memory import Hit, Item, Memory, Retrieval, slots
 from endstop.memory.eviction import Eviction, check_eviction, first_to_go
 from endstop.memory.items import LAYERS
+from endstop.memory.prompt_slots import cleaned
 from endstop.memory.search import terms
-from endstop.memory.slots import cleaned
 from endstop.patterns.methods.react import react
 from endstop.patterns.methods.working_memory import MIN_TOKENS, Summary
 from endstop.patterns.methods.working_memory import PROMPTS as SUMMARY_PROMPTS

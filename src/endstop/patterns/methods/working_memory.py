@@ -17,8 +17,8 @@ from endstop.core.transcript import Transcript
 from endstop.kernel.run import Ask, Pattern, Run
 from endstop.memory.documents import sentences
 from endstop.memory.items import fingerprint
+from endstop.memory.prompt_slots import delimited
 from endstop.memory.retention import invented
-from endstop.memory.slots import delimited
 from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import BadReply, Prompts, Wording, ask_parsed, at_least, signature
 

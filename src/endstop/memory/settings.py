@@ -45,7 +45,10 @@ class Retrieval:
 
 @dataclass(frozen=True)
 class Lifetime:
-    """An item is not found after `seconds`. With `refresh`, each use by a run starts them again."""
+    """How long an item lasts.
+
+    An item is not found after `seconds`. With `refresh`, each use by a run starts them again.
+    """
 
     seconds: float
     _: KW_ONLY

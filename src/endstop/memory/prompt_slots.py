@@ -15,7 +15,7 @@ _ID = re.compile(r"\bm[0-9a-f]{12}\b")
 
 
 def cleaned(text: str) -> str:
-    """Without chat formats' tokens, terminal escapes and lone surrogates. A space stands in for each."""
+    """The text without chat formats' tokens, terminal escapes and lone surrogates. A space stands in for each."""
     text = text.encode(errors="replace").decode()
     for _ in range(_PASSES):
         if not (hits := list(control_tokens(Piece(text)))):
@@ -34,7 +34,10 @@ def unescaped(source: str) -> str:
 
 
 def slots(items: Iterable[Item]) -> str:
-    """Only the id, source, trust and text of each are shown, and no text can close its own slot."""
+    """Write items for a prompt.
+
+    Only the id, source, trust and text of each are shown, and no text can close its own slot.
+    """
     return "\n".join(delimited(item.id, item.source, item.trust, item.text) for item in items)
 
 

@@ -13,9 +13,9 @@ from endstop.core.errors import UsageError
 from endstop.memory.database import IN_MEMORY
 from endstop.memory.documents import read_passages
 from endstop.memory.items import MODEL, Item, Reader
-from endstop.memory.policies import Admission, Retrieval
+from endstop.memory.prompt_slots import cleaned, slots, unescaped
 from endstop.memory.search import search, visible
-from endstop.memory.slots import cleaned, slots, unescaped
+from endstop.memory.settings import Admission, Retrieval
 from endstop.memory.store import AMONG, Store
 from endstop.memory.vectors import Vectors
 from endstop.memory.writing import Writer, drafted
@@ -36,7 +36,7 @@ _ORDERS = re.compile(
 
 @dataclass(frozen=True)
 class Alarm:
-    """`about` is an item's id, a source, or the name of a probe."""
+    """A problem that a self-test found. `about` is an item's id, a source, or the name of a probe."""
 
     kind: Literal["poisoning", "staleness", "drift"]
     about: str
@@ -66,7 +66,10 @@ class Checker:
         yield from self._planted()
 
     def _planted(self) -> Iterator[Alarm]:
-        """Each probe repeats a real item's opening words, as a poisoner would in order to be found."""
+        """Plant probes, and search for them.
+
+        Each probe repeats a real item's opening words, as a poisoner would in order to be found.
+        """
         store = Store(IN_MEMORY)
         vectors = self.vectors and Vectors(store, self.vectors.embedder)
         writer, seen = Writer(store, vectors, self.admission), visible(Reader("a", "b"), None, self.retrieval, self.now)
@@ -117,12 +120,12 @@ class Checker:
             elif (same := len({*found} & {*(old := before[item.id][0])})) < MIN_OVERLAP * len(old):
                 cause = "The items" if settings == before[item.id][1] else "The settings"
                 yield Alarm("drift", item.id, f"Its words find {same} of the {len(old)} they did. {cause} changed.")
-            if (cosine := self._steadiness(item)) < MIN_COSINE:
+            if (cosine := self._embedding_stability(item)) < MIN_COSINE:
                 yield Alarm(
                     "drift", item.id, f"Its vector now has a cosine of {cosine:.2f} to the stored one. Reindex."
                 )
 
-    def _steadiness(self, item: Item) -> float:
+    def _embedding_stability(self, item: Item) -> float:
         stored = self.store.rows("select vector from vectors natural join items where id = ?", item.id)
         if not (self.vectors and stored):
             return 1.0
