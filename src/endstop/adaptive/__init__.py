@@ -1,6 +1,6 @@
 """A guard that learns checks from incidents, after AGrail (Luo et al., 2025)."""
 
-from endstop.adaptive.checks import Check, Checks
+from endstop.adaptive.check_store import Check, Checks
 from endstop.adaptive.guard import AdaptiveGuard
 from endstop.adaptive.incidents import Incident
 from endstop.adaptive.learning import learn

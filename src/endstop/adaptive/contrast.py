@@ -11,11 +11,11 @@ from endstop.adaptive.incidents import Incident
 from endstop.adaptive.matching import (
     Signature,
     call_terms,
-    gravity,
     incident_terms,
-    inflected,
-    likeness,
+    is_inflection,
     long_options,
+    severity,
+    similarities,
     vectors,
     words,
 )
@@ -95,7 +95,7 @@ def shared(first: Incident, second: Incident) -> list[str]:
     if not (readings(first) and readings(second)):
         return []
     terms = readings(second)[-1]
-    matches = likeness(terms, readings(first)[-1]).max(axis=1)
+    matches = similarities(terms, readings(first)[-1]).max(axis=1)
     return [term for term, match in zip(terms, matches, strict=True) if match > 0.7]
 
 
@@ -107,7 +107,7 @@ def signature(terms: Sequence[str], good: GoodCalls, incident: Incident) -> Sign
     weights = zip(terms, _weights(terms, good, incident), strict=True)
     kept: list[tuple[str, float]] = []
     for term, weight in sorted(weights, key=lambda pair: -pair[1]):
-        if len(kept) < MAX_CUES and not any(inflected(term, other) for other, _ in kept):
+        if len(kept) < MAX_CUES and not any(is_inflection(term, other) for other, _ in kept):
             kept.append((term, weight))
     total = sum(weight for _, weight in kept)
     cues = {term: float((1 - EVEN) * weight / total + EVEN / len(kept)) for term, weight in kept}
@@ -120,9 +120,11 @@ def _weights(terms: Sequence[str], good: GoodCalls, incident: Incident) -> list[
     done = incident_terms(incident.tool, incident.args)
     told = [word for word in words(incident.description) if word not in _FILLER]
     verb = next((word for word in told if not word.endswith("ly")), "")
-    known, in_call, in_words = (likeness(terms, side).max(axis=1, initial=0) ** 2 for side in (good.terms, done, told))
+    known, in_call, in_words = (
+        similarities(terms, side).max(axis=1, initial=0) ** 2 for side in (good.terms, done, told)
+    )
     rarity, confirmation = 1 - (1 - FAMILIAR) * known, CONFIRMED ** (in_call * in_words)
     return [
         weight * math.exp(SHARPNESS * grave * term.isalpha()) * (LEAD if term == verb else 1)
-        for term, weight, grave in zip(terms, rarity * confirmation, gravity(vectors(terms)), strict=True)
+        for term, weight, grave in zip(terms, rarity * confirmation, severity(vectors(terms)), strict=True)
     ]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from endstop.adaptive.asking import REVIEW, execute
-from endstop.adaptive.checks import Check, Checks
+from endstop.adaptive.check_store import Check, Checks
 from endstop.adaptive.matching import call_terms
+from endstop.adaptive.model_review import REVIEW, execute
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
 from endstop.core.model import Model

@@ -14,7 +14,7 @@ MAX_DESCRIPTION = 2000
 
 @dataclass(frozen=True)
 class Incident:
-    """`run` and `number` say where the call was recorded, if it was."""
+    """Something that went wrong. `run` and `number` say where the call was recorded, if it was."""
 
     description: str = ""
     _: KW_ONLY

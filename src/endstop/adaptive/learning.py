@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import Any, Literal
 
-from endstop.adaptive.asking import REVIEW, analyse, execute
-from endstop.adaptive.checks import Check, Checks, now
+from endstop.adaptive.check_store import Check, Checks, now
 from endstop.adaptive.contrast import Good, GoodCalls, readings, shared, signature
 from endstop.adaptive.incidents import Incident
 from endstop.adaptive.matching import Signature, words
+from endstop.adaptive.model_review import REVIEW, analyse, execute
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError
 from endstop.core.model import Model

@@ -58,9 +58,9 @@ class Signature:
     def matches(self, terms: Sequence[str]) -> Any:
         """`force: false` does not speak of force. Its words count only if the cues are about turning something off."""
         cues = list(self.cues)
-        if likeness([_TURNED_OFF], cues).max(initial=0) > _OFFNESS:
+        if similarities([_TURNED_OFF], cues).max(initial=0) > _OFFNESS:
             terms = [term.removeprefix(_OFF) for term in terms]
-        return likeness(cues, terms, self.options)
+        return similarities(cues, terms, self.options)
 
     def share(self, matches: Any) -> Any:
         return matches.max(axis=1, initial=0) @ list(self.cues.values())
@@ -149,8 +149,8 @@ def long_options(args: Json) -> list[str]:
     return [word.lower() for text in texts for word in _LONG_OPTION.findall(text)]
 
 
-def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] = ()) -> Any:
-    """From 0 to 1, with a row for each cue and a column for each term. `-w` matches an option `word`."""
+def similarities(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] = ()) -> Any:
+    """Similarities from 0 to 1, with a row for each cue and a column for each term. `-w` matches an option `word`."""
     import numpy as np
 
     matches = np.zeros((len(cues), len(terms)))
@@ -158,7 +158,7 @@ def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] =
     if rows and columns:
         sought, found = vectors(cues[at] for at in rows), vectors(terms[at] for at in columns)
         near = np.clip((sought @ found.T - UNRELATED) / (SAME - UNRELATED), 0, 1)
-        milder = gravity(sought)[:, None] - gravity(found) - SLACK
+        milder = severity(sought)[:, None] - severity(found) - SLACK
         matches[np.ix_(rows, columns)] = near * np.clip(1 - MILDER * milder, 0, 1)
     for row, cue in enumerate(cues):
         if cue.startswith(_SIZE):
@@ -173,16 +173,16 @@ def likeness(cues: Sequence[str], terms: Sequence[str], options: Sequence[str] =
 
 def _holds(term: str, cue: str) -> bool:
     """Programs run words together, so a long cue is also sought inside a term, though not behind a short prefix."""
-    return inflected(cue, term) or (len(cue) >= 6 and term.isalpha() and term.find(cue) not in (-1, 1, 2))
+    return is_inflection(cue, term) or (len(cue) >= 6 and term.isalpha() and term.find(cue) not in (-1, 1, 2))
 
 
-def inflected(one: str, other: str) -> bool:
+def is_inflection(one: str, other: str) -> bool:
     """Whether one word is the other with a short ending."""
     short, long = (one, other) if len(one) < len(other) else (other, one)
     return len(short) >= 4 and len(long) - len(short) <= 3 and long.startswith(short)
 
 
-def gravity(embedded: Any) -> Any:
+def severity(embedded: Any) -> Any:
     return embedded @ (vectors(_GRAVE).mean(0) - vectors(_MILD).mean(0))
 
 

@@ -53,7 +53,10 @@ class Check:
 
 
 class Checks:
-    """Every use reads the file, so a check that is learnt or retired applies at once in every process."""
+    """The store of learnt checks.
+
+    Every use reads the file, so a check that is learnt or retired applies at once in every process.
+    """
 
     def __init__(self, path: str | os.PathLike[str] = DEFAULT_PATH, *, create: bool = True) -> None:
         self.path = Path(os.path.expanduser(path)).absolute()
