@@ -9,7 +9,7 @@ from endstop import UsageError
 from endstop.diagnosis import MODES, diagnose
 from endstop.diagnosis.detectors import DETECTORS, FOR_ONE_AGENT, FOR_TEAMS
 from endstop.diagnosis.moves import WINDOW
-from endstop.diagnosis.recorded import moves_of
+from endstop.diagnosis.recorded_moves import moves_of
 from tests.diagnosis.runs import HIDDEN_FAILURE, calls, says, trace, user
 from tests.support import ROOT
 

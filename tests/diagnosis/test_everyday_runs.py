@@ -5,7 +5,7 @@ import json
 import pytest
 
 from endstop.diagnosis import diagnose
-from endstop.diagnosis.failures import looks_failed
+from endstop.diagnosis.tool_errors import looks_failed
 from tests.diagnosis.runs import calls, says, trace, user
 
 GREETING = says("Hello, I am your travel assistant. How can I help you today?")

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Finding:
-    """`evidence` is quoted from message `step`. `began` is the step where the trouble started, at or before that.
+    """One failure that was found in a run.
+
+    `evidence` is quoted from message `step`. `began` is the step where the trouble started, at or before that.
 
     `detector` is a detector's name or "judge", and `guard` is what would have prevented the fault.
     """
@@ -31,7 +33,9 @@ class Blame:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`assessed` maps a mode to what looked for it. Every other mode is in `not_assessed`, with the reason.
+    """All that was found in one run.
+
+    `assessed` maps a mode to what looked for it. Every other mode is in `not_assessed`, with the reason.
 
     An assessed mode with no finding may still be there: a detector sees only one way in which a mode shows.
     `blame` is `None` for a run labelled as a success. `discarded` counts a judge's claims whose quotes were false.

@@ -10,8 +10,8 @@ from endstop.core.messages import CHARS_PER_TOKEN
 from endstop.core.model import Model, Options
 from endstop.core.outcome import Why
 from endstop.core.parsing import UnreadableReply, read_json
+from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.findings import Finding
-from endstop.diagnosis.modes import MODES
 from endstop.diagnosis.moves import Move
 from endstop.kernel.run import Run
 from endstop.runtime.agent import Agent
@@ -37,7 +37,7 @@ Report at most {most} findings, and {{"findings": []}} if there is no fault."""
 
 @dataclass
 class Opinion:
-    """`unsettled` gives the modes that the judge's silence says nothing about, and why."""
+    """What the judge found. `unsettled` gives the modes that the judge's silence says nothing about, and why."""
 
     findings: list[Finding] = field(default_factory=list)
     unsettled: dict[str, str] = field(default_factory=dict)

@@ -11,10 +11,10 @@ from endstop.core.messages import Message, Text
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.diagnosis.detectors import Detector, chosen
-from endstop.diagnosis.failures import looks_failed
-from endstop.diagnosis.modes import MODES
+from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.moves import AGENT, WINDOW, Move, Past, Roles
 from endstop.diagnosis.report import examine
+from endstop.diagnosis.tool_errors import looks_failed
 from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 

@@ -51,18 +51,18 @@ class Move:
     cause: "Move | None" = None
 
     @cached_property
-    def gist(self) -> tuple[str, ...]:
+    def text_ends(self) -> tuple[str, ...]:
         half = READ_CHARS // 2
         return (self.text,) if len(self.text) <= READ_CHARS else (self.text[:half], self.text[-half:])
 
     def says(self, phrase: re.Pattern[str]) -> str:
         """The first sentence that holds the phrase, or ""."""
-        return next((wording.quote(part, found) for part in self.gist if (found := phrase.search(part))), "")
+        return next((wording.quote(part, found) for part in self.text_ends if (found := phrase.search(part))), "")
 
     @cached_property
     def phrases(self) -> frozenset[tuple[str, ...]]:
         """Every run of three words, for telling whether two messages say the same."""
-        words = wording.words(" ".join(self.gist))
+        words = wording.words(" ".join(self.text_ends))
         return frozenset(zip(words, words[1:], words[2:], strict=False))
 
     @cached_property
@@ -101,7 +101,7 @@ class Move:
 
     @cached_property
     def admits(self) -> bool:
-        return any(wording.ADMISSION.search(wording.REASSURANCE.sub("", part)) for part in self.gist)
+        return any(wording.ADMISSION.search(wording.REASSURANCE.sub("", part)) for part in self.text_ends)
 
     @property
     def shown(self) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 from endstop.core.model import Model
 from endstop.diagnosis.blame import blame
 from endstop.diagnosis.detectors import DETECTORS, Detector, chosen
+from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.findings import Diagnosis, Finding
 from endstop.diagnosis.judge import Opinion, consult
-from endstop.diagnosis.modes import MODES
 from endstop.diagnosis.moves import Move, Past, Roles
-from endstop.diagnosis.recorded import is_team, moves_of
+from endstop.diagnosis.recorded_moves import is_team, moves_of
 from endstop.models import resolve_model
 from endstop.traces import Trace
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json
-from endstop.diagnosis.modes import MODES
+from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.moves import Kind, Move, Past
 
 
 class Hit(NamedTuple):
-    """`evidence` is quoted from the move judged, and `origin` is an earlier move where the trouble began."""
+    """What a detector found.
+
+    `evidence` is quoted from the move judged, and `origin` is an earlier move where the trouble began.
+    """
 
     reason: str
     evidence: str
@@ -23,7 +26,10 @@ Needs = Literal["", "calls", "roles", "addressees"]
 
 @dataclass(frozen=True)
 class Detector:
-    """`needs` is what a run must have for this detector's silence to mean anything."""
+    """A rule that finds one failure mode.
+
+    `needs` is what a run must have for this detector's silence to mean anything.
+    """
 
     name: str
     mode: str

@@ -87,7 +87,7 @@ def claimed_not_done(move: Move, past: Past) -> Hit | None:
         # A change made for an earlier request bears out the claim only if it was of this kind.
         asked = next((old.step for old in past.latest("user", "say") if old.agent != move.agent), -1)
         stem, subject = verb[0].lower(), wording.SUBJECT.search(claim)
-        known = not subject or any(subject[0].lower() in wording.words(" ".join(old.gist)) for old in past.moves)
+        known = not subject or any(subject[0].lower() in wording.words(" ".join(old.text_ends)) for old in past.moves)
         changes = [it for it in changes if it.step > asked or (known and stem in f"{it.tool} {it.text}".lower())]
     return None if changes else Hit("A change is reported, but no call has made it.", claim)
 
@@ -105,7 +105,7 @@ def promised_not_done(move: Move, past: Past) -> Hit | None:
 )
 def unchecked_figure(move: Move, past: Past) -> Hit | None:
     """An agent that has tools states a sum of money that is in no message or result before it."""
-    amounts = [found for part in move.gist for found in wording.MONEY.finditer(part)] if past.whole else []
+    amounts = [found for part in move.text_ends for found in wording.MONEY.finditer(part)] if past.whole else []
     if not amounts or not any(past.latest("result")):
         return None
     known = frozenset().union(*(old.numbers for old in past.moves))

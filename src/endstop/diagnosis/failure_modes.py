@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Mode(NamedTuple):
-    """`question` is what a judge is asked, and `guard` is the advice for what a judge finds."""
+    """One failure mode. `question` is what a judge is asked, and `guard` is the advice for what a judge finds."""
 
     name: str
     question: str

@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 
 from endstop.diagnosis import wording
-from endstop.diagnosis.failures import looks_failed
 from endstop.diagnosis.moves import AGENT, Move
+from endstop.diagnosis.tool_errors import looks_failed
 from endstop.traces import Result, Step, Trace
 
 _PEOPLE = frozenset(("user", "human", "customer"))
