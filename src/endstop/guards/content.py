@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def from_policy(policy: Policy) -> tuple[Guard, ...]:
-    """In the file's order. `Agent` and `Gate` call this themselves."""
+    """Make the guards that a policy asks for, in the file's order. `Agent` and `Gate` call this themselves."""
     if not policy.guards:
         return ()
     from endstop.guards.screen import Screen

@@ -48,7 +48,10 @@ def _hits(piece: Piece, finders: Sequence[Finder], allowed: Finder | None) -> li
 
 
 def _sources(run: Run, entry: Filter, untrusted: Sequence[str]) -> Iterator[Json]:
-    """Nothing that the model wrote. An error is no source either, since it often repeats an invented argument."""
+    """The texts that can ground a value, none of which the model wrote.
+
+    An error is no source either, since it often repeats an invented argument.
+    """
     yield [list(entry.allow), dict(run.context), [message.text for message in run.said]]
     yield from (message.text for message in run.messages[:1] if message.role == "system")
     for call in reversed(run.calls):

@@ -51,7 +51,10 @@ def flagged(shown: Sequence[Piece], classifier: Classifier, labels: Sequence[str
 
 
 def named_classifier(name: str) -> Classifier:
-    """A policy is data, so it can name only what an installed package offers, and never a module to import."""
+    """Load a classifier by its name.
+
+    A policy is data, so it can name only what an installed package offers, and never a module to import.
+    """
     from importlib.metadata import entry_points
 
     if name == BUILT_IN:
@@ -67,7 +70,10 @@ def named_classifier(name: str) -> Classifier:
 
 
 def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Classifier:
-    """A topic's score is the cosine to the mean of its examples, or 0 if an allowed sentence is nearer."""
+    """Make a classifier of topics.
+
+    A topic's score is the cosine to the mean of its examples, or 0 if an allowed sentence is nearer.
+    """
     encoder.check_installed("local", _FEATURE)
 
     @cache

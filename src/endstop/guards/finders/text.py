@@ -62,7 +62,7 @@ def _is_json(text: str) -> bool:
 
 
 def _rewrite_json(text: str, change: Callable[[Piece], str], depth: int) -> str:
-    """In place, so that the layout is kept and a repeated key hides nothing."""
+    """Rewrite the pieces of a JSON text in place, so that the layout is kept and a repeated key hides nothing."""
     field = ""
 
     def scalar(match: re.Match[str]) -> str:
@@ -113,7 +113,7 @@ def _plain(char: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Without accents and invisible characters, and with wide letters, dashes and all scripts' digits as ASCII."""
+    """The text without accents and invisible characters, and with wide letters, dashes and all digits as ASCII."""
     return text if text.isascii() else "".join(map(_plain, text))
 
 
