@@ -14,7 +14,7 @@ from functools import cache
 from endstop.core.codec import Json, dumps, jsonable, loads, to_bytes
 from endstop.core.errors import CodecError
 from endstop.sandbox import confinement
-from endstop.sandbox.protocol import MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Packet, Process, ended, stopped
+from endstop.sandbox.backend import MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Packet, Process, ended, stopped
 
 _KILLED = 128 + 9  # as bubblewrap reports the kernel's signal at the limit of CPU time
 _FOREIGN = "the program wrote something else on the sandbox's own line"
@@ -28,20 +28,23 @@ _FIELDS: dict[str, dict[str, type]] = {
 }
 
 
-class _Line:
-    """`patience` is the time that is left for waiting on the program, over its whole life."""
+class _Channel:
+    """The socket to a running program.
 
-    def __init__(self, end: socket.socket, patience: float) -> None:
-        self._end, self._patience, self._held = end, patience, b""
+    `wall_seconds` is the time that is left for waiting on the program, over its whole life.
+    """
+
+    def __init__(self, end: socket.socket, wall_seconds: float) -> None:
+        self._end, self._seconds_left, self._held = end, wall_seconds, b""
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        if self._patience <= 0:
+        if self._seconds_left <= 0:
             raise TimeoutError
-        self._end.settimeout(self._patience)
+        self._end.settimeout(self._seconds_left)
         start = time.monotonic()
         yield
-        self._patience -= time.monotonic() - start
+        self._seconds_left -= time.monotonic() - start
 
     def send(self, packet: Packet) -> None:
         with self._waiting():
@@ -74,14 +77,14 @@ def check_confinement() -> None:
 
 
 @contextmanager
-def _started(patience: float) -> Iterator[tuple[_Line, subprocess.Popen[bytes]]]:
+def _started(wall_seconds: float) -> Iterator[tuple[_Channel, subprocess.Popen[bytes]]]:
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             process = _spawn(theirs)
         with process:
             try:
-                line = _Line(ours, patience)
+                line = _Channel(ours, wall_seconds)
                 try:
                     line.receive()  # the guest asks for its job
                 except (OSError, CodecError):
@@ -122,7 +125,7 @@ def run_in_cpython(job: Job) -> Process:
     limits = {"RLIMIT_CPU": math.ceil(job.seconds), "RLIMIT_AS": job.memory_mb << 20, "RLIMIT_NOFILE": 32}
     limits |= {"RLIMIT_FSIZE": 0, "RLIMIT_CORE": 0}
     output = ""
-    with _started(job.patience) as (line, process):
+    with _started(job.wall_seconds) as (line, process):
         try:
             line.send({"value": {"code": job.code, "functions": job.functions, "seed": job.seed, "limits": limits}})
             while (packet := _checked(line.receive()))["ask"] not in ("end", "memory"):

@@ -25,9 +25,9 @@ from endstop.core.messages import Call
 from endstop.core.model import ToolSpec
 from endstop.core.results import ToolResult
 from endstop.kernel.run import Run
+from endstop.sandbox.backend import MAX_CLOCK_READINGS, MAX_CODE_CHARS, Job, Limit, Packet, Process, ended, stopped
 from endstop.sandbox.cpython import check_confinement, run_in_cpython
 from endstop.sandbox.monty import MODULES, run_in_monty
-from endstop.sandbox.protocol import MAX_CLOCK_READINGS, MAX_CODE_CHARS, Job, Limit, Packet, Process, ended, stopped
 
 _BACKENDS = {"monty": run_in_monty, "cpython": run_in_cpython}
 _SHOWN = 4000
@@ -39,7 +39,10 @@ _NOT_REPEATED = (
 
 @dataclass(frozen=True)
 class Execution:
-    """`value` is the last expression's, `error` is a traceback or a reason, and `limit` names one that was reached."""
+    """The result of running a program.
+
+    `value` is the last expression's, `error` is a traceback or a reason, and `limit` names one that was reached.
+    """
 
     value: Json = None
     output: str = ""
@@ -128,7 +131,10 @@ class Sandbox:
 
 
 class _Program:
-    """`advance` runs on a thread, and only live. `admit` runs in the pattern, and on a replay too."""
+    """A running program.
+
+    `advance` runs on a thread, and only live. `admit` runs in the pattern, and on a replay too.
+    """
 
     def __init__(self, sandbox: Sandbox, code: str, functions: tuple[str, ...], seed: int) -> None:
         self._job = Job(code, functions, seed, sandbox.seconds, sandbox.memory_mb, sandbox.calls)

@@ -16,7 +16,7 @@ from typing import Any
 
 from endstop.core.codec import MAX_DEPTH, Json, as_text, jsonable
 from endstop.core.errors import CodecError
-from endstop.sandbox.protocol import MAX_CLOCK_READINGS, MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Process, ended, stopped
+from endstop.sandbox.backend import MAX_CLOCK_READINGS, MAX_OUTPUT_CHARS, MAX_VALUE_CHARS, Job, Process, ended, stopped
 
 # Those of Monty's modules that are of use in a program with no files, which is what a model is told it can import.
 MODULES = (
@@ -65,7 +65,9 @@ def run_in_monty(job: Job) -> Process:
     modules = {"string": monty.ExternalModule(_ALPHABETS)}
     on_cpu = sys.platform == "linux"
     with (
-        monty.Monty(max_processes=1, request_timeout=job.patience, execution_clock="cpu" if on_cpu else "wall") as pool,
+        monty.Monty(
+            max_processes=1, request_timeout=job.wall_seconds, execution_clock="cpu" if on_cpu else "wall"
+        ) as pool,
         pool.checkout(script_name="program.py", limits=limits, os_policy=system, external_modules=modules) as session,
     ):
         printed = _Printed(session.worker_pid)
@@ -136,7 +138,9 @@ def _valid(value: Json) -> Json:
 
 
 def _plain(value: object, *, exact: bool = False) -> Json:
-    """As JSON. The size is counted on the way, since a small value whose parts are shared can unfold without bound.
+    """Convert a value to JSON.
+
+    The size is counted on the way, since a small value whose parts are shared can unfold without bound.
 
     Any other object is shown by its name, unless it must be `exact`: no tool is called with a stand-in.
     """

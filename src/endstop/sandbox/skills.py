@@ -8,8 +8,8 @@ from textwrap import indent
 from typing import Any
 
 from endstop.core.codec import Json, digest
+from endstop.sandbox.backend import MAX_CODE_CHARS
 from endstop.sandbox.execution import Sandbox
-from endstop.sandbox.protocol import MAX_CODE_CHARS
 
 Simulation = Callable[[Json], Iterable[Callable[..., Any]]]  # from a state, the tools of a copy of the world in it
 
@@ -38,7 +38,7 @@ def {name}():
 
 @dataclass(frozen=True)
 class Skill:
-    """`code` defines the function `name`, which takes no arguments.
+    """A stored function. `code` defines the function `name`, which takes no arguments.
 
     `pre` is an expression over the state `before`, and `post` over that and `after`. `tests` are states from which
     the skill has worked, and `uses` the skills that it calls. `failures` counts those since its last success.

@@ -15,7 +15,7 @@ from endstop.runtime.agent import Agent
 from endstop.runtime.setup import PolicySource, Setup
 from endstop.runtime.turns.delegation import AgentTool
 from endstop.sizing.classes import Classification, Construct, add_up
-from endstop.sizing.state import policy_constructs
+from endstop.sizing.policy_state import policy_constructs
 from endstop.teams import Role, Team
 from endstop.tools.people import ask_user, hand_off
 from endstop.tools.tool import AnyTool

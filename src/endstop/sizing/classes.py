@@ -33,7 +33,9 @@ class Construct:
 
 @dataclass(frozen=True)
 class Classification:
-    """`kind` is the weakest class that what is enforced guarantees, with every budget removed.
+    """The class of an agent or a policy.
+
+    `kind` is the weakest class that what is enforced guarantees, with every budget removed.
 
     `deciding` holds the constructs that keep it out of the class below, and `bounded` tells what the budget adds.
     """

@@ -20,7 +20,10 @@ _FINITE = "All that the task must keep has finitely many values, and no sub-task
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`policy` is a policy's text, and `history` the value for `Agent(history=)` that keeps the agent in its class."""
+    """The weakest class that can do a task.
+
+    `policy` is a policy's text, and `history` the value for `Agent(history=)` that keeps the agent in its class.
+    """
 
     kind: Kind
     deciding: tuple[Construct, ...]
@@ -138,5 +141,5 @@ class _Task:
 
 
 def _scalar(text: str) -> str:
-    """As YAML reads it back, whatever it holds."""
+    """Write a value so that YAML reads it back, whatever it holds."""
     return text if re.fullmatch(r"""\w[\w\[\]"', |=-]*""", text) else json.dumps(text)

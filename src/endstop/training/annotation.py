@@ -43,7 +43,7 @@ async def annotate(
     samples: int = 5,
     threshold: float = 1.0,
 ) -> list[Annotated]:
-    """Each of `texts`, with the calls that lower its weighted loss by `threshold` or more.
+    """Annotate each of `texts` with the calls that lower its weighted loss by `threshold` or more.
 
     `examples` are a few texts that already hold calls and results. A call may go before a word that `where` matches. Of
     those words, the `places` at which the model is likeliest to open a call get `samples` tries each.
@@ -107,7 +107,7 @@ class _Stages:
         return sorted(sorted(ats, key=lambda at: -chances[at])[:count])
 
     async def sample(self, pair: Pair, ats: list[int], count: int) -> list[tuple[int, Call]]:
-        """The first try at each place is the likeliest call, and the others are drawn."""
+        """Propose calls for the places. The first try at each place is the likeliest call, and the others are drawn."""
         prompt, text = pair
         messages, calls = [], []
         for asked, shot in self.examples:
@@ -126,7 +126,9 @@ class _Stages:
         return calls
 
     async def weigh(self, pair: Pair, calls: list[tuple[int, Call]]) -> list[Insertion]:
-        """A call's gain is the lesser of the losses without it and without its result, less the loss with both.
+        """Give each call its gain.
+
+        A call's gain is the lesser of the losses without it and without its result, less the loss with both.
 
         The model has not yet learnt to read a call in mid-text, so the call is put before the text, as in the paper.
         """

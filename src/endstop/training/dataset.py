@@ -31,7 +31,10 @@ class Insertion:
 
 @dataclass(frozen=True)
 class Annotated:
-    """`tried` is every sampled call that gave a result, and `kept` the best useful one at each place."""
+    """A text with its calls.
+
+    `tried` is every sampled call that gave a result, and `kept` the best useful one at each place.
+    """
 
     prompt: str
     plain: str

@@ -32,7 +32,7 @@ class Job:
     calls: int
 
     @property
-    def patience(self) -> float:
+    def wall_seconds(self) -> float:
         """Seconds on the wall before a program that uses no CPU is stopped. A busy machine stays within it."""
         return 5 * self.seconds + 5
 

@@ -33,7 +33,9 @@ _INDEXED_CHARS = 4000
 
 
 class SkillLibrary:
-    """At `path`, or `":memory:"` for one that lasts as long as the object. Processes may share a file.
+    """A store of skills at `path`, or `":memory:"` for one that lasts as long as the object.
+
+    Processes may share a file.
 
     With an `embedder`, as for a `Memory`, skills are found by meaning as well as by words.
     """
@@ -81,7 +83,7 @@ class SkillLibrary:
         return [skill for name in sorted(found) for skill in found[name]]
 
     def add(self, skill: Skill) -> Skill:
-        """As the next version of its name."""
+        """Store a skill as the next version of its name."""
         try:
             name, code = definition(skill.code, ())
             skill = replace(skill, code=code, pre=condition(skill.pre), post=condition(skill.post))
@@ -150,7 +152,7 @@ class SkillLibrary:
         return retired
 
     async def read(self, run: Run, method: Callable[..., list[Skill]], *args: Json, **options: Json) -> list[Skill]:
-        """`method(*args, **options)`, one of this library's, as an effect of `run`."""
+        """Call `method(*args, **options)`, one of this library's, as an effect of `run`."""
         given = jsonable([*args, *options.values()])
         found = await run.perform(MemoryOp(f"skills.{method.__name__}", given, lambda key: method(*args, **options)))
         return [restore(Skill, skill) for skill in found]
