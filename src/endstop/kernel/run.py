@@ -76,7 +76,9 @@ class Turn:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A pattern is `async def pattern(run, task)`. It is run again on every resume, with the recorded results.
+    """A pattern's handle on its run.
+
+    A pattern is `async def pattern(run, task)`. It is run again on every resume, with the recorded results.
 
     So it must be deterministic: take the time, random numbers and all I/O from here.
     """

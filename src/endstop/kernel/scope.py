@@ -35,7 +35,10 @@ class Limit:
 
 @dataclass(frozen=True)
 class Scope:
-    """`limits` holds the budgets of this scope and of those around it, less the run's own. `tools=None` is all."""
+    """What a part of a pattern may spend and call.
+
+    `limits` holds the budgets of this scope and of those around it, less the run's own. `tools=None` is all.
+    """
 
     limits: tuple[Limit, ...] = ()
     tools: frozenset[str] | None = None

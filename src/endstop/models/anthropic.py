@@ -10,12 +10,12 @@ from endstop.core.errors import missing_extra
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest, ToolSpec
 from endstop.core.outcome import Usage
-from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, refusal, too_long, unfinished
 from endstop.models.profiles import Profile, anthropic_profile, thinks_by_default
-from endstop.models.prompts import checksum_of, closing, opening, split_instructions, without_stale_thinking
+from endstop.models.prompt_rewrites import checksum_of, closing, opening, split_instructions, without_stale_thinking
 from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
+from endstop.models.request_json import Raw, array, encode, encode_messages, memoised
 from endstop.models.schemas import enforceable, in_words, tool_parameters
 from endstop.models.sdk import Reader, SdkModel
 from endstop.models.transport import joined

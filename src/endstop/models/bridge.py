@@ -21,7 +21,7 @@ _SHORTEST_TIMEOUT = 10  # Google refuses less
 
 @dataclass(eq=False)
 class Bridge(RemoteModel):
-    """`model` is a name that Pydantic AI knows, such as `google:gemini-3.5-flash`.
+    """A model reached through Pydantic AI. `model` is a name that Pydantic AI knows, such as `google:gemini-3.5-flash`.
 
     `connection` holds further arguments for its provider class, and `extra` its model settings.
     """

@@ -17,7 +17,7 @@ from endstop.core.model import ModelError
 from endstop.core.outcome import Usage
 from endstop.models.bridge_history import History
 from endstop.models.failures import Unusable, brief, failure, refusal, too_long, unfinished
-from endstop.models.prompts import (
+from endstop.models.prompt_rewrites import (
     checksum_of,
     closing,
     opening,
@@ -38,7 +38,10 @@ _EMPTY = "(empty)"  # Bedrock refuses blank text
 async def ask(
     model: Model, attempt: Attempt, settings: dict[str, Any], *, stream: bool, structured: bool, owner: Hashable
 ) -> None:
-    """`owner` stands for how `model` is connected. What its SDK has encoded is used again only for the same."""
+    """Send one request through Pydantic AI.
+
+    `owner` stands for how `model` is connected. What its SDK has encoded is used again only for the same.
+    """
     request = attempt.request
     schema, after = request.options.schema, []
     tools = [

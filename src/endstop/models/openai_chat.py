@@ -11,14 +11,14 @@ from endstop.core.errors import CodecError
 from endstop.core.messages import Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest, Reply
 from endstop.core.outcome import Usage
-from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, failure, needs_responses_api, refusal, unfinished, unsupported_fields
 from endstop.models.openai_base import OpenAIModel
 from endstop.models.openai_responses import OpenAIResponses
 from endstop.models.profiles import Profile
-from endstop.models.prompts import closing, opening, split_instructions
+from endstop.models.prompt_rewrites import closing, opening, split_instructions
 from endstop.models.remote import Attempt, count, is_url, proposed, wire_name
 from endstop.models.replies import CUT, MAX_CALLS
+from endstop.models.request_json import Raw, array, encode, encode_messages, memoised
 from endstop.models.schemas import in_words
 from endstop.models.sdk import Reader
 from endstop.models.transport import joined
@@ -210,7 +210,10 @@ class OpenAIChat(OpenAIModel):
         return self._responses.reply_limit(answer) if self._needs_responses() else super().reply_limit(answer)
 
     def _needs_responses(self) -> bool:
-        """The choice holds for all of a model's requests, so that its reasoning is kept from one to the next."""
+        """Whether this model is served by the Responses API.
+
+        The choice holds for all of a model's requests, so that its reasoning is kept from one to the next.
+        """
         profile = self._profile()
         if self._PATH in self._refused or (profile.get(_NO_TOOLS_WHILE_REASONING) and self._thinks()):
             return True

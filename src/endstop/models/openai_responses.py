@@ -7,11 +7,11 @@ from endstop.core.codec import Json, dumps
 from endstop.core.messages import Call, Image, Message, Reasoning, Text
 from endstop.core.model import Model, ModelRequest
 from endstop.core.outcome import Usage
-from endstop.models.encoding import Raw, array, encode, encode_messages, memoised
 from endstop.models.failures import Unusable, failure, refusal, unfinished
 from endstop.models.openai_base import OpenAIModel
 from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT
+from endstop.models.request_json import Raw, array, encode, encode_messages, memoised
 from endstop.models.schemas import in_words
 from endstop.models.sdk import Reader
 

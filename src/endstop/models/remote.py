@@ -60,7 +60,10 @@ class _Window:
 
 @dataclass(eq=False)
 class RemoteModel(Model):
-    """The settings are described in docs/models.md. Making a model reads no key and opens no connection."""
+    """A model behind a server.
+
+    The settings are described in docs/models.md. Making a model reads no key and opens no connection.
+    """
 
     _USUAL_TOKENS: ClassVar[int] = Model.max_tokens
 

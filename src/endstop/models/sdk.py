@@ -20,10 +20,10 @@ from endstop.core.errors import UsageError
 from endstop.core.messages import Call
 from endstop.core.model import ModelError, ModelRequest
 from endstop.core.outcome import Why
-from endstop.models.encoding import encode_body
 from endstop.models.failures import blames_output_schema, brief, failure, unsupported_fields
 from endstop.models.profiles import Profile, Seller, retirement
 from endstop.models.remote import Attempt, RemoteModel, fits_a_header, is_url, wire_name
+from endstop.models.request_json import encode_body
 from endstop.models.transport import DONE, per_loop, read_events
 
 if TYPE_CHECKING:

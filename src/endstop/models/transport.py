@@ -17,13 +17,13 @@ MAX_EVENT_BYTES = 16 * 2**20
 DONE = object()
 
 
-class _Held(NamedTuple):
+class _OpenConnections(NamedTuple):
     stack: AsyncExitStack
     opened: dict[Hashable, Any]
     closer: AsyncGenerator[None, None]
 
 
-_held: dict[asyncio.AbstractEventLoop, _Held] = {}
+_held: dict[asyncio.AbstractEventLoop, _OpenConnections] = {}
 
 
 async def per_loop(key: Hashable, open: Callable[[AsyncExitStack], Awaitable[T]]) -> T:
@@ -33,7 +33,7 @@ async def per_loop(key: Hashable, open: Callable[[AsyncExitStack], Awaitable[T]]
         for closed in [each for each in list(_held) if each.is_closed()]:  # closed by hand, with no shutdown
             _held.pop(closed, None)
         stack = AsyncExitStack()
-        _held[loop] = _Held(stack, {}, _close_at_shutdown(loop, stack))
+        _held[loop] = _OpenConnections(stack, {}, _close_at_shutdown(loop, stack))
         await anext(_held[loop].closer)
     held = _held[loop]
     if key not in held.opened:

@@ -6,7 +6,7 @@ from functools import partial
 from endstop.core.messages import Message, Text, is_request
 from endstop.core.model import Model
 from endstop.core.transcript import Transcript
-from endstop.models.encoding import memoised
+from endstop.models.request_json import memoised
 
 _SHORTEST_RESULT = 256  # tokens
 _STEPS = 8
