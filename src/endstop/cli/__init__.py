@@ -7,11 +7,11 @@ from endstop.core.lazy import lazy_exports
 
 TYPE_CHECKING = False  # `typing` would add a fifth to the time of `endstop hook`, which runs for every tool call
 if TYPE_CHECKING:
-    from endstop.cli.asking import decide_at_terminal
+    from endstop.cli.interactive_decisions import decide_at_terminal
     from endstop.cli.timeline import Timeline, print_outcome
 else:
     __getattr__, __dir__ = lazy_exports(
-        __name__, {"asking": "decide_at_terminal", "timeline": "Timeline print_outcome"}
+        __name__, {"interactive_decisions": "decide_at_terminal", "timeline": "Timeline print_outcome"}
     )
 
 __all__ = ["Timeline", "decide_at_terminal", "print_outcome"]

@@ -38,7 +38,10 @@ def parse_time(text: str | None) -> datetime | None:
 
 
 def open_runs(journal: str | None) -> Runs:
-    """A mistyped path is an error, so that it never passes for a journal with nothing wrong in it."""
+    """Open a journal that exists.
+
+    A mistyped path is an error, so that it never passes for a journal with nothing wrong in it.
+    """
     path = DEFAULT_PATH if journal is None else journal
     if not (runs := Runs(path)).store.exists():
         shown = runs.store.location if is_url(path) else path

@@ -9,7 +9,7 @@ from endstop.core.errors import UsageError
 
 
 def check_outputs(paths: Iterable[str | None], inputs: list[str]) -> None:
-    """Before the work, not after it."""
+    """Check that the output files can be written, before the work and not after it."""
     taken: set[str] = set()
     for path in (each for each in paths if each is not None):
         if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or "."):

@@ -143,7 +143,10 @@ def describe_usage(usage: Usage) -> str:
 
 
 def print_pending(pending: Pending, console: Console = out) -> None:
-    """Nothing is cut short here: a person decides on all that they are shown, and on nothing else."""
+    """Print what a run waits for.
+
+    Nothing is cut short here: a person decides on all that they are shown, and on nothing else.
+    """
     wanted = {"approval": "approve", "question": "answer", "doubt": "say whether this happened"}[pending.kind]
     console.print(one_line(f"{pending.id}: {pending.role} must {wanted}", "bold yellow"), soft_wrap=True)
     lines = [signature(pending.tool, pending.args) if pending.tool else "", pending.text]

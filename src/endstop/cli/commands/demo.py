@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from endstop.cli.app import app
-from endstop.cli.asking import at_terminal, login_name
 from endstop.cli.commands.check import show_findings, show_verdict
+from endstop.cli.interactive_decisions import at_terminal, login_name
 from endstop.cli.terminal import out, plain
 from endstop.cli.timeline import Timeline, print_outcome, print_pending
 from endstop.core import events as ev
@@ -108,7 +108,10 @@ def say(text: str, style: str = "") -> None:
 
 
 def _check_request(request: str) -> None:
-    """The policy would deny every search, so there is no need to load a model to find that out."""
+    """Refuse a request that the demo cannot serve.
+
+    The policy would deny every search, so there is no need to load a model to find that out.
+    """
     if len(request) > _LONGEST_REQUEST:
         raise UsageError(f"The request has {len(request)} characters, and the demo takes {_LONGEST_REQUEST}.")
     found = context_for(request)

@@ -131,7 +131,7 @@ def _json(result: "Result", first: "Result") -> dict[str, object]:
 
 
 def _table(results: "list[Result]") -> str:
-    """At its natural width, since a name that is folded cannot be read or searched for."""
+    """Lay the results out at their natural width, since a name that is folded cannot be read or searched for."""
     k, priced = results[0].k, any(trial.usage.cost for each in results for trial in each.trials)
     rows = [["", "Passed", "95% interval", *[f"pass^{k}"] * (k > 1), "Tokens/pass", *["Cost/pass"] * priced]]
     rows[0].append("Why stopped")

@@ -68,7 +68,7 @@ def print_halts(runs: Runs) -> None:
 
 
 def _warn_of_typos(runs: Runs, policy: str | None, tool: str | None) -> None:
-    """A halt is never refused, but one of a mistyped name stops nothing."""
+    """Warn of names that match nothing. A halt is never refused, but one of a mistyped name stops nothing."""
     rows = runs.store.policies.all() if policy or tool else []
     if policy and policy not in (names := {row.name for row in rows}):
         warn(f"No policy named {policy!r} has used this journal. {suggestion(policy, names)}")

@@ -11,10 +11,10 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.asking import at_terminal
-from endstop.cli.driving import Sitting, Watcher
+from endstop.cli.interactive_decisions import at_terminal
 from endstop.cli.loading import AgentJournal, AgentName, ModelName, load_agent
 from endstop.cli.options import RunId, parse_object
+from endstop.cli.run_driver import EventPrinter, RunDriver
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core.budget import Budget
@@ -64,14 +64,14 @@ def run(
             text = stdin.read(MAX_TASK_CHARS + 2).removeprefix(_BOM)
     if not text.strip():
         raise UsageError("The task is empty. Say what the agent is to do.")
-    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
-    if sitting.agent.runs.store.last(sitting.run_id):
+    driver = _driver(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
+    if driver.agent.runs.store.last(driver.run_id):
         raise UsageError(
-            f"Run {sitting.run_id!r} already exists. Carry on with `endstop resume`, "
+            f"Run {driver.run_id!r} already exists. Carry on with `endstop resume`, "
             "add a turn with `endstop chat --run-id`, or choose another id."
         )
-    start = partial(sitting.agent.run, text, run_id=sitting.run_id, context=given)
-    _conclude(sitting, sitting.work(lambda watch: start(on_event=watch)))
+    start = partial(driver.agent.run, text, run_id=driver.run_id, context=given)
+    _conclude(driver, driver.work(lambda watch: start(on_event=watch)))
 
 
 @app.command()
@@ -88,23 +88,23 @@ def chat(
 ) -> None:
     """Talk to an agent, one line to a turn. Ctrl-D leaves."""
     given = None if context is None else parse_object(context, "--context")
-    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
-    store, live = sitting.agent.runs.store, at_terminal() and not as_json
-    if given is not None and store.last(sitting.run_id):
-        raise UsageError(f"Run {sitting.run_id!r} keeps the context that it began with. Leave --context out.")
-    sitting.timeline = Timeline(tasks=not live)
+    driver = _driver(agent, run_id, model, journal, no_input, as_json, _mode(shadow, dry_run))
+    store, live = driver.agent.runs.store, at_terminal() and not as_json
+    if given is not None and store.last(driver.run_id):
+        raise UsageError(f"Run {driver.run_id!r} keeps the context that it began with. Leave --context out.")
+    driver.timeline = Timeline(tasks=not live)
     if live:
-        out.print(one_line(f"Run {sitting.run_id}. Ctrl-D leaves.", "dim"))
+        out.print(one_line(f"Run {driver.run_id}. Ctrl-D leaves.", "dim"))
     done = True
     for text in _typed_lines() if live else _piped_lines():
-        outcome = sitting.work(partial(_say, sitting, text, given))
+        outcome = driver.work(partial(_say, driver, text, given))
         done = outcome.why is Why.DONE
         if outcome.pending or outcome.why.startswith("budget"):
-            _conclude(sitting, outcome)
-        if as_json or not done or outcome.value != sitting.timeline.last_text:
-            sitting.report(outcome)
-    if not as_json and store.last(sitting.run_id):
-        again = command("chat", agent, "--run-id", sitting.run_id, *sitting.flags, journal=journal or "")
+            _conclude(driver, outcome)
+        if as_json or not done or outcome.value != driver.timeline.last_text:
+            driver.report(outcome)
+    if not as_json and store.last(driver.run_id):
+        again = command("chat", agent, "--run-id", driver.run_id, *driver.flags, journal=journal or "")
         out.print()
         out.print(one_line(f"To carry on: {again}", "dim"), soft_wrap=True)
     raise typer.Exit(0 if done or live else 1)
@@ -126,10 +126,10 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Carry a run on after a wait, a crash or a budget stop."""
-    sitting = _sitting(agent, run, model, journal, no_input, as_json, _mode(shadow))
+    driver = _driver(agent, run, model, journal, no_input, as_json, _mode(shadow))
     limits = {"steps": steps, "tokens": tokens, "cost": cost, "seconds": seconds}
-    budget = _new_budget(sitting.agent, run, {name: n for name, n in limits.items() if n is not None}, calls or [])
-    _conclude(sitting, sitting.work(lambda watch: sitting.agent.resume(run, budget=budget, on_event=watch)))
+    budget = _new_budget(driver.agent, run, {name: n for name, n in limits.items() if n is not None}, calls or [])
+    _conclude(driver, driver.work(lambda watch: driver.agent.resume(run, budget=budget, on_event=watch)))
 
 
 @app.command()
@@ -138,10 +138,10 @@ def replay(
 ) -> None:
     """Run again from the journal, with no model and no tool. Exits with 1 if the agent now differs."""
     loaded, timeline = load_agent(agent, model=model, journal=journal), Timeline()
-    watcher = Watcher(timeline)
+    printer = EventPrinter(timeline)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            outcome = loaded.replay_sync(run, on_event=None if as_json else watcher)
+            outcome = loaded.replay_sync(run, on_event=None if as_json else printer)
     except Diverged as error:
         if as_json:
             print_json({"run_id": run, "diverged": str(error)})
@@ -152,8 +152,8 @@ def replay(
         raise
     except Exception as error:
         raise UsageError(f"The agent raised {describe_crash(error)}") from error
-    if watcher.failure:
-        raise watcher.failure
+    if printer.failure:
+        raise printer.failure
     if as_json:
         print_json({**jsonable(outcome), "diverged": None})
     else:
@@ -175,9 +175,9 @@ def fork(
     as_json: AsJson = False,
 ) -> None:
     """Copy the start of a run, and go on from there as a new run."""
-    sitting = _sitting(agent, run_id, model, journal, no_input, as_json, None)
-    start = partial(sitting.agent.fork, run, step=step, text=text, new_id=sitting.run_id, writes=writes)
-    _conclude(sitting, sitting.work(lambda watch: start(on_event=watch)))
+    driver = _driver(agent, run_id, model, journal, no_input, as_json, None)
+    start = partial(driver.agent.fork, run, step=step, text=text, new_id=driver.run_id, writes=writes)
+    _conclude(driver, driver.work(lambda watch: start(on_event=watch)))
 
 
 def _mode(shadow: bool, dry_run: bool = False) -> Mode | None:
@@ -186,7 +186,7 @@ def _mode(shadow: bool, dry_run: bool = False) -> Mode | None:
     return "shadow" if shadow else "dry_run" if dry_run else None
 
 
-def _sitting(
+def _driver(
     name: str,
     run_id: str | None,
     model: str | None,
@@ -194,7 +194,7 @@ def _sitting(
     no_input: bool,
     as_json: bool,
     mode: Mode | None,
-) -> Sitting:
+) -> RunDriver:
     # The id is chosen here, so that it can be told to someone who interrupts the run.
     run_id = secrets.token_hex(6) if run_id is None else check_run_id(run_id)
     agent = load_agent(name, model=model, journal=journal)
@@ -204,17 +204,17 @@ def _sitting(
         agent = dataclasses.replace(agent, mode=mode)
     # A dry run stays one by itself, but a shadow run is enforced from the first resume that does not say otherwise.
     flags = (*(("--model", model) if model else ()), *(("--shadow",) if mode == "shadow" else ()))
-    return Sitting(agent, name, run_id, as_json, no_input, journal, flags)
+    return RunDriver(agent, name, run_id, as_json, no_input, journal, flags)
 
 
-async def _say(sitting: Sitting, text: str, context: dict[str, Any] | None, watch: Observer | None) -> Outcome[Any]:
-    if sitting.agent.runs.store.last(sitting.run_id):
-        return await sitting.agent.send(sitting.run_id, text, on_event=watch)
-    return await sitting.agent.run(text, run_id=sitting.run_id, context=context, on_event=watch)
+async def _say(driver: RunDriver, text: str, context: dict[str, Any] | None, watch: Observer | None) -> Outcome[Any]:
+    if driver.agent.runs.store.last(driver.run_id):
+        return await driver.agent.send(driver.run_id, text, on_event=watch)
+    return await driver.agent.run(text, run_id=driver.run_id, context=context, on_event=watch)
 
 
-def _conclude(sitting: Sitting, outcome: Outcome[Any]) -> None:
-    sitting.report(outcome)
+def _conclude(driver: RunDriver, outcome: Outcome[Any]) -> None:
+    driver.report(outcome)
     raise typer.Exit(0 if outcome.why is Why.DONE else 1)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from endstop.cli.app import app
-from endstop.cli.asking import login_name
+from endstop.cli.interactive_decisions import login_name
 from endstop.cli.loading import AgentJournal, ModelName, load_agent
 from endstop.cli.terminal import errors, out, plain
 from endstop.core.errors import UsageError, missing_extra

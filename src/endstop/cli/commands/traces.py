@@ -123,7 +123,7 @@ def call_text(call: "RecordedCall", width: int) -> str:
 
 
 def one_line(text: str, width: int = 300) -> str:
-    """So that text from a trace cannot pass for a line of the report."""
+    """Put text on one line, so that text from a trace cannot pass for a line of the report."""
     text = text.replace("\n", " ")
     return text if len(text) <= width else text[: width - 1] + "…"
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from endstop.cli.asking import at_terminal, login_name, settle
+from endstop.cli.interactive_decisions import at_terminal, login_name, settle
 from endstop.cli.terminal import errors, out, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
 from endstop.core.errors import EndstopError, UsageError
@@ -30,7 +30,7 @@ _FINAL = (
 
 
 @dataclass
-class Watcher:
+class EventPrinter:
     """Shows events until the output fails, as a closed pipe does. A run would only log its observer's error."""
 
     timeline: Timeline
@@ -48,7 +48,7 @@ class Watcher:
 
 
 @dataclass
-class Sitting:
+class RunDriver:
     """One command's work on one run. `flags` are those that a later `resume` must repeat."""
 
     agent: Agent[Any]
@@ -62,15 +62,15 @@ class Sitting:
 
     def work(self, work: Work) -> Outcome[Any]:
         """Do `work`, then resume for as long as the person at the terminal settles what the run waits for."""
-        watcher = Watcher(self.timeline)
+        printer = EventPrinter(self.timeline)
         try:
-            outcome = self._once(work, watcher)
-            while not watcher.failure and self._ask(outcome):
-                outcome = self._once(lambda watch: self.agent.resume(self.run_id, on_event=watch), watcher)
+            outcome = self._once(work, printer)
+            while not printer.failure and self._ask(outcome):
+                outcome = self._once(lambda watch: self.agent.resume(self.run_id, on_event=watch), printer)
         except (KeyboardInterrupt, asyncio.CancelledError) as error:
             self._interrupted()
-            if watcher.failure:
-                raise watcher.failure from None
+            if printer.failure:
+                raise printer.failure from None
             raise typer.Exit(130 if isinstance(error, KeyboardInterrupt) else 143) from None
         except (EndstopError, BrokenPipeError):
             self.timeline.end_line()
@@ -80,8 +80,8 @@ class Sitting:
             raise UsageError(
                 f"The agent raised {describe_crash(error)}\nThe run is kept. Mend the code, then: {self._resume()}"
             ) from error
-        if watcher.failure:
-            raise watcher.failure
+        if printer.failure:
+            raise printer.failure
         return outcome
 
     def report(self, outcome: Outcome[Any]) -> None:
@@ -95,10 +95,10 @@ class Sitting:
             more = () if limit == outcome.why else (f"--{limit}", "TOOL=N" if limit == "calls" else "N")
             out.print(one_line(f"To carry on: {self._resume(*more)}", "dim"), soft_wrap=True)
 
-    def _once(self, work: Work, watcher: Watcher) -> Outcome[Any]:
+    def _once(self, work: Work, printer: EventPrinter) -> Outcome[Any]:
         # What tools print must not break the JSON.
         with redirect_stdout(sys.stderr) if self.as_json else nullcontext():
-            return asyncio.run(_patiently(work(None if self.as_json else watcher), watcher))
+            return asyncio.run(_until_cancelled(work(None if self.as_json else printer), printer))
 
     def _ask(self, outcome: Outcome[Any]) -> bool:
         if self.as_json or self.no_input or not at_terminal():
@@ -125,11 +125,14 @@ class Sitting:
         return self.journal or ("" if location == open_store(None).location else location)
 
 
-async def _patiently(work: Coroutine[Any, Any, Outcome[Any]], watcher: Watcher) -> Outcome[Any]:
-    """A signal or a failed output cancels the work. A write that has begun is seen through, and the person is told."""
+async def _until_cancelled(work: Coroutine[Any, Any, Outcome[Any]], printer: EventPrinter) -> Outcome[Any]:
+    """Await the work.
+
+    A signal or a failed output cancels the work. A write that has begun is seen through, and the person is told.
+    """
     task, main = asyncio.ensure_future(work), asyncio.current_task()
     assert main
-    watcher.stop = lambda: main.cancelling() or main.cancel()  # a second cancel would not wait for the write
+    printer.stop = lambda: main.cancelling() or main.cancel()  # a second cancel would not wait for the write
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, main.cancel)
     try:
         return await asyncio.shield(task)
