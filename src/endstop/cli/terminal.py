@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.text import Text
 
-from endstop.core.codec import dumps, jsonable
+from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.controls import escape_controls
 
 
@@ -27,7 +27,7 @@ class _Console(Console):
 out = _Console(markup=False, highlight=False, emoji=False)
 errors = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-_NOT_ASCII = re.compile("[^\x00-\x7e]")
+_NOT_ASCII = re.compile("[^\x00-\x7e]+")
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -53,5 +53,11 @@ def plain_warnings() -> Iterator[None]:
         yield
 
 
+def ascii_json(value: Json) -> str:
+    """Plain JSON values as text, with every character past ASCII's printable ones escaped."""
+    text = dumps(value)
+    return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(lambda c: json.dumps(c[0])[1:-1], text)
+
+
 def print_json(value: object) -> None:
-    sys.stdout.write(_NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], dumps(jsonable(value))) + "\n")
+    sys.stdout.write(ascii_json(jsonable(value)) + "\n")

@@ -1,8 +1,6 @@
 """`endstop traces`, and what every command that reads trace files shares."""
 
-import json
 import os
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 import typer
 
 from endstop.cli.app import AsJson, app
-from endstop.cli.terminal import errors, out, plain
+from endstop.cli.terminal import ascii_json, errors, out, plain
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
 from endstop.core.wording import counted
@@ -30,7 +28,6 @@ SkipBad = Annotated[
 LISTED_RUNS = 50
 _TOLD_PROBLEMS = 20
 _KEPT_PROBLEMS = 1000
-_NOT_ASCII = re.compile("[^\x00-\x7e]+")
 
 
 class Reading:
@@ -105,17 +102,11 @@ class JsonRuns:
 
     def add(self, trace: "Trace", calls: list[dict[str, Json]]) -> None:
         run = {"id": trace.id, "source": trace.source, "format": trace.format, "succeeded": trace.succeeded}
-        sys.stdout.write(f"{self._opening}\n{_ascii_json({**run, 'steps': len(trace.steps), 'calls': calls})}")
+        sys.stdout.write(f"{self._opening}\n{ascii_json({**run, 'steps': len(trace.steps), 'calls': calls})}")
         self._opening = ","
 
     def close(self, **rest: Json) -> None:
-        sys.stdout.write(f"{self._opening.strip(',')}\n],{_ascii_json(rest)[1:]}\n")
-
-
-def _ascii_json(value: Json) -> str:
-    """As `print_json` writes it, less the copy: these values are plain JSON already."""
-    text = dumps(value)
-    return text if text.isascii() and "\x7f" not in text else _NOT_ASCII.sub(lambda c: json.dumps(c[0])[1:-1], text)
+        sys.stdout.write(f"{self._opening.strip(',')}\n],{ascii_json(rest)[1:]}\n")
 
 
 def call_text(call: "RecordedCall", width: int) -> str:
