@@ -102,6 +102,8 @@ def test_what_a_guard_redacts_does_not_wait_in_the_inbox():
         assert [body for _, body in agent.runs.store.inbox("queued-task:r")] == [b"Use [redacted card]."]
         agent.resume_sync("r")
     assert said() == ["Use [redacted card]."] * 2
+    enqueue(agent, "go", "s", None, messages=[{"role": "user", "content": "Use 4242 4242 4242 4242."}])
+    assert "Use [redacted card]." in str(agent.runs.store.notes("queued-task:s"))
 
 
 def test_redacting_early_hides_nothing_from_a_guard_that_blocks():

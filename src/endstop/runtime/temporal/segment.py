@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import digest, dumps, loads, to_bytes
 from endstop.core.errors import JournalError, UsageError
+from endstop.core.messages import Message, Text
 from endstop.core.model import Options
 from endstop.core.outcome import Why
 from endstop.guards.screen import Placed
@@ -60,6 +62,7 @@ def enqueue(
     check_budget(setup, budget)
     checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._script.versions
     settings, earlier = opening_settings(setup, checked, agent.instructions, messages, instructions, options)
+    earlier = tuple(_redacted_message(agent, each) if each.role == "user" else each for each in earlier)
     own = None if settings == ev.Settings() else settings
     opened = ev.Opened(agent.name, nonce, versions, checked, settings=own, budget=budget)
     notes = task_notes(run_id, 1, _redacted(agent, task), Extras(as_images(images), earlier))
@@ -116,6 +119,11 @@ def _redacted(agent: Agent[Any], text: str) -> str:
                 break
             text = str(done.value.value) if done.value else text
     return text
+
+
+def _redacted_message(agent: Agent[Any], message: Message) -> Message:
+    parts = (replace(it, text=_redacted(agent, it.text)) if isinstance(it, Text) else it for it in message.parts)
+    return replace(message, parts=tuple(parts))
 
 
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:
