@@ -1,6 +1,7 @@
 """HTTP to listed sites only.
 
-- Every request, a redirected one too, is checked against the list, on the very URL object that is then sent.
+- Every request is checked against the list, on the very URL object that is then sent.
+- No redirect is followed, since no rule would see the next URL. The model must ask for it.
 - A site's headers go to that site alone. The model sets no header, and no cookie is kept.
 - A write is sent once, to the URL that the policy saw, and raises `ToolError` only if it certainly did not happen.
 """
@@ -10,12 +11,13 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Collection, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import ToolError, UsageError, suggestion
+from endstop.tools.ready.addresses import has_dot_segments, is_public_name, public_addresses
 from endstop.tools.ready.limits import check_limits
 from endstop.tools.tool import AnyTool, Tool, ToolContext
 
@@ -24,8 +26,9 @@ if TYPE_CHECKING:
 
 READS = ("GET", "HEAD")
 WRITES = ("POST", "PUT", "PATCH", "DELETE")
-MAX_REDIRECTS = 5
 MAX_URL_CHARS = 8000
+# By these, HTTP says that a request was turned away. A 408 or a 409 can come from one that was begun.
+REFUSALS = frozenset((*range(400, 408), *range(410, 418), 421, 422, 426, 428, 429, 431, 451))
 
 SECRET = re.compile(r"\{([\w.-]+)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -41,7 +44,8 @@ class Site:
     """One scheme, host and port, such as `https://api.example.com`, and the methods allowed there.
 
     - `headers`: sent to this site only. `{name}` in a value stands for the agent's secret of that name.
-    - `refusals`: the statuses by which this site promises that a write changed nothing.
+    - `refusals`: the statuses by which this site promises that a write changed nothing, in place of HTTP's usual ones.
+    - `private`: whether its name may resolve to an address that is not public. Only plain HTTP needs it.
     """
 
     origin: str
@@ -49,6 +53,7 @@ class Site:
     _: KW_ONLY
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     refusals: Collection[int] = ()
+    private: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -94,17 +99,46 @@ def parse_url(text: str) -> URL:
     return url
 
 
+def _plain_url(text: str) -> URL:
+    url = parse_url(text)
+    if has_dot_segments(text):
+        raise ToolError("The URL has . or .. in its path, so no rule can tell where it leads. Leave them out.")
+    return url
+
+
 def origin_of(url: URL) -> str:
     return f"{url.scheme}://{url.netloc.decode('ascii')}"
 
 
-async def send_once(transport: AsyncHTTPTransport, request: Request, deadline: float, timeout: float) -> Response:
+async def _routes(request: Request, site: Site, seconds: float) -> list[Request]:
+    """The request, for each address that it may be sent to. Over TLS the certificate shows whose address it is."""
+    from httpx2 import Request
+
+    host = request.url.raw_host.decode("ascii")
+    if site.private or request.url.scheme == "https" or not is_public_name(host):
+        return [request]
+    try:
+        addresses = await asyncio.wait_for(public_addresses(host), seconds)
+    except TimeoutError:
+        raise ToolError(f"Cannot connect to {site.origin}: its name did not resolve in time.") from None
+    # Each names its address, since a second look-up could give another.
+    same: dict[str, Any] = {"headers": request.headers, "stream": request.stream, "extensions": request.extensions}
+    return [Request(request.method, request.url.copy_with(host=address), **same) for address in addresses]
+
+
+async def send_once(
+    transport: AsyncHTTPTransport, site: Site, request: Request, deadline: float, timeout: float
+) -> Response:
     """The response, with its body still to be read. Raises `ToolError` only if nothing was sent."""
     import httpx2
 
+    *first, last = await _routes(request, site, timeout / 4)
     try:
         async with asyncio.timeout_at(deadline):
-            return await transport.handle_async_request(request)
+            for route in first:
+                with suppress(httpx2.ConnectError):
+                    return await transport.handle_async_request(route)
+            return await transport.handle_async_request(last)
     except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
         raise ToolError(f"Cannot connect to {origin_of(request.url)}: {str(error) or 'timed out'}") from None
     except TimeoutError:
@@ -142,19 +176,17 @@ class _Client:
     max_bytes: int
 
     async def get(self, context: ToolContext, url: str, method: str = "GET") -> dict[str, Json]:
-        deadline, target = asyncio.get_running_loop().time() + self.timeout, parse_url(url)
-        for hop in range(MAX_REDIRECTS + 1):
-            request = self._request(context, method, target, redirected=hop > 0)
-            try:
-                reply = await self._exchange(request, deadline)
-            except OutcomeUnknown as error:
-                raise ToolError(str(error)) from None
-            if reply["status"] >= 400:
-                raise ToolError(_answered(reply))
-            if reply["status"] not in (301, 302, 303, 307, 308) or not reply["location"]:
-                return reply
-            target = parse_url(reply["location"])
-        raise ToolError(f"{url} redirects more than {MAX_REDIRECTS} times.")
+        request = self._request(context, method, _plain_url(url))
+        try:
+            reply = await self._exchange(request, asyncio.get_running_loop().time() + self.timeout)
+        except OutcomeUnknown as error:
+            raise ToolError(str(error)) from None
+        if reply["status"] >= 400:
+            raise ToolError(_answered(reply))
+        if reply["status"] in (301, 302, 303, 307, 308) and reply["location"]:
+            target = self._request(context, method, parse_url(reply["location"]), redirected=True).url
+            raise ToolError(f"{url} redirects to {target}. Ask for that URL, so that the policy can judge it.")
+        return reply
 
     async def send(self, context: ToolContext, method: str, url: str, body: Json = None) -> dict[str, Json]:
         headers, content = {"Idempotency-Key": context.key}, b""
@@ -167,11 +199,11 @@ class _Client:
                 raise ToolError("The body is not valid Unicode.") from None
         if len(content) > self.max_bytes:
             raise ToolError(f"The body has {len(content)} bytes, and the limit is {self.max_bytes}.")
-        request = self._request(context, method, parse_url(url), headers=headers, content=content)
+        request = self._request(context, method, _plain_url(url), headers=headers, content=content)
         reply = await self._exchange(request, asyncio.get_running_loop().time() + self.timeout)
-        if reply["status"] in self.sites[origin_of(request.url)].refusals:
+        if reply["status"] in (self.sites[origin_of(request.url)].refusals or REFUSALS):
             raise ToolError(_answered(reply))
-        if reply["status"] >= 500:
+        if reply["status"] >= 400:
             raise OutcomeUnknown(_answered(reply))
         return reply
 
@@ -203,7 +235,7 @@ class _Client:
 
         # A bare transport follows no redirect, keeps no cookie, and takes no proxy from the environment.
         async with httpx2.AsyncHTTPTransport() as transport:
-            response = await send_once(transport, request, deadline, self.timeout)
+            response = await send_once(transport, self.sites[origin_of(request.url)], request, deadline, self.timeout)
             async with aclosing(response):
                 body, whole = await read_body(response, deadline, self.max_bytes)
         try:
@@ -235,7 +267,7 @@ def _answered(reply: dict[str, Json]) -> str:
 def http_tools(*sites: Site, name: str = "http", timeout: float = 30, max_bytes: int = 1_000_000) -> list[AnyTool]:
     """`NAME_get`, a read, and `NAME_send`, a write, each if a site allows one of its methods.
 
-    `timeout` covers a whole call, redirects included. `max_bytes` limits a body each way, after decompression.
+    `timeout` covers a whole call. `max_bytes` limits a body each way, after decompression.
     """
     check_limits(timeout=timeout, max_bytes=max_bytes)
     if not sites or not all(isinstance(site, Site) for site in sites):

@@ -166,7 +166,9 @@ class Network:
     async def send(self, context: ToolContext, request: Request) -> Response:
         """Raises `ToolError` only if nothing was sent."""
         deadline = asyncio.get_running_loop().time() + self._timeout
-        response = await send_once(self._transport, request, deadline, self._timeout)
+        response = await send_once(
+            self._transport, self.sites[origin_of(request.url)], request, deadline, self._timeout
+        )
         async with aclosing(response):
             body, whole = await read_body(response, deadline, MAX_RESPONSE_BYTES)
         redact = partial(_redacted, self._spellings(context))
