@@ -108,7 +108,7 @@ def test_memory_refuses_a_folder_that_it_cannot_read_whole(locked):
     write("docs/.cache/locked/b.txt")
     assert cli("memory", "add", "docs", "--words-only").code == 0
     write("docs/locked/b.txt")
-    assert "docs/locked: Permission denied" in refused("memory", "add", "docs", "--words-only")
+    assert "Cannot list docs/locked" in refused("memory", "add", "docs", "--words-only")
 
 
 def test_pages_with_no_text_are_named_once():

@@ -1,6 +1,7 @@
 """What Endstop knows of models, and what it learns from a refusal."""
 
 import re
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -118,4 +119,4 @@ def test_a_reply_that_reaches_its_limit_is_cut_whatever_the_server_says(api):
 def test_the_time_out_reaches_bedrocks_client():
     pytest.importorskip("boto3")
     model = Bridge("bedrock:us.amazon.nova-pro-v1:0", base_url="http://127.0.0.1:9", connection=AWS, timeout=900)
-    assert model._make_provider("bedrock").client.meta.config.read_timeout == 900
+    assert model._make_provider(AsyncExitStack(), "bedrock").client.meta.config.read_timeout == 900
