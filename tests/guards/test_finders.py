@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stdnum import luhn
 
-from endstop.guards.finders import grounding, meaning, words
+from endstop.guards.finders import classifiers, grounding, words
 from endstop.guards.finders.text import Piece, covered, pieces, rewrite
 from endstop.guards.searches import search_for
 from endstop.policy.filters import FINDABLE
@@ -79,9 +79,9 @@ def test_any_value_is_read_and_json_stays_json(value):
 
 @given(TEXT)
 def test_sentences_leave_nothing_unread(text):
-    (hits,) = meaning.flagged([Piece(text)], lambda some: [{"x": 1} for _ in some], ["x"], 0.5)
+    (hits,) = classifiers.flagged([Piece(text)], lambda some: [{"x": 1} for _ in some], ["x"], 0.5)
     assert "ab" not in covered(text, hits, lambda hit: " ")
-    (hits,) = meaning.flagged([Piece(long := "ab " * 400 + "ab" * 400)], lambda s: [{"x": 1}] * len(s), ["x"], 0.5)
+    (hits,) = classifiers.flagged([Piece(long := "ab " * 400 + "ab" * 400)], lambda s: [{"x": 1}] * len(s), ["x"], 0.5)
     assert not covered(long, hits, lambda hit: "").strip()
 
 

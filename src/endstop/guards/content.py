@@ -15,7 +15,7 @@ from endstop.policy.filters import ACTIONS, PLACES
 from endstop.policy.ir import Filter, Policy
 
 if TYPE_CHECKING:
-    from endstop.guards.finders.meaning import Classifier
+    from endstop.guards.finders.classifiers import Classifier
 
 
 def from_policy(policy: Policy) -> tuple[Guard, ...]:

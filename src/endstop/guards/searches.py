@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from endstop.core.codec import Json
-from endstop.guards.finders import grounding, meaning, personal, tokens, words
+from endstop.guards.finders import classifiers, grounding, personal_data, tokens, words
 from endstop.guards.finders.text import Finder, Hit, Piece, in_plain
 from endstop.guards.screen import Search
 from endstop.kernel.run import Run
@@ -14,9 +14,9 @@ def search_for(entry: Filter, untrusted: Sequence[str] = ()) -> Search:
     """The results of the `untrusted` tools ground nothing."""
     match entry.kind:
         case "topics":
-            return classifying(entry, meaning.topics(entry.examples, entry.allow), meaning.TOPIC_THRESHOLD)
+            return classifying(entry, classifiers.topics(entry.examples, entry.allow), classifiers.TOPIC_THRESHOLD)
         case "moderate":
-            return classifying(entry, meaning.named_classifier(entry.classifier), meaning.HARM_THRESHOLD)
+            return classifying(entry, classifiers.named_classifier(entry.classifier), classifiers.HARM_THRESHOLD)
         case "grounded":
             return lambda run, shown: grounding.ungrounded(shown, _sources(run, entry, untrusted), entry.items)
         case "words":
@@ -27,13 +27,13 @@ def search_for(entry: Filter, untrusted: Sequence[str] = ()) -> Search:
             finders = [tokens.control_tokens]
         case "find":
             own: dict[str, Finder] = {"secret": tokens.secrets, "control_token": tokens.control_tokens}
-            finders = [own.get(kind) or in_plain(personal.personal(kind, entry.region)) for kind in entry.items]
+            finders = [own.get(kind) or in_plain(personal_data.personal(kind, entry.region)) for kind in entry.items]
     allowed = words.phrases(entry.allow) if entry.allow else None
     return lambda run, shown: [_hits(piece, finders, allowed) for piece in shown]
 
 
-def classifying(entry: Filter, classifier: meaning.Classifier, default: float) -> Search:
-    return lambda run, shown: meaning.flagged(shown, classifier, entry.items, entry.threshold or default)
+def classifying(entry: Filter, classifier: classifiers.Classifier, default: float) -> Search:
+    return lambda run, shown: classifiers.flagged(shown, classifier, entry.items, entry.threshold or default)
 
 
 def _hits(piece: Piece, finders: Sequence[Finder], allowed: Finder | None) -> list[Hit]:
