@@ -9,7 +9,7 @@ from endstop import JournalError, Runs, UsageError, events
 from endstop.journal import listing
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
 from endstop.journal.index import HOUR, Summary, Where
-from endstop.journal.store import Note
+from endstop.journal.store import Note, Share
 
 
 def chain(stream, length):
@@ -210,3 +210,29 @@ def test_an_erased_body_leaves_the_chain_whole():
     assert list(verified(rows)) == rows
     with pytest.raises(JournalError, match="erased"):
         unseal(rows[1])
+
+
+@pytest.mark.parametrize(("length", "known"), [(0, 0), (1, 0), (5, 3), (5, 5), (5, 9), (40, 0), (40, 24), (40, 25)])
+def test_a_stream_reads_the_same_under_its_lock(store, length, known):
+    def assert_same():
+        assert source.last("s") == store.last("s")
+        for after in {0, 1, 2, 23, 24, 25, max(known - 1, 0), length}:
+            assert list(source.read("s", after)) == list(store.read("s", after))
+
+    rows = chain("s", length + 1)
+    store.commit(rows[:-1], [], durable=False)
+    release, source = store.try_lock_stream("turn", "s", known)
+    assert_same()
+    (share := Share([release])).rows = [rows[-1], *chain("other", 1)]
+    assert not store.commit_group([share], durable=False)
+    assert_same()
+    release()
+
+
+def test_a_stream_is_not_locked_past_someone_who_waits(store):
+    leave = store.try_lock("door")
+    assert store.try_lock_stream("turn", "s", 0, shared=True, unless="door") is None
+    leave()
+    release, _ = store.try_lock_stream("turn", "s", 0, shared=True, unless="door")
+    assert store.try_lock_stream("turn", "s", 0) is None
+    release()

@@ -12,6 +12,7 @@ import pytest
 from endstop import Agent, Approve, Gate, JournalError, Resolve, RunBusy, Runs, UsageError, tool
 from endstop.journal import open_store
 from endstop.journal.store import LeaseLost, Share
+from endstop.journal.tails import TAIL_ROWS
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
 from tests.journal.test_conformance import chain
@@ -287,16 +288,40 @@ def test_a_connection_that_has_become_read_only_is_made_again(url):
     assert store.post("r", "after", b"") and len(store.notes("r")) == 2
 
 
-@heavy
-def test_a_gated_write_under_limits_takes_four_round_trips_and_leaves_no_lease(url, monkeypatch):
-    gate, sent, execute = (bank := Bank(url)).gate(), [], psycopg.Connection.execute
-    assert bank.pay(gate, 1, run="old") == "ok"
+def statements_sent(monkeypatch):
+    """A list that gains each statement of this thread from now on."""
+    sent, execute = [], psycopg.Connection.execute
 
     def counting(db, *given, **options):
         sent.extend([given[0]] * (threading.current_thread() is threading.main_thread()))
         return execute(db, *given, **options)
 
     monkeypatch.setattr(psycopg.Connection, "execute", counting)
+    return sent
+
+
+@heavy
+def test_a_gated_write_with_shared_variables_takes_four_round_trips_whoever_wrote_last(url, monkeypatch):
+    def pay(amount: int) -> str:
+        return "paid"
+
+    def paid(gate, run, amount, user="ada"):
+        return gate.call_sync(run, None, "pay", {"amount": amount}, context={"user": user}).ok
+
+    first, second = (Gate(policy(CAPPED), tools=[pay], journal=url) for _ in range(2))
+    assert paid(first, "a", 10) and paid(second, "b", 10, "bob")
+    sent = statements_sent(monkeypatch)
+    assert paid(first, "a", 10) and paid(second, "c", 10) and paid(first, "d", 10) and paid(first, "e", 10, "cy")
+    assert len(sent) == 4 * 4 and sql(url, "select * from endstop.leases") == []
+    assert all(paid(first, "a", amount) for amount in [0] * TAIL_ROWS + [9])  # the other falls behind by a whole tail
+    assert not paid(second, "c", 2) and paid(second, "c", 1) and not paid(first, "a", 1)
+
+
+@heavy
+def test_a_gated_write_under_limits_takes_four_round_trips_and_leaves_no_lease(url, monkeypatch):
+    gate = (bank := Bank(url)).gate()
+    assert bank.pay(gate, 1, run="old") == "ok"
+    sent = statements_sent(monkeypatch)
     assert gate.call_sync("old", "k2", "pay", {"amount": 1}).ok and bank.pay(gate, 1, run="new") == "ok"
     assert len(sent) == 2 * 4 and sql(url, "select * from endstop.leases") == []
 

@@ -13,6 +13,7 @@ from endstop.journal.policies import Policies
 from endstop.journal.records import Records
 from endstop.journal.search import Entry
 from endstop.journal.tables import Statement
+from endstop.journal.tails import Rows
 
 Release = Callable[[], None]
 
@@ -119,6 +120,9 @@ class Store(ABC):
     def tip(self, lock: Release) -> Tip | None:
         """What the stream of this name held when the lock was taken, if the store learnt that at no cost."""
         return None
+
+    def end_with_commit(self, lock: Release) -> None:  # noqa: B027
+        """Let the lock go with the next commit under it, if that spares a round trip. It must still be released."""
 
     def has_ended(self, lock: Release) -> bool:
         """Whether the lock went with a last commit."""
@@ -234,6 +238,16 @@ class Store(ABC):
     @abstractmethod
     def try_lock(self, name: str, *, shared: bool = False) -> Release | None:
         """Take a lock that ends with its process, or soon after, if it is free. It excludes threads and tasks too."""
+
+    def try_lock_stream(
+        self, name: str, stream: str, known: int, *, shared: bool = False, unless: str = ""
+    ) -> tuple[Release, Rows] | None:
+        """`try_lock`, for a lock on appending to a stream. It fails too while someone holds the lock `unless`.
+
+        Also gives what to read the stream from while the lock is held. The rows before `known` are seldom wanted.
+        """
+        release = None if unless and self.is_locked(unless) else self.try_lock(name, shared=shared)
+        return (release, self) if release else None
 
     @abstractmethod
     def is_locked(self, name: str) -> bool:

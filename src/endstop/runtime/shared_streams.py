@@ -17,6 +17,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
+from endstop.journal.tails import Rows
 from endstop.policy.changes import Change, SharedState
 
 CACHED_STREAMS = 4096
@@ -41,7 +42,7 @@ def stream_name(store: Store, policy: str, key: str) -> str:
     if len(key) > 200:
         return _fitted(f"{SHARED_PREFIX}{policy}:{key}")
     spellings = (key, text) if text.lstrip("-").replace(".", "", 1).isdigit() else (key,)
-    earlier = [_fitted(f"{SHARED_PREFIX}{policy}:{each}") for each in spellings]
+    earlier = [_fitted(f"{SHARED_PREFIX}{policy}:{each}") for each in dict.fromkeys(spellings)]
     return name if earlier == [name] else next((each for each in earlier if store.first(each)), name)
 
 
@@ -92,15 +93,16 @@ class SharedStream:
         self._end = b"", False  # the last row's hash, and whether it was erased
         self._head, self._base, self._room = b"", 0, 0
 
-    def read(self) -> SharedState:
-        """Fold what has been committed since the last reading."""
-        rows = self._store.read(self.name, max(self.seq - 1, 0)) if self.seq else None
+    def read(self, source: Rows | None = None) -> SharedState:
+        """Fold what has been committed since the last reading. `source` stands in for the store."""
+        source = source or self._store
+        rows = source.read(self.name, max(self.seq - 1, 0)) if self.seq else None
         if rows is None or (known := next(rows, None)) is None or (known.hash, not known.body) != self._end:
             self._start()  # this is the first reading, or the stream was erased since
-            if not (last := self._store.last(self.name)):
+            if not (last := source.last(self.name)):
                 return self.state
             before = (_published(last[-1]).base or last[-1].seq) - 1
-            rows = self._store.read(self.name, max(before - 1, 0))
+            rows = source.read(self.name, max(before - 1, 0))
             self.seq, self._head = (before, next(rows).hash) if before else (0, b"")
         try:
             for row in verified(rows, self.seq, self._head):

@@ -42,7 +42,7 @@ begin
             where epoch = (lease->>0)::bigint and token = lease->>1 and not lapsed;
             if not found then verdict := 'lost'; end if;
         end loop;
-        if (verdict = '' or (part->'ends')::boolean) and again
+        if (verdict = '' or part->'ends' <> '[]') and again
             and has_row(coalesce(part->'intent'->'rows'->0, added->-1)) then
             return next '';
             continue;
@@ -72,9 +72,9 @@ begin
             end if;
             insert into events select r->>0, (r->>1)::bigint, (r->>2)::bigint, r->>3, decode(r->>4, 'base64'),
                 decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(added) r;
-            if (part->'ends')::boolean then
-                delete from leases where epoch = (part->'leases'->0->>0)::bigint;
-            end if;
+            for lease in select jsonb_array_elements(part->'ends') loop
+                delete from leases where epoch = lease::bigint;
+            end loop;
         end if;
         return next verdict;
     end loop;
@@ -176,7 +176,7 @@ CREATE FUNCTION endstop.reserve(intent jsonb) RETURNS boolean
 declare r jsonb; c charges; total numeric;
 begin
     if intent->>'tool' <> '' and exists (
-        select from halts where policy in ('', intent->>'policy') and tool in ('', intent->>'tool')
+        select from halts where (policy || '' = '' or policy = intent->>'policy') and (tool || '' = '' or tool = intent->>'tool')
     ) or exists (
         select from inbox where run = intent->'rows'->0->>0 and +number > (intent->>'notes_read')::bigint
     ) then
@@ -214,6 +214,28 @@ begin
     where not exists (select from leases where name = wanted and not lapsed and not (shared and sharing))
     returning epoch into granted;
     return granted;
+end $$;
+CREATE TABLE endstop.events (
+    stream text NOT NULL COLLATE pg_catalog."C",
+    seq bigint NOT NULL,
+    at bigint NOT NULL,
+    kind text NOT NULL,
+    body bytea,
+    erased bytea,
+    hash bytea NOT NULL
+);
+CREATE FUNCTION endstop.take_with_tail(wanted text, mine text, sharing boolean, seconds double precision, unless text, followed text, known bigint) RETURNS TABLE(granted bigint, tail endstop.events)
+    LANGUAGE plpgsql
+    AS $$
+begin
+    if exists (select from leases where name = unless and expires >= clock_timestamp()) then return; end if;
+    granted := take_lease(wanted, mine, sharing, seconds);
+    if granted is not null and not sharing then
+        return query select granted, e from events e where stream = followed and seq >= known
+        order by seq desc limit 16;
+        if found then return; end if;
+    end if;
+    return next;
 end $$;
 CREATE FUNCTION endstop.take_with_tip(wanted text, mine text, sharing boolean, seconds double precision, OUT taken bigint, OUT last bigint, OUT head bytea, OUT note bigint) RETURNS record
     LANGUAGE plpgsql
@@ -276,15 +298,6 @@ ALTER TABLE endstop.entries ALTER COLUMN number ADD GENERATED ALWAYS AS IDENTITY
     NO MINVALUE
     NO MAXVALUE
     CACHE 1
-);
-CREATE TABLE endstop.events (
-    stream text NOT NULL COLLATE pg_catalog."C",
-    seq bigint NOT NULL,
-    at bigint NOT NULL,
-    kind text NOT NULL,
-    body bytea,
-    erased bytea,
-    hash bytea NOT NULL
 );
 CREATE TABLE endstop.format (
     version integer NOT NULL

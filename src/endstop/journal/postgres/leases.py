@@ -11,12 +11,17 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from endstop.core.errors import JournalError
+from endstop.journal.chain import Row
 from endstop.journal.locks import LockTable
 from endstop.journal.postgres.address import Address
 from endstop.journal.postgres.link import Link
 from endstop.journal.store import LeaseLost, Tip
+from endstop.journal.tails import Tail
+
+T = TypeVar("T")
 
 _RENEW = """update leases set expires = clock_timestamp() + make_interval(secs => %s) where epoch in
     (select epoch from leases where epoch = any(%s) and token = any(%s) and not lapsed for update {}) returning token"""
@@ -31,7 +36,9 @@ class Lease:
     token: str
     renewed: float
     end: Callable[["Lease"], None]
-    tip: Tip
+    tip: Tip | None = None
+    tail: Tail | None = None
+    is_ending: bool = False  # with the next commit under it
     has_ended: bool = False  # with a commit, though this process has yet to let go of it
 
     def __call__(self) -> None:
@@ -53,24 +60,44 @@ class Leases:
         self._held: dict[Lease, Callable[[], None]] = {}
 
     def take(self, name: str, shared: bool) -> Lease | None:
+        """A lease, with the tip of the stream of the same name."""
+        if (taken := self._take(name, shared, lambda token: self._ask(name, token, shared))) is None:
+            return None
+        lease, tip = taken
+        lease.tip = tip
+        return lease
+
+    def take_with_tail(
+        self, name: str, shared: bool, unless: str, stream: str, known: int
+    ) -> tuple[Lease, list[Row]] | None:
+        """A lease and, if it is exclusive, the last of a stream's rows from the number `known` on."""
+
+        def ask(token: str) -> tuple[int | None, list[Row]]:
+            sql = "select granted, (tail).* from take_with_tail(%s, %s, %s, %s, %s, %s, %s)"
+            found = self._query(sql, name, token, shared, self.seconds, unless, stream, known)
+            return found[0][0] if found else None, sorted(Row._make(row[1:]) for row in found if row[1] is not None)
+
+        return self._take(name, shared, ask)
+
+    def _take(self, name: str, shared: bool, ask: Callable[[str], tuple[int | None, T]]) -> tuple[Lease, T] | None:
         self._forget_parent()
         # Asking here first spares the database, and keeps a run from two owners in one process even if a lease is lost.
         if (release := self._here.try_lock(name, shared)) is None:
             return None
         token, sent, epoch = secrets.token_hex(8), time.time(), None
         try:
-            epoch, tip = self._ask(name, token, shared)
+            epoch, learnt = ask(token)
         finally:
             if epoch is None:
                 release()
         if epoch is None:
             return None
         with self._mutex:
-            self._held[lease := Lease(name, epoch, token, sent, self._end, tip)] = release
+            self._held[lease := Lease(name, epoch, token, sent, self._end)] = release
             if not self._is_renewing:
                 self._is_renewing = True
                 threading.Thread(target=self._keep_renewing, name="endstop-leases", daemon=True).start()
-        return lease
+        return lease, learnt
 
     def take_again(self, lease: Lease) -> None:
         """Take a lease that ended with a commit. If another has it by now, the next commit under it is refused."""
@@ -78,9 +105,11 @@ class Leases:
             lease.epoch, lease.has_ended = epoch, False
 
     def _ask(self, name: str, token: str, shared: bool) -> tuple[int | None, Tip]:
-        sql, given = "select * from take_with_tip(%s, %s, %s, %s)", (name, token, shared, self.seconds)
-        ((epoch, *tip),) = self._link.run(lambda db, _: db.execute(sql, given).fetchall())
+        ((epoch, *tip),) = self._query("select * from take_with_tip(%s, %s, %s, %s)", name, token, shared, self.seconds)
         return epoch, Tip(*tip)
+
+    def _query(self, sql: str, *given: object) -> list[Any]:
+        return self._link.run(lambda db, _: db.execute(sql, given, binary=True).fetchall())
 
     def confirm(self, leases: Sequence[Lease]) -> None:
         """Ask the database only about those not renewed lately, as after a pause."""

@@ -8,6 +8,7 @@ from endstop.journal.charges import INSERT, SHIFT, TOTAL
 from endstop.journal.halts import COVERING
 from endstop.journal.index import HOUR
 from endstop.journal.sql import ON_KNOWN_RUN
+from endstop.journal.tails import TAIL_ROWS
 
 FORMAT = 2
 
@@ -207,6 +208,20 @@ begin
     select coalesce(max(+number), 0) into note from inbox where run = wanted;
 end $$;
 
+-- Each statement has a snapshot of its own, so the rows include all that the lease's last holder wrote.
+create function take_with_tail(wanted text, mine text, sharing boolean, seconds float8, unless text, followed text,
+    known bigint) returns table(granted bigint, tail events) language plpgsql as $$
+begin
+    if exists (select from leases where name = unless and expires >= clock_timestamp()) then return; end if;
+    granted := take_lease(wanted, mine, sharing, seconds);
+    if granted is not null and not sharing then
+        return query select granted, e from events e where stream = followed and seq >= known
+        order by seq desc limit {TAIL_ROWS};
+        if found then return; end if;
+    end if;
+    return next;
+end $$;
+
 create function commit_shares(shares jsonb, seconds float8, again boolean) returns setof text language plpgsql as $$
 declare part jsonb; lease jsonb; added jsonb; lines jsonb; verdict text; account integer;
 begin
@@ -229,7 +244,7 @@ begin
             where epoch = (lease->>0)::bigint and token = lease->>1 and not lapsed;
             if not found then verdict := 'lost'; end if;
         end loop;
-        if (verdict = '' or (part->'ends')::boolean) and again
+        if (verdict = '' or part->'ends' <> '[]') and again
             and has_row(coalesce(part->'intent'->'rows'->0, added->-1)) then
             return next '';
             continue;
@@ -258,9 +273,9 @@ begin
             end if;
             insert into events select r->>0, (r->>1)::bigint, (r->>2)::bigint, r->>3, decode(r->>4, 'base64'),
                 decode(r->>5, 'base64'), decode(r->>6, 'base64') from jsonb_array_elements(added) r;
-            if (part->'ends')::boolean then
-                delete from leases where epoch = (part->'leases'->0->>0)::bigint;
-            end if;
+            for lease in select jsonb_array_elements(part->'ends') loop
+                delete from leases where epoch = lease::bigint;
+            end loop;
         end if;
         return next verdict;
     end loop;

@@ -18,6 +18,7 @@ from endstop.journal.search import Condition
 from endstop.journal.sql import SqlStore
 from endstop.journal.store import Intent, Release, Share, Tip
 from endstop.journal.tables import Statement
+from endstop.journal.tails import Rows, Tail
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -53,13 +54,16 @@ class PostgresStore(SqlStore):
             if share.intent:
                 share.intent.is_written = verdict != "refused"
             for lease in _leases(share.locks):
-                lease.renewed = sent
-            if part["ends"]:
-                _leases(share.locks)[0].has_ended = True
+                lease.renewed, lease.has_ended = sent, lease.epoch in part["ends"]
+                if lease.tail:
+                    lease.tail.extend(share.rows if verdict == "refused" else _rows(share))
         return failed
 
-    def tip(self, lock: Release) -> Tip:
+    def tip(self, lock: Release) -> Tip | None:
         return cast("Lease", lock).tip
+
+    def end_with_commit(self, lock: Release) -> None:
+        cast("Lease", lock).is_ending = True
 
     def has_ended(self, lock: Release) -> bool:
         return cast("Lease", lock).has_ended
@@ -103,6 +107,16 @@ class PostgresStore(SqlStore):
         self._link.has_journal(create=True)
         return self._leases.take(name, shared)
 
+    def try_lock_stream(
+        self, name: str, stream: str, known: int, *, shared: bool = False, unless: str = ""
+    ) -> tuple[Release, Rows] | None:
+        self._link.has_journal(create=True)
+        if (taken := self._leases.take_with_tail(name, shared, unless, stream, known)) is None:
+            return None
+        lease, rows = taken
+        lease.tail = None if shared else Tail(self, stream, known, rows)
+        return lease, lease.tail or self
+
     def is_locked(self, name: str) -> bool:
         return bool(self.query("select 1 from leases where name = ? and not shared and expires >= now()", name))
 
@@ -138,13 +152,19 @@ def _rows(share: Share) -> list[Row]:
     return [*share.rows, *(share.intent.rows if share.intent else ())]
 
 
-def _packed(share: Share, summaries: Sequence[Summary]) -> dict[str, object]:
+def _ending(share: Share) -> list[Lease]:
+    """None ends with an intent: if that were refused and the answer lost, a repeat could not tell what had landed."""
+    leases = () if share.intent else _leases(share.locks)
+    return [it for it in leases if it.is_ending or (it is leases[0] and share.is_last and share.is_last())]
+
+
+def _packed(share: Share, summaries: Sequence[Summary]) -> dict[str, Any]:
     return {
         "leases": [(lease.epoch, lease.token) for lease in _leases(share.locks)],
         "follows": {row.stream: row.seq - 1 for row in reversed(_rows(share))},
         "rows": _packed_rows(share.rows),
         "summaries": summaries,
-        "ends": bool(share.is_last and share.is_last()),
+        "ends": [lease.epoch for lease in _ending(share)],
         "released": share.released,
         "intent": share.intent and _packed_intent(share.intent),
         "calls": [*share.released, *([share.intent.id] if share.intent and share.intent.reservations else ())],

@@ -12,6 +12,7 @@ from endstop.core.codec import Json
 from endstop.core.outcome import Why
 from endstop.journal.chain import Row
 from endstop.journal.store import Release
+from endstop.journal.tails import Rows
 from endstop.policy import Attempt, Machine
 from endstop.policy.changes import ABSENT, Change, SharedState, Wanted
 from endstop.policy.types import Type
@@ -38,40 +39,49 @@ class Shared:
         self._log, self._machine, self._names = log, machine, names.variables
         self.stream = stream_name(log.store, names.policy, key)
         self._fold = cached_stream(log.store, self.stream)
+        self._sources: dict[Release, Rows] = {}  # what to read the stream from, under each lock that is held
         self._is_ahead = False  # of the fold, by a row that may not be committed yet
         self._dry: tuple[SharedState, int] | None = None  # a dry run's own copy, and how many of its changes that has
 
     @asynccontextmanager
     async def lock(self, write: bool) -> AsyncIterator[None]:
         """Reads overlap each other and a write is alone, across processes."""
-        # A writer keeps the door while it waits for readers to leave, so that new ones cannot starve it.
-        leave_door = await self._lock("door")
-        try:
-            release = await self._lock("turn", shared=not write)
-        finally:
-            leave_door()
-        with self._under(release):
+        if (held := self._try_lock("turn", shared=not write, unless=f"{self.stream} door")) is None:
+            # A writer keeps the door while it waits for readers to leave, so that new ones cannot starve it.
+            leave_door = await self._lock("door")
+            try:
+                held = await self._lock("turn", shared=not write), self._log.store
+            finally:
+                leave_door()
+        with self._under(*held):
             yield
 
     @asynccontextmanager
     async def update(self) -> AsyncIterator[None]:
         """For a read whose result has arrived: other reads may be under way, but one changes the state at a time."""
-        with self._under(await self._lock("update")):
+        with self._under(*(self._try_lock("update") or (await self._lock("update"), self._log.store))):
             yield
+
+    def _try_lock(self, purpose: str, *, shared: bool = False, unless: str = "") -> tuple[Release, Rows] | None:
+        name = f"{self.stream} {purpose}"
+        return self._log.store.try_lock_stream(name, self.stream, self._fold.seq, shared=shared, unless=unless)
 
     async def _lock(self, purpose: str, *, shared: bool = False) -> Release:
         return await queue_for(self._log.store, f"{self.stream} {purpose}", shared=shared)
 
     @contextmanager
-    def _under(self, release: Release) -> Iterator[None]:
+    def _under(self, release: Release, source: Rows) -> Iterator[None]:
         """What the run appends meanwhile is committed before the lock is released, and only if it still holds."""
         self._log.locks.append(release)
+        self._sources[release] = source
         try:
             yield
         finally:
             try:
+                self._log.store.end_with_commit(release)
                 self._log.flush()
             finally:
+                del self._sources[release]
                 self._log.locks.remove(release)
                 release()
 
@@ -83,7 +93,8 @@ class Shared:
         if self._is_ahead:
             log.flush()
         with self._fold.mutex:
-            state, holder, self._is_ahead = self._fold.read(), self._fold.holder, False
+            source = next(reversed(self._sources.values()), None)
+            state, holder, self._is_ahead = self._fold.read(source), self._fold.holder, False
             log.earliest = self._fold.at
             if log.ledger.versions.mode == "dry_run" and not holder:
                 self._dry = SharedState(state.json()), 0
