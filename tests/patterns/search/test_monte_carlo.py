@@ -143,3 +143,12 @@ def test_searches_in_one_run_have_their_own_graphs():
 def test_a_simulation_of_no_tool_is_refused():
     with pytest.raises(UsageError, match="lookup, record"):
         solve(partial(lats, simulation=Yard()), researcher, tools=World().tools)
+
+
+def test_a_search_that_only_made_calls_still_has_its_answer_judged():
+    def reply(messages):
+        if asks(messages, "verdict"):
+            return verdict("likely")
+        return "42" if asks(messages, "Give the final answer") else call("lookup", query="six")
+
+    assert solve(partial(lats, rollouts=1, depth=1), reply, tools=World().tools)[0].value == "42"

@@ -180,7 +180,13 @@ class Search:
             return
         self._judged += 1
         labels = self.control.labels
-        fields = {"steps": "\n".join(thought.steps), "thought": thought.text, "problem": thought.problem, **fields}
+        fields = {
+            "steps": "\n".join(thought.steps),
+            "thought": thought.text,
+            "problem": thought.problem,
+            "lessons": "",
+            **fields,
+        }
         prompt = self.say("value", task=self.task, labels=", ".join(map(dumps, labels)), **fields)
         verdicts = await self.judgements(prompt, labels, thought.depth)
         values = [labels[each.verdict] for each in verdicts]
