@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # By name: the page that publishes the figures, and the arguments for Python. The slowest come last.
 BENCHMARKS = {
     "steps": ("benchmarks", "benchmarks/steps.py"),
+    "scaling": ("benchmarks", "-m benchmarks.scaling"),
     "model-steps": ("benchmarks", "-m benchmarks.model_steps"),
     "tool-search": ("tools", "benchmarks/tool_search.py DATA/bfcl"),
     "resume": ("benchmarks", "benchmarks/resume.py"),

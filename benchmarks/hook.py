@@ -18,14 +18,18 @@ from pathlib import Path
 from statistics import fmean, median
 
 COMMANDS = ["git status && git diff | head", "pytest -q 2>&1 | tail", "rm -rf build", "grep -rn TODO src > todo.txt"]
-SAMPLE = 40
+EVENTS, SAMPLE = ("PreToolUse", "PostToolUse"), 40
 PEER = Path(__file__).parents[1] / ".venv/coding-agents/node_modules/.bin/cc-safety-net"
+
+
+def event_of(home, name, number):
+    event = {"hook_event_name": name, "session_id": "s", "cwd": str(home / "project"), "tool_use_id": f"id{number}"}
+    return event | {"tool_name": "Bash", "tool_input": {"command": COMMANDS[number % len(COMMANDS)]}}
 
 
 def send(words, home, name, number):
     """CPU and wall-clock milliseconds of one hook's process."""
-    event = {"hook_event_name": name, "session_id": "s", "cwd": str(home / "project"), "tool_use_id": f"id{number}"}
-    event |= {"tool_name": "Bash", "tool_input": {"command": COMMANDS[number % len(COMMANDS)]}}
+    event = event_of(home, name, number)
     env, start = {"HOME": str(home), "PATH": os.environ["PATH"]}, time.perf_counter()
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, cwd=event["cwd"]) as process:
         process.stdin.write(json.dumps(event).encode())
@@ -38,16 +42,20 @@ def send(words, home, name, number):
     return 1000 * (usage.ru_utime + usage.ru_stime), 1000 * (time.perf_counter() - start)
 
 
-def resident_cpu(home):
-    """The milliseconds that the resident process has used so far."""
+def resident_pid(home):
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if bytes(home / ".endstop") in (process / "cmdline").read_bytes():
-                ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
-                return 1000 * sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+                return int(process.name)
         except OSError:
             continue
     sys.exit("There is no resident process.")
+
+
+def resident_cpu(home):
+    """The milliseconds that the resident process has used so far."""
+    ticks = Path(f"/proc/{resident_pid(home)}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return 1000 * sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
 def main():
@@ -69,7 +77,7 @@ def main():
             for number in range(made, earlier):
                 send(ours, home, "PreToolUse", number)
             made, peers = earlier + SAMPLE, []
-            for label, name in (("before", "PreToolUse"), ("after", "PostToolUse")):
+            for label, name in zip(("before", "after"), EVENTS, strict=True):
                 used, times = resident_cpu(home), []
                 for number in range(earlier, made):
                     times.append(send(ours, home, name, number))

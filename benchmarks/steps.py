@@ -2,12 +2,14 @@
 
 A step is one reply from a model that takes no time, and one typed write. Endstop checks a policy and flushes each
 intent to disk. LangGraph runs its prebuilt agent with its SQLite checkpointer and `durability="sync"`, once with
-its default message channel and once with the one that stores only changes.
+its default message channel and once with the one that stores only changes. DBOS runs a plain loop
+on SQLite, with the reply and the write as a step each, and no messages or policy.
 """
 
 import os
 import sqlite3
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -96,6 +98,25 @@ def with_langgraph_delta(path, steps):
     return with_langgraph(path, steps, StoresChanges)
 
 
+def with_dbos(path, steps):
+    from dbos import DBOS
+
+    DBOS(
+        config={"name": "steps", "system_database_url": f"sqlite:///{path}", "enable_otlp": False, "log_level": "ERROR"}
+    )
+    reply, write = DBOS.step()(next_number), DBOS.step()(save)
+
+    @DBOS.workflow()
+    def loop():
+        result = None
+        while (number := reply(result)) < steps:
+            result = write(number)
+        return "done"
+
+    DBOS.launch()
+    return loop
+
+
 def sample(build, steps):
     """CPU seconds and stored bytes, for each step."""
     with tempfile.TemporaryDirectory() as folder:
@@ -104,13 +125,20 @@ def sample(build, steps):
         answer = run()
         spent = time.process_time() - began
         assert answer == "done", answer
+        if build is with_dbos:
+            sys.modules["dbos"].DBOS.destroy(destroy_registry=True)  # its threads would count against the next trial
         with closing(sqlite3.connect(path)) as db:
             size = db.execute("pragma page_count").fetchone()[0] * db.execute("pragma page_size").fetchone()[0]
         return spent / steps, size / steps
 
 
 if __name__ == "__main__":
-    trials = [(with_langgraph, 100), (with_langgraph_delta, 100), *((with_endstop, n) for n in (100, 1000, 10_000))]
+    trials = [
+        (with_langgraph, 100),
+        (with_langgraph_delta, 100),
+        (with_dbos, 100),
+        *((with_endstop, n) for n in (100, 1000, 10_000)),
+    ]
     rounds = [[sample(*trial) for trial in trials] for _ in range(ROUNDS)]
     medians = [[statistics.median(row[at][part] for row in rounds) for part in (0, 1)] for at in range(len(trials))]
     print(f"{'':16}{'steps':>7}{'CPU us/step':>13}{'bytes/step':>12}{'default / this':>16}{'delta / this':>14}")

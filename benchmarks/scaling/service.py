@@ -1,0 +1,71 @@
+"""Rows for the HTTP service. It runs in this process, behind Starlette's test client, whose time counts too."""
+
+from functools import partial
+
+from starlette.testclient import TestClient
+
+from benchmarks.scaling.desk import CONTEXT, LONG, SHORT, WORDS
+from benchmarks.scaling.measuring import row
+from benchmarks.scaling.python import agent_of, chat
+from endstop.console import Tokens, create_app
+
+
+def client(case, *agents):
+    token = Tokens(case.journal).add("bench", ["gate", "operator", "manager"])
+    app = create_app(agents, gates=[case.policy], journal=case.journal)
+    return TestClient(app, "http://127.0.0.1", headers={"Authorization": f"Bearer {token}"})
+
+
+def post(http, path, **body):
+    return http.post(path, json=body).raise_for_status().json()
+
+
+def through_gate(amount, case):
+    def ask(key, tool, args):
+        return post(http, f"/api/gates/desk/runs/{LONG}/ask", key=key, tool=tool, args=args, context=CONTEXT)
+
+    def calls():
+        for tool, args in case.calls.pair(amount):
+            if (ruling := ask(key := case.calls.key(), tool, args))["decision"] == "wait":
+                post(http, f"/api/runs/{LONG}/pending/{ruling['pending'][0]['id']}", decision="approve")
+                ruling = ask(key, tool, args)
+            assert ruling["decision"] == "allow", ruling
+            post(http, f"/api/gates/desk/runs/{LONG}/report", key=key, value="ok")
+
+    with client(case) as http:
+        yield calls
+
+
+row("http: a read and a write", postgres=True)(partial(through_gate, None))
+row("http: an approval")(partial(through_gate, 950))
+
+
+@row("http: a turn of a chat")
+def turn(case):
+    def send():
+        post(http, f"/api/runs/{run_id}/turns", text=case.calls.text())
+        http.get(f"/api/runs/{run_id}/stream", params={"after": last[0]}).raise_for_status()
+        last[0] = agent.runs.store.last(run_id)[-1].seq
+
+    run_id, agent = chat(case), agent_of(case, case.journal)
+    last = [agent.runs.store.last(run_id)[-1].seq]
+    with client(case, agent) as http:
+        yield send
+
+
+def getting(path, case):
+    with client(case) as http:
+        yield lambda: http.get(path).raise_for_status()
+
+
+for name, path in {
+    "list runs": "/api/runs?limit=10",
+    "list by a word": f"/api/runs?limit=10&search={WORDS[0]}",
+    "get a short run": f"/api/runs/{SHORT}",
+    "get the long run": f"/api/runs/{LONG}",
+    "the long run's page": f"/runs/{LONG}",
+    "the inbox's page": "/",
+    "the overview": "/overview",
+    "metrics": "/metrics",
+}.items():
+    row(f"http: {name}")(partial(getting, path))
