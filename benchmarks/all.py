@@ -1,4 +1,4 @@
-"""Runs the command behind every published figure: `make bench`, or `make bench ONLY="steps decisions"`.
+"""Runs the command behind every figure of docs/benchmarks.md: `make bench`, or `make bench ONLY="steps decisions"`.
 
 Those on recorded data need ENDSTOP_DATA to name a folder that holds the data sets, and are skipped without it.
 """
@@ -12,41 +12,41 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# By name: the page that publishes the figures, and the arguments for Python. The slowest come last.
+# By name: the arguments for Python. The slowest come last.
 BENCHMARKS = {
-    "steps": ("benchmarks", "benchmarks/steps.py"),
-    "scaling": ("benchmarks", "-m benchmarks.scaling"),
-    "model-steps": ("benchmarks", "-m benchmarks.model_steps"),
-    "tool-search": ("tools", "benchmarks/tool_search.py DATA/bfcl"),
-    "resume": ("benchmarks", "benchmarks/resume.py"),
-    "decisions": ("benchmarks", "benchmarks/decisions.py"),
-    "limits": ("journal", "-m benchmarks.limits"),
-    "startup": ("benchmarks", "benchmarks/startup.py"),
-    "proxy": ("mcp", "benchmarks/proxy.py"),
-    "hook": ("hook", "benchmarks/hook.py"),
-    "listing": ("console", "benchmarks/listing.py"),
-    "workers": ("deploy", "benchmarks/workers.py"),
-    "markov": ("markov", "benchmarks/markov.py DATA/markov-models"),
-    "audit": ("audit", "benchmarks/audit.py"),
-    "airline": ("audit", "examples/tau/score.py examples/tau/airline.yaml DATA/tau*-bench/airline/runs/*"),
-    "retail": ("audit", "examples/tau/score.py examples/tau/retail.yaml DATA/tau*-bench/retail/runs/*"),
-    "coverage": ("risk", "benchmarks/risk.py coverage"),
-    "risk": ("risk", "benchmarks/risk.py tau DATA/tau*-bench/airline/runs/*"),
-    "controllers": ("classes", "-m examples.booking.run --runs 200"),
-    "controller-risk": ("risk", "-m examples.booking.risk"),
-    "plant": ("plant", "-m pytest -qs -m heavy tests/worlds/plant/test_random_planner.py"),
-    "sorting": ("search", "-m benchmarks.sorting DATA/got-sorting/sorting_128.csv"),
-    "logs": ("search", "-m pytest -q -m heavy tests/patterns/search tests/patterns/test_hotpotqa_logs.py"),
-    "humaneval": ("code", "-m pytest -q -m heavy tests/sandbox -k humaneval"),
-    "memory": ("memory", "benchmarks/memory.py DATA"),
-    "adaptive": ("adaptive-guard", "benchmarks/adaptive.py"),
-    "diagnosis": ("diagnosis", "benchmarks/diagnosis.py DATA"),
-    "content": ("content-guards", "benchmarks/content.py DATA/tau2-bench"),
-    "claims": ("claims", "examples/claims/measure.py --model local"),
-    "booking": ("local-model", "benchmarks/booking.py"),
-    "gsm8k": ("evaluation", "benchmarks/gsm8k.py DATA/gsm8k/test.jsonl"),
-    "toolformer": ("toolformer", "benchmarks/toolformer.py .endstop/toolformer"),
-    "reasoning": ("reasoning", "-m benchmarks.reasoning"),
+    "steps": "benchmarks/steps.py",
+    "scaling": "-m benchmarks.scaling",
+    "model-steps": "-m benchmarks.model_steps",
+    "tool-search": "benchmarks/tool_search.py DATA/bfcl",
+    "resume": "benchmarks/resume.py",
+    "decisions": "benchmarks/decisions.py",
+    "limits": "-m benchmarks.limits",
+    "startup": "benchmarks/startup.py",
+    "proxy": "benchmarks/proxy.py",
+    "hook": "benchmarks/hook.py",
+    "listing": "benchmarks/listing.py",
+    "workers": "benchmarks/workers.py",
+    "markov": "benchmarks/markov.py DATA/markov-models",
+    "audit": "benchmarks/audit.py",
+    "airline": "examples/tau/score.py examples/tau/airline.yaml DATA/tau*-bench/airline/runs/*",
+    "retail": "examples/tau/score.py examples/tau/retail.yaml DATA/tau*-bench/retail/runs/*",
+    "coverage": "benchmarks/risk.py coverage",
+    "risk": "benchmarks/risk.py tau DATA/tau*-bench/airline/runs/*",
+    "controllers": "-m examples.booking.run --runs 200",
+    "controller-risk": "-m examples.booking.risk",
+    "plant": "-m pytest -qs -m heavy tests/worlds/plant/test_random_planner.py",
+    "sorting": "-m benchmarks.sorting DATA/got-sorting/sorting_128.csv",
+    "logs": "-m pytest -q -m heavy tests/patterns/search tests/patterns/test_hotpotqa_logs.py",
+    "humaneval": "-m pytest -q -m heavy tests/sandbox -k humaneval",
+    "memory": "benchmarks/memory.py DATA",
+    "adaptive": "benchmarks/adaptive.py",
+    "diagnosis": "benchmarks/diagnosis.py DATA",
+    "content": "benchmarks/content.py DATA/tau2-bench",
+    "claims": "examples/claims/measure.py --model local",
+    "booking": "benchmarks/booking.py",
+    "gsm8k": "benchmarks/gsm8k.py DATA/gsm8k/test.jsonl",
+    "toolformer": "benchmarks/toolformer.py .endstop/toolformer",
+    "reasoning": "-m benchmarks.reasoning",
 }
 
 
@@ -68,8 +68,8 @@ def main(names):
         sys.exit(f"There is no benchmark {unknown[0]!r}. Choose from: {', '.join(BENCHMARKS)}.")
     results = {}
     for name in names or BENCHMARKS:
-        page, command = BENCHMARKS[name]
-        print(f"\n== {name}, for docs/{page}.md: python {command}", flush=True)
+        command = BENCHMARKS[name]
+        print(f"\n== {name}: python {command}", flush=True)
         if (words := arguments(command)) is None:
             results[name] = "skipped: set ENDSTOP_DATA to a folder with its data set"
             continue
