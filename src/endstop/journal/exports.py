@@ -36,7 +36,8 @@ _LONGEST_NAME, _LONGEST_TEXT = 500, 100_000
 _LATEST = 253_402_300_799_000_000  # the end of the year 9999
 
 
-_FIELDS = {"policies": "ttbn", "names": "ttttt", "halts": "ttttn", "charges": "tttnttd"}  # text, bytes, number, decimal
+# text, bytes, number, decimal
+_FIELDS = {"policies": "ttbn", "names": "ttttt", "halts": "ttttn", "charges": "tttnttd", "records": "tb"}
 
 
 def write_file(parcels: Iterable[Parcel | Extract], path: str) -> Moved:
@@ -196,6 +197,8 @@ def _extract(record: dict[str, Any]) -> Extract:
     readers: dict[str, Callable[[Any], Any]] = {"t": _long_text, "b": _as_bytes, "n": _count, "d": _amount}
     kinds = _FIELDS[table := record["table"]]
     rows = [[readers[kind](value) for kind, value in zip(kinds, row, strict=True)] for row in record["rows"]]
+    if table == "records":
+        return Extract(table, [(key, value) for key, value in rows if _text(json.loads(value)[0], _LONGEST_NAME)])
     if table != "charges":
         makers: dict[str, Callable[..., object]] = {"policies": PolicyRow, "names": Name, "halts": HaltRow}
         return Extract(table, [makers[table](*row) for row in rows])

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from endstop.core import events as ev
+from endstop.core.codec import loads
 from endstop.core.errors import JournalError, RunBusy, UsageError
 from endstop.journal.chain import Row, unseal, verified
 from endstop.journal.charges import Account, Charge, replacing
@@ -15,9 +16,11 @@ from endstop.journal.halts import halts_in
 from endstop.journal.index import ERASED, Summary
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Note, Store, boxes_of, change_stream
 
-Table = Literal["policies", "names", "halts", "charges"]
+Table = Literal["policies", "names", "halts", "charges", "records"]
 
 _CHARGES_AT_ONCE = 20_000
+# The MCP proxy's calls with no answer yet. Each value is a JSON list that begins with its run's id.
+UNANSWERED_PREFIX = "mcp-call:"
 
 
 class Parcel(NamedTuple):
@@ -93,6 +96,10 @@ def _extracts(store: Store, run_ids: set[str], used: Used | None) -> Iterator[Ex
         names = [it for it in names if used.scopes & {it.scope, it.stored} and not it.scope.startswith("file ")]
     yield Extract("names", names)
     yield Extract("halts", [] if used else halts_in(store))
+    after = ""
+    while page := store.records.list(UNANSWERED_PREFIX, after=after):
+        yield Extract("records", [it for it in page if not used or loads(it[1].decode())[0] in run_ids])
+        after = page[-1][0]
     for account in sorted(used.accounts) if used else store.charges.accounts():
         charges = (it if not used or it.run in run_ids else it._replace(run="") for it in store.charges.of(account))
         while some := list(islice(charges, _CHARGES_AT_ONCE)):
@@ -132,6 +139,10 @@ def _add_extracts(extracts: Iterable[Extract], target: Store, lead: dict[str, in
             added = (it for it in rows if it.run not in known and not _is_erased_change(target, it.id))
             kept.update(it.id for it in rows if it.run in extended)
             target.transact(replacing(rows[0].account, added, ids=()))
+        elif table == "records":  # of a run that is here already, the target knows better what was answered
+            for key, value in rows:
+                if key.startswith(UNANSWERED_PREFIX) and lead.get(loads(value.decode())[0], 1) > 0:
+                    target.records.put(key, value)
         elif table == "halts":  # one that the target has heard of may have been lifted there
             target.transact([it.imposing() for it in rows if not target.streams(change_stream(it.at))])
         else:

@@ -258,3 +258,15 @@ def test_after_a_proxy_is_stopped_in_a_payment_only_that_one_asks(stop, status):
     with editor() as (proxy, pay):
         assert "refunded" in pay(5) and "never reached the client" in pay(SLOW)
     assert paid() == [5, SLOW, 5] and statuses()[0] == status
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+@synchronous
+async def test_a_lost_answer_is_still_known_after_an_export(is_named):
+    async with connection() as client:
+        await give_up_on_a_slow_refund(client)
+    runs = Runs("runs.db")
+    runs.export("runs.jsonl", [run.run_id for run in runs.list() if is_named])
+    Runs("other.db").import_from("runs.jsonl")
+    async with connection(settings={"journal": "other.db"}) as client:
+        assert "never reached the client" in text(await refund(client, SLOW)) and paid() == [SLOW]
