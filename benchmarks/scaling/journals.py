@@ -57,7 +57,7 @@ class Case:
 class Journals(ExitStack):
     def __init__(self, folder, sizes, seed):
         super().__init__()
-        self._folder, self.sizes, self._seed, self._copies = folder, sizes, seed, 0
+        self._folder, self.sizes, self._seed = folder, sizes, seed
 
     @contextmanager
     def case(self, size, on_postgres):
@@ -68,12 +68,11 @@ class Journals(ExitStack):
             if not on_postgres:
                 yield Case(size, str(shutil.copy(self._path(size), folder / "runs.db")), folder, calls)
                 return
-            self._copies += 1
-            self._execute(f"create database copy{self._copies} template size{size}")
+            self._execute(f"create database copy{size} template size{size}")
             try:
-                yield Case(size, self._url(f"copy{self._copies}"), folder, calls)
+                yield Case(size, self._url(f"copy{size}"), folder, calls)
             finally:
-                self._execute(f"drop database copy{self._copies} with (force)")
+                self._execute(f"drop database copy{size} with (force)")
 
     def _path(self, size):
         return self._folder / f"{self._seed}-{size}.db"

@@ -10,19 +10,22 @@ from benchmarks.scaling.python import agent_of, chat
 from endstop.console import Tokens, create_app
 
 
+def bearer(case, *roles):
+    return {"Authorization": f"Bearer {Tokens(case.journal).add(roles[0], roles)}"}
+
+
 def client(case, *agents):
-    token = Tokens(case.journal).add("bench", ["gate", "operator", "manager"])
     app = create_app(agents, gates=[case.policy], journal=case.journal)
-    return TestClient(app, "http://127.0.0.1", headers={"Authorization": f"Bearer {token}"})
+    return TestClient(app, "http://127.0.0.1", headers=bearer(case, "operator", "manager"))
 
 
-def post(http, path, **body):
-    return http.post(path, json=body).raise_for_status().json()
+def post(http, path, headers=None, **body):
+    return http.post(path, json=body, headers=headers).raise_for_status().json()
 
 
 def through_gate(amount, case):
     def ask(key, tool, args):
-        return post(http, f"/api/gates/desk/runs/{LONG}/ask", key=key, tool=tool, args=args, context=CONTEXT)
+        return post(http, f"/api/gates/desk/runs/{LONG}/ask", bot, key=key, tool=tool, args=args, context=CONTEXT)
 
     def calls():
         for tool, args in case.calls.pair(amount):
@@ -30,8 +33,9 @@ def through_gate(amount, case):
                 post(http, f"/api/runs/{LONG}/pending/{ruling['pending'][0]['id']}", decision="approve")
                 ruling = ask(key, tool, args)
             assert ruling["decision"] == "allow", ruling
-            post(http, f"/api/gates/desk/runs/{LONG}/report", key=key, value="ok")
+            post(http, f"/api/gates/desk/runs/{LONG}/report", bot, key=key, value="ok")
 
+    bot = bearer(case, "gate")
     with client(case) as http:
         yield calls
 
