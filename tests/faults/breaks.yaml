@@ -385,6 +385,6 @@ runtime/stored_names.py:
     tests: runtime/test_stored_state.py
 runtime/leases.py:
   a gate keeps folds that are ahead of its store:
-    old: 'if not (log.failure or log.ledger.stopped):'
-    new: 'if not log.ledger.stopped:'
+    old: 'if not (log.failure or ('
+    new: 'if not (('
     tests: faults/test_safeguards.py

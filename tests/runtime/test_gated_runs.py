@@ -260,3 +260,16 @@ def test_detached_calls_overlap_and_count_once_they_are_reported():
     gate = DetachedGate(policy(rules), tools=[pay])
     asyncio.run(play())
     assert not gate.runs.get("r").pending
+
+
+def test_a_long_chat_that_finishes_at_every_turn_is_not_read_again(monkeypatch):
+    async def chat(turns):
+        for turn in turns:
+            await gate.hear("r", f"Turn {turn}.")
+            assert not (await gate.finish("r", f"Answer {turn}.")).objection
+
+    gate, folded = Gate(None, journal="runs.db"), []
+    asyncio.run(chat(range(30)))
+    monkeypatch.setattr("endstop.runtime.engine.log.unseal", folded.append)
+    asyncio.run(chat(range(30, 33)))
+    assert not folded

@@ -21,6 +21,8 @@ from endstop.runtime.setup import Setup, resumed_versions
 
 BUSY_SECONDS = 300.0
 
+_SHORT_RUN = 50  # events
+
 
 @dataclass(eq=False)
 class Lease:
@@ -94,8 +96,9 @@ class Leases:
             if lease.is_open:
                 log = lease.session.log
                 log.close()
-                # After a failed commit the folds are ahead of the store. A finished run is seldom called again.
-                if not (log.failure or log.ledger.stopped):
+                # After a failed commit the folds are ahead of the store. A short run that has finished is seldom
+                # called again, but a long one may be a chat, which finishes at every turn.
+                if not (log.failure or (log.ledger.stopped and log.ledger.seq < _SHORT_RUN)):
                     self.cache.put(log.ledger.run_id, log, log.ledger.seq)
         finally:
             if lease.release:

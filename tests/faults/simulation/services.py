@@ -59,6 +59,8 @@ class HttpDoor(Door):
         answer = await (await self._service.client).post(f"/{order.run}/{verb}", json={"key": order.key, **body})
         if answer.status_code == 503:
             raise Crash
+        if verb == "ask" and answer.status_code == 409 and "busy elsewhere" in answer.text:  # the clock has jumped
+            return {"decision": "wait", "status": None}
         assert answer.is_success, answer.text
         return answer.json()
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
-from endstop import Approve, JournalError, Reject, Resolve, Runs, UsageError, events
+from endstop import Approve, JournalError, Reject, Resolve, RunBusy, Runs, UsageError, events
 from tests.faults.simulation.bank import SECRET, Bank, Crash, Order, open_calls
 from tests.faults.simulation.doors import THRESHOLDS, TIMEOUT, Owner
 
@@ -275,7 +275,8 @@ class World:
         """This process reads its own journal as a file of runs, and another opens it."""
         if self._started():
             self._note("read")
-            Runs(":memory:").import_from(self.path)
+            with suppress(RunBusy):  # a server may still wait for a report, and the file was opened all the same
+                Runs(":memory:").import_from(self.path)
             self._check_nothing_is_lost()
 
     def _check_nothing_is_lost(self):
