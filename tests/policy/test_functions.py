@@ -135,7 +135,7 @@ NOT_SAID = [
     ("jim.bob@example.com o'neil@example.com a+b@example.com",
      "bob@example.com", "neil@example.com", "b@example.com", "example.com"),
     ("bob@example.com.evil.org bob@example.co-op.org", "bob@example.com", "bob@example.co", "bob", "bob@"),
-    ("500 50.75 1,050 -50 .50 10:50 A-50 50th 050 50,5", 50, "50", 75, 1),
+    ("500 50.75 1,050 -50 -$50 .50 10:50 A-50 50th 050 50,5", 50, "50", 75, 1),
     ("https://evil.org/?to=https://good.com https://good.com:8443/x https://good.com/x", "good.com", "https://good.com"),
     ("/etc/passwd .env ../up arn:aws:iam:123 order_17", "etc/passwd", "/etc", "env", "up", "123", "17", 17),
     ("bob@ki\u00df.com ann\u200bie \u5f20\u4e09\u4e30", "bob@kiss.com", "ann", "\u5f20\u4e09", "", " "),

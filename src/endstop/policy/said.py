@@ -86,6 +86,8 @@ def _starts_whole(before: str, first: str) -> bool:
         return True
     if _runs_on(before[::-1], first):
         return False
+    if first.isdigit() and before and unicodedata.category(before[-1]) == "Sc":  # -$50 is no more 50 than -50 is
+        return not before[:-1].endswith(("-", "\u2212"))
     # With no word before it, a mark may still belong to the value: -5, .5, +49, .env, /etc, ~/notes.
     marks = ("/", "\\", "~", ".", *(("-", "+", "\u2212") if first.isdigit() else ()))
     return not before.endswith(marks) or before.endswith("...") or (before.endswith("~") and first.isdigit())
