@@ -19,7 +19,7 @@ MODEL = ScriptedModel("Hello.")
     [
         ({"policy": {"endstop": 1}}, "path or a Policy, not a dict"),
         ({"policy": "endstop: 1\nname: x"}, "parse_policy"),
-        ({"instructions": lambda: "Be brief."}, "is text, not a function"),
+        ({"instructions": ["Be brief."]}, "is text, or a function that returns text, not a list"),
         ({"pattern": rag}, "rag cannot be called .* 'memory'.*functools.partial"),
         ({"pattern": partial(rewoo, aprover="kim")}, "rewoo cannot be called .* 'aprover'"),
     ],

@@ -363,4 +363,4 @@ def test_a_frozen_workers_write_cannot_be_declared_not_done_until_it_is_gone(url
     with pytest.raises(LeaseLost):
         frozen.pay(frozen.gate(), 5, run="r")
     resolve()
-    assert len(refusals) == 2 and "still running" in refusals[0] and not operator.get("r").pending
+    assert len(refusals) == 2 and "still be running" in refusals[0] and not operator.get("r").pending

@@ -161,7 +161,7 @@ def hanging():
 
 def test_nobody_can_say_that_a_write_did_not_happen_while_its_thread_runs(hanging):
     gate, pending, end = hanging
-    with pytest.raises(UsageError, match="still running"):
+    with pytest.raises(UsageError, match="still be running"):
         gate.runs.decide("r", pending, Resolve(False))
     end()
     gate.runs.decide("r", pending, Resolve(False))
@@ -183,7 +183,7 @@ except Waiting as waiting:
 
 def test_nor_can_a_hook_or_a_person_in_another_process(hanging):
     printed = subprocess.run([sys.executable, "-c", ELSEWHERE], capture_output=True, text=True, check=True).stdout
-    assert printed.startswith("pay timed out, but is still running")
+    assert printed.startswith("pay may still be running")
 
 
 def test_a_write_that_a_recovery_finished_is_not_repeated_unasked():

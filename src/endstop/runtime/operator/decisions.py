@@ -46,7 +46,7 @@ def decide(
             raise UsageError(f"Resolve takes done=True or done=False, not {decision.done!r}.")
         if not decision.done and may_be_running(store, ledger):
             raise UsageError(
-                f"{pending.tool} may be still running in the process that called it, which has timed out or is "
+                f"{pending.tool} may still be running in the process that called it, which has timed out or is "
                 "frozen, and may yet take effect. Wait until it has ended, or stop that process. "
                 "Then look again, and resolve it."
             )
