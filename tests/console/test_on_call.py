@@ -41,6 +41,26 @@ def test_a_halt_stops_a_run_until_it_is_lifted(console, bank):
     assert bank.paid == [("1", 10)]
 
 
+def test_a_halt_of_a_mistyped_name_is_warned_of(console):
+    for scope, warning in [
+        ({}, ""),
+        ({"policy": "refunds"}, ""),
+        ({"policy": "refunds", "tool": "refund"}, ""),
+        ({"tool": "refnd"}, "has the tool"),
+        ({"policy": "refnds", "tool": "refund"}, "No known policy is named"),
+    ]:
+        console.post("/api/halt", reason="Twice", **scope)
+        page = console.page("/controls", "operator-1")
+        assert ("This halt may stop nothing" in page) == bool(warning) and warning in page, scope
+        assert console.post("/api/unhalt", **scope).json() == []
+
+
+def test_the_search_page_takes_spaces_around_an_equals_sign(console, bank):
+    bank.agent().run_sync("Refund 1 $10")
+    assert "Nothing was found" not in console.get("/search", arg="amount = 10").raise_for_status().text
+    assert "Nothing was found" in console.get("/search", arg="amount = 11").text
+
+
 def test_state_is_shown_set_renamed_and_reset(console, bank):
     bank.agent().run_sync("Refund 1 $10")
     about = {"policy": "refunds", "reason": "Mended"}

@@ -38,7 +38,7 @@ def search(
 
     def draw() -> dict[str, Any]:
         filters: dict[str, Any] = {name: value or None for name, value in named.items()}
-        args = arguments_of([arg.strip()] if arg.strip() else [])
+        args = arguments_of(["=".join(part.strip() for part in arg.split("=", 1))] if arg.strip() else [])
         found = service.runs.search(
             q, args=args, since=since, until=before or until, limit=MATCHES_SHOWN + 1, **filters
         )
