@@ -25,7 +25,7 @@ from pathlib import Path
 import openai  # noqa: F401  (once here, and not in each fork)
 
 from endstop import JournalError
-from endstop.journal import SqliteStore, sqlite
+from endstop.journal import SqliteStore, database
 from endstop.models import OpenAIChat
 from endstop.runtime.model import prompting
 from endstop.tools import Retry
@@ -62,13 +62,22 @@ class Hooked(SqliteStore):
 
     def __init__(self, before=lambda: None, after=lambda: None):
         super().__init__(JOURNAL)
-        self.before, self.after = before, after
+        self.before, self.after, self._is_writing = before, after, False
 
     def _around(self, write, *given, **named):
+        if self._is_writing:  # a group's transaction holds a plain commit
+            return write(*given, **named)
         self.before()
-        result = write(*given, **named)
+        self._is_writing = True
+        try:
+            result = write(*given, **named)
+        finally:
+            self._is_writing = False
         self.after()
         return result
+
+    def commit_group(self, *given, **named):
+        return self._around(super().commit_group, *given, **named)
 
     def commit(self, *given, **named):
         return self._around(super().commit, *given, **named)
@@ -120,7 +129,7 @@ def torn_write(rng, size):
                 note("flushed", WAL.stat().st_size)
 
         store = Hooked(lambda: next(moments) == last and die(), after)
-        store._connection().execute("pragma wal_autocheckpoint = 0")  # so the log only grows
+        store._writer(durable=True).execute("pragma wal_autocheckpoint = 0")  # so the log only grows
         note("flushed", WAL.stat().st_size)
         asyncio.run(Bank(size, store).work())
 
@@ -163,7 +172,7 @@ def locked_database(rng, size):
     """Another connection holds the write lock for longer than the journal waits, over one to five transactions."""
 
     def live(first, length, goes_on):
-        commits, sqlite.BUSY_SECONDS = count(), 0.01
+        commits, database.BUSY_SECONDS = count(), 0.01
         with closing(sqlite3.connect(JOURNAL, isolation_level=None)) as other:
 
             def before():

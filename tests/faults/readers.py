@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from endstop import Runs, load_policy
 from endstop.core.errors import EndstopError
-from endstop.journal import SqliteStore, transfer
+from endstop.journal import SqliteStore, exports, transfer
 from endstop.policy import Attempt, Machine
 from endstop.risk.markov import Markov, read_drn, solve, to_drn
 from endstop.traces import read_traces
@@ -163,7 +163,7 @@ def export_seeds():
     for number, replies in enumerate(([], [refund(300)])):
         store = SqliteStore(":memory:")
         Shop().agent(*replies, journal=store).run_sync("go", run_id="r")
-        transfer.write_file(transfer.parcels_in(store), f"seed{number}.jsonl")
+        exports.write_file(transfer.parcels_in(store), f"seed{number}.jsonl")
         seeds.append(Path(f"seed{number}.jsonl").read_bytes())
     return seeds
 

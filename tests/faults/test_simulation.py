@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from endstop.gate.ledger import Ledger
+from endstop.integrations.mcp import upstream
 from tests.faults.simulation.__main__ import simulate
 
 
@@ -25,7 +26,9 @@ def test_a_sample_through_agents_and_gates_takes_every_kind_of_step_and_finds_no
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("door", ["http", "proxy", "langchain", "pydantic-ai", "openai-agents"])
-def test_a_sample_through_each_other_door_finds_nothing(door):
+def test_a_sample_through_each_other_door_finds_nothing(door, monkeypatch):
+    for name in ("_transport", "Client"):  # proxies patch these, and end in any order
+        monkeypatch.setattr(upstream, name, getattr(upstream, name))
     faults, tally = played(range(4), door)
     assert not faults and tally["try"] > 10
 
