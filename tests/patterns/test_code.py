@@ -6,9 +6,8 @@ from pydantic import BaseModel
 from endstop import Agent, Why
 from endstop.core.graphs import graphs
 from endstop.patterns import code_actions, pal
-from endstop.sandbox import Sandbox
 from endstop.sandbox.monty import MODULES
-from endstop.testing import ScriptedModel
+from endstop.testing import FunctionModel, ScriptedModel
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 from tests.support import policy
 
@@ -143,7 +142,13 @@ def test_the_model_is_shown_nested_and_optional_types():
 
 
 def test_the_modules_that_the_model_is_told_of_exist():
-    assert ", ".join(MODULES) in first_prompt(bare) and Sandbox().evaluate(f"import {', '.join(MODULES)}").ok
+    def reply(messages):
+        seen.append(messages[-1].text)
+        return f"import {', '.join(MODULES) if len(seen) > 1 else 'numpy'}\nanswer = 1"
+
+    seen = []
+    assert Agent(FunctionModel(reply), pattern=bare).run_sync("go").value == 1
+    assert ", ".join(MODULES) in seen[1]
 
 
 def test_the_model_reads_a_denial_as_untrusted_output():

@@ -45,7 +45,7 @@ async def pal(
     """The value of a program that has no tools. `tests` is code that runs after it, and sees that value as `answer`."""
     at_least(0, repairs=repairs)
     say, box, graph = PROMPTS.replaced(prompts), sandbox or Sandbox(), await new_graph(run, "programs")
-    *earlier, asked = (author := aside(run)).prompt(say("program", task=task) + say("modules", modules=importable(box)))
+    *earlier, asked = (author := aside(run)).prompt(say("program", task=task))
     for question, program in examples:
         earlier += [user(say("program", task=question)), assistant(f"```python\n{program}\n```")]
     messages = Transcript([*earlier, asked])
@@ -65,7 +65,9 @@ async def pal(
         if done.ok:
             run.offer(found)
             return await conclude(run, task, found)
-        messages += [assistant(reply), from_program(say("repair", error=done.text))]
+        # Only now, since a small model that is first shown the modules imports them all.
+        repair = say("repair", error=done.text) + say("modules", modules=importable(box))
+        messages += [assistant(reply), from_program(repair)]
     raise Stop(Why.NO_ANSWER, f"No program worked in {repairs + 1} tries. The last one: {done.error}")
 
 
