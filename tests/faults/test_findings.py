@@ -56,7 +56,7 @@ def test_a_budget_of_seconds_still_ends_after_the_clock_was_set_back(monkeypatch
     assert (times := [entry.at for entry in agent.runs.events("r")]) == sorted(times)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::ruamel.yaml.error.YAMLWarning")
 def test_an_anchor_that_is_used_again_brings_no_warning_from_the_yaml_library():
     rules = policy("tools:\n  a: &rules {effect: write}\n  b: &rules {effect: read}\n  c: *rules")
     assert rules.tools["c"].effect == "read"

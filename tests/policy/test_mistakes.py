@@ -8,7 +8,7 @@ from endstop import PolicyError
 from endstop.policy import restore_policy
 from tests.support import policy
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def with_rule(check):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from dataclasses import replace
 
 import pytest
@@ -234,8 +235,12 @@ def test_a_turn_reads_only_new_events_also_after_a_wait_or_another_process(agent
         assert (agent.resume_sync("r").value, read) == ("Re: Pay", [])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_cache_changes_nothing_but_speed(agent, monkeypatch):
+    # What other tests left is collected first, so that only a dropped run's own complaints are seen.
+    gc.collect()
+    monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
+
     async def in_saga(run, task):
         async with run.saga() as saga:
             return [result.text for result in await run.gather(saga.call("pay", n=1), saga.call("pay", n=2))]
@@ -256,6 +261,7 @@ def test_the_cache_changes_nothing_but_speed(agent, monkeypatch):
     monkeypatch.setattr(cache, "CACHED_EVENTS", 1)
     assert cached == kinds("b", fresh=True) and events.Admitted in cached[0]
     gc.collect()
+    assert not complaints
 
 
 def test_a_run_that_was_removed_and_begun_again_is_not_taken_from_the_cache(agent):
