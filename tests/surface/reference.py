@@ -17,13 +17,11 @@ class Row(NamedTuple):
 
 
 def listed():
-    """The rows under each heading that names a package."""
+    """The linked names under each heading that names a package. A name's members follow it on its line."""
     packages = {}
     for package, body in re.findall(r"^### `(endstop[\w.]*)`\n(.*?)(?=^#|\Z)", PAGE.read_text("utf-8"), re.M | re.S):
-        rows = re.findall(r"^\| \[?`(\w+)(\(\))?`(.*)\|([^|]*)\|$", body, re.M)
-        packages[package] = [
-            Row(name, bool(called), re.findall(r"`(\w+)`", members), text) for name, called, text, members in rows
-        ]
+        rows = re.findall(r"\[`(\w+)(\(\))?`([^\[\n]*)", body)
+        packages[package] = [Row(name, bool(called), re.findall(r"`(\w+)`", text), text) for name, called, text in rows]
     return packages
 
 
