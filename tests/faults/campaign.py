@@ -1,6 +1,13 @@
 """Seeded faults against runs that pay money: `python -m tests.faults.campaign --size 100 --seed 1 [FAULT...]`.
 
 Each trial has a folder and forked processes of its own. The folder of one that fails is kept.
+
+A trial is one scripted run, or three at once, each with a read, an idempotent call and four payments, one of which
+needs approval, under a shared cap that is one payment short. After the fault a new process resumes the runs, and
+resolves each doubt from the bank's records. Then no payment may be repeated, the payments must meet the cap exactly,
+the answer must hold every receipt and replay, nobody may have approved twice, a fault may have left at most one
+doubt, and every chain must verify and hold each head that was seen. The order of concurrent runs depends on timing,
+so the counts vary a little.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Fuzzes one reader with atheris: `python -m tests.faults.fuzz policy --seconds 90`.
 
 It goes on past a finding, saves one input for each place that raised, and then exits with 1.
+
+A finding is a hang, or an error that is not Endstop's, and is saved under .endstop/findings. Seeds come from the
+examples and tests. An input has at most 16 KiB, and counts as a hang after 3 seconds of CPU.
 """
 
 import argparse

@@ -1,6 +1,12 @@
 """Drives the runtime with seeded sequences of calls, decisions and faults: `python -m tests.faults.simulation`.
 
 Exits with 1 if the bank sees a payment that it should not, something finished is lost, or a run cannot go on.
+
+Two owners work on three runs in one SQLite journal, through one interface (a door). They share a process, and a death
+is a store that takes no more commits. A step orders or repeats a payment, decides one, lets an hour pass, empties a
+cache, restarts or kills an owner, or reads the journal. A try may be declined, be busy, hang, lose its answer, crash
+or be cancelled. Each try must have a matching admission, the values that were asked for, an approval in force, and no
+cancellation or deadline behind it. `--steps` prints a sequence that fails.
 """
 
 import argparse
