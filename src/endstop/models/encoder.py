@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from endstop.core.errors import UsageError, missing_extra
+from endstop.models.onnx_sessions import open_session
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -49,17 +50,12 @@ def check_installed(extra: str, feature: str) -> None:
 
 @cache
 def _encoder(folder: str) -> tuple[Any, Any]:
-    import onnxruntime
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(_file(folder, "tokenizer.json"))
     tokenizer.no_padding()
     tokenizer.enable_truncation(512)
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    model = _file(folder, "onnx/model.onnx")
-    return tokenizer, onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return tokenizer, open_session(_file(folder, "onnx/model.onnx"))
 
 
 def _file(folder: str, name: str) -> str:

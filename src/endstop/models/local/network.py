@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from endstop.core.errors import UsageError
 from endstop.models.local.checkpoint import Shape
+from endstop.models.onnx_sessions import open_session
 
 Logits = NDArray[np.float32]
 
@@ -19,19 +20,11 @@ _MAX_THREADS = 8  # decoding is bound by memory, not arithmetic
 
 
 def _session(folder: Path) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; the call below comes too late for the first event
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     chosen = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = int(chosen) if chosen.isdecimal() else min(cores, _MAX_THREADS)
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
-    options.log_severity_level = 4  # errors are raised as well
+    threads = int(chosen) if chosen.isdecimal() else min(cores, _MAX_THREADS)
     try:
-        return onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
+        return open_session(folder / "model.onnx", threads=threads)
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise UsageError(f"Cannot load the converted model: {error} Delete {folder} to convert it again.") from None
 
