@@ -54,12 +54,13 @@ async def test_the_proxy_outlives_a_server_that_dies_in_a_write():
     assert paid() == [FATAL, 20]
 
 
+@pytest.mark.parametrize("roles", [{"manager"}, set()])
 @synchronous
-async def test_over_http_on_both_sides_clients_share_a_named_run_and_need_the_token():
+async def test_over_http_on_both_sides_clients_share_a_named_run_and_need_the_token_and_a_role(roles):
     async def agree(context, question):
         return types.ElicitResult(action="accept", content={"approve": True})
 
-    urls, settings = [], Settings(load_policy(REFUNDS), "runs.db", "r")
+    urls, settings = [], Settings(load_policy(REFUNDS), "runs.db", "r", roles=roles)
     async with shop_on_http() as shop, httpx2.AsyncClient(trust_env=False, timeout=60) as http:
         serving = asyncio.create_task(
             serve_http(settings, [Address("shop", url=shop)], Listening("0", TOKEN), urls.append)
@@ -71,12 +72,11 @@ async def test_over_http_on_both_sides_clients_share_a_named_run_and_need_the_to
             transport = streamable_http_client(urls[0], http_client=http)
             async with Client(transport, mode=mode, elicitation_callback=agree) as client:
                 await sign_in(client)
-                assert not (await refund(client, amount)).is_error
-                over = await refund(client, 300)
-                assert "[cap]" in text(over)
+                assert (await refund(client, amount)).is_error == (not roles)
+                assert ("[cap]" if roles else "[manager]") in text(await refund(client, 300))
         serving.cancel()
         await asyncio.wait([serving])
-    assert paid() == [210, 220]
+    assert paid() == ([210, 220] if roles else [])
 
 
 @pytest.mark.heavy

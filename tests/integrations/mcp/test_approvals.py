@@ -113,11 +113,25 @@ async def test_a_result_that_a_guard_holds_is_released_without_a_second_call(mod
 @synchronous
 async def test_the_person_at_the_client_cannot_sign_one_call_in_two_roles(mode):
     rules, asked = policy("tools: {refund: {approve: {manager: 'True', finance: 'True'}}}"), []
+    options = {"settings": {"roles": {"manager", "finance"}}, "elicitation_callback": answering(YES, asked)}
     for _ in range(2):
-        async with through(policy=rules, mode=mode, elicitation_callback=answering(YES, asked)) as client:
+        async with through(policy=rules, mode=mode, **options) as client:
             assert "[finance]" in text(await refund(client, 300))
     assert len(asked) == 1 and not paid()
     decide(Approve(by="finance-1"))
     async with through(policy=rules, mode=mode) as client:
         assert not (await refund(client, 300)).is_error
     assert paid() == [300]
+
+
+@pytest.mark.parametrize(("roles", "refunds"), [(set(), []), ({"clerk"}, [5])])
+@synchronous
+async def test_among_several_roles_the_person_at_the_client_has_only_those_given(roles, refunds):
+    rules = policy("""
+        limits: {day: {sum: refund.amount, max: 200, ask: manager}}
+        tools: {refund: {args: {amount: decimal}, approve: {clerk: args.amount < 10}}}
+    """)
+    async with through(policy=rules, settings={"roles": roles}, elicitation_callback=answering(YES, [])) as client:
+        await refund(client, 5)
+        assert "[manager]" in text(await refund(client, 300))
+    assert paid() == refunds

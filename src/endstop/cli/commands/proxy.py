@@ -12,7 +12,7 @@ from endstop.cli.app import app
 from endstop.cli.options import parse_object
 from endstop.cli.terminal import errors
 from endstop.cli.timeline import command, one_line, signature
-from endstop.core.errors import UsageError
+from endstop.core.errors import UsageError, suggestion
 from endstop.core.loading import load_facts
 from endstop.core.outcome import Pending
 from endstop.journal import DEFAULT_PATH
@@ -48,9 +48,11 @@ def proxy(
     listen: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve streamable HTTP, in place of standard input.")
     ] = None,
-    elicit: Annotated[
-        bool, typer.Option(help="Let the person at the client approve: in any role or, with --issuer, in theirs.")
-    ] = True,
+    elicit: Annotated[bool, typer.Option(help="Let the person at the client approve, in their roles.")] = True,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A role of that person's. On stdio, by default the policy's if it has one."),
+    ] = None,
     approval_seconds: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="How long a request for approval lasts.")
     ] = None,
@@ -71,6 +73,7 @@ def proxy(
 ) -> None:
     """Guard MCP servers with a policy. Give this command to an MCP client in place of the server's own."""
     from endstop.integrations.mcp.address import host_of
+    from endstop.integrations.mcp.approvals import roles_of
     from endstop.integrations.mcp.callers import Issuer
     from endstop.integrations.mcp.http_server import TOKEN_VARIABLE, Listening, serve_http
     from endstop.integrations.mcp.proxy import serve_stdio
@@ -84,12 +87,16 @@ def proxy(
             raise UsageError(
                 "--issuer needs --listen, and --audience with the `aud` of the tokens meant for this proxy."
             )
+        if role:
+            raise UsageError("With --issuer, each caller's roles come from their token. Leave out --role.")
         trusted = Issuer(issuer, audience, _claims(claim or []), tuple(scope or ()), roles_claim, jwks_url)
         public_url = public_url or (audience if host_of(audience) else "")
     elif audience or claim or scope or jwks_url or public_url or roles_claim != "roles":
         raise UsageError("The options for a team need --issuer. Without it, no token is verified.")
     else:
         Machine(rules, given)
+    for name in sorted({*(role or ())} - (roles := roles_of(rules))):
+        raise UsageError(f"The policy asks no role {name!r} for an approval. {suggestion(name, roles)}")
     if not timeout > 0:
         raise UsageError(f"--timeout takes seconds above 0, not {timeout:g}.")
     logging.basicConfig(level=logging.WARNING, handlers=[_Lines()])
@@ -108,6 +115,7 @@ def proxy(
         approval_seconds,
         lambda pending: _tell_operator(pending, path),
         load_facts(facts) if facts else None,
+        frozenset(role or ()),
     )
     _say(f"After the first call, see the runs with: {command('runs', 'list', journal=path)}")
     if run_id is None and (rules.state or rules.trackers):

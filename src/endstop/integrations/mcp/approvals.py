@@ -15,6 +15,7 @@ from endstop.core.errors import UsageError
 from endstop.core.outcome import Pending, Why
 from endstop.integrations.mcp.callers import Caller
 from endstop.integrations.mcp.pins import ROLE
+from endstop.policy import Policy
 from endstop.runtime.gate import Waiting
 from endstop.runtime.runs import Runs
 
@@ -46,7 +47,7 @@ class Asker:
         """
         if not _shows_forms(context) or any(each.kind != "approval" for each in waiting.pending):
             return False
-        own = [each for each in waiting.pending if caller.may_approve(each.role) and self._is_open_to(caller, each)][:1]
+        own = [each for each in waiting.pending if _may_sign(caller, each) and self._is_open_to(caller, each)][:1]
         asked = {digest([self._nonce, each.run_id, each.id]): each for each in own}
         if context.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             for pending in own:
@@ -91,6 +92,17 @@ class Asker:
         with suppress(UsageError):  # it was decided in the journal meanwhile, or has expired
             self._runs.decide(pending.run_id, pending.id, Approve(by) if agreed else Reject(by))
         return True
+
+
+def roles_of(policy: Policy) -> set[str]:
+    """The roles that a policy can ask for an approval."""
+    tools = (*policy.tools.values(), *map(policy.rules_for, ("*", *policy.patterns)))
+    roles = {rule.name for rules in tools for rule in rules.approve}
+    return roles | {guard.role for guard in policy.guards if guard.action == "ask"}
+
+
+def _may_sign(caller: Caller, pending: Pending) -> bool:
+    return pending.role in caller.roles or (not caller.subject and _is_confirmation(pending.role, pending.text))
 
 
 def _is_confirmation(role: str, text: str) -> bool:

@@ -40,15 +40,12 @@ class Issuer:
 
 @dataclass(frozen=True)
 class Caller:
-    """Whom a request is from. Without an issuer there is no `subject`, and they may approve in any role."""
+    """Whom a request is from. Without an issuer there is no `subject`. They may approve in their `roles`."""
 
     context: Mapping[str, Json]
     subject: str = ""
     client_id: str = ""
     roles: frozenset[str] = frozenset()
-
-    def may_approve(self, role: str) -> bool:
-        return not self.subject or role in self.roles
 
 
 class CallerToken(AccessToken):

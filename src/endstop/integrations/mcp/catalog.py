@@ -13,15 +13,12 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.integrations.mcp.callers import Caller
 from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.settings import Settings
-from endstop.integrations.mcp.toolset import make_tool
+from endstop.integrations.mcp.toolset import READ_RESOURCE, make_tool
 from endstop.integrations.mcp.upstream import Unreachable, Upstream, check_names, log
 from endstop.integrations.mcp.visibility import barred_by_context, may_be_called
-from endstop.tools.tool import AnyTool
+from endstop.tools.tool import AnyTool, ToolContext
 
-READ_RESOURCE = types.Tool(
-    name="resources.read",
-    input_schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
-)
+Request = Callable[[dict[str, Json], str, ProgressFnT | None], Awaitable[types.CallToolResult]]
 
 _CHANGED = "[The server has changed this tool. This is its earlier definition, and a call needs approval.]"
 
@@ -32,15 +29,22 @@ class Listed(NamedTuple):
     upstream: Upstream | None
     definition: types.Tool
     tool: AnyTool
-    send: Callable[[dict[str, Json], str, ProgressFnT | None], Awaitable[types.CallToolResult]]
+    send: Request
 
 
 class Catalog:
+    """`send` makes a call that no client waits for. `on_new` hears of each tool that is new or changed."""
+
     def __init__(
-        self, settings: Settings, upstreams: Sequence[Upstream], pins: Pins, on_new: Callable[[Listed], object]
+        self,
+        settings: Settings,
+        upstreams: Sequence[Upstream],
+        pins: Pins,
+        send: Callable[[Listed, None, dict[str, Json], ToolContext], Awaitable[types.CallToolResult]],
+        on_new: Callable[[AnyTool], object],
     ) -> None:
         self._settings, self._policy, self._upstreams, self._pins = settings, settings.policy, upstreams, pins
-        self._on_new = on_new
+        self._send, self._on_new = send, on_new
         self.known: dict[str, Listed] = {}
         self._listings: dict[Upstream, dict[str, types.Tool]] = {}
 
@@ -100,17 +104,27 @@ class Catalog:
                     self._add(name, upstream, definition)
             self._listings[upstream] = upstream.tools
 
+    def entry(self, name: str, upstream: Upstream | None, definition: types.Tool, request: Request) -> Listed:
+        """A tool whose calls `request` makes. Raises `UsageError` for a bad name or schema."""
+
+        def send(args: dict[str, Json], context: ToolContext) -> Awaitable[types.CallToolResult]:
+            return self._send(listed, None, args, context)
+
+        tool = make_tool(name, definition, self._policy, self._settings.timeout, send)
+        listed = Listed(upstream, definition, tool, request)
+        return listed
+
     def _add(self, name: str, upstream: Upstream, definition: types.Tool) -> None:
         try:
-            tool = make_tool(name, definition, self._policy, self._settings.timeout)
+            listed = self.entry(name, upstream, definition, partial(upstream.call, definition))
             change = self._pins.see(name, definition) if self._is_offered(name) else None
         except UsageError as error:
             upstream.leave_out(name, str(error))
             return
         if change:
             log.warning("%s", change.text)
-        self.known[name] = Listed(upstream, definition, tool, partial(upstream.call, definition))
-        self._on_new(self.known[name])
+        self.known[name] = listed
+        self._on_new(listed.tool)
 
     def _shown(self, name: str) -> types.Tool:
         """A changed description could instruct the model, so it is held back along with the tool."""

@@ -16,7 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from endstop.core.codec import digest
 from endstop.core.errors import EndstopError, RunBusy
 from endstop.gate.ledger import Ledger
-from endstop.integrations.mcp.approvals import Context
+from endstop.integrations.mcp.approvals import Context, roles_of
 from endstop.integrations.mcp.callers import Caller
 from endstop.integrations.mcp.exchanges import Connection
 from endstop.integrations.mcp.settings import Settings
@@ -35,13 +35,17 @@ class Connections:
     def __init__(self, settings: Settings, gate: Gate) -> None:
         self._settings, self._gate, self._store = settings, gate, gate.runs.store
         self._prefix = f"mcp-run:{digest(settings.policy.name)}:"
-        self._anyone = Caller(settings.context or {})
+        self._anyone = self._owner = Caller(settings.context or {}, roles=settings.roles)
+        # Whoever starts a proxy on stdio owns its journal, and so is the approver of a policy that knows only one.
+        if not settings.roles and len(roles := roles_of(settings.policy)) == 1:
+            self._owner = Caller(self._anyone.context, roles=frozenset(roles))
         self._open: dict[tuple[str, str], Connection] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     def caller(self, context: Context) -> Caller:
-        user = context.request.scope.get("user") if context.request is not None else None
-        return user.access_token.caller if user else self._anyone
+        if context.request is None:
+            return self._owner
+        return user.access_token.caller if (user := context.request.scope.get("user")) else self._anyone
 
     @contextmanager
     def using(self, context: Context) -> Iterator[Connection]:

@@ -35,7 +35,7 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.gate import Gate, Waiting
-from endstop.tools.tool import ToolContext
+from endstop.tools.tool import AnyTool, ToolContext
 
 _REPEATED = "[Note: This is the result of the same call, which was cancelled too late. It was not made again.]"
 _SHOWN_CHARS = 500
@@ -63,20 +63,20 @@ class GuardedTools:
             name="mcp-proxy",
         )
         self._gate._setup.asks_duplicates = False  # it would ask after every restart, for want of knowing what arrived
-        self.catalog = Catalog(settings, upstreams, self._pins, self._register)
+        self.catalog = Catalog(settings, upstreams, self._pins, self._send, self._register)
         self.connections = Connections(settings, self._gate)
         self.deliveries = Deliveries()
         self._unanswered = Unanswered(settings.policy, self._gate.runs, self.connections)
         self._asker = Asker(self._gate.runs)
         self._awaited: dict[str, Exchange] = {}  # by record: the writes whose requests still wait for them
 
-    def _register(self, listed: Listed) -> None:
+    def _register(self, tool: AnyTool) -> None:
         """Let a named run try an idempotent call again after a crash.
 
         A connection's run must not: a later connection may have changed the same thing since.
         """
         if self._settings.run_id:
-            self._gate.register(with_sender(listed.tool, partial(self._send, listed, None)))
+            self._gate.register(tool)
 
     async def list(self, context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=await self.catalog.list_for(self.connections.caller(context)))

@@ -7,18 +7,15 @@ from mcp.shared.dispatcher import ProgressFnT
 
 from endstop.core.codec import Json
 from endstop.integrations.mcp.approvals import Context
-from endstop.integrations.mcp.catalog import READ_RESOURCE, Listed
 from endstop.integrations.mcp.guarded import GuardedTools
 from endstop.integrations.mcp.results import refusal
-from endstop.integrations.mcp.settings import Settings
-from endstop.integrations.mcp.toolset import make_tool
+from endstop.integrations.mcp.toolset import READ_RESOURCE
 from endstop.tools.ready.addresses import has_dot_segments
 
 
 class GuardedResources:
-    def __init__(self, settings: Settings, tools: GuardedTools) -> None:
+    def __init__(self, tools: GuardedTools) -> None:
         self._tools = tools
-        self._tool = make_tool(READ_RESOURCE.name, READ_RESOURCE, settings.policy, settings.timeout, unlisted="read")
 
     def are_shown(self, context: Context) -> bool:
         """Whether the caller may be told which resources there are."""
@@ -43,7 +40,7 @@ class GuardedResources:
                 return refusal(error.message)
             return types.CallToolResult(content=[types.EmbeddedResource(resource=each) for each in contents])
 
-        listed = Listed(None, READ_RESOURCE, self._tool, send)
+        listed = self._tools.catalog.entry(READ_RESOURCE.name, None, READ_RESOURCE, send)
         answer = await self._tools.through_gate(context, params, READ_RESOURCE.name, {"uri": params.uri}, listed)
         if isinstance(answer, types.InputRequiredResult):
             return answer

@@ -16,7 +16,8 @@ from endstop.policy import Policy
 class Settings:
     """With a `run_id`, all of a caller's connections share that run; otherwise each has its own.
 
-    `elicit` lets the person at the client approve. `on_pending` hears of what is left for the journal.
+    `elicit` lets the person at the client approve: outside a team, in `roles`. `on_pending` hears of what is left for
+    the journal.
     """
 
     policy: Policy
@@ -29,6 +30,7 @@ class Settings:
     approval_seconds: float | None = None
     on_pending: Callable[[Pending], object] = lambda pending: None
     facts: Mapping[str, Callable[..., Any]] | None = None
+    roles: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:

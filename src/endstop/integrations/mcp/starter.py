@@ -7,8 +7,8 @@ from mcp import types
 from endstop.core.errors import UsageError
 from endstop.core.results import ToolEffect
 from endstop.integrations.mcp.address import Address
-from endstop.integrations.mcp.catalog import READ_RESOURCE
 from endstop.integrations.mcp.proxy import connected
+from endstop.integrations.mcp.toolset import READ_RESOURCE
 from endstop.integrations.mcp.upstream import Upstream, check_names
 from endstop.traces.starter import Described, described_policy, likely_effect, names_a_write
 

@@ -26,39 +26,42 @@ from endstop.tools.tool import AnyTool, Tool, ToolContext
 
 Send = Callable[[dict[str, Json], ToolContext], Awaitable[types.CallToolResult]]
 
+READ_RESOURCE = types.Tool(
+    name="resources.read",
+    input_schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+)
 
-def make_tool(
-    name: str, definition: types.Tool, policy: Policy | None, timeout: float | None, *, unlisted: ToolEffect = "write"
-) -> AnyTool:
-    """A tool that still needs a sender. Only the policy can make it less than a write, never the server's word."""
+
+def make_tool(name: str, definition: types.Tool, policy: Policy | None, timeout: float | None, send: Send) -> AnyTool:
+    """A tool whose calls go to `send`. Only the policy can make it less than a write, never the server's word."""
     rules = policy.rules_for(name) if policy else None
+    effect = rules.effect if rules and rules.listed else "read" if definition is READ_RESOURCE else "write"
     return Tool(
-        _unsent,
+        _handler(send, effect),
         name=name,
         description=definition.description or definition.title or "",
         schema=definition.input_schema,
-        effect=rules.effect if rules and rules.listed else unlisted,
+        effect=effect,
         timeout=timeout,
     )
 
 
-async def _unsent(*, _endstop_context: ToolContext, **args: Json) -> Json:
-    raise NotImplementedError
-
-
 def with_sender(tool: AnyTool, send: Send) -> AnyTool:
-    """A copy of `tool` whose calls go to `send`. It shares the compiled schema, so it is cheap enough for one call."""
+    """A copy of `tool` with another sender. It shares the compiled schema, so it is cheap enough for one call."""
+    sending = copy(tool)
+    sending.handler = copy(tool.handler)
+    sending.handler.function = _handler(send, tool.effect)
+    return sending
 
+
+def _handler(send: Send, effect: ToolEffect) -> Callable[..., Awaitable[Json]]:
     async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
         answer = await send(args, _endstop_context)
-        if tool.effect != "read":
+        if effect != "read":
             check_not_crashed(answer)
         return value_of(answer)
 
-    sending = copy(tool)
-    sending.handler = copy(tool.handler)
-    sending.handler.function = handler
-    return sending
+    return handler
 
 
 class MCPTools:
@@ -99,8 +102,7 @@ class MCPTools:
             self._tools: list[AnyTool] = []
             for name, definition in self._chosen(only, rules).items():
                 try:
-                    tool = make_tool(name, definition, rules, timeout)
-                    self._tools.append(with_sender(tool, self._sender(definition)))
+                    self._tools.append(make_tool(name, definition, rules, timeout, self._sender(definition)))
                 except UsageError as error:
                     if only is not None:
                         raise
