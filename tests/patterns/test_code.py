@@ -29,7 +29,8 @@ class TestPal(Suite):
 
 
 def acting(messages):
-    script = [fenced("for text in 'ab':\n    record(text)\nprint(lookup('six'), seven)"), fenced("6 * 7"), "42"]
+    writing = "```python\nfor text in 'ab':\n    record(text)\nprint(lookup('six'), seven)\n```"
+    script = [writing, fenced("6 * 7"), "42"]
     return script[min(2, sum(message.role == "assistant" for message in messages))]
 
 
@@ -110,6 +111,14 @@ def test_code_that_an_answer_quotes_is_not_run(recap):
     assert run(code_actions, WRITE, recap, "Done.", tools=world.tools)[1].value == "Done." and world.wrote == ["a"]
 
 
+@pytest.mark.parametrize("advice", [f"You could run:\n{WRITE}", f"{WRITE}\nwould do it, but do not run it yet."])
+def test_a_first_reply_that_has_words_beside_a_write_runs_only_once_the_block_comes_alone(advice):
+    world = World()
+    assert run(code_actions, advice, "Use record.", tools=world.tools)[1].value == "Use record." and not world.wrote
+    run(code_actions, advice, WRITE, "Done.", tools=world.tools)
+    assert world.wrote == ["a"]
+
+
 def test_advice_after_a_read_is_not_run():
     world, advice = World(), f"It is missing. You could run:\n{WRITE}\nShall I?"
     outcome = run(code_actions, fenced("lookup('a')"), advice, advice, advice, tools=world.tools)[1]
@@ -160,6 +169,6 @@ def test_the_model_reads_a_denial_as_untrusted_output():
         seen.extend(run.messages)
         return value
 
-    run(watched, fenced("record('a')"), "I cannot.", tools=World().tools, policy=rules)
+    run(watched, WRITE, "I cannot.", tools=World().tools, policy=rules)
     assert "record(text: str)  # Write a line" in seen[0].text
     assert seen[2].text.startswith("Saw:") and "The book is shut." in seen[2].text and not seen[2].parts[0].trusted

@@ -1,7 +1,7 @@
 """Code actions (Wang et al., 2024): the model calls tools by writing programs, and reads what they print.
 
 A model also quotes code in an answer, as a recap or as advice. So a program that could write runs only when the reply
-is plainly an action. Otherwise the model is asked to send the block alone, or to answer without it.
+holds nothing else. Otherwise the model is asked to send the block alone, or to answer without it.
 """
 
 import re
@@ -28,6 +28,10 @@ _UNCLEAR = (
     "That code would change something, and you may only be quoting it. To run it now, send the block alone. "
     "To answer, leave it out, or fence it as ```text."
 )
+_REPEATED = (
+    "That program has already run. Only if its changes must be made once more, send the block alone again. "
+    "To answer, leave it out."
+)
 
 
 async def code_actions(
@@ -42,7 +46,7 @@ async def code_actions(
         reply = await run.ask(messages, options=options)
         messages += [said(reply)]
         try:
-            code = "" if reply.problem else _program(run, reply.text, programs, was_asked=problem == _UNCLEAR)
+            code = "" if reply.problem else _program(run, reply.text, programs, was_asked=problem == _REPEATED)
             problem = reply.problem
         except ValueError as error:
             code, problem = "", str(error)
@@ -69,9 +73,9 @@ def _program(run: Run, reply: str, earlier: list[str], *, was_asked: bool) -> st
     if not any(function_name(spec.name) in names and may_write(run, spec.name) for spec in run.tools):
         return code
     lines = enumerate(reply.split("\n"))
-    prose = [at for at, line in lines if line.strip() and not any(at in block.lines for block in blocks)]
-    has_written = any(call.wrote for call in run.calls)
-    explains = bool(prose) and prose[-1] > blocks[-1].lines.start
-    if (prose and has_written) or (explains and earlier) or (has_written and code in earlier and not was_asked):
+    has_prose = any(line.strip() and not any(at in block.lines for block in blocks) for at, line in lines)
+    if code in earlier and any(call.wrote for call in run.calls) and (has_prose or not was_asked):
+        raise ValueError(_REPEATED)
+    if has_prose:
         raise ValueError(_UNCLEAR)
     return code
