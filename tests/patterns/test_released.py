@@ -8,7 +8,7 @@ import pytest
 from endstop import Approve, Budget, Diverged
 from tests.patterns.released import RUNS, agent
 
-REFUSED = ["mrkl", "tree"]
+REFUSED = {"code_actions": "code_actions", "mrkl": "mrkl", "tree": "tree_of_thoughts"}
 
 
 def approved(name, tmp_path):
@@ -32,6 +32,8 @@ def test_a_run_whose_replies_can_still_be_read_goes_on(name, tmp_path):
 def test_any_other_is_refused_and_left_as_it_was(name, tmp_path):
     made, wrote, _ = approved(name, tmp_path)
     before = list(made.journal.read(name))
-    with pytest.raises(Diverged, match="start a new run"):
+    with pytest.raises(Diverged, match=f"unchanged. The pattern `{REFUSED[name]}` .* cancel it, and start a new run"):
         made.resume_sync(name, budget=Budget(steps=9))
     assert list(made.journal.read(name)) == before and not wrote
+    made.runs.cancel(name, by="ann")
+    assert made.runs.get(name).status == "cancelled"

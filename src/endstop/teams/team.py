@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 from endstop.core.codec import Json, jsonable
 from endstop.kernel.run import Run
-from endstop.kernel.wrappers import innermost
+from endstop.kernel.wrappers import innermost, pattern_name
 from endstop.patterns.prompts import schema_of
 from endstop.teams.conversation import Conversation
 from endstop.teams.roles import Role
@@ -50,7 +49,6 @@ class Team(TeamSettings):
 
 
 def _described(role: Role) -> dict[str, Json]:
-    pattern = role.pattern.func if isinstance(role.pattern, partial) else role.pattern
     return {
         "name": role.name,
         "model": getattr(role.model, "name", role.model),
@@ -60,6 +58,6 @@ def _described(role: Role) -> dict[str, Json]:
         "needs": list(role.needs),
         "output": None if role.output is None else schema_of(role.output),
         "recall": role.recall,
-        "pattern": getattr(pattern, "__name__", type(pattern).__name__),
+        "pattern": pattern_name(role.pattern),
         "team": team.describe() if isinstance(team := innermost(role.pattern), Team) else None,
     }

@@ -13,7 +13,9 @@ from endstop.core.errors import Diverged
 from endstop.core.messages import Message
 from endstop.core.outcome import moment
 from endstop.gate.admit import admit_answer, in_mode
+from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request
+from endstop.kernel.wrappers import pattern_name
 from endstop.policy import Attempt
 from endstop.policy.machine import explain
 from endstop.runtime.effects import detail_of
@@ -21,9 +23,15 @@ from endstop.runtime.engine.session import Session
 
 Asked = ev.Prompted | ev.Proposed | ev.Requested | ev.Noted
 _SHOWN = 400
+_NEXT_STEP = "Use the code that made the run, or start a new run."
+_CHANGED_PATTERN = (
+    "The pattern `{name}` no longer takes the steps that it took in this run. Its code, options or tools have changed, "
+    "or Endstop was upgraded: the changelog lists the patterns that differ. Finish the run with the code and the "
+    "release that made it. Or see what it wrote with `endstop runs show`, cancel it, and start a new run for the rest."
+)
 
 
-def diverged(session: Session, what: str, recorded: str, now: str) -> Diverged:
+def diverged(session: Session, what: str, recorded: str, now: str, advice: str = _NEXT_STEP) -> Diverged:
     same = next(
         (at for at, (a, b) in enumerate(zip(recorded, now, strict=False)) if a != b), min(len(recorded), len(now))
     )
@@ -32,7 +40,7 @@ def diverged(session: Session, what: str, recorded: str, now: str) -> Diverged:
     return Diverged(
         f"Run {session.ledger.run_id!r} diverged at event {session.ledger.seq}: {what}.\n"
         f"  recorded: {recorded}\n  now:      {now}\n"
-        "The journal is unchanged. Use the code that made the run, or start a new run."
+        f"The journal is unchanged. {advice}"
     )
 
 
@@ -49,7 +57,7 @@ def describe(request: Request | None) -> str:
     return "a model call" if isinstance(effect, ModelCall) else type(effect).__name__
 
 
-def check_request(session: Session, event: Asked, request: Request | None, *, strict: bool) -> None:
+def check_request(session: Session, event: Asked, request: Request | None, pattern: Pattern, *, strict: bool) -> None:
     if isinstance(event, ev.Proposed):
         effect = request.effect if request else None
         if isinstance(effect, ToolCall) and request and (effect.tool, request.scope.actor) == (event.tool, event.actor):
@@ -64,7 +72,8 @@ def check_request(session: Session, event: Asked, request: Request | None, *, st
     else:
         recorded = f"{event.effect} {event.detail[0]}" if event.effect in ("Step", "MemoryOp") else event.effect
     if recorded != (now := session.setup.scrub(describe(request))):
-        raise diverged(session, "the agent asks for something else", recorded, now)
+        advice = _CHANGED_PATTERN.format(name=pattern_name(pattern))
+        raise diverged(session, "the agent asks for something else", recorded, now, advice)
     assert request
     if strict and isinstance(event, ev.Prompted) and isinstance(request.effect, ModelCall):
         _check_prompt(session, event, request.effect)

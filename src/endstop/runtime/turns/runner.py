@@ -186,12 +186,12 @@ class Runner:
         if isinstance(event, divergence.Asked):
             if (ending := pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
                 raise ending.error
-            divergence.check_request(session, event, request, strict=False)
+            divergence.check_request(session, event, request, self._script.pattern, strict=False)
         if not self._strict or self._difference:
             return
         try:
             if isinstance(event, divergence.Asked):
-                divergence.check_request(session, event, request, strict=True)
+                divergence.check_request(session, event, request, self._script.pattern, strict=True)
             elif self.ledger.versions.policy != self._script.versions.policy:
                 divergence.check_verdict(session, entry, request)
         except Diverged as error:
