@@ -117,6 +117,12 @@ def test_a_spent_edge_is_a_deadlock():
     assert held.flow.count("a say") == 2
 
 
+def test_a_member_is_told_that_a_move_is_a_dead_end_and_may_still_make_it():
+    held = Held(Team([A, B], chat(limit=2)), {"a": counting, "b": counting})
+    assert ["Nobody can reply to say:a" in each for each in held.shown("b")] == [False, True]
+    assert held.flow[-1] == "b say"
+
+
 def test_an_edge_with_a_rate_makes_its_sender_wait():
     held = Held(Team([A, B], chat(limit=2, per=3600)), {"a": counting, "b": counting})
     assert held.outcome.why is Why.SLEEPING and held.flow.count("a say") == 2

@@ -133,8 +133,15 @@ class Conversation:
             raise Stop(Why.DEADLOCK, f"The team cannot get past the phase {phase!r}. {reasons}")
         return speakers
 
+    def _is_spent(self, edge: Edge) -> bool:
+        return edge.per is None and len(self._sent[edge]) >= edge.limit
+
+    def _is_dead_end(self, edge: Edge) -> bool:
+        """Whether every row of the next phase is spent. The row stays open, or an objection would have to give way."""
+        return edge.then != END and all(self._is_spent(it) for it in self.team.protocol if it.phase == edge.then)
+
     def _why_closed(self, edge: Edge) -> str:
-        if edge.per is None and len(self._sent[edge]) >= edge.limit:
+        if self._is_spent(edge):
             return f"its limit of {edge.limit} is spent"
         for member in (self.members[name] for name in (edge.sender, edge.to) if name in self.members):
             if member.retired:
@@ -178,6 +185,8 @@ class Conversation:
             advice.append(f"Earlier runs failed after this was left out, so be sure to give it: {', '.join(asked)}.")
         own = (edge for edge in table if (edge.phase, edge.sender) == (table[rows[0]].phase, name))
         advice += [f"You cannot use {edge.move} now: {why}." for edge in own if (why := self._why_closed(edge))]
+        dead_ends = (table[row].move for row in rows if len(rows) > 1 and self._is_dead_end(table[row]))
+        advice += [f"Nobody can reply to {move} now, so it would leave the task with no answer." for move in dead_ends]
         states = tuple(fact.name for fact in self.board.owned(name) if not fact.tool)
         cue = Cue(
             self.task + self._earlier,

@@ -17,6 +17,8 @@ from endstop.teams.team import Team
 _ANSWER = "Give the final answer to the team's task."
 _PROPOSE = "Propose your answer to the team's task."
 _OBJECT = "Name another's proposal, and give your best objection to it."
+_FAULT = "The latest proposal is wrong, or misses something that the task asks for. Say what."
+_SOUND = "The latest proposal is right and does the task, even if you would have put it otherwise. Say why."
 
 _EXCHANGE = [("dissent", "dissent"), ("rebut", "rebut"), ("revise", "propose")]  # each step of a debate, with its act
 _DEBATING: dict[str, dict[str, Any]] = {
@@ -72,10 +74,10 @@ def hand_off(members: Sequence[Member], *, limit: int = 2, **options: Any) -> Te
 def peer_review(author: Member, critics: Sequence[Member], *, limit: int = 4, **options: Any) -> Team:
     """The author revises until no critic objects. A critique must cite its evidence."""
     roles = as_roles([author, *as_roles(critics, 1, "The critics")], 2, "An author and its critics")
-    row, fault = partial(Edge, limit=limit), "Say what is wrong with the latest proposal."
+    row = partial(Edge, limit=limit)
     table = [row("propose", author.name, "propose", ALL, "review", hint=_PROPOSE, proposal=True)]
-    table += [row("review", it.name, "critique", ALL, "propose", hint=fault, evidence=True) for it in critics]
-    table += [row("review", it.name, "accept", ALL, END, hint="Accept it as it is.", picks="propose") for it in critics]
+    table += [row("review", it.name, "critique", ALL, "propose", hint=_FAULT, evidence=True) for it in critics]
+    table += [row("review", it.name, "accept", ALL, END, hint=_SOUND, picks="propose") for it in critics]
     return Team(roles, table, **options)
 
 
@@ -137,11 +139,13 @@ def conversation_graph(
             f"`graph` maps each speaker to those who may follow, as in {{'a': ['b', END]}}, not {graph!r}."
         )
     row = partial(Edge, limit=limit, public=True)
+    followers = {name: names(following, f"Who follows {name}") for name, following in graph.items()}
+    closing = {name: ", to give the final answer" for name, following in followers.items() if END in following}
     table = [
         row(name, name, "answer", USER, END, hint=_ANSWER)
         if to == END
-        else row(name, name, "say", to, to, hint=f"Say your part, and let {to} speak next.")
-        for name, following in graph.items()
-        for to in names(following, f"Who follows {name}")
+        else row(name, name, "say", to, to, hint=f"Say your part, and let {to} speak next{closing.get(to, '')}.")
+        for name, following in followers.items()
+        for to in following
     ]
     return Team(as_roles(members, 1, "The members"), table, **options)
