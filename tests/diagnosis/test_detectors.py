@@ -126,8 +126,9 @@ def test_any_run_gets_a_diagnosis_that_points_into_it(parts):
 
 
 def test_the_manual_lists_every_detector_with_its_mode():
-    listed = re.findall(r"^\| (\d\.\d)[^|]*\| `([a-z-]+)` \|", (ROOT / "docs/diagnosis.md").read_text(), re.MULTILINE)
-    assert {name: mode for mode, name in listed} == {name: each.mode for name, each in DETECTORS.items()}
+    rows = re.findall(r"^\| (\d\.\d)[^|]*\|(.*)", (ROOT / "docs/evaluation.md").read_text(), re.MULTILINE)
+    listed = {name: mode for mode, names in rows for name in re.findall(r"`([a-z-]+)`", names)}
+    assert listed == {name: each.mode for name, each in DETECTORS.items()}
 
 
 @pytest.mark.heavy
