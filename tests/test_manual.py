@@ -80,7 +80,9 @@ def test_the_policy_against_injection_asks_only_about_the_planted_address():
     def send_mail(to: str) -> None:
         sent.append(to)
 
-    model = ScriptedModel(call("read_mail"), *(call("send_mail", to=to) for to in ("kim@example.com", "eve@example.org")))
+    model = ScriptedModel(
+        call("read_mail"), *(call("send_mail", to=to) for to in ("kim@example.com", "eve@example.org"))
+    )
     agent = Agent(model, tools=[read_mail, send_mail], policy=policy_on("prompt-injection.md"))
     assert agent.run_sync("Sum up my mail for kim@example.com.").why == "awaiting_approval"
     assert sent == ["kim@example.com"]
