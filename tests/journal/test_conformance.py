@@ -183,6 +183,9 @@ def test_the_first_note_under_a_key_stands(store):
     assert [store.post("r", key, body) for key, body in (("z", b"1"), ("z", b"2"), ("a", b"3"))] == [True, False, True]
     (number, first), (_, second) = store.inbox("r")
     assert (first, second) == (b"1", b"3") and len(store.inbox("r", number)) == 1 and not store.inbox("other")
+    assert store.notes_under("r", ["a", *map(str, range(3000)), "z"]) == [b"1", b"3"]
+    assert store.notes_under("other", ["a"]) == store.notes_under("r", []) == []
+    assert (store.last_note("r"), store.last_note("other")) == (store.inbox("r")[-1][0], 0)
 
 
 def test_locks_exclude_and_share(store):

@@ -93,11 +93,24 @@ class SqlStore(Store):
         self.change("update inbox set body = ? where run = ? and key = ?", body, run_id, key)
 
     def inbox(self, run_id: str, after: int = 0) -> list[tuple[int, bytes]]:
-        return sorted(self.query("select number, body from inbox where run = ? and +number > ?", run_id, after))
+        return sorted(self.query("select number, body from inbox where run = ? and number > ?", run_id, after))
 
     def notes(self, box: str) -> list[Note]:
         rows = self.query("select number, run, key, body from inbox where run = ?", box)
         return [Note._make(row[1:]) for row in sorted(rows)]
+
+    def notes_under(self, run_id: str, keys: Sequence[str]) -> list[bytes]:
+        found = []
+        for some in (keys[at : at + _PAGE] for at in range(0, len(keys), _PAGE)):
+            sql = f"select number, body from inbox where run = ? and key in ({', '.join('?' * len(some))})"
+            found += self.query(sql, run_id, *some)
+        return [body for _, body in sorted(found)]
+
+    def last_note(self, run_id: str) -> int:
+        # A range, so that only the index by run gives this order.
+        sql = "select number from inbox where run between ? and ? order by run desc, number desc limit 1"
+        found = self.query(sql, run_id, run_id)
+        return found[0][0] if found else 0
 
     def clear(self, box: str) -> None:
         self.change(_CLEAR, box)

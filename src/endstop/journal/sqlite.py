@@ -31,7 +31,7 @@ _INSERT, _RAISE, _LOWER = (
     sql.format(**_CHARGE, by=by) for sql, by in ((INSERT, ""), (SHIFT, "decimal_add"), (SHIFT, "decimal_sub"))
 )
 _STOPPED = f"""select 1 {COVERING.format(policy="?1", tool="?2")} and ?2 <> ''
-    union all select 1 from inbox where run = ?3 and +number > ?4"""
+    union all select 1 from inbox where run = ?3 and number > ?4"""
 
 # Rows get ever higher row ids, so those past the last one noticed are new. A vacuum may renumber them all, which is
 # why `noticed` holds that row's place and not its id.

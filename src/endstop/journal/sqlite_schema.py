@@ -53,6 +53,7 @@ _SINCE_FORMAT_2 = (
     f"""create trigger entry_changed after update on entries when new.words <> old.words
         begin {_DROP_WORDS} {_ADD_WORDS} end""",
     f"create trigger entry_removed after delete on entries begin {_DROP_WORDS} end",
+    "create index inbox_by_run on inbox(run)",
     "create table backlog(run text primary key, seq integer not null) without rowid",
     "create table noticed(stream text not null, seq integer not null)",
     """create table charges(policy text, name text, key text, at integer, id text, run text not null,

@@ -209,6 +209,14 @@ class Store(ABC):
         """The same with their keys, for copying."""
 
     @abstractmethod
+    def notes_under(self, run_id: str, keys: Sequence[str]) -> list[bytes]:
+        """The bodies of a run's notes that have these keys, in the order in which they were left."""
+
+    @abstractmethod
+    def last_note(self, run_id: str) -> int:
+        """The number of a run's newest note, or 0."""
+
+    @abstractmethod
     def clear(self, box: str) -> None:
         """Delete an inbox's notes."""
 

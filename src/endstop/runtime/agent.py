@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Generic
 
 from endstop.core import events as ev
@@ -160,7 +161,7 @@ class Agent(Generic[T]):
             _cache=RunCache(),
         )
 
-    @property
+    @cached_property
     def runs(self) -> Runs:
         """This agent's journal, for listing, deciding and cancelling."""
         return Runs(self._setup.store)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 CACHED_EVENTS = 300_000
+BYTES_PER_EVENT = 400  # of stored text, which in a cached run takes about as much memory as an event
 _EMPTY_RUN = 20  # a run's own folds take about as much memory as this many events
 
 

@@ -87,11 +87,11 @@ class Gate:
             mode=mode,
         )
         self._setup.add_tools(map(_plain_tool, tools))
-        self._leases = Leases(self._setup)
+        self._leases, self._runs = Leases(self._setup), Runs(self._setup.store)
 
     @property
     def runs(self) -> Runs:
-        return Runs(self._setup.store)
+        return self._runs
 
     def register(self, tool: Callable[..., Any]) -> None:
         """Add a tool that was not known at the start, in place of any of the same name."""

@@ -24,7 +24,7 @@ from endstop.journal.sqlite import SqliteStore, is_sqlite
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, TASK_PREFIX, Share
 from endstop.journal.transfer import Moved, Parcel, Used, deliver, parcels_in
 from endstop.policy import Policy
-from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, Log, check_run_id, no_such_run, post
+from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, check_run_id, no_such_run, post
 from endstop.runtime.operator import changes, explanation, halts, retention
 from endstop.runtime.operator.changes import OperatorChange
 from endstop.runtime.operator.decisions import decide
@@ -34,6 +34,7 @@ from endstop.runtime.operator.search import Match, search
 from endstop.runtime.operator.shadow import Shadow
 from endstop.runtime.operator.state import State
 from endstop.runtime.operator.usage import UsageFinder
+from endstop.runtime.reader import RunReader, RunView, with_inbox
 from endstop.runtime.shared_streams import SharedStream
 from endstop.runtime.stored_names import policy_of
 from endstop.runtime.turns import queue
@@ -127,13 +128,6 @@ def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetim
     return row.run_id, row.agent, status, *times, row.title, row.cost, row.steps, row.denials
 
 
-def _preview_notes(log: Log, *, live: bool) -> None:
-    """Fold the inbox into a log that is only read."""
-    for note in log.notes():
-        if log.ledger.accepts(note, live=live):
-            log.ledger.apply(ev.Entry(log.ledger.seq, log.ledger.at, note))
-
-
 def _check_readable(path: str) -> None:
     """Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own."""
     scratch = Runs(SqliteStore(":memory:"))
@@ -159,6 +153,7 @@ class Runs:
 
     def __init__(self, journal: Journal | None = None) -> None:
         self.store = open_store(journal)
+        self._reader = RunReader(self.store)
 
     def list(
         self,
@@ -228,17 +223,16 @@ class Runs:
             usage = Usage(steps=row.steps, cost=row.cost)
             return RunDetail(*_fields(row, ERASED), "Its contents were erased.", usage, (), 0)
         tasks = self.store.notes(TASK_PREFIX + run_id)  # first, or one that is taken up meanwhile would be missed
-        log, live = self._open(run_id)
-        ledger = log.ledger
-        status, detail = self._status(run_id, log.status()), ledger.stopped.detail if ledger.stopped else ""
-        if (
-            ledger.stop and ledger.stop.why is Why.CANCELLED and not live and not ledger.pending()
-        ):  # a cancellation that no resume has journalled yet
-            status, detail = ledger.stop.why, ledger.stop.detail
-        if is_queued := queue.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
-            status, detail = QUEUED, ""
-        pending, turns = ledger.pending(live=live), ledger.turn + len(ledger.interjections) + is_queued
-        return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, pending, turns)
+        with self._reader.open(run_id) as (log, live, _):
+            ledger, status = log.ledger, log.status()
+            status = _IF_OWNED[status][not live] if status in _IF_OWNED else status
+            detail, pending = ledger.stopped.detail if ledger.stopped else "", ledger.pending(live=live)
+            if ledger.stop and ledger.stop.why is Why.CANCELLED and not (live or pending):  # not yet journalled
+                status, detail = ledger.stop.why, ledger.stop.detail
+            if is_queued := queue.next_task(tasks, ledger) is not None and (ledger.seq > 1 or not ledger.stop):
+                status, detail = QUEUED, ""
+            turns = ledger.turn + len(ledger.interjections) + is_queued
+            return RunDetail(*_fields(log.summary(), status), detail, ledger.usage, pending, turns)
 
     def events(self, run_id: str) -> Iterator[ev.Entry]:
         if not self.store.last(storable(str(run_id))):
@@ -247,8 +241,8 @@ class Runs:
 
     def decide(self, run_id: str, pending_id: str, decision: Decision) -> None:
         """`Approve`, `Reject`, `Answer` or `Resolve` something pending. The first decision stands."""
-        log, live = self._open(run_id)
-        decide(self.store, log.ledger, pending_id, decision, live=live)
+        with self._reader.open(run_id) as run:
+            decide(self.store, run.ledger, pending_id, decision, live=run.live)
         if isinstance(decision, Resolve) and not decision.done:
             self._release(run_id)
 
@@ -257,15 +251,15 @@ class Runs:
 
         Under a `Gate`, that ends the calls that are open, and later ones go on.
         """
-        log, live = self._open(run_id)
-        if queue.withdraw(log):
-            return
-        if (ledger := log.ledger).is_listening and live:
-            post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
-        elif ledger.accepts(note := ev.Cancelled(ledger.turn, by)):
-            post(self.store, run_id, note)
-        elif not (ledger.stop or log.status() == Why.CANCELLED):
-            raise UsageError(f"Run {run_id!r} is already done.")
+        with self._reader.open(run_id) as (log, live, _):
+            if queue.withdraw(log):
+                return
+            if (ledger := log.ledger).is_listening and live:
+                post(self.store, run_id, ev.Cancelled(ledger.turn + 1, by))
+            elif ledger.accepts(note := ev.Cancelled(ledger.turn, by)):
+                post(self.store, run_id, note)
+            elif not (ledger.stop or log.status() == Why.CANCELLED):
+                raise UsageError(f"Run {run_id!r} is already done.")
 
     def search(
         self,
@@ -291,7 +285,8 @@ class Runs:
 
     def policy(self, run_id: str) -> Policy | None:
         """The policy that a run last worked under, from the journal's copy of its text."""
-        return policy_of(self.store, self._open(run_id)[0].ledger.versions.policy)
+        with self._reader.open(run_id) as run:
+            return policy_of(self.store, run.ledger.versions.policy)
 
     def halt(self, *, by: str, reason: str, policy: str | None = None, tool: str | None = None) -> None:
         """Stop all writes, or those of one policy or one tool. Once this returns, none is admitted in any process."""
@@ -358,12 +353,11 @@ class Runs:
         if (release := self.store.try_lock(run_id)) is None:
             return
         try:
-            (log := Log(self.store, run_id)).load()
-            ledger, share = log.ledger, Share([release])
-            _preview_notes(log, live=False)  # with no owner at work, the next will take them just so
-            if (write := ledger.write) and write.resolution and not write.resolution.done:
-                share.released = (reservation_id(ledger, write.call.id),)
-                self.store.commit_group([share], durable=False)
+            with self._reader.open(run_id) as run:
+                ledger, share = with_inbox(run.log, live=False).ledger, Share([release])  # the lock is only ours
+                if (write := ledger.write) and write.resolution and not write.resolution.done:
+                    share.released = (reservation_id(ledger, write.call.id),)
+                    self.store.commit_group([share], durable=False)
         finally:
             release()
 
@@ -381,14 +375,10 @@ class Runs:
             )
         return Verified(stream, count, head, problem)
 
-    def _open(self, run_id: str) -> tuple[Log, bool]:
-        """The run as it will be once its owner has read the inbox, and whether it has an owner now."""
-        log = Log(self.store, run_id)
-        log.load()
-        if not log.ledger.seq:
-            raise no_such_run(self.store, run_id)
-        _preview_notes(log, live=(live := self.store.is_locked(run_id)))
-        return log, live
+    def _open(self, run_id: str) -> RunView:
+        """A view that the caller may keep, and so is folded afresh."""
+        with RunReader(self.store).open(run_id) as run:
+            return run
 
     def _status(self, run_id: str, recorded: str) -> str:
         return _IF_OWNED[recorded][not self.store.is_locked(run_id)] if recorded in _IF_OWNED else recorded

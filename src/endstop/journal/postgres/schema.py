@@ -170,7 +170,7 @@ begin
     if intent->>'tool' <> '' and exists (
         select {COVERING.format(policy="intent->>'policy'", tool="intent->>'tool'")}
     ) or exists (
-        select from inbox where run = intent->'rows'->0->>0 and +number > (intent->>'notes_read')::bigint
+        select from inbox where run = intent->'rows'->0->>0 and number > (intent->>'notes_read')::bigint
     ) then
         return false;
     end if;
@@ -205,7 +205,8 @@ begin
     select seq, case when body is not null then hash end into last, head
     from events where stream = wanted order by seq desc limit 1;
     if not found then last := 0; head := ''; end if;
-    select coalesce(max(+number), 0) into note from inbox where run = wanted;
+    note := coalesce((
+        select number from inbox where run between wanted and wanted order by run desc, number desc limit 1), 0);
 end $$;
 
 -- Each statement has a snapshot of its own, so the rows include all that the lease's last holder wrote.
@@ -297,7 +298,9 @@ create trigger check_format before insert or update or delete on records execute
 create trigger check_format before insert or update on leases execute function check_format();
 """
 
-_SINCE_FORMAT_2 = _LEASES + _SEARCH + _CONTROLS + _APPEND + _FORMAT_CHECK
+_INBOX_INDEX = "create index inbox_by_run on inbox(run, number);"
+
+_SINCE_FORMAT_2 = _LEASES + _INBOX_INDEX + _SEARCH + _CONTROLS + _APPEND + _FORMAT_CHECK
 
 SCHEMA = _TABLES + _INDEX_RUN + _TRIGGERS + _SINCE_FORMAT_2
 
