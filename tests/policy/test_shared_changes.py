@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from endstop import PolicyError
 from endstop.core.codec import dumps, loads
 from endstop.policy import Change, Machine
 from endstop.policy.changes import SharedState
@@ -24,7 +23,18 @@ shared:
     tags: dict[str, set[str]] = {}
     log: list[int] = []
     latest: str = "a"
+    rows: list[Order] = []
+    held: set[Order] = set()
 tools:
+  shuffle:
+    args: {k: str, n: int}
+    after: |
+      rows = [{"paid": args.n, "note": x.note} if x.note == args.k else x for x in rows[-4:]]
+      rows = rows[1:] + [{"paid": args.n, "note": args.k}] + rows[:1]
+      for x in held:
+        if x.note == args.k or x.paid == args.n:
+          held.discard(x)
+      held.add({"paid": args.n, "note": args.k})
   mark:
     args: {k: str}
     require: {once: args.k not in done}
@@ -75,7 +85,7 @@ def journalled(changes):
 @pytest.mark.parametrize("seed", range(5))
 def test_runs_that_see_only_excerpts_and_changes_agree_with_one_that_holds_everything(seed):
     rng, rules = random.Random(seed), policy(STORE)
-    whole, follower, reader, stored = Machine(rules), Machine(rules), Machine(rules), SharedState()
+    whole, reader, stored = Machine(rules), Machine(rules), SharedState()
     for _ in range(150):
         call = attempt(rng.choice(list(rules.tools)), k=rng.choice("abcd"), n=rng.randint(0, 2))
         result, fresh = {"id": rng.choice("abcd")}, Machine(rules)
@@ -84,13 +94,12 @@ def test_runs_that_see_only_excerpts_and_changes_agree_with_one_that_holds_every
         if ruling.breaches:
             continue
         assert fresh.begin(call) == whole.begin(call) == ()
-        stored.apply(changes := journalled(fresh.changes))
+        stored.apply(journalled(fresh.changes))
         fresh.load_shared(fresh.excerpt(stored, call, result))
         assert fresh.succeed(call, result) == whole.succeed(call, result)
         stored.apply(journalled(fresh.changes))
-        follower.apply([*changes, *journalled(fresh.changes)])
         reader.load_shared(stored.json())
-        assert state(reader) == state(follower) == state(whole)
+        assert state(reader) == state(whole)
 
 
 def test_a_change_and_an_excerpt_hold_only_the_entries_that_the_call_touches():
@@ -115,8 +124,6 @@ def test_an_old_version_keeps_the_fields_and_variables_that_it_does_not_know():
     stored.apply(old.changes)
     assert stored.json()["orders"]["a"] == {"paid": 9, "note": None, "refunded": True}
     assert stored.json()["newer"] == 5
-    old.apply([Change("set", ("orders", "a", "refunded"), False), Change("set", ("newer",), 6)])
-    assert state(old)["orders"]["a"] == {"paid": 9, "note": None}
 
 
 def test_editing_a_list_leaves_the_unknown_fields_of_its_other_items():
@@ -133,6 +140,51 @@ def test_editing_a_list_leaves_the_unknown_fields_of_its_other_items():
     run.succeed(attempt("edit"), None)
     stored.apply(run.changes)
     assert stored.json() == {"items": [{"n": 0}, {"n": 1, "newer": True}, {"n": 3, "newer": True}]}
+
+
+EDITS = {
+    "in place": ("list", 'xs = [{"KEY": x.KEY, "n": 9} if x.KEY == "a" else x for x in xs]'),
+    "in two statements": ("list", 'xs = [x for x in xs if x.KEY != "a"]; xs += [{"KEY": "a", "n": 9}]'),
+    "and moved": ("list", 'xs = [xs[1], {"KEY": "a", "n": 9}]'),
+    "in a set": ("set", 'xs.discard({"KEY": "a", "n": 1}); xs.add({"KEY": "a", "n": 9})'),
+    "in a whole set": ("set", 'xs = {{"KEY": "a", "n": 9}, {"KEY": "b", "n": 1}}'),
+}
+
+
+def after(kind, statements, key, records, more=""):
+    """What is stored once a version that knows only `key`, `n` and `more` has run these statements."""
+    run = machine(f"""
+        types: {{Item: {{{key}: str, n: int{more}}}}}
+        shared: {{key: '1', state: {{xs: "{kind}[Item] = {"[]" if kind == "list" else "set()"}"}}}}
+        tools:
+          edit:
+            after: |
+              {statements.replace("KEY", key)}
+    """)
+    stored = SharedState({"xs": records})
+    run.load_shared(run.excerpt(stored, attempt("edit")))
+    assert not run.succeed(attempt("edit"), None)
+    stored.apply(journalled(run.changes))
+    return sorted(stored.json()["xs"], key=lambda each: each[key])
+
+
+@pytest.mark.parametrize("key", ["id", "order_id", "name"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edited_record_keeps_the_fields_that_a_newer_version_gave_it(edit, key):
+    a, b = ({key: name, "n": 1, "newer": name} for name in "ab")
+    assert after(*EDITS[edit], key, [a, b]) == [{**a, "n": 9}, b]
+
+
+@pytest.mark.parametrize("key", ["id", "name"])
+def test_another_record_inherits_nothing(key):
+    new = 'xs = [{"KEY": "c", "n": 1}]'
+    assert after("list", new, key, [{key: "a", "n": 1, "newer": True}]) == [{key: "c", "n": 1}]
+
+
+def test_either_version_discards_a_member_that_the_other_added():
+    assert after("set", 'xs.discard({"id": "a", "n": 1})', "id", [{"id": "a", "n": 1, "newer": True}]) == []
+    discard = 'xs.discard({"id": "a", "n": 1, "newer": None})'
+    assert after("set", discard, "id", [{"id": "a", "n": 1}], ", newer: bool | None") == []
 
 
 def test_a_member_is_discarded_however_its_time_is_written():
@@ -156,8 +208,3 @@ def test_a_trial_gives_its_changes_and_a_failure_gives_none():
     assert run.changes == (("set", ("done",), ["a", "z"]),)
     assert run.succeed(attempt("drop", k="z"), None)
     assert (run.changes, state(run)) == ((), before)
-
-
-def test_a_change_made_under_another_type_is_refused():
-    with pytest.raises(PolicyError, match="stored shared state does not fit"):
-        machine(STORE).apply([Change("add", ("latest",), "x")])

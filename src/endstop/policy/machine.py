@@ -8,8 +8,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from copy import copy, deepcopy
 from datetime import datetime
 from difflib import get_close_matches
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from endstop.core.codec import Json, frozen
 from endstop.core.errors import PolicyError, UsageError
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy.changes import ABSENT, Change, Recorder, SharedState, applied
+from endstop.policy.changes import ABSENT, Change, Recorder, SharedState
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, add, compile_expr, constant
 from endstop.policy.excerpts import Reads
 from endstop.policy.explanation import Evaluation, evaluations
@@ -245,8 +245,13 @@ class Machine:
 
     def load_shared(self, state: Mapping[str, Json]) -> None:
         """Replace the shared variables. One that `state` lacks goes back to its starting value."""
-        with self._reading_stored():
+        try:
             self._set(self.policy.shared, state, "shared")
+        except Mismatch as error:
+            raise PolicyError(
+                f"{self.policy.path}: the stored shared state does not fit this policy: {error}. "
+                "Restore the variable's type, or change what is stored with `endstop state`."
+            ) from None
         self._stored = frozenset(state)
 
     def excerpt(
@@ -266,28 +271,6 @@ class Machine:
                 frame.result, has_result = result_from_json(result, rules.returns), True
         wanted = Reads(self.policy, rules, frame, has_result=has_result).wanted
         return state.excerpt(wanted, {name: variable.type for name, variable in self.policy.shared.items()})
-
-    def apply(self, changes: Iterable[Change]) -> None:
-        """Take in changes to shared variables. Those to variables and fields that this policy lacks are skipped."""
-        for change in changes:
-            if variable := self.policy.shared.get(name := change[1][0]):
-                if change[0] == "delete" and len(change[1]) == 1:
-                    self._set({name: variable}, {}, "shared")
-                    self._stored -= {name}
-                    continue
-                with self._reading_stored():
-                    self.variables[name] = applied(self.variables[name], variable.type, change)
-                self._stored |= {name}
-
-    @contextmanager
-    def _reading_stored(self) -> Iterator[None]:
-        try:
-            yield
-        except Mismatch as error:
-            raise PolicyError(
-                f"{self.policy.path}: the stored shared state does not fit this policy: {error}. "
-                "Restore the variable's type, or change what is stored with `endstop state`."
-            ) from None
 
     def copy(self) -> Machine:
         twin = copy(self)
