@@ -199,6 +199,14 @@ def test_a_total_that_the_gate_did_not_keep_is_warned_of():
     assert "The totals of new were worked out" in endstop("audit", "new.yaml", "runs.db").stderr
 
 
+def test_shared_state_that_is_not_the_gates_is_warned_of():
+    Gate(policy(SHARED), tools=[pay], journal="runs.db").call_sync("a", "1", "pay", {"amount": 8})
+    for rules, is_recounted in ((SHARED, False), (SHARED.replace("10", "12"), True)):
+        auditor = Auditor(policy(rules))
+        list(auditor.audit_all(read_traces("runs.db")))
+        assert auditor.recounted == (set(auditor.policy.shared) if is_recounted else set())
+
+
 @pytest.mark.parametrize("rules", [CAPPED, SHARED], ids=["a limit", "shared state"])
 def test_a_dry_run_counts_against_itself_alone(rules):
     model = ScriptedModel(call("pay", amount=6), call("pay", amount=5), "Done.")

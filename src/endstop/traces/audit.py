@@ -41,7 +41,7 @@ class Auditor:
 
     `context` and `now` replace what a run's record says. `undated` counts the runs that were judged at the present
     time, because the time matters to the policy and nothing says when they happened. `recounted` names the limits
-    whose totals were worked out from a journal's runs, and so lack those that were pruned.
+    and shared variables that were worked out from a journal's runs, and so lack those that were pruned.
     """
 
     def __init__(
@@ -223,6 +223,8 @@ class _Run:
             return replay.follow(call, attempt)
         if moment.is_dry:
             replay.go_dry()
+        if not replay.is_synced and kind in ("check", "start"):
+            self._recounted.update(replay.machine.policy.shared)
         seen = partial(self._seen, moment) if moment.used is not None else None
         is_real, started = not moment.is_copy, self._started.get(moment.number)
         if kind in ("check", "start"):

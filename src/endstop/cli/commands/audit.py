@@ -75,7 +75,7 @@ def audit(
     if auditor.recounted:
         warn(
             f"The totals of {', '.join(sorted(auditor.recounted))} were worked out from the runs that were read, "
-            "and not taken from the gate. They are too low if runs in their windows were pruned or erased."
+            "and not taken from the gate. They lack whatever was added by runs that were pruned or erased."
         )
     if uncaptured:
         warn(
