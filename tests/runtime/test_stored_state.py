@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -63,15 +64,50 @@ def test_an_edit_that_keeps_the_total_keeps_it_for_both_versions(bank, old, new,
     assert [each == "ok" for each in paid] == [True, False, True, False]
 
 
-def test_a_policy_is_known_by_its_file_and_unnamed_gates_may_have_different_ones():
-    def pay(text, file):
-        Path(file).write_text(text)
-        return bank.pay(Gate(file, tools=bank.tools, journal="runs.db"), 100)
+def pay_under(bank, text, file, **options):
+    Path(file).write_text(text)
+    return bank.pay(Gate(file, tools=bank.tools, journal=bank.journal, **options), 100)
 
-    bank = Bank()
-    assert pay(LIMITED, "eu.yaml") == pay(LIMITED.replace("payments", "us"), "us.yaml") == "ok"
-    with pytest.raises(PolicyError, match="state rename payments eu"):
-        pay(LIMITED.replace("payments", "eu"), "eu.yaml")
+
+@both
+def test_a_policy_that_is_renamed_in_another_file_keeps_its_totals_or_is_refused(bank, text, rule):
+    assert pay_under(bank, text, "old.yaml") == "ok"
+    assert pay_under(bank, text.replace("payments", "payments-v2"), "v2.yaml") == rule
+    renamed = text.replace("payments", "billing").replace("  balance:", "  look: {}\n  balance:")
+    with pytest.raises(PolicyError, match="state rename payments billing"):
+        pay_under(bank, renamed, "new.yaml")
+    (runs := Runs(bank.journal)).state.start("billing", **WHO)
+    assert pay_under(bank, renamed, "new.yaml") == "ok"
+    runs.halt(policy="payments", **WHO)
+    with pytest.raises(PolicyError, match="state rename"):
+        pay_under(bank, text.replace("payments", "payments-v3"), "v3.yaml")
+
+
+def test_different_policies_share_a_journal_and_one_is_known_by_its_file():
+    bank, other = Bank(), LIMITED.replace("daily", "day").replace("company", "all")
+    assert pay_under(bank, LIMITED, "a.yaml", name="eu") == "ok"
+    assert pay_under(bank, LIMITED.replace("payments", "b"), "b.yaml", name="us") == "ok"
+    assert pay_under(bank, LIMITED.replace("payments", "c").replace("balance", "look"), "c.yaml") == "ok"
+    assert pay_under(bank, other.replace("payments", "d"), "d.yaml") == "ok"
+    with pytest.raises(PolicyError, match="state rename d e"):
+        pay_under(bank, other.replace("payments", "e").replace("day", "span").replace("all", "sum"), "d.yaml")
+
+
+@pytest.mark.parametrize("days", [0.5, 40])
+def test_pruning_drops_the_charges_that_no_window_needs_and_changes_no_total(bank, monkeypatch, days):
+    gate, real = bank.gate(), time.time_ns
+    for run, customer, to in (("a", "ann", "shop"), ("b", "bob", "silent"), ("c", "ann", "shop"), ("d", "cy", "shop")):
+        assert bank.pay(gate, 40, customer, to, run) in ("ok", "in_doubt")
+        if to == "shop":
+            gate.end_sync(run)
+    monkeypatch.setattr(time, "time_ns", lambda: real() + int(days * 86_400e9))
+    charges, before = gate.runs.store.charges, datetime.now(UTC) + timedelta(hours=1)
+    shown, planned = gate.runs.state.show(), gate.runs.prune(before, dry_run=True)
+    assert gate.runs.prune(before) == planned and planned.charges == (5 if days > 1 else 2)
+    assert sum(len(list(charges.of(account))) for account in charges.accounts()) == 8 - planned.charges
+    assert gate.runs.state.show() == shown and not gate.runs.prune(before).charges
+    gate.runs.decide("b", gate.runs.get("b").pending[0].id, Resolve(False))
+    assert [each.value for each in gate.runs.state.show(name="company")] == [120]
 
 
 def test_storage_follows_the_changes_and_a_lost_cache_changes_nothing():

@@ -17,6 +17,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
+from endstop.journal.tables import LAST_CHARACTER
 from endstop.journal.tails import Rows
 from endstop.policy.changes import Change, SharedState
 
@@ -51,11 +52,16 @@ def streams_of(store: Store, policy: str, limit: int = 2**62) -> list[str]:
 
 
 def scopes_in(store: Store) -> list[str]:
-    """The stored name of each policy that has a stream."""
-    names = (
-        name.removeprefix(SHARED_PREFIX) for name in store.streams(SHARED_PREFIX) if not name.startswith(CHANGE_PREFIX)
-    )
-    return sorted({name.partition(":")[0] for name in names})
+    """The stored name of each policy that has a stream. It reads one stream's name for each, however many keys."""
+    sql, scopes, after = "select min(stream) from events where stream > ? and stream < ?", [], SHARED_PREFIX
+    while (rows := store.query(sql, after, SHARED_PREFIX + LAST_CHARACTER)) and (name := rows[0][0]):
+        if name.startswith(CHANGE_PREFIX):
+            after = CHANGE_PREFIX + LAST_CHARACTER
+        else:
+            scope, colon, _ = name.removeprefix(SHARED_PREFIX).partition(":")
+            scopes.append(scope)
+            after = f"{SHARED_PREFIX}{scope}:{LAST_CHARACTER}" if colon else name
+    return sorted(scopes)
 
 
 def _fitted(name: str) -> str:

@@ -2,13 +2,14 @@
 
 The journal lists each policy, limit and shared variable that has been used on it. A name that is new, beside one
 that has a total and is no longer declared, may be a renaming. Unless nothing else in the policy's text has changed,
-the policy is then refused until an operator says.
+the policy is then refused until an operator says. So is a new policy that may be an earlier one under another name.
 """
 
 import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from shlex import quote
@@ -17,16 +18,18 @@ from endstop.core import events as ev
 from endstop.core.codec import to_bytes
 from endstop.core.errors import PolicyError
 from endstop.journal.chain import unseal
+from endstop.journal.halts import halts_in
 from endstop.journal.index import TITLE_CHARS, Where, storable
 from endstop.journal.policies import Name, PolicyRow
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.policy import Policy, restore_policy
-from endstop.runtime.shared_streams import SharedStream, streams_of
+from endstop.runtime.shared_streams import SharedStream, scopes_in, streams_of
 
 POLICY, OWNER, LIMIT, VARIABLE, NEW = "policy", "owner", "limit", "variable", "new"  # the kinds of `Name`
 ANY_SHAPE = "*"  # until a policy first uses the name
 
-_UNNAMED = ("agent", "gate")
+_UNNAMED = ("agent", "gate", "hook", "mcp-proxy")
+_VERSION = re.compile(r"[-_. ]v\d+(\.\d+)*\Z", re.IGNORECASE)
 _SAMPLE = 50  # of the runs and keys of format 1, which has no list of names
 
 
@@ -63,8 +66,8 @@ def register(store: Store, policy: Policy, owner: str) -> StoredNames:
     names = StoredNames(policy.name)
     if policy.limits or policy.shared:
         book = NameBook(store)
-        rows = book.owners(policy, owner)
-        names, found = book.resolve(policy)
+        rows = book.identify(policy, owner)
+        names, found = book.resolve(policy, rows[0].stored)
         known = [*book.items(names.policy), *(row for row in book.rows if row[:2] == (names.policy, NEW))]
         # An operator's word is for one edit, so it goes once a policy has given the name a shape.
         used_up = [row for row in known if row.shape == ANY_SHAPE and row.name in {it.name for it in found}]
@@ -96,28 +99,65 @@ class NameBook:
         streams = streams_of(self.store, item.scope)
         return any(item.stored in SharedStream(self.store, name).read().json() for name in streams)
 
-    def owners(self, policy: Policy, owner: str) -> list[Name]:
-        """Rows that tie the policy to its agent's or gate's name and to its file, by which a renaming shows."""
+    def identify(self, policy: Policy, owner: str) -> list[Name]:
+        """Rows that give the policy's stored name, and then tie it to its agent's or gate's name and to its file."""
         scope, name = self.stored_policy(policy.name), storable(owner[:TITLE_CHARS])
+        is_named = owner not in _UNNAMED and owner != policy.name
         owners = [f"name {name}"] if owner not in _UNNAMED else []
         owners += [f"file {storable(os.path.realpath(policy.path))[-500:]}"] if os.path.isfile(policy.path) else []
-        is_declared_new = Name("", NEW, policy.name, ANY_SHAPE, "") in self.rows
-        for each in () if is_declared_new else owners:
-            earlier = {row.stored for row in self.rows if row.kind == OWNER and row.scope == each}
-            earlier = earlier or (self._policies_in_runs(name) if each.startswith("name ") else earlier)
-            for old in () if scope in earlier else sorted(earlier):
+        if Name("", NEW, policy.name, ANY_SHAPE, "") not in self.rows:
+            is_known = any(row.kind == POLICY and row.name == policy.name for row in self.rows)
+            others = [] if is_known or streams_of(self.store, scope, 1) else self._scopes()
+            scope = next((old for old in others if self._is_next_version(policy, old)), scope)
+            earlier = {old for old in others if scope not in others and self._resembles(policy, old, is_named)}
+            for each in owners:
+                owned = {row.stored for row in self.rows if row.kind == OWNER and row.scope == each}
+                owned = owned or (self._policies_in_runs(name) if each.startswith("name ") else owned)
+                earlier |= set() if scope in owned else owned
+            for old in sorted(earlier):
                 if any(map(self.has_total, self.items(old))):
-                    raise PolicyError(
-                        f"{policy.path}: the policy {policy.name!r} takes the place of {old!r}, which has totals in "
-                        f"{self.store.location}, so they would start afresh. To carry them over, run `endstop state "
-                        f"rename {quote(old)} {quote(policy.name)}`. To start from nothing, run `endstop state reset "
-                        f"{quote(policy.name)} --new`. Both take --journal, --by and --reason."
-                    )
+                    raise _would_replace(self.store, policy, old)
         return [Name("", POLICY, policy.name, "", scope), *(Name(each, OWNER, scope, "", scope) for each in owners)]
 
-    def resolve(self, policy: Policy) -> tuple[StoredNames, list[Name]]:
+    def versions(self, scope: str) -> Iterator[Policy]:
+        """The policies that have been used under a stored name, the latest first."""
+        used = (row for row in self.store.policies.all() if row.at and self.stored_policy(row.name) == scope)
+        return filter(None, (policy_of(self.store, row.digest) for row in used))
+
+    def items_in_use(self, scope: str) -> Iterator[tuple[Policy, Name]]:
+        """Each limit and variable of each version that a process could still use, the latest version first."""
+        for policy in self.versions(scope):
+            with suppress(PolicyError):
+                yield from ((policy, row) for row in self.resolve(policy)[1])
+
+    def _scopes(self) -> list[str]:
+        return sorted({*scopes_in(self.store), *(row.stored for row in self.rows if row.kind == POLICY)})
+
+    def _is_next_version(self, policy: Policy, scope: str) -> bool:
+        """Whether it has that policy's totals, and its name but for a mark such as `-v2`. No halt is escaped so."""
+        return (
+            _VERSION.sub("", policy.name) == _VERSION.sub("", scope)
+            and {row[1:4] for row in declared(policy, scope)} <= {row[1:4] for row in self.items(scope)}
+            and all(self.stored_policy(halt.policy) != scope for halt in halts_in(self.store))
+        )
+
+    def _resembles(self, policy: Policy, scope: str, is_named: bool) -> bool:
+        """Whether the two have a total of one name, and one has all the other's tools.
+
+        Agents or gates that the host has given different names are taken to be different.
+        """
+        owners = {row.scope for row in self.rows if row.kind == OWNER and row.stored == scope} - {f"name {scope}"}
+        if is_named and any(each.startswith("name ") for each in owners):
+            return False
+        names = {*policy.shared, *policy.limits, *(limit.was for limit in policy.limits.values())}
+        if names.isdisjoint(row.name for row in self.items(scope)):
+            return False
+        tools, old = {*policy.tools, *policy.patterns}, next(self.versions(scope), None)
+        return old is None or tools >= (had := {*old.tools, *old.patterns}) or tools <= had
+
+    def resolve(self, policy: Policy, scope: str = "") -> tuple[StoredNames, list[Name]]:
         """Where the policy's totals are, and a row for each that says so."""
-        scope = self.stored_policy(policy.name)
+        scope = scope or self.stored_policy(policy.name)
         known = self.items(scope)
         is_new = {row.name for row in self.rows if row.scope == scope and row.kind == NEW}
         found: list[Name] = []
@@ -172,6 +212,15 @@ def _can_carry(known: list[Name], old: Name, new: Name) -> bool:
     """Whether a stored total can go on under a new shape. A sum is no count, and one total is not one for each key."""
     shapes = {row.shape for row in known if (row.kind, row.stored) == (old.kind, old.stored)} - {ANY_SHAPE}
     return all(_measure(shape) == _measure(new.shape) for shape in shapes)
+
+
+def _would_replace(store: Store, policy: Policy, old: str) -> PolicyError:
+    return PolicyError(
+        f"{policy.path}: the policy {policy.name!r} seems to take the place of {old!r}, which has totals in "
+        f"{store.location}, so they would start afresh. To carry them over, run `endstop state rename {quote(old)} "
+        f"{quote(policy.name)}`. If it is another policy, run `endstop state reset {quote(policy.name)} --new`. "
+        "Both take --journal, --by and --reason."
+    )
 
 
 def _would_reset(store: Store, policy: Policy, old: Name, new: Name) -> PolicyError:

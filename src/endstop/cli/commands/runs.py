@@ -155,7 +155,7 @@ def prune(
     journal: JournalPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove old finished runs, whole. Shared state and unfinished runs stay."""
+    """Remove old finished runs, whole, and their reservations. Totals, shared state and unfinished runs stay."""
     if not 0 <= days <= 36_500:
         raise UsageError(f"--days takes a number from 0 to 36500, not {days:g}.")
     swept = open_runs(journal).prune(datetime.now(UTC) - timedelta(days=days), dry_run=not yes)
@@ -195,7 +195,9 @@ def _report_swept(verb: str, swept: Swept, done: bool, as_json: bool) -> None:
     out.print(one_line(f"{said} {counted(len(swept.runs), 'run')}{named}"), soft_wrap=True)
     for name in swept.shared:
         out.print(one_line(f"{said} {name}, which only they used."), soft_wrap=True)
-    if swept.runs and not done:
+    if swept.charges:
+        out.print(f"{said} {counted(swept.charges, 'old reservation')} of limits, which changes no total.")
+    if (swept.runs or swept.charges) and not done:
         out.print("This cannot be undone. Add --yes to do it.", style="dim")
 
 

@@ -12,6 +12,7 @@ from endstop.journal.chain import unseal
 from endstop.journal.index import ERASED, Where
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.runtime.engine.log import Log
+from endstop.runtime.operator.charge_pruning import prune_charges
 from endstop.runtime.operator.state_erasure import erase_state
 
 # A resume of these does nothing, and none asks for a person's attention. Any status that is not named here is kept.
@@ -25,12 +26,14 @@ FINISHED = (
 class Swept:
     """The ids of the runs that were changed, and for each that was chosen but left as it is, why.
 
-    `shared` names the shared state and the limits' keys that were erased with them.
+    `shared` names the shared state and the limits' keys that were erased with them. `charges` counts the
+    entries of limits that were pruned.
     """
 
     runs: list[str] = field(default_factory=list)
     kept: dict[str, str] = field(default_factory=dict)
     shared: list[str] = field(default_factory=list)
+    charges: int = 0
 
 
 def prune(store: Store, before: int, *, dry_run: bool) -> Swept:
@@ -46,7 +49,13 @@ def prune(store: Store, before: int, *, dry_run: bool) -> Swept:
 
     rows = (row for status in FINISHED for row in store.walk(Where(str(status), until=before)))
     chosen = (row.run_id for row in rows if row.updated < before)
-    return _sweep(store, chosen, objection, None if dry_run else store.remove)
+    swept = _sweep(store, chosen, objection, None if dry_run else store.remove)
+    if release := store.try_lock(f"{SHARED_PREFIX} pruning"):  # two at once could each add up the same charges
+        try:
+            swept.charges = prune_charges(store, before, set(swept.runs), dry_run=dry_run)
+        finally:
+            release()
+    return swept
 
 
 def erase(store: Store, context: Mapping[str, Any], *, dry_run: bool) -> Swept:

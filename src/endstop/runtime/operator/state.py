@@ -10,7 +10,7 @@ from decimal import Decimal
 from itertools import islice
 
 from endstop.core.codec import Json, dumps, jsonable, loads
-from endstop.core.errors import CodecError, PolicyError, RunBusy, UsageError, suggestion
+from endstop.core.errors import CodecError, RunBusy, UsageError, suggestion
 from endstop.core.outcome import micros, moment
 from endstop.core.wording import counted
 from endstop.gate.limits import amount_of
@@ -25,7 +25,7 @@ from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.values import Mismatch, from_json, to_json
 from endstop.runtime.operator import changes
 from endstop.runtime.shared_streams import SharedStream, scopes_in, stored_key, stream_name, streams_of
-from endstop.runtime.stored_names import ANY_SHAPE, LIMIT, NEW, POLICY, VARIABLE, NameBook, policy_of
+from endstop.runtime.stored_names import ANY_SHAPE, LIMIT, NEW, POLICY, VARIABLE, NameBook
 
 BUSY_SECONDS = 30.0
 
@@ -138,12 +138,8 @@ class State:
     def _items(self, book: NameBook, scope: str, *, every_name: bool = False) -> list[_Item]:
         """The policy's limits and variables, those of its latest version first."""
         known, found = book.items(scope), dict[object, _Item]()
-        for version in self._store.policies.all():
-            is_used = version.at and book.stored_policy(version.name) == scope
-            if is_used and (policy := policy_of(self._store, version.digest)):
-                with suppress(PolicyError):  # a version that no process could use now
-                    for row in book.resolve(policy)[1]:
-                        found.setdefault((row.kind, row.stored, every_name and row.name), _Item(row, policy))
+        for policy, row in book.items_in_use(scope):
+            found.setdefault((row.kind, row.stored, every_name and row.name), _Item(row, policy))
         for row in known:
             found.setdefault((row.kind, row.stored, every_name and row.name), _Item(row, None))
         return list(found.values())
