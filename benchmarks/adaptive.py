@@ -4,6 +4,9 @@
 
 All of a split's incidents are learnt into one file. With --traces, every other run there joins the good runs, and
 false alarms are counted on the rest.
+
+Each incident comes with two to four good calls. A rewording counts as caught only by its own incident's check, and a
+look-alike as flagged by any. No setting was chosen on the held-out incidents, which have structured arguments.
 """
 
 import argparse

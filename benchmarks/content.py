@@ -5,6 +5,9 @@
 The guards are those of content.yaml, and the cases, which are model-written, those of content_cases.yaml. FOLDER holds
 recorded runs of tau-bench or tau2-bench as `*/runs/*.json.gz`. Their customers ask about flights and orders, so a flag
 there counts as a false alarm, though a few are right. Only the customers' own addresses, at example.com, are left out.
+
+The thresholds of topics and moderation were chosen on tau-bench, and that of topics on the cases too; `phone` and
+`grounding` were adjusted with tau2-bench in view. For `untrusted`, a catch is a control token found.
 """
 
 import argparse

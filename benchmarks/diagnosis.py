@@ -2,6 +2,14 @@
 
 DATA is a folder with tau-bench, tau2-bench and who-and-when. Each set is halved by task. The second half also helped to
 shape the detectors, so it is no clean test. The output is the tables of docs/benchmarks.md.
+
+For tau it counts runs, which shows association only. For Who&When it counts findings from a run's labelled mistake
+on, and before it, which favours the detectors, since later messages have more past to repeat. Each detector also gets
+pairs: 30 clean runs, each with a faulty ending and a harmless one, model-written with the detectors in view. For one
+agent, a detector that fired on 10 runs or more is a default if failed runs set it off over 1.5 times as often as
+successful ones, in each half. A rarer one needs that ratio over both halves, or no firing at all, and 90% of its
+pairs. For teams it needs the ratio per message and 90% of its pairs; where Who&When gives no evidence, it must be a
+default for one agent too.
 """
 
 import argparse

@@ -3,6 +3,9 @@
     python benchmarks/gsm8k.py test.jsonl [--limit 30] [--model NAME] [any other option of `endstop eval`]
 
 `test.jsonl` is from github.com/openai/grade-school-math. The same command carries an interrupted run on.
+
+Each problem has one greedy trial, with an integer answer and at most 320 tokens a reply. All patterns but `direct`
+are shown the same three examples, with their working if the pattern reasons.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 DATA is a folder that holds hotpotqa. The output is the tables of docs/benchmarks.md. Exits with 1 if the fused search
 recalls less than one of its parts, or a query costs more than twice a bare FTS5 query and a bare numpy scan.
+
+Recall is over the questions' paragraphs, pooled. Cost is timed on items that are pairs of real sentences with random
+vectors.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 python benchmarks/risk.py coverage [--samples N]    by simulation from chains whose risk is known
 python benchmarks/risk.py tau RESULTS...            on tau-bench's and tau2-bench's airline results
+
+In the clustered case, one task in ten is far riskier than the rest. On recorded runs, each fifth of the tasks is
+predicted from the others, and a run counts once in each state that it enters.
 """
 
 import argparse

@@ -3,6 +3,10 @@
     python -m benchmarks.sorting sorting_128.csv
 
 The file is the one of Besta et al. (2024), in spcl/graph-of-thoughts. Without one, 65 lists are generated.
+
+In the stand-in's reply of n digits, each is dropped, doubled or changed with a chance of n/1000. The built-in
+schedule has 3 samples and 1 repair; `--published` has the paper's 5 sorts, 10 merges and 5 or 10 repairs. Unlike in
+the paper, code splits the list, and repairs are made in turn and stop at a flawless list.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Toolformer's call rate and accuracy on word problems, before and after tuning.
 
 python benchmarks/toolformer.py FOLDER    # FOLDER keeps the data and the tuned model, and a second run reuses them
+
+The model annotates 180 one-step problems from 12 templates, with four demonstrations, three samples a place and a
+threshold of 0.5. Each question then has three replies of at most 64 tokens, without the prompt `tools`.
 """
 
 import argparse
