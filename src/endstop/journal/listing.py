@@ -8,7 +8,7 @@ from math import isqrt
 from typing import Any
 
 from endstop.journal.index import Place, Where, storable
-from endstop.journal.search import Condition, Searchable, joined, runs_with, terms_of
+from endstop.journal.search import Condition, Searchable, has_more_than, holding, joined, runs_with, terms_of
 from endstop.journal.tables import LAST_CHARACTER
 
 COLUMNS = "id, agent, status, created, updated, title, cost, steps, denials"
@@ -42,13 +42,12 @@ def _words(tables: Searchable, where: Where) -> tuple[list[Condition], list[Cond
     rare: list[Condition] = []
     common: list[Condition] = []
     for words in terms_of(where.search):
-        sql, given = tables.matching(words)
-        if tables.query(f"{sql} limit 1 offset ?", *given, _common_from(tables)):
-            has = " and ".join(["words like ?"] * len(words))
-            test = f"(select 1 from entries where run = runs.id and {has} limit 1) = 1"
-            common.append((test, [f"% {word} %" for word in words]))
+        if has_more_than(tables, words, _common_from(tables)):
+            sql, given = holding(words)
+            common.append((f"(select 1 from entries where run = runs.id and {sql} limit 1) = 1", given))
         else:
-            rare.append((f"id in ({runs_with(tables, words)[0]})", given))
+            sql, given = runs_with(tables, words)
+            rare.append((f"id in ({sql})", given))
     return rare, common
 
 

@@ -20,8 +20,11 @@ TITLE = ""  # the item of a run's own entry, which holds its title, and in `seq`
 # Chinese and Japanese put no spaces between words, so each of their characters is one.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_FRACTION_IN_TEXT = re.compile(r"(?<![0-9])(?<![0-9]\.)[0-9]+\.[0-9]+(?![0-9]|\.[0-9])")  # not 1.20.0 or 10.0.0.10
+_FIRST_WINDOW = 4  # entries for each match that is wanted
 
 Condition = tuple[str, Sequence[object]]
+Span = tuple[int, int]  # from one time, and before another
 
 
 class Searchable(Tables, Protocol):
@@ -45,7 +48,9 @@ class Entry(NamedTuple):
 
 
 def words_of(text: str) -> list[str]:
-    found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    """The different words of a text. 250.50 has those of 250.5."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    found = _WORD.findall(_FRACTION_IN_TEXT.sub(lambda number: _plain_number(number[0]), text))
     return list(dict.fromkeys(word[:MAX_WORD_CHARS] for word in found))
 
 
@@ -76,6 +81,17 @@ def joined(conditions: Iterable[Condition]) -> Condition:
     return " and ".join(sql for sql, _ in conditions) or "true", [each for _, given in conditions for each in given]
 
 
+def holding(words: Sequence[str]) -> Condition:
+    """The test, without the index, of whether one entry has these words."""
+    return joined(("words like ?", [f"% {word} %"]) for word in words)
+
+
+def has_more_than(tables: Searchable, words: Sequence[str], count: int) -> bool:
+    """Whether more than so many entries have these words."""
+    sql, given = tables.matching(words)
+    return bool(tables.query(f"{sql} limit 1 offset ?", *given, count))
+
+
 def runs_with(tables: Searchable, words: Sequence[str]) -> Condition:
     """A query for the id of each run that has these words in one entry."""
     sql, given = tables.matching(words)
@@ -89,17 +105,34 @@ def find_entries(
     if not (terms := terms_of(search)) and search.strip():
         return []
 
-    def newest(words: Sequence[str], *others: Condition) -> list[Entry]:
-        tests: list[Condition] = [
-            ("item <> ?", [TITLE]),
-            ("at >= ? and at < ?", [since or 0, 2**62 if until is None else until]),
-        ]
-        found = [(f"number in ({sql})", given) for sql, given in [tables.matching(words)]] if words else []
-        where, given = joined([*tests, *found, *others])
-        sql = f"select {', '.join(Entry._fields[:-1])} from entries where {where} order by at desc, number desc limit ?"
-        return [Entry(*row) for row in tables.query(sql, *given, limit)]
-
-    if (found := newest([*tags, *(word for term in terms for word in term)])) or not terms:
+    span = since or 0, 2**62 if until is None else until
+    words = [*tags, *(word for term in terms for word in term)]
+    if (found := _newest_with(tables, words, span, limit)) or not terms:
         return found
     in_run = [(f"run in ({sql})", given) for sql, given in (runs_with(tables, term) for term in terms)]
-    return newest(tags, ("kind = 'call'", ()), *in_run)
+    return _newest(tables, span, limit, ("kind = 'call'", ()), *_looked_up(tables, tags), *in_run)
+
+
+def _newest_with(tables: Searchable, words: Sequence[str], span: Span, limit: int) -> list[Entry]:
+    """The index gives matches in no order of time, so all would be sorted. While it has more of them than a window
+    of the newest entries holds, that window is read instead, and widened until it has enough.
+    """
+    window = _FIRST_WINDOW * limit
+    while words and has_more_than(tables, words, window):
+        sql = "select at from entries where at >= ? and at < ? order by at desc limit 1 offset ?"
+        oldest = tables.query(sql, *span, window)
+        found = _newest(tables, (oldest[0][0] if oldest else span[0], span[1]), limit, holding(words))
+        if len(found) == limit or not oldest:
+            return found
+        window *= 4
+    return _newest(tables, span, limit, *_looked_up(tables, words))
+
+
+def _looked_up(tables: Searchable, words: Sequence[str]) -> list[Condition]:
+    return [(f"number in ({sql})", given) for sql, given in [tables.matching(words)]] if words else []
+
+
+def _newest(tables: Tables, span: Span, limit: int, *tests: Condition) -> list[Entry]:
+    where, given = joined([("item <> ?", [TITLE]), ("at >= ? and at < ?", span), *tests])
+    sql = f"select {', '.join(Entry._fields[:-1])} from entries where {where} order by at desc, number desc limit ?"
+    return [Entry(*row) for row in tables.query(sql, *given, limit)]

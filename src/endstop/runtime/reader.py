@@ -1,13 +1,15 @@
 """Reads runs for those who do not own them. A run is folded once, and after that only its new events are."""
 
 import threading
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 from endstop.core import events as ev
+from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
 from endstop.runtime.cache import BYTES_PER_EVENT, RunCache
@@ -27,10 +29,14 @@ class RunView(NamedTuple):
 
 
 class RunReader:
-    """Any thread may use it. Those that open the same run take turns."""
+    """Any thread may use it. Those that open the same run take turns.
+
+    `listener`, if set, makes the listener of each run that is folded from its start. That hears no note.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._cache = store, RunCache[Log]()
+        self.listener: Callable[[], Callable[[ev.Entry], None]] | None = None
         self._mutex, self._locks = threading.Lock(), WeakValueDictionary[str, threading.RLock]()
 
     @contextmanager
@@ -42,7 +48,10 @@ class RunReader:
             # Asked before and after, so that a write which begins or ends meanwhile does not pass for one in doubt.
             was_live = self._store.is_locked(run_id)
             if not ((log := self._cache.take(run_id)) and log.load()):
-                (log := Log(self._store, run_id)).load()
+                log = Log(self._store, run_id)
+                if self.listener:
+                    log.listener = self.listener()
+                log.load()
             if not log.ledger.seq:
                 raise no_such_run(self._store, run_id)
             try:
@@ -69,9 +78,8 @@ def with_inbox(log: Log, *, live: bool) -> RunView:
 def _copy_for_notes(ledger: Ledger) -> Ledger:
     """A ledger with its own copy of all that a decision or a cancellation changes."""
     twin = copy(ledger)
-    twin.calls = ledger.calls | {
-        id: copy(ledger.calls[id]) for id in {*ledger.open, *ledger.asks} if id in ledger.calls
-    }
+    open_calls = {id: copy(ledger.calls[id]) for id in {*ledger.open, *ledger.asks} if id in ledger.calls}
+    twin.calls = cast(dict[str, CallRecord], ChainMap(open_calls, ledger.calls))
     twin.asks = {id: {role: copy(request) for role, request in asks.items()} for id, asks in ledger.asks.items()}
     if ledger.write:
         twin.write = copy(ledger.write)
