@@ -123,6 +123,7 @@ def test_a_mistake_is_refused_at_load(rule, message):
 SAID = [
     ('Mail "Bob@Example.com", (ann@example.com); or <cy@example.com>!',
      "bob@example.com", "ann@example.com", "cy@example.com"),
+    ("Order 4711 250, A12 300, 2027-01-15 400, 5 60, or 1 250 EUR", 4711, 250, 300, 400, 5, 60, "1 250 eur"),
     ("a@x.org,b@x.org", "a@x.org", "b@x.org"),
     ("See https://www.example.com/a/. Or mailto:a@x.org, IBAN:DE89.",
      "www.example.com/a", "https://www.example.com/a", "a@x.org", "de89"),
@@ -137,6 +138,7 @@ NOT_SAID = [
     ("bob@example.com.evil.org bob@example.co-op.org", "bob@example.com", "bob@example.co", "bob", "bob@"),
     ("500 50.75 1,050 -50 -$50 .50 10:50 A-50 50th 050 50,5", 50, "50", 75, 1),
     ("https://evil.org/?to=https://good.com https://good.com:8443/x https://good.com/x", "good.com", "https://good.com"),
+    ("1 250 EUR, -3\u00a0400, 12\u202f500\u202f600.75", 1, 250, "250 eur", -3, 400, 12, 500, Decimal("600.75")),
     ("/etc/passwd .env ../up arn:aws:iam:123 order_17", "etc/passwd", "/etc", "env", "up", "123", "17", 17),
     ("bob@ki\u00df.com ann\u200bie \u5f20\u4e09\u4e30", "bob@kiss.com", "ann", "\u5f20\u4e09", "", " "),
 ]  # fmt: skip

@@ -12,6 +12,7 @@ from decimal import Decimal
 
 _WORD = re.compile(r"[a-z0-9]+|[^\W_]")  # beyond ASCII each letter is a key, since some scripts have no spaces
 _NUMBER = re.compile(r"-?(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?")
+_SPACED_NUMBER = re.compile(r"(?<![a-z0-9])(?<![0-9][-.,:/])[1-9][0-9]{0,2}(?: [0-9]{3})+(?![0-9])")  # 1 250 000
 _PADDED = re.compile(r"-?0[0-9]")
 _LABEL = re.compile(r"(?:[a-z][a-z0-9+.-]*://|[a-z]+[:=])\Z")  # https://, mailto:, iban=
 _JOINERS = frozenset(".-@/\\:+%=&?#~'\u2019")  # these join two words into one address, id or number
@@ -76,6 +77,9 @@ def _normalised(text: str) -> str:
 
 
 def _is_whole(text: str, start: int, end: int) -> bool:
+    spaced = _SPACED_NUMBER.finditer(text, max(0, start - _REACH), end + _REACH)
+    if any(number.start() < edge < number.end() for number in spaced for edge in (start, end)):
+        return False
     return _starts_whole(text[max(0, start - _REACH) : start], text[start]) and _ends_whole(
         text[end - 1], text[end : end + _REACH]
     )
