@@ -136,7 +136,7 @@ def test_bad_times_are_refused(tank, options):
         tank.run(**options)
 
 
-def test_a_command_to_a_plant_is_waited_for(tank):
+def test_a_command_to_a_plant_is_waited_for_and_released_once_its_goal_is_met(tank):
     class Plant:
         def now(self):
             return tank.time
@@ -155,9 +155,9 @@ def test_a_command_to_a_plant_is_waited_for(tank):
         layer.tick()
         return [Percept("tank", "level", (await run.call("plant_read")).value["state"]["level"], "gauge")]
 
-    tools, action = plant_tools(layer, layer.grant(600)), Action("plant_act", {"pump": 1, "seconds": 3})
-    outcome = tank.run(action, tools=tools, perceive=perceive, poll=0.5, settle=0)
-    assert (outcome.why, len(outcome.value["fill:tank"]["actions"]), round(tank.level)) == ("done", 1, 50)
+    tools, action = plant_tools(layer, layer.grant(600)), Action("plant_act", {"pump": 1, "seconds": 6})
+    outcome = tank.run(action, top=60, tools=tools, perceive=perceive, poll=0.5, settle=0)
+    assert (outcome.why, len(outcome.value["fill:tank"]["actions"]), round(tank.level)) == ("done", 2, 45)
 
 
 def test_a_run_that_planned_again_without_settling_is_left_unchanged_and_goes_on_with_settle_off():

@@ -5,11 +5,7 @@ from endstop.core.errors import UsageError
 from endstop.core.messages import Call
 from endstop.core.outcome import Stop, Why
 from endstop.goals.beliefs import Beliefs
-from endstop.goals.intentions import (
-    COMMITMENTS,
-    Intention,
-    not_coroutine,
-)
+from endstop.goals.intentions import COMMITMENTS, Action, Intention, not_coroutine
 from endstop.goals.manager import Goal, Request, Status
 from endstop.goals.settings import BDISettings
 from endstop.goals.waiting import Waits
@@ -86,14 +82,24 @@ class Agenda:
 
     async def stop_action(self, goal: Goal) -> str | None:
         """End the goal's running action. Gives "" if it was ended, why not if that failed, and else `None`."""
-        running, stop = self.waits.running.get(goal.id), self.settings.stop
-        if not (running and stop and (action := stop(running.action, running.result))):
+        if not (running := self.waits.running.get(goal.id)):
+            return None
+        stop = self.settings.stop
+        if not (action := stop(running.action, running.result) if stop else await self.release_of(running.action)):
             return None
         del self.waits.running[goal.id]
         if not (result := await self.executor.call(Call(action.tool, action.args))).happened:
             return f"{running.action} may still be running: {action} did not go through. {result.text}"
         self.actions[goal.id].append(str(action))
         return ""
+
+    async def release_of(self, action: Action) -> Action | None:
+        """The call that ends a plant's command, if the executor has that tool and may call it unasked."""
+        name = f"{action.tool.removesuffix('_act')}_release"
+        if not action.tool.endswith("_act") or all(spec.name != name for spec in self.executor.tools):
+            return None
+        (preview,) = await self.executor.preview([Call(name, {})])
+        return Action(name) if preview.decision == "allow" else None
 
     async def stop_or_halt(self, goal: Goal) -> bool:
         """Whether a running action was ended."""

@@ -18,7 +18,7 @@ class BDI(BDISettings):
     - `reconsiderations` is how many more plans a goal may have after its first.
     - `escalate(run, subject, reason)` tells a person of a halt, or of a goal that was given up.
     - `executor` is the actor that the policy sees for a plan's actions.
-    - `stop(action, result)` gives the call that ends an action which is still running, if there is one.
+    - `stop(action, result)` gives the call that ends an action which is still running. A plant needs none.
     - `poll` is the seconds between looks while waiting, and `max_wait` the longest `wait` that a plan may have.
     - `settle`: a plan has failed once its last action is over and the goal's facts have been still for this long.
     """
