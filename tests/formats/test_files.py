@@ -143,7 +143,7 @@ NEWER_RECORDS = """update {0} set {1} = cast(replace(cast({1} as text), '"format
         ("journal.sqlite", NEWER_RECORDS.format("records", "value"), outbox),
         ("journal.sqlite", NEWER_RECORDS.format("inbox", "body"), lambda: pins().see("refund", PINNED)),
         ("memory.sqlite", "pragma user_version = 2", lambda: Memory("memory.sqlite", embedder=letters).add("New.")),
-        ("skills.sqlite", "pragma user_version = 2", lambda: SkillLibrary("skills.sqlite").retire("count", "Old.")),
+        ("skills.sqlite", "pragma user_version = 3", lambda: SkillLibrary("skills.sqlite").retire("count", "Old.")),
         ("checks.sqlite", "pragma user_version = 2", lambda: Checks("checks.sqlite").list()),
     ],
 )

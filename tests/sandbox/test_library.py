@@ -38,6 +38,26 @@ def test_search_by_meaning_follows_what_others_do_to_the_file():
     assert reader.search("pickaxe") == []
 
 
+def test_a_run_has_the_shared_skills_and_its_users_and_changes_only_its_users():
+    library = SkillLibrary("skills.db")
+    library.add(skill("greet", "return 0"))
+
+    async def learn(run, task):
+        known = names(await library.read(run, library.search, "greet pay"))
+        await library.change(run, library.add, skill(task, "return greet()"))
+        await library.change(run, library.retire, "greet", "Mine now.")
+        return sorted(known)
+
+    agent = Agent(ScriptedModel(), pattern=learn, journal=":memory:")
+    assert agent.run_sync("pay_ann", context={"user": "ann"}).value == ["greet"]
+    assert agent.run_sync("pay_bob", context={"customer": "bob"}).value == ["greet"]
+    assert agent.run_sync("pay_more", context={"user": "ann", "day": 2}).value == ["greet", "pay_ann"]
+    assert names(library.skills()) == ["greet"] and library.needed(["pay_ann"]) == []
+    assert names(library.for_context({"user": "ann"}).needed(["pay_ann", "pay_bob"])) == ["greet", "pay_ann"]
+    with pytest.raises(UsageError, match="'team'"):
+        SkillLibrary("skills.db", user_key="team").for_context({"user": "ann"})
+
+
 def test_versions_are_kept_and_an_old_one_can_come_back():
     library = SkillLibrary("skills.db")
     first = library.add(skill("chop", "return 1"))
@@ -107,7 +127,7 @@ def test_another_file_is_refused_and_left_as_it_was():
         other.execute("CREATE TABLE t (a)")
     SkillLibrary("newer.db").skills()
     with closing(sqlite3.connect("newer.db")) as newer:
-        newer.execute("PRAGMA user_version = 2")
+        newer.execute("PRAGMA user_version = 3")
     for path in map(Path, ("notes.txt", "other.db", "newer.db")):
         before = path.read_bytes()
         with pytest.raises(EndstopError, match="skill library"):

@@ -328,14 +328,7 @@ class Memory:
         return erased
 
     def _reader(self, context: Mapping[str, Json], run: str, facts: Mapping[str, Json] | None = None) -> Reader:
-        user = context.get(key := self._user_key or "user")
-        if user is None and self._user_key:
-            raise UsageError(
-                f"This memory is kept by user, and the run has none. Start it with context={{{key!r}: ...}}."
-            )
-        if user is None:  # any of its values may be what tells one person from another
-            user = context
-        return Reader(_named(user) or "", run, {**context, **(facts or {})})
+        return Reader(user_of(context, self._user_key), run, {**context, **(facts or {})})
 
     def _search(self, reader: Reader, query: str, k: int, kind: Kind | None, policy: Retrieval) -> list[Hit]:
         return search(self._store, self._vectors, query, k, policy, visible(reader, kind, policy, self._clock()))
@@ -403,6 +396,14 @@ def _reviewer(name: str) -> str:
     if not isinstance(name, str) or name.strip() in ("", "policy"):
         raise UsageError(f"A decision is logged with who made it. Give a person's name, not {name!r}.")
     return name
+
+
+def user_of(context: Mapping[str, Json], key: str | None) -> str:
+    """Whose run has this context. Without `key` or a `user`, any of its values may be what tells people apart."""
+    user = context.get(key or "user")
+    if user is None and key:
+        raise UsageError(f"This memory is kept by user, and the run has none. Start it with context={{{key!r}: ...}}.")
+    return _named(context if user is None else user) or ""
 
 
 def _named(user: Any) -> str | None:
