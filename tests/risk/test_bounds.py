@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from benchmarks import risk as known
-from endstop import Agent, Budget, Gate
+from endstop import Agent, Budget, Gate, Guard
 from endstop.core.errors import UsageError
 from endstop.risk import assess
 from endstop.risk.bounds import trials_needed, upper_bound
@@ -129,8 +131,11 @@ def test_each_model_and_prompt_has_its_own_bound():
 def test_a_journal_names_its_versions_and_shows_a_budget_stop():
     rules = policy("tools: {look: {}}")
     model = FunctionModel(lambda messages: "Done." if messages[-1].role == "tool" else call("look"))
-    for task, steps in (("one", 5), ("two", 1)):
-        Agent(model, tools=[look], policy=rules, budget=Budget(steps=steps), journal="runs.db").run_sync(task)
+    for task in ("one", "two"):
+        Agent(model, tools=[look], policy=rules, budget=Budget(steps=1), journal="runs.db").run_sync(task, run_id=task)
+    Agent(model, tools=[look], policy=rules, budget=Budget(steps=1), journal="runs.db").resume_sync(
+        "one", budget=Budget(steps=5)
+    )
     bound = assessed(read_traces("runs.db"), "denied", rules).bound
     [origin] = bound.origins
     assert (origin.model, origin.policy, bool(origin.prompt)) == (model.name, rules.digest, True)
@@ -147,6 +152,18 @@ def test_other_tools_and_other_modes_are_not_pooled():
     for options in ({}, {"tools": [look]}, {"tools": [look], "mode": "dry_run"}, {"tools": [look], "mode": "shadow"}):
         Agent(FunctionModel(lambda messages: "Done."), policy=rules, journal="runs.db", **options).run_sync("Go.")
     assert len(assess(rules, read_traces("runs.db"), "denied")) == 4
+
+
+def test_other_patterns_guards_and_budgets_are_not_pooled():
+    async def brief(run, task, words=5):
+        return "Done."
+
+    rules, model = policy("tools: {}"), FunctionModel(lambda messages: "Done.")
+    patterns = [{"pattern": each} for each in (brief, partial(brief, words=9))]
+    for options in 2 * [{}, {"guards": [Guard()]}, {"budget": Budget(steps=3)}, *patterns]:
+        (agent := Agent(model, policy=rules, journal="runs.db", **options)).run_sync("Go.")
+    agent.run_sync("Go.", budget=Budget(steps=7))
+    assert [each.bound.runs for each in assess(rules, read_traces("runs.db"), "denied")] == [2, 2, 2, 2, 2, 1]
 
 
 def test_a_gates_run_is_over_only_if_it_ends_with_an_accepted_answer():

@@ -45,6 +45,8 @@ class Versions:
     tools: dict[str, str] | None = None
     budget: Budget | None = None
     mode: Mode = "enforce"
+    pattern: str = ""
+    guards: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

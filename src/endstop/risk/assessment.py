@@ -1,4 +1,4 @@
-"""`assess`: from recorded runs to a bound for each model, prompt and policy among them."""
+"""`assess`: from recorded runs to a bound for each model, prompt, policy and set-up among them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ LEAST_TARGET = 1e-9
 
 
 class Assessment:
-    """The runs of one model, prompt and policy. `bound` assumes nothing about their steps; `analysis` models them."""
+    """The risk of runs with one `Origin`. `bound` assumes nothing about their steps; `analysis` models them."""
 
     def __init__(self, walker: Walker, walks: Sequence[Walk], confidence: float, target: float, refine: int) -> None:
         import endstop.risk.markov  # noqa: F401 - says which extra is missing
@@ -105,7 +105,7 @@ def assess(
     context: Mapping[str, Json] | None = None,
     now: datetime | None = None,
 ) -> list[Assessment]:
-    """One assessment for each model, prompt and policy in `traces` or, with `pool`, one for their mix."""
+    """One assessment for each model, prompt, policy and set-up in `traces` or, with `pool`, one for their mix."""
     _check(confidence, target, refine)
     if task_key and each_run:
         raise UsageError("A trial is either each run or each task. Give --each-run or --task-key, not both.")

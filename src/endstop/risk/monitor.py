@@ -72,7 +72,7 @@ def saved_form(analysis: Analysis, bound: Bound) -> str:
     saved = _Saved(
         endstop_risk=FORMAT,
         unsafe=chain.walker.unsafe.text,
-        holds_for=[_Origin(**origin._asdict()) for origin in bound.origins],
+        holds_for=[_Origin(model=it.model, prompt=it.prompt, policy=it.policy) for it in bound.origins],
         runs=bound.runs,
         features=list(chain.abstraction.texts[: chain.abstraction.width]),
         splits=list(chain.abstraction.splits.items()),

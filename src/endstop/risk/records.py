@@ -21,11 +21,15 @@ _CUTS = {
 
 
 class Origin(NamedTuple):
-    """What a bound holds for. `prompt` and `policy` are fingerprints; `policy` is the one that the runs ran under."""
+    """What a bound holds for. All but `model` are fingerprints.
+
+    `policy` is the one that the runs ran under, and `setup` covers their pattern, guards and budget.
+    """
 
     model: str
     prompt: str
     policy: str
+    setup: str = ""
 
 
 def once_each(traces: Iterable[Trace]) -> Iterator[Trace]:
@@ -43,7 +47,7 @@ def origin_of(trace: Trace) -> Origin:
     model = trace.model or first(trace.metadata, "model")
     system = trace.instructions or next((step.text for step in trace.steps if step.role == "system"), "")
     prompt = trace.prompt or (digest(system) if system else "")
-    return Origin(model if isinstance(model, str) else "", prompt, trace.policy)
+    return Origin(model if isinstance(model, str) else "", prompt, trace.policy, trace.setup)
 
 
 def task_of(trace: Trace, key: str | None) -> str | None:

@@ -57,7 +57,7 @@ def exactly(share: float) -> str:
 def origin_text(origin: Origin) -> str:
     model = f"model {origin.model}" if origin.model else "an unrecorded model"
     prompt = f"prompt {origin.prompt}" if origin.prompt else "an unrecorded prompt"
-    return f"{model}, {prompt}"
+    return f"{model}, {prompt}" + (f", set-up {origin.setup}" if origin.setup else "")
 
 
 def headline(bound: Bound) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Generic
 
@@ -148,7 +148,14 @@ class Agent(Generic[T]):
         text = setup.scrub("\n\n".join(filter(None, [fixed, output.instructions if output else ""])))
         specs = {name: digest(spec) for name, spec in setup.specs.items()}
         versions = ev.Versions(
-            model.name, policy.digest if policy else "", digest(text), specs, setup.budget, self.mode
+            model.name,
+            policy.digest if policy else "",
+            digest(text),
+            specs,
+            setup.budget,
+            self.mode,
+            _fingerprint(self.pattern),
+            tuple(guard.name for guard in guards),
         )
         script = Script(self.pattern, text, versions, self.on_pending, instructions, self.deps_from)
         self.__dict__.update(
@@ -340,3 +347,11 @@ def _check_pattern(pattern: Pattern) -> None:
             name = getattr(getattr(pattern, "func", pattern), "__name__", "The pattern")
             advice = "Options are set with functools.partial"
             raise UsageError(f"{name} cannot be called as pattern(run, task): {cause}. {advice}.") from None
+
+
+def _fingerprint(pattern: object) -> str:
+    """Of a pattern's name and its plain options. Other objects have no text that is the same in every process."""
+    function = getattr(pattern, "func", pattern)
+    options = getattr(pattern, "keywords", None) or (getattr(pattern, "__dict__", {}) if is_dataclass(pattern) else {})
+    plain = sorted(f"{name}={value!r}" for name, value in options.items() if isinstance(value, str | int | float))
+    return digest([getattr(function, "__name__", type(function).__name__), *plain])

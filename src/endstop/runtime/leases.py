@@ -77,7 +77,8 @@ class Leases:
         session, ledger = Session(setup, log, perform), log.ledger
         log.listener, log.is_last_call = session.listen, lambda id: lease.users == 1 and [*lease.calls] == [id]
         owner = f"{self._token}-{os.getpid()}"  # a gate that was made before a fork is another gate in each child
-        versions = ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode)
+        guards = tuple(guard.name for guard in setup.own_guards)
+        versions = ev.Versions(policy=setup.policy.digest if setup.policy else "", mode=setup.mode, guards=guards)
         if not ledger.seq:
             log.append(
                 ev.Opened(setup.name, secrets.token_hex(12), versions, setup.checked_context(context), owner), lazy=True

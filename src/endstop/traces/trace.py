@@ -97,7 +97,7 @@ class Trace:
     """`succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
 
     `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
-    `prompt` and `policy` are fingerprints of what the run was given, and `cost` is in US dollars, each if recorded.
+    `prompt`, `policy` and `setup` (pattern, guards and budget) are fingerprints, and `cost` is in US dollars.
     `unread` describes whatever in the record looks like a call and was not understood. Only a journal has `moments`.
     """
 
@@ -118,6 +118,7 @@ class Trace:
     cost: float = 0
     unread: tuple[str, ...] = ()
     moments: list[Moment] | None = field(default=None, repr=False, compare=False)
+    setup: str = ""
 
 
 class Problem(NamedTuple):

@@ -27,7 +27,8 @@ _SHOWN_STATES = 10
 _SHOWN_BOUNDS = 20
 _EXPORTS = (".drn", ".prism", ".pm", ".nm")
 _SEVERAL = (
-    "These runs come from {} different models, prompts or policies. Choose one with --only, or mix them with --pool."
+    "These runs come from {} different models, prompts, policies or set-ups. "
+    "Choose one with --only, or mix them with --pool."
 )
 
 _trials, _steps, _files = (partial(typer.Option, rich_help_panel=name) for name in ("Trials", "Step by step", "Files"))

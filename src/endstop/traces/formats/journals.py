@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import cache, partial
 
 from endstop.core import events as ev
+from endstop.core.budget import Budget
 from endstop.core.codec import Json, digest
 from endstop.core.errors import JournalError, PolicyError
 from endstop.core.messages import Message
@@ -73,6 +74,7 @@ class _Fold:
     def __init__(self, trace: Trace) -> None:
         self.builder = Builder(trace)
         self._is_gated = False  # a `Gate` is never told that its run is over, but for an answer that it accepts
+        self._own_budget: Budget | None = None  # not one given at a resume, which only the long runs would have
         self._speakers: dict[str, str] = {}
         self._replies: dict[str, Step] = {}
         self._calls: dict[str, RecordedCall] = {}
@@ -83,7 +85,7 @@ class _Fold:
         match event := entry.event:
             case ev.Opened():
                 trace.time, trace.metadata = time, {"agent": event.agent, "context": event.context}
-                self._is_gated = bool(event.owner)
+                self._is_gated, self._own_budget = bool(event.owner), event.budget
                 self._note(event.versions)
             case ev.Noted(topic="evaluation", data={"version": 1, "passed": bool() | None as passed}):
                 trace.succeeded = passed
@@ -138,6 +140,9 @@ class _Fold:
         trace = self.builder.trace
         earlier = trace.model, trace.prompt, trace.policy
         trace.model, trace.prompt, trace.policy = map(_then, earlier, fingerprints(versions))
+        if versions.model or versions.guards:
+            setup = digest([versions.pattern, versions.guards, self._own_budget or versions.budget])
+            trace.setup = _then(trace.setup, setup)
 
     def _deliver(self, message: dict[str, Json], *, is_own: bool, time: datetime) -> None:
         """A team's message, as its readers got it. The replies that led up to it were the sender's thoughts."""
