@@ -385,6 +385,6 @@ runtime/stored_names.py:
     tests: runtime/test_stored_state.py
 runtime/leases.py:
   a gate keeps folds that are ahead of its store:
-    old: 'if not (log.failure or ('
-    new: 'if not (('
+    old: if not log.failure and is_worth_keeping(log)
+    new: if is_worth_keeping(log)
     tests: faults/test_safeguards.py

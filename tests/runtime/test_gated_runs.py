@@ -153,6 +153,13 @@ def test_the_cache_of_runs_changes_no_answer(monkeypatch):
     asyncio.run(play())
 
 
+def test_two_runs_too_long_for_the_cache_do_not_push_each_other_out():
+    runs = cache.RunCache()
+    for name in "ab":
+        runs.put(name, name, 2 * cache.CACHED_EVENTS)
+    assert [runs.take(name) for name in "ab"] == ["a", "b"]
+
+
 def test_a_large_result_is_read_back_from_the_journal():
     gate = Gate(None, tools=[tool(lambda n: "x" * n, name="big", effect="read", schema={})])
     for _ in range(2):

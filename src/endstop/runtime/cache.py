@@ -4,11 +4,19 @@ import random
 import threading
 from typing import Generic, TypeVar
 
+from endstop.runtime.engine.log import Log
+
 T = TypeVar("T")
 
 CACHED_EVENTS = 300_000
 BYTES_PER_EVENT = 400  # of stored text, which in a cached run takes about as much memory as an event
 _EMPTY_RUN = 20  # a run's own folds take about as much memory as this many events
+_QUICK_TO_READ = 50  # events, which take about as long to fold as one call takes to make
+
+
+def is_worth_keeping(log: Log) -> bool:
+    """Most runs that have stopped are never called again, and would fill the cache. A long one may be a chat."""
+    return not log.ledger.stopped or log.ledger.seq >= _QUICK_TO_READ
 
 
 class RunCache(Generic[T]):
@@ -24,6 +32,7 @@ class RunCache(Generic[T]):
 
     def put(self, run_id: str, run: T, events: int) -> None:
         """Keep a run that takes about as much memory as so many events."""
+        events = min(events, CACHED_EVENTS // 4)  # or two very long runs would push each other out at every call
         with self._mutex:
             if run_id in self._places:
                 self._remove(self._places[run_id])

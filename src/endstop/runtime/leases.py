@@ -12,7 +12,7 @@ from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.errors import RunBusy, UsageError
 from endstop.journal.store import Release
-from endstop.runtime.cache import RunCache
+from endstop.runtime.cache import RunCache, is_worth_keeping
 from endstop.runtime.driver import perform
 from endstop.runtime.engine.locks import acquire
 from endstop.runtime.engine.log import Log, check_run_id
@@ -20,8 +20,6 @@ from endstop.runtime.engine.session import Session
 from endstop.runtime.setup import Setup, resumed_versions
 
 BUSY_SECONDS = 300.0
-
-_SHORT_RUN = 50  # events
 
 
 @dataclass(eq=False)
@@ -97,9 +95,7 @@ class Leases:
             if lease.is_open:
                 log = lease.session.log
                 log.close()
-                # After a failed commit the folds are ahead of the store. A short run that has finished is seldom
-                # called again, but a long one may be a chat, which finishes at every turn.
-                if not (log.failure or (log.ledger.stopped and log.ledger.seq < _SHORT_RUN)):
+                if not log.failure and is_worth_keeping(log):  # after a failure, the folds are ahead of the store
                     self.cache.put(log.ledger.run_id, log, log.ledger.seq)
         finally:
             if lease.release:

@@ -12,7 +12,7 @@ from endstop.core import events as ev
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.runtime.cache import BYTES_PER_EVENT, RunCache
+from endstop.runtime.cache import BYTES_PER_EVENT, RunCache, is_worth_keeping
 from endstop.runtime.engine.log import Log, check_run_id, no_such_run, read_note
 
 
@@ -57,7 +57,8 @@ class RunReader:
             try:
                 yield with_inbox(log, live=was_live or self._store.is_locked(run_id))
             finally:
-                self._cache.put(run_id, log, log.ledger.seq + log.size // BYTES_PER_EVENT)
+                if is_worth_keeping(log):
+                    self._cache.put(run_id, log, log.ledger.seq + log.size // BYTES_PER_EVENT)
 
 
 def with_inbox(log: Log, *, live: bool) -> RunView:

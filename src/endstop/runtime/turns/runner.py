@@ -23,6 +23,7 @@ from endstop.kernel.saga import Saga
 from endstop.kernel.scheduler import Request, Scheduler
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
+from endstop.runtime.cache import BYTES_PER_EVENT
 from endstop.runtime.driver import drive, perform
 from endstop.runtime.earlier_messages import screened_result
 from endstop.runtime.engine.guards import judge, screen_offer
@@ -39,7 +40,6 @@ from endstop.runtime.turns.conversation import Conversation
 OnPending = Callable[[Pending], Decision | Awaitable[Decision | None] | None]
 
 POLL_SECONDS = 1.0
-_BYTES_PER_EVENT = 400  # of stored text, which in a cached run takes about as much memory as an event
 _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
@@ -71,7 +71,7 @@ class Resting:
     @property
     def events(self) -> int:
         """Its weight in a cache."""
-        return self.log.ledger.seq + self.log.size // _BYTES_PER_EVENT
+        return self.log.ledger.seq + self.log.size // BYTES_PER_EVENT
 
 
 class Runner:
