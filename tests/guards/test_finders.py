@@ -8,7 +8,7 @@ from stdnum import luhn
 from endstop.guards.finders import classifiers, grounding, words
 from endstop.guards.finders.text import Piece, covered, pieces, rewrite
 from endstop.guards.searches import search_for
-from endstop.policy.filters import FINDABLE
+from endstop.policy.guard_section import FINDABLE
 from tests.support import policy
 
 

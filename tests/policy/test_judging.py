@@ -8,8 +8,8 @@ from endstop import PolicyError
 from endstop.core.model import ToolSpec
 from endstop.policy import Unavailable
 from endstop.policy.facts import MAX_FACTS
-from endstop.policy.foresight import Foresight
-from endstop.policy.guidance import narrow
+from endstop.policy.guided_decoding import narrow
+from endstop.policy.plan_preview import PlanPreview
 from tests.policy.driving import NOW, attempt, failed, machine, state
 
 FACTS = """
@@ -117,21 +117,21 @@ def test_before_runs_on_admission_and_denies_if_it_cannot():
 
 def test_a_preview_with_nothing_unknown_is_the_gates_own_ruling():
     run = machine(TRIES)
-    foresight = Foresight(run)
+    plan_preview = PlanPreview(run)
     for k, xs in product(["b", 7, "a"], [[], [1, 2, 3], [1], [9], [1]]):
-        assert (ruling := foresight.check(call := attempt("t", k=k, xs=xs), ())) == run.check(call)
+        assert (ruling := plan_preview.check(call := attempt("t", k=k, xs=xs), ())) == run.check(call)
         if not ruling.breaches:
-            foresight.assume(call, ())
+            plan_preview.assume(call, ())
             run.begin(call)
     assert state(run)["tries"] == 2
 
 
 def test_a_preview_is_uncertain_only_where_an_unknown_value_could_decide():
-    foresight = Foresight(machine(TRIES))
-    assert foresight.check(attempt("t", k="a"), ["xs"]).uncertain
+    plan_preview = PlanPreview(machine(TRIES))
+    assert plan_preview.check(attempt("t", k="a"), ["xs"]).uncertain
     for _ in range(2):
-        foresight.assume(attempt("t", k="a"), ["xs"])
-    assert failed(foresight.check(attempt("t", k="a"), ["xs"]).breaches) == ["some"]
+        plan_preview.assume(attempt("t", k="a"), ["xs"])
+    assert failed(plan_preview.check(attempt("t", k="a"), ["xs"]).breaches) == ["some"]
 
 
 def test_an_explanation_gives_each_rule_with_the_values_that_it_saw():

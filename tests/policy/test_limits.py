@@ -7,7 +7,7 @@ import pytest
 
 from endstop import PolicyError
 from endstop.policy import Attempt, Charge
-from endstop.policy.foresight import Foresight
+from endstop.policy.plan_preview import PlanPreview
 from endstop.policy.totals import Totals
 from tests.policy.driving import NOW, attempt, failed, machine
 from tests.support import policy
@@ -92,13 +92,13 @@ def test_totals_equal_the_sum_of_what_is_in_the_window_and_not_released():
 
 
 def test_a_preview_adds_the_plans_own_amounts_until_one_is_unknown():
-    foresight = Foresight(limited("sum: pay.amount, max: 10"))
+    plan_preview = PlanPreview(limited("sum: pay.amount, max: 10"))
     four = Attempt("pay", {"to": "x", "amount": 4}, NOW, used={"cap": 3})
-    assert foresight.check(four, ()).decision == "allow"
-    foresight.assume(four, ())
-    assert failed(foresight.check(four, ()).breaches) == ["cap"]
-    foresight.assume(four, ["amount"])
-    assert foresight.check(four, ()).uncertain
+    assert plan_preview.check(four, ()).decision == "allow"
+    plan_preview.assume(four, ())
+    assert failed(plan_preview.check(four, ()).breaches) == ["cap"]
+    plan_preview.assume(four, ["amount"])
+    assert plan_preview.check(four, ()).uncertain
 
 
 @pytest.mark.parametrize(

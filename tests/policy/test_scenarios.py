@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from endstop import PolicyError, load_policy
-from endstop.policy import filters, limits, policy_file, scenarios
+from endstop.policy import guard_section, limits, policy_file, scenarios
 from tests.cli.commanding import cli
 from tests.support import ROOT, policy
 
@@ -100,7 +100,7 @@ def test_the_schema_has_the_loaders_keys_and_takes_the_examples():
     schema = json.loads(cli("schema").out)
     Draft202012Validator.check_schema(schema)
     steps = {*scenarios.COMMON_STEP_KEYS, *scenarios.STEP_KEYS}.union(*scenarios.STEP_KEYS.values())
-    keys = {"tool": policy_file.TOOL_KEYS, "limit": limits.KEYS, "guard": filters.KEYS, "step": steps}
+    keys = {"tool": policy_file.TOOL_KEYS, "limit": limits.KEYS, "guard": guard_section.KEYS, "step": steps}
     assert set(schema["properties"]) == set(policy_file.KEYS)
     assert all(set(schema["$defs"][name]["properties"]) == set(each) for name, each in keys.items())
     validator, read = Draft202012Validator(schema), YAML(typ="safe").load

@@ -14,14 +14,14 @@ from endstop.policy.ir import covers
 from endstop.policy.totals import Charge, Totals
 from endstop.policy.values import as_key, from_json
 from endstop.proof import check, diff, prover
-from endstop.proof.moves import Move
+from endstop.proof.bounded_search import Search
 from endstop.proof.normal_form import normal_form
-from endstop.proof.search import Search
 from endstop.proof.smt.terms import not_
 from endstop.proof.smt.values import equal
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step
 from endstop.proof.system import System
+from endstop.proof.transitions import Transition
 from tests.marks import heavy
 from tests.proof.drawn import condition
 from tests.support import policy
@@ -192,7 +192,7 @@ def summary_allows_the_gates_answer(rng):
     machine.variables |= {"seen": set(rng.sample("abc", 2)), "held": {"a": -1, "b": 2}, "log": (2, -1, 1)}
     rows = [{"id": rng.choice("abc"), "n": rng.randrange(-1, 3)} for _ in range(rng.randrange(4))]
     system, returns = System(normal_form(loaded)), loaded.tools["t"].returns
-    step, encoder = Step(system, system.any_state(), [Move("t")]), system.encoder
+    step, encoder = Step(system, system.any_state(), [Transition("t")]), system.encoder
 
     def as_in_the_gate(state):
         pairs = [(state.variables[name], machine.variables[name], it.type) for name, it in loaded.state.items()]

@@ -10,8 +10,8 @@ from benchmarks import risk as known
 from endstop.core.errors import UsageError
 from endstop.risk import intervals
 from endstop.risk.chain import HARM, START, UNSEEN
+from endstop.risk.frame_model import Counted
 from endstop.risk.markov import read_drn, solve, to_drn
-from endstop.risk.nesting import Counted
 from endstop.risk.pushdown import reachability
 from examples.booking.controllers import NAMES
 from examples.booking.risk import risk_of

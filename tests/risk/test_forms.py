@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Agent, UsageError, load_policy
 from endstop.risk import RiskMonitor, assess
-from endstop.risk.permissions import Permissions
+from endstop.risk.possible_calls import Permissions
 from endstop.risk.walks import Walker
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces

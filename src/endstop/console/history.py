@@ -10,7 +10,7 @@ from endstop.core.outcome import Pending
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
 from endstop.policy import Machine, Policy
-from endstop.proof.story import readings
+from endstop.proof.example_runs import readings
 from endstop.runtime.engine.log import Log, no_such_run
 
 MAX_FOLLOWED = 300  # readings; past this, comparing them after every call would cost the square of the run's length

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.kernel.guard import Guard
-from endstop.policy.filters import ACTIONS, PLACES
+from endstop.policy.guard_section import ACTIONS, PLACES
 from endstop.policy.ir import Filter, Policy
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from endstop.core.errors import PolicyError, suggestion
-from endstop.policy.checker import CALLABLE, RESERVED, RESERVED_CALLS, Checker, Names
+from endstop.policy.checker import Checker
 from endstop.policy.document import Document, Node
 from endstop.policy.ir import Definition, Expr
-from endstop.policy.mistakes import doubtful_comparisons, impossible_comparisons
+from endstop.policy.lints import doubtful_comparisons, impossible_comparisons
+from endstop.policy.names import CALLABLE, RESERVED, RESERVED_CALLS, Names
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_expression, read_type
 from endstop.policy.types import BOOL, DictOf, ListOf, Maybe, Record, SetOf, Type
 

@@ -8,10 +8,11 @@ from functools import reduce
 
 from endstop.core.errors import suggestion
 from endstop.policy import operators as ops
-from endstop.policy.checker import Checker, Names, Signature
+from endstop.policy.checker import Checker
 from endstop.policy.document import Node
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.ir import Expr, Limit, Rule, ToolRules, Use
+from endstop.policy.names import Names, Signature
 from endstop.policy.signatures import Signatures
 from endstop.policy.syntax import Invalid, parse_expression, source_of
 from endstop.policy.types import BOOL, DECIMAL, DURATION, INT, present

@@ -13,12 +13,12 @@ from typing import TypeVar
 from endstop.core.codec import digest
 from endstop.core.errors import PolicyError
 from endstop.policy import sources
-from endstop.policy.checker import Tally
 from endstop.policy.document import Node
 from endstop.policy.frames import enforced
 from endstop.policy.ir import Expr, Limit, Policy, Property, ToolRules, Tracker, Variable, fitted
+from endstop.policy.lints import doubtful_name
 from endstop.policy.merging import Entries
-from endstop.policy.mistakes import doubtful_name
+from endstop.policy.names import Tally
 from endstop.policy.policy_file import PolicyFile
 from endstop.policy.signatures import Declared, Signatures
 from endstop.policy.syntax import Invalid

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from endstop.core.results import TOOL_EFFECTS, ToolEffect
-from endstop.policy.checker import Signature
 from endstop.policy.ir import Expr, Rule, ToolRules, fitted
+from endstop.policy.names import Signature
 from endstop.policy.syntax import Invalid
 from endstop.policy.types import BOOL, Type, meet
 from endstop.policy.wildcards import covers, is_pattern

@@ -7,16 +7,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from endstop.core.results import TOOL_EFFECTS, ToolEffect
-from endstop.policy.checker import RESERVED_CALLS, Checker, LimitKey, Names, Signature, Tally
+from endstop.policy.checker import Checker
 from endstop.policy.declarations import Declarations, entries_of
 from endstop.policy.document import Document, Node
 from endstop.policy.evaluate import FAILURES, constant
-from endstop.policy.filters import read_filter
 from endstop.policy.frame_section import FrameSection
 from endstop.policy.frames import CURRENT, current_variable
+from endstop.policy.guard_section import read_filter
 from endstop.policy.ir import Definition, Expr, Fact, Limit, Property, Rule, Statement, ToolRules, Tracker, Variable
 from endstop.policy.limits import LimitReader, check_fixed
 from endstop.policy.merging import Entry, Others
+from endstop.policy.names import RESERVED_CALLS, LimitKey, Names, Signature, Tally
 from endstop.policy.signatures import Signatures
 from endstop.policy.statements import check_block
 from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements, source_of

@@ -10,7 +10,7 @@ from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError, suggestion
 from endstop.core.events import ROOT_ACTOR
 from endstop.policy.changes import SharedState
-from endstop.policy.checker import Checker, Names
+from endstop.policy.checker import Checker
 from endstop.policy.declarations import entries_of
 from endstop.policy.document import Document, Node
 from endstop.policy.evaluate import FAILURES, constant
@@ -19,6 +19,7 @@ from endstop.policy.facts import FactCall, fact_call
 from endstop.policy.ir import Policy
 from endstop.policy.judging import Breach, Ruling, explain
 from endstop.policy.machine import Attempt, Machine
+from endstop.policy.names import Names
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_expression
 from endstop.policy.totals import Totals
 from endstop.policy.types import DATE, DATETIME, DURATION, STR, DictOf, ListOf, Record, SetOf, Type, present, widened

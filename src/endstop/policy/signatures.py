@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from endstop.policy.checker import Signature
 from endstop.policy.merging import merge_signatures
+from endstop.policy.names import Signature
 from endstop.policy.types import NEVER, Type, join
 from endstop.policy.wildcards import covers, is_pattern, overlap
 

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from endstop.core.errors import suggestion
 from endstop.policy import operators as ops
-from endstop.policy.checker import Checker, Names, located
+from endstop.policy.checker import Checker, located
 from endstop.policy.ir import Assign, Delete, Expr, For, If, SetUpdate, Statement
+from endstop.policy.names import Names
 from endstop.policy.syntax import Invalid
 from endstop.policy.types import BOOL, SetOf, present
 

@@ -11,21 +11,21 @@ from itertools import product
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.induction import Invariants, Obligation, obligations
-from endstop.proof.moves import Move, influence
+from endstop.proof.ir_analysis import all_nodes, constant, has_op, numbers, rewrite, test
 from endstop.proof.predicates import control_atoms, keys_in, parts_of_state, predicates_for
 from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import TRUE, ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step
-from endstop.proof.syntax import all_nodes, constant, has_op, numbers, rewrite, test
 from endstop.proof.system import State, System
+from endstop.proof.transitions import Transition, cone_of_influence
 
 MOST_STATES = 5000
 MOST_VALUES = 64
 
 Node = int  # bit `n` is atom `n`
-Successors = Callable[[Term], Iterator[tuple[Move, Node]]]
-ELSEWHERE, WAIT = Move(""), Move("", "pending")  # a call of another run, and no call at all
+Successors = Callable[[Term], Iterator[tuple[Transition, Node]]]
+ELSEWHERE, WAIT = Transition(""), Transition("", "pending")  # a call of another run, and no call at all
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Diagram:
 
     atoms: Sequence[Expr]
     starts: list[Node]
-    edges: dict[Node, list[tuple[Move, Node]]]
+    edges: dict[Node, list[tuple[Transition, Node]]]
     finishing: set[Node]
 
     def stuck(self) -> set[Node]:
@@ -89,20 +89,27 @@ class View:
 
 
 def lister(
-    system: System, atoms: Sequence[Expr], given: Term, after: State, labels: Mapping[Move, Term], deadline: Deadline
+    system: System,
+    atoms: Sequence[Expr],
+    given: Term,
+    after: State,
+    labels: Mapping[Transition, Term],
+    deadline: Deadline,
 ) -> Successors:
     """Lists the nodes that `after` can be in under a condition, with each of the `labels` that leads there."""
     solver, there = Solver(system.encoder, spells=False), View(system, atoms, after)
     solver.add(given)
 
-    def successors(source: Term) -> Iterator[tuple[Move, Node]]:
+    def successors(source: Term) -> Iterator[tuple[Transition, Node]]:
         with solver.supposing(source, deadline):
             while not (answer := solver.ask(deadline)).impossible:
                 if answer.model is None or (node := number_in(answer.model, there.node)) is None:
                     raise TooMany
-                move = next((move for move, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE)
-                solver.add(not_(and_(there.at(int(node)), *([labels[move]] if labels else []))))
-                yield move, int(node)
+                transition = next(
+                    (transition for transition, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE
+                )
+                solver.add(not_(and_(there.at(int(node)), *([labels[transition]] if labels else []))))
+                yield transition, int(node)
 
     return successors
 
@@ -123,14 +130,14 @@ def finishes(step: Step) -> Term:
 def explore(
     invariants: Invariants,
     atoms: Sequence[Expr],
-    moves: Sequence[Move],
+    transitions: Sequence[Transition],
     deadline: Deadline,
     most: int = MOST_STATES,
     relaxed: Policy | None = None,
 ) -> Diagram | None:
     """`None` if there are too many states, or too little time."""
     system = System(relaxed or invariants.policy)
-    start, *steps = obligations(system, moves)
+    start, *steps = obligations(system, transitions)
     here, own = View(system, atoms, steps[0].before[0]), steps[0].step
     assert own
 
@@ -169,9 +176,9 @@ def _key_values(policy: Policy) -> dict[t.Type, list[Expr]]:
     return {t.STR: [constant(text) for text in sorted(texts)], t.BOOL: [constant(False), constant(True)]}
 
 
-def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Move]]]:
-    """Atoms that tell states apart, and the moves that matter: first by the rules' conditions, then by every value."""
-    places, moves = influence(policy, about)
+def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Transition]]]:
+    """Atoms that tell states apart, with the transitions that matter: by the rules' conditions, then by value."""
+    places, transitions = cone_of_influence(policy, about)
     values, parts = _key_values(policy), parts_of_state(policy, places)
 
     def grounded(words: Iterable[Expr]) -> list[Expr]:
@@ -184,9 +191,9 @@ def abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[E
 
     words = predicates_for(policy, about, (), rich=False)
     coarse = grounded([*control_atoms(parts), *words.atoms])
-    yield coarse, sorted(moves)
+    yield coarse, sorted(transitions)
     reach = max([0, *[int(each) for each in numbers(policy) if each < MOST_VALUES]]) + 1
     counters = [each for each in grounded(words.measures) if each.type == t.INT and each.value not in policy.context]
     if counters:
         steps = [test("<=", each, constant(at)) for each in counters for at in range(-reach - 1, reach + 1)]
-        yield list(dict.fromkeys([*coarse, *steps])), sorted(moves)
+        yield list(dict.fromkeys([*coarse, *steps])), sorted(transitions)

@@ -5,18 +5,22 @@ from dataclasses import replace
 
 from endstop.policy.frames import CURRENT, MAIN, STACK, callers, reachable, saved
 from endstop.policy.ir import Policy, Tracker
-from endstop.proof.moves import changes, moves_of
+from endstop.proof.ir_analysis import Heard, Place
 from endstop.proof.smt.terms import Term, and_, eq, implies, ite, le, or_
 from endstop.proof.smt.values import remembered
-from endstop.proof.syntax import Heard, Place
 from endstop.proof.system import History, State, System
+from endstop.proof.transitions import changes, transitions_of
 
 
 def touched(policy: Policy, frames: Collection[str]) -> set[Place]:
     """All that can change between entering one of these frames and leaving it."""
     tools = [*frames, *(tool for name in reachable(policy, frames) for tool in policy.frames[name].tools)]
-    moves = [move for move in moves_of(policy) if move.tool in tools or not policy.tools[move.tool].listed]
-    return {*policy.shared, *(place for move in moves for place in changes(policy, move))}
+    transitions = [
+        transition
+        for transition in transitions_of(policy)
+        if transition.tool in tools or not policy.tools[transition.tool].listed
+    ]
+    return {*policy.shared, *(place for transition in transitions for place in changes(policy, transition))}
 
 
 def with_caller(system: System, inner: State, frame: str = "") -> tuple[State, State, Term]:

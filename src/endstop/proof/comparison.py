@@ -8,7 +8,9 @@ from endstop.core.codec import Json
 from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.machine import explain
+from endstop.proof.example_runs import Event, Replay, Story
 from endstop.proof.goal import Goal
+from endstop.proof.ir_analysis import expressions
 from endstop.proof.product import GIVEN, MISTYPED, Product, not_compared
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.report import story_json
@@ -16,8 +18,6 @@ from endstop.proof.resets import resets
 from endstop.proof.smt.terms import FALSE, Term, and_, not_, or_
 from endstop.proof.solver import Deadline, until
 from endstop.proof.step import Call, Step
-from endstop.proof.story import Event, Replay, Story
-from endstop.proof.syntax import expressions
 from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 

@@ -7,16 +7,16 @@ from typing import Literal
 from endstop.policy import Policy
 from endstop.policy.ir import Expr, Rule, ToolRules, covers
 from endstop.proof.abstraction import Region, abstractions, explore, finishes
+from endstop.proof.example_runs import Replay, Story
 from endstop.proof.goal import Goal
+from endstop.proof.ir_analysis import expressions, test
 from endstop.proof.prover import Prover
 from endstop.proof.report import Finding
 from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import TRUE, Term, and_, not_
 from endstop.proof.solver import Deadline
 from endstop.proof.step import Step
-from endstop.proof.story import Replay, Story
 from endstop.proof.summaries import explore_frames, frame_abstractions
-from endstop.proof.syntax import expressions, test
 
 _PATIENCE = 1.0  # CPU seconds for each dear method
 _FAULT_DEPTH = 8
@@ -183,8 +183,8 @@ def _halts(policy: Policy, tool: ToolRules) -> tuple[Goal, Finding]:
 def _dead_ends(written: Policy, prover: Prover, ending: Goal, deadline: Deadline) -> Iterator[Finding]:
     policy, goal = prover.policy, None
     listing = explore_frames if policy.frames else explore
-    for atoms, moves in (frame_abstractions if policy.frames else abstractions)(policy, ending.reads):
-        if (diagram := listing(prover.invariants, atoms, moves, deadline.within(2 * _PATIENCE))) is None:
+    for atoms, transitions in (frame_abstractions if policy.frames else abstractions)(policy, ending.reads):
+        if (diagram := listing(prover.invariants, atoms, transitions, deadline.within(2 * _PATIENCE))) is None:
             break
         if stuck := diagram.stuck():
             goal = _entering(written, Region(atoms, stuck))

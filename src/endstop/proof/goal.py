@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from endstop.policy.ir import Expr
+from endstop.proof.example_runs import Story
 from endstop.proof.smt.terms import Term
 from endstop.proof.step import Step
-from endstop.proof.story import Story
 
 
 @dataclass(eq=False)

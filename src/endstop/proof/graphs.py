@@ -9,14 +9,14 @@ from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.ir import Expr
 from endstop.proof.abstraction import Diagram, explore
-from endstop.proof.moves import Move, moves_of
+from endstop.proof.ir_analysis import expressions, reads
 from endstop.proof.normal_form import normal_form
 from endstop.proof.predicates import control_atoms, keys_in, parts_of_state
 from endstop.proof.prover import SECONDS, Prover, proving
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.solver import until
 from endstop.proof.summaries import explore_frames
-from endstop.proof.syntax import expressions, reads
+from endstop.proof.transitions import Transition, transitions_of
 from endstop.proof.verdicts import loaded
 from endstop.runtime.setup import PolicySource
 
@@ -63,7 +63,7 @@ def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
     exprs = [*(expr for tool in policy.tools.values() for expr in expressions(tool)), *(r.check for r in policy.finish)]
     places = (reads(exprs) | {*policy.state, *policy.shared}) - policy.context.keys()
     parts = [part for part in parts_of_state(policy, places) if not keys_in(part) and _name(part)]
-    moves = list(dict.fromkeys([*map(Move, policy.tools), *moves_of(policy)]))
+    transitions = list(dict.fromkeys([*map(Transition, policy.tools), *transitions_of(policy)]))
     with proving(seconds) as deadline, until(deadline):
         prover = Prover(policy)
         prover.learn(exprs, deadline.share(0.5).within(3.0), "light" if is_heavy(policy) else "rich")
@@ -72,7 +72,7 @@ def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
             atoms = list(control_atoms(filter(keep, parts)))
             lean = relaxed(policy, exprs, near=False) if is_heavy(policy) else policy
             listing = explore_frames if policy.frames else partial(explore, relaxed=lean)
-            if diagram := listing(prover.invariants, atoms, moves, deadline, MOST_DRAWN):
+            if diagram := listing(prover.invariants, atoms, transitions, deadline, MOST_DRAWN):
                 return _drawn(policy, diagram)
     raise UsageError(f"{policy.path} has over {MOST_DRAWN} control states, or they took over {seconds:g} s to list.")
 
@@ -98,9 +98,9 @@ def _drawn(policy: Policy, diagram: Diagram) -> Graph:
     places = {node: at for at, node in enumerate(diagram.edges)}
     edges: dict[tuple[int, int], list[str]] = defaultdict(list)
     for node, out in diagram.edges.items():
-        for move, target in sorted(out, key=lambda edge: (edge[0].tool, _ENDINGS[edge[0].outcome], edge[1])):
-            if (move.tool and move.outcome != "pending") or target != node:
-                name = move.tool + _ENDINGS[move.outcome] if move.tool else "(another run)"
+        for transition, target in sorted(out, key=lambda edge: (edge[0].tool, _ENDINGS[edge[0].outcome], edge[1])):
+            if (transition.tool and transition.outcome != "pending") or target != node:
+                name = transition.tool + _ENDINGS[transition.outcome] if transition.tool else "(another run)"
                 edges[places[node], places[target]].append(_printable(name))
     said = [[_says(atom, bool(node >> at & 1)) for at, atom in enumerate(diagram.atoms)] for node in places]
     states = [[_printable(line) for line in lines if line] or ["start"] for lines in said]

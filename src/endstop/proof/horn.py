@@ -16,12 +16,12 @@ from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.goal import Goal
 from endstop.proof.induction import obligations
-from endstop.proof.moves import influence
 from endstop.proof.predicates import Predicates, key, keys_in
 from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, eq, for_all, implies
 from endstop.proof.solver import Deadline
 from endstop.proof.step import Step
 from endstop.proof.system import State, System
+from endstop.proof.transitions import cone_of_influence
 from endstop.proof.valuation import Valuation
 
 _KEY = key(t.STR)
@@ -130,7 +130,7 @@ def find_horn_invariant(policy: Policy, goal: Goal, offered: Predicates, deadlin
     def vector(state: State, **at: Term) -> list[Term]:
         return _vector(words, Valuation(words, system, state, at=at))
 
-    steps = obligations(system, sorted(influence(policy, words.words)[1]))
+    steps = obligations(system, sorted(cone_of_influence(policy, words.words)[1]))
     rules = [(list(map(vector, before)), given, vector(after)) for before, given, after, _ in steps]
     last = Step(system, system.any_state())
     arrives = z3.Tactic("snf")(goal.condition(last)).as_expr()  # names the item that breaks an `all`

@@ -19,6 +19,7 @@ import z3
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.induction import Invariants, separate_obligations
+from endstop.proof.ir_analysis import numbers, reads
 from endstop.proof.predicates import Predicates, keys_in
 from endstop.proof.smt.terms import (
     ONE,
@@ -37,7 +38,6 @@ from endstop.proof.smt.terms import (
     or_,
 )
 from endstop.proof.solver import Deadline, Solver
-from endstop.proof.syntax import numbers, reads
 from endstop.proof.system import State, System
 from endstop.proof.valuation import Valuation
 

@@ -16,12 +16,12 @@ from endstop.policy.frames import stack_move
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.callers import with_caller
 from endstop.proof.goal import Goal
-from endstop.proof.moves import Move, changes, influence
+from endstop.proof.ir_analysis import reads
 from endstop.proof.smt.terms import FALSE, TRUE, Term, and_, not_
 from endstop.proof.solver import Deadline, Solver, is_contradiction
 from endstop.proof.step import Step
-from endstop.proof.syntax import reads
 from endstop.proof.system import State, System, changes_between_calls
+from endstop.proof.transitions import Transition, changes, cone_of_influence
 
 
 class Invariant(Protocol):
@@ -57,13 +57,13 @@ def _starts(system: System, _: State) -> Obligation:
     return Obligation((), system.same_key(start, start), start)
 
 
-def _calls(moves: Sequence[Move], system: System, mine: State) -> Obligation:
+def _calls(transitions: Sequence[Transition], system: System, mine: State) -> Obligation:
     before: tuple[State, ...] = (mine,)
     related = TRUE
-    if any(stack_move(system.policy, move.tool) < 0 for move in moves):
+    if any(stack_move(system.policy, transition.tool) < 0 for transition in transitions):
         mine, caller, related = with_caller(system, mine)
         before = mine, caller
-    step = Step(system, mine, moves)
+    step = Step(system, mine, transitions)
     return Obligation(before, and_(related, system.same_key(mine, mine), step.happens), step.after, step)
 
 
@@ -71,34 +71,42 @@ def _waits(system: System, mine: State) -> Obligation:
     return Obligation((mine,), system.same_key(mine, mine), system.later(mine))
 
 
-def _another_calls(moves: Sequence[Move], same: Term, system: System, mine: State) -> Obligation:
+def _another_calls(transitions: Sequence[Transition], same: Term, system: System, mine: State) -> Obligation:
     theirs = system.sharing(system.any_state(), mine, same)
-    step, shares = Step(system, theirs, moves), system.same_key(mine, theirs)
+    step, shares = Step(system, theirs, transitions), system.same_key(mine, theirs)
     keys = shares if same is TRUE else and_(system.same_key(mine, mine), system.same_key(theirs, theirs), not_(shares))
     return Obligation((mine, theirs), and_(keys, step.happens), system.sharing(mine, step.after, same), step)
 
 
-def _cases(policy: Policy, moves: Sequence[Move], others: Sequence[Move]) -> Iterator[_Case]:
-    yield from (_starts, partial(_calls, moves))
+def _cases(policy: Policy, transitions: Sequence[Transition], others: Sequence[Transition]) -> Iterator[_Case]:
+    yield from (_starts, partial(_calls, transitions))
     if changes_between_calls(policy):
         yield _waits
-    charging = [move for move in others if policy.tools[move.tool].charges]
-    if sharing := [move for move in others if move in charging or changes(policy, move) & policy.shared.keys()]:
+    charging = [transition for transition in others if policy.tools[transition.tool].charges]
+    if sharing := [
+        transition
+        for transition in others
+        if transition in charging or changes(policy, transition) & policy.shared.keys()
+    ]:
         yield partial(_another_calls, sharing, TRUE)
     if charging and policy.shared_key:  # limits count the calls of runs with other shared keys too
         yield partial(_another_calls, charging, FALSE)
 
 
-def obligations(system: System, moves: Sequence[Move], others: Sequence[Move] | None = None) -> list[Obligation]:
-    """The start, the run's own call, and then the rest. `others` are other runs' moves, if they are not the same."""
+def obligations(
+    system: System, transitions: Sequence[Transition], others: Sequence[Transition] | None = None
+) -> list[Obligation]:
+    """The start, the run's own call, and then the rest. `others` are other runs' transitions, if they differ."""
     mine = system.any_state()
-    return [case(system, mine) for case in _cases(system.policy, moves, moves if others is None else others)]
+    return [
+        case(system, mine) for case in _cases(system.policy, transitions, transitions if others is None else others)
+    ]
 
 
 def separate_obligations(policy: Policy, words: Iterable[Expr]) -> Iterator[tuple[System, Obligation]]:
     """Those of an invariant over `words`, each in a system of its own, so that no query carries another's facts."""
-    moves = sorted(influence(policy, words)[1])
-    for case in _cases(policy, moves, moves):
+    transitions = sorted(cone_of_influence(policy, words)[1])
+    for case in _cases(policy, transitions, transitions):
         system = System(policy)
         yield system, case(system, system.any_state())
 
@@ -115,7 +123,7 @@ class Invariants:
 
     def helping(self, system: System, words: Iterable[Expr], *states: State) -> Term:
         """Those to assume in showing more. A relaxed policy gets only those about its own places."""
-        places = influence(system.policy, words)[0] | system.policy.context.keys()
+        places = cone_of_influence(system.policy, words)[0] | system.policy.context.keys()
         kept = [each for each in self._held if system.policy is self.policy or reads(each.words) <= places]
         return and_(*[each.everywhere(system, state) for each in kept for state in states])
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from endstop.policy import types as t
 from endstop.policy.ir import Limit, Policy, Use
+from endstop.proof.ir_analysis import Place, Total, all_nodes
 from endstop.proof.smt.domain import MICROSECOND
 from endstop.proof.smt.encoder import Encoder
 from endstop.proof.smt.terms import TRUE, ZERO, Term, add, and_, eq, ite, larger, le, lt, number, smaller, sub
 from endstop.proof.smt.values import Value, equal, remembered
-from endstop.proof.syntax import Place, Total, all_nodes
 
 Key = tuple[Value, ...]
 Totals = Mapping[Place, Callable[[Key], Value]]  # each gives what is used and what is kept

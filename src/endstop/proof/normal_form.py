@@ -10,7 +10,7 @@ from functools import reduce
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy, Rule, ToolRules, Use, covers
 from endstop.policy.wildcards import is_pattern, representatives
-from endstop.proof.syntax import all_nodes, rewrite
+from endstop.proof.ir_analysis import all_nodes, rewrite
 
 ANOTHER_TOOL = "another_tool"
 

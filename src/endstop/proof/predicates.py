@@ -11,9 +11,7 @@ from itertools import combinations, product
 from endstop.policy import types as t
 from endstop.policy.frames import STACK
 from endstop.policy.ir import Assign, Expr, Policy, SetUpdate, ToolRules, covers
-from endstop.proof.limits import is_timed
-from endstop.proof.moves import influence
-from endstop.proof.syntax import (
+from endstop.proof.ir_analysis import (
     NOW,
     Place,
     Total,
@@ -30,6 +28,8 @@ from endstop.proof.syntax import (
     test,
     tracked_type,
 )
+from endstop.proof.limits import is_timed
+from endstop.proof.transitions import cone_of_influence
 
 MOST_ATOMS, MOST_MEASURES = 220, 40
 _KEY, _ITEM = "any ", "an item"
@@ -326,8 +326,8 @@ def _relations(parts: Sequence[Expr], measures: Sequence[Expr]) -> Iterator[Expr
 
 def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr], *, rich: bool) -> Predicates:
     """Words for all that bears on `about`. The `claims` are what should be proved, and so the best guesses."""
-    places, moves = influence(policy, about)
-    tools = [tool for tool in policy.tools.values() if any(move.tool == tool.name for move in moves)]
+    places, transitions = cone_of_influence(policy, about)
+    tools = [tool for tool in policy.tools.values() if any(transition.tool == tool.name for transition in transitions)]
     parts = parts_of_state(policy, places)
     keeps_text = any(key(t.STR) in keys_in(part) for part in parts)
 
@@ -366,7 +366,9 @@ def predicates_for(policy: Policy, about: Sequence[Expr], claims: Sequence[Expr]
 def state_words(policy: Policy, about: Sequence[Expr]) -> Predicates:
     """The flags and the numbers that bear on `about`, and no conditions on them."""
     words = predicates_for(policy, about, (), rich=False)
-    flags = [atom for atom in control_atoms(parts_of_state(policy, influence(policy, about)[0])) if atom.op != "<"]
+    flags = [
+        atom for atom in control_atoms(parts_of_state(policy, cone_of_influence(policy, about)[0])) if atom.op != "<"
+    ]
     return Predicates(tuple(atom for atom in words.atoms if atom in flags), words.measures)
 
 

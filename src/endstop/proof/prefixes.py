@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from endstop.policy.ir import Expr, Policy, Rule, mentioned
 from endstop.policy.types import Record
+from endstop.proof.ir_analysis import both_blocks, constant
 from endstop.proof.report import Finding
-from endstop.proof.syntax import both_blocks, constant
 
 _URL_NAME = re.compile(r"url|uri|link|href|endpoint|webhook", re.IGNORECASE)
 _PATH_NAME = re.compile(r"path|file|folder|(?<![a-z])dir|cwd", re.IGNORECASE)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from endstop.core.results import ToolEffect
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Policy, Property, Rule, ToolRules, Tracker, Use, Variable, covers
+from endstop.proof.ir_analysis import Rewrite, rewrite, rewrite_block, test
 from endstop.proof.normal_form import tool_names, with_plain_keys
-from endstop.proof.syntax import Rewrite, rewrite, rewrite_block, test
 
 GIVEN, MISTYPED = " is given", " is mistyped"  # suffixes that name flags beside a context constant or an argument
 

@@ -12,18 +12,18 @@ import z3
 from endstop.core.errors import UsageError
 from endstop.policy.ir import Expr, Policy
 from endstop.proof.abstraction import Region, abstractions, explore
+from endstop.proof.bounded_search import MOST_CALLS, Search, follow
+from endstop.proof.example_runs import Story
 from endstop.proof.goal import Goal
 from endstop.proof.horn import find_horn_invariant
 from endstop.proof.houdini import find_invariant
 from endstop.proof.induction import Invariants
 from endstop.proof.predicates import predicates_for, state_words
 from endstop.proof.repetition import Repetition
-from endstop.proof.search import MOST_CALLS, Search, follow
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import LOCK
 from endstop.proof.solver import Deadline, until
-from endstop.proof.story import Story
 from endstop.proof.summaries import Summaries, frame_abstractions
 
 Effort = Literal["near", "light", "whole", "rich"]
@@ -138,13 +138,13 @@ class Prover:
         """Each listing serves every goal. One that ran out of room or time is not tried twice in one turn."""
         tried: set[frozenset[Expr]] = set()
         for goal in goals if self.policy.frames else ():
-            for atoms, moves in frame_abstractions(self.policy, goal.reads):
+            for atoms, transitions in frame_abstractions(self.policy, goal.reads):
                 if goal.reachable is not None or deadline.passed or (asked := frozenset(atoms)) in tried:
                     continue
                 tried.add(asked)
                 if asked not in self._summaries:
                     try:
-                        self._summaries[asked] = Summaries(self.invariants, atoms, moves, allowance())
+                        self._summaries[asked] = Summaries(self.invariants, atoms, transitions, allowance())
                     except OutOfTime:
                         break
                     self.invariants.adopt(self._summaries[asked].region)
@@ -212,9 +212,9 @@ class Prover:
 
     def _list_states(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline]) -> None:
         for goal in () if self._large else goals:
-            for atoms, moves in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
+            for atoms, transitions in abstractions(self.policy, goal.reads) if goal.reachable is None else ():
                 if goal.reachable is None and self._explored.get(asked := frozenset(atoms), 0) < self._round:
-                    diagram = explore(self.invariants, atoms, moves, allowance(0.2).within(1.5 * self._round))
+                    diagram = explore(self.invariants, atoms, transitions, allowance(0.2).within(1.5 * self._round))
                     self._explored[asked] = inf if diagram else self._round
                     if diagram is None:
                         break

@@ -14,11 +14,11 @@ from decimal import Decimal
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.policy.facts import Undetermined
 from endstop.policy.ir import Expr, Policy
+from endstop.proof.bounded_search import Search
+from endstop.proof.example_runs import Event, Story
 from endstop.proof.goal import Goal
-from endstop.proof.search import Search
+from endstop.proof.ir_analysis import all_nodes, constant, has_op, is_number, numbers, test
 from endstop.proof.solver import Deadline
-from endstop.proof.story import Event, Story
-from endstop.proof.syntax import all_nodes, constant, has_op, is_number, numbers, test
 
 MOST_REPEATED = 1000  # calls
 _SHORT = 4

@@ -5,7 +5,7 @@ from typing import Literal
 
 from endstop.core.codec import Json
 from endstop.policy.ir import Policy
-from endstop.proof.story import Story
+from endstop.proof.example_runs import Story
 
 Verdict = Literal["proved", "refuted", "unknown"]
 FindingKind = Literal[

@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from endstop.policy.ir import Expr, For, If, Policy, Property, Rule, Statement, ToolRules
-from endstop.proof.moves import influence
-from endstop.proof.syntax import (
+from endstop.proof.ir_analysis import (
     NOW,
     Place,
     all_nodes,
@@ -18,6 +17,7 @@ from endstop.proof.syntax import (
     test,
     written,
 )
+from endstop.proof.transitions import cone_of_influence
 
 _ITERATES = ("each", "any", "all", "sum", "zip", "items", "values")
 _BETWEEN_CALLS = {"now": test("==", NOW, NOW), "said": test("said", constant(""))}
@@ -81,7 +81,7 @@ def relaxed(
         made = _slice(policy, places, whole, wanted)
         needed = reads(expr for tool in made.tools.values() for expr in expressions(tool))
         if not near:
-            movers = {move.tool for move in influence(made, about)[1]}
+            movers = {transition.tool for transition in cone_of_influence(made, about)[1]}
             rules = [rule for name in movers for rule in (*policy.tools[name].require, *policy.tools[name].ensure)]
             needed |= reads(part for rule in rules for part in rule.check.conjuncts() if _is_light(part, wanted))
         if needed <= places:

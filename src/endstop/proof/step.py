@@ -10,9 +10,8 @@ from functools import cached_property
 
 from endstop.policy import types as t
 from endstop.policy.ir import ToolRules, Tracker
-from endstop.proof.execution import Execution
+from endstop.proof.ir_analysis import Place, Total, both_blocks, has_op, written
 from endstop.proof.limits import Reservation, is_timed
-from endstop.proof.moves import Move, moves_of, trackers_of
 from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import (
     FALSE,
@@ -32,8 +31,9 @@ from endstop.proof.smt.terms import (
     or_,
 )
 from endstop.proof.smt.values import Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Place, Total, both_blocks, has_op, written
+from endstop.proof.symbolic_execution import Execution
 from endstop.proof.system import History, State, System
+from endstop.proof.transitions import Transition, trackers_of, transitions_of
 
 
 def _may_overlap(rules: ToolRules) -> bool:
@@ -96,21 +96,21 @@ class Call:
 
 
 class Step:
-    """The opponent's call in `state`, at once: `taken` says which move it is, and `after` where it leads.
+    """The opponent's call in `state`, at once: `taken` says which transition, and `after` where it leads.
 
     In a story, a call that has an outcome is `instant`: nothing happens between its admission and its result.
     """
 
     def __init__(
-        self, system: System, state: State, moves: Iterable[Move] | None = None, *, instant: bool = False
+        self, system: System, state: State, transitions: Iterable[Transition] | None = None, *, instant: bool = False
     ) -> None:
         self._instant = instant
         encoder = system.encoder
         self.system, self.state, self._ending = system, state, system.hearing(state)
         self.now, self.actor = state.scope.now, encoder.fresh(t.STR, "actor")
         self.scope = replace(state.scope, actor=self.actor, check=encoder.new_check())
-        moves = moves_of(system.policy) if moves is None else moves
-        self.taken = {move: encoder.fresh(t.BOOL, f"takes {move.tool}") for move in moves}
+        transitions = transitions_of(system.policy) if transitions is None else transitions
+        self.taken = {transition: encoder.fresh(t.BOOL, f"takes {transition.tool}") for transition in transitions}
         self.calls: dict[str, Call] = {}
 
     def call(self, tool: str) -> Call:
@@ -126,21 +126,21 @@ class Step:
 
     @cached_property
     def happens(self) -> Term:
-        """That exactly one move is taken, and the gate lets it."""
+        """That exactly one transition is taken, and the gate lets it."""
         conditions, earlier = [], FALSE
-        for move, taken in self.taken.items():
-            call = self.call(move.tool)
-            allowed = self._ends(call) if self._was_admitted_earlier(move) else call.admitted
-            if move.outcome == "ok":
+        for transition, taken in self.taken.items():
+            call = self.call(transition.tool)
+            allowed = self._ends(call) if self._was_admitted_earlier(transition) else call.admitted
+            if transition.outcome == "ok":
                 allowed = and_(allowed, not_(call.reports_error), call.accepted)
             conditions.append(implies(taken, and_(allowed, not_(earlier))))
             earlier = or_(earlier, taken)
         return and_(earlier, *conditions)
 
-    def _was_admitted_earlier(self, move: Move) -> bool:
+    def _was_admitted_earlier(self, transition: Transition) -> bool:
         """Whether it ends a read whose rules might no longer hold with today's totals. A constant `max` always does."""
-        rules, limits = self.system.policy.tools[move.tool], self.system.policy.limits
-        if self._instant or move.outcome == "pending" or not _may_overlap(rules):
+        rules, limits = self.system.policy.tools[transition.tool], self.system.policy.limits
+        if self._instant or transition.outcome == "pending" or not _may_overlap(rules):
             return False
         read = ((rule, node) for rule in (*rules.require, *rules.approve) for node in rule.check.walk())
         return any(
@@ -161,22 +161,26 @@ class Step:
     @cached_property
     def reservations(self) -> list[Reservation]:
         found = []
-        for move, taken in self.taken.items():
-            for use in (call := self.call(move.tool)).rules.charges:
+        for transition, taken in self.taken.items():
+            for use in (call := self.call(transition.tool)).rules.charges:
                 key, amount = (self.system.encoder.encode(each, call.scope).value for each in (use.key, use.amount))
-                ended = move.outcome == "ok", move.outcome == "failed", self._was_admitted_earlier(move)
+                ended = (
+                    transition.outcome == "ok",
+                    transition.outcome == "failed",
+                    self._was_admitted_earlier(transition),
+                )
                 found.append(Reservation(use.limit, key, amount, self.state.clock, taken, *ended))
         return found
 
     @cached_property
     def after(self) -> State:
         variables, history = dict(self.state.variables), dict[Place, History](self._ending.history)
-        for move, taken in self.taken.items():
-            call, is_ok = self.call(move.tool), move.outcome == "ok"
+        for transition, taken in self.taken.items():
+            call, is_ok = self.call(transition.tool), transition.outcome == "ok"
             for name in written(both_blocks(call.rules) if is_ok else call.rules.before):
                 value = (call.after if is_ok else call.before).scope.variables[name]
                 variables[name] = choose(taken, value, variables[name])
-            for tracker in trackers_of(self.system.policy, move):
+            for tracker in trackers_of(self.system.policy, transition):
                 history[tracker] = self._tracked(tracker, history[tracker], taken, call.scope)
         history |= self.system.limits.charged(self.state.history, self.reservations)
         return State(variables, history, self.state.clock)

@@ -3,13 +3,13 @@
 from fractions import Fraction
 
 from endstop.policy.ir import Expr, Policy
-from endstop.proof.moves import moves_of
+from endstop.proof.ir_analysis import is_number, numbers, tracked_type
 from endstop.proof.slicing import relaxed
 from endstop.proof.smt.terms import Term, and_, le, mul, not_, number, number_in, sub
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step
-from endstop.proof.syntax import is_number, numbers, tracked_type
 from endstop.proof.system import System
+from endstop.proof.transitions import transitions_of
 
 
 class StepBounds:
@@ -18,7 +18,7 @@ class StepBounds:
         measures += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if not it.keys]
         measures = [each for each in measures if is_number(each.type)]
         system = System(relaxed(policy, measures, near=False))
-        step, solver = Step(system, system.any_state(), moves_of(policy)), Solver(system.encoder, spells=False)
+        step, solver = Step(system, system.any_state(), transitions_of(policy)), Solver(system.encoder, spells=False)
         solver.add(step.happens)
         self._limits: list[tuple[Expr, int, Fraction]] = []
         for measure in measures:

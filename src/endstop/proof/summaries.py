@@ -31,16 +31,16 @@ from endstop.proof.abstraction import (
     successors_of,
 )
 from endstop.proof.callers import with_caller
-from endstop.proof.finite import deciding_atoms
+from endstop.proof.finite_atoms import deciding_atoms
 from endstop.proof.goal import Goal
 from endstop.proof.induction import Invariants, obligations
-from endstop.proof.moves import Move, influence
+from endstop.proof.ir_analysis import reads, written
 from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import Term, and_
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step
-from endstop.proof.syntax import reads, written
 from endstop.proof.system import System
+from endstop.proof.transitions import Transition, cone_of_influence
 
 MOST_ROUTE = 1000  # calls in a run that is told
 
@@ -48,32 +48,36 @@ Fact = tuple[Node, Node]  # a frame that is entered in the first state can reach
 
 
 class _Way(NamedTuple):
-    """The shortest known way to a fact from its entry: facts, whose own ways are taken, and moves."""
+    """The shortest known way to a fact from its entry: facts, whose own ways are taken, and transitions."""
 
     calls: int
-    parts: tuple[Fact | Move, ...]
+    parts: tuple[Fact | Transition, ...]
 
 
-def frame_abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Move]]]:
-    """Atoms and the moves that matter to them: first without the values of ints, then with them."""
+def frame_abstractions(policy: Policy, about: Sequence[Expr]) -> Iterator[tuple[list[Expr], list[Transition]]]:
+    """Atoms and the transitions that matter to them: first without the values of ints, then with them."""
     about = [*about, Expr("var", policy.state[CURRENT].type, value=CURRENT)]
-    conditions, moves = next(abstractions(policy, about))
+    conditions, transitions = next(abstractions(policy, about))
     for counting in (False, True):
-        atoms = [*deciding_atoms(policy, influence(policy, about)[0], counting=counting), *conditions]
-        yield [atom for atom in dict.fromkeys(atoms) if STACK not in reads([atom])], moves
+        atoms = [*deciding_atoms(policy, cone_of_influence(policy, about)[0], counting=counting), *conditions]
+        yield [atom for atom in dict.fromkeys(atoms) if STACK not in reads([atom])], transitions
 
 
-def _shift(policy: Policy, move: Move) -> int:
-    return stack_move(policy, move.tool) if move.outcome == "ok" else 0
+def _shift(policy: Policy, transition: Transition) -> int:
+    return stack_move(policy, transition.tool) if transition.outcome == "ok" else 0
 
 
 class _Edges:
     """Asks the solver where calls lead."""
 
-    def __init__(self, invariants: Invariants, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline) -> None:
+    def __init__(
+        self, invariants: Invariants, atoms: Sequence[Expr], transitions: list[Transition], deadline: Deadline
+    ) -> None:
         self._knowledge, self._atoms, self._deadline = invariants, atoms, deadline
         policy, self._system = invariants.policy, System(invariants.policy)
-        start, *inductive = obligations(self._system, [move for move in moves if _shift(policy, move) >= 0], moves)
+        start, *inductive = obligations(
+            self._system, [transition for transition in transitions if _shift(policy, transition) >= 0], transitions
+        )
         self._here = View(self._system, atoms, inductive[0].before[0])
         self._listers = [
             successors_of(invariants, self._system, atoms, it, it is inductive[0], deadline) for it in inductive
@@ -86,7 +90,7 @@ class _Edges:
         self.kept_mask = sum(1 << at for at in self._kept)
         self.within, self.returns, self._leaving = cache(self._within), cache(self._returns), cache(self._leave)
 
-    def _within(self, node: Node) -> list[tuple[Move, Node]]:
+    def _within(self, node: Node) -> list[tuple[Transition, Node]]:
         """The calls that stay in a frame or enter another."""
         return [edge for successors in self._listers for edge in successors(self._here.at(node))]
 
@@ -99,14 +103,14 @@ class _Edges:
     def _leave(self, frame: str) -> tuple[View, View, Successors]:
         system, policy = System(self._knowledge.policy), self._knowledge.policy
         inner, outer, related = with_caller(system, system.any_state(), frame)
-        step = Step(system, inner, [_leave_move(policy, frame)])
+        step = Step(system, inner, [_leave_transition(policy, frame)])
         given = and_(related, self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
         views = View(system, self._atoms, outer), View(system, self._atoms, inner)
         return *views, lister(system, self._atoms, given, step.after, {}, self._deadline)
 
 
-def _leave_move(policy: Policy, frame: str) -> Move:
-    return Move(policy.frames[frame].leave)
+def _leave_transition(policy: Policy, frame: str) -> Transition:
+    return Transition(policy.frames[frame].leave)
 
 
 class Summaries:
@@ -116,16 +120,16 @@ class Summaries:
         self,
         invariants: Invariants,
         atoms: Sequence[Expr],
-        moves: list[Move],
+        transitions: list[Transition],
         deadline: Deadline,
         most: int = MOST_STATES,
     ) -> None:
         self._knowledge, self._policy, self._atoms = invariants, invariants.policy, atoms
-        self._edges = _Edges(invariants, atoms, moves, deadline)
+        self._edges = _Edges(invariants, atoms, transitions, deadline)
         self._ways: dict[Fact, _Way] = {}
         self._reached: dict[Node, dict[Node, None]] = defaultdict(dict)  # by entry
-        self._callers: dict[Node, dict[tuple[Fact, Move], None]] = defaultdict(dict)  # by entry
-        self._exits: dict[Node, set[tuple[Move, Node]]] = defaultdict(set)
+        self._callers: dict[Node, dict[tuple[Fact, Transition], None]] = defaultdict(dict)  # by entry
+        self._exits: dict[Node, set[tuple[Transition, Node]]] = defaultdict(set)
         self._queue: list[tuple[int, int, Fact]] = []
         self._order, nodes = count(), set[Node]()
         for start in self._edges.starts:
@@ -139,8 +143,8 @@ class Summaries:
                 self._extend(fact)
         self.region = Region(atoms, nodes)
 
-    def _offer(self, fact: Fact, *parts: Fact | Move) -> None:
-        calls = sum(part != WAIT if isinstance(part, Move) else self._ways[part].calls for part in parts)
+    def _offer(self, fact: Fact, *parts: Fact | Transition) -> None:
+        calls = sum(part != WAIT if isinstance(part, Transition) else self._ways[part].calls for part in parts)
         if fact not in self._ways or calls < self._ways[fact].calls:
             self._ways[fact] = _Way(calls, parts)
             heappush(self._queue, (calls, next(self._order), fact))
@@ -148,19 +152,19 @@ class Summaries:
     def _extend(self, fact: Fact) -> None:
         entry, node = fact
         self._reached[entry][node] = None
-        for move, target in self._edges.within(node):
-            if _shift(self._policy, move) == 0:
-                self._offer((entry, target), fact, move)
+        for transition, target in self._edges.within(node):
+            if _shift(self._policy, transition) == 0:
+                self._offer((entry, target), fact, transition)
                 continue
             self._offer((target, target))
-            self._callers[target][fact, move] = None
+            self._callers[target][fact, transition] = None
             for last in self._reached[target]:
-                self._join(fact, move, (target, last))
-        for caller, move in self._callers[entry]:
-            self._join(caller, move, fact)
+                self._join(fact, transition, (target, last))
+        for caller, transition in self._callers[entry]:
+            self._join(caller, transition, fact)
 
-    def _join(self, caller: Fact, enter: Move, inner: Fact) -> None:
-        leave = _leave_move(self._policy, enter.tool)
+    def _join(self, caller: Fact, enter: Transition, inner: Fact) -> None:
+        leave = _leave_transition(self._policy, enter.tool)
         for node in self._edges.returns(enter.tool, caller[1] & self._edges.kept_mask, inner[1]):
             self._exits[inner[1]].add((leave, node))
             self._offer((caller[0], node), caller, enter, inner, leave)
@@ -168,28 +172,28 @@ class Summaries:
     def _from_start(self) -> dict[Node, _Way]:
         """The shortest way to each state from the start of a run, with frames left open."""
         entries = dict.fromkeys(self._edges.starts, _Way(0, ()))
-        calls = [(fact, move, entry) for entry, found in self._callers.items() for fact, move in found]
+        calls = [(fact, transition, entry) for entry, found in self._callers.items() for fact, transition in found]
         changed = True
         while changed:
             changed = False
-            for fact, move, entry in (call for call in calls if call[0][0] in entries):
+            for fact, transition, entry in (call for call in calls if call[0][0] in entries):
                 length = entries[fact[0]].calls + self._ways[fact].calls + 1
                 if entry not in entries or length < entries[entry].calls:
-                    entries[entry], changed = _Way(length, (*entries[fact[0]].parts, fact, move)), True
+                    entries[entry], changed = _Way(length, (*entries[fact[0]].parts, fact, transition)), True
         nearest: dict[Node, _Way] = {}
         for (entry, node), way in self._ways.items():
             if node not in nearest or entries[entry].calls + way.calls < nearest[node].calls:
                 nearest[node] = _Way(entries[entry].calls + way.calls, (*entries[entry].parts, (entry, node)))
         return nearest
 
-    def routes(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[tuple[Goal, list[Move]]]:
-        """For each goal, moves that may lead to it. No run with fewer calls does."""
+    def routes(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[tuple[Goal, list[Transition]]]:
+        """For each goal, transitions that may lead to it. No run with fewer calls does."""
         nearest = sorted(self._from_start().items(), key=lambda pair: pair[1].calls) if goals else []
         for goal in goals:
             meets = self._may_meet(goal.condition, deadline)
             way = next((way for node, way in nearest if meets(node)), None)
-            if way and way.calls <= MOST_ROUTE and ELSEWHERE not in (moves := self._moves(way)):
-                yield goal, moves
+            if way and way.calls <= MOST_ROUTE and ELSEWHERE not in (transitions := self._transitions(way)):
+                yield goal, transitions
 
     def diagram(self, deadline: Deadline) -> Diagram:
         """The stack is left out, so a state has an edge back to each caller that it may have."""
@@ -203,21 +207,25 @@ class Summaries:
         solver.add(and_(self._knowledge.of(system, step.state), condition(step)))
         return lambda node: not solver.ask(deadline, here.at(node)).impossible
 
-    def _moves(self, way: _Way) -> list[Move]:
-        moves, left = [], list(reversed(way.parts))
+    def _transitions(self, way: _Way) -> list[Transition]:
+        transitions, left = [], list(reversed(way.parts))
         while left:
-            if isinstance(part := left.pop(), Move):
-                moves.append(part)
+            if isinstance(part := left.pop(), Transition):
+                transitions.append(part)
             else:
                 left += reversed(self._ways[part].parts)
-        return [move for move in moves if move != WAIT]
+        return [transition for transition in transitions if transition != WAIT]
 
 
 def explore_frames(
-    invariants: Invariants, atoms: Sequence[Expr], moves: list[Move], deadline: Deadline, most: int = MOST_STATES
+    invariants: Invariants,
+    atoms: Sequence[Expr],
+    transitions: list[Transition],
+    deadline: Deadline,
+    most: int = MOST_STATES,
 ) -> Diagram | None:
     """`explore`, for a policy with frames."""
     try:
-        return Summaries(invariants, atoms, moves, deadline, most).diagram(deadline)
+        return Summaries(invariants, atoms, transitions, deadline, most).diagram(deadline)
     except OutOfTime:
         return None

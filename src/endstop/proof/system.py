@@ -10,13 +10,13 @@ from endstop.policy import types as t
 from endstop.policy.evaluate import constant
 from endstop.policy.finite import values_of
 from endstop.policy.ir import Policy, Tracker
+from endstop.proof.ir_analysis import Heard, Place, Total, all_nodes, from_end, looks_into_text, numbers, tracked_type
 from endstop.proof.limits import Limits, is_timed
 from endstop.proof.smt import tables
 from endstop.proof.smt.domain import MICROSECOND, ORIGIN
 from endstop.proof.smt.encoder import Encoder, Scope
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, ZERO, Term, and_, apply, eq, implies, ite, le, not_, number, or_
 from endstop.proof.smt.values import Moment, Opt, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Heard, Place, Total, all_nodes, from_end, looks_into_text, numbers, tracked_type
 
 History = Callable[[tuple[Value, ...]], Value]
 

@@ -17,8 +17,8 @@ from endstop.policy.evaluate import constant
 from endstop.policy.facts import Undetermined, fact_call
 from endstop.policy.ir import Policy
 from endstop.policy.values import from_json
+from endstop.proof.example_runs import Answer, Event, Story
 from endstop.proof.goal import Goal
-from endstop.proof.moves import Move
 from endstop.proof.smt.encoder import Check
 from endstop.proof.smt.reader import Reader, Unreadable, exact_model, readable_model
 from endstop.proof.smt.terms import (
@@ -40,17 +40,17 @@ from endstop.proof.smt.values import DAY, Value, equal
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step
 from endstop.proof.step_bounds import StepBounds
-from endstop.proof.story import Answer, Event, Story
 from endstop.proof.system import State, System, either, switch
+from endstop.proof.transitions import Transition
 
 _FEW_STEPS = 4
 
 
 class Unrolling:
-    """All runs that take only `moves`. With shared state or limits, each step is taken by a run of its own choice."""
+    """All runs that take only `transitions`. With shared state or limits, any run may take each step."""
 
-    def __init__(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> None:
-        self.system, self._moves = System(policy, limit), sorted(moves)
+    def __init__(self, policy: Policy, limit: int | None, transitions: frozenset[Transition]) -> None:
+        self.system, self._transitions = System(policy, limit), sorted(transitions)
         self.encoder, self.solver = self.system.encoder, Solver(self.system.encoder, spells=limit is not None)
         self.encoder.compares_sums = False  # it serves induction, and would slow each deeper step
         self.steps: list[Step] = []
@@ -69,7 +69,7 @@ class Unrolling:
         if self._has_others:
             run = self.encoder.fresh(t.INT, "run")
             state = self._view(run, state)
-        self.steps.append(Step(self.system, self._later(state), self._moves, instant=True))
+        self.steps.append(Step(self.system, self._later(state), self._transitions, instant=True))
         self._runs.append(run)  # last, since building terms may run out of time
 
     def _view(self, run: Term, latest: State) -> State:
@@ -92,7 +92,7 @@ class Unrolling:
         )
 
     def assumptions(self, goal: Goal, depth: int, bounds: StepBounds | None) -> list[Term]:
-        """Literals which say that `depth` moves lead to the goal."""
+        """Literals which say that `depth` transitions lead to the goal."""
         while len(self.steps) <= depth:
             self._extend()
         while bounds and self._bounded < depth:
@@ -176,11 +176,11 @@ class Unrolling:
             yield from (le(b.now.instant, a.now.instant) for a, b in pairwise(steps))
             yield from (le(steps[-1].now.instant, add(hour.instant, number(days * DAY))) for days in (100, 10, 2))
 
-    def _calls(self, goal: Goal, steps: list[Step], model: z3.ModelRef) -> Iterator[tuple[Step, Move]]:
+    def _calls(self, goal: Goal, steps: list[Step], model: z3.ModelRef) -> Iterator[tuple[Step, Transition]]:
         for step in steps[:-1]:
-            yield step, next(move for move, taken in step.taken.items() if is_true(model, taken))
+            yield step, next(transition for transition, taken in step.taken.items() if is_true(model, taken))
         if goal.tool:
-            yield steps[-1], Move(goal.tool)
+            yield steps[-1], Transition(goal.tool)
 
     def _shown(self, goal: Goal, steps: list[Step], model: z3.ModelRef) -> Iterator[tuple[Value, t.Type]]:
         policy = self.system.policy
@@ -192,8 +192,8 @@ class Unrolling:
                 yield (step.actor,), t.Record((("actor", t.STR),))
             if "now" in self.system.uses:
                 yield step.now, t.DATETIME
-        for step, move in self._calls(goal, steps, model):
-            call = step.call(move.tool)
+        for step, transition in self._calls(goal, steps, model):
+            call = step.call(transition.tool)
             yield tuple(call.scope.args.values()), t.Record(tuple(call.rules.args.items()))
             yield call.scope.result, call.rules.returns or t.NEVER
             for check in filter(None, (call.scope.check, call.ending.check)):
@@ -210,20 +210,24 @@ class Unrolling:
             return now, reader.json(step.actor, t.STR, "actor") if "actor" in uses else ""
 
         contexts, events = {number_in(model, ZERO): context(self._first)}, []
-        for run, (step, move) in zip(self._runs, self._calls(goal, steps, model), strict=False):
-            call, whose = step.call(move.tool), number_in(model, run)
+        for run, (step, transition) in zip(self._runs, self._calls(goal, steps, model), strict=False):
+            call, whose = step.call(transition.tool), number_in(model, run)
             contexts.setdefault(whose, context(step.state))
             args = {name: reader.json(call.scope.args[name], kind, name) for name, kind in call.rules.args.items()}
-            if move.outcome == "pending":
+            if transition.outcome == "pending":
                 result: Json = None
-            elif move.outcome == "failed":
+            elif transition.outcome == "failed":
                 result = f"{policy.error_prefix} (failed)" if policy.error_prefix else None
             else:
-                result = call.rules.returns and reader.json(call.scope.result, call.rules.returns, _noun(move.tool))
-            outcome = goal.outcome if step is steps[-1] else move.outcome
+                result = call.rules.returns and reader.json(
+                    call.scope.result, call.rules.returns, _noun(transition.tool)
+                )
+            outcome = goal.outcome if step is steps[-1] else transition.outcome
             inputs = *_inputs(reader, model, call.scope.check), *_inputs(reader, model, call.ending.check)
             events.append(
-                Event(move.tool, args, result, outcome, *moment(step), list(contexts).index(whose), (), (), *inputs)
+                Event(
+                    transition.tool, args, result, outcome, *moment(step), list(contexts).index(whose), (), (), *inputs
+                )
             )
         mine, *others = contexts.values()
         said, facts = _inputs(reader, model, steps[-1].scope.check)
@@ -231,14 +235,14 @@ class Unrolling:
 
 
 class Route(Unrolling):
-    """The runs in which one run takes these very moves."""
+    """The runs in which one run takes these very transitions."""
 
-    def __init__(self, policy: Policy, limit: int, moves: Sequence[Move]) -> None:
+    def __init__(self, policy: Policy, limit: int, transitions: Sequence[Transition]) -> None:
         super().__init__(policy, limit, frozenset())
         state = self._first
-        for move in moves:
+        for transition in transitions:
             self.steps.append(step := Step(self.system, self._later(state), [], instant=True))
-            step.taken[move] = TRUE
+            step.taken[transition] = TRUE
             self.solver.add(step.happens)
             state = step.after
         self.steps.append(Step(self.system, self._later(state), [], instant=True))
@@ -246,7 +250,9 @@ class Route(Unrolling):
 
 
 def _none_pending(steps: list[Step]) -> Term:
-    return and_(*[not_(it) for step in steps for move, it in step.taken.items() if move.outcome == "pending"])
+    return and_(
+        *[not_(it) for step in steps for transition, it in step.taken.items() if transition.outcome == "pending"]
+    )
 
 
 def _noun(tool: str) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr
+from endstop.proof.ir_analysis import reads
 from endstop.proof.predicates import Predicates, keys_in
 from endstop.proof.smt.terms import ONE, ZERO, Term, and_, eq, ite, not_
 from endstop.proof.smt.values import Value
-from endstop.proof.syntax import reads
 from endstop.proof.system import State, System
 
 

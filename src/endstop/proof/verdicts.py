@@ -7,8 +7,10 @@ from typing import Any
 
 from endstop.policy import Policy, load_policy
 from endstop.policy.ir import Expr, Property, ToolRules, covers, fitted
+from endstop.proof.example_runs import Story
 from endstop.proof.findings import find_faults, gate_reads
 from endstop.proof.goal import Goal
+from endstop.proof.ir_analysis import has_op
 from endstop.proof.normal_form import normal_form
 from endstop.proof.prefixes import prefix_tests
 from endstop.proof.prover import SECONDS, Prover, proving
@@ -17,8 +19,6 @@ from endstop.proof.smt.encoder import Scope
 from endstop.proof.smt.terms import Term, and_, not_, or_
 from endstop.proof.solver import until
 from endstop.proof.step import Step
-from endstop.proof.story import Story
-from endstop.proof.syntax import has_op
 from endstop.proof.tool_schemas import disagreements
 from endstop.runtime.setup import PolicySource
 

@@ -9,7 +9,7 @@ from endstop.risk.monitor import RiskMonitor
 if TYPE_CHECKING:
     from endstop.risk.analysis import Analysis, StateRisk
     from endstop.risk.bounds import Bound
-    from endstop.risk.nesting import Nesting
+    from endstop.risk.frame_model import Nesting
     from endstop.risk.validation import MarkovTest
 else:
     __getattr__, __dir__ = lazy_exports(

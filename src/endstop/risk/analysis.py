@@ -6,10 +6,10 @@ from functools import cached_property
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
-from endstop.risk import intervals, nesting, paths, products, validation, what_if
+from endstop.risk import frame_model, intervals, paths, team_model, validation, what_if
+from endstop.risk.abstraction import call_name, described
 from endstop.risk.chain import HARM, START, UNSEEN, Chain, TooLarge, solved
 from endstop.risk.markov import Markov
-from endstop.risk.states import call_name, described
 from endstop.risk.walks import Walk, Walker
 
 PATHS = 3
@@ -97,17 +97,17 @@ class Analysis:
         return validation.calibration(self.chain)
 
     @cached_property
-    def pushdown(self) -> nesting.Nesting | None:
+    def pushdown(self) -> frame_model.Nesting | None:
         try:
-            return nesting.nesting(self.chain) if self.chain.walker.policy.frames else None
+            return frame_model.nesting(self.chain) if self.chain.walker.policy.frames else None
         except TooLarge as error:
             self.skipped["pushdown"] = str(error)
             return None
 
     @cached_property
-    def team(self) -> products.Teamwork | None:
+    def team(self) -> team_model.Teamwork | None:
         try:
-            return products.teamwork(self.chain) if len(products.members_of(self.chain)) > 1 else None
+            return team_model.teamwork(self.chain) if len(team_model.members_of(self.chain)) > 1 else None
         except TooLarge as error:
             self.skipped["team"] = str(error)
             return None

@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from endstop.core.errors import UsageError
+from endstop.risk.abstraction import Abstraction, State
 from endstop.risk.language import Value
 from endstop.risk.markov import Markov, Solution, solve
-from endstop.risk.permissions import Permissions, PossibleCall
-from endstop.risk.states import Abstraction, State
+from endstop.risk.possible_calls import Permissions, PossibleCall
 from endstop.risk.walks import CUT, END, Hop, Walk, Walker
 
 START, HARM, DONE, UNSEEN = range(4)  # UNSEEN stands for all the states that no run was in

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from endstop.core.codec import dumps
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
-from endstop.policy.checker import Checker, Names, Signature
+from endstop.policy.checker import Checker
 from endstop.policy.evaluate import FAILURES, Compiled, Frame, compile_expr
 from endstop.policy.frames import STACK
 from endstop.policy.ir import Expr, Tracker
+from endstop.policy.names import Names, Signature
 from endstop.policy.syntax import Invalid, parse_expression, source_of
 from endstop.policy.types import BOOL, INT, STR, DictOf, ListOf, Maybe, OneOf, SetOf, Type, maybe
 from endstop.policy.values import to_json

@@ -20,9 +20,9 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.policy import Attempt, Breach, Machine, restore_policy
 from endstop.policy.ir import Expr, mentioned
+from endstop.risk.abstraction import Abstraction, State
 from endstop.risk.language import Language, needs_more_than_calls, reads
 from endstop.risk.records import Origin
-from endstop.risk.states import Abstraction, State
 from endstop.risk.walks import Cursor
 from endstop.traces import trace
 from endstop.traces.formats.journals import fingerprints

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from endstop.risk.abstraction import State
 from endstop.risk.chain import HARM, START, UNSEEN, Chain, Edge, Visit
 from endstop.risk.language import Value, needs_more_than_calls
-from endstop.risk.states import State
 
 _CHANCE = 0.01
 _EXAMINED = 20  # paths in each round of refinement

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from endstop.core.wording import clipped, counted
+from endstop.risk.abstraction import call_name, described
 from endstop.risk.analysis import Analysis, StateRisk
 from endstop.risk.assessment import Assessment
 from endstop.risk.bounds import Bound, Comparison
 from endstop.risk.chain import START
 from endstop.risk.pushdown import Answer
 from endstop.risk.records import Origin
-from endstop.risk.states import call_name, described
 from endstop.risk.validation import MIN_TASKS
 
 _ORIGINS_SHOWN = 5

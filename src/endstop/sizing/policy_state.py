@@ -8,10 +8,9 @@ from endstop.policy.finite import is_finite
 from endstop.policy.frames import CURRENT, STACK, recursion
 from endstop.policy.ir import Assign, Expr, Limit, Policy, Property, SetUpdate, Statement, Tracker, mentioned
 from endstop.proof import check
-from endstop.proof.finite import ceiling
-from endstop.proof.normal_form import with_stand_ins
-from endstop.proof.story import name_of
-from endstop.proof.syntax import (
+from endstop.proof.example_runs import name_of
+from endstop.proof.finite_atoms import ceiling
+from endstop.proof.ir_analysis import (
     PARSING,
     Total,
     Update,
@@ -29,6 +28,7 @@ from endstop.proof.syntax import (
     updates,
     written,
 )
+from endstop.proof.normal_form import with_stand_ins
 from endstop.sizing.classes import Construct
 
 _PROOF_SECONDS = 10.0

@@ -70,7 +70,7 @@ def risk(
     """Bound how often runs are unsafe, and show where the risk arises. Exits with 1 if a bound is above --max."""
     import endstop.risk.markov  # noqa: F401 - says which extra is missing
     from endstop.risk import assess
-    from endstop.risk.page import page
+    from endstop.risk.html_report import page
     from endstop.risk.report import Section, comparison_section
 
     if skip_bad and most is not None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from endstop.core.errors import UsageError, suggestion
 from endstop.guards.finders.text import Hit, Piece, plain
 from endstop.models import encoder
-from endstop.policy.filters import BUILT_IN
+from endstop.policy.guard_section import BUILT_IN
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from endstop.core.errors import PolicyError, UsageError
 from endstop.policy import operators as ops
-from endstop.policy.checker import Checker, Names
+from endstop.policy.checker import Checker
 from endstop.policy.declarations import Declarations
 from endstop.policy.document import Document, Node, read_text
 from endstop.policy.ir import Definition, Expr, Rule
+from endstop.policy.names import Names
 from endstop.policy.syntax import Invalid, parse_expression
 from endstop.policy.types import BOOL, Type
 

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 from endstop.policy import types as t
 from endstop.policy.ir import Expr, Fact
+from endstop.proof.ir_analysis import looks_into_text, place_of
 from endstop.proof.smt import tables
 from endstop.proof.smt.calendar import Calendar
 from endstop.proof.smt.domain import Domain
@@ -30,7 +31,6 @@ from endstop.proof.smt.parsed import Parsed
 from endstop.proof.smt.paths import Paths
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
 from endstop.proof.smt.values import Entry, Shape, Table, Value, choose, identity
-from endstop.proof.syntax import looks_into_text, place_of
 
 _WITHOUT_SPELLING = ("under", "path", "url", "commands")
 

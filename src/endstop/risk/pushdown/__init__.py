@@ -2,6 +2,6 @@
 
 import endstop.risk.markov  # noqa: F401 - says which extra is missing
 from endstop.risk.pushdown.model import Move, Pushdown
-from endstop.risk.pushdown.questions import Answer, expected_cost, reachability, termination
+from endstop.risk.pushdown.queries import Answer, expected_cost, reachability, termination
 
 __all__ = ["Answer", "Move", "Pushdown", "expected_cost", "reachability", "termination"]

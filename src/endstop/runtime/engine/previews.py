@@ -12,8 +12,8 @@ from endstop.gate.calls import CallRecord
 from endstop.gate.run import RunState
 from endstop.kernel.scope import Scope
 from endstop.policy import Attempt, Breach, FactCall, Ruling
-from endstop.policy.foresight import Foresight
 from endstop.policy.machine import explain
+from endstop.policy.plan_preview import PlanPreview
 from endstop.runtime.engine.admission import bind, halt_for, secret_in
 from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.jobs import Job
@@ -33,7 +33,7 @@ class Rehearsal:
         self._state.ledger.meters = deepcopy(session.ledger.meters)
         if (machine := session.state.machine) and session.shared:
             (machine := machine.copy()).load_shared(session.shared.whole())
-        self._foresight = Foresight(machine) if machine else None
+        self._plan_preview = PlanPreview(machine) if machine else None
         self._facts: dict[FactCall, Json] = {}
 
     async def preview(self, planned: Planned) -> Preview:
@@ -43,14 +43,14 @@ class Rehearsal:
             return Preview("deny", explain([args]))
         call.args, terms, ruling = args, job.terms(), Ruling()
         terms.facts, terms.unpredicted, terms.halt = self._facts, False, halt_for(job)
-        if self._foresight:
-            charges = self._foresight.charges(self._state.attempt(call, self._now), planned.unknown)
+        if self._plan_preview:
+            charges = self._plan_preview.charges(self._state.attempt(call, self._now), planned.unknown)
             terms.used = dict(self._session.totals(charges))
 
         def check(attempt: Attempt) -> Ruling:
             nonlocal ruling
-            assert self._foresight
-            return (ruling := self._foresight.check(attempt, planned.unknown))
+            assert self._plan_preview
+            return (ruling := self._plan_preview.check(attempt, planned.unknown))
 
         while isinstance(decision := admit(self._state, call, terms, self._now, check), Need):
             await fetch(self._session, self._id, decision, self._facts)
@@ -58,8 +58,8 @@ class Rehearsal:
             return Preview("deny", explain(decision.breaches))
         if isinstance(decision, Wait) and decision.budget not in (None, ROOT):  # a person can end any other wait
             return Preview("deny", decision.detail)
-        if self._foresight:
-            self._foresight.assume(self._state.attempt(call, self._now, self._facts, terms.used), planned.unknown)
+        if self._plan_preview:
+            self._plan_preview.assume(self._state.attempt(call, self._now, self._facts, terms.used), planned.unknown)
         for scope, _ in terms.budgets:
             self._state.ledger.meters.setdefault(scope, Meter(self._state.ledger.worked)).calls[call.tool] += 1
         if isinstance(decision, Wait):

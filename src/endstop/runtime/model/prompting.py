@@ -20,7 +20,7 @@ from endstop.gate.ledger import is_aside
 from endstop.kernel.scheduler import Request
 from endstop.models import resolve_model
 from endstop.models.replies import vetted
-from endstop.policy.guidance import narrow, restrict
+from endstop.policy.guided_decoding import narrow, restrict
 from endstop.policy.machine import explain
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.locks import Parked

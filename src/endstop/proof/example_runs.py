@@ -1,4 +1,4 @@
-"""A run that shows something, and its replay on the gate's own state machine."""
+"""Example runs (counterexamples and witnesses), which reports call stories, and their replay on the gate's machine."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from endstop.policy.frames import CURRENT, STACK
 from endstop.policy.ir import Expr, Tracker, covers, fitted
 from endstop.policy.totals import Charge, Totals
 from endstop.policy.values import as_key, result_from_json, to_json
-from endstop.proof.syntax import tracked_type
+from endstop.proof.ir_analysis import tracked_type
 
 FORMAT = 1
 _ANY_TIME = datetime(2030, 1, 1, tzinfo=UTC)

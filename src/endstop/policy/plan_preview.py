@@ -23,7 +23,7 @@ class _Known(dict[Any, Any]):
         raise Undetermined
 
 
-class Foresight:
+class PlanPreview:
     """Works on a copy of the machine, from which it drops the variables and history that it can no longer know.
 
     `unknown` names the arguments of a call that come from earlier results.
@@ -33,7 +33,7 @@ class Foresight:
         self._machine = twin = machine.copy()
         twin.variables, twin.history = _Known(twin.variables), _Known(twin.history)
         self._planned: dict[tuple[str, str], Amount] = {}
-        self._lost_limits: set[str] = set()
+        self._unknown_limits: set[str] = set()
 
     def charges(self, attempt: Attempt, unknown: Collection[str]) -> tuple[Charge, ...]:
         """The limits whose totals `check` needs, less those whose key or amount is not known."""
@@ -52,28 +52,28 @@ class Foresight:
         totals = {
             limit: add(attempt.used[limit], self._planned.get((limit, key), 0))
             for limit, key, *_ in tool.charges(frame)
-            if limit in attempt.used and limit not in self._lost_limits
+            if limit in attempt.used and limit not in self._unknown_limits
         }
-        frame.used = _Known(totals) if unknown or self._lost_limits else totals
+        frame.used = _Known(totals) if unknown or self._unknown_limits else totals
         return tool.judge(frame)
 
     def assume(self, attempt: Attempt, unknown: Collection[str]) -> None:
         """Go on as if a call that `check` did not deny had succeeded."""
         tool, frame = self._machine.compiled(attempt.tool), self._frame(attempt, unknown)
         amounts = {(limit, key): amount for limit, key, amount, *_ in tool.charges(frame) if amount is not None}
-        self._lost_limits |= {use.limit for use in tool.rules.charges} - {limit for limit, _ in amounts}
+        self._unknown_limits |= {use.limit for use in tool.rules.charges} - {limit for limit, _ in amounts}
         self._planned |= {place: add(self._planned.get(place, 0), amount) for place, amount in amounts.items()}
         self._run(tool.rules.before, frame)
         if stack_move(self._machine.policy, attempt.tool) > 0:
-            self._pass_through(attempt.tool)
+            self._skip_subtask(attempt.tool)
             return
         self._run(tool.rules.after, frame)
         for tracker in tool.on_success:
             try:
                 track([tracker], frame)
             except FAILURES:
-                self._lose([tracker])
-        self._lose(tracker for tracker in tool.on_success if tracker.kind == "last")
+                self._forget([tracker])
+        self._forget(tracker for tracker in tool.on_success if tracker.kind == "last")
 
     def _frame(self, attempt: Attempt, unknown: Collection[str]) -> Frame:
         declared = self._machine.compiled(attempt.tool).rules.args
@@ -89,19 +89,19 @@ class Foresight:
                     raise Undetermined
                 compile_block((statement,))(frame)
             except FAILURES:
-                self._lose(part for part in parts if isinstance(part, str))
+                self._forget(part for part in parts if isinstance(part, str))
 
-    def _pass_through(self, entered: str) -> None:
+    def _skip_subtask(self, entered: str) -> None:
         """A sub-task has returned by the plan's next call, and may have called any of its tools."""
         policy = self._machine.policy
         names = {entered, *(tool for name in reachable(policy, [entered]) for tool in policy.frames[name].tools)}
         for rules in map(policy.rules_for, names):
             changed = (part for part in mentioned((*rules.before, *rules.after)) if isinstance(part, str))
-            self._lose(name for name in changed if name not in (CURRENT, STACK))
-            self._lose(tracker for tracker in policy.trackers if covers(tracker.tool, rules.name))
-            self._lost_limits |= {use.limit for use in rules.charges}
+            self._forget(name for name in changed if name not in (CURRENT, STACK))
+            self._forget(tracker for tracker in policy.trackers if covers(tracker.tool, rules.name))
+            self._unknown_limits |= {use.limit for use in rules.charges}
 
-    def _lose(self, places: Iterable[str | Tracker]) -> None:
+    def _forget(self, places: Iterable[str | Tracker]) -> None:
         for place in places:
             if isinstance(place, str):
                 self._machine.variables.pop(place, None)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from endstop.risk.abstraction import State
 from endstop.risk.chain import DONE, HARM, LABELS, START, UNSEEN, Chain, TooLarge, solved
 from endstop.risk.markov import Markov
-from endstop.risk.states import State
 from endstop.risk.walks import Walk
 
 MAX_PRODUCT_STATES = 20_000

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from endstop.policy.ir import Expr, Tracker
 from endstop.policy.types import BOOL, INT, STR, Maybe, OneOf, present
+from endstop.risk.abstraction import State
 from endstop.risk.language import FACTS, UNEVALUATED, Value, reads
-from endstop.risk.states import State
 from endstop.risk.walks import Walker, changed_by
 
 _OPEN: Any = object()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from endstop.policy import types as t
 from endstop.policy.finite import tuples_of, values_of
 from endstop.policy.ir import Expr, Policy, Tracker
-from endstop.proof.syntax import Place, all_nodes, constant, numbers, test, tracked_type
+from endstop.proof.ir_analysis import Place, all_nodes, constant, numbers, test, tracked_type
 
 MOST_STEPS = 256  # the largest magnitude up to which an int's values are told apart
 

@@ -11,13 +11,13 @@ from time import thread_time
 from endstop.policy import types as t
 from endstop.policy.ir import Policy
 from endstop.proof.goal import Goal
-from endstop.proof.moves import Move, influence
+from endstop.proof.ir_analysis import all_nodes, numbers
 from endstop.proof.slicing import is_heavy, relaxed
 from endstop.proof.smt.space import OutOfTime
 from endstop.proof.smt.terms import is_true
 from endstop.proof.solver import Deadline
 from endstop.proof.step_bounds import StepBounds
-from endstop.proof.syntax import all_nodes, numbers
+from endstop.proof.transitions import Transition, cone_of_influence
 from endstop.proof.unrolling import Route, Unrolling
 
 MOST_CALLS = 300
@@ -26,16 +26,18 @@ _BOUNDED_FROM = 7
 _FIRST_TURN, _LONGEST_TURN = 0.3, 4.0  # CPU seconds
 
 
-_Try = tuple[int | None, frozenset[Move]]  # the size of collections, and the moves
+_Try = tuple[int | None, frozenset[Transition]]  # the size of collections, and the transitions
 
 
-def follow(policy: Policy, goal: Goal, moves: Sequence[Move], deadline: Deadline) -> None:
-    """Settle a goal if there are arguments and results with which these moves reach it. No fewer moves must do."""
+def follow(policy: Policy, goal: Goal, transitions: Sequence[Transition], deadline: Deadline) -> None:
+    """Settle a goal if some arguments and results let these transitions reach it. No fewer must do."""
     for limit in (each for each in _limits(policy) if each is not None):
-        route = Route(policy, limit, moves)
-        assumed = route.assumptions(goal, len(moves), None)
+        route = Route(policy, limit, transitions)
+        assumed = route.assumptions(goal, len(transitions), None)
         if (model := route.solver.ask(deadline, assuming=assumed).model) is not None:
-            story = route.story(goal, len(moves), assumed, model, deadline.unhurried()) if goal.needs_story else None
+            story = (
+                route.story(goal, len(transitions), assumed, model, deadline.unhurried()) if goal.needs_story else None
+            )
             if story or not goal.needs_story:
                 goal.settle(True, story)
                 return
@@ -64,9 +66,9 @@ class Search:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._limits = policy, _limits(policy)
         self._heavy = is_heavy(policy)
-        self._unrollings: dict[tuple[Policy, int | None, frozenset[Move]], Unrolling] = {}
+        self._unrollings: dict[tuple[Policy, int | None, frozenset[Transition]], Unrolling] = {}
         self._relaxations: dict[Goal, Policy] = {}
-        self._moves: dict[Goal, frozenset[Move]] = {}
+        self._transitions: dict[Goal, frozenset[Transition]] = {}
         self._bounds: StepBounds | None = None
         self._left: dict[Goal, list[_Try]] = {}  # at its next depth
 
@@ -84,22 +86,22 @@ class Search:
             self._deepen(goal, turn, deadline.share(1 / min(len(waiting), 4)))
             goal.searched += thread_time() - began
 
-    def _unrolling(self, policy: Policy, limit: int | None, moves: frozenset[Move]) -> Unrolling:
-        if (policy, limit, moves) not in self._unrollings:
-            self._unrollings[policy, limit, moves] = Unrolling(policy, limit, moves)
-        return self._unrollings[policy, limit, moves]
+    def _unrolling(self, policy: Policy, limit: int | None, transitions: frozenset[Transition]) -> Unrolling:
+        if (policy, limit, transitions) not in self._unrollings:
+            self._unrollings[policy, limit, transitions] = Unrolling(policy, limit, transitions)
+        return self._unrollings[policy, limit, transitions]
 
     def _tries(self, goal: Goal, deadline: Deadline) -> list[_Try]:
         """What to try at the goal's next depth. Nothing, if the relaxed policy already rules that out."""
-        if goal not in self._moves:
-            self._moves[goal] = influence(self._policy, goal.reads)[1]
-        depth, moves = goal.tried + 1, self._moves[goal]
-        tries = [(limit, moves) for limit in self._limits if goal.needs_story or limit in (0, 2)]
+        if goal not in self._transitions:
+            self._transitions[goal] = cone_of_influence(self._policy, goal.reads)[1]
+        depth, transitions = goal.tried + 1, self._transitions[goal]
+        tries = [(limit, transitions) for limit in self._limits if goal.needs_story or limit in (0, 2)]
         if not self._heavy:
             return tries
         if goal not in self._relaxations:
             self._relaxations[goal] = relaxed(self._policy, goal.reads, near=False, whole=goal.tool)
-        runs = self._unrolling(self._relaxations[goal], None, moves)
+        runs = self._unrolling(self._relaxations[goal], None, transitions)
         answer = runs.solver.ask(deadline, assuming=runs.assumptions(goal, depth, None))
         if answer.impossible:
             goal.cleared += goal.cleared == goal.tried
@@ -107,7 +109,9 @@ class Search:
         if (model := answer.model) is None or "commands" in runs.system.uses:  # a script is seldom one word
             return tries
         # The calls that the relaxation needs are likely to be enough.
-        used = {move for step in runs.steps[:depth] for move, it in step.taken.items() if is_true(model, it)}
+        used = {
+            transition for step in runs.steps[:depth] for transition, it in step.taken.items() if is_true(model, it)
+        }
         return [(1, frozenset(used)), *tries]
 
     def _deepen(self, goal: Goal, turn: float, deadline: Deadline) -> None:

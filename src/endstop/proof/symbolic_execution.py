@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from endstop.policy import types as t
 from endstop.policy.ir import Assign, Delete, Expr, For, If, SetUpdate, Statement
+from endstop.proof.ir_analysis import Update, is_number, statements, updates, written
 from endstop.proof.smt import tables
 from endstop.proof.smt.encoder import Encoder, Scope
 from endstop.proof.smt.terms import (
@@ -34,7 +35,6 @@ from endstop.proof.smt.terms import (
     truth,
 )
 from endstop.proof.smt.values import Entry, Measure, Table, Value, choose, equal, optional, remembered
-from endstop.proof.syntax import Update, is_number, statements, updates, written
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 from endstop import Agent, ToolError, tool
 from endstop.core.model import ToolSpec
 from endstop.policy import Attempt, Machine
-from endstop.policy.guidance import MAX_CHOICES, narrow
+from endstop.policy.guided_decoding import MAX_CHOICES, narrow
 from endstop.testing import ScriptedModel, call
 from tests.support import policy
 
