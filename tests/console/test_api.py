@@ -14,7 +14,7 @@ from endstop.console.app import create_app
 from endstop.console.watcher import MAX_FRUITLESS, Watcher
 from endstop.core import events as ev
 from endstop.testing import FunctionModel
-from tests.console import shop
+from tests.console import desk, shop
 from tests.console.serving import serving, until
 
 
@@ -197,7 +197,9 @@ def test_starts_that_cannot_be_are_refused(console):
     assert console.when("done", "a%2Fb%20%C3%BC%252F")["run_id"] == "a/b ü%2F"
     for fields, status in [
         ({"run_id": "a/b ü%2F"}, 409),
-        ({"run_id": "\0"}, 409),
+        ({"run_id": "\0"}, 422),
+        ({"run_id": "shared:x"}, 422),
+        ({"budget": {"calls": {"x": 1}}}, 422),
         ({"run_id": ".."}, 422),
         ({"agent": "x"}, 404),
     ]:
@@ -206,6 +208,18 @@ def test_starts_that_cannot_be_are_refused(console):
         create_app([shop.support(), shop.support()])
     with pytest.raises(UsageError, match="different journals"):
         create_app([shop.support(), shop.support("other.db", name="other")])
+
+
+def test_a_start_with_the_wrong_context_is_no_conflict():
+    with serving(desk.Desk().agent(desk.RULES.replace(' = "ada"', ""))) as console:
+        lacking, mistyped = (
+            console.post("/api/runs", agent="support", task="Hi", context=context)
+            for context in (None, {"customer": 1})
+        )
+        assert console.get("/api/runs").json()["runs"] == []
+    assert lacking.status_code == mistyped.status_code == 422
+    assert lacking.json() == {"detail": "Give 'customer' (str) in the context, which the policy of support needs."}
+    assert "context.customer" in mistyped.json()["detail"]
 
 
 def test_runs_are_filtered_searched_and_paged(console):

@@ -50,7 +50,7 @@ def test_a_run_keeps_its_own_settings():
             == "budget_steps"
         )
         assert "given by operator-1" in console.page("/runs/r")
-        assert console.post("/api/runs", agent="support", task="Hi", messages=[{"role": "cat"}]).status_code == 409
+        assert console.post("/api/runs", agent="support", task="Hi", messages=[{"role": "cat"}]).status_code == 422
 
 
 def test_a_carrier_that_takes_no_settings_says_so():

@@ -1,10 +1,12 @@
 """The routes for the person on call."""
 
 import re
+from functools import partial
 
 import pytest
 
 from endstop.console import operator_api
+from tests.cli.commanding import cli
 from tests.console import desk
 from tests.console.serving import serving
 
@@ -46,12 +48,14 @@ def test_a_halt_of_a_mistyped_name_is_warned_of(console):
         ({}, ""),
         ({"policy": "refunds"}, ""),
         ({"policy": "refunds", "tool": "refund"}, ""),
-        ({"tool": "refnd"}, "has the tool"),
+        ({"tool": "refnd"}, "names the tool"),
         ({"policy": "refnds", "tool": "refund"}, "No known policy is named"),
     ]:
-        console.post("/api/halt", reason="Twice", **scope)
-        page = console.page("/controls", "operator-1")
-        assert ("This halt may stop nothing" in page) == bool(warning) and warning in page, scope
+        (halt,) = console.post("/api/halt", reason="Twice", **scope).json()
+        assert bool(halt["warning"]) == bool(warning) and warning in halt["warning"], scope
+        for page in (console.page("/controls"), console.page("/", "reader-1")):
+            assert ("This halt may stop nothing" in page) == bool(warning) and warning in page, scope
+            assert ("Writes are halted" in page) != bool(warning)
         assert console.post("/api/unhalt", **scope).json() == []
 
 
@@ -109,3 +113,9 @@ def test_waiting_calls_are_related_by_an_order_and_not_by_a_choice(bank):
     with serving() as console:
         related = ["in another run" in console.page(f"/runs/{run_id}/pending/{last}") for run_id in "abc"]
     assert related == [True, True, False]
+
+
+def test_the_command_warns_of_a_mistyped_halt_too(bank):
+    bank.agent().run_sync("Hello")
+    halt = partial(cli, "halt", "--by", "kim", "--reason", "Twice", "--journal", "runs.db", "--tool")
+    assert ("Did you mean 'refund'?" in halt("refnd").err, halt("refund").err) == (True, "")

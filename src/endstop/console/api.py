@@ -23,7 +23,6 @@ from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
 from endstop.core.model import Options
 from endstop.core.outcome import Pending
 from endstop.journal.index import storable
-from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.runs import HourTotal, RunPage
 
 router = api_router("/api", "runs")
@@ -179,11 +178,12 @@ async def start_run(request: Request, service: Served, caller: Who, body: Start)
     """Answers once the task is in the journal. Needs the role `operator`."""
     require(caller, OPERATOR, "start a run")
     service.check_served(body.agent)
-    run_id = secrets.token_hex(6) if body.run_id is None else check_run_id(body.run_id)
+    run_id = secrets.token_hex(6) if body.run_id is None else body.run_id
     if run_id in (".", ".."):
         raise HTTPException(422, f"No address can name a run {run_id!r}. Choose another id.")
     settings = body.settings() | ({"messages": body.messages} if body.messages else {})
-    return await _acted(request, service, run_id, service.start(body.agent, body.task, run_id, body.context, settings))
+    act = service.start(body.agent, body.task, run_id, body.context or {}, settings)
+    return await _acted(request, service, run_id, act)
 
 
 @router.get("/runs/{run_id}", response_model=Run)

@@ -24,7 +24,7 @@ from endstop.console.carriers import Carrier, Overloaded, logger
 from endstop.console.middleware import AccessControl
 from endstop.console.pages.frame import framed
 from endstop.console.rendering import STATIC, problem, wants_page
-from endstop.console.service import Forbidden, NotFound, Service
+from endstop.console.service import BadInput, Forbidden, NotFound, Service
 from endstop.console.webhook import Webhook, check_url
 from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError
 from endstop.journal import Journal
@@ -34,7 +34,13 @@ from endstop.runtime.setup import PolicySource
 
 MAX_BODY_BYTES = 1_000_000
 
-_STATUSES = {NotFound: 404, Forbidden: 403, Overloaded: 429, UsageError | PolicyError | RunBusy | BrokenChain: 409}
+_STATUSES = {
+    NotFound: 404,
+    Forbidden: 403,
+    BadInput: 422,
+    Overloaded: 429,
+    UsageError | PolicyError | RunBusy | BrokenChain: 409,
+}
 
 
 def create_app(

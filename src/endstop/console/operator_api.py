@@ -8,13 +8,12 @@ from pydantic import Field
 
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Limit, Segment, Served, Who, Word, api_router
-from endstop.console.service import require
+from endstop.console.service import CheckedHalt, require
 from endstop.console.tokens import OPERATOR
 from endstop.core.codec import Json
 from endstop.policy import restore_policy
 from endstop.runtime.operator.changes import MAX_NAME_CHARS, MAX_REASON_CHARS, OperatorChange
 from endstop.runtime.operator.explanation import Explanation
-from endstop.runtime.operator.halts import Halt
 from endstop.runtime.operator.search import Match
 from endstop.runtime.operator.shadow import ShadowReport
 from endstop.runtime.operator.state import StateValue
@@ -88,20 +87,20 @@ def arguments_of(pairs: list[str]) -> dict[str, Json]:
     return dict(each.split("=", 1) for each in pairs)
 
 
-@router.get("/halts", response_model=list[Halt])
+@router.get("/halts", response_model=list[CheckedHalt])
 def list_halts(service: Served) -> Response:
     """The halts that are in force."""
-    return answer(list(service.runs.halts()))
+    return answer(service.checked(service.runs.halts()))
 
 
-@router.post("/halt", response_model=list[Halt])
+@router.post("/halt", response_model=list[CheckedHalt])
 def halt(service: Served, caller: Who, body: Halting) -> Response:
-    """Once this answers, no such write is admitted in any process."""
+    """Once this answers, no such write is admitted in any process. A name that looks mistyped gets a `warning`."""
     service.runs.halt(by=caller.name, **body.model_dump())
     return list_halts(service)
 
 
-@router.post("/unhalt", response_model=list[Halt])
+@router.post("/unhalt", response_model=list[CheckedHalt])
 def unhalt(service: Served, caller: Who, body: Unhalting) -> Response:
     """Lift the halt that has just this policy and tool. The runs that it stopped go on."""
     service.runs.unhalt(by=caller.name, **body.model_dump())

@@ -21,11 +21,11 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Decision
-from endstop.core.errors import EndstopError, RunBusy, UsageError, suggestion
+from endstop.core.errors import EndstopError, PolicyError, RunBusy, UsageError, suggestion
 from endstop.core.outcome import ANSWERED
 from endstop.journal import Journal, Store, open_store
 from endstop.journal.chain import BrokenChain, unseal
-from endstop.journal.index import ERASED, Summary
+from endstop.journal.index import ERASED, Summary, storable
 from endstop.journal.store import SHARED_PREFIX
 from endstop.policy import Policy, load_policy
 from endstop.runtime.agent import Agent
@@ -33,6 +33,7 @@ from endstop.runtime.engine.locks import acquire
 from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, check_run_id
 from endstop.runtime.inputs import budget_in_force
 from endstop.runtime.operator import changes
+from endstop.runtime.operator.halts import Halt, typo_in
 from endstop.runtime.runs import RunInfo, Runs
 from endstop.runtime.setup import PolicySource
 
@@ -48,8 +49,19 @@ class NotFound(EndstopError):
     """There is no such thing here."""
 
 
+class BadInput(EndstopError):
+    """The request would be refused whatever the state of the run."""
+
+
 class Forbidden(EndstopError):
     """The caller's token does not allow it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckedHalt(Halt):
+    """`warning` is set if no known policy has its names, so that it may stop nothing."""
+
+    warning: str = ""
 
 
 def require(caller: Caller, role: str, action: str) -> None:
@@ -139,6 +151,10 @@ class Service:
         if agent not in self.agents:
             raise NotFound(f"This server has no agent {agent[:200]!r}. {suggestion(agent[:200], self.agents)}")
 
+    def checked(self, halts: Iterable[Halt]) -> list[CheckedHalt]:
+        served = self.policies.values()
+        return [CheckedHalt(**vars(it), warning=typo_in(self.store, it.policy, it.tool, served)) for it in halts]
+
     def is_moving(self, run_id: str) -> bool:
         """Whether the run is at work, or is about to be."""
         seen = self.watcher.look(run_id)
@@ -160,11 +176,23 @@ class Service:
             return RunInfo(**{name: getattr(detail, name) for name in vars(run)})
         return run
 
-    async def start(self, agent: str, task: str, run_id: str, context: Json, settings: dict[str, Any]) -> None:
+    async def start(
+        self, agent: str, task: str, run_id: str, context: dict[str, Json], settings: dict[str, Any]
+    ) -> None:
         """`settings` are keywords of `Agent.run`, with a `budget` that holds only the limits to change."""
-        if "budget" in settings:
-            settings = settings | {"budget": _with_limits(self.agents[agent]._setup.budget, settings["budget"])}
-        await _taking(self.carrier.start, settings)(agent, task, run_id=run_id, context=context, **settings)
+        declared = policy.context.values() if (policy := self.policies.get(agent)) else ()
+        if lacking := [f"{it.name!r} ({it.type})" for it in declared if it.start is None and it.name not in context]:
+            raise BadInput(f"Give {' and '.join(lacking)} in the context, which the policy of {agent} needs.")
+        try:
+            if "budget" in settings:
+                settings = settings | {"budget": _with_limits(self.agents[agent]._setup.budget, settings["budget"])}
+            start = _taking(self.carrier.start, settings)
+            await start(agent, task, run_id=check_run_id(run_id), context=context, **settings)
+        except (UsageError, PolicyError) as error:
+            # A caller who retries takes a conflict to mean that the run has started, so nothing else may be one.
+            if await asyncio.to_thread(self.store.first, storable(run_id)):
+                raise
+            raise BadInput(str(error)) from None
 
     async def decide(
         self, caller: Caller, run_id: str, pending_id: str, decision: Decision, shown: str | None = None

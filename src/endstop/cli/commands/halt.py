@@ -8,11 +8,10 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.options import JournalPath, open_runs
 from endstop.cli.terminal import out, print_json, warn
 from endstop.cli.timeline import one_line
-from endstop.core.errors import suggestion
 from endstop.core.outcome import Why
 from endstop.core.wording import counted
+from endstop.runtime.operator.halts import typo_in
 from endstop.runtime.runs import Runs
-from endstop.runtime.stored_names import policy_of
 
 By = Annotated[str, typer.Option("--by", metavar="NAME", help="Who does this. It is journalled.")]
 Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is journalled.")]
@@ -31,7 +30,8 @@ def halt(
 ) -> None:
     """Let no new write start, in any process. Reads go on, and the calls that are stopped wait."""
     (runs := open_runs(journal)).halt(by=by, reason=reason, policy=policy, tool=tool)
-    _warn_of_typos(runs, policy, tool)
+    if typo := typo_in(runs.store, policy, tool):
+        warn(f"This halt may stop nothing. {typo}")
     if as_json:
         print_json({"halts": runs.halts()})
     else:
@@ -65,14 +65,3 @@ def print_halts(runs: Runs) -> None:
         what = f"{each.tool or 'Every write'}{f' under {each.policy}' if each.policy else ''}"
         line = f"{what} is halted, since {each.at:%Y-%m-%d %H:%M:%S} UTC, by {each.by}: {each.reason}"
         out.print(one_line(line, "bold red"), soft_wrap=True)
-
-
-def _warn_of_typos(runs: Runs, policy: str | None, tool: str | None) -> None:
-    """Warn of names that match nothing. A halt is never refused, but one of a mistyped name stops nothing."""
-    rows = runs.store.policies.all() if policy or tool else []
-    if policy and policy not in (names := {row.name for row in rows}):
-        warn(f"No policy named {policy!r} has used this journal. {suggestion(policy, names)}")
-    elif tool:
-        versions = (policy_of(runs.store, row.digest) for row in rows if policy in (None, row.name))
-        if tool not in (tools := {name for version in versions if version for name in version.tools}):
-            warn(f"No policy in this journal names the tool {tool!r}. Check its spelling. {suggestion(tool, tools)}")

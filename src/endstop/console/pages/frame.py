@@ -54,5 +54,5 @@ def framed(
     version = "" if live is None else f'"{digest([ascii(live), ascii(halts), waiting, int(time.time() / 60)])}"'
     if version and request.headers.get("if-none-match") == version:
         return Response(status_code=304)
-    frame = {"caller": caller, "is_operator": OPERATOR in caller.roles, "section": section, "halts": halts}
-    return page(template, waiting=waiting, version=version, **frame, **draw())
+    frame = {"caller": caller, "is_operator": OPERATOR in caller.roles, "section": section, "waiting": waiting}
+    return page(template, halts=service.checked(halts), version=version, **frame, **draw())

@@ -140,22 +140,40 @@ def _signature(role: str, given: Approve | Reject, at: int) -> Signature:
     return Signature(role, "rejected" if given.by else "expired", given.by, moment(at), given.reason)
 
 
+class RuleReader:
+    """Folds a run under one policy, so that a call can be judged again as things then stood."""
+
+    def __init__(self, run_id: str, policy: Policy) -> None:
+        self.state = RunState(run_id, policy)
+        self._facts: dict[str, dict[FactCall, Json]] = {}
+
+    def apply(self, entry: ev.Entry) -> bool:
+        """Fold the next event. Gives `False` if the run went on under another policy, which this one cannot follow."""
+        if isinstance(entry.event, ev.Fetched):
+            self._facts.setdefault(entry.event.id, {}).update([fact_of(entry.event)])
+        try:
+            self.state.apply(entry)
+        except (PolicyError, UsageError):
+            return False
+        return True
+
+    def rules(self, id: str, entry: ev.Entry) -> tuple[RuleResult, ...]:
+        """The rules of a call, if `entry` is the next event and records its decision."""
+        if not ((state := self.state).machine and _was_judged(state, id, entry.event)):
+            return ()
+        attempt = state.attempt(state.ledger.calls[id], entry.at, self._facts.get(id))
+        return tuple(RuleResult(*each) for each in state.machine.explain(attempt))
+
+
 def _rules(
     run_id: str, policy: Policy, entries: Sequence[ev.Entry], due: dict[int, str]
 ) -> dict[str, tuple[RuleResult, ...]]:
-    """Fold the run under one policy, and judge each call again just before the event that decided it."""
-    state, found = RunState(run_id, policy), dict.fromkeys(due.values(), tuple[RuleResult, ...]())
-    facts: dict[str, dict[FactCall, Json]] = {}
+    """The rules of each call in `due`, just before the event of that number."""
+    reader, found = RuleReader(run_id, policy), dict.fromkeys(due.values(), tuple[RuleResult, ...]())
     for entry in entries[: max(due, default=0)]:
-        event, id = entry.event, due.get(entry.seq)
-        if id and state.machine and _was_judged(state, id, event):
-            attempt = state.attempt(state.ledger.calls[id], entry.at, facts.get(id))
-            found[id] = tuple(RuleResult(*each) for each in state.machine.explain(attempt))
-        if isinstance(event, ev.Fetched):
-            facts.setdefault(event.id, {}).update([fact_of(event)])
-        try:
-            state.apply(entry)
-        except (PolicyError, UsageError):  # the run went on under another policy, which this one cannot follow
+        if id := due.get(entry.seq):
+            found[id] = reader.rules(id, entry)
+        if not reader.apply(entry):
             break
     return found
 

@@ -1,14 +1,17 @@
 """Stops and restarts writes. The store tests for a halt in the transaction that records each write's intent."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from endstop.core.errors import UsageError
+from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.core.outcome import moment
 from endstop.journal.halts import HaltRow, halts_in
 from endstop.journal.index import storable
 from endstop.journal.store import Store
+from endstop.policy import Policy
 from endstop.runtime.operator import changes
+from endstop.runtime.stored_names import policy_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,27 @@ def unhalt(store: Store, by: str, reason: str, policy: str | None, tool: str | N
         others = " ".join(row.describe() for row in rows)
         raise UsageError(f"No halt has just that policy and tool, so none was lifted. Name those of one. {others}")
     return bool(lifted)
+
+
+def typo_in(store: Store, policy: str | None, tool: str | None, others: Iterable[Policy] = ()) -> str:
+    """A warning if neither the journal's policies nor `others` have these names, or "".
+
+    A halt is never refused, since it may be meant for a process that has yet to start. A mistyped one stops nothing.
+    """
+    if not (policy or tool):
+        return ""
+    rows, known = store.policies.all(), list(others)
+    if policy and policy not in (names := {row.name for row in rows} | {each.name for each in known}):
+        return f"No known policy is named {policy!r}. {suggestion(policy, names)}".strip()
+    if not tool:
+        return ""
+    try:
+        known += filter(None, (policy_of(store, row.digest) for row in rows if policy in (None, row.name)))
+    except PolicyError:  # halting must work even if a stored policy no longer loads
+        return ""
+    if tool in (tools := {name for each in known if policy in (None, each.name) for name in each.tools}):
+        return ""
+    return f"No known policy that it covers names the tool {tool!r}. {suggestion(tool, tools)}".strip()
 
 
 def _scope(policy: str | None, tool: str | None) -> tuple[str, str]:
