@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from endstop import Agent, Approve, Budget, Runs, UsageError, parse_policy
 from endstop.console.app import create_app
+from endstop.console.history import IndexedRuns
 from endstop.console.watcher import MAX_FRUITLESS, Watcher
 from endstop.core import events as ev
 from endstop.testing import FunctionModel
@@ -277,7 +278,7 @@ def test_a_run_that_keeps_being_cut_off_is_left_for_a_person():
         for attempt in range(MAX_FRUITLESS + 1):
             work = asyncio.create_task(agent.resume("r") if attempt else agent.run("Hello", run_id="r"))
             await asyncio.wait([work])
-            due.append("r" in Watcher(agent.journal, lambda _: None).sweep())
+            due.append("r" in Watcher(IndexedRuns(agent.runs.store), lambda _: None).sweep())
         return due
 
     work = None
@@ -316,6 +317,22 @@ def test_a_run_that_no_longer_fits_its_agent_says_so():
         console.post(f"/api/runs/r/pending/{pending.id}", "manager-1", decision="approve")
         until(lambda: "Resume run" in console.page("/runs/r"))
     assert not shop.paid()
+
+
+def test_an_agent_with_no_name_does_not_take_over_anothers_run():
+    runs = {
+        "edited": shop.support(name="agent", policy=parse_policy(shop.RULES.replace("<= 500", "<= 600"))),
+        "other": shop.support(name="agent", policy=parse_policy(shop.RULES.replace("name: refunds", "name: other"))),
+    }
+    for run_id, agent in runs.items():
+        (pending,) = agent.run_sync("Refund $300", run_id=run_id).pending
+        agent.runs.decide(run_id, pending.id, Approve("lee"))
+    with serving(shop.support(name="agent")) as console:
+        console.when("done", "edited")
+        until(lambda: "goes on here only if an operator resumes it" in console.page("/runs/other"))
+        assert shop.paid() == ["300"]
+        console.post("/api/runs/other/resume")
+        console.when("done", "other")
 
 
 def test_another_carrier_is_handed_the_work():

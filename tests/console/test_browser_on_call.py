@@ -1,13 +1,25 @@
 """The person on call, in a real browser."""
 
+import asyncio
+import dataclasses
+import re
+import threading
+from pathlib import Path
+
 import pytest
 
-from endstop import Approve, Budget, Reject
+from endstop import Agent, Approve, Budget, Reject
 from endstop.console.tokens import Tokens
+from endstop.core.model import Price
 from endstop.journal.index import Summary
+from endstop.teams import END, USER, Edge, Role, Team
+from endstop.testing import FunctionModel, ScriptedModel, call
+from tests.cli.commanding import cli
 from tests.console import desk, shop
 from tests.console.browsing import aside, expect
+from tests.console.serving import until
 from tests.journal.test_conformance import add_runs
+from tests.risk.recording import LOGIN, SHOP, record, refund, written
 
 pytestmark = pytest.mark.heavy
 
@@ -28,6 +40,8 @@ def test_an_order_leads_to_its_call_and_the_rules_of_that_time(office):
     aside(earlier.send_sync, "r", "And 4713 $1900")
     page.goto("/search")
     page.get_by_label("Argument").fill("order=4713")
+    page.get_by_label("Tool", exact=True).fill("refund")
+    page.get_by_label("Rule or role").fill("cap")
     page.get_by_label("From, UTC").fill("2020-01-01T00:00")
     page.get_by_role("button", name="Search").click()
     page.locator("tbody a").click()
@@ -101,6 +115,100 @@ def test_a_budget_is_raised_under_a_name_and_a_long_run_is_followed_and_paged(of
     expect(page.locator("#timeline > li").first).to_contain_text("R-108")
 
 
+def test_a_team_shows_who_said_what_to_whom(office):
+    table = [Edge("start", "writer", act, "editor", "edit") for act in ("draft", "decline")]
+    team = Team([Role("writer"), Role("editor")], [*table, Edge("edit", "editor", "publish", USER, END)])
+    replies = iter(['{"act": "draft", "payload": "Roses are red."}'] * 2 + ["It will do."])  # the editor cannot draft
+    model = FunctionModel(lambda _: next(replies))
+    assert office.run("A verse", "r", Agent(model, pattern=team, journal=office.desk.journal)).why == "done"
+    page = office.page("rae", "/runs/r")
+    expect(page.locator("li.message b")).to_have_text(["writer → editor", "editor → user"])
+    expect(page.locator("li.message .text")).to_have_text(["Roses are red.", "It will do."])
+    expect(page.locator("#timeline")).to_contain_text("a reply of editor was not used")
+    assert (shown := page.locator("#timeline").inner_text()).count("Roses") == 1 and "{" not in shown
+
+
+def test_a_finding_leads_to_its_row_which_has_a_date_and_a_number(office, monkeypatch):
+    monkeypatch.setattr("endstop.console.pages.runs.ROWS_SHOWN", 3)
+    looks = [call("get_order", order_id=order) for order in ("W1", "W2", "W3", *["W4"] * 9)]
+    agent = Agent(ScriptedModel(*looks), tools=[shop.get_order], journal=office.desk.journal)
+    assert office.run("Find it", "r", agent).why == "no_progress"
+    page = office.page("rae", "/runs/r?tab=diagnosis")
+    page.locator("#diagnosis .list > div", has_text="Step repetition").get_by_role("link").first.click()
+    expect(page.locator("#here")).to_be_in_viewport()
+    expect(row := page.locator("li.target")).to_contain_text('get_order(order_id="W4")')
+    expect(page.locator("#here")).to_contain_text(re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s+#\d+"))
+    earlier = page.locator("#timeline > li").first
+    number = earlier.get_attribute("id")
+    earlier.get_by_role("link", name="#").first.click()
+    expect(row).to_have_id(number)
+
+
+def test_the_list_agrees_with_each_runs_page(office):
+    async def stall(messages):
+        if len(messages) > 1:
+            is_stalled.set()
+            await asyncio.to_thread(may_end.wait)
+        return desk.reply(messages)
+
+    is_stalled, may_end = threading.Event(), threading.Event()
+    other = dataclasses.replace(office.agent, name="other")  # not served, so its cancellation stays unread
+    office.run("Refund 1 $10", "done")
+    aside(office.agent.fork_sync, "done", new_id="fork", step=1)
+    for run_id in ("waiting", "cancelled"):
+        office.run("Refund 2 $300", run_id, other)
+    other.runs.cancel("cancelled")
+    slow = dataclasses.replace(other, model=FunctionModel(stall, price=Price(3, 15)))
+    (thread := threading.Thread(target=slow.run_sync, args=["Refund 3 $10"], kwargs={"run_id": "live"})).start()
+    try:
+        until(is_stalled.is_set)
+        page, listed = office.page("rae", "/runs"), {}
+        for row in page.locator("tbody tr").all():
+            _, status, _, steps, _, cost, _ = row.locator("td").all_inner_texts()
+            listed[row.locator(".mono").inner_text()] = [status, steps, cost]
+        for run_id, figures in listed.items():
+            page.goto(f"/runs/{run_id}")
+            parts = "#status", "dt:text-is('Steps') + dd", "dt:text-is('Cost') + dd"
+            assert [page.locator(part).inner_text() for part in parts] == figures, run_id
+    finally:
+        may_end.set()
+        thread.join()
+    assert listed == {
+        "done": ["done", "2", "$0.0068"],
+        "fork": ["done", "1", "$0.0034"],
+        "waiting": ["awaiting approval", "1", "$0.0034"],
+        "cancelled": ["cancelled", "1", "$0.0034"],
+        "live": ["running", "2", "$0.0034"],
+    }
+
+
+def test_errors_are_in_plain_words(office):
+    office.run("Hello", "r")
+    page = office.page(path="/runs/r")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#send [role=status]")).to_have_text("Type the message first.")
+    page.goto("/start")
+    page.get_by_label("Task").fill("Hello")
+    for context, reason in [("ada", "The context must be JSON"), ("[1]", "The value of 'context' should be")]:
+        page.get_by_label("Context").fill(context)
+        page.get_by_role("button", name="Start").click()
+        expect(page.get_by_role("status")).to_contain_text(reason)
+    page.goto("/runs/r")
+    page.context.set_offline(True)
+    expect(page.locator("#offline")).to_be_visible()
+
+
+def test_the_risk_report_says_when_records_were_left_out(browser):
+    Path("shop.yaml").write_text(SHOP.source)
+    records = Path(written("runs.jsonl", [record(LOGIN, refund(), task_id=task) for task in range(5)]))
+    records.write_text(records.read_text() + "{broken\n")
+    words = "risk shop.yaml runs.jsonl --unsafe denied --brief --skip-bad --html risk.html"
+    assert cli(*words.split()).code == 0
+    with browser.new_page() as page:
+        page.set_content(Path("risk.html").read_text())
+        expect(page.get_by_text("1 record could not be read")).to_be_visible()
+
+
 def test_a_search_of_runs_goes_on_past_empty_pages(office):
     titles = ["odd even", *["odd", "even"] * 1100]
     add_runs(office.agent.runs.store, [Summary(f"old{n}", "support", "done", n, n, it) for n, it in enumerate(titles)])
@@ -116,11 +224,11 @@ def test_every_page_fits_a_wide_and_a_narrow_screen(office):
     for number, (run_id, task) in enumerate(tasks.items()):
         office.run(task, run_id, context={"customer": str(number) * 99})
     office.agent.runs.halt(by="kim", reason="long" * 99)
-    page, call = office.page(path="/policies"), office.agent.runs.explain("r")[0].call_id
+    page, call_id = office.page(path="/policies"), office.agent.runs.explain("r")[0].call_id
     expect(page.get_by_text("Counterexample")).to_be_visible(timeout=180_000)
     expect(page.locator(".graph")).to_contain_text("refund")
     paths = ["/policies", "/", "/?view=list", "/runs?q=2", "/start", "/search", "/overview", "/controls", "/absent"]
-    paths += ["/runs/r", f"/runs/r/calls/{call}", f"/runs/{'q' * 200}", "/runs/r?tab=diagnosis"]
+    paths += ["/runs/r", f"/runs/r/calls/{call_id}", f"/runs/{'q' * 200}", "/runs/r?tab=diagnosis"]
     for path in (*paths, "/runs/graphs?tab=graphs"):
         page.goto(path)
         for width in (1280, 360):

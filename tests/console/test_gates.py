@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from endstop import Runs
+from endstop.console.history import IndexedRuns
 from endstop.console.watcher import Watcher
 from tests.console import shop
 from tests.console.serving import serving, until
@@ -143,7 +144,7 @@ def test_a_halted_write_waits_and_says_why():
 def test_a_run_is_not_read_again_for_each_call_and_its_approvals_are_still_seen(monkeypatch):
     monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 1000)
     with serving(gates=[PAY]) as console:
-        bot, watcher, reads = Caller(console), Watcher(Runs("runs.db").store, lambda _: None), []
+        bot, watcher, reads = Caller(console), Watcher(IndexedRuns(Runs("runs.db").store), lambda _: None), []
         monkeypatch.setattr(watcher, "_read", lambda *given, read=watcher._read: reads.append(1) or read(*given))
 
         def pay_slowly(key, amount):

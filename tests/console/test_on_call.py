@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+from endstop import Approve
 from endstop.console import operator_api
 from tests.cli.commanding import cli
 from tests.console import desk
@@ -119,3 +120,33 @@ def test_the_command_warns_of_a_mistyped_halt_too(bank):
     bank.agent().run_sync("Hello")
     halt = partial(cli, "halt", "--by", "kim", "--reason", "Twice", "--journal", "runs.db", "--tool")
     assert ("Did you mean 'refund'?" in halt("refnd").err, halt("refund").err) == (True, "")
+
+
+def test_a_call_that_was_approved_or_withdrawn_no_longer_reads_as_asked(bank):
+    def pills():
+        pages = console.page("/search", "reader-1"), console.page(f"/runs/r/calls/{call.call_id}", "reader-1")
+        return {re.search(r'class="pill \w+">\s*([a-z ]+)<', page)[1] for page in pages}
+
+    (pending,) = (agent := bank.agent()).run_sync("Refund 1 $300", run_id="r").pending
+    (call,) = agent.runs.explain("r")
+    with serving() as console:
+        assert pills() == {"asked"}
+        agent.runs.decide("r", pending.id, Approve("lee"))
+        assert pills() == {"approved"}
+        agent.runs.halt(by="kim", reason="Twice", policy="refunds")
+        assert (agent.resume_sync("r").why, pills()) == ("writes_halted", {"held by a halt"})
+        assert "A halt holds the call" in console.page(f"/runs/r/pending/{pending.id}")
+        agent.runs.cancel("r")
+        assert pills() == {"withdrawn"}
+
+
+def test_search_and_explanations_show_a_reader_only_what_the_runs_hold(console, bank):
+    bank.agent().run_sync("Refund 1 $10", run_id="r")
+    for name, key, value in [("customer-day", "bo", 4321), ("refunded", "bo", ["order-of-bo"])]:
+        change = {"policy": "refunds", "name": name, "key": key, "value": value, "reason": "Fraud case"}
+        console.post("/api/state/set", **change).raise_for_status()
+    bank.agent().run_sync("Refund 2 $10", run_id="later")
+    (call,) = console.get("/api/runs/later/explain").json()
+    for path in ("/search", "/search?q=fraud", "/search?q=bo", f"/runs/later/calls/{call['call_id']}"):
+        assert not re.search(r"\b4321\b|order-of-bo|Fraud case", console.page(path, "reader-1")), path
+        assert console.get(path, "bot-1").status_code == 403

@@ -12,8 +12,7 @@ from endstop import Agent
 from endstop.console.rendering import in_words
 from endstop.patterns import react
 from endstop.runtime.operator.explanation import RuleResult
-from endstop.teams import END, USER, Edge, Role, Team
-from endstop.testing import FunctionModel, ScriptedModel, call
+from endstop.testing import ScriptedModel, call
 from endstop.traces.reports.layout import Box, Link, lay_out
 from tests.console import shop
 from tests.console.serving import serving, until
@@ -169,15 +168,3 @@ def test_no_boxes_overlap_in_any_graph(pairs):
 )
 def test_a_rule_is_put_in_words_with_its_values(text, values, words):
     assert in_words(RuleResult("approve", "manager", text, "asks", values)) == words
-
-
-def test_a_team_shows_who_said_what_to_whom():
-    table = [Edge("start", "writer", act, "editor", "edit") for act in ("draft", "decline")]
-    table.append(Edge("edit", "editor", "publish", USER, END))
-    replies = iter(['{"act": "draft", "payload": "Roses are red."}', "It will do."])
-    model = FunctionModel(lambda _: next(replies))
-    team = Team([Role("writer"), Role("editor")], table)
-    assert Agent(model, pattern=team, journal="runs.db").run_sync("A verse", run_id="r").why == "done"
-    with serving() as console:
-        timeline = html.unescape(console.page("/runs/r")).partition('id="timeline"')[2]
-    assert "writer → editor" in timeline and timeline.count("Roses are red.") == 1 and "{" not in timeline

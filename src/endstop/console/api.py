@@ -16,7 +16,7 @@ from endstop.console.history import version_of
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Limit, Segment, Served, Who, Word, api_router
 from endstop.console.service import Service, require
-from endstop.console.streams import Event, Run, chat_updates, event_of, journal_events, run_of
+from endstop.console.streams import Event, Run, chat_updates, entries_after, event_of, journal_events, run_of
 from endstop.console.tokens import OPERATOR
 from endstop.core.codec import Json
 from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
@@ -195,8 +195,8 @@ def get_run(service: Served, run_id: Segment) -> Response:
 @router.get("/runs/{run_id}/events", response_model=list[Event])
 def list_events(service: Served, run_id: Segment, after: Seq = 0, limit: Limit = 1000) -> Response:
     """The journal's events, with their chain checked."""
-    entries = service.runs.events(service.summary(run_id, whole=True).run_id)
-    return answer([event_of(entry) for entry in islice(entries, after, after + limit)])
+    entries = entries_after(service.store, service.summary(run_id, whole=True).run_id, after)
+    return answer([event_of(entry) for entry in islice(entries, limit)])
 
 
 @router.get("/runs/{run_id}/stream", responses={200: _STREAM}, response_class=Response)

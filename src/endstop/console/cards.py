@@ -7,21 +7,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from endstop.console.fields import Field, argument_fields, is_choice, result_fields
-from endstop.console.history import History, read_history
-from endstop.console.items import Item, items_of, key_of, origin_of
+from endstop.console.history import History
+from endstop.console.items import Item, items_of, key_of
 from endstop.console.service import NotFound, Service, refusal
-from endstop.console.timeline import rows_of
 from endstop.console.tokens import Caller
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve
-from endstop.core.errors import PolicyError, UsageError
+from endstop.core.errors import UsageError
 from endstop.core.outcome import Pending, Why, moment
 from endstop.gate.approvals import pending_edit
-from endstop.journal import Store
 from endstop.journal.chain import BrokenChain
-from endstop.runtime.operator.explanation import RuleResult, explain
-from endstop.runtime.stored_names import policy_of
+from endstop.runtime.operator.explanation import RuleResult
 from endstop.runtime.timeline import Row, Tone, describe_decision
 
 RECENT_ROWS, RELATED_SHOWN = 30, 5
@@ -56,8 +53,8 @@ class Card:
     context: dict[str, Json]
     request: str
     edits: list[Edit]
-    conversation: list[Row]
-    earlier: int
+    conversation: list[Row] = field(default_factory=list)
+    earlier: int = 0
     item: Item | None = None
     refusal: str = ""
     halted: bool = False
@@ -67,56 +64,60 @@ class Card:
     fate: tuple[str, Tone] = ("", "")
     sequel: list[Row] = field(default_factory=list)
     is_final: bool = False
+    is_held: bool = False  # by a halt
 
 
-def cards_at(service: Service, caller: Caller, places: Iterable[Place], known: History | None = None) -> list[Card]:
-    """The cards that exist, in this order. `known` is a run that is read already."""
+def cards_at(service: Service, caller: Caller, places: Iterable[Place]) -> list[Card]:
+    """The cards that exist, in this order."""
     places, found, relations = list(dict.fromkeys(places)), dict[Place, Card](), _Relations(service.watcher.items())
     for run_id in {run_id for run_id, _ in places}:
-        with suppress(
-            NotFound, UsageError, BrokenChain
-        ):  # it has just been removed, or its own page says what is wrong
+        # It may just have been removed. If it is damaged, its own page says so.
+        with suppress(NotFound, UsageError, BrokenChain):
             service.summary(run_id, whole=True)
-            history = known if known and known.ledger.run_id == run_id else read_history(service.store, run_id)
-            rows, items = rows_of(history), {item.pending.id: item for item in items_of(history)}
-            cards = [card for run, id in places if run == run_id and (card := _card(history, rows, id, items.get(id)))]
-            found |= {(run_id, card.pending.id): card for card in cards}
-            for card in cards:
-                if card.item:
-                    card.refusal, card.related = refusal(caller, card.item), relations.of(card.item)
-            _add_fields_and_rules(service.store, history, [card for card in cards if card.item and card.pending.tool])
+            with service.runs.history(run_id) as history:
+                items = {item.pending.id: item for item in items_of(history)}
+                cards = (_card(history, id, items.get(id)) for run, id in places if run == run_id)
+                found |= {(run_id, card.pending.id): card for card in cards if card}
+    for card in found.values():
+        if card.item:
+            card.refusal, card.related = refusal(caller, card.item), relations.of(card.item)
     return [found[place] for place in places if place in found]
 
 
-def _card(history: History, rows: list[Row], id: str, item: Item | None) -> Card | None:
-    if (origin := origin_of(history, id)) is None:
+def _card(history: History, id: str, item: Item | None) -> Card | None:
+    if (origin := history.index.origin(id)) is None:
         return None
-    ledger, (entry, effect) = history.ledger, origin
-    head = next((row for row in rows if row.effect == effect), None)
-    before = [row for row in rows if row is not head and (item or 0 < row.seq < entry.seq)]
-    request = next((row.text for row in reversed(before) if row.kind == "user" and row.seq < (head or entry).seq), "")
-    pending, earlier = item.pending if item else _as_asked(history, id, entry, effect), len(before[:-RECENT_ROWS])
-    about = ledger.agent, moment(entry.at), ledger.context, request, _edits(history, effect)
-    is_only_request = [row.text for row in before] == [request]
-    card = Card(key_of(ledger, id), pending, effect, *about, [] if is_only_request else before[earlier:], earlier)
+    ledger, timeline, (entry, effect) = history.ledger, history.timeline(), origin
+    head, pending = timeline.row_of(effect, history.unread), item.pending if item else _as_asked(history, id, *origin)
+    about = ledger.agent, moment(entry.at), ledger.context, timeline.request_before((head or entry).seq)
+    card = Card(key_of(ledger, id), pending, effect, *about, _edits(history, effect))
     if item and not item.has_expired:
         card.item, card.halted = item, bool(ledger.write and ledger.write.why is Why.HALTED)
+        recent = timeline.window(RECENT_ROWS, history.unread, {})
+        if [row.text for row in recent.rows if row.effect != effect] != [card.request]:
+            card.conversation, card.earlier = [row for row in recent.rows if row.effect != effect], recent.earlier
+        _add_fields_and_rules(history, card, item)
         return card
-    events = [*(each.event for each in history.entries[entry.seq :]), *history.unread]
-    decision = next((it.decision for it in events if isinstance(it, ev.Decided) and it.pending == id), None)
+    decided = (it for it in _events_of(history, effect) if isinstance(it, ev.Decided) and it.pending == id)
+    decision = next((it.decision for it in decided), None)
     card.fate = describe_decision(decision)[::2] if decision else ("expired", "bad") if item else ("withdrawn", "calm")
     later = [row for row in (head.children if head else ()) if not 0 < row.seq <= entry.seq]
     card.sequel = [row for row in later if row.mark != "~"]
-    card.is_final = effect not in ledger.open
+    card.is_final, card.is_held = effect not in ledger.open, history.standing(effect) == "held"
     return card
+
+
+def _events_of(history: History, effect: str) -> list[ev.Event]:
+    """Those that began, changed, asked about and decided an effect, and then all the run's unread notes."""
+    return [*(each.event for each in history.index.effects[effect]), *history.unread]
 
 
 def _as_asked(history: History, id: str, origin: ev.Entry, effect: str) -> Pending:
     """What was pending, with the arguments of that time."""
     ledger, asked = history.ledger, origin.event
-    bound = (it for _, _, it in reversed(history.entries[: origin.seq]) if isinstance(it, ev.Proposed | ev.Bound))
+    earlier = (event for seq, _, event in reversed(history.index.effects[effect]) if seq < origin.seq)
     tool = ledger.calls[effect].tool if effect in ledger.calls else ""
-    args = next((event.args for event in bound if event.id == effect), {})
+    args = next((event.args for event in earlier if isinstance(event, ev.Proposed | ev.Bound)), {})
     if not isinstance(asked, ev.Awaiting):
         return Pending(ledger.run_id, id, "doubt", "operator", "", tool, args)
     return Pending(ledger.run_id, id, "question" if asked.question else "approval", asked.role, asked.text, tool, args)
@@ -131,13 +132,13 @@ def _edits(history: History, effect: str) -> list[Edit]:
         changes = {name: (args.get(name), value) for name, value in new.items() if args.get(name) != value}
         edits.append(Edit(names.get(role, ""), role, changes))
 
-    for event in (*(each.event for each in history.entries), *history.unread):
+    for event in _events_of(history, effect):
         match event:
-            case ev.Awaiting() if event.id == effect:
+            case ev.Awaiting():
                 roles[event.pending] = event.role
             case ev.Decided(pending, Approve(by)) if pending in roles:
                 names[roles[pending]] = by
-            case ev.Proposed() | ev.Bound() if event.id == effect:
+            case ev.Proposed() | ev.Bound():
                 if isinstance(event, ev.Bound) and event.editor:
                     add(event.editor, event.args)
                 elif isinstance(event, ev.Bound) and event.refusal and edits:
@@ -148,20 +149,16 @@ def _edits(history: History, effect: str) -> list[Edit]:
     return edits
 
 
-def _add_fields_and_rules(store: Store, history: History, cards: list[Card]) -> None:
-    """For one run's calls that wait. The rules are those that ask."""
-    ledger, policy, rules = history.ledger, None, dict[str, tuple[RuleResult, ...]]()
-    with suppress(PolicyError):  # a stored text that this version cannot load
-        if cards and (policy := policy_of(store, ledger.versions.policy)):
-            explained = explain(store, ledger.run_id, history.entries, None if cards[1:] else cards[0].effect)
-            rules = {each.call_id: each.rules for each in explained}
-    for card in cards:
-        if (pending := card.pending).kind == "doubt":
-            card.fields = result_fields(policy.rules_for(pending.tool).returns if policy else None)
-        else:
-            card.fields = argument_fields(pending.args, card.item.schema if card.item else None)
-            asking = (rule for rule in rules.get(card.effect, ()) if rule.verdict == "asks")
-            card.rules = [rule for rule in asking if rule.kind == "limit" or rule.name == pending.role]
+def _add_fields_and_rules(history: History, card: Card, item: Item) -> None:
+    """For a call that waits. The rules are those that ask."""
+    if (pending := card.pending).kind == "doubt":
+        state = history.policy_state()
+        card.fields = result_fields(state.policy.rules_for(pending.tool).returns if state else None)
+    elif pending.tool:
+        card.fields = argument_fields(pending.args, item.schema)
+        state = history.policy_state(history.index.asked_under[card.effect])
+        asking = (rule for rule in (state.rules.get(card.effect, ()) if state else ()) if rule.verdict == "asks")
+        card.rules = [rule for rule in asking if rule.kind == "limit" or rule.name == pending.role]
 
 
 class _Relations:

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from endstop.console.carriers import Overloaded
-from endstop.console.history import History, read_history
+from endstop.console.history import IndexedRuns
 from endstop.core.codec import Json
 from endstop.core.decisions import Resolve
 from endstop.core.effects import Checked
 from endstop.core.errors import ToolError, UsageError
 from endstop.core.outcome import Pending, Why
-from endstop.journal import Store
+from endstop.gate.calls import CallRecord
 from endstop.policy import Policy
 from endstop.runtime.gate import KEYED, Gate, Waiting
 from endstop.tools.tool import AnyTool, Tool
@@ -65,11 +65,11 @@ class _Exchange:
 
 class RemoteGate:
     def __init__(
-        self, policy: Policy, store: Store, report_seconds: float, facts: Mapping[str, Callable[..., Any]] | None
+        self, policy: Policy, runs: IndexedRuns, report_seconds: float, facts: Mapping[str, Callable[..., Any]] | None
     ) -> None:
         self.policy, self.name = policy, policy.name
-        self._store, self._seconds = store, report_seconds
-        self._gate = Gate(policy, journal=store, facts=facts, distinct_approvers=True, name=policy.name)
+        self._runs, self._seconds = runs, report_seconds
+        self._gate = Gate(policy, journal=runs.store, facts=facts, distinct_approvers=True, name=policy.name)
         self._exchanges: dict[tuple[str, str], _Exchange] = {}
 
     async def ask(self, run_id: str, key: str, asked: Asked) -> Ruling:
@@ -100,7 +100,8 @@ class RemoteGate:
             await asyncio.wait([exchange.task])
             if not (is_late or exchange.task.cancelled()):
                 return exchange.task.result()
-        return await self._report_late(run_id, key, value, error, by)
+        late = await asyncio.to_thread(self._report_late, run_id, key, value, error, by)
+        return late if isinstance(late, Ruling) else await self.ask(run_id, key, late)
 
     async def hear(self, run_id: str, text: str, context: dict[str, Json] | None) -> Ruling:
         self._check_owner(run_id)
@@ -110,14 +111,18 @@ class RemoteGate:
         self._check_owner(run_id)
         return await _verdict(self._gate.finish(run_id, answer, context=context), "The answer stands.")
 
-    async def catch_up(self, history: History) -> None:
+    async def catch_up(self, run_id: str) -> None:
         """Journal what people have decided, since a doubt holds shared state and its caller may never come back."""
-        ledger = history.ledger
-        ids = [ledger.write.call.id] if ledger.write else [id for id in ledger.open if id in ledger.calls]
-        for call in (ledger.calls[id] for id in ids if id.startswith(KEYED)):
-            asked, key = Asked(call.tool, call.proposed.args, call.actor), call.id.removeprefix(KEYED)
+
+        def unfinished() -> dict[str, Asked]:
+            with self._runs.history(run_id) as history:
+                ledger = history.ledger
+                ids = [ledger.write.call.id] if ledger.write else [id for id in ledger.open if id in ledger.calls]
+                return {id.removeprefix(KEYED): _as_asked(ledger.calls[id]) for id in ids if id.startswith(KEYED)}
+
+        for key, asked in (await asyncio.to_thread(unfinished)).items():
             with suppress(Waiting):
-                await self._gate.check(ledger.run_id, key, self._tool(_Exchange(asked)), asked.args, actor=asked.actor)
+                await self._gate.check(run_id, key, self._tool(_Exchange(asked)), asked.args, actor=asked.actor)
 
     async def close(self) -> None:
         """Writes that are out go into doubt, from which a late report takes them."""
@@ -127,22 +132,23 @@ class RemoteGate:
             exchange.task.cancel()
         await asyncio.gather(*(exchange.task for exchange in exchanges), return_exceptions=True)
 
-    async def _report_late(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Ruling:
+    def _report_late(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Asked | Ruling:
+        """Gives the call, once it has its result or resolution, and otherwise what it waits for."""
         self._check_owner(run_id)
-        history = await asyncio.to_thread(read_history, self._store, run_id)
-        call, write = history.ledger.calls.get(KEYED + key), history.ledger.write
-        write = write if write and write.call is call else None
-        if call is None or not (call.result or write) or (write and write.resolution and not write.resolution.done):
-            raise UsageError(f"Run {run_id!r} waits for no report under the key {key!r}. Ask for the call first.")
-        if write and not write.resolution:
-            doubts = tuple(each for each in history.pending if each.kind == "doubt")
-            if not doubts:
+        with self._runs.history(run_id) as history:
+            call, write = history.ledger.calls.get(KEYED + key), history.ledger.write
+            write = write if write and write.call is call else None
+            if call is None or not (call.result or write) or (write and write.resolution and not write.resolution.done):
+                raise UsageError(f"Run {run_id!r} waits for no report under the key {key!r}. Ask for the call first.")
+            if write is None or write.resolution:
+                return _as_asked(call)
+            if not (doubts := tuple(each for each in history.pending if each.kind == "doubt")):
                 raise UsageError(f"The call {key!r} was allowed by another server. Report to that one.")
             # A failure that comes this late may be the caller's own time-out, which proves nothing.
             if error is not None or (write.doubt and write.doubt.halted):
                 return Ruling("wait", write.reason, pending=doubts, why=write.why)
-            await asyncio.to_thread(self._gate.runs.decide, run_id, write.pending, Resolve(True, value, by=by))
-        return await self.ask(run_id, key, Asked(call.tool, call.proposed.args, call.actor))
+        self._runs.decide(run_id, doubts[0].id, Resolve(True, value, by=by))
+        return _as_asked(call)
 
     def _begin(self, run_id: str, key: str, asked: Asked) -> _Exchange:
         if len(self._exchanges) >= MAX_OPEN_CALLS:
@@ -155,7 +161,7 @@ class RemoteGate:
 
     def _check_owner(self, run_id: str) -> None:
         """Or a caller could carry a run over to a laxer policy."""
-        if (summary := self._store.summary(run_id)) and summary.agent != self.name:
+        if (summary := self._runs.store.summary(run_id)) and summary.agent != self.name:
             raise UsageError(f"Run {run_id!r} belongs to {summary.agent!r}. Give this gate a run id of its own.")
 
     async def _pass(self, run_id: str, key: str, exchange: _Exchange) -> Ruling:
@@ -191,6 +197,10 @@ class RemoteGate:
             is_read = rules.listed and rules.effect == "read"
             return Tool(hand_over, name=name, schema={}, effect="read" if is_read else "write")
         return name
+
+
+def _as_asked(call: CallRecord) -> Asked:
+    return Asked(call.tool, call.proposed.args, call.actor)
 
 
 async def _verdict(checking: Awaitable[Checked], passed: str) -> Ruling:

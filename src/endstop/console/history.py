@@ -1,35 +1,80 @@
-"""A run as the console reads it: its events, its ledger with the inbox taken in, and each change of policy state."""
+"""A run as the console reads it: its ledger with the inbox taken in, and an index of its events.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+Each event is read and indexed once, and the index lasts as long as the runtime's reader keeps the run. So after the
+first look, a page or a decision costs the same however long the run is.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from endstop.console.policy_state import PolicyState
+from endstop.console.timeline import Timeline
 from endstop.core import events as ev
-from endstop.core.errors import PolicyError, UsageError
+from endstop.core.codec import Json
+from endstop.core.decisions import Approve, Reject
+from endstop.core.errors import PolicyError
 from endstop.core.outcome import Pending
+from endstop.gate.approvals import decisions_of
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
-from endstop.policy import Machine, Policy
-from endstop.proof.example_runs import readings
-from endstop.runtime.engine.log import Log, no_such_run
+from endstop.journal.halts import halt_of
+from endstop.runtime.engine.log import Log
+from endstop.runtime.runs import Runs
+from endstop.runtime.stored_names import policy_of
 
-MAX_FOLLOWED = 300  # readings; past this, comparing them after every call would cost the square of the run's length
+
+class EventIndex:
+    """The listener of one run's log. `timeline` and `states` follow it only when a page asks for them."""
+
+    def __init__(self) -> None:
+        self.entries: list[ev.Entry] = []
+        self.effects = defaultdict[str, list[ev.Entry]](list)  # how each began, was changed, asked about and decided
+        self.asked: dict[str, ev.Entry] = {}  # by pending id
+        self.asked_under: dict[str, str] = {}  # the policy's digest when a person was last asked, by effect
+        self.heard: list[ev.Entry] = []
+        self.answers: dict[int, Json] = {}  # each final answer that stood, by the number of its event
+        self.timeline = Timeline()
+        self.states: dict[str, PolicyState] = {}  # by the policy's digest
+        self._finishes, self._policy = set[str](), ""
+
+    def __call__(self, entry: ev.Entry) -> None:
+        self.entries.append(entry)
+        match event := entry.event:
+            case ev.Opened() | ev.Resumed() if event.versions:
+                self._policy = event.versions.policy
+            case ev.Requested(effect="Finish"):
+                self._finishes.add(event.id)
+            case ev.Completed() if event.id in self._finishes and not (event.value or {}).get("objection"):
+                self.answers[entry.seq] = (event.value or {}).get("value")
+            case ev.Proposed() | ev.Requested() | ev.Bound():
+                self.effects[event.id].append(entry)
+            case ev.Awaiting():
+                self.effects[event.id].append(entry)
+                self.asked[event.pending], self.asked_under[event.id] = entry, self._policy
+            case ev.Admitted() | ev.Doubted():
+                self.asked[f"d{entry.seq}"] = entry
+            case ev.Heard():
+                self.heard.append(entry)
+        if isinstance(event, ev.Decided) and (origin := self.origin(event.pending)):
+            self.effects[origin[1]].append(entry)
+
+    def origin(self, pending_id: str) -> tuple[ev.Entry, str] | None:
+        """The event that made something wait, now or in the past, and the id of its effect."""
+        entry = self.asked.get(pending_id)
+        return entry and (entry, getattr(entry.event, "id", ""))
 
 
-@dataclass
+@dataclass(frozen=True)
 class History:
-    """`unread` are the decisions and cancellations that the run's owner has yet to journal.
-
-    `changes` maps an event's number to the readings of the policy's state that it changed. `state` is the last
-    reading, and `None` unless the policy that was given accounts for the whole run.
-    """
+    """`unread` are the decisions and cancellations that the run's owner has yet to journal."""
 
     log: Log
-    live: bool = False
-    entries: list[ev.Entry] = field(default_factory=list)
-    unread: list[ev.Event] = field(default_factory=list)
-    changes: dict[int, dict[str, str]] = field(default_factory=dict)
-    state: dict[str, str] | None = None
+    live: bool
+    unread: tuple[ev.Event, ...]
+    index: EventIndex
 
     @property
     def ledger(self) -> Ledger:
@@ -39,58 +84,65 @@ class History:
     def pending(self) -> tuple[Pending, ...]:
         return self.ledger.pending(live=self.live)
 
+    def timeline(self) -> Timeline:
+        index, state = self.index, self.policy_state()
+        index.timeline.catch_up(index.entries, index.answers, state.policy if state else None)
+        return index.timeline
+
+    def policy_state(self, digest: str | None = None) -> PolicyState | None:
+        """The run under its last policy, or under that of this `digest`, if the journal has the text."""
+        states, digest = self.index.states, self.ledger.versions.policy if digest is None else digest
+        with suppress(PolicyError):  # a stored text that this version cannot load
+            if digest not in states and (policy := policy_of(self.log.store, digest)):
+                states[digest] = PolicyState(self.ledger.run_id, policy)
+        if state := states.get(digest):
+            state.catch_up(self.index.entries)
+        return state
+
+    def standing(self, call_id: str) -> str:
+        """Where a call stands that has neither started nor been denied, if no person is still to decide it.
+
+        That is `approved`, `rejected`, `held` by a halt or `withdrawn`, and otherwise "".
+        """
+        ledger, store = self.ledger, self.log.store
+        if (call := ledger.calls.get(call_id)) is None or call.admitted or call.stored:
+            return ""
+        if call_id not in ledger.open or not ledger.may_go_on(call_id):
+            return "withdrawn"
+        decisions = decisions_of(ledger.asks.get(call_id, {})).values()
+        if any(isinstance(each, Reject) for each in decisions):
+            return "rejected"
+        if not all(isinstance(each, Approve) for each in decisions):
+            return ""
+        policy = store.policies.get(ledger.versions.policy)
+        return "held" if halt_of(store, policy.name if policy else "", call.tool) else "approved" if decisions else ""
+
+
+class IndexedRuns(Runs):
+    """`Runs` that index the events of each run that they read."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._reader.listener = EventIndex
+
+    @contextmanager
+    def history(self, run_id: str) -> Iterator[History]:
+        """It holds only until the block ends, and others who read this run wait for that. Open no run inside."""
+        with self._reader.open(run_id) as run:
+            assert isinstance(run.log.listener, EventIndex)
+            yield History(run.log, run.live, run.unread, run.log.listener)
+
 
 class Version(NamedTuple):
     """Changes whenever a run's history does, and is cheap to ask for. `status` is "" if there is no such run."""
 
     status: str
     seq: int
-    notes: int
+    note: int
     live: bool
-
-
-def read_history(store: Store, run_id: str, policy: Policy | None = None) -> History:
-    history = History(log := Log(store, run_id, policy), store.is_locked(run_id))
-
-    def listen(entry: ev.Entry) -> None:
-        history.entries.append(entry)
-        is_followed = len(history.state or ()) <= MAX_FOLLOWED
-        if log.state.machine and is_followed and isinstance(entry.event, ev.Opened | ev.Returned):
-            before, history.state = history.state, _own_readings(log.state.machine)
-            if before is not None and before != history.state:
-                history.changes[entry.seq] = dict(_changed(before, history.state))
-
-    log.listener = listen
-    try:
-        log.load()
-    except (PolicyError, UsageError):
-        if policy is None:
-            raise
-        return read_history(store, run_id)
-    finally:
-        log.listener = lambda entry: None
-    if not log.ledger.seq:
-        raise no_such_run(store, run_id)
-    history.state = _own_readings(log.state.machine) if log.state.machine else None
-    # Asked twice, so that a write which began or ended during the reading does not pass for one in doubt.
-    history.live = history.live or store.is_locked(run_id)
-    for note in log.notes():
-        if log.ledger.accepts(note, live=history.live):
-            log.ledger.apply(ev.Entry(log.ledger.seq, log.ledger.at, note))
-            history.unread.append(note)
-    return history
-
-
-def _own_readings(machine: Machine) -> dict[str, str]:
-    """Shared variables are left out, since a run holds only the part of them that its last call touched."""
-    return {name: value for name, value in readings(machine) if name not in machine.policy.shared}
-
-
-def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    return ((name, value) for name, value in after.items() if before.get(name) != value)
 
 
 def version_of(store: Store, run_id: str) -> Version:
     summary, rows = store.summary(run_id), store.last(run_id)
     status = summary.status if summary else ""
-    return Version(status, rows[-1].seq if rows else 0, len(store.inbox(run_id)), store.is_locked(run_id))
+    return Version(status, rows[-1].seq if rows else 0, store.last_note(run_id), store.is_locked(run_id))

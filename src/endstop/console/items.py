@@ -1,9 +1,11 @@
 """What waits for a person, with all that their decision could rest on."""
 
 import time
+from bisect import bisect_left
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from operator import attrgetter
 
 from endstop.console.history import History
 from endstop.core import events as ev
@@ -61,29 +63,19 @@ def key_of(ledger: Ledger, pending_id: str) -> str:
     return digest([ledger.nonce, ledger.run_id, pending_id])
 
 
-def origin_of(history: History, pending_id: str) -> tuple[ev.Entry, str] | None:
-    """The event that made something wait, now or in the past, and the id of its effect."""
-    for entry in reversed(history.entries):
-        match entry.event:
-            case ev.Awaiting(id, pending) if pending == pending_id:
-                return entry, id
-            case ev.Admitted(id) | ev.Doubted(id) if pending_id == f"d{entry.seq}":
-                return entry, id
-    return None
-
-
 def items_of(history: History) -> tuple[Item, ...]:
     return tuple(_item(history, pending) for pending in history.pending)
 
 
 def _item(history: History, pending: Pending) -> Item:
-    ledger, origin = history.ledger, origin_of(history, pending.id)
+    ledger, index = history.ledger, history.index
+    origin = index.origin(pending.id)
     assert origin
     entry, effect = origin
     requests = {} if pending.kind == "doubt" else ledger.asks[effect]
     signed = tuple((role, it.decision.by) for role, it in requests.items() if isinstance(it.decision, Approve))
-    first = next(seq for seq, _, event in history.entries if getattr(event, "id", None) == effect)
-    heard = tuple(event.text for _, _, event in history.entries[first:] if isinstance(event, ev.Heard))
+    since = bisect_left(index.heard, index.effects[effect][0].seq, key=attrgetter("seq"))
+    heard = tuple(event.text for _, _, event in index.heard[since:] if isinstance(event, ev.Heard))
     edit, title = pending_edit(requests, pending.args), title_of(ledger.said[0].text) if ledger.said else ""
     about = effect, ledger.agent, title, ledger.context, moment(entry.at)
     schema = entry.event.schema if isinstance(entry.event, ev.Awaiting) else None

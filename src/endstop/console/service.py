@@ -11,7 +11,7 @@ from typing import Any
 
 from endstop.console.carriers import Carrier, InProcess, Overloaded, logger
 from endstop.console.gates import RemoteGate
-from endstop.console.history import History, Version, read_history, version_of
+from endstop.console.history import History, IndexedRuns, Version, version_of
 from endstop.console.items import Item
 from endstop.console.proofs import Proofs
 from endstop.console.tokens import OPERATOR, Caller, Tokens
@@ -21,7 +21,7 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Decision
-from endstop.core.errors import EndstopError, PolicyError, RunBusy, UsageError, suggestion
+from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError, suggestion
 from endstop.core.outcome import ANSWERED
 from endstop.journal import Journal, Store, open_store
 from endstop.journal.chain import BrokenChain, unseal
@@ -34,7 +34,8 @@ from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, check_run_id
 from endstop.runtime.inputs import budget_in_force
 from endstop.runtime.operator import changes
 from endstop.runtime.operator.halts import Halt, typo_in
-from endstop.runtime.runs import RunInfo, Runs
+from endstop.runtime.operator.search import Match
+from endstop.runtime.runs import RunInfo
 from endstop.runtime.setup import PolicySource
 
 SWEEP_SECONDS = 0.5
@@ -109,11 +110,11 @@ class Service:
         self.agents = {
             each.name: each if each.journal is store else dataclasses.replace(each, journal=store) for each in agents
         }
-        self.gates = {policy.name: RemoteGate(policy, store, report_seconds, facts) for policy in policies}
+        self.runs, self.tokens, self.proofs = IndexedRuns(store), Tokens(store), Proofs()
+        self.gates = {policy.name: RemoteGate(policy, self.runs, report_seconds, facts) for policy in policies}
         self.policies = {each.name: each.policy for each in agents if isinstance(each.policy, Policy)}
         self.policies |= {policy.name: policy for policy in policies}
-        self.runs, self.tokens, self.proofs = Runs(store), Tokens(store), Proofs()
-        self.watcher = Watcher(store, self.policies.get)
+        self.watcher = Watcher(self.runs, self.policies.get)
         self.outbox = Outbox(webhook, store, self.watcher, url) if webhook else None
         self.local = InProcess(self.agents)
         self.carrier: Carrier = carrier or self.local
@@ -169,6 +170,17 @@ class Service:
             run if run.status in _INDEX_IS_EXACT else self._fresh(run, version_of(self.store, run.run_id))
             for run in listed
         ]
+
+    def standing(self, matches: Iterable[Match]) -> list[Match]:
+        """Calls as their own pages show them. The index learns of an approval only once the call has started."""
+
+        def current(match: Match) -> Match:
+            if match.call_id and match.decision in ("", "ask"):
+                with suppress(UsageError, JournalError), self.runs.history(match.run_id) as history:
+                    return dataclasses.replace(match, decision=history.standing(match.call_id) or match.decision)
+            return match
+
+        return [*map(current, matches)]
 
     def _read_info(self, run: RunInfo, version: Version) -> RunInfo:
         with suppress(UsageError, BrokenChain):  # it has just been removed, or its own page says what is wrong
@@ -240,6 +252,7 @@ class Service:
     async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
         require(caller, OPERATOR, "resume a run")
         summary = await self._served(run_id)
+        self.local.problems.pop(run_id, None)
         if limits:
             await self._grant(caller, run_id, limits, partial(self.carrier.wake, summary.agent, run_id))
         elif summary.status != RUNNING or not await asyncio.to_thread(self.store.is_locked, run_id):
@@ -249,11 +262,16 @@ class Service:
         self, caller: Caller, run_id: str, limits: Mapping[str, Any], act: Callable[..., Awaitable[object]]
     ) -> None:
         """Call `act` with a changed `budget`, and journal who changed it."""
-        history = await asyncio.to_thread(read_history, self.store, run_id)
-        await self._once_let_go(run_id, partial(act, budget=_with_limits(self.budget_of(history), limits)))
+
+        def read() -> tuple[Budget, int]:
+            with self.runs.history(run_id) as history:
+                return self.budget_of(history), history.ledger.seq
+
+        budget, last = await asyncio.to_thread(read)
+        await self._once_let_go(run_id, partial(act, budget=_with_limits(budget, limits)))
 
         def record() -> None:
-            for seq, _, event in map(unseal, list(self.store.read(run_id, history.ledger.seq))):
+            for seq, _, event in map(unseal, list(self.store.read(run_id, last))):
                 if isinstance(event, ev.Resumed) and event.budget:
                     detail = {"run": run_id, "event": seq, **limits}
                     changes.commit(self.store, changes.changed(BUDGET, caller.name, "", needs_reason=False, **detail))
@@ -261,11 +279,9 @@ class Service:
 
         await asyncio.to_thread(record)
 
-    def granters(self, history: History) -> dict[int, str]:
+    def granters(self, run_id: str) -> dict[int, str]:
         """Who gave a run each new budget through a console, by the number of the event."""
-        if not any(isinstance(event, ev.Resumed) and event.budget for _, _, event in history.entries):
-            return {}
-        grants = (it for it in self.runs.changes() if it.action == BUDGET and it.detail["run"] == history.ledger.run_id)
+        grants = (it for it in self.runs.changes() if it.action == BUDGET and it.detail["run"] == run_id)
         return {each.detail["event"]: each.by for each in grants}
 
     def budget_of(self, history: History) -> Budget:
@@ -303,7 +319,7 @@ class Service:
     async def _nudge(self, run_id: str) -> None:
         """Only for speed: what was posted is durable, and the next sweep would find it."""
         if (seen := await asyncio.to_thread(self.watcher.look, run_id)).due == 0:
-            await self._wake(seen.agent, run_id, seen.version)
+            await self._wake(run_id, seen)
 
     async def _sweep(self) -> None:
         self._due = await asyncio.to_thread(self.watcher.sweep)
@@ -314,14 +330,20 @@ class Service:
         due, self._due = self._due, {}
         self._woken = {run_id: woken for run_id, woken in self._woken.items() if self.swept < woken[1]}
         for run_id, seen in due.items():
-            await self._wake(seen.agent, run_id, seen.version)
+            await self._wake(run_id, seen)
 
-    async def _wake(self, agent: str, run_id: str, version: Version) -> None:
+    async def _wake(self, run_id: str, seen: Seen) -> None:
+        agent, version = seen.agent, seen.version
         if run_id in self._woken and self._woken[run_id][0] == version:
             return
         self._woken[run_id] = version, time.time() + RETRY_SECONDS
         if agent in self.gates and run_id not in self._catching_up:
             self._catching_up[run_id] = asyncio.create_task(self._catch_up(self.gates[agent], run_id))
+        elif agent in self.agents and await asyncio.to_thread(self._may_be_anothers, seen):
+            self.local.problems[run_id] = (
+                "This run's agent has no name, and its tools, guards or policy are not those of the served one. "
+                "So it may be another agent's, and goes on here only if an operator resumes it."
+            )
         elif agent in self.agents:
             try:
                 await self.carrier.wake(agent, run_id)
@@ -330,9 +352,18 @@ class Service:
             except EndstopError as error:
                 logger.error("Run %r could not be woken, and will be tried again: %s", run_id, error)
 
+    def _may_be_anothers(self, seen: Seen) -> bool:
+        """Every agent without a name has the same one, so its runs are told by tools, guards and policy name."""
+        if seen.agent != ev.ROOT_ACTOR or not (then := seen.versions):
+            return False
+        now, stored = self.agents[seen.agent]._script.versions, self.store.policies.get(then.policy)
+        is_edited = stored and (policy := self.policies.get(seen.agent)) and policy.name == stored.name
+        has_same_parts = set(then.tools or ()) == set(now.tools or ()) and set(then.guards) <= set(now.guards)
+        return not (has_same_parts and (then.policy == now.policy or is_edited))
+
     async def _catch_up(self, gate: RemoteGate, run_id: str) -> None:
         try:
-            await gate.catch_up(await asyncio.to_thread(read_history, self.store, run_id))
+            await gate.catch_up(run_id)
         except EndstopError as error:
             logger.error("Run %r cannot take up its decision: %s", run_id, error)
         finally:

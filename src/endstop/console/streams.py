@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,10 +13,10 @@ from endstop import chat
 from endstop.console.carriers import Feed, Happening
 from endstop.console.rendering import as_json
 from endstop.console.service import Service
-from endstop.console.timeline import answers_of
 from endstop.core import events as ev
 from endstop.core.codec import Json, dumps, loads
 from endstop.core.outcome import ANSWERED, Outcome, Why, moment
+from endstop.journal import Store
 from endstop.journal.chain import unseal, verified
 from endstop.runtime.runs import RunDetail
 
@@ -48,8 +48,16 @@ def event_of(entry: ev.Entry) -> Event:
 
 def run_of(service: Service, run_id: str) -> Run:
     detail = service.runs.get(run_id)
-    answers = answers_of(service.runs.events(run_id) if detail.status in ANSWERED else ())
-    return Run(**vars(detail), answer=answers[max(answers)] if answers else None)
+    if detail.status not in ANSWERED:
+        return Run(**vars(detail))
+    with service.runs.history(run_id) as history:
+        return Run(**vars(detail), answer=next(reversed(history.index.answers.values()), None))
+
+
+def entries_after(store: Store, run_id: str, after: int) -> Iterator[ev.Entry]:
+    """A run's events past this number, with their chain checked from there on."""
+    last = store.row(run_id, after)
+    return map(unseal, verified(store.read(run_id, after), after, last.hash if last else b""))
 
 
 async def journal_events(service: Service, run_id: str, after: int) -> AsyncIterator[bytes]:
@@ -82,13 +90,12 @@ async def chat_updates(service: Service, run_id: str, feed: Feed | None, after: 
 
 async def _from_journal(service: Service, run_id: str, after: int) -> AsyncIterator[ev.Entry]:
     """Ends when the run rests, or raises `TimeoutError`."""
-    seq, head, deadline = 0, b"", time.monotonic() + STREAM_SECONDS
+    deadline = time.monotonic() + STREAM_SECONDS
     while time.monotonic() < deadline:
         is_moving = await asyncio.to_thread(service.is_moving, run_id)
-        for row in await asyncio.to_thread(list, verified(service.store.read(run_id, seq), seq, head)):
-            seq, head = row.seq, row.hash
-            if seq > after:
-                yield unseal(row)
+        for entry in await asyncio.to_thread(lambda seq: [*entries_after(service.store, run_id, seq)], after):
+            after = entry.seq
+            yield entry
         if not is_moving:
             return
         await asyncio.sleep(_POLL_SECONDS)

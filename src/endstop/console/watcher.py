@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from endstop.console.history import History, Version, read_history, version_of
+from endstop.console.history import History, IndexedRuns, Version, version_of
 from endstop.console.items import Item, items_of
 from endstop.core import events as ev
 from endstop.core.errors import EndstopError, UsageError
 from endstop.core.outcome import Why
-from endstop.journal import Store
 from endstop.journal.chain import BrokenChain, unseal
 from endstop.journal.index import ERASED, Where
 from endstop.policy import Policy
@@ -51,6 +50,7 @@ class Seen:
 
     version: Version
     agent: str = ""
+    versions: ev.Versions | None = None
     items: tuple[Item, ...] = ()
     due: float = math.inf
     blocked_by: str = ""
@@ -60,8 +60,8 @@ class Seen:
 class Watcher:
     """Its methods block, and may be called from any thread."""
 
-    def __init__(self, store: Store, policy_of: Callable[[str], Policy | None]) -> None:
-        self._store, self._policy_of = store, policy_of
+    def __init__(self, runs: IndexedRuns, policy_of: Callable[[str], Policy | None]) -> None:
+        self._runs, self._store, self._policy_of = runs, runs.store, policy_of
         self._seen: dict[str, Seen] = {}
         self._last_sweep = 0
 
@@ -119,7 +119,7 @@ class Watcher:
             is_same = now.status not in ("", ERASED) and (now.live or now.status != WRITING)
         else:
             is_same = now.live and seen.version.live and now.status == seen.version.status and not seen.items
-        if not is_same or now.notes != seen.version.notes or now.seq < seen.version.seq:
+        if not is_same or now.note != seen.version.note or now.seq < seen.version.seq:
             return False
         rows, waiting = self._store.read(run_id, seen.version.seq), {item.effect for item in seen.items}
         if not waiting:
@@ -132,13 +132,17 @@ class Watcher:
         if version.status in ("", ERASED):
             return Seen(version)
         try:
-            history = read_history(self._store, run_id)
+            with self._runs.history(run_id) as history:
+                return self._assess(history, version)
         except (BrokenChain, UsageError) as error:
             logging.getLogger("endstop.console").error("Run %r cannot be read: %s", run_id, error)
             return Seen(version)
+
+    def _assess(self, history: History, version: Version) -> Seen:
         items = items_of(history)
         is_settled = not history.unread and all(item.pending.kind != "doubt" for item in items)
-        seen = Seen(version, history.ledger.agent, items, is_gated=bool(history.ledger.owner) and is_settled)
+        seen = Seen(version, history.ledger.agent, history.ledger.versions, items)
+        seen = replace(seen, is_gated=bool(history.ledger.owner) and is_settled)
         if history.live or history.unread or history.ledger.owner:
             return replace(seen, due=0) if history.unread and not history.live else seen
         if history.ledger.is_listening or _fruitless(history) >= MAX_FRUITLESS:
@@ -156,7 +160,7 @@ class Watcher:
 
 def _fruitless(history: History) -> int:
     count = 0
-    for _, _, event in reversed(history.entries):
+    for _, _, event in reversed(history.index.entries):
         if isinstance(event, _PROGRESS):
             break
         count += isinstance(event, ev.Resumed)
@@ -169,6 +173,6 @@ def _times_due(history: History) -> Iterator[float]:
         yield 0
     if status in (Why.SLEEPING, Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER):
         yield from (each.expires.timestamp() for each in history.pending if each.expires)
-        for _, _, event in history.entries:
-            if isinstance(event, ev.Requested) and event.effect == "Sleep" and event.id in ledger.open:
+        for _, _, event in (entry for id in ledger.open for entry in history.index.effects.get(id, ())):
+            if isinstance(event, ev.Requested) and event.effect == "Sleep":
                 yield event.detail / 1e6

@@ -4,13 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from endstop.console.history import read_history, version_of
+from endstop.console.history import version_of
 from endstop.console.operator_api import arguments_of
 from endstop.console.pages.frame import Moment, Word, framed
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served
 from endstop.console.service import NotFound
-from endstop.console.timeline import rows_of
 from endstop.core.outcome import micros, moment
 from endstop.runtime.operator.explanation import explain
 from endstop.runtime.operator.search import DECISIONS
@@ -45,7 +44,7 @@ def search(
         # The next page begins with the first match that this one has no room for.
         rest = found[MATCHES_SHOWN:] and moment(micros(found[-1].at) + 1).isoformat()
         return {
-            "matches": found[:MATCHES_SHOWN],
+            "matches": service.standing(found[:MATCHES_SHOWN]),
             "query": query,
             "decisions": DECISIONS,
             "newest": before and link("/search", **query),
@@ -60,20 +59,15 @@ def call(request: Request, service: Served, run_id: Segment, call_id: Segment) -
     summary = service.summary(run_id, whole=True)
 
     def draw() -> dict[str, Any]:
-        history = read_history(service.store, run_id)
-        if call_id not in history.ledger.calls:
-            raise NotFound(f"Run {run_id!r} has no call {call_id[:200]!r}.")
-        rows = rows_of(history)
-        place = next(at for at, row in enumerate(rows) if row.effect == call_id)
-        explained = explain(service.store, run_id, history.entries, call_id)
+        with service.runs.history(run_id) as history:
+            timeline = history.timeline()
+            if call_id not in history.ledger.calls or not (row := timeline.row_of(call_id, history.unread)):
+                raise NotFound(f"Run {run_id!r} has no call {call_id[:200]!r}.")
+            entries, context = history.index.entries.copy(), history.ledger.context
+            values = {"asked": timeline.request_before(row.seq), "standing": history.standing(call_id)}
+        found = next(each for each in explain(service.store, run_id, entries, call_id) if each.call_id == call_id)
         current = service.policies.get(summary.agent)
-        return {
-            "call": (found := next(each for each in explained if each.call_id == call_id)),
-            "run": summary,
-            "row": rows[place],
-            "asked": next((row.text for row in reversed(rows[:place]) if row.kind == "user"), ""),
-            "context": history.ledger.context,
-            "has_changed": bool(current and found.policy_digest not in ("", current.digest)),
-        }
+        has_changed = bool(current and found.policy_digest not in ("", current.digest))
+        return {"call": found, "run": summary, "row": row, "context": context, "has_changed": has_changed, **values}
 
     return framed(request, "call.html", "Runs", draw, live=version_of(service.store, run_id))

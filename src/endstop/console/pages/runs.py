@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
@@ -9,21 +10,22 @@ from fastapi import APIRouter, Request, Response
 
 from endstop.console.cards import cards_at
 from endstop.console.drawings import MAX_NODES, branches_of, nodes_drawing
-from endstop.console.history import History, read_history, version_of
+from endstop.console.history import History, version_of
 from endstop.console.pages.frame import Kept, Moment, Number, Word, framed
 from endstop.console.pages.overview import PERIODS
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served, Who
 from endstop.console.service import Service
-from endstop.console.timeline import rows_of, window
 from endstop.console.tokens import OPERATOR, Caller
+from endstop.core import events as ev
 from endstop.core.graphs import graphs
 from endstop.core.outcome import ANSWERED, Why
 from endstop.diagnosis import MODES, diagnose
 from endstop.runtime.runs import RunDetail
+from endstop.runtime.timeline import Row
 from endstop.traces.formats.journals import trace_of
 
-RUNS_SHOWN, CALLS_SHOWN, ROWS_SHOWN, GRAPHS_SHOWN = 50, 5, 300, 12
+RUNS_SHOWN, CALLS_SHOWN, ROWS_SHOWN, READINGS_SHOWN, GRAPHS_SHOWN = 50, 5, 100, 50, 12
 
 _RESUMABLE = (Why.INTERRUPTED, Why.ERROR, Why.MODEL_ERROR, Why.IN_DOUBT, Why.CONTEXT_TOO_LONG)
 
@@ -55,7 +57,7 @@ def runs(
         matches = service.runs.search(q, since=since, until=until) if has_words else ()
         return {
             "runs": listed,
-            "calls": [match for match in matches if match.call_id and match.run_id in ids][:CALLS_SHOWN],
+            "calls": service.standing([it for it in matches if it.call_id and it.run_id in ids][:CALLS_SHOWN]),
             "query": query,
             "statuses": sorted({*service.runs.counts(), status} - {""}),
             "agents": sorted({*service.agents, *service.gates, *(run.agent for run in listed), agent} - {""}),
@@ -87,43 +89,60 @@ def run(
     time: Number = 0,
 ) -> Response:
     summary = service.summary(run_id, whole=True)
-    policy = service.policies.get(summary.agent)
 
-    def draw() -> dict[str, Any]:
-        history = read_history(service.store, run_id, policy if tab == "timeline" else None)
-        ledger, detail = history.ledger, service.runs.get(run_id)
+    def timeline(history: History, detail: RunDetail) -> dict[str, Any]:
+        ledger, state = history.ledger, history.policy_state()
         can_act = OPERATOR in caller.roles and detail.agent in service.agents and not ledger.owner
-        values = {
-            "run": detail,
-            "title": detail.title or f"Run {run_id}",
-            "tab": tab,
-            "is_waiting": bool(history.pending),
-            "actions": _actions(service, caller, detail, history),
-            "problem": _problem(service, history),
-        }
-        if tab == "graphs":
-            return values | {"drawings": _drawings(history), "most_nodes": MAX_NODES}
-        if tab == "diagnosis":
-            trace = trace_of(run_id, history.entries)
-            return values | {"diagnosis": diagnose(trace), "steps": trace.steps, "modes": MODES}
-        rows = rows_of(history, service.granters(history))
-        places = [*((run_id, each.id) for each in history.pending), *(it for it in kept if it[0] == run_id)]
-        machine = history.log.state.machine
-        return values | {
-            "cards": cards_at(service, caller, places, history),
-            "window": window(rows, ROWS_SHOWN, before=before, after=after, call=call, time=time),
+        changes, where = state.changes if state else {}, {"before": before, "after": after, "time": time}
+        window = history.timeline().window(ROWS_SHOWN, history.unread, changes, call=call, **where)
+        _name_granters(service, history, window.rows)
+        return {
+            "window": window,
             "versions": ledger.versions,
-            "policy": ledger.versions.policy and policy,
+            "policy": ledger.versions.policy and service.policies.get(summary.agent),
             "context": ledger.context,
-            "state": history.state,
-            "has_totals": bool(machine and (machine.policy.limits or machine.policy.shared)),
+            "state": [*state.readings(READINGS_SHOWN + 1).items()] if state else [],
+            "most_readings": READINGS_SHOWN,
+            "has_totals": bool(state and (state.policy.limits or state.policy.shared)),
             "can_send": can_act,
             "budget": service.budget_of(history) if can_act and detail.status not in ANSWERED else None,
         }
 
+    def draw() -> dict[str, Any]:
+        detail = service.runs.get(run_id)
+        with service.runs.history(run_id) as history:
+            places = [*((run_id, each.id) for each in history.pending), *(it for it in kept if it[0] == run_id)]
+            values = {
+                "run": detail,
+                "title": detail.title or f"Run {run_id}",
+                "tab": tab,
+                "is_waiting": bool(history.pending),
+                "actions": _actions(service, caller, detail, history),
+                "problem": _problem(service, history),
+            }
+            if tab == "timeline":
+                values |= timeline(history, detail)
+            else:
+                entries = history.index.entries.copy()
+        if tab == "graphs":
+            return values | {"drawings": _drawings(entries), "most_nodes": MAX_NODES}
+        if tab == "diagnosis":
+            trace = trace_of(run_id, entries)
+            return values | {"diagnosis": diagnose(trace), "steps": trace.steps, "modes": MODES}
+        return values | {"cards": cards_at(service, caller, places)}
+
     inbox = [item.key for item in service.watcher.items()] if summary.status not in ANSWERED else ()
     live = version_of(service.store, run_id), service.local.problems.get(run_id), kept, inbox
     return framed(request, "run.html", "Runs", draw, live=live)
+
+
+def _name_granters(service: Service, history: History, rows: Sequence[Row]) -> None:
+    """Say who gave each new budget among these rows."""
+    events = ((row, history.index.entries[row.seq - 1].event) for row in rows if row.seq)
+    if grants := [row for row, event in events if isinstance(event, ev.Resumed) and event.budget]:
+        names = service.granters(history.ledger.run_id)
+        for row in (row for row in grants if row.seq in names):
+            row.aside = f"given by {names[row.seq]}"
 
 
 def _actions(service: Service, caller: Caller, detail: RunDetail, history: History) -> list[str]:
@@ -142,9 +161,9 @@ def _problem(service: Service, history: History) -> str:
     return "" if history.live else service.local.problems.get(ledger.run_id, "")
 
 
-def _drawings(history: History) -> list[tuple[str, object, int]]:
-    found = list(graphs(history.entries).items())[:GRAPHS_SHOWN]
-    branches = branches_of(history.entries)
+def _drawings(entries: list[ev.Entry]) -> list[tuple[str, object, int]]:
+    found = list(graphs(entries).items())[:GRAPHS_SHOWN]
+    branches = branches_of(entries)
     if any(node.parents for node in branches.values()):
         found.append(("Branches", branches))
     return [(_heading(topic), nodes_drawing(nodes), len(nodes)) for topic, nodes in found]
