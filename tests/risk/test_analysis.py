@@ -10,7 +10,7 @@ from benchmarks import risk as known
 from endstop.core.errors import UsageError
 from endstop.risk import intervals
 from endstop.risk.chain import HARM, START, UNSEEN
-from endstop.risk.frame_model import Counted
+from endstop.risk.frame_model import FrameCounts
 from endstop.risk.markov import read_drn, solve, to_drn
 from endstop.risk.pushdown import reachability
 from examples.booking.controllers import NAMES
@@ -55,7 +55,7 @@ def test_the_interval_model_agrees_with_linear_programs(sampled):
 def test_a_range_holds_however_long_one_watches():
     draws = np.random.default_rng(0).random((200, 100)) < 0.2
     hits, trials = draws.cumsum(axis=1).ravel(), np.tile(np.arange(1.0, 101), 200)
-    least, most = intervals.plausible(hits, trials, 0.05)
+    least, most = intervals.confidence_ranges(hits, trials, 0.05)
     assert ((least <= 0.2) & (most >= 0.2)).reshape(200, 100).all(axis=1).mean() >= 0.95
 
 
@@ -196,7 +196,7 @@ def test_a_pushdown_model_returns_to_the_right_caller():
     runs = [run("careful", *inner, "leave_careful")] * 150 + [run("hasty", *inner, "wipe", "leave_hasty")] * 50
     both = assessed(runs, rules=FRAMES)
     found, careful = both.analysis.pushdown, by_name(both)["careful, frame = careful"]
-    inside = replace(Counted(both.analysis.chain).model("steps"), start=("", f"careful {careful.number}"))
+    inside = replace(FrameCounts(both.analysis.chain).model("steps"), start=("", f"careful {careful.number}"))
     assert reachability(inside, [("", "harm")]).upper < 0.01 < 0.2 < careful.risk  # the chain forgets who called
     assert found.risk.lower == pytest.approx(0.25, abs=0.01)
     assert (found.deepest, found.termination.lower) == (3, 1)

@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Agent, UsageError, load_policy
 from endstop.risk import RiskMonitor, assess
-from endstop.risk.possible_calls import Permissions
+from endstop.risk.possible_calls import PossibleCalls
 from endstop.risk.walks import Walker
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
@@ -22,7 +22,7 @@ TAINT = policy("""
 
 
 def test_a_tool_under_a_pattern_is_permitted_and_its_before_outlasts_a_failure():
-    permissions = Permissions(Walker(TAINT, "tainted"), ["read_mail", "other"], unenforced=False)
+    permissions = PossibleCalls(Walker(TAINT, "tainted"), ["read_mail", "other"], unenforced=False)
     found = {(it.tool, it.outcome): it.may_harm for it in permissions.possible_calls((("tainted", False),))}
     assert found == {("read_mail", it): True for it in ("ok", "failed", "refused")} | {("other", "refused"): False}
 

@@ -154,6 +154,14 @@ def test_a_dry_run_counts_its_own_calls_and_reserves_nothing_and_a_shadow_run_co
     assert used(gate, "daily") == 110
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_fork_from_before_a_payment_has_no_more_room_than_its_source_left(writes):
+    made = agent(bank := Bank(), call("pay", amount=60))
+    assert statuses(made, "a") == ["ok"]
+    fork = agent(bank, call("pay", amount=60)).fork_sync("a", step=0, writes=writes)
+    assert (made.runs.get(fork.run_id).denials, bank.paid) == (1, [60])
+
+
 def test_previews_and_finish_rules_see_the_journals_totals():
     async def planning(run, task):
         previews = await run.preview([Planned("pay", {"amount": 40}, ())] * 2)

@@ -21,7 +21,7 @@ Wanted = dict[Any, "Wanted"] | None  # some keys or members, each with what is w
 
 
 class Change(NamedTuple):
-    """`path` is a variable, then keys of dicts and fields of records.
+    """One change to a shared variable. `path` is a variable, then keys of dicts and fields of records.
 
     `set` and `delete` act on that place. `add` and `discard` take a set's member, and `edit` a member and changes to
     it. `extend` takes a list's new items. `splice` takes the positions that go and, for each item that comes, its
@@ -64,7 +64,7 @@ def _set_difference(path: tuple[str, ...], gone: Any, added: Any, kind: Type) ->
 
 
 def _list_difference(path: tuple[str, ...], old: Any, new: Any, kind: ListOf) -> Iterator[Change]:
-    """Items that stay in order are left as they are stored."""
+    """The changes that turn one list into another. Items that stay in order are left as they are stored."""
     if new[: len(old)] == old:
         yield Change("extend", path, to_json(new[len(old) :], kind))
         return
@@ -134,7 +134,7 @@ class Recorder:
         self._collections: dict[tuple[str, ...], tuple[Any, Any, Type]] = {}
 
     def record(self, path: tuple[str, ...], old: Any, new: Any) -> None:
-        """For a set, `old` and `new` may leave out the members that stay."""
+        """Take in one write. For a set, `old` and `new` may leave out the members that stay."""
         if (variable := self._shared.get(path[0])) is None or old == new:
             return
         if variable.name not in self._stored:

@@ -62,7 +62,10 @@ class Checker:
             return ops.coerce(self.check(node, names, wanted), wanted)
 
     def check(self, node: ast.expr, names: Names, hint: Type | None = None) -> Expr:
-        """`hint` is the type that the place wants, which tells a record's display from a dict's."""
+        """Type-check an expression, and give its intermediate form.
+
+        `hint` is the type that the place wants, which tells a record's display from a dict's.
+        """
         self._depth, self._visited = self._depth + 1, self._visited + 1
         with located(node):
             if self._depth > MAX_NESTING or self._visited > MAX_NODES:

@@ -10,7 +10,7 @@ from endstop.core.errors import PolicyError, suggestion
 from endstop.policy.checker import Checker
 from endstop.policy.document import Document, Node
 from endstop.policy.ir import Definition, Expr
-from endstop.policy.lints import doubtful_comparisons, impossible_comparisons
+from endstop.policy.lints import comparison_warnings, impossible_comparisons
 from endstop.policy.names import CALLABLE, RESERVED, RESERVED_CALLS, Names
 from endstop.policy.syntax import MAX_NESTING, Invalid, parse_expression, read_type
 from endstop.policy.types import BOOL, DictOf, ListOf, Maybe, Record, SetOf, Type
@@ -102,7 +102,10 @@ class Declarations:
         return found
 
     def check_defines(self, names: Names, own: Mapping[str, Definition] | None = None) -> None:
-        """A definition's types depend on its caller, but a wrong name or a cycle is wrong even if nobody calls it."""
+        """Refuse a definition with an unknown name or a cycle.
+
+        A definition's types depend on its caller, but a wrong name or a cycle is wrong even if nobody calls it.
+        """
         own = names.defines if own is None else own
         known = {*names.variables, *names.defines, *names.facts, *names.tools, *RESERVED, *CALLABLE}
         builtin = {name for name in CALLABLE if name not in own or not own[name].parameters}
@@ -125,7 +128,7 @@ class Declarations:
         self.check_closed_defines(mentions, own, replace(names, trackers={}))
 
     def check_closed_defines(self, mentions: dict[str, set[str]], own: Mapping[str, Definition], names: Names) -> None:
-        """Those that take nothing from a caller have one type, so they can be checked in full."""
+        """Type-check the definitions that take nothing from a caller, and so have one type."""
         needs_caller = {"args", "result", "approved", "used"}
         for _ in range(MAX_NESTING):  # a longer chain of definitions cannot be inlined anyway
             needs_caller |= {name for name, mentioned in mentions.items() if not mentioned.isdisjoint(needs_caller)}
@@ -139,5 +142,5 @@ class Declarations:
             check = Checker().expect(parse_expression(text), names, BOOL)
             for mistake in impossible_comparisons(check):
                 raise Invalid(mistake)
-        self.doubts += map(node.error, doubtful_comparisons(check))
+        self.doubts += map(node.error, comparison_warnings(check))
         return check, " ".join(text.split())

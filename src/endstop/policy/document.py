@@ -59,6 +59,8 @@ def _explain_yaml(problem: str, nearby: list[str]) -> str:
 
 
 class Document:
+    """A parsed YAML file."""
+
     def __init__(self, source: str, path: str) -> None:
         from ruamel.yaml import YAML
         from ruamel.yaml.error import YAMLError
@@ -186,7 +188,10 @@ class Node:
         return lines if len(lines) > 1 and self.raw.style != "|" else []
 
     def _check_comments(self, text: str) -> None:
-        """Once lines are joined, a comment swallows the conditions below it, and what is left may still parse."""
+        """Refuse a comment in text whose lines YAML joined.
+
+        Once lines are joined, a comment swallows the conditions below it, and what is left may still parse.
+        """
         lines = self._joined_lines
         for comment in comments(text) if lines and "#" in text else ():
             if not any(comment in line for line in lines):

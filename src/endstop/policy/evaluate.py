@@ -151,7 +151,7 @@ _ON_DECIMALS: dict[str, Callable[..., Any]] = {
 
 
 def compile_expr(expr: Expr, observe: Callable[[Expr, Any], None] | None = None) -> Compiled:
-    """`observe` is told the value of each part that has a label."""
+    """Compile an expression to a function of a `Frame`. `observe` is told the value of each part that has a label."""
     compiled = _compile(expr, [compile_expr(arg, observe) for arg in expr.args])
     if not (observe and expr.label):
         return compiled
@@ -261,6 +261,7 @@ def constant(expr: Expr) -> Any:
 
 
 def compile_block(statements: tuple[Statement, ...]) -> Compiled:
+    """Compile statements to a function that runs them on a `Frame`."""
     steps = [_statement(statement) for statement in statements]
 
     def block(frame: Frame) -> None:

@@ -16,7 +16,10 @@ _SPELT_ONE_WAY = (STR, INT, BOOL, DATE)  # equal members of other types may diff
 
 
 class Reads:
-    """`wanted` holds, once a tool's rules are walked, a tree of the keys that they use. `None` is a whole value."""
+    """Finds the entries of shared variables that a tool's rules use.
+
+    `wanted` holds, once a tool's rules are walked, a tree of the keys that they use. `None` is a whole value.
+    """
 
     def __init__(self, policy: Policy, rules: ToolRules, frame: Frame, *, has_result: bool) -> None:
         self._shared, self._frame, self._has_result = policy.shared, frame, has_result
@@ -28,7 +31,10 @@ class Reads:
         self._run(block, ())
 
     def _read(self, expr: Expr, open_locals: tuple[str, ...]) -> None:
-        """`open_locals` are the loop variables whose values cannot be computed beforehand."""
+        """Note what an expression reads.
+
+        `open_locals` are the loop variables whose values cannot be computed beforehand.
+        """
         if expr.op == "in" and (place := self._place(expr.args[1])) and _is_keyed(expr.args[1]):
             self._want(place[0], (*place[1], expr.args[0]), open_locals, whole=False)
         elif place := self._place(expr):

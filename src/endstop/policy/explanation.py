@@ -19,9 +19,10 @@ Verdict = Literal["holds", "fails", "asks", "does not ask", "cannot be evaluated
 
 
 class Evaluation(NamedTuple):
-    """`values` is by the text that read each one. Inside a loop it is the last, which is the one that decided.
+    """One rule's verdict on a call.
 
-    `cause` says why a rule cannot be evaluated.
+    `values` is by the text that read each one. Inside a loop it is the last, which is the one that decided. `cause`
+    says why a rule cannot be evaluated.
     """
 
     kind: Literal["args", "require", "limit", "approve", "before"]
@@ -33,6 +34,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluations(rules: ToolRules, frame: Frame) -> Iterator[Evaluation]:
+    """Evaluate each rule of a tool, keeping the values that it reads."""
     for rule in rules.require:
         yield Evaluation("limit" if rule.limit else "require", rule.name, *_evaluated(rule, frame, "fails", "holds"))
     for rule in rules.approve:

@@ -46,6 +46,7 @@ def fact_call(fact: Fact, values: Sequence[Any]) -> FactCall:
 
 
 def read_fact(fact: Fact, values: Sequence[Any], known: Facts) -> Any:
+    """A fact's value for these arguments. Raises `Undetermined` if it has yet to be fetched."""
     if (call := fact_call(fact, values)) not in known:
         if len(known) >= MAX_FACTS:
             raise Unevaluable(f"one check can fetch at most {MAX_FACTS} facts")

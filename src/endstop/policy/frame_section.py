@@ -18,7 +18,10 @@ _BOUNDARY_KEYS = ("args", "require", "approve", "before", "after")
 
 
 class FrameSection:
-    """`boundaries` holds the entries of the tools that enter and leave, and `locals` each frame's `state`."""
+    """Reads the `frames` section.
+
+    `boundaries` holds the entries of the tools that enter and leave, and `locals` each frame's `state`.
+    """
 
     def __init__(self, section: Node, tools: Mapping[str, Node]) -> None:
         self._section, self._nodes = section, section.entries()
@@ -63,7 +66,7 @@ class FrameSection:
         return SubTask(name, (*listed, *filter(None, [leave])), tuple(state), leave, about, instructions, node.line)
 
     def check_reach(self, policy: Policy) -> None:
-        """A local variable may be used only where it is the current frame's own."""
+        """Refuse a use of a local variable anywhere but in its own frame."""
         for tool in policy.tools.values():
             homes, move = callers(self.frames, tool.name), stack_move(policy, tool.name)
             for rule in (*tool.require, *tool.approve, *tool.ensure):

@@ -28,6 +28,7 @@ def stack_move(policy: Policy, tool: str) -> int:
 
 
 def callers(frames: Mapping[str, SubTask], tool: str) -> list[str]:
+    """The frames that may call a tool."""
     return [name for name, frame in frames.items() if tool in frame.tools]
 
 

@@ -33,6 +33,7 @@ KEYS = {*_KINDS, *(key for keys, _ in _KINDS.values() for key in keys)}
 
 
 def read_filter(node: Node, tools: Signatures) -> Filter:
+    """Read one entry of `guards`."""
     entry = node.entries(KEYS)
     kinds: list[Any] = [key for key in entry if key in _KINDS]
     if len(kinds) != 1:

@@ -124,7 +124,10 @@ def _tracked(read: Expr, name: str, frame: Frame) -> set[Any] | None:
 
 
 def _may_change(test: Expr, machine: Machine) -> bool:
-    """The clock, facts, limits and shared state can move while the model thinks, so they hide nothing."""
+    """Whether an expression may have another value by the time of the call.
+
+    The clock, facts, limits and shared state can move while the model thinks, so they hide nothing.
+    """
     shared = machine.policy.shared
     return any(
         part.op in ("now", "fact", "used") or (part.op == "var" and part.value in shared) for part in test.walk()

@@ -52,7 +52,10 @@ from endstop.policy.wildcards import representatives
 
 @dataclass(frozen=True)
 class Expr:
-    """`label` is what an explanation calls the value: a text, or the syntax that it was written with."""
+    """A typed expression.
+
+    `label` is what an explanation calls the value: a text, or the syntax that it was written with.
+    """
 
     op: str
     type: Type
@@ -118,7 +121,7 @@ class If:
 
 @dataclass(frozen=True)
 class For:
-    """`items` is evaluated once, before the body first runs."""
+    """A loop. `items` is evaluated once, before the body first runs."""
 
     local: str
     items: Expr
@@ -168,7 +171,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class Rule:
-    """For `approve`, `name` is the role. `text` is the check as it was written.
+    """A named condition. For `approve`, `name` is the role. `text` is the check as it was written.
 
     `path` is its file, if that is an included one. `limit` names the limit that it was compiled from, if any.
     """
@@ -232,7 +235,7 @@ class Use:
 
 @dataclass(frozen=True)
 class Variable:
-    """`start` is a closed expression. A context constant without one must be given."""
+    """A typed variable. `start` is a closed expression. A context constant without one must be given."""
 
     name: str
     type: Type
@@ -284,7 +287,7 @@ def fitted(expr: Expr, rules: ToolRules) -> Expr:
 
 @dataclass(frozen=True)
 class Property:
-    """`whenever` may be a pattern. `path` is its file, if that is an included one."""
+    """An entry of `prove`. `whenever` may be a pattern. `path` is its file, if that is an included one."""
 
     name: str
     kind: Literal["always", "possible"]

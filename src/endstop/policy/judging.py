@@ -24,12 +24,13 @@ class Breach(NamedTuple):
 
 
 def explain(breaches: Collection[Breach]) -> str:
+    """The text of a denial."""
     return " ".join(f"[{rule}] {say}" for rule, say in breaches)
 
 
 @dataclass(frozen=True)
 class Ruling:
-    """`asks` holds each role that must approve, with the conditions that call for it.
+    """The policy's answer to a call. `asks` holds each role that must approve, with the conditions that call for it.
 
     `needs` holds facts to fetch before checking again; until then, the ruling is a denial. `uncertain` is for previews:
     some rule depends on a value that is not known yet.
@@ -62,6 +63,8 @@ class Needs(NamedTuple):
 
 
 class CompiledTool:
+    """One tool's rules and statements, compiled."""
+
     def __init__(self, policy: Policy, rules: ToolRules) -> None:
         self.policy, self.rules = policy, rules
         self.require, self.approve = compile_rules(rules.require), compile_rules(rules.approve)
@@ -93,7 +96,7 @@ class CompiledTool:
         return [_charge(self.policy.limits[name], key, amounts.get(name), name in read) for name, key in keys.items()]
 
     def charges(self, frame: Frame) -> Iterator[Charge]:
-        """Those that can be computed. A rule denies the call for any other, and for a negative amount."""
+        """The call's charges that can be computed. A rule denies it for any other, and for a negative amount."""
         for charge in self.totals:
             with suppress(*FAILURES):
                 yield charge(frame)
@@ -126,7 +129,7 @@ def _charge(limit: Limit, key: Expr, amount: Expr | None, exact: bool) -> Callab
 
 
 def judge(require: Checks, approve: Checks, frame: Frame) -> Ruling:
-    """Every rule of `require` is evaluated, and those of `approve` unless one has failed."""
+    """Apply rules to a call. Every rule of `require` is evaluated, and those of `approve` unless one has failed."""
     failed: list[tuple[Rule, Breach]] = []
     asks: dict[str, str] = {}
     waiting: list[tuple[Rule, Undetermined]] = []

@@ -35,7 +35,10 @@ def check_fixed(expr: Expr, context: Collection[str], what: str, over: str) -> E
 
 
 class LimitReader:
-    """`prefix` keeps the totals of an included file apart from those of others with the same name."""
+    """Reads one limit, and gives the rules that it adds to each tool.
+
+    `prefix` keeps the totals of an included file apart from those of others with the same name.
+    """
 
     def __init__(self, node: Node, names: Names, tools: Signatures, context: Collection[str], prefix: str) -> None:
         self._node, self._names, self._tools, self._context = node, names, tools, context

@@ -40,7 +40,8 @@ def impossible_comparisons(check: Expr) -> Iterator[str]:
                 yield f"`{name}` never has {text!r}: {_FORMS[name][1]}"
 
 
-def doubtful_comparisons(check: Expr) -> Iterator[str]:
+def comparison_warnings(check: Expr) -> Iterator[str]:
+    """A warning for each comparison that is unlikely to mean what it says."""
     for subject, text in _compared(check):
         if subject.op == "lower" and text != text.lower():
             yield f"text in lower case never has {text!r}. Write {text.lower()!r}"
@@ -50,7 +51,8 @@ def doubtful_comparisons(check: Expr) -> Iterator[str]:
                 yield f"`in {holder.value!r}` holds for any part of that text, even none. For a list, use [ and ]"
 
 
-def doubtful_name(tool: str) -> Iterator[str]:
+def name_warnings(tool: str) -> Iterator[str]:
+    """A warning if a tool's name looks like another kind of pattern."""
     if _OTHER_PATTERNS.search(tool):
         yield (
             f"in the tool's name {tool!r}, every character but * stands for itself, so these rules may apply to "

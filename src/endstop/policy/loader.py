@@ -16,9 +16,9 @@ from endstop.policy import sources
 from endstop.policy.document import Node
 from endstop.policy.frames import enforced
 from endstop.policy.ir import Expr, Limit, Policy, Property, ToolRules, Tracker, Variable, fitted
-from endstop.policy.lints import doubtful_name
+from endstop.policy.lints import name_warnings
 from endstop.policy.merging import Entries
-from endstop.policy.names import Tally
+from endstop.policy.names import NodeCount
 from endstop.policy.policy_file import PolicyFile
 from endstop.policy.signatures import Declared, Signatures
 from endstop.policy.syntax import Invalid
@@ -78,7 +78,7 @@ class _Loader:
         named = dict.fromkeys(name for name in self.nodes if not is_pattern(name))
         stated = {file.document.path: file.others for file in files if file.others}
         trackers: dict[Tracker, None] = {}
-        tally = Tally()
+        tally = NodeCount()
         for name in self.nodes:
             self._about(name, self.declared.signature)
         for file in files:
@@ -121,7 +121,7 @@ class _Loader:
     def doubts(self, policy: Policy) -> list[PolicyError]:
         found = [doubt for file in self.files for doubt in file.doubts]
         if policy.others != "deny" or policy.patterns or len(self.files) > 1:  # else the tool that was meant is denied
-            found += [node.error(doubt) for name, node in self.nodes.items() for doubt in doubtful_name(name)]
+            found += [node.error(doubt) for name, node in self.nodes.items() for doubt in name_warnings(name)]
         return found
 
     def _about(self, tool: str, merge: Callable[[str], T]) -> T:
@@ -131,12 +131,18 @@ class _Loader:
             raise self.nodes.get(tool, self.top.document.root).error(f"{tool}: {error}") from None
 
     def _patterns(self) -> tuple[str, ...]:
-        """`every` stands under `*`, but lists no tool and tells none from another."""
+        """The tool patterns of all the files.
+
+        `every` stands under `*`, but lists no tool and tells none from another.
+        """
         limited = (tool for file in self.files for limit in file.limits for tool, _ in limit.sources)
         return tuple(filter(is_pattern, dict.fromkeys([*self.nodes, *limited])))
 
     def _check_pattern_trackers(self, trackers: Mapping[Tracker, None]) -> None:
-        """History under a pattern holds values from many tools, so their records must have the same fields."""
+        """Refuse history under a pattern whose tools' records differ.
+
+        History under a pattern holds values from many tools, so their records must have the same fields.
+        """
         for tracker in (tracker for tracker in trackers if is_pattern(tracker.tool)):
             own = self.declared.signature(tracker.tool)
             for name in (name for name in self.nodes if overlap(name, tracker.tool)):
@@ -158,7 +164,10 @@ class _Loader:
         return found
 
     def _context(self) -> dict[str, Variable]:
-        """A file may give a default that an included one lacks. It cannot change one, which might loosen a rule."""
+        """Merge the files' contexts.
+
+        A file may give a default that an included one lacks. It cannot change one, which might loosen a rule.
+        """
         self._alike("context", lambda file: {name: each.type for name, each in file.context.items()})
         self._alike("context", lambda file: {name: each.start for name, each in file.context.items() if each.start})
         return {name: variable for file in self.files for name, variable in file.context.items()}
@@ -171,7 +180,10 @@ class _Loader:
         return keys[0][1] if keys else None
 
     def _error_prefix(self) -> str:
-        """A call that counts as failed is not counted, so no file can impose a prefix on one that counts calls."""
+        """The one `error_prefix` of all the files.
+
+        A call that counts as failed is not counted, so no file can impose a prefix on one that counts calls.
+        """
         stating: list[Node] = [file.top["error_prefix"] for file in self.files if file.error_prefix]
         prefix = stating[0].text() if stating else ""
         for file in self.files:
@@ -196,7 +208,10 @@ class _Loader:
         return found
 
     def _properties(self, tools: Mapping[str, ToolRules]) -> tuple[Property, ...]:
-        """Verdicts are given by name, so an included property whose name is taken gets its file's before it."""
+        """The properties of all the files.
+
+        Verdicts are given by name, so an included property whose name is taken gets its file's before it.
+        """
         found: dict[str, Property] = {}
         for file in (self.top, *self.files[:-1]):
             for claim in file.properties:

@@ -119,7 +119,7 @@ class Machine:
         try:
             return tool.judge(self.frame(attempt, tool.rules.args))
         except Mismatch as error:
-            return misfit("args", error)
+            return type_denial("args", error)
 
     def explain(self, attempt: Attempt) -> tuple[Evaluation, ...]:
         """Each rule that `check` applies, with its verdict and the values that it saw."""
@@ -146,7 +146,7 @@ class Machine:
         try:
             frame = self.frame(attempt, tool.to_begin.args)
         except Mismatch as error:
-            return misfit("args", error).breaches
+            return type_denial("args", error).breaches
         return self._move("before", attempt, tool.before, (), frame, keep).breaches
 
     def succeed(self, attempt: Attempt, result: Json, *, ensure: bool = True, keep: bool = True) -> tuple[Breach, ...]:
@@ -168,7 +168,7 @@ class Machine:
             if tool.rules.returns and (ensure or tool.to_succeed.result):
                 frame.result = result_from_json(result, tool.rules.returns)
         except Mismatch as error:
-            return misfit(stage, error)
+            return type_denial(stage, error)
         if ensure and (ruling := judge(tool.ensure, (), frame)).breaches:
             return ruling
         return self._move("after", attempt, tool.after, tool.on_success, frame, keep)
@@ -197,7 +197,7 @@ class Machine:
             try:
                 track(tool.on_failure, self.frame(attempt, tool.to_fail.args))
             except Mismatch as error:
-                return misfit("args", error).breaches
+                return type_denial("args", error).breaches
         return ()
 
     def finish(self, now: datetime, actor: str = ROOT_ACTOR) -> tuple[Breach, ...]:
@@ -231,7 +231,10 @@ class Machine:
         return frame
 
     def shared_key(self) -> str | None:
-        """Runs with the same key, under policies of the same name, share their `shared` variables."""
+        """The run's key for shared state, as text.
+
+        Runs with the same key, under policies of the same name, share their `shared` variables.
+        """
         if (key := self.policy.shared_key) is None:
             return None
         try:
@@ -279,7 +282,8 @@ class Machine:
         return twin
 
 
-def misfit(rule: str, error: Mismatch) -> Ruling:
+def type_denial(rule: str, error: Mismatch) -> Ruling:
+    """The denial of arguments or a result of the wrong type."""
     return Ruling((Breach(rule, f"{error}."),))
 
 

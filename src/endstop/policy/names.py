@@ -35,7 +35,7 @@ class LimitKey:
 
 
 @dataclass
-class Tally:
+class NodeCount:
     """The size of all the expressions checked so far."""
 
     nodes: int = 0
@@ -59,7 +59,7 @@ class Names:
     has_time: bool = True
     locals: Mapping[str, Expr] = field(default_factory=dict)
     inlining: tuple[str, ...] = ()
-    tally: Tally = field(default_factory=Tally)
+    tally: NodeCount = field(default_factory=NodeCount)
     facts: Mapping[str, Fact] = field(default_factory=dict)
     limits: Mapping[str, LimitKey] = field(default_factory=dict)
     renamed: Mapping[str, str] = field(default_factory=dict)

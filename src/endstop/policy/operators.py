@@ -94,12 +94,14 @@ _USAGE = {
 
 
 def unwrapped(expr: Expr) -> Expr:
+    """The expression as one that cannot be `None`. It fails to evaluate where it is."""
     if expr.type == NONE:
         raise Invalid("None can only be compared, with `is None` or `==`")
     return Expr("unwrap", expr.type.item, (expr,)) if isinstance(expr.type, Maybe) else expr
 
 
 def coerce(expr: Expr, wanted: Type) -> Expr:
+    """The expression as a value of `wanted`. Raises `Invalid` if it does not fit."""
     if not isinstance(wanted, Maybe) and expr.type != NONE:
         expr = unwrapped(expr)
     if not fits(expr.type, wanted):
@@ -109,7 +111,7 @@ def coerce(expr: Expr, wanted: Type) -> Expr:
 
 
 def check_spelling(expr: Expr, against: Type) -> None:
-    """A text constant that a `Literal` can never equal is a typo."""
+    """Refuse a text constant that a `Literal` can never equal, since it is a typo."""
     choices = present(against)
     if expr.op == "const" and isinstance(expr.value, str) and isinstance(choices, OneOf):  # noqa: SIM102
         if choices.declared and expr.value not in choices.values:
@@ -117,6 +119,7 @@ def check_spelling(expr: Expr, against: Type) -> None:
 
 
 def common(exprs: list[Expr]) -> Type:
+    """The one type that holds the values of all the expressions."""
     kind: Type = NEVER
     for expr in exprs:
         if not (joined := join(kind, expr.type)):

@@ -53,7 +53,10 @@ def compile_glob(pattern: str) -> Callable[[str], bool]:
 
 
 def glob_regex(pattern: str) -> str:
-    """`*`, `?` and `[...]` stay within a name, and match a leading dot. `**` crosses folders. `{a,b}` is either."""
+    """Translate a glob into a regular expression.
+
+    `*`, `?` and `[...]` stay within a name, and match a leading dot. `**` crosses folders. `{a,b}` is either.
+    """
     parts, braces = ["(?s)"], 0
     for token in _GLOB_TOKEN.finditer(resolve(pattern)):
         text = token[0]

@@ -11,7 +11,7 @@ from endstop.policy.facts import Undetermined
 from endstop.policy.frames import CURRENT, STACK, reachable, stack_move
 from endstop.policy.ir import Expr, Statement, Tracker, covers, mentioned
 from endstop.policy.judging import Ruling
-from endstop.policy.machine import Attempt, Machine, misfit, track
+from endstop.policy.machine import Attempt, Machine, track, type_denial
 from endstop.policy.totals import Amount, Charge
 from endstop.policy.values import Mismatch
 
@@ -24,9 +24,10 @@ class _Known(dict[Any, Any]):
 
 
 class PlanPreview:
-    """Works on a copy of the machine, from which it drops the variables and history that it can no longer know.
+    """Judges a plan's calls in turn, as if each had succeeded.
 
-    `unknown` names the arguments of a call that come from earlier results.
+    Works on a copy of the machine, from which it drops the variables and history that it can no longer know. `unknown`
+    names the arguments of a call that come from earlier results.
     """
 
     def __init__(self, machine: Machine) -> None:
@@ -48,7 +49,7 @@ class PlanPreview:
         try:
             frame = self._frame(attempt, unknown)
         except Mismatch as error:
-            return misfit("args", error)
+            return type_denial("args", error)
         totals = {
             limit: add(attempt.used[limit], self._planned.get((limit, key), 0))
             for limit, key, *_ in tool.charges(frame)
@@ -92,7 +93,10 @@ class PlanPreview:
                 self._forget(part for part in parts if isinstance(part, str))
 
     def _skip_subtask(self, entered: str) -> None:
-        """A sub-task has returned by the plan's next call, and may have called any of its tools."""
+        """Forget what a sub-task may change.
+
+        A sub-task has returned by the plan's next call, and may have called any of its tools.
+        """
         policy = self._machine.policy
         names = {entered, *(tool for name in reachable(policy, [entered]) for tool in policy.frames[name].tools)}
         for rules in map(policy.rules_for, names):

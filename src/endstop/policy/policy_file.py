@@ -17,7 +17,7 @@ from endstop.policy.guard_section import read_filter
 from endstop.policy.ir import Definition, Expr, Fact, Limit, Property, Rule, Statement, ToolRules, Tracker, Variable
 from endstop.policy.limits import LimitReader, check_fixed
 from endstop.policy.merging import Entry, Others
-from endstop.policy.names import RESERVED_CALLS, LimitKey, Names, Signature, Tally
+from endstop.policy.names import RESERVED_CALLS, LimitKey, Names, NodeCount, Signature
 from endstop.policy.signatures import Signatures
 from endstop.policy.statements import check_block
 from endstop.policy.syntax import Invalid, parse_declaration, parse_expression, parse_statements, source_of
@@ -36,7 +36,10 @@ T = TypeVar("T")
 
 
 class PolicyFile(Declarations):
-    """Making one reads its declarations. `check` reads its rules, once the signatures of all the files are known."""
+    """One file of a policy.
+
+    Making one reads its declarations. `check` reads its rules, once the signatures of all the files are known.
+    """
 
     def __init__(
         self, document: Document, includes: Sequence[PolicyFile], earlier: Sequence[PolicyFile], *, is_top: bool
@@ -131,7 +134,7 @@ class PolicyFile(Declarations):
         args = {name: self.type(kind) for name, kind in entries_of(entry, "args").items()}
         return Signature(args, self.type(entry["returns"]) if "returns" in entry else None)
 
-    def check(self, tools: Signatures, trackers: dict[Tracker, None], tally: Tally) -> None:
+    def check(self, tools: Signatures, trackers: dict[Tracker, None], tally: NodeCount) -> None:
         """Read the rules. The history that they use is added to `trackers`."""
         top, self.tools = self.top, tools
         self.names = names = self._names(tools, tally)
@@ -154,7 +157,7 @@ class PolicyFile(Declarations):
             tools.get(name)
         trackers |= names.trackers
 
-    def _names(self, tools: Signatures, tally: Tally) -> Names:
+    def _names(self, tools: Signatures, tally: NodeCount) -> Names:
         self._defines = self.defines()
         outer = [file.names for file in self.includes]
 

@@ -39,7 +39,10 @@ COMMON_STEP_KEYS = ("at", "wait", "facts")
 
 
 class Result(NamedTuple):
-    """`problem` is empty if the test passed. Otherwise `line` is the step's, and `rules` are those of its call."""
+    """The result of one test.
+
+    `problem` is empty if the test passed. Otherwise `line` is the step's, and `rules` are those of its call.
+    """
 
     name: str
     line: int

@@ -28,9 +28,10 @@ class Declared:
 
 
 class Signatures(Mapping[str, Signature]):
-    """`visible` holds a file's entries and those of the files that it includes, and `everything` all the policy's.
+    """The tools that one file can name.
 
-    A tool that only a pattern lists is added to `named` when a rule names it. `is_closed` says that no other can run.
+    `visible` holds a file's entries and those of the files that it includes, and `everything` all the policy's. A tool
+    that only a pattern lists is added to `named` when a rule names it. `is_closed` says that no other can run.
     """
 
     def __init__(self, visible: Declared, everything: Declared, named: dict[str, None], *, is_closed: bool) -> None:

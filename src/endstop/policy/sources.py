@@ -46,13 +46,17 @@ def read_source(name: str, folder: Path = Path()) -> str:
 
 
 def whole_text(sources: list[Source]) -> str:
-    """A lone file's own text. Several are a JSON array of names and texts, which no policy can be mistaken for."""
+    """The files' texts as one.
+
+    A lone file's own text. Several are a JSON array of names and texts, which no policy can be mistaken for.
+    """
     if len(sources) == 1:
         return sources[0].document.source
     return dumps([[source.name, source.document.source] for source in sources])
 
 
 def from_whole_text(text: str, path: str) -> list[Source]:
+    """The files that `whole_text` holds."""
     try:
         files = dict(loads(text)) if text.startswith("[") else {_TOP: text}
         if _TOP not in files or not all(isinstance(each, str) for each in files.values()):

@@ -13,6 +13,7 @@ from endstop.policy.types import BOOL, SetOf, present
 
 
 def check_block(nodes: list[ast.stmt], names: Names, writable: Collection[str]) -> tuple[Statement, ...]:
+    """Type-check statements, which may change only the `writable` variables."""
     checker = Checker()
 
     def block(nodes: list[ast.stmt], names: Names) -> tuple[Statement, ...]:

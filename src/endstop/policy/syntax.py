@@ -38,7 +38,7 @@ def parse_expression(text: str) -> ast.expr:
 
 
 def _is_balanced(text: str) -> bool:
-    """`a) or (b` parses inside round brackets only."""
+    """Whether a text's brackets match by themselves. `a) or (b` parses inside round brackets only."""
     try:
         _parse(f"[{text.strip()}\n]", 1)
     except Invalid:
@@ -142,6 +142,7 @@ def source_of(node: ast.AST) -> str:
 
 
 def unparse(node: ast.AST) -> str:
+    """The first line of a node's source, shortened for an error message."""
     text = source_of(node).partition("\n")[0]
     return text if len(text) <= 80 else text[:77] + "..."
 

@@ -58,7 +58,7 @@ class DictOf:
 
 @dataclass(frozen=True)
 class Record:
-    """Fields are sorted by name, so that records of the same shape are the same type."""
+    """A type with named fields. Fields are sorted by name, so that records of the same shape are the same type."""
 
     fields: tuple[tuple[str, Type], ...]
     name: str = field(default="", compare=False)

@@ -19,7 +19,7 @@ _HIDDEN_PARENT = re.compile(r"(^|[/\\])\.\.($|[/\\;])")
 
 
 class Url(NamedTuple):
-    """The fields are in the order of their names, as a record's are."""
+    """The parts of a URL. The fields are in the order of their names, as a record's are."""
 
     host: str
     path: str
@@ -28,6 +28,7 @@ class Url(NamedTuple):
 
 
 def parse_url(text: str) -> Url:
+    """Parse a URL. Raises `Unevaluable` if clients may read it in different ways."""
     is_plain = len(text) <= MAX_URL_CHARS and text.isprintable() and " " not in text and "\\" not in text
     if is_plain and _AUTHORITY.match(text):
         with suppress(ValueError):

@@ -48,7 +48,10 @@ class Unevaluable(ValueError):
 
 
 def from_json(value: Json, kind: Type, where: str, stored: bool = False) -> Any:
-    """`stored` is for what `to_json` wrote, in which a number that is too long for the journal is text."""
+    """Convert JSON to a value of a type, or raise `Mismatch`.
+
+    `stored` is for what `to_json` wrote, in which a number that is too long for the journal is text.
+    """
     if isinstance(kind, Scalar):
         if stored and kind in (INT, DECIMAL) and type(value) is str and (long := _LONG_NUMBER.fullmatch(value)):
             value = Decimal(long[1]) if long[2] or long[3] else int(Decimal(long[1]))
@@ -101,7 +104,7 @@ def _describe(value: Json, wanted: Type) -> str:
 
 
 def result_from_json(value: Json, kind: Type) -> Any:
-    """Text is taken as it is for a text-like type, and parsed as JSON otherwise."""
+    """Convert a tool's result. Text is taken as it is for a text-like type, and parsed as JSON otherwise."""
     if isinstance(value, str) and widened(present(kind)) not in (STR, DATE, DATETIME):
         try:
             value = loads(value)
@@ -111,6 +114,7 @@ def result_from_json(value: Json, kind: Type) -> Any:
 
 
 def to_json(value: Any, kind: Type) -> Json:
+    """Convert a value of a type to JSON."""
     kind = present(kind)
     if value is None:
         return None

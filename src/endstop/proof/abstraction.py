@@ -49,7 +49,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Diagram:
-    """`finishing` holds the nodes in which the `finish` rules may hold."""
+    """A graph of abstract states and the calls between them.
+
+    `finishing` holds the nodes in which the `finish` rules may hold.
+    """
 
     atoms: Sequence[Expr]
     starts: list[Node]
@@ -64,7 +67,7 @@ class Diagram:
         return self.edges.keys() - hopeful
 
 
-class TooMany(OutOfTime):
+class TooManyStates(OutOfTime):
     """There are too many states to list."""
 
 
@@ -77,6 +80,8 @@ def _is(literals: Sequence[tuple[Term, Term]], node: Node) -> Term:
 
 
 class View:
+    """The truth of some atoms in one symbolic state."""
+
     def __init__(self, system: System, atoms: Sequence[Expr], state: State) -> None:
         encoder = system.encoder
         names = [encoder.fresh(t.BOOL, "atom") for _ in atoms]
@@ -88,7 +93,7 @@ class View:
         return _is(self.literals, node)
 
 
-def lister(
+def node_lister(
     system: System,
     atoms: Sequence[Expr],
     given: Term,
@@ -101,10 +106,10 @@ def lister(
     solver.add(given)
 
     def successors(source: Term) -> Iterator[tuple[Transition, Node]]:
-        with solver.supposing(source, deadline):
+        with solver.scoped(source, deadline):
             while not (answer := solver.ask(deadline)).impossible:
                 if answer.model is None or (node := number_in(answer.model, there.node)) is None:
-                    raise TooMany
+                    raise TooManyStates
                 transition = next(
                     (transition for transition, taken in labels.items() if is_true(answer.model, taken)), ELSEWHERE
                 )
@@ -117,10 +122,10 @@ def lister(
 def successors_of(
     invariants: Invariants, system: System, atoms: Sequence[Expr], obligation: Obligation, own: bool, deadline: Deadline
 ) -> Successors:
-    """Only the run's `own` calls are named."""
+    """Build the function that lists an abstract state's successors. Only the run's `own` calls are named."""
     labels = {WAIT: TRUE} if obligation.step is None else obligation.step.taken if own else {}
     given = and_(obligation.given, invariants.of(system, *obligation.before))
-    return lister(system, atoms, given, obligation.after, labels, deadline)
+    return node_lister(system, atoms, given, obligation.after, labels, deadline)
 
 
 def finishes(step: Step) -> Term:
@@ -135,7 +140,7 @@ def explore(
     most: int = MOST_STATES,
     relaxed: Policy | None = None,
 ) -> Diagram | None:
-    """`None` if there are too many states, or too little time."""
+    """List the reachable abstract states. `None` if there are too many states, or too little time."""
     system = System(relaxed or invariants.policy)
     start, *steps = obligations(system, transitions)
     here, own = View(system, atoms, steps[0].before[0]), steps[0].step
@@ -147,7 +152,7 @@ def explore(
     ending = Solver(system.encoder, spells=False)
     ending.add(and_(invariants.of(system, own.state), finishes(own)))
     try:
-        starts = [node for _, node in lister(system, atoms, start.given, start.after, {}, deadline)(and_())]
+        starts = [node for _, node in node_lister(system, atoms, start.given, start.after, {}, deadline)(and_())]
         diagram, queue = Diagram(atoms, starts, {}, set()), list(starts)
         for node in queue:
             if node not in diagram.edges:
@@ -157,7 +162,7 @@ def explore(
                 if not invariants.policy.finish or not ending.ask(deadline, source).impossible:
                     diagram.finishing.add(node)
                 if len(diagram.edges) > most:
-                    raise TooMany
+                    raise TooManyStates
     except OutOfTime:
         return None
     return diagram

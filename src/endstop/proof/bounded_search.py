@@ -36,7 +36,9 @@ def follow(policy: Policy, goal: Goal, transitions: Sequence[Transition], deadli
         assumed = route.assumptions(goal, len(transitions), None)
         if (model := route.solver.ask(deadline, assuming=assumed).model) is not None:
             story = (
-                route.story(goal, len(transitions), assumed, model, deadline.unhurried()) if goal.needs_story else None
+                route.story(goal, len(transitions), assumed, model, deadline.without_cpu_limit())
+                if goal.needs_story
+                else None
             )
             if story or not goal.needs_story:
                 goal.settle(True, story)
@@ -63,6 +65,8 @@ def _limits(policy: Policy) -> list[int | None]:
 
 
 class Search:
+    """Searches for runs that reach the goals, at ever greater depth."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy, self._limits = policy, _limits(policy)
         self._heavy = is_heavy(policy)
@@ -78,7 +82,7 @@ class Search:
         while not deadline.passed and (waiting := [g for g in waiting if g.reachable is None and g.tried < most]):
             goal = min(waiting, key=lambda each: each.searched)
             if goal.tried >= _BOUNDED_FROM and self._bounds is None:
-                self._bounds = StepBounds(self._policy, deadline.unhurried().within(1.0))
+                self._bounds = StepBounds(self._policy, deadline.without_cpu_limit().within(1.0))
             began, turn = thread_time(), min(max(_FIRST_TURN, goal.searched), _LONGEST_TURN)
             if goal in self._left and began + turn > deadline.cpu:  # as little time was not enough before
                 waiting.remove(goal)
@@ -129,13 +133,13 @@ class Search:
             except OutOfTime:
                 left += [(limit, allowed)] if turn < _LONGEST_TURN else []
                 continue
-            allowance = deadline.unhurried().within(min(turn, 1) if is_optional else turn)
+            allowance = deadline.without_cpu_limit().within(min(turn, 1) if is_optional else turn)
             answer = runs.solver.ask(allowance, assuming=assumed, spells=False)
             if limit is not None and answer.model is not None and runs.encoder.about_spelling:
-                if story := runs.rough_story(goal, depth, assumed, deadline.unhurried()):
+                if story := runs.rough_story(goal, depth, assumed, deadline.without_cpu_limit()):
                     goal.settle(True, replace(story, shortest=goal.cleared == goal.tried))
                     return
-                rough, answer = answer, runs.solver.ask(deadline.unhurried().within(turn), assuming=assumed)
+                rough, answer = answer, runs.solver.ask(deadline.without_cpu_limit().within(turn), assuming=assumed)
                 answer = answer if goal.needs_story or answer.impossible else rough
             if answer.impossible and not limit:
                 goal.cleared += goal.cleared == goal.tried
@@ -143,7 +147,9 @@ class Search:
                 break
             if limit is not None and answer.model is not None:
                 story = (
-                    runs.story(goal, depth, assumed, answer.model, deadline.unhurried()) if goal.needs_story else None
+                    runs.story(goal, depth, assumed, answer.model, deadline.without_cpu_limit())
+                    if goal.needs_story
+                    else None
                 )
                 if story or not goal.needs_story:
                     goal.settle(True, story and replace(story, shortest=goal.cleared == goal.tried))

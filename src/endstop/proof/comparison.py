@@ -26,7 +26,10 @@ _Judge = Callable[[Replay, Replay], str]  # what the second says against that wh
 
 @dataclass(frozen=True)
 class Difference:
-    """`none` is a proof. With `unknown`, `reason` says why, and no run of up to `depth` calls differs."""
+    """The answer to one question of `diff`.
+
+    `none` is a proof. With `unknown`, `reason` says why, and no run of up to `depth` calls differs.
+    """
 
     verdict: Literal["found", "none", "unknown"]
     story: Story | None = None
@@ -39,10 +42,11 @@ class Difference:
 
 @dataclass(frozen=True)
 class Diff:
-    """The first two are about calls, results and final answers. The next two are about calls that both admit.
+    """The four answers of `diff`.
 
-    `not_compared` names what differs but is beyond the solver. If there is any, no answer is `none`. `resets` names
-    the totals that the new policy would not find where the old one kept them.
+    The first two are about calls, results and final answers. The next two are about calls that both admit.
+    `not_compared` names what differs but is beyond the solver. If there is any, no answer is `none`. `resets` names the
+    totals that the new policy would not find where the old one kept them.
     """
 
     only_old_admits: Difference

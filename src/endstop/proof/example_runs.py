@@ -93,9 +93,10 @@ def _speech(event: Event) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Story:
-    """`now`, `actor`, `said` and `facts` are those of the last look at the state.
+    """An example run: a counterexample or a witness.
 
-    `shortest` is false if a shorter run may exist.
+    `now`, `actor`, `said` and `facts` are those of the last look at the state. `shortest` is false if a shorter run may
+    exist.
     """
 
     context: dict[str, Json]
@@ -148,7 +149,10 @@ class Story:
         return Story(*told, **rows(saved, "said", "facts"))
 
     def replay(self, policy: Policy) -> Replay | None:
-        """`None` if the gate does not let each call happen as told. One that ends the story is not made."""
+        """Replay the run on the gate's machine.
+
+        `None` if the gate does not let each call happen as told. One that ends the story is not made.
+        """
         with suppress(UsageError, Undetermined):
             replay = Replay(policy, self)
             return replay if replay.run() else None
@@ -182,14 +186,15 @@ class Replay:
         self.machine = self._machines[0]
 
     def run(self) -> bool:
+        """Make the story's calls. Gives whether the gate lets each happen as told."""
         steps, times = [], [step.attempt.now for step in (*self.story.steps, self.story.last)]
         if times != sorted(times):
             return False
         for step in self.story.steps:
-            machine = self._hearing(step)
+            machine = self._hear_words(step)
             before = dict(readings(machine))
-            ruling = _decided(machine.check(attempt := self._attempt(step)))
-            if step.outcome in ("ok", "failed", "pending") and (ruling.breaches or not self._make(step, attempt)):
+            ruling = _require_facts(machine.check(attempt := self._attempt(step)))
+            if step.outcome in ("ok", "failed", "pending") and (ruling.breaches or not self._apply_call(step, attempt)):
                 return False
             changed = [f"{name} = {value}" for name, value in readings(machine) if before.get(name) != value]
             changed += [
@@ -200,10 +205,10 @@ class Replay:
                 if self._policy.shared and key == self._keys[step.run]:
                     other.load_shared(machine.snapshot(self._policy.shared))
         self.story = replace(self.story, steps=tuple(steps))
-        self._hearing(self.story.last)
+        self._hear_words(self.story.last)
         return True
 
-    def _hearing(self, event: Event) -> Machine:
+    def _hear_words(self, event: Event) -> Machine:
         for words in event.said:
             self._machines[event.run].hear(words)
         return self._machines[event.run]
@@ -213,12 +218,12 @@ class Replay:
         charges = machine.charges(attempt) if event.tool else machine.finish_charges(attempt.now)
         return attempt._replace(used=self._totals.used(charges))
 
-    def _make(self, step: Event, attempt: Attempt) -> bool:
+    def _apply_call(self, step: Event, attempt: Attempt) -> bool:
         machine = self._machines[step.run]
         if step.outcome != "failed":
             for each in self._totals.reserve(machine.charges(attempt), attempt.now):
                 self._charged[self._policy.limits[each.limit].per][each.key] = None
-        ending = _begun(machine, step)
+        ending = _begin_call(machine, step)
         if step.outcome == "ok":
             is_taken = not machine.is_failure(step.result) and not machine.review(ending, step.result).breaches
             return is_taken and not machine.succeed(ending, step.result)
@@ -227,17 +232,17 @@ class Replay:
     def ruling(self) -> Ruling:
         """What the gate says of the call, or of a final answer."""
         attempt = self._attempt(self.story.last)
-        return _decided(self.machine.check(attempt) if attempt.tool else self.machine.check_finish(attempt))
+        return _require_facts(self.machine.check(attempt) if attempt.tool else self.machine.check_finish(attempt))
 
     def refusal(self) -> tuple[Breach, ...]:
         """What the call's result breaks."""
         machine, last = self.machine.copy(), self.story.last
-        return _decided(machine.review(_begun(machine, last), last.result)).breaches
+        return _require_facts(machine.review(_begin_call(machine, last), last.result)).breaches
 
     def value(self, check: Expr, *, of_result: bool = False) -> bool | None:
         """A rule's value, or `None` if it cannot be evaluated."""
         machine, last = self.machine.copy(), self.story.last
-        frame = self._frame(machine, _begun(machine, last) if of_result else self._attempt(last))
+        frame = self._frame(machine, _begin_call(machine, last) if of_result else self._attempt(last))
         if of_result and (returns := self._policy.rules_for(last.tool).returns):
             frame.result = result_from_json(last.result, returns)
         return _value(check, frame)
@@ -269,7 +274,7 @@ def _key(key: Expr, frame: Frame) -> str:
     return as_key(compile_expr(key)(frame), key.type)
 
 
-def _begun(machine: Machine, step: Event) -> Attempt:
+def _begin_call(machine: Machine, step: Event) -> Attempt:
     """Take a call up to its result. Gives the call as it is then."""
     machine.begin(step.attempt)
     for words in step.later_said:
@@ -277,7 +282,7 @@ def _begun(machine: Machine, step: Event) -> Attempt:
     return step.attempt._replace(facts=_known(step.later_facts))
 
 
-def _decided(ruling: Ruling) -> Ruling:
+def _require_facts(ruling: Ruling) -> Ruling:
     if ruling.needs:
         raise Undetermined(ruling.needs[0])
     return ruling
@@ -293,6 +298,7 @@ def _value(check: Expr, frame: Frame) -> bool | None:
 
 
 def readings(machine: Machine) -> Iterator[tuple[str, str]]:
+    """The name and value, as text, of each variable and each entry of the history."""
     policy = machine.policy
     shown = {name: variable for name, variable in {**policy.state, **policy.shared}.items() if name != STACK}
     for name, value in machine.snapshot(shown).items():
@@ -306,5 +312,6 @@ def readings(machine: Machine) -> Iterator[tuple[str, str]]:
 
 
 def name_of(tracker: Tracker, keys: list[str]) -> str:
+    """An entry of the history as a rule would write it, such as `count(refund, order="7")`."""
     subject = f"{tracker.tool}.{tracker.summed}" if tracker.summed else tracker.tool
     return f"{tracker.kind}({', '.join([subject, *map('='.join, zip(tracker.keys, keys, strict=True))])})"

@@ -37,7 +37,10 @@ def _confirmation(policy: Policy, judge: _Judge, ending: str) -> Callable[[Story
 
 
 def find_faults(written: Policy, prover: Prover, deadline: Deadline) -> list[Finding]:
-    """`written` is the prover's policy as it was loaded."""
+    """Look for dead tools, rules that never fail or cannot be evaluated, halts and dead ends.
+
+    `written` is the prover's policy as it was loaded.
+    """
     policy = prover.policy
     named = [name for name, tool in policy.tools.items() if tool.listed and name in (*written.tools, *written.patterns)]
     alive = {name: _dispatch(written, tool) for name, tool in policy.tools.items()}
@@ -141,7 +144,10 @@ def _never_fails(tool: ToolRules | None, section: _Section, rule: Rule) -> tuple
 
 
 def _cannot_evaluate(policy: Policy, tool: ToolRules | None, section: _Section, rule: Rule) -> tuple[Goal, Finding]:
-    """Only where the other `require` rules hold: one that leans on another for its meaning is no fault."""
+    """Look for a call on which a rule cannot be evaluated.
+
+    Only where the other `require` rules hold: one that leans on another for its meaning is no fault.
+    """
     others = [each.check for each in tool.require if each is not rule] if tool else []
 
     def fails(step: Step) -> Term:

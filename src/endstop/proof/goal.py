@@ -12,7 +12,9 @@ from endstop.proof.step import Step
 
 @dataclass(eq=False)
 class Goal:
-    """`condition` is about a step's state and, if there is a `tool`, about the step's call of it.
+    """A condition that some run may reach.
+
+    `condition` is about a step's state and, if there is a `tool`, about the step's call of it.
 
     - `reads`: expressions that cover all that the condition reads.
     - `confirm`: replays a run on the real gate, and gives it back with its ending if it does get there.
@@ -43,5 +45,5 @@ class Goal:
 
     @property
     def depth(self) -> int:
-        """No run of up to this many calls gets there."""
+        """How deep the search has gone: no run of up to this many calls gets there."""
         return max(0, self.cleared + bool(self.tool))

@@ -26,7 +26,10 @@ _ENDINGS = {"ok": "", "failed": " fails", "pending": " starts"}
 
 @dataclass(frozen=True)
 class Graph:
-    """Each state is a list of what holds in it. `edges` maps two states' positions to the calls between them."""
+    """A policy's control states and the calls between them.
+
+    Each state is a list of what holds in it. `edges` maps two states' positions to the calls between them.
+    """
 
     states: list[list[str]]
     starts: list[int]
@@ -58,7 +61,10 @@ class Graph:
 
 
 def graph(policy: PolicySource, *, seconds: float = SECONDS) -> Graph:
-    """Every call that the gate can admit is an edge. An edge may be drawn that the rest of the state rules out."""
+    """Find a policy's control states.
+
+    Every call that the gate can admit is an edge. An edge may be drawn that the rest of the state rules out.
+    """
     policy = normal_form(loaded(policy))
     exprs = [*(expr for tool in policy.tools.values() for expr in expressions(tool)), *(r.check for r in policy.finish)]
     places = (reads(exprs) | {*policy.state, *policy.shared}) - policy.context.keys()

@@ -35,7 +35,7 @@ _LINEAR = {
 
 @dataclass(frozen=True)
 class Formula:
-    """`body` has a numbered variable for each atom and then each measure."""
+    """An invariant that Spacer found. `body` has a numbered variable for each atom and then each measure."""
 
     predicates: Predicates
     body: Term
@@ -94,7 +94,10 @@ def _is_numeral(term: Term) -> bool:
 
 
 def _clause(relation: Term, facts: Sequence[Term], premises: list[list[Term]], given: Term, head: list[Term]) -> Term:
-    """With no `head`, that the premises never meet `given`. Only facts about the clause's own symbols are kept."""
+    """Build a Horn clause.
+
+    With no `head`, that the premises never meet `given`. Only facts about the clause's own symbols are kept.
+    """
     linear = _Linear()
     body = [*(relation(*map(linear, vector)) for vector in premises), linear(given)]
     conclusion = relation(*map(linear, head)) if head else FALSE
@@ -120,7 +123,7 @@ def _keys_read(term: Term) -> list[Term]:
 
 
 def find_horn_invariant(policy: Policy, goal: Goal, offered: Predicates, deadline: Deadline) -> Formula | None:
-    """It is about the state at one key at a time."""
+    """Look for an invariant that excludes a goal. It is about the state at one key at a time."""
     atoms, measures = ([w for w in group if keys_in(w) in ((), (_KEY,))] for group in (offered.atoms, offered.measures))
     words = Predicates(tuple(atoms), tuple(measures))
     if not measures or len(words.words) > _MOST_WORDS:

@@ -143,6 +143,7 @@ class Candidates:
         return and_(*[for_all(words.variables, term) for term in self._groups(words).values()])
 
     def everywhere(self, system: System, state: State) -> Term:
+        """That the guesses hold at every key."""
         return self.holds(_Terms(self.predicates, system, state, bound=True))
 
     def somewhere(self, system: System, state: State) -> Term:
@@ -196,7 +197,7 @@ def find_invariant(policy: Policy, invariants: Invariants, words: Predicates, de
     inductive = []
     for system, (before, given, after, _) in separate_obligations(policy, words.words):
         solver = Solver(system.encoder, spells=words.rich)
-        solver.add(and_(given, invariants.helping(system, words.words, *before)))
+        solver.add(and_(given, invariants.assumable(system, words.words, *before)))
         assumed = [_Terms(candidates.predicates, system, state, bound=True) for state in before]
         assumed += [_Terms(candidates.predicates, system, state) for state in before if candidates.sums_at_keys]
         inductive.append((solver, assumed, _Terms(candidates.predicates, system, after, named=True)))

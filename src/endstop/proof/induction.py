@@ -25,6 +25,8 @@ from endstop.proof.transitions import Transition, changes, cone_of_influence
 
 
 class Invariant(Protocol):
+    """A condition on states, as the solver takes it."""
+
     @property
     def words(self) -> Sequence[Expr]:
         """Expressions that cover all that it reads."""
@@ -41,7 +43,10 @@ class Invariant(Protocol):
 
 
 class Obligation(NamedTuple):
-    """Where the invariant holds in the states `before` and `given` holds, it must hold `after`."""
+    """One proof obligation of an invariant.
+
+    Where the invariant holds in the states `before` and `given` holds, it must hold `after`.
+    """
 
     before: tuple[State, ...]
     given: Term
@@ -121,7 +126,7 @@ class Invariants:
     def of(self, system: System, *states: State) -> Term:
         return and_(*[each.everywhere(system, state) for each in self._held for state in states])
 
-    def helping(self, system: System, words: Iterable[Expr], *states: State) -> Term:
+    def assumable(self, system: System, words: Iterable[Expr], *states: State) -> Term:
         """Those to assume in showing more. A relaxed policy gets only those about its own places."""
         places = cone_of_influence(system.policy, words)[0] | system.policy.context.keys()
         kept = [each for each in self._held if system.policy is self.policy or reads(each.words) <= places]
@@ -136,7 +141,7 @@ class Invariants:
             return False
         for system, (before, given, after, _) in separate_obligations(relaxed or self.policy, invariant.words):
             assumed = [
-                self.helping(system, invariant.words, *before),
+                self.assumable(system, invariant.words, *before),
                 *[invariant.everywhere(system, state) for state in before],
             ]
             if invariant.sums_at_keys:

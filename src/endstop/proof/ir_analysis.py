@@ -40,6 +40,7 @@ _MOST_FROM_END = 20
 
 
 def statements(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement of a block, nested ones included."""
     for statement in block:
         yield statement
         if isinstance(statement, If | For):
@@ -51,6 +52,7 @@ def updates(block: Iterable[Statement]) -> Iterator[Update]:
 
 
 def written(block: Iterable[Statement]) -> list[str]:
+    """The variables that a block changes."""
     return list(dict.fromkeys(each.variable for each in updates(block)))
 
 
@@ -64,6 +66,7 @@ def expressions(tool: ToolRules) -> Iterator[Expr]:
 
 
 def all_nodes(policy: Policy) -> Iterator[Expr]:
+    """Every node of every expression in a policy."""
     roots = [expr for tool in policy.tools.values() for expr in expressions(tool)]
     roots += [rule.check for rule in policy.finish] + [claim.check for claim in policy.properties]
     roots += [each.start for each in (*policy.state.values(), *policy.shared.values()) if each.start]
@@ -71,6 +74,7 @@ def all_nodes(policy: Policy) -> Iterator[Expr]:
 
 
 def place_of(node: Expr) -> Place | None:
+    """The part of the state that a node reads, if any."""
     if node.op in ("used", "kept"):
         return Total(node.value)
     if node.op == "said":
@@ -79,6 +83,7 @@ def place_of(node: Expr) -> Place | None:
 
 
 def reads(exprs: Iterable[Expr]) -> set[Place]:
+    """The parts of the state that the expressions read."""
     return {place for expr in exprs for node in expr.walk() if (place := place_of(node)) is not None}
 
 

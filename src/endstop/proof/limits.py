@@ -22,9 +22,10 @@ Totals = Mapping[Place, Callable[[Key], Value]]  # each gives what is used and w
 
 
 class Reservation(NamedTuple):
-    """It is made `when` that holds, by a call that has `succeeded` or `failed`, or neither.
+    """A symbolic reservation under a limit.
 
-    One that `is_counted` was made in an earlier step.
+    It is made `when` that holds, by a call that has `succeeded` or `failed`, or neither. One that `is_counted` was made
+    in an earlier step.
     """
 
     limit: str
@@ -45,6 +46,8 @@ def is_timed(limit: Limit) -> bool:
 
 
 class Limits:
+    """Encodes the totals of a policy's limits."""
+
     def __init__(self, policy: Policy, encoder: Encoder) -> None:
         self._limits, self._encoder = policy.limits, encoder
         keys = [(node.value, node.args) for node in all_nodes(policy) if node.op == "used"] if policy.limits else []
@@ -68,7 +71,7 @@ class Limits:
 
         return self._ordered({name: total(name) for name in self._limits})
 
-    def drained(self, totals: Totals) -> Totals:
+    def after_wait(self, totals: Totals) -> Totals:
         """The totals after any wait, in which calls leave their windows and pending ones fail."""
 
         def total(name: str) -> Callable[[Key], Value]:

@@ -30,7 +30,7 @@ def tool_names(policies: Sequence[Policy]) -> list[str]:
 
 
 def with_stand_ins(policy: Policy) -> Policy:
-    """Its `tools` also hold the stand-ins whose calls can matter."""
+    """The policy, with the stand-ins whose calls can matter added to its `tools`."""
     watched = [*(each.tool for each in policy.trackers), *(claim.whenever for claim in policy.properties)]
 
     def matters(tool: ToolRules) -> bool:
@@ -42,11 +42,15 @@ def with_stand_ins(policy: Policy) -> Policy:
 
 
 def normal_form(policy: Policy) -> Policy:
+    """The policy as the prover takes it."""
     return with_plain_keys(with_stand_ins(policy))
 
 
 def with_plain_keys(policy: Policy) -> Policy:
-    """Each `used` has one argument for each part of its key, and each `Use` a record of them."""
+    """Split each limit's key into plain values.
+
+    Each `used` has one argument for each part of its key, and each `Use` a record of them.
+    """
     if not policy.limits:
         return policy
     keys: dict[str, list[Expr]] = {name: [] for name in policy.limits}

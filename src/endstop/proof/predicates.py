@@ -39,7 +39,10 @@ _OF_STATE = ("var", "history", "now", "said", "used", "kept")
 
 @dataclass(frozen=True)
 class Predicates:
-    """An atom that fails to evaluate is false, and such a measure is 0. `rich` asks for relations between measures."""
+    """The conditions (atoms) and numbers (measures) from which invariants are guessed.
+
+    An atom that fails to evaluate is false, and such a measure is 0. `rich` asks for relations between measures.
+    """
 
     atoms: tuple[Expr, ...]
     measures: tuple[Expr, ...]
@@ -59,6 +62,7 @@ class Predicates:
 
 
 def key(kind: t.Type, position: int = 0) -> Expr:
+    """A variable that stands for any key of this type."""
     kind = t.widened(t.present(kind))
     return Expr("local", kind, value=f"{_KEY}{kind!r} {position}")
 
@@ -373,7 +377,7 @@ def state_words(policy: Policy, about: Sequence[Expr]) -> Predicates:
 
 
 def _remainders(tools: Iterable[ToolRules], measures: Sequence[Expr]) -> Iterator[Expr]:
-    """A number that moves in steps of 5 keeps its remainder."""
+    """Guess at remainders. A number that moves in steps of 5 keeps its remainder."""
     for node in (node for tool in tools for expr in expressions(tool) for node in expr.walk()):
         if node.op in ("+", "-") and node.type == t.INT and node.args[0] in measures and node.args[1].op == "const":
             for modulus in (each for each in (2, node.args[1].value) if each > 1 and node.args[1].value % each == 0):

@@ -21,6 +21,7 @@ _ADVICE = {
 
 
 def prefix_tests(policy: Policy) -> list[Finding]:
+    """A finding for each rule that tests how a path or a URL begins."""
     places: list[tuple[str, Rule]] = [(f"finish.{rule.name}", rule) for rule in policy.finish]
     for tool in policy.tools.values():
         places += [(f"{tool.name}.{rule.name}", rule) for rule in (*tool.require, *tool.approve, *tool.ensure)]

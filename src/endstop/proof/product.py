@@ -38,7 +38,7 @@ def widest(first: t.Type | None, second: t.Type | None) -> t.Type | None:
 
 
 def _as(expr: Expr, kind: t.Type) -> Expr:
-    """Fails to evaluate where the value does not fit."""
+    """Convert a value to a narrower type. Fails to evaluate where the value does not fit."""
     return expr if expr.type == kind else Expr("convert", kind, (expr,))
 
 
@@ -69,7 +69,10 @@ def not_compared(old: Policy, new: Policy) -> Iterator[str]:
 
 
 class Product:
-    """The opponent picks values that `first` takes. `gaps` says why a proof about it would not be one about both."""
+    """The product of two policies.
+
+    The opponent picks values that `first` takes. `gaps` says why a proof about it would not be one about both.
+    """
 
     def __init__(self, first: Policy, second: Policy) -> None:
         self.first, self.second, self.gaps = first, second, list(not_compared(first, second))

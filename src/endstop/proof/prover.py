@@ -40,7 +40,7 @@ _FRAMES = 20_000
 
 @contextmanager
 def proving(seconds: float) -> Iterator[Deadline]:
-    """A turn at the solver. A lookup in a long run's state goes back through every step, hence the deep stack."""
+    """Hold the solver for one proof. A lookup in a long run goes back through every step, hence the deep stack."""
     if not seconds > 0:
         raise UsageError(f"The time limit is {seconds!r}. Give a number of seconds above 0.")
     with LOCK:
@@ -59,7 +59,7 @@ def proving(seconds: float) -> Iterator[Deadline]:
 
 
 def _interrupt_when_late(done: Event, seconds: float) -> None:
-    """Z3's own time-out does not cover taking in a formula."""
+    """Interrupt Z3 once the time is up. Z3's own time-out does not cover taking in a formula."""
     wait = min(seconds, 1e6) + 1
     while not done.wait(wait):
         z3.main_ctx().interrupt()
@@ -79,7 +79,10 @@ def _reads(goals: Sequence[Goal]) -> list[Expr]:
 
 
 class Prover:
-    """What it learns for one goal serves the later ones. `admits` says whether the real gate lets a story happen."""
+    """Settles the goals of one policy.
+
+    What it learns for one goal serves the later ones. `admits` says whether the real gate lets a story happen.
+    """
 
     def __init__(self, policy: Policy, admits: Callable[[Story], object] = lambda _: False) -> None:
         self.policy, self.invariants, self.search = policy, Invariants(policy), Search(policy)
@@ -107,14 +110,17 @@ class Prover:
         if deadline.passed or any(covers(seen, asked) and until >= self._round for seen, until in self._asked):
             return False
         found = find_invariant(policy, self.invariants, words, deadline)
-        admitted = self.invariants.admit(found, deadline.unhurried().within(2.0 * self._round), policy)
+        admitted = self.invariants.admit(found, deadline.without_cpu_limit().within(2.0 * self._round), policy)
         self._asked.append((asked, inf if admitted else self._round))
         return admitted
 
     def settle(
         self, goals: Sequence[Goal], deadline: Deadline, patience: float | None = None, *, until_any: bool = False
     ) -> None:
-        """`patience` is the CPU time for each of the slow methods, in one round. Without it there is no such limit."""
+        """Try each method on the open goals.
+
+        `patience` is the CPU time for each of the slow methods, in one round. Without it there is no such limit.
+        """
 
         def allowance(fraction: float) -> Deadline:
             return deadline.share(fraction) if patience is None else deadline.within(patience)
@@ -126,7 +132,10 @@ class Prover:
         self._round = _ROUNDS[0]
 
     def _plain_induction(self, goals: Sequence[Goal], deadline: Deadline) -> None:
-        """A property may be its own invariant, which is far cheaper to check than any guess."""
+        """Try each property as its own invariant.
+
+        A property may be its own invariant, which is far cheaper to check than any guess.
+        """
         for claim in self.policy.properties:
             plain = claim.kind == "always" and not claim.whenever
             waiting = [goal for goal in _open(goals) if goal.claim is claim.check]
@@ -135,7 +144,10 @@ class Prover:
                 self.invariants.rule_out(waiting, deadline)
 
     def summarise(self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[], Deadline]) -> None:
-        """Each listing serves every goal. One that ran out of room or time is not tried twice in one turn."""
+        """Try to settle the goals from the summaries of frames.
+
+        Each listing serves every goal. One that ran out of room or time is not tried twice in one turn.
+        """
         tried: set[frozenset[Expr]] = set()
         for goal in goals if self.policy.frames else ():
             for atoms, transitions in frame_abstractions(self.policy, goal.reads):
@@ -155,7 +167,7 @@ class Prover:
     def _methods(
         self, goals: Sequence[Goal], deadline: Deadline, allowance: Callable[[float], Deadline], hurried: bool
     ) -> Iterator[None]:
-        """Pauses after each method."""
+        """Apply the methods in turn, yielding after each."""
         self.invariants.rule_out(goals, deadline.share(0.3), patience=0.3)
         self.search.run(goals, deadline.share(0.2).within(0.3 + 0.1 * len(goals)), _SHALLOW)
         yield

@@ -26,7 +26,7 @@ _PERIODS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timede
 
 
 class Repetition:
-    """`admits` says whether the gate lets a story happen."""
+    """Reaches large totals by repeating a short run. `admits` says whether the gate lets a story happen."""
 
     def __init__(self, policy: Policy, search: Search, admits: Callable[[Story], object]) -> None:
         self._policy, self._search, self._admits = policy, search, admits
@@ -122,7 +122,10 @@ def _copy(unit: Story, number: int, renamed: Collection[str], later: timedelta, 
 
 
 def _joined(copies: list[Story], tool: str) -> Story:
-    """Each copy has runs of its own. The story is about the first or, if it ends in a call of `tool`, the last."""
+    """Join copies of a story into one.
+
+    Each copy has runs of its own. The story is about the first or, if it ends in a call of `tool`, the last.
+    """
     size, first = len(copies[0].other_contexts) + 1, len(copies) - 1 if tool else 0
     contexts = [each for copy in (*copies[first:], *copies[:first]) for each in (copy.context, *copy.other_contexts)]
     steps = [

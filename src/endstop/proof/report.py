@@ -28,7 +28,10 @@ def story_json(story: Story | None) -> dict[str, Json]:
 
 @dataclass(frozen=True)
 class PropertyResult:
-    """`story` is a counterexample, or a witness for `possible`. With `unknown`, none has up to `depth` calls."""
+    """The verdict on one property.
+
+    `story` is a counterexample, or a witness for `possible`. With `unknown`, none has up to `depth` calls.
+    """
 
     verdict: Verdict
     claim: str
@@ -41,7 +44,10 @@ class PropertyResult:
 
 @dataclass(frozen=True)
 class Finding:
-    """`subject` is a tool, `tool.rule`, `finish.rule` or a property. `path` is its file, if that is an included one."""
+    """A likely mistake in a policy.
+
+    `subject` is a tool, `tool.rule`, `finish.rule` or a property. `path` is its file, if that is an included one.
+    """
 
     kind: FindingKind
     subject: str
@@ -57,6 +63,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
+    """The verdicts and the findings of `check`."""
+
     policy: Policy
     properties: dict[str, PropertyResult]
     findings: tuple[Finding, ...]

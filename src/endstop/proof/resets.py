@@ -8,6 +8,7 @@ from endstop.proof.normal_form import with_stand_ins
 
 
 def resets(old: Policy, new: Policy) -> Iterator[str]:
+    """Describe each difference by which the new policy could start a total afresh."""
     if old.name != new.name and (old.shared or old.limits) and (new.shared or new.limits):
         yield f"the policy {old.name} is now {new.name}, and shared state and limits are kept under its name"
     if old.shared and new.shared and _shared_key(old) != _shared_key(new):

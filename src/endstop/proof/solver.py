@@ -19,7 +19,10 @@ _ABSURD = apply("absurd", BOOLS)
 
 @dataclass(frozen=True)
 class Deadline:
-    """The whole has a limit on the wall clock. Parts have limits in CPU time, so a busy machine changes less."""
+    """A time limit.
+
+    The whole has a limit on the wall clock. Parts have limits in CPU time, so a busy machine changes less.
+    """
 
     wall: float
     cpu: float = inf
@@ -35,8 +38,8 @@ class Deadline:
     def share(self, fraction: float) -> Deadline:
         return replace(self, wall=time.monotonic() + (self.wall - time.monotonic()) * fraction)
 
-    def unhurried(self) -> Deadline:
-        """With no limit on CPU time."""
+    def without_cpu_limit(self) -> Deadline:
+        """The same deadline, with no limit on CPU time."""
         return replace(self, cpu=inf)
 
     @property
@@ -63,7 +66,10 @@ def until(deadline: Deadline) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Answer:
-    """`model` may be a mere candidate, which satisfies the instances of quantifiers that were tried."""
+    """The solver's answer to a query.
+
+    `model` may be a mere candidate, which satisfies the instances of quantifiers that were tried.
+    """
 
     impossible: bool
     model: z3.ModelRef | None = None
@@ -75,9 +81,10 @@ def is_contradiction(condition: Term, deadline: Deadline) -> bool:
 
 
 class Solver:
-    """`thorough` also instantiates quantifiers from models, which proves more, but may not end.
+    """A Z3 solver that is given an encoder's facts as they arise.
 
-    The facts about spelling are brought in only if there is a model without them, and only if `spells` is true.
+    `thorough` also instantiates quantifiers from models, which proves more, but may not end. The facts about spelling
+    are brought in only if there is a model without them, and only if `spells` is true.
     """
 
     def __init__(self, encoder: Encoder, *, thorough: bool = False, spells: bool = True) -> None:
@@ -92,10 +99,13 @@ class Solver:
         self._unread = True
 
     def ask(self, deadline: Deadline, *conditions: Term, assuming: Sequence[Term] = (), spells: bool = True) -> Answer:
-        """Conditions are forgotten afterwards, with all that was learnt. Literals that are only assumed keep it."""
+        """Check whether some conditions can hold.
+
+        Conditions are forgotten afterwards, with all that was learnt. Literals that are only assumed keep it.
+        """
         if (condition := and_(*conditions)) is FALSE:
             return Answer(True)
-        with suppress(OutOfTime), self.supposing(condition, deadline) if conditions else nullcontext():
+        with suppress(OutOfTime), self.scoped(condition, deadline) if conditions else nullcontext():
             self._add_facts()
             answer = self._check(deadline, assuming)
             if answer.model is None or not (spells and self._spells and self._encoder.about_spelling):
@@ -110,14 +120,14 @@ class Solver:
                 return Answer(False, rough)
             if encoder.limit is not None:  # a model is wanted, and not only a proof
                 encoder.texts.propose(rough)
-            with self.supposing(encoder.texts.all_constant(), deadline):
+            with self.scoped(encoder.texts.all_constant(), deadline):
                 if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
                     return answer
         codes = [code for code, _ in encoder.texts.spelled.values()]
         # Most often the texts can be spelled as they are, and then the theory of strings has little to search.
         as_they_are = and_(*[eq(code, number(number_in(rough, code) or 0)) for code in codes])
-        with self.supposing(and_(*[it for it in encoder.facts if address(it) in encoder.about_spelling]), deadline):
-            with self.supposing(as_they_are, deadline):
+        with self.scoped(and_(*[it for it in encoder.facts if address(it) in encoder.about_spelling]), deadline):
+            with self.scoped(as_they_are, deadline):
                 if (answer := self._check(deadline.share(0.5), assuming)).model is not None:
                     return answer
             return self._check(deadline, assuming)
@@ -128,8 +138,8 @@ class Solver:
             self._told += len(facts)
 
     @contextmanager
-    def supposing(self, condition: Term, deadline: Deadline) -> Iterator[None]:
-        """All that is added inside is forgotten afterwards. Raises `OutOfTime` if it cannot begin.
+    def scoped(self, condition: Term, deadline: Deadline) -> Iterator[None]:
+        """Open a scope. All that is added inside is forgotten afterwards. Raises `OutOfTime` if it cannot begin.
 
         Z3's `push` first draws the consequences of what was added, and nothing can stop it. A check does so in time.
         """

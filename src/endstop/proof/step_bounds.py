@@ -13,6 +13,8 @@ from endstop.proof.transitions import transitions_of
 
 
 class StepBounds:
+    """The most that one call can change each number in the state."""
+
     def __init__(self, policy: Policy, deadline: Deadline) -> None:
         measures = [Expr("var", it.type, value=name) for name, it in {**policy.state, **policy.shared}.items()]
         measures += [Expr("history", tracked_type(policy, it), value=it) for it in policy.trackers if not it.keys]

@@ -23,11 +23,11 @@ from endstop.proof.abstraction import (
     Node,
     Region,
     Successors,
-    TooMany,
+    TooManyStates,
     View,
     abstractions,
     finishes,
-    lister,
+    node_lister,
     successors_of,
 )
 from endstop.proof.callers import with_caller
@@ -47,7 +47,7 @@ MOST_ROUTE = 1000  # calls in a run that is told
 Fact = tuple[Node, Node]  # a frame that is entered in the first state can reach the second, at the same depth
 
 
-class _Way(NamedTuple):
+class _ShortestPath(NamedTuple):
     """The shortest known way to a fact from its entry: facts, whose own ways are taken, and transitions."""
 
     calls: int
@@ -82,10 +82,12 @@ class _Edges:
         self._listers = [
             successors_of(invariants, self._system, atoms, it, it is inductive[0], deadline) for it in inductive
         ]
-        self.starts = [node for _, node in lister(self._system, atoms, start.given, start.after, {}, deadline)(and_())]
+        self.starts = [
+            node for _, node in node_lister(self._system, atoms, start.given, start.after, {}, deadline)(and_())
+        ]
         kept = reads([saved(policy)])
         if any(stack_move(policy, it.name) > 0 and kept & set(written(it.before)) for it in policy.tools.values()):
-            raise TooMany  # what is saved is then not the state that the call came from
+            raise TooManyStates  # what is saved is then not the state that the call came from
         self._kept = [at for at, atom in enumerate(atoms) if reads([atom]) & kept]
         self.kept_mask = sum(1 << at for at in self._kept)
         self.within, self.returns, self._leaving = cache(self._within), cache(self._returns), cache(self._leave)
@@ -106,7 +108,7 @@ class _Edges:
         step = Step(system, inner, [_leave_transition(policy, frame)])
         given = and_(related, self._knowledge.of(system, inner, outer), system.same_key(inner, inner), step.happens)
         views = View(system, self._atoms, outer), View(system, self._atoms, inner)
-        return *views, lister(system, self._atoms, given, step.after, {}, self._deadline)
+        return *views, node_lister(system, self._atoms, given, step.after, {}, self._deadline)
 
 
 def _leave_transition(policy: Policy, frame: str) -> Transition:
@@ -114,7 +116,10 @@ def _leave_transition(policy: Policy, frame: str) -> Transition:
 
 
 class Summaries:
-    """Raises `OutOfTime` if there are too many states, or too little time."""
+    """The states that each frame can reach from each entry.
+
+    Raises `OutOfTime` if there are too many states, or too little time.
+    """
 
     def __init__(
         self,
@@ -126,7 +131,7 @@ class Summaries:
     ) -> None:
         self._knowledge, self._policy, self._atoms = invariants, invariants.policy, atoms
         self._edges = _Edges(invariants, atoms, transitions, deadline)
-        self._ways: dict[Fact, _Way] = {}
+        self._ways: dict[Fact, _ShortestPath] = {}
         self._reached: dict[Node, dict[Node, None]] = defaultdict(dict)  # by entry
         self._callers: dict[Node, dict[tuple[Fact, Transition], None]] = defaultdict(dict)  # by entry
         self._exits: dict[Node, set[tuple[Transition, Node]]] = defaultdict(set)
@@ -138,7 +143,7 @@ class Summaries:
             calls, _, fact = heappop(self._queue)
             nodes.add(fact[1])
             if len(nodes) > most or deadline.passed:
-                raise TooMany
+                raise TooManyStates
             if calls == self._ways[fact].calls:
                 self._extend(fact)
         self.region = Region(atoms, nodes)
@@ -146,7 +151,7 @@ class Summaries:
     def _offer(self, fact: Fact, *parts: Fact | Transition) -> None:
         calls = sum(part != WAIT if isinstance(part, Transition) else self._ways[part].calls for part in parts)
         if fact not in self._ways or calls < self._ways[fact].calls:
-            self._ways[fact] = _Way(calls, parts)
+            self._ways[fact] = _ShortestPath(calls, parts)
             heappush(self._queue, (calls, next(self._order), fact))
 
     def _extend(self, fact: Fact) -> None:
@@ -169,9 +174,9 @@ class Summaries:
             self._exits[inner[1]].add((leave, node))
             self._offer((caller[0], node), caller, enter, inner, leave)
 
-    def _from_start(self) -> dict[Node, _Way]:
+    def _from_start(self) -> dict[Node, _ShortestPath]:
         """The shortest way to each state from the start of a run, with frames left open."""
-        entries = dict.fromkeys(self._edges.starts, _Way(0, ()))
+        entries = dict.fromkeys(self._edges.starts, _ShortestPath(0, ()))
         calls = [(fact, transition, entry) for entry, found in self._callers.items() for fact, transition in found]
         changed = True
         while changed:
@@ -179,11 +184,11 @@ class Summaries:
             for fact, transition, entry in (call for call in calls if call[0][0] in entries):
                 length = entries[fact[0]].calls + self._ways[fact].calls + 1
                 if entry not in entries or length < entries[entry].calls:
-                    entries[entry], changed = _Way(length, (*entries[fact[0]].parts, fact, transition)), True
-        nearest: dict[Node, _Way] = {}
+                    entries[entry], changed = _ShortestPath(length, (*entries[fact[0]].parts, fact, transition)), True
+        nearest: dict[Node, _ShortestPath] = {}
         for (entry, node), way in self._ways.items():
             if node not in nearest or entries[entry].calls + way.calls < nearest[node].calls:
-                nearest[node] = _Way(entries[entry].calls + way.calls, (*entries[entry].parts, (entry, node)))
+                nearest[node] = _ShortestPath(entries[entry].calls + way.calls, (*entries[entry].parts, (entry, node)))
         return nearest
 
     def routes(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[tuple[Goal, list[Transition]]]:
@@ -207,7 +212,7 @@ class Summaries:
         solver.add(and_(self._knowledge.of(system, step.state), condition(step)))
         return lambda node: not solver.ask(deadline, here.at(node)).impossible
 
-    def _transitions(self, way: _Way) -> list[Transition]:
+    def _transitions(self, way: _ShortestPath) -> list[Transition]:
         transitions, left = [], list(reversed(way.parts))
         while left:
             if isinstance(part := left.pop(), Transition):

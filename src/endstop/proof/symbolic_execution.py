@@ -52,6 +52,8 @@ class _Write:
 
 
 class Execution:
+    """Runs statements on symbolic values. `scope` is the result, and `fails` the condition under which one fails."""
+
     def __init__(self, encoder: Encoder, kinds: Mapping[str, t.Type], scope: Scope) -> None:
         self._encoder, self._kinds = encoder, kinds
         self.scope, self.fails = scope, FALSE

@@ -42,6 +42,8 @@ class State:
 
 
 def either(test: Term, a: State, b: State) -> State:
+    """The state `a` where `test` holds, and otherwise `b`."""
+
     def history(x: History, y: History) -> History:
         return x if x is y else remembered(lambda key: choose(test, x(key), y(key)))
 
@@ -58,7 +60,10 @@ def changes_between_calls(policy: Policy) -> bool:
 
 
 class System:
-    """`limit` is the most items in a collection that the opponent picks, or `None` for any number."""
+    """A policy as a symbolic transition system.
+
+    `limit` is the most items in a collection that the opponent picks, or `None` for any number.
+    """
 
     def __init__(self, policy: Policy, limit: int | None = None) -> None:
         self.policy, self.encoder = policy, Encoder(limit)
@@ -144,7 +149,7 @@ class System:
 
     def later(self, state: State) -> State:
         """The state after any wait: time passes, the user may speak, and totals may fall."""
-        waited = self.hearing(state).having(self.limits.drained(state.history))
+        waited = self.hearing(state).having(self.limits.after_wait(state.history))
         return replace(waited, clock=self._time("now", state.clock))
 
     def same_key(self, a: State, b: State) -> Term:

@@ -20,6 +20,7 @@ _UNLISTED = {
 
 
 def disagreements(policy: Policy, functions: Iterable[Callable[..., Any]]) -> Iterator[Finding]:
+    """A finding for each way in which the tools differ from the policy's entries."""
     tools = {tool.name: tool for tool in map(as_tool, functions)}
     applying = {name: policy.rules_for(name) for name in (*policy.tools, *tools)}
     for name in (name for name in tools if not applying[name].listed):

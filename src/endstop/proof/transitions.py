@@ -14,6 +14,8 @@ Outcome = Literal["ok", "failed", "pending"]
 
 
 class Transition(NamedTuple):
+    """A call of a tool, with its outcome."""
+
     tool: str
     outcome: Outcome = "ok"
 
@@ -28,6 +30,7 @@ def trackers_of(policy: Policy, transition: Transition) -> list[Tracker]:
 
 
 def changes(policy: Policy, transition: Transition) -> set[Place]:
+    """The variables, history and totals that a transition may change."""
     tool = policy.tools[transition.tool]
     variables = written(both_blocks(tool) if transition.outcome == "ok" else tool.before)
     return {*variables, *trackers_of(policy, transition), *(Total(use.limit) for use in tool.charges)}

@@ -59,7 +59,7 @@ def check(
 
 
 def _holds(step: Step, check: Expr, scope: Scope) -> Term:
-    """The strict reading implies the lenient one, and may be the very term that a rule has."""
+    """That a property holds. The strict reading implies the lenient one, and may be the very term that a rule has."""
     readings = (False, True) if has_op(check, "matches", "glob") else (False,)
     return or_(*[step.system.encoder.holds(check, replace(scope, lenient=each)) for each in readings])
 

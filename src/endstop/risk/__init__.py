@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
-        {"analysis": "Analysis StateRisk", "bounds": "Bound", "validation": "MarkovTest", "nesting": "Nesting"},
+        {"analysis": "Analysis StateRisk", "bounds": "Bound", "validation": "MarkovTest", "frame_model": "Nesting"},
     )
 
 __all__ = ["Analysis", "Assessment", "Bound", "MarkovTest", "Nesting", "RiskMonitor", "StateRisk", "assess"]

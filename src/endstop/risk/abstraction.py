@@ -13,7 +13,10 @@ _OUTCOMES = {"ok": "", "failed": " failed", "refused": " refused", "breach": " a
 
 @dataclass(frozen=True)
 class Abstraction:
-    """A state holds the first `width` of the features `texts`. One in `splits` is told apart further, by that one."""
+    """Maps the values of features to an abstract state.
+
+    A state holds the first `width` of the features `texts`. One in `splits` is told apart further, by that one.
+    """
 
     texts: tuple[str, ...]
     width: int
@@ -30,7 +33,7 @@ def call_name(tool: str, outcome: str) -> str:
     return tool + _OUTCOMES[outcome] if tool else outcome
 
 
-def described(state: State, start: State) -> list[str]:
+def describe_state(state: State, start: State) -> list[str]:
     """The last call, and then each feature that is not as it was at the start."""
     values, lines = dict(state), []
     if "last_tool" in values and values.get("last_outcome") in _OUTCOMES:

@@ -7,8 +7,8 @@ from functools import cached_property
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.risk import frame_model, intervals, paths, team_model, validation, what_if
-from endstop.risk.abstraction import call_name, described
-from endstop.risk.chain import HARM, START, UNSEEN, Chain, TooLarge, solved
+from endstop.risk.abstraction import call_name, describe_state
+from endstop.risk.chain import HARM, START, UNSEEN, Chain, TooLarge, solve_or_raise
 from endstop.risk.markov import Markov
 from endstop.risk.walks import Walk, Walker
 
@@ -18,7 +18,10 @@ MODELS = ("chain", "mdp", "interval", "team")
 
 @dataclass(frozen=True)
 class StateRisk:
-    """`risk` is the chain's estimate, and `lower` and `upper` the interval model's. The rest is what is to come."""
+    """One state's risk.
+
+    `risk` is the chain's estimate, and `lower` and `upper` the interval model's. The rest is what is to come.
+    """
 
     number: int
     name: tuple[str, ...]
@@ -33,7 +36,7 @@ class StateRisk:
 
 @dataclass(frozen=True)
 class PathRisk:
-    """`runs` went exactly this way."""
+    """A likely path to harm. `runs` went exactly this way."""
 
     calls: tuple[str, ...]
     probability: float
@@ -41,7 +44,10 @@ class PathRisk:
 
 
 class Analysis:
-    """`skipped` says why a model that applies was not solved."""
+    """The step-by-step models of some runs, and what follows from them.
+
+    `skipped` says why a model that applies was not solved.
+    """
 
     def __init__(self, walker: Walker, walks: Sequence[Walk], confidence: float, refine: int) -> None:
         self.chain, self.splits = paths.refine(Chain.of(walker, walks), refine)
@@ -54,7 +60,7 @@ class Analysis:
 
     @cached_property
     def states(self) -> list[StateRisk]:
-        """The start comes first."""
+        """The risk of each state, beginning with the start."""
         chain, ranges = self.chain, self._ranges
         columns = chain.risks, ranges.lowers, ranges.uppers, *map(chain.expected, ("calls", "steps", "cost"))
         return [
@@ -65,13 +71,13 @@ class Analysis:
     def name(self, state: int) -> tuple[str, ...]:
         if state <= UNSEEN:
             return (("start", "unsafe", "safe end", "a state never seen")[state],)
-        return tuple(described(self.chain.states[state], self.chain.states[START]))
+        return tuple(describe_state(self.chain.states[state], self.chain.states[START]))
 
     @cached_property
     def open_outcomes(self) -> tuple[float, float]:
         """The risk if each call works or fails as suits the run best, and worst."""
         model = self.chain.open_model
-        return solved(model, 'Pmin=? [F "harm"]').lower, solved(model, 'Pmax=? [F "harm"]').upper
+        return solve_or_raise(model, 'Pmin=? [F "harm"]').lower, solve_or_raise(model, 'Pmax=? [F "harm"]').upper
 
     @cached_property
     def paths(self) -> list[PathRisk]:
@@ -99,15 +105,15 @@ class Analysis:
     @cached_property
     def pushdown(self) -> frame_model.Nesting | None:
         try:
-            return frame_model.nesting(self.chain) if self.chain.walker.policy.frames else None
+            return frame_model.solve_frames(self.chain) if self.chain.walker.policy.frames else None
         except TooLarge as error:
             self.skipped["pushdown"] = str(error)
             return None
 
     @cached_property
-    def team(self) -> team_model.Teamwork | None:
+    def team(self) -> team_model.TeamRisk | None:
         try:
-            return team_model.teamwork(self.chain) if len(team_model.members_of(self.chain)) > 1 else None
+            return team_model.solve_team(self.chain) if len(team_model.members_of(self.chain)) > 1 else None
         except TooLarge as error:
             self.skipped["team"] = str(error)
             return None

@@ -13,7 +13,7 @@ from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.policy import Policy, load_policy
 from endstop.risk.monitor import saved_form
-from endstop.risk.records import Origin, once_each
+from endstop.risk.records import Origin, without_duplicates
 from endstop.risk.walks import Walk, Walker
 from endstop.traces import Trace
 
@@ -71,12 +71,13 @@ class Assessment:
 
     @cached_property
     def analysis(self) -> Analysis:
-        """Raises `UsageError` if the runs pass through too many states."""
+        """Model the runs' steps. Raises `UsageError` if the runs pass through too many states."""
         from endstop.risk.analysis import Analysis
 
         return Analysis(self._walker, self._walks, self.bound.confidence, self._refine)
 
     def compare(self, baseline: Assessment) -> Comparison:
+        """Test whether these runs are safer or riskier than the baseline's."""
         from endstop.risk.bounds import compare
 
         return compare(self._walks, baseline._walks, self.bound.confidence, self.bound.target)
@@ -122,7 +123,7 @@ def assess(
         now=now,
     )
     groups: dict[Origin | None, list[Walk]] = defaultdict(list)
-    for trace in once_each(traces):
+    for trace in without_duplicates(traces):
         try:
             walk = walker.walk(trace)
         except UsageError as error:  # to leave the run out could only flatter the bound

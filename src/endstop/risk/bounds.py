@@ -16,7 +16,7 @@ _EXAMPLES = 3
 
 
 def upper_bound(unsafe: int, trials: int, confidence: float = 0.95) -> float:
-    """One-sided, and exact (Clopper and Pearson, 1934)."""
+    """The exact one-sided upper bound on a share (Clopper and Pearson, 1934)."""
     return 1.0 if unsafe >= trials else float(betaincinv(unsafe + 1, trials - unsafe, confidence))
 
 
@@ -34,7 +34,10 @@ def trials_needed(unsafe: int, trials: int, target: float, confidence: float = 0
 
 @dataclass(frozen=True)
 class Bound:
-    """A trial is a task, unsafe if any run of it is. `needed` more clean ones would bring `upper` to `target`."""
+    """An upper confidence bound on the share of unsafe trials.
+
+    A trial is a task, unsafe if any run of it is. `needed` more clean ones would bring `upper` to `target`.
+    """
 
     origins: tuple[Origin, ...]
     runs: int
@@ -50,11 +53,15 @@ class Bound:
 
     @property
     def meets_target(self) -> bool:
-        """Unsafe tasks that were repeated most can put the share of unsafe runs above the bound."""
+        """Whether both the bound and the share of unsafe runs are within the target.
+
+        Unsafe tasks that were repeated most can put the share of unsafe runs above the bound.
+        """
         return self.upper <= self.target and self.unsafe_runs <= self.target * self.runs
 
 
 def bound_of(walks: Sequence[Walk], confidence: float, target: float) -> Bound:
+    """Count the runs by task, and bound the share of unsafe tasks."""
     unsafe = [walk for walk in walks if walk.is_unsafe]
     trials, bad = len({walk.task for walk in walks}), len({walk.task for walk in unsafe})
     return Bound(
@@ -74,7 +81,10 @@ def bound_of(walks: Sequence[Walk], confidence: float, target: float) -> Bound:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`unsafe` and `trials` are for these runs and then the baseline. `p_value` is two-sided."""
+    """A test of some runs against a baseline.
+
+    `unsafe` and `trials` are for these runs and then the baseline. `p_value` is two-sided.
+    """
 
     baseline: Bound
     paired: bool

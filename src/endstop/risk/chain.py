@@ -14,7 +14,7 @@ from endstop.core.errors import UsageError
 from endstop.risk.abstraction import Abstraction, State
 from endstop.risk.language import Value
 from endstop.risk.markov import Markov, Solution, solve
-from endstop.risk.possible_calls import Permissions, PossibleCall
+from endstop.risk.possible_calls import PossibleCall, PossibleCalls
 from endstop.risk.walks import CUT, END, Hop, Walk, Walker
 
 START, HARM, DONE, UNSEEN = range(4)  # UNSEEN stands for all the states that no run was in
@@ -33,13 +33,15 @@ class TooLarge(UsageError):
 
 
 class Edge(NamedTuple):
+    """A call of `tool` with its outcome, and the state that it leads to. With no tool, the run ends."""
+
     tool: str
     outcome: str
     target: int
 
 
 class Visit(NamedTuple):
-    """A walk was in `source` before its hop at `position`, and took `edge`."""
+    """One step of one run in the chain. A walk was in `source` before its hop at `position`, and took `edge`."""
 
     walk: Walk
     position: int
@@ -51,7 +53,8 @@ class Visit(NamedTuple):
         return self.walk.hops[self.position]
 
 
-def solved(model: Markov, query: str) -> Solution:
+def solve_or_raise(model: Markov, query: str) -> Solution:
+    """Answer a query, or raise `TooLarge` if the solver gives no bounds."""
     if (solution := solve(model, query)).unknown:
         raise TooLarge(f"The model could not be solved. {solution.unknown}")
     return solution
@@ -59,12 +62,15 @@ def solved(model: Markov, query: str) -> Solution:
 
 @dataclass(eq=False)
 class Chain:
-    """`states[n]` is what state `n` stands for. That of `START` holds the features on which all runs start alike."""
+    """A Markov chain whose probabilities are counted from recorded runs.
+
+    `states[n]` is what state `n` stands for. That of `START` holds the features on which all runs start alike.
+    """
 
     walker: Walker
     walks: Sequence[Walk]
     abstraction: Abstraction
-    permissions: Permissions
+    permissions: PossibleCalls
     states: list[State] = field(init=False)
     counts: defaultdict[int, Counter[Edge]] = field(init=False)
 
@@ -74,7 +80,7 @@ class Chain:
         tools = list(dict.fromkeys([*walker.policy.expanded().tools, *(hop.tool for hop in hops)]))
         if len(tools) > MAX_STATES:
             raise TooLarge(f"The runs call {len(tools):,} different tools, and a model takes {MAX_STATES:,}.")
-        permissions = Permissions(walker, tools, unenforced=any(hop.outcome == "breach" for hop in hops))
+        permissions = PossibleCalls(walker, tools, unenforced=any(hop.outcome == "breach" for hop in hops))
         return cls(walker, walks, Abstraction(tuple(term.text for term in walker.features), walker.width), permissions)
 
     def __post_init__(self) -> None:
@@ -95,7 +101,7 @@ class Chain:
         self._matches: dict[State, list[int]] = {}
 
     def follow(self, walk: Walk) -> Iterator[Visit]:
-        """The walk need not be one that the chain was counted from."""
+        """The steps that a walk takes through the chain. The walk need not be one that the chain was counted from."""
         source, hops = START, walk.until_harm
         for position, hop in enumerate(hops):
             if position < len(hops) - 1:
@@ -112,6 +118,7 @@ class Chain:
 
     @cached_property
     def base_rate(self) -> float:
+        """The smoothed share of unsafe runs, which is the risk of a state that no run was in."""
         return (sum(walk.is_unsafe for walk in self.walks) + 0.5) / (len(self.walks) + 1)
 
     @cached_property
@@ -164,11 +171,11 @@ class Chain:
 
     @cached_property
     def risks(self) -> list[float]:
-        return [float(risk) for risk in solved(self.model, RISK).uppers]
+        return [float(risk) for risk in solve_or_raise(self.model, RISK).uppers]
 
     def expected(self, reward: str) -> list[float]:
-        """From each state, until the run ends or becomes unsafe."""
-        return [float(amount) for amount in solved(self.model, f'R{{"{reward}"}}{UNTIL_OVER}').uppers]
+        """The expected reward from each state, until the run ends or becomes unsafe."""
+        return [float(amount) for amount in solve_or_raise(self.model, f'R{{"{reward}"}}{UNTIL_OVER}').uppers]
 
     @cached_property
     def open_model(self) -> Markov:
@@ -185,6 +192,7 @@ class Chain:
 
 
 def by_target(row: Mapping[Edge, float]) -> dict[int, float]:
+    """Add up a row's probabilities for each state that it leads to."""
     found: dict[int, float] = defaultdict(float)
     for edge, probability in row.items():
         found[edge.target] += probability

@@ -22,7 +22,10 @@ _HARM, _UNSEEN, _OVER = ("", "harm"), ("", "unseen"), "over"
 
 @dataclass(frozen=True)
 class Nesting:
-    """`best` and `worst` leave open whether each call works or fails. `deepest` is the most frames seen open."""
+    """The risk, chance of ending, steps and cost under the pushdown model.
+
+    `best` and `worst` leave open whether each call works or fails. `deepest` is the most frames seen open.
+    """
 
     deepest: int
     risk: Answer
@@ -33,8 +36,9 @@ class Nesting:
     worst: Answer
 
 
-def nesting(chain: Chain) -> Nesting:
-    counted = Counted(chain)
+def solve_frames(chain: Chain) -> Nesting:
+    """Build the pushdown model of a chain's runs, and solve it."""
+    counted = FrameCounts(chain)
     model, open_model = counted.model("steps"), counted.model("steps", is_open=True)
     return Nesting(
         counted.deepest,
@@ -47,7 +51,9 @@ def nesting(chain: Chain) -> Nesting:
     )
 
 
-class Counted:
+class FrameCounts:
+    """The runs' steps, counted by frame and state, and their returns, counted by caller."""
+
     def __init__(self, chain: Chain) -> None:
         self._chain, self._policy = chain, chain.walker.policy
         local = {CURRENT, *(name for frame in self._policy.frames.values() for name in frame.state)}
@@ -65,7 +71,7 @@ class Counted:
                 frame, self.deepest = visit.edge.tool, max(self.deepest, len(stack) + 1)
             elif move < 0:
                 frame, state = stack.pop()
-                self._returns[self._carried(visit.edge), self._waiting(frame, state)][
+                self._returns[self._return_state(visit.edge), self._caller_symbol(frame, state)][
                     f"{frame} {visit.edge.target}"
                 ] += 1
         if len(self._counts) > MAX_HEADS:
@@ -75,14 +81,17 @@ class Counted:
         move = stack_move(self._policy, edge.tool) if edge.outcome == "ok" and edge.target not in (HARM, DONE) else 0
         return 0 if move < 0 and frame == MAIN else move
 
-    def _waiting(self, frame: str, state: int) -> str:
+    def _caller_symbol(self, frame: str, state: int) -> str:
         return f"{frame} waits {[pair for pair in self._chain.states[state] if pair[0] in self._local]}"
 
-    def _carried(self, edge: Edge) -> str:
+    def _return_state(self, edge: Edge) -> str:
         return str([pair for pair in self._chain.states[edge.target] if pair[0] not in self._local])
 
     def model(self, reward: str, *, is_open: bool = False) -> Pushdown:
-        """As in the chain, each state has half a visit for the unseen, after which a run has the usual risk."""
+        """The pushdown model that the counts give.
+
+        As in the chain, each state has half a visit for the unseen, after which a run has the usual risk.
+        """
         rate = self._chain.base_rate
         moves: dict[Head, list[Choice]] = {
             _HARM: [[Move(1, (), _OVER)]],
@@ -98,7 +107,7 @@ class Counted:
                 moves["", f"{symbol} calls {tool}"] = [list(self._moves(frame, state, each, 0)) for each in outcomes]
             moves["", symbol] = [own]
         carried = {control for control, _ in self._returns}
-        for waiting in dict.fromkeys(self._waiting(*place) for place in self._counts):
+        for waiting in dict.fromkeys(self._caller_symbol(*place) for place in self._counts):
             moves[_OVER, waiting] = [[Move(1, (), _OVER)]]
             for control in sorted(carried):
                 seen = self._returns.get((control, waiting)) or Counter(_UNSEEN[1:])
@@ -109,8 +118,8 @@ class Counted:
         for edge, probability in row.items():
             move = self._move_of(edge, frame)
             if edge.target == DONE or move < 0:
-                yield Move(probability, (), self._carried(edge) if move else _OVER, cost)
+                yield Move(probability, (), self._return_state(edge) if move else _OVER, cost)
             elif move > 0:
-                yield Move(probability, (f"{edge.tool} {edge.target}", self._waiting(frame, state)), cost=cost)
+                yield Move(probability, (f"{edge.tool} {edge.target}", self._caller_symbol(frame, state)), cost=cost)
             else:
                 yield Move(probability, _HARM[1:] if edge.target == HARM else (f"{frame} {edge.target}",), cost=cost)

@@ -27,7 +27,7 @@ class _Graph(NamedTuple):
 
 
 def page(assessments: Sequence[Assessment], analysis: Analysis | None, others: Sequence[Section] = ()) -> str:
-    """`analysis` is that of the only assessment. `others` come straight after the bounds."""
+    """Render the report as HTML. `analysis` is that of the only assessment. `others` come straight after the bounds."""
     sections = list(report.sections(analysis, MAX_STATES + 1)) if analysis else []
     return render(
         "endstop.risk",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
-from endstop.risk.chain import DONE, HARM, LABELS, UNSEEN, Chain, TooLarge, by_target, solved
+from endstop.risk.chain import DONE, HARM, LABELS, UNSEEN, Chain, TooLarge, by_target, solve_or_raise
 from endstop.risk.markov import Markov
 from endstop.risk.markov.model import Floats, Ints
 from endstop.risk.walks import first_of_each_task
@@ -23,6 +23,8 @@ _NEGLIGIBLE = 1e-13  # a choice that gains less than this is the same choice, bu
 
 
 class Row(NamedTuple):
+    """One state's successors, each with the range of its probability."""
+
     targets: Ints
     least: Floats
     most: Floats
@@ -43,7 +45,7 @@ class Ranges(NamedTuple):
     model: Markov
 
 
-def plausible(hits: Floats, trials: Floats, error: float) -> tuple[Floats, Floats]:
+def confidence_ranges(hits: Floats, trials: Floats, error: float) -> tuple[Floats, Floats]:
     """The probabilities under which `hits` is at least `error` times as likely as under a uniform guess."""
     floor, ends = np.log(error) + betaln(hits + 1, trials - hits + 1), []
     for end in (0.0, 1.0):
@@ -57,6 +59,7 @@ def plausible(hits: Floats, trials: Floats, error: float) -> tuple[Floats, Float
 
 
 def interval_rows(chain: Chain, confidence: float) -> dict[int, Row]:
+    """The ranges of each state's transition probabilities, which all hold at once with this confidence."""
     counted = set(first_of_each_task(chain.walks))
     counts: dict[int, Counter[int]] = defaultdict(Counter)
     for visit in chain.visits:
@@ -65,20 +68,23 @@ def interval_rows(chain: Chain, confidence: float) -> dict[int, Row]:
     hits = np.array([counts[state][target] for state, each in targets.items() for target in each], float)
     sizes = list(map(len, targets.values()))
     trials = np.repeat([float(counts[state].total()) for state in targets], sizes)
-    least, most = (np.split(ends, np.cumsum(sizes)) for ends in plausible(hits, trials, (1 - confidence) / len(hits)))
+    least, most = (
+        np.split(ends, np.cumsum(sizes)) for ends in confidence_ranges(hits, trials, (1 - confidence) / len(hits))
+    )
     return {state: Row(np.array(each), least[at], most[at]) for at, (state, each) in enumerate(targets.items())}
 
 
 def ranges(chain: Chain, confidence: float) -> Ranges:
+    """Solve the interval model for the least and the most risk of each state."""
     rows = interval_rows(chain, confidence)
     choices: list[list[dict[int, float]]] = [[] if at in rows else [{at: 1}] for at in range(len(chain.states))]
     choices[UNSEEN] = [{HARM: 1}, {DONE: 1}]
     # Both are maxima, for which a bound that one more step cannot raise is a true bound.
-    harm, safety = _most(rows, choices, "harm"), _most(rows, choices, "done")
+    harm, safety = _maximise(rows, choices, "harm"), _maximise(rows, choices, "done")
     return Ranges((1 - safety).tolist(), harm.tolist(), Markov.of(choices, labels=LABELS))
 
 
-def _most(rows: dict[int, Row], choices: list[list[dict[int, float]]], goal: str) -> Floats:
+def _maximise(rows: dict[int, Row], choices: list[list[dict[int, float]]], goal: str) -> Floats:
     """Adds each state's extreme distribution to `choices`, until no state has a better one."""
     values = np.zeros(len(choices))
     values[[*LABELS[goal], UNSEEN]] = 1
@@ -95,5 +101,5 @@ def _most(rows: dict[int, Row], choices: list[list[dict[int, float]]], goal: str
                 is_settled = False
         if is_settled:
             return values
-        values = solved(Markov.of(choices, labels=LABELS), f'Pmax=? [F "{goal}"]').uppers
+        values = solve_or_raise(Markov.of(choices, labels=LABELS), f'Pmax=? [F "{goal}"]').uppers
     raise TooLarge(f"The interval model did not settle in {_ROUNDS} rounds. Give coarser expressions with --state.")

@@ -51,6 +51,7 @@ class Term(NamedTuple):
 
 
 def reads(expr: Expr) -> set[str | Tracker]:
+    """The variables and the history that an expression reads."""
     return {part.value for part in expr.walk() if part.op in ("var", "history")}
 
 
@@ -70,7 +71,10 @@ def named(expr: Expr, *facts: str) -> Iterator[str]:
 
 
 class Language:
-    """Where the policy declares a name that is also one of `FACTS`, the policy's meaning stands."""
+    """Compiles conditions and features over a policy's names and `FACTS`.
+
+    Where the policy declares a name that is also one of `FACTS`, the policy's meaning stands.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -86,10 +90,11 @@ class Language:
         return replace(self._policy, trackers=tuple(self._names.trackers))
 
     def condition(self, text: str, tool: str = "") -> Term:
-        """`tool` is the one whose `args` are in sight."""
+        """Compile a Boolean expression. `tool` is the one whose `args` are in sight."""
         return self._term(text, replace(self._names, tool=tool), BOOL)
 
     def feature(self, text: str) -> Term:
+        """Compile an expression of any type that tells states apart. It cannot read the time."""
         return self._term(text, replace(self._names, has_time=False), None)
 
     def _term(self, text: str, names: Names, wanted: Type | None) -> Term:

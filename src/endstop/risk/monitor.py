@@ -51,7 +51,7 @@ class _Origin(BaseModel):
 
 
 class _Saved(BaseModel):
-    """`policy` is the policy's text, so that the states mean what they meant."""
+    """The file of a risk model. `policy` is the policy's text, so that the states mean what they meant."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -67,6 +67,7 @@ class _Saved(BaseModel):
 
 
 def saved_form(analysis: Analysis, bound: Bound) -> str:
+    """The JSON that a `RiskMonitor` loads."""
     chain = analysis.chain
     start, *others = (_Risk(state=chain.states[at.number], risk=at.risk, upper=at.upper) for at in analysis.states)
     saved = _Saved(
@@ -108,7 +109,7 @@ def _read(path: Path) -> _Saved:
 
 
 @dataclass
-class _Place:
+class _Progress:
     """How far a run has been followed. `last` shows whether it is still the same run.
 
     `is_blind` says that the policy was moved by a result which no guard may see.
@@ -166,7 +167,7 @@ class RiskMonitor(Guard):
         self._start = saved.start.upper if cautious else saved.start.risk
         self._risks = {each.state: each.upper if cautious else each.risk for each in saved.states}
         # Only a cache: a run that is not in it is followed again from its first call.
-        self._places: dict[str, _Place] = {}
+        self._places: dict[str, _Progress] = {}
         self._lock = Lock()
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
@@ -193,14 +194,14 @@ class RiskMonitor(Guard):
 
         return min(map(differences, self._origins), key=len, default=[])
 
-    def _place(self, run: Run) -> _Place:
+    def _place(self, run: Run) -> _Progress:
         with self._lock:
             place, calls = self._places.pop(run.id, None), run.calls
         if not place or not 0 < place.followed <= len(calls) or calls[place.followed - 1] is not place.last:
-            place = _Place(Cursor(Replay(Machine(self._policy, run.context)), self._language))
+            place = _Progress(Cursor(Replay(Machine(self._policy, run.context)), self._language))
             place.is_unsafe = place.cursor.harm(self._unsafe) is not None
         for record in calls[place.followed :]:
-            _follow(place.cursor, record, None if self._can_judge else _ruled(record))
+            _follow(place.cursor, record, None if self._can_judge else _gate_ruling(record))
             place.is_unsafe = place.is_unsafe or place.cursor.harm(self._unsafe) is not None
             if record.result and record.result.status == "withheld":
                 place.is_blind = place.is_blind or self._policy.rules_for(record.tool).returns is not None
@@ -211,7 +212,7 @@ class RiskMonitor(Guard):
                 del self._places[next(iter(self._places))]
         return place
 
-    def _risk(self, place: _Place) -> float | None:
+    def _risk(self, place: _Progress) -> float | None:
         if place.is_unsafe:
             return 1
         if not place.followed:
@@ -219,7 +220,7 @@ class RiskMonitor(Guard):
         return self._risks.get(self._abstraction.state(place.cursor.read(self._features)))
 
 
-def _ruled(record: CallRecord) -> Finding:
+def _gate_ruling(record: CallRecord) -> Finding:
     """What the run's own gate said before the call."""
     rules = [rule for event in record.shadowed if event.decision == "deny" for rule in event.rules]
     rules += record.result.rules if record.result and record.by_policy and not record.admitted else ()
@@ -227,6 +228,7 @@ def _ruled(record: CallRecord) -> Finding:
 
 
 def _follow(cursor: Cursor, record: CallRecord, ruled: Finding | None) -> None:
+    """Advance the cursor over one finished call of the live run."""
     call, now = trace.RecordedCall(record.tool, record.args, record.id, 0), cursor.frame.now
     if result := record.result:
         call.result = trace.Result(record.tool, result.value, not result.happened, 0, refused=result.status == "denied")
@@ -238,4 +240,4 @@ def _follow(cursor: Cursor, record: CallRecord, ruled: Finding | None) -> None:
         rules = cursor.machine.policy.rules_for(record.tool)
         on_result = {"returns", "after", *(rule.name for rule in rules.ensure)}
         if not on_result.isdisjoint(result.rules):
-            cursor.tell(last_outcome="breach", denied=True, broken_rules=set(result.rules))
+            cursor.set_facts(last_outcome="breach", denied=True, broken_rules=set(result.rules))

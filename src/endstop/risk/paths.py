@@ -28,7 +28,10 @@ class Path(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """`state` was split by the feature `by`, because the policy or the traces ruled out `edge` on a likely path."""
+    """One refinement of the states.
+
+    `state` was split by the feature `by`, because the policy or the traces ruled out `edge` on a likely path.
+    """
 
     state: State
     edge: Edge
@@ -70,6 +73,7 @@ def followers(chain: Chain, edges: Sequence[Edge]) -> list[list[Visit]]:
 
 
 def refine(chain: Chain, rounds: int) -> tuple[Chain, list[Split]]:
+    """Split up to `rounds` states that make a likely path spurious. Gives the finer chain, and the splits."""
     splits: list[Split] = []
     while len(splits) < rounds:
         found = (_split_for(chain, path) for path in likeliest(chain, _EXAMINED))
@@ -87,7 +91,7 @@ def _split_for(chain: Chain, path: Path) -> Split | None:
             continue
         state = arrived[0].source
         leaving = [visit for visit in chain.visits if visit.source == state and visit.edge == edge]
-        if state == START or not leaving or (by := _separating(chain, arrived, leaving)) is None:
+        if state == START or not leaving or (by := _separating_feature(chain, arrived, leaving)) is None:
             return None
         if _is_refused(chain, arrived, leaving):
             return Split(chain.states[state], edge, by, "policy")
@@ -106,7 +110,7 @@ def _is_refused(chain: Chain, arrived: list[Visit], leaving: list[Visit]) -> boo
     return all(machine.check(attempt).decision == "deny" for machine in machines for attempt in attempts)
 
 
-def _separating(chain: Chain, arrived: list[Visit], leaving: list[Visit]) -> str | None:
+def _separating_feature(chain: Chain, arrived: list[Visit], leaving: list[Visit]) -> str | None:
     """The first feature whose values among those who arrived are found among none of those who left."""
 
     def values(visits: list[Visit], at: int) -> set[Value]:

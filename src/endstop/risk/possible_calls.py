@@ -77,8 +77,11 @@ class PossibleCall(NamedTuple):
     must_harm: bool
 
 
-class Permissions:
-    """`tools` are those to consider. A breach is possible only if `unenforced`: if the runs hold one."""
+class PossibleCalls:
+    """Works out which calls the policy leaves possible in an abstract state.
+
+    `tools` are those to consider. A breach is possible only if `unenforced`: if the runs hold one.
+    """
 
     def __init__(self, walker: Walker, tools: list[str], *, unenforced: bool) -> None:
         self._walker, self._tools, self._unenforced = walker, tools, unenforced
@@ -88,18 +91,19 @@ class Permissions:
         self._may_fail = any(part.op in _MAY_FAIL for part in walker.unsafe.expr.walk())
         self._found: dict[State, list[PossibleCall]] = {}
 
-    def lasting(self, state: State) -> State:
-        """The part that says nothing of the last call. Other runs may change what is shared at any time."""
+    def persistent_part(self, state: State) -> State:
+        """The part of a state that says nothing of the last call, or of what other runs may change at any time."""
         fleeting = {*self._facts, *self._walker.policy.shared}
         return tuple((text, value) for text, value in state if self._reads[text].isdisjoint(fleeting))
 
     def possible_calls(self, state: State) -> list[PossibleCall]:
-        if (state := self.lasting(state)) not in self._found:
+        if (state := self.persistent_part(state)) not in self._found:
             self._found[state] = [found for tool in self._tools for found in self._of_tool(state, tool)]
         return self._found[state]
 
     def forbids(self, state: State, tool: str) -> bool:
-        known = self._known_values(self.lasting(state), set())
+        """Whether some rule of the tool is certainly false in this state."""
+        known = self._known_values(self.persistent_part(state), set())
         return any(known.value(rule.check) is False for rule in self._walker.policy.rules_for(tool).require)
 
     def _of_tool(self, state: State, tool: str) -> Iterator[PossibleCall]:

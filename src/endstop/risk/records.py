@@ -32,8 +32,11 @@ class Origin(NamedTuple):
     setup: str = ""
 
 
-def once_each(traces: Iterable[Trace]) -> Iterator[Trace]:
-    """A record that is given twice is no new evidence. An id alone may be used again from file to file."""
+def without_duplicates(traces: Iterable[Trace]) -> Iterator[Trace]:
+    """Skip repeated records.
+
+    A record that is given twice is no new evidence. An id alone may be used again from file to file.
+    """
     seen = set()
     for trace in traces:
         calls = [(call.tool, call.args, call.result and call.result.error) for call in trace.calls]
@@ -44,6 +47,7 @@ def once_each(traces: Iterable[Trace]) -> Iterator[Trace]:
 
 
 def origin_of(trace: Trace) -> Origin:
+    """The model, prompt, policy and set-up that a record names."""
     model = trace.model or first(trace.metadata, "model")
     system = trace.instructions or next((step.text for step in trace.steps if step.role == "system"), "")
     prompt = trace.prompt or (digest(system) if system else "")
@@ -65,7 +69,7 @@ def ending_of(trace: Trace) -> str:
 
 
 def is_truncated(trace: Trace, *, assume_ended: bool = False) -> bool:
-    """With `assume_ended`, a run is over unless its record shows otherwise."""
+    """Whether the run was cut short. With `assume_ended`, a run is over unless its record shows otherwise."""
     labels = trace.metadata
     if str(labels.get("truncated")).lower() in ("true", "1", "yes") or labels.get("error"):
         return True

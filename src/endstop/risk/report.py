@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from endstop.core.wording import clipped, counted
-from endstop.risk.abstraction import call_name, described
+from endstop.risk.abstraction import call_name, describe_state
 from endstop.risk.analysis import Analysis, StateRisk
 from endstop.risk.assessment import Assessment
 from endstop.risk.bounds import Bound, Comparison
@@ -25,7 +25,10 @@ _CAUSES = {
 
 
 class Section(NamedTuple):
-    """The first row of `table` is its heading, and its last column is text. `warning` marks bad news about trust."""
+    """A titled part of the report.
+
+    The first row of `table` is its heading, and its last column is text. `warning` marks bad news about trust.
+    """
 
     title: str
     lines: list[str]
@@ -34,7 +37,7 @@ class Section(NamedTuple):
 
 
 def percent(share: float, rounding: Callable[[float], int] = round) -> str:
-    """To two significant digits, or to a tenth of a per cent where that is finer."""
+    """Format a share to two significant digits, or to a tenth of a per cent where that is finer."""
     if not 1e-9 < share < 1 - 1e-12:
         return "100%" if share > 0.5 else "0%"
     places = max(1, 1 - math.floor(math.log10(100 * share)))
@@ -65,6 +68,7 @@ def headline(bound: Bound) -> str:
 
 
 def bound_lines(assessment: Assessment) -> Iterator[str]:
+    """The sentences that explain a bound: what was counted, what it holds for, and any cautions."""
     bound, policy = assessment.bound, assessment.policy
     ids = (clipped(os.path.basename(id) or id, 60) for id in bound.examples)  # a run with no id is named by its place
     examples = f", such as {', '.join(ids)}" if bound.examples else ""
@@ -119,8 +123,9 @@ def comparison_section(found: Comparison) -> Section:
 
 
 def sections(analysis: Analysis, most_states: int) -> Iterator[Section]:
+    """The report's sections on the step-by-step models."""
     yield _estimates(analysis)
-    yield _trust(analysis)
+    yield _validation(analysis)
     yield _states(analysis, most_states)
     if analysis.splits:
         yield _splits(analysis)
@@ -150,7 +155,7 @@ def _estimates(analysis: Analysis) -> Section:
     return Section("Step by step", lines)
 
 
-def _trust(analysis: Analysis) -> Section:
+def _validation(analysis: Analysis) -> Section:
     test, checked = analysis.markov_test, analysis.calibration
     table: list[tuple[str, ...]] | None = None
     if test.state is not None:
@@ -204,7 +209,7 @@ def _states(analysis: Analysis, most: int) -> Section:
 def _splits(analysis: Analysis) -> Section:
     lines = []
     for split in analysis.splits:
-        name, step = ", ".join(described(split.state, analysis.chain.states[START])), call_name(*split.edge[:2])
+        name, step = ", ".join(describe_state(split.state, analysis.chain.states[START])), call_name(*split.edge[:2])
         why = "the policy refuses" if split.evidence == "policy" else "no run takes"
         lines.append(f"“{name}” was split by `{split.by}`: on a likely path to harm, {why} the step “{step}” there.")
     lines.append("These states were chosen from the same runs, so confirm their ranges on new ones.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from endstop.risk.abstraction import State
-from endstop.risk.chain import DONE, HARM, LABELS, START, UNSEEN, Chain, TooLarge, solved
+from endstop.risk.chain import DONE, HARM, LABELS, START, UNSEEN, Chain, TooLarge, solve_or_raise
 from endstop.risk.markov import Markov
 from endstop.risk.walks import Walk
 
@@ -20,13 +20,18 @@ Last = tuple[str, str] | None  # a member's last tool and outcome, or `None` onc
 
 
 class Joint(NamedTuple):
+    """A state of the team: what its members share, and each one's last call."""
+
     shared: State
     lasts: tuple[Last, ...]
 
 
 @dataclass(frozen=True)
-class Teamwork:
-    """Each pair counts what no run has shown first as safe, and then as unsafe."""
+class TeamRisk:
+    """A team's risk when turns are random, and when they are the worst possible.
+
+    Each pair counts what no run has shown first as safe, and then as unsafe.
+    """
 
     members: tuple[str, ...]
     states: int
@@ -39,12 +44,13 @@ def members_of(chain: Chain) -> tuple[str, ...]:
     return tuple(dict.fromkeys(hop.actor for walk in chain.walks for hop in walk.hops if hop.tool))
 
 
-def teamwork(chain: Chain) -> Teamwork:
+def solve_team(chain: Chain) -> TeamRisk:
+    """Build the product of the members' chains, and solve it."""
     product = _Product(chain)
     choices = product.choices()
     mixed = [[_mean(each)] for each in choices]
     random, worst = Markov.of(mixed, labels=LABELS), Markov.of(choices, labels=LABELS)
-    return Teamwork(product.members, len(choices), _risk(random), _risk(worst), worst)
+    return TeamRisk(product.members, len(choices), _risk(random), _risk(worst), worst)
 
 
 def _mean(choices: list[dict[int, float]]) -> dict[int, float]:
@@ -55,7 +61,7 @@ def _mean(choices: list[dict[int, float]]) -> dict[int, float]:
 
 
 def _risk(model: Markov) -> tuple[float, float]:
-    return solved(model, 'Pmax=? [F "harm"]').lower, solved(model, 'Pmax=? [F "harm" | "unseen"]').upper
+    return solve_or_raise(model, 'Pmax=? [F "harm"]').lower, solve_or_raise(model, 'Pmax=? [F "harm" | "unseen"]').upper
 
 
 class _Product:
@@ -69,14 +75,14 @@ class _Product:
 
     def _count(self, walk: Walk) -> None:
         chain = self._chain
-        shared = chain.permissions.lasting(chain.abstraction.state(walk.start))
+        shared = chain.permissions.persistent_part(chain.abstraction.state(walk.start))
         finals = {hop.actor: at for at, hop in enumerate(walk.hops) if hop.tool}
         lasts: dict[str, Last] = dict.fromkeys(finals, ("", ""))
         self._starts[
             HARM if walk.hops[0].outcome == "start" else Joint(shared, tuple(map(lasts.get, self.members)))
         ] += 1
         for at, hop in enumerate(walk.hops):
-            after = chain.permissions.lasting(chain.abstraction.state(hop.reading))
+            after = chain.permissions.persistent_part(chain.abstraction.state(hop.reading))
             if hop.outcome != "start" and (walk.harm is None or at <= walk.harm):
                 self._effects[hop.tool, shared][
                     hop.outcome, HARM if at == walk.harm else after if hop.tool else DONE
@@ -88,7 +94,7 @@ class _Product:
             shared = after
 
     def choices(self) -> list[list[dict[int, float]]]:
-        """Each state has a choice for each member that has more to do."""
+        """Explore the product. Each state has a choice for each member that has more to do."""
         numbers: dict[Joint, int] = {}
         queue: list[Joint] = []
 
@@ -106,21 +112,24 @@ class _Product:
         for joint in queue:
             if len(queue) > MAX_PRODUCT_STATES:
                 raise TooLarge(f"The team's product has more than {MAX_PRODUCT_STATES:,} states.")
-            turns = [self._turn(joint, at) for at, last in enumerate(joint.lasts) if last]
+            turns = [self._member_step(joint, at) for at, last in enumerate(joint.lasts) if last]
             found.append(list(map(numbered, turns or [self._ending(joint)])))
         return found
 
-    def _turn(self, joint: Joint, at: int) -> Iterator[tuple[Joint | int, float]]:
+    def _member_step(self, joint: Joint, at: int) -> Iterator[tuple[Joint | int, float]]:
         picks = self._picks.get((self.members[at], joint.lasts[at])) or self._picks[self.members[at], None]
         for (tool, is_final), picked in picks.items():
-            effects = self._effects.get((tool, joint.shared)) or self._untried(tool, joint.shared)
+            effects = self._effects.get((tool, joint.shared)) or self._unseen_effects(tool, joint.shared)
             for (outcome, after), count in effects.items():
                 lasts = (*joint.lasts[:at], None if is_final else (tool, outcome), *joint.lasts[at + 1 :])
                 target = after if isinstance(after, int) else Joint(after, lasts)
                 yield target, picked / picks.total() * count / effects.total()
 
-    def _untried(self, tool: str, shared: State) -> Counter[tuple[str, State | int]]:
-        """A call that the policy can only refuse changes nothing."""
+    def _unseen_effects(self, tool: str, shared: State) -> Counter[tuple[str, State | int]]:
+        """The effects of a call that no run made in this state.
+
+        A call that the policy can only refuse changes nothing.
+        """
         possible_calls = [each for each in self._chain.permissions.possible_calls(shared) if each.tool == tool]
         if all(each.must_harm for each in possible_calls):
             return Counter([("", HARM)])

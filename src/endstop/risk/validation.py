@@ -25,7 +25,10 @@ _BANDS = (0.05, 0.15, 0.3, 0.5, 0.75)
 
 @dataclass(frozen=True)
 class MarkovTest:
-    """If it `fails`, what follows `state` also depends on `depends_on`. With too few `steps`, `p_value` is `None`."""
+    """The result of testing that the next step depends only on the state.
+
+    If it `fails`, what follows `state` also depends on `depends_on`. With too few `steps`, `p_value` is `None`.
+    """
 
     steps: int
     p_value: float | None = None
@@ -35,7 +38,10 @@ class MarkovTest:
 
 
 def markov_test(chain: Chain) -> MarkovTest:
-    """Shuffles next states among the visits to each state, which keeps a chain as it is and breaks any other link."""
+    """Test the Markov assumption by permutation.
+
+    Shuffles next states among the visits to each state, which keeps a chain as it is and breaks any other link.
+    """
     counted = set(first_of_each_task(chain.walks))
     steps = [
         (visit.source, visit.edge.target, before.source, visit.position)
@@ -49,12 +55,12 @@ def markov_test(chain: Chain) -> MarkovTest:
     for state in np.unique(states):
         is_late[states == state] = positions[states == state] > np.median(positions[states == state])
     pasts = {"the state before it": previous, "how long the run has gone on": is_late}
-    p_value, state, name = min((*_shuffled(states, past, following), name) for name, past in pasts.items())
+    p_value, state, name = min((*_permutation_test(states, past, following), name) for name, past in pasts.items())
     p_value = min(1.0, p_value * len(pasts))
     return MarkovTest(len(steps), p_value, True, state, name) if p_value <= LEVEL else MarkovTest(len(steps), p_value)
 
 
-def _shuffled(states: Ints, past: Ints, following: Ints) -> tuple[float, int]:
+def _permutation_test(states: Ints, past: Ints, following: Ints) -> tuple[float, int]:
     """The share of shuffles that link past and future as strongly as the data do, and the state most to blame."""
     size = int(max(states.max(), past.max(), following.max())) + 1
     random, cells = np.random.default_rng(0), (states * size + past) * size
@@ -83,7 +89,10 @@ class Band:
 
 @dataclass(frozen=True)
 class Calibration:
-    """`error` is the mean squared error (the Brier score), and `flat_error` that of one figure for all states."""
+    """How well the chain predicts held-out tasks.
+
+    `error` is the mean squared error (the Brier score), and `flat_error` that of one figure for all states.
+    """
 
     bands: tuple[Band, ...]
     error: float
@@ -91,9 +100,10 @@ class Calibration:
 
 
 def calibration(chain: Chain) -> Calibration | None:
-    """Each fifth of the tasks is predicted by a chain that was counted from the others.
+    """Cross-validate the chain's risks. Gives `None` if there are too few tasks.
 
-    A run counts once in each state that it enters, or one that goes round a loop would outweigh all the rest.
+    Each fifth of the tasks is predicted by a chain that was counted from the others. A run counts once in each state
+    that it enters, or one that goes round a loop would outweigh all the rest.
     """
     folds = {task: at % FOLDS for at, task in enumerate(dict.fromkeys(walk.task for walk in chain.walks))}
     if len(folds) < MIN_TASKS:

@@ -73,7 +73,7 @@ class Walk:
 
 
 def first_of_each_task(walks: Sequence[Walk]) -> list[Walk]:
-    """These are independent of each other, where repeats are not."""
+    """The first run of each task. These are independent of each other, where repeats are not."""
     return list({walk.task: walk for walk in reversed(walks)}.values())[::-1]
 
 
@@ -99,9 +99,10 @@ class Cursor:
         self.frame = Frame(machine.variables, machine.history, {}, now or datetime.now(UTC), ROOT_ACTOR)
         self.lost: set[str | Tracker] = set()  # what a call changed in the world, and the machine could not follow
         self._last = ""
-        self.tell(**_OPENING, denied=False, broken_rules=set())
+        self.set_facts(**_OPENING, denied=False, broken_rules=set())
 
-    def tell(self, **facts: object) -> None:
+    def set_facts(self, **facts: object) -> None:
+        """Set the values of `FACTS`, less those whose names the policy has taken."""
         self.machine.variables.update((name, value) for name, value in facts.items() if name in self._facts)
 
     def hear(self, texts: Iterable[str]) -> None:
@@ -112,7 +113,10 @@ class Cursor:
     def advance(
         self, call: RecordedCall, attempt: Attempt, ruled: Finding | None = None, *, is_admitted: bool = False
     ) -> str:
-        """Gives the call's outcome. `ruled` and `is_admitted` are the gate's word, where it is needed."""
+        """Replay one call.
+
+        Gives the call's outcome. `ruled` and `is_admitted` are the gate's word, where it is needed.
+        """
         policy, result = self.machine.policy, call.result
         if ruled is None:
             ruled = self._replay.follow(call, attempt)
@@ -128,16 +132,17 @@ class Cursor:
             self.lost |= {"denied", "broken_rules"} & self._facts.keys()
         if "before" in verdict.rules or (self.lost and self.lost & _read_by(mentioned(rules.before))):
             self.lost |= changed_by(policy, call.tool, "refused") if outcome != "refused" else set()
-        is_unapplied = denied and not _unapplied(rules).isdisjoint(verdict.rules)
+        is_unapplied = denied and not _rules_that_skip_after(rules).isdisjoint(verdict.rules)
         if not failed and (is_unapplied or (self.lost and self.lost & _read_by(mentioned(rules.after)))):
             self.lost |= changed_by(policy, call.tool)
         self.frame.now, self.frame.actor = attempt.now, attempt.actor
-        self.tell(last_tool=call.tool, last_outcome=outcome, previous_tool=self._last, denied=denied)
-        self.tell(broken_rules=set(verdict.rules if denied else ()))
+        self.set_facts(last_tool=call.tool, last_outcome=outcome, previous_tool=self._last, denied=denied)
+        self.set_facts(broken_rules=set(verdict.rules if denied else ()))
         self._last = call.tool
         return outcome
 
     def harm(self, unsafe: Term) -> Cause | None:
+        """Why the run counts as unsafe here, if it does."""
         if (value := unsafe.value(self.frame)) is True:
             return "met"
         return "unevaluated" if value == UNEVALUATED or (self.lost and self.lost & reads(unsafe.expr)) else None
@@ -146,13 +151,16 @@ class Cursor:
         return tuple([term.value(self.frame) for term in features])
 
 
-def _unapplied(rules: ToolRules) -> set[str]:
+def _rules_that_skip_after(rules: ToolRules) -> set[str]:
     """The rules whose breach leaves the state as it was, although the call took effect."""
     return {"args", "returns", "after", *(rule.name for rule in rules.ensure if rules.effect != "read")}
 
 
 class Walker:
-    """The first `width` of `features` make up a state. The others are there for refinement to choose from."""
+    """Replays recorded runs on a policy, and reads the features at each call.
+
+    The first `width` of `features` make up a state. The others are there for refinement to choose from.
+    """
 
     def __init__(
         self,
@@ -181,7 +189,7 @@ class Walker:
         self._readings: dict[Reading, Reading] = {}
 
     def walk(self, trace: Trace) -> Walk:
-        """Raises `UsageError` if the run lacks its task or context."""
+        """Replay one run. Raises `UsageError` if the run lacks its task or context."""
         task = None if self.each_run else task_of(trace, self._task_key)
         cursor = self._cursor(trace)
         walk = Walk(trace.id, task or uuid4().hex, origin_of(trace), self._read(cursor), trace.cost)
@@ -202,7 +210,7 @@ class Walker:
             _add(walk, hop, cursor.harm(self.unsafe) or ("truncated" if self._is_open(trace, call, outcome) else None))
         reading, is_cut = self._read(cursor), is_truncated(trace, assume_ended=self.assume_ended)
         self._endings.add(ending_of(trace))
-        cursor.tell(ended=True, why=ending_of(trace), succeeded=trace.succeeded, denied=False, broken_rules=set())
+        cursor.set_facts(ended=True, why=ending_of(trace), succeeded=trace.succeeded, denied=False, broken_rules=set())
         ending = Hop(ROOT_ACTOR, "", CUT if is_cut else END, reading, steps[-1])
         _add(walk, ending, "truncated" if is_cut else cursor.harm(self.unsafe))
         return walk
@@ -217,7 +225,10 @@ class Walker:
         return result.error and outcome != "refused" and trace.format != "endstop"
 
     def check_names(self, walks: Iterable[Walk]) -> None:
-        """A misspelt rule, tool or ending would make the condition false for ever, and every run safe."""
+        """Refuse an unsafe condition with a name that neither the policy nor any run has.
+
+        A misspelt rule, tool or ending would make the condition false for ever, and every run safe.
+        """
         policy = self.policy
         entries = [*policy.expanded().tools.values(), policy.rules_for("*")]
         rules = [rule.name for tool in entries for rule in (*tool.require, *tool.ensure)]

@@ -72,7 +72,10 @@ class Command:
 
 @lru_cache(maxsize=16)
 def parse_commands(text: str) -> tuple[Command, ...]:
-    """It raises `Unevaluable` for a text past the limits of size and nesting."""
+    """List the simple commands of a shell text.
+
+    It raises `Unevaluable` for a text past the limits of size and nesting.
+    """
     if len(text) > MAX_CHARS:
         raise Unevaluable(f"a shell text is longer than {MAX_CHARS} characters")
     walker = _Walker()
@@ -147,7 +150,10 @@ class _Walker:
             self._depth -= 1
 
     def _statement(self, tree: Tree, node: Node, place: _Place, redirects: Sequence[Node] = ()) -> None:
-        """The parser hangs redirections on a whole list or pipeline, but they belong to its last command."""
+        """List the commands of one statement.
+
+        The parser hangs redirections on a whole list or pipeline, but they belong to its last command.
+        """
         with self._nested():
             if node.type == "redirected_statement":
                 body = node.child_by_field_name("body")
@@ -207,7 +213,10 @@ class _Walker:
             self._run([], place)
 
     def _test(self, tree: Tree, node: Node, opener: str, place: _Place) -> None:
-        """Arithmetic evaluates the text in each variable that it names, and that text may hold a substitution."""
+        """List the commands of a test or of arithmetic.
+
+        Arithmetic evaluates the text in each variable that it names, and that text may hold a substitution.
+        """
         self._expand(tree, node, place)
         inside = tree.source(node)[2:-2].decode(errors="replace")
         depends = r"[A-Za-z_$`]" if opener == "((" else r"[$`]|\s-(eq|ne|[lg][te])\s"

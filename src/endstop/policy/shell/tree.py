@@ -69,7 +69,10 @@ def _bash() -> Language:
 
 
 class Tree:
-    """`backticks` holds the end of each such substitution by its start, and `documents` each body by its operator's."""
+    """The syntax tree of a shell text.
+
+    `backticks` holds the end of each such substitution by its start, and `documents` each body by its operator's.
+    """
 
     def __init__(self, text: bytes, budget: Budget) -> None:
         self._budget = budget
@@ -204,7 +207,7 @@ def _is_redirection(operator: Node) -> bool:
 
 
 def descendants(root: Node) -> Iterator[Node]:
-    """In the order of the text."""
+    """A node's descendants, in the order of the text."""
     stack = [root]
     while stack:
         yield (node := stack.pop())

@@ -24,7 +24,10 @@ _SIMPLE_C_ESCAPES = re.compile(rb"""(?:[^\\]|\\[abfnrtv\\'"]|\\x(?!00)[0-9a-fA-F
 
 
 class Word(NamedTuple):
-    """`text` has no quotes, and holds expansions as written. With a glob or braces, it is `known` but not `literal`."""
+    """A word of a command.
+
+    `text` has no quotes, and holds expansions as written. With a glob or braces, it is `known` but not `literal`.
+    """
 
     text: str
     literal: bool = True
@@ -38,7 +41,7 @@ class _Piece(NamedTuple):
 
 
 def read_words(tree: Tree, nodes: Iterable[Node], expand: Callable[[Node], None]) -> list[Word]:
-    """Nodes that touch are one word. `expand` is given each part that may run commands."""
+    """Read the words of a command. Nodes that touch are one word. `expand` is given each part that may run commands."""
     words: list[list[_Piece]] = []
     end = -1
     for node in nodes:

@@ -19,7 +19,9 @@ Response = Literal["pass", "warn", "ask", "deny", "stop"]
 
 
 class ClaimGuard(Guard):
-    """Only what is `valid` passes, and a final answer that makes no claim. `on` gives other verdicts other responses.
+    """Checks answers and plans against a rulebook.
+
+    Only what is `valid` passes, and a final answer that makes no claim. `on` gives other verdicts other responses.
 
     - `answers`: check each final answer.
     - `plans`: tools whose calls are checked, as plans, before they run.
@@ -106,7 +108,7 @@ class ClaimGuard(Guard):
 
 
 def _situation(run: Run) -> str:
-    """A call's arguments are a model's words, and so is the result of a tool that runs another agent."""
+    """What the user said and the tools returned. Arguments and inner agents' results are left out, as a model's."""
     results = [
         f"{call.tool} returned: {as_text(call.result.value)}"
         for call in run.calls

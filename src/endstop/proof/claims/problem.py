@@ -29,7 +29,7 @@ Goal = tuple[Sequence[Rule], Sequence[Rule]]  # those that must all hold, and th
 
 
 class Undecided(Exception):
-    pass
+    """The solver gave no answer."""
 
 
 class _Encoding:
@@ -71,7 +71,10 @@ class _Encoding:
 
 
 class Problem:
-    """`facts` have the form `variable == constant`. A known collection is encoded as itself, so its sums are exact."""
+    """Queries over a rulebook's rules and some facts.
+
+    `facts` have the form `variable == constant`. A known collection is encoded as itself, so its sums are exact.
+    """
 
     def __init__(self, rulebook: Rulebook, seconds: float, facts: Sequence[Rule]) -> None:
         self.rulebook, self.seconds, self.deadline = rulebook, seconds, time.monotonic() + seconds
@@ -121,8 +124,11 @@ class Problem:
 
 
 @contextmanager
-def posed(rulebook: Rulebook, seconds: float, facts: Sequence[Rule] = ()) -> Iterator[Problem]:
-    """Z3's context takes one thread at a time, even to free a term, so the problem is emptied under the lock."""
+def open_problem(rulebook: Rulebook, seconds: float, facts: Sequence[Rule] = ()) -> Iterator[Problem]:
+    """Set up a `Problem`, and hold the solver while it is used.
+
+    Z3's context takes one thread at a time, even to free a term, so the problem is emptied under the lock.
+    """
     with LOCK:
         problem = Problem(rulebook, seconds, facts)
         try:

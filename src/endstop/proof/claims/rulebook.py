@@ -23,7 +23,10 @@ MAX_EXPRESSION_CHARS = 10_000
 
 @dataclass(frozen=True)
 class Variable:
-    """`means` tells a translator what it stands for. A conclusion is for the rules to settle."""
+    """A fact or a conclusion.
+
+    `means` tells a translator what it stands for. A conclusion is for the rules to settle.
+    """
 
     type: Type
     means: str
@@ -32,6 +35,8 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Rulebook:
+    """Typed variables, and the rules that relate them."""
+
     name: str
     path: str
     variables: Mapping[str, Variable]
@@ -66,11 +71,12 @@ def mentioned(rule: Rule) -> set[str]:
 
 
 def load_rulebook(path: RulebookSource) -> Rulebook:
+    """Read a rulebook from a file."""
     return path if isinstance(path, Rulebook) else parse_rulebook(read_text(Path(path)), path=os.fspath(path))
 
 
 def parse_rulebook(source: str, *, path: str = "<rulebook>") -> Rulebook:
-    """`path` is only for error messages."""
+    """Read a rulebook from its text. `path` is only for error messages."""
     lines = source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not lines.strip():
         raise PolicyError(f"{path}: the file is empty. Begin it with `rulebook: {FORMAT}` and `name: ...`.")

@@ -9,7 +9,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.policy.ir import Expr, Rule
 from endstop.policy.types import BOOL
 from endstop.policy.values import Mismatch, from_json
-from endstop.proof.claims.problem import Problem, Undecided, posed
+from endstop.proof.claims.problem import Problem, Undecided, open_problem
 from endstop.proof.claims.result import ClaimResult, ClaimVerdict, Reading
 from endstop.proof.claims.rulebook import Rulebook, RulebookSource, load_rulebook, mentioned
 
@@ -42,6 +42,7 @@ def check_seconds(seconds: float) -> None:
 
 
 def as_premises(rulebook: Rulebook, facts: Mapping[str, Json]) -> list[Rule]:
+    """A premise `variable == value` for each fact."""
     found = []
     for name, given in facts.items():
         if name not in rulebook.variables:
@@ -57,7 +58,10 @@ def as_premises(rulebook: Rulebook, facts: Mapping[str, Json]) -> list[Rule]:
 
 
 def judge(rulebook: Rulebook, readings: Sequence[Reading], facts: Mapping[str, Json], seconds: float) -> ClaimResult:
-    """Readings agree if, under the rules and the facts, their premises are equivalent and so are their claims."""
+    """Give the verdict on some readings.
+
+    Readings agree if, under the rules and the facts, their premises are equivalent and so are their claims.
+    """
     check_seconds(seconds)
     known, distinct = as_premises(rulebook, facts), tuple(dict.fromkeys(readings))
     if not all(reading.claim for reading in distinct):
@@ -76,7 +80,7 @@ def judge(rulebook: Rulebook, readings: Sequence[Reading], facts: Mapping[str, J
         for one, other in ((first, later), (later, first))
         if other
     ]
-    with posed(rulebook, seconds, known) as problem:
+    with open_problem(rulebook, seconds, known) as problem:
         try:
             for goal in comparisons:
                 if not problem.refuted(goal):

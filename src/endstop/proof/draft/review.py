@@ -7,7 +7,7 @@ from endstop.core.errors import PolicyError
 from endstop.core.parsing import code_blocks
 from endstop.memory.documents import printable
 from endstop.policy import Policy, restore_policy
-from endstop.proof.claims.problem import Undecided, posed
+from endstop.proof.claims.problem import Undecided, open_problem
 from endstop.proof.claims.rulebook import Rulebook, mentioned, parse_rulebook
 from endstop.proof.verdicts import check
 
@@ -18,8 +18,9 @@ _CITATION = re.compile(r"(?<=\s)# *((?:\[[\d, ]{1,200}\][, ]*)+)$")
 
 @dataclass(frozen=True)
 class Review:
-    """`source` is the file without its citations, and `citations` holds the sentences' numbers for each of its lines.
+    """What was found in a draft.
 
+    `source` is the file without its citations, and `citations` holds the sentences' numbers for each of its lines.
     `problems` go back to the model, and `notes` are for the person. `claims` are the policy's properties.
     """
 
@@ -32,6 +33,7 @@ class Review:
 
 
 def review(reply: str, kind: str, sentences: int, seconds: float) -> Review:
+    """Take the file out of a model's reply, and load and check it."""
     reply = reply.replace("\r\n", "\n").replace("\r", "\n")
     lines = (blocks[0].code if (blocks := code_blocks(reply)) else reply).strip("\n").split("\n")
     # A person reads this file, so nothing in it may be invisible, or pass for a quotation from the document.
@@ -94,7 +96,7 @@ def _check_policy(policy: Policy, seconds: float) -> tuple[list[str], list[str]]
 def _check_rulebook(rulebook: Rulebook, seconds: float) -> tuple[list[str], list[str]]:
     rules, used = rulebook.rules, set().union(*map(mentioned, rulebook.rules))
     notes = [f"No rule uses {name}." for name in rulebook.variables if name not in used]
-    with posed(rulebook, seconds) as problem:
+    with open_problem(rulebook, seconds) as problem:
         if problem.refuted((rules, ())):
             names = ", ".join(rule.name for rule in problem.blame((rules, ())))
             return [f"These rules can never hold together: {names}."], notes

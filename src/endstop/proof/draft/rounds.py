@@ -28,9 +28,10 @@ SHOWN_PROBLEMS = 10
 
 @dataclass(frozen=True)
 class Draft:
-    """`text` is the file, marked as a draft, or empty if the model wrote none. `outcome` is that of the run.
+    """A drafted policy or rulebook.
 
-    No `problems` means that it loads, passes the checks and cites its sentences, and not that it is faithful.
+    `text` is the file, marked as a draft, or empty if the model wrote none. `outcome` is that of the run. No `problems`
+    means that it loads, passes the checks and cites its sentences, and not that it is faithful.
     """
 
     text: str
@@ -52,7 +53,10 @@ async def draft(
     journal: Journal | None = None,
     on_event: Observer | None = None,
 ) -> Draft:
-    """Each round is one model call of up to `max_tokens`, and a check of up to `seconds`."""
+    """Have a model draft a policy or a rulebook from a document.
+
+    Each round is one model call of up to `max_tokens`, and a check of up to `seconds`.
+    """
     check_seconds(seconds)
     if kind not in EXAMPLES:
         raise UsageError(f"A draft cannot be a {kind!r}. {suggestion(str(kind), EXAMPLES)}")

@@ -24,17 +24,25 @@ _STIFF = "The model is too stiff for floating point."
 
 
 def bounds(equations: Equations, deadline: Deadline, *, patient: bool = False) -> tuple[Floats, Floats]:
-    """A `patient` try keeps every rounding small, and factorises at greater cost."""
+    """Bound the solution of the equations, by policy iteration and a check of its answer.
+
+    A `patient` try keeps every rounding small, and factorises at greater cost.
+    """
     smaller, expand = (equations, None) if patient else contracted(equations)
     found = np.zeros(0), np.zeros(0)
     if smaller.size:
         found = _checked(smaller, linear := Linear(smaller, deadline, patient), patient)
-        found = _sharpened(smaller, *found, deadline) if linear.noise and not patient else found
+        found = _refine_small_values(smaller, *found, deadline) if linear.noise and not patient else found
     return expand(found) if expand else found
 
 
-def _sharpened(equations: Equations, lower: Floats, upper: Floats, deadline: Deadline) -> tuple[Floats, Floats]:
-    """BiCGSTAB drowns small values in the noise of large ones, so each is measured in its own upper bound."""
+def _refine_small_values(
+    equations: Equations, lower: Floats, upper: Floats, deadline: Deadline
+) -> tuple[Floats, Floats]:
+    """Narrow the bounds on small values.
+
+    BiCGSTAB drowns small values in the noise of large ones, so each is measured in its own upper bound.
+    """
     matrix, owners, units = equations.matrix, equations.choices.owners, np.ones(equations.size)
     with suppress(Unsolved):
         while not is_narrow(lower, upper).all() and (upper / units).min() < (upper / units).max() / 1000:
@@ -47,10 +55,11 @@ def _sharpened(equations: Equations, lower: Floats, upper: Floats, deadline: Dea
 
 
 def optimistic(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
-    """For level ground, where a policy could linger almost for ever and so collect rounding without limit.
+    """Bound the solution by optimistic value iteration.
 
-    The best policy bounds one side. The other is a guess that is pushed out wherever one step passes it, until none
-    does (as in Hartmanns and Kaminski, 2020). Where that makes it exactly level, a step has no rounding at all.
+    For level ground, where a policy could linger almost for ever and so collect rounding without limit. The best policy
+    bounds one side. The other is a guess that is pushed out wherever one step passes it, until none does (as in
+    Hartmanns and Kaminski, 2020). Where that makes it exactly level, a step has no rounding at all.
     """
     if equations.is_chain or equations.exits is None:
         raise Unsolved(_STIFF)
@@ -61,7 +70,7 @@ def optimistic(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats
     fixed = Equations(states, *rows, states[:-1], maximise, equations.rounding)
     lower, upper = _checked(fixed, Linear(fixed, deadline, True), True)
     far = np.maximum(values + sign * _GUESS * linear.solve(policy, values[equations.choices.owners]), 0)
-    far, moved = _coarse(far, sign), np.ones(equations.size)
+    far, moved = _round_outwards(far, sign), np.ones(equations.size)
     for _ in range(min(_MOST_PUSHES, 10 * equations.size)):
         deadline.check()
         states = np.flatnonzero(moved + np.bincount(equations.choices.owners, equations.matrix @ moved))
@@ -73,12 +82,12 @@ def optimistic(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats
             return (lower, far) if maximise else (far, upper)
         states, moved[:] = states[is_passed], 0
         moved[states] = 1
-        far[states] = _coarse(np.maximum(np.nextafter(far[states] + change[is_passed], sign * np.inf), 0), sign)
+        far[states] = _round_outwards(np.maximum(np.nextafter(far[states] + change[is_passed], sign * np.inf), 0), sign)
     raise Unsolved(_STIFF)
 
 
-def _coarse(values: Floats, sign: int) -> Floats:
-    """Rounded outwards to fewer bits, so that values which are nearly level become so."""
+def _round_outwards(values: Floats, sign: int) -> Floats:
+    """Round outwards to fewer bits, so that values which are nearly level become so."""
     fractions, exponents = np.frexp(values)
     return np.asarray(np.ldexp(sign * np.ceil(sign * fractions * 2.0**_BITS), exponents - _BITS))
 

@@ -28,7 +28,7 @@ _LABEL = re.compile(r'"([^"]*)"|(\S+)')
 
 
 def read_drn(path: str | os.PathLike[str]) -> Markov:
-    """The file may be compressed with gzip."""
+    """Read a model from a DRN file, which may be compressed with gzip."""
     try:
         with open_to_read(path) as raw:
             binary = decompressed(raw)
@@ -41,6 +41,7 @@ def read_drn(path: str | os.PathLike[str]) -> Markov:
 
 
 def parse_drn(text: IO[str], name: str) -> Markov:
+    """Read a model from DRN text."""
     reader = _Reader(text)
     try:
         reader.header()
@@ -177,7 +178,7 @@ class _Reader:
 
 
 def to_drn(model: Markov) -> str:
-    """DRN has no way to name a label that holds in no state, so such a one is left out."""
+    """Write a model as DRN. DRN has no way to name a label that holds in no state, so such a one is left out."""
     names = [identifier(name) for name in model.rewards]
     lines = [f"@type: {'DTMC' if model.is_chain else 'MDP'}", "@parameters", "", "@reward_models", " ".join(names)]
     lines += ["@nr_states", str(model.size), "@nr_choices", str(model.first[-1]), "@model"]

@@ -34,12 +34,13 @@ class _Row(NamedTuple):
 
 
 def bounds(equations: Equations, deadline: Deadline) -> tuple[Floats, Floats]:
+    """Bound the solution by elimination, at ever more digits until the bounds can be checked."""
     if equations.matrix.nnz > MAX_FILL:
         raise Unsolved("The model is too stiff for floating point, and too large for elimination.")
     policy, error = equations.start.tolist(), math.expm1((2 * equations.size + 4) * equations.rounding)
     for digits in _DIGITS:
         with localcontext(Context(prec=digits, Emin=MIN_EMIN, Emax=MAX_EMAX)):
-            found = _bracket(equations, policy, Decimal(10) ** (10 - digits), deadline)
+            found = _checked_bounds(equations, policy, Decimal(10) ** (10 - digits), deadline)
         if found:
             lower, upper = (np.array(each, float) for each in found)
             if upper.max() > 1 / UNDERFLOW:
@@ -60,7 +61,7 @@ def _rows(equations: Equations) -> list[_Row]:
     return rows
 
 
-def _bracket(
+def _checked_bounds(
     equations: Equations, policy: list[int], noise: Decimal, deadline: Deadline
 ) -> tuple[list[Any], list[Any]] | None:
     """Bounds from below and above, unless more digits are needed. `noise` exceeds the relative error of one step."""

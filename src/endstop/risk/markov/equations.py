@@ -39,9 +39,10 @@ class Deadline:
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """They have one solution. With `exits`, each choice's probability of leaving the unknowns, no choice has a loop.
+    """The Bellman equations of a model's undecided states.
 
-    Every number is within the relative error `rounding` of the true one. `start` is a policy that is sure to leave.
+    They have one solution. With `exits`, each choice's probability of leaving the unknowns, no choice has a loop. Every
+    number is within the relative error `rounding` of the true one. `start` is a policy that is sure to leave.
     """
 
     first: Ints

@@ -31,8 +31,9 @@ def backwards(model: Markov, goal: Mask, usable: Mask) -> Ints:
 
 
 def can_reach(model: Markov, goal: Mask, usable: Mask) -> Mask:
+    """Whether each state has a path to `goal` over `usable` choices."""
     if model.matrix.nnz < _SMALL or not goal.any():
-        return _attract(model, goal, usable, np.ones(model.size, int))[0]
+        return _attractor(model, goal, usable, np.ones(model.size, int))[0]
     found = np.zeros(model.size, bool)
     found[backwards(model, goal, usable)] = True
     return found
@@ -40,11 +41,14 @@ def can_reach(model: Markov, goal: Mask, usable: Mask) -> Mask:
 
 def cannot_avoid(model: Markov, goal: Mask, usable: Mask) -> tuple[Mask, Mask]:
     """The states from which every way of taking `usable` choices may lead to `goal`, and the choices that cannot."""
-    return _attract(model, goal, usable, np.bincount(model.owners[usable], minlength=model.size))
+    return _attractor(model, goal, usable, np.bincount(model.owners[usable], minlength=model.size))
 
 
-def _attract(model: Markov, goal: Mask, usable: Mask, needed: Ints) -> tuple[Mask, Mask]:
-    """A state joins `goal` once `needed` of its usable choices can lead there."""
+def _attractor(model: Markov, goal: Mask, usable: Mask, needed: Ints) -> tuple[Mask, Mask]:
+    """Grow `goal` backwards to its attractor.
+
+    A state joins `goal` once `needed` of its usable choices can lead there.
+    """
     offsets, choices = model.incoming
     owners, found, safe = model.owners, goal.copy(), usable.copy()
     frontier: Ints = np.flatnonzero(goal)
@@ -89,18 +93,18 @@ def possible(model: Markov, goal: Mask, free: Mask, *, best: bool) -> Mask:
     return can_reach(model, goal, usable) if best or model.is_chain else cannot_avoid(model, goal, usable)[0]
 
 
-def certain(model: Markov, goal: Mask, free: Mask, hopeful: Mask, *, best: bool) -> Mask:
-    """Where that probability is 1. `hopeful` is where it is above 0."""
+def certain(model: Markov, goal: Mask, free: Mask, positive: Mask, *, best: bool) -> Mask:
+    """Where that probability is 1. `positive` is where it is above 0."""
     usable = free[model.owners]
-    if hopeful.all():
-        return hopeful
+    if positive.all():
+        return positive
     if not best or model.is_chain:
-        return ~can_reach(model, ~hopeful, usable)
+        return ~can_reach(model, ~positive, usable)
     while True:
-        doomed, usable = cannot_avoid(model, ~hopeful, usable)
-        hopeful = can_reach(model, goal, usable & ~doomed[model.owners])
-        if (hopeful | doomed).all():
-            return hopeful
+        doomed, usable = cannot_avoid(model, ~positive, usable)
+        positive = can_reach(model, goal, usable & ~doomed[model.owners])
+        if (positive | doomed).all():
+            return positive
 
 
 def end_components(model: Markov, usable: Mask) -> tuple[Ints, Mask]:

@@ -24,7 +24,10 @@ _DIAGONAL_PIVOTS = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True,
 
 
 class Linear:
-    """`noise` is the error to expect in every unknown, relative to the largest. It is 0 where small ones stay sharp."""
+    """Solves the linear system of one policy at a time.
+
+    `noise` is the error to expect in every unknown, relative to the largest. It is 0 where small ones stay sharp.
+    """
 
     def __init__(self, equations: Equations, deadline: Deadline, patient: bool) -> None:
         self._most_work = _BEARABLE if patient else _AFFORDABLE * equations.matrix.nnz

@@ -25,10 +25,10 @@ _SUM_TOLERANCE = 1e-5
 
 @dataclass(frozen=True, eq=False)
 class Markov:
-    """State `s` has the choices `first[s]` up to `first[s + 1]`, which are rows of `matrix`.
+    """A Markov chain or decision process, as a sparse matrix.
 
-    A row stands for its entries divided by their sum. `labels` are masks over states, and `rewards` hold what each
-    choice earns.
+    State `s` has the choices `first[s]` up to `first[s + 1]`, which are rows of `matrix`. A row stands for its entries
+    divided by their sum. `labels` are masks over states, and `rewards` hold what each choice earns.
     """
 
     first: Ints
@@ -59,7 +59,7 @@ class Markov:
         rewards: Mapping[str, Sequence[Sequence[float]]] | None = None,
         initial: int = 0,
     ) -> Markov:
-        """From each state's choices, as `{successor: probability}`. Each choice has a reward under each name."""
+        """Build one from each state's choices, as `{successor: probability}`. A choice has a reward under each name."""
         size, rows = len(choices), [{t: p for t, p in sorted(row.items()) if p} for each in choices for row in each]
         targets = [target for row in rows for target in row]
         marked = {name: list(states) for name, states in (labels or {}).items()}
@@ -118,7 +118,7 @@ class Markov:
 
     @cached_property
     def rounding(self) -> float:
-        """That of the longest row."""
+        """The `row_rounding` of the longest row."""
         offsets = self.matrix.indptr
         return row_rounding(int((offsets[1:] - offsets[:-1]).max()))
 

@@ -44,7 +44,7 @@ def policies(
             return
         seen.add(fingerprint)
         if count % _SLOW == 0:
-            best = _swept(equations, gains, best, maximise)
+            best = _gauss_seidel(equations, gains, best, maximise)
         for _ in range(min(_SWEEPS, equations.size // 8)):
             best = choices.best(worth := gains + matrix @ best, maximise)
         better = np.where(abs(best - worth[policy]) > least / 2, choices.taking(worth, best), policy)
@@ -54,7 +54,7 @@ def policies(
         policy = better
 
 
-def _swept(equations: Equations, gains: Floats, values: Floats, maximise: bool) -> Floats:
+def _gauss_seidel(equations: Equations, gains: Floats, values: Floats, maximise: bool) -> Floats:
     """Steps that use each new value at once, successors first, and so carry a gain along a path of any length."""
     matrix, pick = equations.matrix, max if maximise else min
     groups = components(matrix.indptr[equations.first], matrix.indices)

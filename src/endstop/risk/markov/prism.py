@@ -8,7 +8,10 @@ _BUILT_IN = ("init", "deadlock")
 
 
 def to_prism(model: Markov) -> str:
-    """Each choice is an action named by its place among its state's choices, so that it can have its own reward."""
+    """Write a model in PRISM's language.
+
+    Each choice is an action named by its place among its state's choices, so that it can have its own reward.
+    """
     guards = [f"[a{choice - model.first[state]}] s={state}" for choice, state in enumerate(model.owners)]
     lines = ["dtmc" if model.is_chain else "mdp", "", "module agent"]
     lines.append(f"  s : [0..{max(model.size - 1, 1)}] init {model.initial};")

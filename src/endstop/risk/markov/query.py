@@ -32,6 +32,7 @@ class Query:
 
 
 def parse(text: str, model: Markov) -> Query:
+    """Parse a query against a model's labels and rewards."""
     if len(text) > MAX_CHARS:
         raise UsageError(f"A query has at most {MAX_CHARS} characters, and this one has {len(text)}.")
     if not (head := _HEAD.fullmatch(text)) or (head[1] == "P" and head[2] is not None):

@@ -16,9 +16,10 @@ from endstop.risk.markov.query import Query, parse
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The true value lies from `lower` to `upper`, and each state's from `lowers[state]` to `uppers[state]`.
+    """Bounds on the answer to a query.
 
-    If `unknown` gives a reason, no bounds were found, and these hold only because they say nothing.
+    The true value lies from `lower` to `upper`, and each state's from `lowers[state]` to `uppers[state]`. If `unknown`
+    gives a reason, no bounds were found, and these hold only because they say nothing.
     """
 
     lower: float
@@ -29,12 +30,12 @@ class Solution:
 
 
 def solve(model: Markov, query: str, *, seconds: float = 60) -> Solution:
-    """`query` is PCTL, such as `Pmax=? [F "bad"]`."""
+    """Bound the answer to a query about a model. `query` is PCTL, such as `Pmax=? [F "bad"]`."""
     if not seconds > 0:
         raise UsageError(f"The time limit is {seconds!r} seconds. Give a number above 0.")
     parsed, deadline, unknown = parse(query, model), Deadline(time.monotonic() + seconds), ""
     most = 1 if parsed.rewards is None else math.inf
-    method = _stepwise if parsed.steps is not None else _probability if parsed.rewards is None else _reward
+    method = _step_bounded if parsed.steps is not None else _probability if parsed.rewards is None else _reward
     try:
         deadline.check()
         with np.errstate(all="ignore"):
@@ -53,11 +54,11 @@ def _complement(values: Floats, towards: float) -> Floats:
 
 def _probability(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
     free, best = query.through & ~query.goal, query.maximise
-    hopeful = graph.possible(model, query.goal, free, best=best)
-    sure = graph.certain(model, query.goal, free, hopeful, best=best)
-    usable, values = (hopeful & ~sure)[model.owners], sure.astype(float)
+    positive = graph.possible(model, query.goal, free, best=best)
+    sure = graph.certain(model, query.goal, free, positive, best=best)
+    usable, values = (positive & ~sure)[model.owners], sure.astype(float)
     # A policy that maximises gains nothing by staying in an end component, and one that minimises has none left.
-    idle, wanted = (usable, sure) if best else (None, ~hopeful)
+    idle, wanted = (usable, sure) if best else (None, ~positive)
     return _solve(model, values, usable, model.matrix @ values, idle, wanted, best, deadline)
 
 
@@ -128,8 +129,11 @@ def _bounds(equations: Equations, initial: int, deadline: Deadline) -> tuple[Flo
     return found
 
 
-def _stepwise(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
-    """Only numbers from 0 up are added and multiplied, so each step adds at most one row's relative error."""
+def _step_bounded(model: Markov, query: Query, deadline: Deadline) -> tuple[Floats, Floats]:
+    """Bound the answer to a query with a limit on steps, by taking them one at a time.
+
+    Only numbers from 0 up are added and multiplied, so each step adds at most one row's relative error.
+    """
     assert query.steps is not None
     matrix, choices = model.matrix, Choices(model.first)
     scale = (query.through & ~query.goal)[model.owners] / model.sums

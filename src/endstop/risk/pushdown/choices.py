@@ -32,6 +32,7 @@ _CLOSE = Decimal("1e-12")
 
 
 def optimum(choices: Choices, asked: Unknown, ceiling: Ceiling, *, maximise: bool) -> tuple[Decimal, Decimal]:
+    """Bounds on the least solution for `asked`, under the best or the worst choices."""
     with localcontext(DOWN):
         return _most(choices, asked, ceiling) if maximise else _least(choices, asked, ceiling)
 

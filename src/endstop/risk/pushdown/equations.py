@@ -22,6 +22,8 @@ class Cost(NamedTuple):
 
 
 class Equations:
+    """Builds the polynomial equations of a pushdown model."""
+
     def __init__(self, model: Pushdown) -> None:
         self._model, self._terms = model, 0
         self.exits: dict[Head, set[str]] = {model.start: set()}

@@ -57,6 +57,7 @@ def never_grows(choices: Mapping[Unknown, Sequence[Polynomial]]) -> bool:
 
 
 def diverges(linear: System, known: Mapping[Unknown, Decimal]) -> bool:
+    """Whether a linear system is shown to have no finite solution."""
     reals = _Reals(linear, 0, known)
     facts = [reals.polynomial(polynomial) <= reals.of[unknown] for unknown, polynomial in linear.items()]
     return bool(reals.decide(facts, "QF_LRA") == z3.unsat)

@@ -16,10 +16,11 @@ MAX_PUSH = 20
 
 @dataclass(frozen=True)
 class Move:
-    """The top symbol is replaced by `push`, whose first is the new top, and the control state becomes `state`.
+    """A transition of a pushdown model.
 
-    Whether a model ends for certain can turn on the last digit, so give a third as `Fraction(1, 3)`. A float is read
-    as the decimal that it prints as.
+    The top symbol is replaced by `push`, whose first is the new top, and the control state becomes `state`. Whether a
+    model ends for certain can turn on the last digit, so give a third as `Fraction(1, 3)`. A float is read as the
+    decimal that it prints as.
     """
 
     probability: Fraction | float
@@ -33,7 +34,10 @@ Choice = Sequence[Move]
 
 @dataclass(frozen=True)
 class Pushdown:
-    """`moves` holds each head's choices. A run ends when its stack is empty, and is stuck at a head with none."""
+    """A probabilistic pushdown automaton.
+
+    `moves` holds each head's choices. A run ends when its stack is empty, and is stuck at a head with none.
+    """
 
     moves: Mapping[Head, Sequence[Choice]]
     start: Head

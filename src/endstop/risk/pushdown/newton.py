@@ -38,7 +38,10 @@ _STEPS = 100
 
 
 def least_solution(system: System, ceiling: Ceiling) -> tuple[Values, Values]:
-    """`ceiling` is what each unknown cannot exceed: 1 for a probability, and infinity for a cost."""
+    """Bound the least solution of a polynomial system.
+
+    `ceiling` is what each unknown cannot exceed: 1 for a probability, and infinity for a cost.
+    """
     lower: Values = defaultdict(Decimal)
     upper: Values = defaultdict(Decimal)
     with localcontext(DOWN):

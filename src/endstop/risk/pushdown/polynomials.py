@@ -27,6 +27,7 @@ System = Mapping[Unknown, Polynomial]
 
 
 def evaluate(polynomial: Polynomial, values: Mapping[Unknown, Decimal], way: Context) -> Decimal:
+    """A polynomial's value, rounded as `way` says."""
     total = ZERO
     for coefficient, factors in polynomial:
         product = way.divide(coefficient.numerator, coefficient.denominator)

@@ -26,7 +26,10 @@ _FOUND = "\0found"  # a control state that no model has
 
 @dataclass(frozen=True)
 class Answer:
-    """If `depth` is set, no general method applies, and the bounds leave open what a deeper stack would do."""
+    """Bounds on the answer to a query.
+
+    If `depth` is set, no general method applies, and the bounds leave open what a deeper stack would do.
+    """
 
     lower: float
     upper: float
@@ -102,12 +105,18 @@ def _chooses(model: Pushdown, way: Way) -> bool:
 
 
 def _has_one_exit(equations: Equations) -> bool:
-    """With more, a sub-task's best choice depends on its callers, and the optimum is undecidable."""
+    """Whether every sub-task returns in one way.
+
+    With more, a sub-task's best choice depends on its callers, and the optimum is undecidable.
+    """
     return all(len(states) <= 1 for states in equations.exits.values())
 
 
 def _ends_in_time(model: Pushdown, equations: Equations, system: System) -> bool:
-    """A run that is never stuck, and takes finitely many steps on average, ends for certain."""
+    """Whether the expected number of steps shows that the run ends.
+
+    A run that is never stuck, and takes finitely many steps on average, ends for certain.
+    """
     if not equations.exits.keys() <= model.moves.keys():
         return False
     upper: Values = least_solution({**system, **_only(equations.costs(each_step=True))}, _ceiling)[1]

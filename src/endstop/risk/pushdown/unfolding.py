@@ -11,7 +11,10 @@ Configuration = tuple[str, tuple[str, ...]]
 
 
 def unfold(model: Pushdown, goal: Collection[Head], depth: int) -> Markov:
-    """Its labels are `ended`, `goal`, and `cut` where the stack is deeper than `depth` or the states are too many."""
+    """Unfold the stack into a finite Markov model.
+
+    Its labels are `ended`, `goal`, and `cut` where the stack is deeper than `depth` or the states are too many.
+    """
     order: list[Configuration] = [(model.start[0], (model.start[1],))]
     numbers, labels = {order[0]: 0}, {"ended": list[int](), "goal": list[int](), "cut": list[int]()}
     rows, costs = [], []
