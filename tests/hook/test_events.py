@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shlex
+from datetime import datetime
 from itertools import count
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from endstop import Approve, Reject, Runs, load_policy
 from endstop.hook.server import Service
 from endstop.traces import Auditor, read_traces
-from tests.traces.recording import codex
+from tests.traces.recording import claude_result, codex, saved
 
 NAMES = {
     "before": ("PreToolUse", "BeforeTool"),
@@ -49,6 +50,7 @@ class Session:
     def send(self, kind, **fields):
         name = NAMES[kind][self.agent == "gemini"]
         event = {"hook_event_name": name, "session_id": "s", "cwd": str(Path.cwd()), **fields}
+        event.setdefault("transcript_path", "s.jsonl")
         is_answered, text = self.answer(json.dumps(event).encode())
         assert is_answered, text
         self.said = json.loads(text) if text else {}
@@ -75,6 +77,13 @@ class Session:
         else:
             more = {"tool_response": {"stdout": output, "stderr": "", "interrupted": False}}
         return self.send("after", **self.call, **more)
+
+    def decline(self, log="s.jsonl", **more):
+        """Log the latest call as Claude Code does when its user says no, or with `more`, interrupts it."""
+        line = claude_result(0, self.call["tool_use_id"], "No.", True, toolDenialKind="user-rejected", **more)
+        Path(log).parent.mkdir(parents=True, exist_ok=True)
+        saved(line, name=log)
+        Path("s.jsonl").touch()
 
     def decide(self, decision):
         for line in self.reason.splitlines()[1:]:
@@ -116,7 +125,8 @@ def test_an_approver_cannot_edit_a_call_that_the_agent_would_make_unedited():
 
 def test_claude_code_asks_and_only_a_call_that_ran_counts():
     session = Session("claude-code")
-    assert [session.before("cat .env"), session.before("git push")] == ["ask", "pass"]
+    for log in ("s.jsonl", "s/subagents/agent-1.jsonl"):
+        assert [session.before("cat .env"), session.decline(log), session.before("git push")] == ["ask", None, "pass"]
     assert [session.before("cat .env"), session.after(output="KEY=hunter2"), session.before("git push")] == [
         "ask",
         "pass",
@@ -125,9 +135,39 @@ def test_claude_code_asks_and_only_a_call_that_ran_counts():
     assert session.before("cat .env") == "ask"
     assert "hunter2" not in repr(list(Runs(session.journal).events(session.run)))
     ((_, verdicts),) = Auditor(load_policy("endstop.yaml")).audit_all(read_traces(session.journal))
-    assert [each.decision for each in verdicts] == ["ask", "allow", "ask", "ask"]
+    assert [each.decision for each in verdicts] == ["ask", "allow"] * 2 + ["ask"] * 3
     session.send("end")
     assert Runs(session.journal).get(session.run).status == "done"
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+def test_a_call_that_was_asked_about_and_never_reported_counts_as_attempted(is_logged):
+    session = Session("claude-code")
+    assert session.before("cat .env; sleep 60") == "ask"
+    if is_logged:
+        session.decline(toolCallEnded="stopped_during_run")
+    session.service = Service()
+    assert session.before("git push") == "ask"
+
+
+def test_a_call_holds_its_part_of_a_limit_while_the_user_is_asked_and_a_no_gives_it_back():
+    session = Session("claude-code", "tools: {shell: {approve: {me: 'True'}}}\nlimits: {one: {count: shell, max: 1}}")
+    other = {"session_id": "other", "tool_name": "Bash", "tool_input": {"command": "ship"}}
+    assert [session.before("ship"), session.send("before", **other)] == ["ask", "deny"]
+    session.decline()
+    assert session.before("ship") == "ask"
+    session.decline(toolCallEnded="stopped_during_run")
+    assert session.before("ship") == "deny"
+
+
+@pytest.mark.parametrize(("entry", "second"), [("{}", "deny"), ("{errors: failed}", "pass")])
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_command_that_fails_keeps_its_part_of_a_limit_unless_its_errors_are_trusted(agent, entry, second):
+    session = Session(agent, f"tools: {{shell: {entry}}}\nlimits: {{one: {{count: shell, max: 1}}}}")
+    assert [session.before("ship; false"), session.after(code=1), session.before("ship")] == ["pass", "pass", second]
+    auditor = Auditor(load_policy("endstop.yaml"), now=datetime.now())
+    ((_, verdicts),) = auditor.audit_all(read_traces(session.journal))
+    assert verdicts[1].decision == second.replace("pass", "allow")
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -243,9 +283,10 @@ def test_a_halt_holds_writes_until_it_is_lifted():
     session.before("ls")
     Runs(session.journal).halt(by="ann", reason="An incident")
     assert (session.before("make"), "An incident" in session.reason) == ("deny", True)
+    assert (session.before("git push -f"), "An incident" in session.reason) == ("deny", True)
     assert session.send("before", tool_name="Read", tool_input={"file_path": "a"}) == "pass"
     Runs(session.journal).unhalt(by="ann")
-    assert session.before("make") == "pass"
+    assert [session.before("make"), session.before("git push -f")] == ["pass", "ask"]
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def is_in_background(args: Mapping[str, object], output: str) -> bool:
 
 def is_refusal(output: str) -> bool:
     """Whether a failed call's output says that a hook, a setting or a person stopped it before it ran."""
-    return bool(_REFUSAL.match(output))
+    return bool(_REFUSAL.match(output)) and "this call was stopped while running" not in output
 
 
 def shell_text(command: object) -> str | None:

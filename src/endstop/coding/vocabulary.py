@@ -42,6 +42,11 @@ def uses_vocabulary(policy: Policy) -> bool:
     return "own" in policy.context and "shell" in policy.tools
 
 
+def may_fail_partly(tool: str) -> bool:
+    """Whether a call that failed may still have had effects, as `git push; false` has."""
+    return tool not in ("read", "write")
+
+
 def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, policy: Policy) -> Call:
     """An agent's call as a policy sees it. `cwd` is the agent's working folder, or "" if that is the project.
 

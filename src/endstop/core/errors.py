@@ -48,6 +48,10 @@ class ToolError(Exception):
         self.retry = retry
 
 
+class PartialFailure(ToolError):
+    """An error that may have come after part of the work. The call has failed, but keeps its part of each limit."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a mistyped name to the right one."""
     names = sorted(known)

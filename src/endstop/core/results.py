@@ -25,7 +25,8 @@ class ToolResult:
 
     `rules` names what denied the call, `notes` are warnings for the model, and `review` is what a person must
     approve before the result is seen. `undo` is the call that the tool's `compensate` hook gave to reverse this one;
-    it names no tool if that hook failed. `images` are the pictures that `value` refers to.
+    it names no tool if that hook failed. `images` are the pictures that `value` refers to. A failure that is
+    `counted` may have done part of its work after all, and so keeps its part of each limit.
     """
 
     tool: str
@@ -38,6 +39,7 @@ class ToolResult:
     call_id: str = ""
     undo: ToolCall | None = None
     images: tuple[Image, ...] = ()
+    counted: bool = False
     _message: Message | None = field(default=None, init=False, repr=False, compare=False)
 
     @property

@@ -33,7 +33,7 @@ def releases(ledger: Ledger, event: ev.Released | ev.Returned | ev.Retried) -> b
         return False
     if isinstance(event, ev.Retried):  # a write's failed try may have happened, until it is released
         return call.state is State.READING
-    return isinstance(event, ev.Released) or event.result.status == "failed"
+    return isinstance(event, ev.Released) or (event.result.status == "failed" and not event.result.counted)
 
 
 def amount_of(text: str) -> Amount:

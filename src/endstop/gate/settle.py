@@ -22,6 +22,7 @@ class Failure(NamedTuple):
     text: str
     declared: bool
     transient: bool
+    partial: bool = False  # an error that does not rule out part of the work
 
 
 @dataclass(slots=True)

@@ -1,7 +1,8 @@
 """Puts a coding agent's events to the gate. A session is a run.
 
 - A call is admitted before the agent makes it. If nothing more is heard of it, it stays attempted, and blocks nothing.
-- A call that the agent asks its user about is admitted when it is reported, since only that shows the user's answer.
+- No event says how the user answered the agent's question about a call. So the call is admitted at its report or the
+  session's next event, unless the log shows a no by then. One that bears on other sessions is admitted at once.
 - A call's key holds a fingerprint of its input, by which a retry and a report with no id find it.
 """
 
@@ -18,16 +19,16 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from endstop.coding.texts import is_in_background
-from endstop.coding.vocabulary import Call, translate
+from endstop.coding.vocabulary import Call, may_fail_partly, translate
 from endstop.coding.workspace import Workspace, policy_files, project_round
 from endstop.core.codec import Json, as_text, digest
-from endstop.core.decisions import Approve
+from endstop.core.decisions import Approve, Reject
 from endstop.core.outcome import Pending, Why
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.gate.states import State
+from endstop.hook.logs import has_command_failed, was_declined
 from endstop.hook.protocols import PASS, Event, Reply
-from endstop.hook.rollouts import has_command_failed
 from endstop.journal import is_url
 from endstop.policy import load_policy
 from endstop.runtime.detached import DetachedGate
@@ -40,6 +41,7 @@ MAX_ERROR_CHARS = 200
 
 # These say nothing of what a call does, and a model seldom repeats them word for word.
 _INCIDENTAL = ("description", "justification", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens")
+_MAY_ASK = "?"  # ends the key of a call that the agent can put to its user
 _JOURNAL_FILES = ("", "-wal", "-shm", "-journal", "-lock")
 _REWRITTEN = "Endstop cannot change a call's arguments here, and a guard or an approver changed these."
 
@@ -60,6 +62,7 @@ class Handler:
         self._journal_file: int | None = None
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._sent_back: dict[str, int] = {}  # how many calls a run had made when its end was last refused
+        self._unconfirmed: dict[str, set[str]] = {}  # by run: the calls that were admitted before the user's answer
         self._tools: dict[str, AnyTool] = {}
 
     def is_current(self) -> bool:
@@ -76,6 +79,7 @@ class Handler:
                     can_end = event.kind == "end" and (event.can_ask or not ledger.asks)
                 if can_end:  # not while an approval may yet come, for a session that is resumed
                     self._sent_back.pop(run, None)
+                    self._unconfirmed.pop(run, None)
                     await self._gate.end(run)
                 return reply
         except Waiting as waiting:
@@ -101,6 +105,8 @@ class Handler:
         event = sent.event
         if event.agent == "codex" and event.kind in ("before", "stop") and self._reads_outcomes:
             await self._report_from_log(sent)
+        if event.agent == "claude-code" and event.kind != "after":
+            await self._settle_questions(sent)
         if event.kind == "before":
             return await self._before(sent)
         if event.kind == "after":
@@ -117,11 +123,22 @@ class Handler:
         if self._keeps_result("shell"):
             return
         for call in reversed(list(islice(reversed(sent.ledger.calls.values()), UNREPORTED_CALLS))):
-            if call.state is State.DETACHED and call.tool == "shell":
-                call_id = _key(call).partition(":")[2].rpartition(":")[0]
-                failed = await has_command_failed(sent.event.text("transcript_path"), call_id, wait=False)
-                if failed is not None:
-                    await self._gate.report(sent.run, _key(call), "", error="It failed." if failed else None)
+            is_open = call.state is State.DETACHED and call.tool == "shell"
+            if is_open and (failed := await has_command_failed(sent.log, _call_id(call), wait=False)) is not None:
+                await self._gate.report(sent.run, _key(call), "", error="It failed." if failed else None, partial=True)
+
+    async def _settle_questions(self, sent: "_Delivery") -> None:
+        """Count each unreported call that the user was asked about as attempted, unless the log shows a no."""
+        unconfirmed = self._unconfirmed.get(sent.run, set())
+        for call in [sent.ledger.calls[id] for id in unconfirmed if id in sent.ledger.calls]:
+            is_open = call.state is State.DETACHED
+            if (declined := is_open and await was_declined(sent.log, _call_id(call), wait=False)) is not None:
+                unconfirmed.remove(call.id)
+            if declined:
+                await self._gate.report(sent.run, _key(call), error="The user declined it.")
+        for call in [sent.ledger.calls[id] for id in sent.ledger.asks if sent.is_put_to_user(id)]:
+            declined = await was_declined(sent.log, _call_id(call), wait=sent.event.kind != "end")
+            await self._record_answer(sent, call, None if declined is None else not declined)
 
     def _keeps_result(self, tool: str) -> bool:
         """A result may be a secret, so it is journalled only if the policy reads it."""
@@ -133,15 +150,15 @@ class Handler:
         call = translate(event.tool, event.args, event.cwd, workspace, self._policy)
         if sent.is_part_of_admitted(call):
             return PASS
-        key = f"{sent.mark}:{sent.call_id}:{secrets.token_hex(4)}"
+        key = f"{sent.mark}:{sent.call_id}:{secrets.token_hex(4)}{_MAY_ASK * event.can_ask}"
         if asked := sent.asked_before(call):
             key, call = _key(asked), Call(asked.tool, asked.proposed.args)
         try:
             result = await self._gate.start(sent.run, key, self._tool(call.tool), call.args)
         except Waiting as waiting:
-            if event.can_ask and len(sent.roles(KEYED + key)) == 1 and _approvals(waiting):  # one yes is one role's
-                return Reply("ask", f"Endstop: {_reasons(_approvals(waiting))}")
-            raise
+            if not sent.is_put_to_user(KEYED + key):
+                raise
+            return await self._ask_user(sent, sent.ledger.calls[KEYED + key], _reasons(_approvals(waiting)))
         if result:
             return Reply("refuse", f"Endstop denied this call: {result.reason}")
         if sent.ledger.calls[KEYED + key].args != call.args:
@@ -149,42 +166,52 @@ class Handler:
             return Reply("refuse", _REWRITTEN)
         return PASS
 
+    async def _ask_user(self, sent: "_Delivery", call: CallRecord, reasons: str) -> Reply:
+        """After the user's yes nothing can stop the call, so a halt or another session's use must be seen to now."""
+        rules = self._policy.rules_for(call.tool)
+        if halt := self._gate.halt_on(self._tool(call.tool)):
+            await self._record_answer(sent, call, False, "a halt")
+            raise Waiting(Why.WRITES_HALTED, halt, ())
+        is_shared = rules.charges or (rules.before and self._policy.shared)
+        if is_shared and not await self._record_answer(sent, call, None):
+            return Reply("refuse", "Endstop could not admit this call, since a limit or a rule has just changed.")
+        return Reply("ask", f"Endstop: {reasons}")
+
     async def _after(self, sent: "_Delivery") -> Reply:
         event = sent.event
         if (call := sent.reported()) is None:
             return PASS
-        if call.state is State.ASKING and not await self._admit_approved(sent, call):
+        if call.state is State.ASKING and not await self._record_answer(sent, call, True):
             return Reply("warn", "Endstop could not count a call that you approved: by then its rules needed more.")
         is_shell = call.tool == "shell"
         error, output = event.error(is_shell), event.output
         if not error and is_shell and (event.is_left_running or is_in_background(event.args, as_text(output))):
             return PASS
         if not error and event.agent == "codex" and event.tool == "Bash":
-            failed = await has_command_failed(event.text("transcript_path"), sent.call_id, wait=self._reads_outcomes)
+            failed = await has_command_failed(sent.log, sent.call_id, wait=self._reads_outcomes)
             if failed is None and not self._policy.guards:
                 return PASS
             error = "It failed." if failed else None
         value = output if self._keeps_result(call.tool) else ""
         error = error and error.partition("\n")[0][:MAX_ERROR_CHARS]
-        result = await self._gate.report(sent.run, _key(call), value, error=error)
+        result = await self._gate.report(sent.run, _key(call), value, error=error, partial=may_fail_partly(call.tool))
         if result.status == "withheld":
             return Reply("refuse", f"Endstop withheld this result: {result.reason}")
         if result.ok and result.value != value:
             return Reply("refuse", f"Endstop redacted this result: {as_text(result.value)}")
         return PASS
 
-    async def _admit_approved(self, sent: "_Delivery", call: CallRecord) -> bool:
-        """Record that the user said yes at the agent's own prompt."""
-        asked = sent.roles(call.id)
-        for _ in range(2):
-            try:
-                return not await self._gate.start(sent.run, _key(call), self._tool(call.tool), call.proposed.args)
-            except Waiting as waiting:
-                for pending in (each for each in _approvals(waiting) if [each.role] == asked):
-                    await self._gate.approve(
-                        sent.run, pending.id, Approve(f"{_user()}, at the prompt of {sent.event.agent}")
-                    )
-        return False
+    async def _record_answer(self, sent: "_Delivery", call: CallRecord, is_yes: bool | None, by: str = "") -> bool:
+        """Record the answer to the agent's question, where `None` is unknown. Gives whether the call is admitted."""
+        by = by or f"{_user()}, {'unconfirmed, ' * (is_yes is None)}at the prompt of {sent.event.agent}"
+        for request in list(sent.ledger.asks[call.id].values()) if sent.is_put_to_user(call.id) else ():
+            if request.decision is None:
+                await self._gate.decide(sent.run, request.event.pending, Reject(by) if is_yes is False else Approve(by))
+        with suppress(Waiting):
+            await self._gate.start(sent.run, _key(call), self._tool(call.tool), call.proposed.args)
+        if is_yes is None and call.state is State.DETACHED:
+            self._unconfirmed.setdefault(sent.run, set()).add(call.id)
+        return call.state is State.DETACHED
 
     async def _stop(self, sent: "_Delivery") -> Reply:
         event, calls = sent.event, len(sent.ledger.calls)
@@ -227,7 +254,7 @@ class _Delivery:
 
     def __init__(self, event: Event, run: str, ledger: Ledger) -> None:
         self.event, self.run, self.ledger = event, run, ledger
-        self.call_id = event.text("tool_use_id")
+        self.call_id, self.log = event.text("tool_use_id"), event.text("transcript_path")
 
     @property
     def mark(self) -> str:
@@ -240,13 +267,15 @@ class _Delivery:
     def _with_id(self, call_id: str, *states: State) -> CallRecord | None:
         return next((call for call in self._recent(*states) if call_id and f":{call_id}:" in call.id), None)
 
-    def roles(self, id: str) -> list[str]:
-        """The roles that have been asked about a call, and have not decided."""
-        return [role for role, request in self.ledger.asks.get(id, {}).items() if request.decision is None]
+    def is_put_to_user(self, id: str) -> bool:
+        """Whether a call waits at the agent's own prompt. One yes is one role's, so a call that needs two does not."""
+        return id.endswith(_MAY_ASK) and id.startswith(KEYED) and len(self.ledger.asks.get(id, ())) == 1
 
     def asked_before(self, call: Call) -> CallRecord | None:
         """The same call, if it waits for approval or has had it."""
-        same = (each for each in self._recent(State.ASKING) if each.tool == call.tool)
+        same = (
+            each for each in self._recent(State.ASKING) if each.tool == call.tool and not self.is_put_to_user(each.id)
+        )
         return next((each for each in same if _essential(each.proposed.args) == _essential(call.args)), None)
 
     def reported(self) -> CallRecord | None:
@@ -271,6 +300,11 @@ def _made_by_agent(**args: Json) -> None:
 
 def _key(call: CallRecord) -> str:
     return call.id.removeprefix(KEYED)
+
+
+def _call_id(call: CallRecord) -> str:
+    """The agent's own id for a call."""
+    return _key(call).partition(":")[2].rpartition(":")[0]
 
 
 def _essential(args: dict[str, Json]) -> dict[str, Json]:

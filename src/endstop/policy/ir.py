@@ -264,6 +264,12 @@ class ToolRules:
     charges: tuple[Use, ...] = ()
     listed: bool = True
     barred: bool = False
+    trusts_errors: bool = False  # `errors: failed` is stated, and not just the default
+
+    @property
+    def counts_failures(self) -> bool:
+        """Whether a failure that may have done part of its work keeps its part of each limit."""
+        return bool(self.charges) and not self.trusts_errors
 
     def mapped(self, change: Callable[[Expr], Expr]) -> ToolRules:
         """These rules, with `change` applied to each of their expressions."""

@@ -80,6 +80,7 @@ class Entries:
             charges=tuple(charge for part in parts for charge in part.charges),
             listed=bool(listing),
             barred=bool(barring),
+            trusts_errors=any(part.trusts_errors for part in parts) and all(part.errors == "failed" for part in parts),
         )
 
     def unnamed(self, name: str) -> ToolRules:

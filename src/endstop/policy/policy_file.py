@@ -223,6 +223,7 @@ class PolicyFile(Declarations):
             before=self._block(entry.get("before"), names),
             after=self._block(entry.get("after"), later),
             errors=entry["errors"].choice(("failed", "doubt")) if "errors" in entry else "failed",
+            trusts_errors="errors" in entry and entry["errors"].choice(("failed", "doubt")) == "failed",
         )
 
     def _block(self, node: Node | None, names: Names) -> tuple[Statement, ...]:

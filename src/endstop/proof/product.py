@@ -60,7 +60,7 @@ def not_compared(old: Policy, new: Policy) -> Iterator[str]:
     if a != b and not changed:
         yield "the order of their guards differs"
     for x, y in ((old.rules_for(name), new.rules_for(name)) for name in sorted(tool_names([old, new]))):
-        if x.errors != y.errors:
+        if x.errors != y.errors or (x.charges and y.charges and x.trusts_errors != y.trusts_errors):
             yield f"`errors` of {x.name} differs"
         if x.listed and y.listed and x.effect != y.effect:
             yield f"`effect` of {x.name} differs"

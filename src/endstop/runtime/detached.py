@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from endstop.core import events as ev
-from endstop.core.decisions import Approve
+from endstop.core.decisions import Decision
 from endstop.core.errors import UsageError
 from endstop.core.results import ToolResult
 from endstop.gate.ledger import Ledger
 from endstop.gate.states import State
+from endstop.journal.halts import halt_of
 from endstop.kernel.scope import Scope
 from endstop.runtime.engine.execution import failed, result_from
 from endstop.runtime.engine.jobs import Job
@@ -33,11 +34,18 @@ class DetachedGate(Gate):
                 lease.session.read_inbox()
             yield lease.session.ledger
 
-    async def approve(self, run_id: str, pending_id: str, approval: Approve) -> None:
-        """Record an approval that the other program got from its user, unless someone has decided already."""
+    async def decide(self, run_id: str, pending_id: str, decision: Decision) -> None:
+        """Record a decision that the other program got from its user, unless someone has decided already."""
         async with self._leases.hold(run_id, None) as lease:
-            decide(self._setup.store, lease.session.ledger, pending_id, approval, racing=True)
+            decide(self._setup.store, lease.session.ledger, pending_id, decision, racing=True)
             lease.session.read_inbox()
+
+    def halt_on(self, tool: AnyTool) -> str:
+        """What an operator's halt of this tool says, or nothing."""
+        setup = self._setup
+        name = setup.policy.name if setup.policy else ""
+        halt = halt_of(setup.store, name, tool.name) if setup.effect_of(tool) != "read" else None
+        return halt.describe() if halt else ""
 
     async def start(
         self,
@@ -52,8 +60,10 @@ class DetachedGate(Gate):
         """`None` if the call may be made, and otherwise its result. Raises `Waiting` if a person is needed first."""
         return await self._call(run_id, key, tool, args, context, actor, (), "detach")
 
-    async def report(self, run_id: str, key: str, value: object = None, *, error: str | None = None) -> ToolResult:
-        """Record what a started call gave, or its `error`. The first report stands."""
+    async def report(
+        self, run_id: str, key: str, value: object = None, *, error: str | None = None, partial: bool = False
+    ) -> ToolResult:
+        """Record what a started call gave, or its `error`, which may be `partial`. The first report stands."""
         async with self._leases.hold(run_id, None) as lease:
             session = lease.session
             call = session.ledger.calls.get(KEYED + key)
@@ -65,7 +75,8 @@ class DetachedGate(Gate):
                     if call.state is State.DETACHED:
                         session.check_time()
                         job = Job.of(session, call, Scope(actor=call.actor))
-                        await finish_write(job, result_from(job, value) if error is None else failed(job, error))
+                        ending = result_from(job, value) if error is None else failed(job, error, partial=partial)
+                        await finish_write(job, ending)
             finally:
                 session.lock.release(write=True)
             await session.log.commit()

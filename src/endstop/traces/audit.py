@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import Literal
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
@@ -180,11 +181,15 @@ class Auditor:
             self.undated += time is None and bool(trace.calls) and (self._is_ordered or not self._now)
         time = time or self._present
         said = _users_words(trace) if self.policy.listens else []
-        for number, call in enumerate(trace.calls):
+        numbered: Iterable[tuple[int, RecordedCall]] = enumerate(trace.calls)
+        if trace.stops:
+            numbered = sorted(enumerate([*trace.calls, *_stop_calls(trace)]), key=lambda each: each[1].step)
+        for number, call in numbered:
             time = call.time or time
             while said and said[-1][0] < call.step:
                 yield Moment("hear", time, text=said.pop()[1])
-            yield Moment("whole", time, number, call, trace.steps[call.step].agent)
+            kind: Literal["whole", "stop"] = "whole" if number < len(trace.calls) else "stop"
+            yield Moment(kind, time, number, call, trace.steps[call.step].agent)
 
     def _context_of(self, trace: Trace) -> dict[str, Json]:
         if not self.policy.context:
@@ -221,6 +226,8 @@ class _Run:
         attempt = _attempt(moment, self._now)
         if kind == "whole":
             return replay.follow(call, attempt)
+        if kind == "stop":
+            return replay.finish(attempt._replace(tool=""))
         if moment.is_dry:
             replay.go_dry()
         if not replay.is_synced and kind in ("check", "start"):
@@ -281,14 +288,22 @@ def judged_calls(trace: Trace) -> list[int]:
 
 def _verdicts(trace: Trace, findings: list[tuple[int, Finding, dict[str, Json] | None]]) -> list[Verdict]:
     """A verdict shows the arguments that it was reached on, which an approver may then have changed."""
-    verdicts = [Verdict(call, *ALLOWED) for call in trace.calls]
+    verdicts = [Verdict(call, *ALLOWED) for call in (*trace.calls, *_stop_calls(trace))]
     for at, found, args in findings:
         call, decision, reasons = verdicts[at]
         merged = Finding(decision, reasons).plus(found)
         if args is not None and args != call.args and merged.decision != decision:
             call = replace(call, args=args)
         verdicts[at] = Verdict(call, *merged)
+    if trace.stops:  # only one that is refused is listed
+        listed = (each for at, each in enumerate(verdicts) if at < len(trace.calls) or each.reasons)
+        return sorted(listed, key=lambda each: each.call.step)
     return [verdicts[at] for at in judged_calls(trace)] if trace.moments else verdicts
+
+
+def _stop_calls(trace: Trace) -> list[RecordedCall]:
+    """The ends of turns, as calls of `finish`."""
+    return [RecordedCall("finish", {}, "", step, time=trace.steps[step].time) for step in trace.stops]
 
 
 def _users_words(trace: Trace) -> list[tuple[int, str]]:

@@ -2,18 +2,19 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from endstop.coding.texts import is_in_background
-from endstop.coding.vocabulary import translate, uses_vocabulary
+from endstop.coding.vocabulary import may_fail_partly, translate, uses_vocabulary
 from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
 from endstop.traces.trace import Trace
 
-_FORMATS = ("claude-code", "codex", "gemini-cli", "openhands", "swe-agent")
+_HOOKED = ("claude-code", "codex", "gemini-cli")
+_FORMATS = (*_HOOKED, "openhands", "swe-agent")
 
 
 def is_coding(trace: Trace, policy: Policy) -> bool:
@@ -38,6 +39,21 @@ def in_vocabulary(trace: Trace, policy: Policy, given: Mapping[str, Json]) -> Tr
     for call in trace.calls:
         tool, args = translate(call.tool, call.args, call.cwd or str(cwd), workspace, policy)
         is_open = tool == "shell" and call.result and not call.result.error and is_in_background(args, call.result.text)
-        calls.append(replace(call, tool=tool, args=args, result=None if is_open else call.result))
+        result = None if is_open else call.result
+        if result and result.error and may_fail_partly(tool) and policy.rules_for(tool).counts_failures:
+            result = replace(result, counted=True)
+        calls.append(replace(call, tool=tool, args=args, result=result))
     steps = [replace(step, agent="") if step.agent else step for step in trace.steps]  # the hook knows one actor
-    return replace(trace, calls=calls, steps=steps, metadata={**trace.metadata, "context": workspace.context()})
+    stops = tuple(_stops(trace)) if policy.finish and trace.format in _HOOKED else ()
+    return replace(
+        trace, calls=calls, steps=steps, stops=stops, metadata={**trace.metadata, "context": workspace.context()}
+    )
+
+
+def _stops(trace: Trace) -> Iterator[int]:
+    """The steps with which the agent, and no sub-agent, ended a turn of its own accord."""
+    own = [step for step in trace.steps if not (step.agent or step.results)]
+    for step, after in zip(own, [*own[1:], None], strict=False):
+        goes_on = after and (after.role == "assistant" or after.text.startswith("[Request interrupted"))
+        if step.role == "assistant" and not step.calls and not goes_on:
+            yield step.index

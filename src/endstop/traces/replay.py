@@ -100,6 +100,12 @@ class Replay:
             attempt = attempt._replace(used={**self._used(charges, started), **known})
         return _finding(self.machine.check(attempt))
 
+    def finish(self, attempt: Attempt) -> Finding:
+        """Judge the end of a turn."""
+        self._load(attempt, finish=True)
+        used = self._used(self.machine.finish_charges(attempt.now), None)
+        return _finding(self.machine.check_finish(attempt._replace(used=used)))
+
     def _used(self, charges: tuple[Charge, ...], started: Started | None) -> Mapping[str, Amount]:
         used = self._totals.used(charges)
         for own in started.reservations if started else ():
@@ -132,7 +138,8 @@ class Replay:
             return ALLOWED
         if result.error or machine.is_failure(result.value):
             machine.fail(attempt)
-            self.release(started)
+            if not result.counted:
+                self.release(started)
             return ALLOWED
         self._load(attempt, result.value)
         review = machine.review(attempt, result.value) if machine.policy.facts else None
@@ -140,9 +147,9 @@ class Replay:
         self._publish(is_real)
         return _finding(review) if review and review.needs else Finding("deny", breaches) if breaches else ALLOWED
 
-    def _load(self, attempt: Attempt, *result: Json) -> None:
+    def _load(self, attempt: Attempt, *result: Json, finish: bool = False) -> None:
         if self._excerpts and not self.is_synced:
-            self.machine.load_shared(self.machine.excerpt(self._excerpts, attempt, *result))
+            self.machine.load_shared(self.machine.excerpt(self._excerpts, attempt, *result, finish=finish))
 
     def _publish(self, is_real: bool) -> None:
         if self._shared and is_real:

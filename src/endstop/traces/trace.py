@@ -19,7 +19,8 @@ from endstop.policy.totals import Amount
 class Result:
     """What a tool gave back. `error` is the record's own flag: an error reported only as text does not set it.
 
-    `refused` marks an error that is a gate's denial, so that the tool never ran.
+    `refused` marks an error that is a gate's denial, so that the tool never ran. An error that is `counted` may have
+    come after part of the work, and keeps its part of each limit.
     """
 
     tool: str
@@ -28,6 +29,7 @@ class Result:
     step: int
     call_id: str = ""
     refused: bool = False
+    counted: bool = False
 
     @property
     def text(self) -> str:
@@ -76,7 +78,7 @@ class Moment(NamedTuple):
     At a `sync`, `args` is the shared state that it saw.
     """
 
-    kind: Literal["hear", "sync", "whole", "check", "start", "release", "end", "withhold"]
+    kind: Literal["hear", "sync", "stop", "whole", "check", "start", "release", "end", "withhold"]
     time: datetime
     number: int = -1
     call: RecordedCall | None = None
@@ -99,6 +101,7 @@ class Trace:
     `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
     `prompt`, `policy` and `setup` (pattern, guards and budget) are fingerprints, and `cost` is in US dollars.
     `unread` describes whatever in the record looks like a call and was not understood. Only a journal has `moments`.
+    `stops` are the steps with which a coding agent ended a turn, where `finish` rules apply.
     """
 
     id: str
@@ -117,6 +120,7 @@ class Trace:
     policy: str = ""
     cost: float = 0
     unread: tuple[str, ...] = ()
+    stops: tuple[int, ...] = field(default=(), repr=False, compare=False)
     moments: list[Moment] | None = field(default=None, repr=False, compare=False)
     setup: str = ""
 

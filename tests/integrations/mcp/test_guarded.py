@@ -212,3 +212,27 @@ async def test_a_write_that_crashes_in_its_server_is_in_doubt_and_is_not_made_ag
         for _ in range(2):
             assert "in doubt" in text(await refund(client, CRASHING))
     assert paid() == [CRASHING]
+
+
+@pytest.mark.parametrize(
+    ("error", "upstream_era", "errors", "is_counted"),
+    [
+        ("The mail server is down.", "auto", "", True),
+        ("The mail server is down.", "auto", "errors: failed", False),
+        ("Error executing tool pay: declined", "auto", "", False),
+        ("Error executing tool pay: declined", "legacy", "", True),
+        ("MCP error -32602: Input validation error: no amount", "legacy", "", False),
+    ],
+)
+@synchronous
+async def test_an_error_that_may_follow_part_of_the_work_keeps_its_limit(error, upstream_era, errors, is_counted):
+    server = MCPServer("bank")
+
+    @server.tool()
+    def pay() -> types.CallToolResult:
+        return types.CallToolResult(content=[types.TextContent(text=error)], is_error=True)
+
+    rules = policy(f"tools: {{pay: {{{errors}}}}}\nlimits: {{once: {{count: pay, max: 1}}}}")
+    async with through(server, policy=rules, upstream_era=upstream_era) as client:
+        first, second = [await client.call_tool("pay") for _ in range(2)]
+    assert (first.is_error, text(first), "[once]" in text(second)) == (True, error, is_counted)

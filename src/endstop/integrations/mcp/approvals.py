@@ -70,13 +70,14 @@ class Asker:
 
     def _is_open_to(self, caller: Caller, pending: Pending) -> bool:
         """False if the caller has approved the same call in another role: two roles are two people."""
-        asks = self._runs._open(pending.run_id)[0].ledger.asks.values()
-        requests = next((each for each in asks if any(it.event.pending == pending.id for it in each.values())), {})
-        signers = [
-            each.decision.by
-            for each in requests.values()
-            if isinstance(each.decision, Approve) and not _is_confirmation(each.event.role, each.event.text)
-        ]
+        with self._runs._reader.open(pending.run_id) as run:
+            asks = run.ledger.asks.values()
+            requests = next((each for each in asks if any(it.event.pending == pending.id for it in each.values())), {})
+            signers = [
+                each.decision.by
+                for each in requests.values()
+                if isinstance(each.decision, Approve) and not _is_confirmation(each.event.role, each.event.text)
+            ]
         has_signed = caller.subject in signers if caller.subject else any(by.startswith(_USER) for by in signers)
         return not has_signed or _is_confirmation(pending.role, pending.text)
 

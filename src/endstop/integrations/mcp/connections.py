@@ -86,10 +86,14 @@ class Connections:
         """Whether no process has the run's connection."""
         return not self._store.is_locked(f"{run_id} connection")
 
-    def ledger(self, run_id: str) -> Ledger | None:
+    @contextmanager
+    def ledger(self, run_id: str) -> Iterator[Ledger | None]:
         """The run as it stands, with the decisions in its inbox. `None` if it never began, or was pruned or erased."""
-        first = self._store.first(run_id)
-        return self._gate.runs._open(run_id)[0].ledger if first and first.body is not None else None
+        if (first := self._store.first(run_id)) and first.body is not None:
+            with self._gate.runs._reader.open(run_id) as run:
+                yield run.ledger
+        else:
+            yield None
 
     def keep(self, connection: Connection) -> bool:
         """Note that a call waits, so that the run is not ended with its connection. False for a run that never is."""
@@ -142,8 +146,10 @@ class Connections:
 
     async def _end(self, run_id: str, *, unless_waiting: bool) -> None:
         try:
-            if unless_waiting and (ledger := self.ledger(run_id)) and ledger.asks:
-                return
+            if unless_waiting:
+                with self.ledger(run_id) as ledger:
+                    if ledger and ledger.asks:
+                        return
             if (first := self._store.first(run_id)) and first.body is not None:
                 await self._gate.end(run_id)
             self._store.records.delete(self._prefix + run_id, durable=False)

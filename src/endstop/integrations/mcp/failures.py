@@ -8,9 +8,11 @@ from mcp import MCPError, types
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError, OAuthUnavailableError
 from mcp.shared.exceptions import SessionNotFoundError
 
-from endstop.core.errors import ToolError
+from endstop.core.codec import as_text
+from endstop.core.errors import PartialFailure, ToolError
 from endstop.integrations.mcp.http_client import Refused
 from endstop.integrations.mcp.oauth import SIGN_IN
+from endstop.integrations.mcp.results import value_of
 
 _REJECTIONS = (
     types.INVALID_PARAMS,
@@ -27,16 +29,25 @@ _CRASH = re.compile(
     r"(Error executing tool \S+|Error calling tool '[^']*'|An error occurred invoking '[^']*'\.)\Z"
     r"|(MCP error -\d+: )?Output validation error|MCP error -32(001|603):"
 )
+_BAD_INPUT = re.compile(r"(MCP error -32602: )?Input validation error|MCP error -32602: Invalid arguments for tool")
 
 
 class ToolCrashed(Exception):
     """A tool began, and ended in an error that it did not choose. It may have done part of its work, or all."""
 
 
-def check_not_crashed(answer: types.CallToolResult) -> None:
-    first = answer.content[0] if answer.is_error and answer.content else None
-    if isinstance(first, types.TextContent) and _CRASH.match(first.text):
-        raise ToolCrashed(first.text[:500])
+def check_write(answer: types.CallToolResult) -> None:
+    """Raise if a write's `isError` result does not show that nothing happened. Most SDKs give any exception as one."""
+    if not answer.is_error:
+        return
+    first = answer.content[0] if answer.content else None
+    text = first.text if isinstance(first, types.TextContent) else ""
+    if _CRASH.match(text):
+        raise ToolCrashed(text[:500])
+    # Only the Python SDKs that name themselves in each result tell a tool's `ToolError` from its other exceptions.
+    is_meant = text.startswith("Error executing tool ") and types.SERVER_INFO_META_KEY in (answer.meta or {})
+    if not (is_meant or _BAD_INPUT.match(text)):
+        raise PartialFailure(as_text(value_of(answer)))
 
 
 class NeedsInput(Exception):

@@ -7,7 +7,7 @@ from mcp import types
 from referencing.exceptions import Unresolvable
 
 from endstop.core.codec import Json, as_text, digest, jsonable, loads
-from endstop.core.errors import CodecError, ToolError
+from endstop.core.errors import CodecError
 from endstop.core.results import ToolResult
 from endstop.tools.schemas import InvalidSchema, validator_for
 
@@ -15,14 +15,6 @@ CONTENT = "_content"
 
 
 def value_of(answer: types.CallToolResult) -> Json:
-    """Raises `ToolError` for an `isError` result."""
-    value = _value(answer)
-    if answer.is_error:
-        raise ToolError(as_text(value))
-    return value
-
-
-def _value(answer: types.CallToolResult) -> Json:
     texts = [part.text for part in answer.content if isinstance(part, types.TextContent)]
     content: Json = "\n".join(texts)
     structured = answer.structured_content
@@ -89,9 +81,9 @@ def answer_for(
 
 def _is_intact(result: ToolResult, original: types.CallToolResult) -> bool:
     if result.ok:
-        return not original.is_error and bool(jsonable(_value(original)) == result.value)
+        return not original.is_error and bool(jsonable(value_of(original)) == result.value)
     try:
-        return result.status == "failed" and as_text(_value(original)) == result.reason
+        return result.status == "failed" and as_text(value_of(original)) == result.reason
     except (CodecError, RecursionError):
         return False
 

@@ -12,10 +12,10 @@ from typing import Any, Self
 import httpx2
 from mcp import types
 
-from endstop.core.codec import Json
+from endstop.core.codec import Json, as_text
 from endstop.core.errors import ToolError, UsageError, suggestion
 from endstop.core.results import ToolEffect
-from endstop.integrations.mcp.failures import check_not_crashed
+from endstop.integrations.mcp.failures import check_write
 from endstop.integrations.mcp.results import value_of
 from endstop.integrations.mcp.servers import address_of, is_url
 from endstop.integrations.mcp.upstream import CALL_SECONDS, Upstream
@@ -58,7 +58,9 @@ def _handler(send: Send, effect: ToolEffect) -> Callable[..., Awaitable[Json]]:
     async def handler(*, _endstop_context: ToolContext, **args: Json) -> Json:
         answer = await send(args, _endstop_context)
         if effect != "read":
-            check_not_crashed(answer)
+            check_write(answer)
+        if answer.is_error:
+            raise ToolError(as_text(value_of(answer)))
         return value_of(answer)
 
     return handler

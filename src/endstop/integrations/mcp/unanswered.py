@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from typing import NamedTuple
 
 from endstop.core.codec import Json, digest, dumps, loads, to_bytes
@@ -65,13 +66,14 @@ class Unanswered:
     def may_have_happened(self, call: Call, record: Record) -> bool:
         """False only if the run shows that the recorded write did not happen. Its record is then removed."""
         is_final = record.run_id == call.connection.run_id or self._connections.is_over(record.run_id)
-        if (ledger := self._connections.ledger(record.run_id)) is None:
-            return True
-        of_tool = [each for each in ledger.calls.values() if each.tool == call.tool]
-        # A guard may have redacted its arguments, and then any call of the tool may be it.
-        alike = [each for each in of_tool if each.proposed.args == call.args] or of_tool
-        if any(each.admitted_at >= record.since and _may_have_written(ledger, each) for each in alike):
-            return True
+        with self._connections.ledger(record.run_id) as ledger:
+            if ledger is None:
+                return True
+            of_tool = [each for each in ledger.calls.values() if each.tool == call.tool]
+            # A guard may have redacted its arguments, and then any call of the tool may be it.
+            alike = [each for each in of_tool if each.proposed.args == call.args] or of_tool
+            if any(each.admitted_at >= record.since and _may_have_written(ledger, each) for each in alike):
+                return True
         if is_final:
             self.remove([record])
         return not is_final  # on another connection it may be about to start
@@ -84,15 +86,15 @@ class Unanswered:
         for record in waiting:
             if not self._connections.is_over(record.run_id):
                 continue
-            found = self._request_in(call, record)
+            with self._connections.ledger(record.run_id) as ledger:
+                found = self._request_in(ledger, call, record)
             is_moot = found and len(waiting) == len(records) and any(REPEAT in it.text for it in found.undecided)
             if found and not is_moot:
                 return found
             self.remove([record])
         return None
 
-    def _request_in(self, call: Call, record: Record) -> EarlierRequest | None:
-        ledger = self._connections.ledger(record.run_id)
+    def _request_in(self, ledger: Ledger | None, call: Call, record: Record) -> EarlierRequest | None:
         if not ledger or (ledger.versions.policy, ledger.context) != (
             self._policy.digest,
             call.connection.caller.context,
@@ -106,7 +108,7 @@ class Unanswered:
                 is_rejected = any(isinstance(each.decision, Reject) for each in requests.values())
                 ids = () if is_rejected else [each.event.pending for each in requests.values()]
                 undecided = tuple(each for each in ledger.pending() if each.id in ids)
-                return EarlierRequest(record, asked.args, requests, undecided, len(ledger.asks) == 1)
+                return EarlierRequest(record, asked.args, deepcopy(requests), undecided, len(ledger.asks) == 1)
         return None
 
     def carry_over(self, earlier: EarlierRequest, pending: Iterable[Pending]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, as_text, dumps, jsonable
-from endstop.core.errors import CodecError, ToolError, UsageError
+from endstop.core.errors import CodecError, PartialFailure, ToolError, UsageError
 from endstop.core.results import ToolResult
 from endstop.gate.calls import CallRecord
 from endstop.gate.settle import Failure
@@ -36,7 +36,7 @@ async def execute(job: Job, values: dict[str, Any]) -> ToolResult | Failure:
         value = await invoke(work, is_async=tool.handler.is_async, seconds=tool.timeout, started=threads.append)
     except ToolError as error:
         text = session.setup.scrub(str(error)) if trusted else session.setup.describe(error)
-        outcome = Failure(text, trusted, error.retry)
+        outcome = Failure(text, trusted, error.retry, isinstance(error, PartialFailure))
     except Exception as error:
         outcome = Failure(session.setup.describe(error), declared=False, transient=True)
     else:
@@ -89,8 +89,12 @@ def storable(setup: Setup, value: object) -> Json:
     return plain
 
 
-def failed(job: Job, reason: str) -> ToolResult:
-    return job.result("failed", reason=job.session.setup.scrub(reason)[:MAX_RESULT_CHARS])
+def failed(job: Job, reason: str, *, partial: bool = False) -> ToolResult:
+    """A failure that may be `partial` still counts against limits, unless the policy trusts the tool's errors."""
+    setup = job.session.setup
+    result = job.result("failed", reason=setup.scrub(reason)[:MAX_RESULT_CHARS])
+    is_counted = partial and setup.policy and setup.policy.rules_for(job.call.tool).counts_failures
+    return replace(result, counted=True) if is_counted else result
 
 
 def result_from(job: Job, value: object) -> ToolResult:

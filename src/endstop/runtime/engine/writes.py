@@ -88,7 +88,7 @@ async def _try_until_settled(job: Job, values: dict[str, Any]) -> float:
             return 0
         step, why_not = after_failure(call, outcome, attempts_of(job.tool)), ""
         if step == "fail":
-            await finish_write(job, failed(job, outcome.text))
+            await finish_write(job, failed(job, outcome.text, partial=outcome.partial))
             return 0
         if step == "retry":
             wait = back_off(job, outcome)

@@ -4,6 +4,7 @@ A session's sub-agents have files of their own, and their messages may also be q
 All belong to one run, as they do under the hook.
 """
 
+from endstop.coding.texts import is_refusal
 from endstop.core.codec import Json
 from endstop.traces.building import first
 from endstop.traces.formats.messages import is_message
@@ -71,9 +72,15 @@ def _messages(line: dict[str, Json], message: dict[str, Json], seen: set[tuple[s
     if message.get("role") != "user":
         return [{"role": message.get("role"), "content": parts, "name": agent, **common}]
     if any(first(part, "type") == "tool_result" or first(part, "functionResponse") for part in parts):
-        return [{"role": "user", "content": parts, "refused": bool(line.get("toolDenialKind")), **common}]
+        return [{"role": "user", "content": parts, "refused": all(is_refused(line, part) for part in parts), **common}]
     is_written = line.get("isMeta") or line.get("isCompactSummary") or line.get("promptSource") == "system"
-    return prompt_messages(parts, is_delegated=is_delegated or bool(is_written), **common)
+    return prompt_messages(parts, is_delegated=is_delegated or bool(is_written), name=agent, **common)
+
+
+def is_refused(line: dict[str, Json], result: Json) -> bool:
+    """Whether a line's result is that of a call that never ran. An interrupted call is marked as denied too."""
+    is_said = first(result, "is_error") is True and is_refusal(str(first(result, "content")))
+    return bool(line.get("toolDenialKind") or is_said) and line.get("toolCallEnded") != "stopped_during_run"
 
 
 def _is_new(part: Json, seen: set[tuple[str, str]]) -> bool:

@@ -88,9 +88,10 @@ class _Rollout:
         elif kind == "item.completed" and item.get("type") == "agent_message":
             self.messages.append({"role": "assistant", "content": item.get("text")})
         elif item.get("role") == "user":
-            self.messages += prompt_messages(item.get("content"), is_delegated=file in self._delegated, timestamp=time)
+            name = "sub-agent" if file in self._delegated else None
+            self.messages += prompt_messages(item.get("content"), is_delegated=bool(name), name=name, timestamp=time)
         elif (kind == "response_item" or item is line) and (is_message(item) or "call_id" in item):
-            self._add_item(item, time)
+            self._add_item(item | ({"name": "sub-agent"} if file in self._delegated and "role" in item else {}), time)
         elif kind not in _NOT_CALLS and item.get("type") not in _NOT_CALLS:
             self.unread += suspects(item, f"a line of the type {str(kind)[:40]!r}")
 

@@ -167,7 +167,8 @@ class _Fold:
             self.builder.answer(made, event.hidden, error=result.status == "failed")
         else:
             value = result.value if result.happened else result.reason
-            self.builder.answer(made, value, error=not result.happened).refused = result.status == "denied"
+            recorded = self.builder.answer(made, value, error=not result.happened)
+            recorded.refused, recorded.counted = result.status == "denied", result.counted
 
 
 def _then(earlier: str, latest: str) -> str:
