@@ -1,6 +1,7 @@
 """`builtin:coding` on calls in the common vocabulary. Every command here is judged as text, and never run."""
 
 import json
+import subprocess
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -363,3 +364,71 @@ def test_its_properties_are_proved():
 def test_a_home_folder_inside_scratch_space_is_not_scratch(home, path, decision):
     machine = Machine(POLICY, {"project": "/app", "home": home, "scratch": ["/tmp"], "own": []})
     assert machine.check(Attempt("write", {"paths": [path]}, datetime.now(UTC))).decision == decision
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    session = Session(tmp_path_factory.mktemp("searched").resolve())
+    (session.project / "app" / "deep").mkdir()
+    files = {".env": "DB_URL=made-up\n", "app/deep/prod.env": "STRIPE=made-up\n", ".gitignore": "/.env\n"}
+    for name, text in (files | {"app/.env.example": "SAMPLE=\n", "app/.envrc": "export DIRENV=1\n"}).items():
+        (session.project / name).write_text(text)
+    subprocess.run(["git", "init", "-q", session.project], check=True)
+    return session
+
+
+SEARCHES = {
+    "secret": r"""
+        grep -rn DB_URL .
+        grep -ri db_url
+        grep -r 'TODO\|STRIPE' app
+        grep -rE -e none -e '^STR(I|A)PE=' app
+        grep -rv STRIPE app/deep
+        grep -rP '(?<=x)y' app
+        cd app && rg STRIPE
+        rg --hidden DIRENV
+        rg -uu DB_URL
+        git grep STRIPE
+        for name in TODO STRIPE; do grep -r "$name" .; done
+        find . -type f -exec grep DB_URL {} +
+        find . -type f | xargs grep DB_URL
+        """,
+    "": r"""
+        grep -rn TODO .
+        grep -rn db_url .
+        grep -r 'TODO|STRIPE' app
+        grep -rw DB .
+        grep -rF 'DB.URL' .
+        grep -rl DB_URL .
+        grep -r DB_URL app
+        grep -r SAMPLE .
+        grep -r DB_URL --include='*.py' .
+        grep -r STRIPE --exclude-dir={deep,dist} .
+        rg DIRENV
+        rg --hidden DB_URL
+        rg STRIPE -t py
+        ls | rg STRIPE
+        git grep DB_URL
+        """,
+}
+
+
+@pytest.mark.parametrize("rule", SEARCHES)
+def test_a_search_of_a_folder_reads_a_secret_only_if_it_would_show_a_line_of_it(searched, rule):
+    commands = [line.strip() for line in SEARCHES[rule].strip().splitlines()]
+    assert {command: searched.shell(command) for command in commands} == dict.fromkeys(commands, rule)
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "rule"),
+    [
+        ("Grep", {"pattern": "STRIPE", "output_mode": "content"}, "secret"),
+        ("Grep", {"pattern": "STRIPE"}, ""),
+        ("Grep", {"pattern": "STRIPE", "output_mode": "content", "glob": "*.{py,js}"}, ""),
+        ("Grep", {"pattern": "DB_URL", "output_mode": "content"}, ""),
+        ("grep_search", {"pattern": "stripe", "dir_path": "app"}, "secret"),
+        ("grep_search", {"pattern": "stripe", "names_only": True}, ""),
+    ],
+)
+def test_the_same_holds_for_the_agents_own_tools(searched, tool, args, rule):
+    assert searched.call(tool, **args) == rule

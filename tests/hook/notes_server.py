@@ -7,7 +7,7 @@ from pathlib import Path
 TOOL = {"name": "add_note", "inputSchema": {"type": "object", "properties": {"name": {"type": "string"}}}}
 
 
-def add_note(name):
+def add_note(name, **_):
     if name != "failing":
         Path.home().joinpath("project", name).touch()
     return {"content": [{"type": "text", "text": f"Noted {name.upper()}."}], "isError": name == "failing"}

@@ -249,12 +249,23 @@ def test_a_result_that_breaks_a_rule_is_hidden_and_the_session_goes_on():
     assert [session.before("ls"), session.after()] == ["pass"] * 2
 
 
-def test_a_patch_inside_a_codex_command_is_judged_once():
-    session = Session("codex", CODING + "tools: {write: {require: {never: 'False'}}}")
+def test_a_patch_inside_a_codex_command_is_judged_once_as_a_write():
+    rules = "tools: {write: {args: {paths: 'list[str]'}, require: {first: not called(write)}}}"
+    session = Session("codex", CODING + rules + "\nlimits: {one: {count: write, max: 1}}")
     patch = "*** Begin Patch\n*** Add File: {}\n*** End Patch".format
     assert session.before(f"apply_patch <<'X'\n{patch('a')}\nX") == "pass"
     inner = {"tool_name": "apply_patch", "parent_tool_use_id": "id0"}
     assert [session.send("before", **inner, tool_input={"command": patch(name)}) for name in "ab"] == ["pass", "deny"]
+    session.send("after", **inner, tool_input={"command": patch("a")}, tool_response="Done.")
+    assert (session.before(f"cd . && apply_patch <<'X'\n{patch('c')}\nX"), "[first]" in session.reason) == (
+        "deny",
+        True,
+    )
+
+
+def test_gemini_clis_name_for_a_tool_is_split_where_the_policy_has_it():
+    session = Session("gemini", "others: allow\ntools: {mcp__my_db__drop_table: {require: {never: 'False'}}}")
+    assert session.send("before", tool_name="mcp_my_db_drop_table", tool_input={}) == "deny"
 
 
 def test_edits_of_the_policy_and_of_what_it_includes_apply_at_once():

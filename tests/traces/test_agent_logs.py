@@ -168,6 +168,33 @@ def test_gemini_cli_counts_a_rewritten_message_once_and_keeps_what_a_rewind_drop
     assert (said(trace), trace.metadata["cwd"], len(trace.steps)) == (["Build."], "/p", 4)
 
 
+def test_a_gemini_cli_sub_agent_joins_its_session_in_order_of_time():
+    def record(second, kind, text, *commands):
+        calls = [{"id": each, "name": "run_shell_command", "args": {"command": each}} for each in commands]
+        time = f"2025-01-01T00:00:0{second}Z"
+        return {"id": str(second), "timestamp": time, "type": kind, "content": text, "toolCalls": calls}
+
+    Path("chats/s").mkdir(parents=True)
+    header = {"sessionId": "helper", "projectHash": "0", "kind": "subagent"}
+    saved(header, record(3, "user", "Help."), record(4, "gemini", "", "b"), name="chats/s/helper.jsonl")
+    own = [record(1, "user", "Go."), record(2, "gemini", "", "a"), record(5, "gemini", "", "c")]
+    saved({"sessionId": "s", "projectHash": "0"}, *own, name="chats/session.jsonl")
+    (trace,) = read_traces("chats")
+    assert (trace.id, said(trace), [call.args["command"] for call in trace.calls]) == ("s", ["Go."], ["a", "b", "c"])
+
+
+def test_a_call_that_claude_codes_user_interrupted_was_not_refused():
+    text, denial = "The user doesn't want to proceed with this tool use.", {"toolDenialKind": "user-rejected"}
+    stopped = f"{text} Correction to the text above: this call was stopped while running."
+    (trace,) = read(
+        claude_call(1, "a", "Bash", {"command": "a"}),
+        claude_result(2, "a", text, True, **denial),
+        claude_call(3, "b", "Bash", {"command": "b"}),
+        claude_result(4, "b", stopped, True, **denial, toolCallEnded="stopped_during_run"),
+    )
+    assert [(call.result.error, call.result.refused) for call in trace.calls] == [(True, True), (True, False)]
+
+
 ARGS = {"command": "make"}
 ACTION = {"id": 1, "source": "agent", "action": "run", "args": ARGS, "tool_call_metadata": {"function_name": "bash"}}
 OBSERVATION = {"id": 10, "source": "agent", "cause": 1, "observation": "run", "extras": {"metadata": {"exit_code": 2}}}

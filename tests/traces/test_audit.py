@@ -196,6 +196,30 @@ def test_a_coding_agents_log_is_judged_in_the_hooks_vocabulary():
         assert decided(patch, rules=rules) == ["deny own-files"]
 
 
+def test_each_stop_of_a_coding_agent_that_the_finish_rules_refuse_is_listed():
+    rules = policy("""
+        shared: {key: "'all'", state: {tested: bool = False}}
+        tools: {shell: {args: {command: str}, after: tested = args.command == "test"}}
+        finish: {tested: tested}
+        """)
+    (trace,) = read(
+        claude(0, "user", "Go."),
+        claude(1, "assistant", "I will edit."),
+        claude_call(2, "a", "Bash", {"command": "edit"}),
+        claude_result(3, "a", ""),
+        claude(4, "assistant", "My part is done.", isSidechain=True, agentId="helper"),
+        claude(5, "user", "Go on.", isSidechain=True, agentId="helper"),
+        claude(6, "assistant", "Done."),
+        claude(7, "user", "Test it."),
+        claude_call(8, "b", "Bash", {"command": "test"}),
+        claude_result(9, "b", ""),
+        claude(10, "assistant", "Done."),
+    )
+    ((_, verdicts),) = Auditor(rules).audit_all([trace])
+    found = [(each.call.tool, each.call.step, each.rules) for each in verdicts]
+    assert found == [("shell", 2, []), ("finish", 6, ["tested"]), ("shell", 8, [])]
+
+
 def test_the_airline_policy_tells_failed_runs_from_successful_ones(data):
     rules = load_policy(ROOT / "examples" / "tau" / "airline.yaml")
     auditor, summary = Auditor(rules), Summary(rules)

@@ -1,17 +1,19 @@
-"""What a shell text would do, as far as its words tell. Nothing is run, and no file is opened."""
+"""What a shell text would do, as far as its words tell. None of it is run."""
 
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander
 from endstop.coding.exposure import ENVIRONMENT, exposed_by
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
-from endstop.coding.listings import listed_by, lister_of
+from endstop.coding.listings import SOME, listed_by, lister_of
 from endstop.coding.network import DOWNLOADERS, uses_network
 from endstop.coding.programs import Use, split_arguments
+from endstop.coding.searches import command_search, shown_by
 from endstop.coding.workspace import Workspace, link_path
 from endstop.core.codec import Json
 from endstop.policy.shell import Command, parse_commands
@@ -52,6 +54,15 @@ def shell_effects(text: str, cwd: str, workspace: Workspace) -> Effects:
 def patched_files(patch: str) -> list[str]:
     """The files that a patch in Codex's form adds, changes, moves or deletes."""
     return _PATCHED.findall(patch)
+
+
+def is_patch(text: str) -> bool:
+    """Whether a shell text only applies a patch, perhaps after a `cd`. Codex takes such a text for the patch itself."""
+    with suppress(Unevaluable):
+        commands = parse_commands(text) if "*** Begin Patch" in text else ()
+        names = [each.path.replace("_", "") for each in commands if each.parsed and not (each.writes or each.reads)]
+        return len(names) == len(commands) and names in (["applypatch"], ["cd", "applypatch"])
+    return False
 
 
 def read_paths(path: str) -> list[str]:
@@ -120,8 +131,28 @@ class _Reader:
             self._effects.unclear |= program == "endstop" and not command.unknown.isdisjoint(args[:1])
             if programs.is_interpreter(program):
                 self._interpreter(program, args, command)
+            if program in programs.SEARCHERS:
+                self._search(program, args, command)
             for use in self._uses(program, args, command):
                 self._use(use, command)
+
+    def _search(
+        self, program: str, args: Sequence[str], command: Command, folders: list[str | None] | None = None
+    ) -> None:
+        """Enter the files with secrets that a search would show, though it names only their folder."""
+        found = programs.arguments_of(program.removeprefix("git "), args)
+        has_pattern = found.has("-e -f --regexp --file")
+        words, places = found.values("-e --regexp") or found.operands[:1], found.operands[not has_pattern :]
+        is_listed = any(map(_BY_INPUT.search, command.unknown.intersection(places)))
+        if program.endswith("grep") and not (is_listed or program == "git grep" or found.has("-r -R --recursive")):
+            return
+        if not places and program == "rg" and command.inputs:  # it filters a pipe
+            return
+        known = (self._expander.words(word, command, is_known=word not in command.unknown) for word in words)
+        if search := command_search(program, found, [each for values in known for each in values if each is not None]):
+            for path in (path for word in places or ["."] for path in self._paths(word, command, folders)):
+                if path and os.path.isdir(path := path.removesuffix(SOME)):
+                    self._effects.reads += shown_by(search, path)
 
     def _uses(self, program: str, args: Sequence[str], command: Command) -> list[Use]:
         if program == "find":
@@ -161,6 +192,8 @@ class _Reader:
         self._effects.git.append({"action": git.action, "flags": flags, "operands": operands, "paths": paths})
         self._effects.unclear |= not git.is_clear or git.action in command.unknown
         self._effects.network |= git.action in REMOTE_ACTIONS
+        if git.action == "grep":
+            self._search("git grep", args[args.index("grep") + 1 :] if "grep" in args else (), command, folders)
         for use in git_uses(git):
             self._use(use, command, folders)
         for script in git_scripts(git):

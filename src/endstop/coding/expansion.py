@@ -107,7 +107,7 @@ class Expander:
         found: list[str | None] = []
         folders = list(self.folders(command) if folders is None else folders)
         for text in self.words(word, command, is_known=is_known):
-            for each in _without_braces(text) if text is not None and not command.literal else [text]:
+            for each in without_braces(text) if text is not None and not command.literal else [text]:
                 each = each and self.words(each, command, is_known=True)[0]
                 for folder in ["/"] if each and each.startswith("/") else folders:
                     found += [None] if each is None or folder is None else self._matches(folder, each)
@@ -134,7 +134,7 @@ def _loop_values(listed: str) -> list[str | None]:
     return [None if re.search(r"[$`\s]", word) else word for word in words] or [None]
 
 
-def _without_braces(word: str) -> list[str | None]:
+def without_braces(word: str) -> list[str | None]:
     done: list[str | None] = []
     waiting = [word]
     while waiting:

@@ -14,6 +14,7 @@ _CODE_ABOVE = re.compile(
     r"(?:(?:Chunk ID: |Wall time: ).*\n|Output:\n(?=Exit code: ))*"
     r"(?:Exit code:?|Process exited with code) (-?\d{1,10})\b"
 )
+_HEADER = re.compile(r"\A(?:(?:Chunk ID: |Wall time: |Process |Original token count: ).*\n)+Output:\n?")
 _CODE_BELOW = re.compile(
     r"\nExit Code: (-?\d{1,10})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*|\n</untrusted_context>)*\s*\Z"
 )
@@ -21,7 +22,8 @@ _BACKGROUND = re.compile(r"Command (is )?(running in|was manually|moved to|did n
 _REFUSAL = re.compile(
     r"(<tool_use_error>)?(PreToolUse:|Command blocked by PreToolUse|Tool (call|execution) (blocked|denied)"
     r"|The user doesn't want to|Claude requested permissions|Permission (to use|for this)|\[Operation Cancelled\]"
-    r"|This (Bash )?command (requires approval|contains multiple operations)|(exec command|patch) rejected)"
+    r"|This (Bash )?command (requires approval|contains multiple operations)|(exec command|patch) rejected"
+    r"|Path not in workspace)"
 )
 
 
@@ -34,6 +36,11 @@ def exit_code(output: str) -> int | None:
     """The exit code in a shell tool's output, if it states one."""
     found = _CODE_ABOVE.match(output) or _CODE_BELOW.search(output[-500:])
     return int(found[1]) if found else None
+
+
+def without_header(output: str) -> str:
+    """A result in Codex's log as its hook gets it, without the lines that Codex puts above it for the model."""
+    return _HEADER.sub("", output, 1)
 
 
 def is_in_background(args: Mapping[str, object], output: str) -> bool:

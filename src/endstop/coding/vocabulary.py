@@ -8,13 +8,15 @@ import os
 import re
 from typing import NamedTuple
 
-from endstop.coding.effects import Effects, patched_files, read_paths, shell_effects
+from endstop.coding.effects import Effects, is_patch, patched_files, read_paths, shell_effects
 from endstop.coding.network import URL
+from endstop.coding.searches import shown_by, tool_search
 from endstop.coding.texts import shell_text
 from endstop.coding.workspace import Workspace
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.policy import Policy
+from endstop.policy.ir import covers
 
 TOOLS = {
     **dict.fromkeys(("shell", "Bash", "PowerShell", "Monitor", "run_shell_command", "bash", "execute_bash"), "shell"),
@@ -29,7 +31,7 @@ TOOLS = {
 _PATHS = ("file_path", "absolute_path", "notebook_path", "path", "paths", "dir_path")
 _PATTERNS = ("glob", "include", "include_pattern")
 _FOLDERS = ("workdir", "dir_path", "directory", "working_directory", "cwd")
-_GEMINI_MCP = re.compile(r"mcp_([^_]+)_(.+)")
+_GEMINI_MCP = re.compile(r"mcp_[^_]+_.+")
 
 
 class Call(NamedTuple):
@@ -54,7 +56,7 @@ def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, 
     have rules that never apply, so that raises `UsageError`.
     """
     if (common := TOOLS.get(tool)) is None:
-        return Call(f"mcp__{found[1]}__{found[2]}" if (found := _GEMINI_MCP.fullmatch(tool)) else tool, args)
+        return Call(_mcp_name(tool, policy) if _GEMINI_MCP.fullmatch(tool) else tool, args)
     common = "read" if tool.endswith("_editor") and args.get("command") == "view" else common
     if tool != common and tool in policy.tools:
         if common in policy.tools:
@@ -65,15 +67,27 @@ def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, 
         return Call(tool, args)
     cwd = _absolute(cwd, workspace.project, workspace)
     if common == "shell":
-        return Call(common, _shell(tool, args, cwd, workspace))
+        args = _shell(tool, args, cwd, workspace)
+        if is_patch(args["command"]) and not args["unknown_target"]:
+            return Call("write", {"command": args["command"], "paths": args["writes"], "cwd": args["cwd"]})
+        return Call(common, args)
     if common == "fetch":
         urls = _texts(args, "url") or [url for text in _texts(args, "prompt") for url in URL.findall(text)]
         return Call(common, {**args, "urls": urls})
     names = _written(tool, args) if common == "write" else _read(args)
     paths = [_absolute(name, cwd, workspace) for name in names]
     paths = [each for path in paths for each in ([os.path.realpath(path)] if common == "write" else read_paths(path))]
+    if common == "read" and (search := tool_search(tool, args, _texts(args, *_PATTERNS))):
+        paths += [file for folder in filter(os.path.isdir, paths) for file in shown_by(search, folder)]
     found_args = {"paths": list(dict.fromkeys(paths)), "cwd": cwd}
     return Call(common, {**found_args, **args} | found_args)
+
+
+def _mcp_name(tool: str, policy: Policy) -> str:
+    """Gemini CLI's `mcp_a_b_c` does not show where the server's name ends. It is taken to end where the policy says."""
+    parts, entries = tool.split("_")[1:], (*policy.tools, *policy.patterns)
+    names = [f"mcp__{'_'.join(parts[:at])}__{'_'.join(parts[at:])}" for at in range(1, min(len(parts), 20))]
+    return max(names, key=lambda name: sum(covers(entry, name) for entry in entries))
 
 
 def _shell(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace) -> dict[str, Json]:

@@ -285,13 +285,17 @@ class _Delivery:
         alike = (call for call in self._recent(*states) if call.id.startswith(start))
         if self._with_id(self.call_id, State.FINISHED) and not self._with_id(self.call_id, *states):
             return None
-        return self._with_id(self.call_id, *states) or next(alike, None)
+        patch = parent if (parent := self._parent()) and parent.tool == "write" else None
+        return self._with_id(self.call_id, *states) or patch or next(alike, None)
+
+    def _parent(self) -> CallRecord | None:
+        return self._with_id(self.event.text("parent_tool_use_id"), State.DETACHED)
 
     def is_part_of_admitted(self, call: Call) -> bool:
         """Codex sends a patch that is inside a shell command again, by itself."""
-        parent = self._with_id(self.event.text("parent_tool_use_id"), State.DETACHED)
+        parent = self._parent()
         paths = call.args["paths"] if call.tool == "write" and self.event.agent == "codex" else None
-        return bool(parent and paths and set(paths) <= set(parent.args.get("writes", ())))
+        return bool(parent and paths and set(paths) <= set(parent.args.get("paths", ())))
 
 
 def _made_by_agent(**args: Json) -> None:
@@ -308,8 +312,8 @@ def _call_id(call: CallRecord) -> str:
 
 
 def _essential(args: dict[str, Json]) -> dict[str, Json]:
-    is_command = "command" in args
-    return {name: value for name, value in args.items() if not (is_command and name in _INCIDENTAL)}
+    incidental = ("wait_for_previous", *(_INCIDENTAL if "command" in args else ()))
+    return {name: value for name, value in args.items() if name not in incidental}
 
 
 def _approvals(waiting: Waiting) -> list[Pending]:

@@ -37,7 +37,7 @@ async def was_declined(log: str, call_id: str, *, wait: bool) -> bool | None:
 
     def look() -> bool | None:
         others = sorted(Path(log).with_suffix("").glob("subagents/**/*.jsonl"), key=os.path.getmtime, reverse=True)
-        for line in (line for file in (log, *others[:_SUB_AGENTS]) for line in _lines_about(file, call_id)):
+        for line in (line for file in (Path(log), *others[:_SUB_AGENTS]) for line in _lines_about(file, call_id)):
             content = first(first(line, "message"), "content")
             for part in content if type(content) is list else ():
                 if first(part, "tool_use_id") == call_id:

@@ -14,6 +14,7 @@ from endstop.coding.workspace import POLICY_FILE
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.core.files import open_to_read
+from endstop.hook.json_text import Place, with_member, without_comments, without_member
 from endstop.hook.protocols import EVENTS
 
 FILES = {"claude-code": ".claude/settings.json", "codex": ".codex/hooks.json", "gemini": ".gemini/settings.json"}
@@ -36,22 +37,20 @@ class Change(NamedTuple):
 def install(agent: str, folder: Path) -> list[Change]:
     """Write the policy if there is none, and add the hook for each event."""
     path, policy = folder / FILES[agent], folder / POLICY_FILE
-    text, settings = _read(path)
-    hooks, added = settings.setdefault("hooks", {}), []
+    text, added = _read(path, agent), []
     command = shlex.join([_program(), "hook", agent, str(policy.absolute())])
     for name, kind in EVENTS[agent].items():
-        groups, entry = hooks.setdefault(name, []), _entry(agent, kind, command)
-        ours = [each for group in groups for each in group.get("hooks", ()) if _is_ours(each)]
+        ours = [each for _, each in _ours(text, name)]
         if ours and all(_is_usable(each["command"], policy) for each in ours):  # with any options that the user gave it
             continue
-        hooks[name] = [*_without_ours(groups), {"hooks": [entry]}]
+        text = _with_group(_without_ours(text, name), name, {"hooks": [_entry(agent, kind, command)]})
         added.append(name)
     changes = []
     if not os.path.lexists(policy):
         _write(policy, _POLICY)
         changes.append(Change(policy, "written"))
     if added:
-        _write(path, _formatted(settings, text))
+        _write(path, text)
         changes.append(Change(path, f"added the hook for {', '.join(added)}"))
     return changes
 
@@ -59,20 +58,13 @@ def install(agent: str, folder: Path) -> list[Change]:
 def uninstall(agent: str, folder: Path) -> list[Change]:
     """Remove the hook, and the policy too if it is as `install` wrote it and no other agent uses it."""
     path, policy = folder / FILES[agent], folder / POLICY_FILE
-    text, settings = _read(path)
-    hooks = settings.get("hooks", {})
-    removed = [name for name, groups in hooks.items() if type(groups) is list and _without_ours(groups) != groups]
-    if not removed:
+    text = _read(path, agent)
+    if not (removed := [name for name in EVENTS[agent] if _ours(text, name)]):
         return []
     for name in removed:
-        if kept := _without_ours(hooks[name]):
-            hooks[name] = kept
-        else:
-            del hooks[name]
-    if not hooks:
-        del settings["hooks"]
-    if settings or path.is_symlink():
-        _write(path, _formatted(settings, text))
+        text = _without_ours(text, name)
+    if text.strip("{} \t\r\n") or path.is_symlink():
+        _write(path, text)
     else:
         path.unlink()
         with suppress(OSError):  # unless it holds more
@@ -113,53 +105,66 @@ def _is_usable(command: str, policy: Path) -> bool:
     return False
 
 
-def _without_ours(groups: list[Json]) -> list[Json]:
-    kept = []
-    for group in groups:
-        entries = group.get("hooks") if type(group) is dict else None
-        if type(entries) is not list or not any(map(_is_ours, entries)):
-            kept.append(group)
-        elif others := [each for each in entries if not _is_ours(each)]:
-            kept.append({**group, "hooks": others})
-    return kept
+def _settings(text: str) -> Json:
+    return json.loads(without_comments(text))
+
+
+def _ours(text: str, event: str) -> list[tuple[Place, Json]]:
+    """Each entry of Endstop's for an event, with its place."""
+    return [
+        (("hooks", event, at, "hooks", number), entry)
+        for at, group in enumerate(_settings(text).get("hooks", {}).get(event, ()))
+        for number, entry in enumerate(group.get("hooks", ()))
+        if _is_ours(entry)
+    ]
+
+
+def _with_group(text: str, event: str, group: Json) -> str:
+    if (hooks := _settings(text).get("hooks")) is None:
+        return with_member(text, (), {event: [group]}, "hooks")
+    if event not in hooks:
+        return with_member(text, ("hooks",), [group], event)
+    return with_member(text, ("hooks", event), group)
+
+
+def _without_ours(text: str, event: str) -> str:
+    """A group, an event or `hooks` itself goes too, if it would be left with nothing."""
+    for place, _ in reversed(_ours(text, event)):
+        hooks = _settings(text)["hooks"]
+        if len(hooks[event][place[2]]["hooks"]) == 1:
+            place = place[: 3 if len(hooks[event]) > 1 else 2 if len(hooks) > 1 else 1]
+        text = without_member(text, place)
+    return text
 
 
 def _text(path: Path) -> str:
     try:
         with open_to_read(path) as file:
-            return file.read().decode("utf-8-sig")
+            return file.read().decode("utf-8")
     except FileNotFoundError:
         return ""
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8. Nothing was changed. Save it as UTF-8.") from None
 
 
-def _read(path: Path) -> tuple[str, dict[str, Json]]:
-    text = _text(path)
+def _read(path: Path, agent: str) -> str:
+    """The settings' text, once it is known to have the right shape. Only Gemini CLI takes comments."""
+    text = text if (text := _text(path)).strip("\ufeff \t\r\n") else "{}\n"
     try:
-        settings = json.loads(text) if text.strip() else {}
-    except ValueError as error:
-        fix = "Nothing was changed. Mend it, or take out its comments, which could not be kept."
-        raise UsageError(f"{path} is not plain JSON ({error}). {fix}") from None
+        settings = _settings(text) if agent == "gemini" else json.loads(text.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not plain JSON ({error}). Nothing was changed. Mend it.") from None
     hooks = settings.get("hooks", {}) if type(settings) is dict else None
     known = {name for events in EVENTS.values() for name in events}
     if type(hooks) is not dict or not all(_is_groups(groups) for name, groups in hooks.items() if name in known):
         raise UsageError(
             f"Expected {path} to be an object whose `hooks` hold a list for each event. Nothing was changed."
         )
-    return text, settings
+    return text
 
 
 def _is_groups(groups: Json) -> bool:
     return type(groups) is list and all(type(each) is dict and type(each.get("hooks", [])) is list for each in groups)
-
-
-def _formatted(settings: dict[str, Json], old: str) -> str:
-    """JSON with the old text's indentation and line endings."""
-    indent = found[1] if (found := re.search(r"\n([ \t]+)\S", old)) else None if old.strip(" {}\r\n") else 2
-    text = json.dumps(settings, indent=indent, ensure_ascii=old.isascii() and "\\u" in old)
-    text += "\n" if old.endswith("\n") or not old else ""
-    return text.replace("\n", "\r\n") if "\r\n" in old else text
 
 
 def _write(path: Path, text: str) -> None:

@@ -257,7 +257,7 @@ class _File:
         """Add the record to its coding agent's session, if it is a line of one."""
         for format in _AGENTS:
             if (id := format.session(record)) is not None:
-                self._add_line(format, id, record)
+                self._add_line(format, format.parent(record, self._source.name) or id, record)
                 return True
         if self._latest and self._latest[0] in _AGENTS and "type" in record and not _is_run_or_span(record):
             self._add_line(*self._latest, record)

@@ -161,6 +161,7 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
             result.refused |= first(event, "status") == "declined"
             result.error |= has_failed(event) or has_failed(first(parsed(result.value), "metadata"))
             result.error |= first(result.value, "success") is False
+            result.error |= type(result.value) is str and result.value.startswith("apply_patch verification failed")
         if call.tool == "exec" and not rollout.event_calls and _SCRIPTED_CALL.search(str(call.args.get("input"))):
             trace.unread += (f"message {call.step} is a script that calls tools, and the log does not say what it ran",)
     return trace

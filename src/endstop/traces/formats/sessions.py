@@ -19,13 +19,15 @@ class SessionFormat(NamedTuple):
     `session` gives `None` for a line of another format, and else the id of its session, or "" if the line does not say.
     `read` takes a session's id, lines and place. With `identity`, lines with one id are one run in whatever file, and
     each has that file under the key `FILE`. It gives what a copy of a line would share with it, or `None`: a resumed or
-    forked session starts with copies of the earlier one's lines.
+    forked session starts with copies of the earlier one's lines. `parent` gives, from a line and its file, the session
+    of a sub-agent whose log does not name it.
     """
 
     name: str
     session: Callable[[dict[str, Json]], str | None]
     read: Callable[[str, list[Json], str], Trace]
     identity: Callable[[dict[str, Json]], Json] | None = None
+    parent: Callable[[dict[str, Json], str], str] = lambda line, file: ""
 
 
 def in_order(lines: list[Json], thread_of: Callable[[Json], object]) -> list[Json]:
