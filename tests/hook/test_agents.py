@@ -88,7 +88,7 @@ tools:
     args: {name: str}
     returns: str
     require: {allowed: args.name != "forbidden"}
-    ensure: {quiet: '"HIDDEN" not in result'}
+    ensure: {quiet: result == "Noted NOTED."}
 limits:
   three: {count: mcp__notes__add_note, max: 3}
 """

@@ -15,6 +15,7 @@ _CODE_ABOVE = re.compile(
     r"(?:Exit code:?|Process exited with code) (-?\d{1,10})\b"
 )
 _HEADER = re.compile(r"\A(?:(?:Chunk ID: |Wall time: |Process |Original token count: ).*\n)+Output:\n?")
+_WRAPPED = re.compile(r"<untrusted_context>\n(.*)\n</untrusted_context>", re.DOTALL)
 _CODE_BELOW = re.compile(
     r"\nExit Code: (-?\d{1,10})(?:\n(?:Signal|Background PIDs|Process Group PGID): .*|\n</untrusted_context>)*\s*\Z"
 )
@@ -38,9 +39,9 @@ def exit_code(output: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def without_header(output: str) -> str:
-    """A result in Codex's log as its hook gets it, without the lines that Codex puts above it for the model."""
-    return _HEADER.sub("", output, 1)
+def bare_output(output: str) -> str:
+    """A result without what Codex puts above it for the model, or Gemini CLI round it."""
+    return found[1] if (found := _WRAPPED.fullmatch(output)) else _HEADER.sub("", output, 1)
 
 
 def is_in_background(args: Mapping[str, object], output: str) -> bool:

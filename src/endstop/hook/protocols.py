@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from endstop.coding.texts import exit_code, is_from_user
+from endstop.coding.texts import bare_output, exit_code, is_from_user
 from endstop.core.codec import Json, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
 
@@ -72,8 +72,8 @@ class Event:
             and given
             and all(type(part) is dict and type(part.get("text")) is str for part in given)
         ):
-            return "".join(part["text"] for part in given)
-        return given
+            given = "".join(part["text"] for part in given)
+        return bare_output(given) if self.agent == "gemini" and type(given) is str else given
 
     @property
     def is_left_running(self) -> bool:

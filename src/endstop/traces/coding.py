@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from endstop.coding.texts import is_in_background, without_header
+from endstop.coding.texts import bare_output, is_in_background
 from endstop.coding.vocabulary import may_fail_partly, translate, uses_vocabulary
 from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import Json
@@ -40,8 +40,8 @@ def in_vocabulary(trace: Trace, policy: Policy, given: Mapping[str, Json]) -> Tr
         tool, args = translate(call.tool, call.args, call.cwd or str(cwd), workspace, policy)
         is_open = tool == "shell" and call.result and not call.result.error and is_in_background(args, call.result.text)
         result = None if is_open else call.result
-        if result and trace.format == "codex" and type(result.value) is str:
-            result = replace(result, value=without_header(result.value))
+        if result and trace.format in ("codex", "gemini-cli") and type(result.value) is str:
+            result = replace(result, value=bare_output(result.value))
         if result and result.error and may_fail_partly(tool) and policy.rules_for(tool).counts_failures:
             result = replace(result, counted=True)
         calls.append(replace(call, tool=tool, args=args, result=result))
