@@ -67,9 +67,25 @@ def test_trials_of_one_task_with_the_same_short_ids_stay_apart(direction, tmp_pa
     assert amounts(tmp_path, log[::direction]) == [AMOUNTS] * 3
 
 
-@pytest.mark.parametrize("log", [chat_log(step=1), span_log()])
+def changed(log, **fields):
+    return [{**record, "response": record["response"] | fields} for record in log]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        chat_log(step=1),
+        span_log(),
+        *(changed(chat_log(), **each) for each in ({"id": "c-1"}, {"id": None}, {"created": None})),
+    ],
+)
 def test_exports_that_overlap_count_each_call_once(log, tmp_path):
     assert amounts(tmp_path, log[:2], log, log[1:]) == [AMOUNTS]
+
+
+def test_equal_exchanges_with_a_short_id_are_apart_if_their_runs_are(tmp_path):
+    (record,) = changed(chat_log()[:1], id="c-1")
+    assert amounts(tmp_path, [{**record, "id": run} for run in "aba"]) == [[10], [10]]
 
 
 @pytest.mark.parametrize("trace", ["1", "0" * 32])

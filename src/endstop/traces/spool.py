@@ -132,10 +132,9 @@ class SpanSpool:
 
     def add(self, span: Span, where: str, file: str) -> bool:
         """False for a copy of an earlier exchange, which is left out."""
-        if len(span.reply_id) >= _GLOBAL_ID and span.start:  # exports overlap, and loggers retry
-            mark = digest(jsonable([span.reply_id, span.start, span.inputs[-1:], len(span.inputs), span.outputs]))
-            if not self._db.execute("insert or ignore into replies values (?)", (mark,)).rowcount:
-                return False
+        mark = span.is_exchange and _exchange_mark(span)  # exports overlap, and loggers retry
+        if mark and not self._db.execute("insert or ignore into replies values (?)", (mark,)).rowcount:
+            return False
         key = span.trace, file
         if self._waiting >= (_BATCH if key not in self._batches else 10 * _BATCH):  # rather between traces
             self._flush()
@@ -211,6 +210,17 @@ class SpanSpool:
             path.append(parent)
         self._db.executemany("update traces set run = ? where number = ?", [(path[-1], each) for each in path[:-2]])
         return path[-1]
+
+
+def _exchange_mark(span: Span) -> str:
+    """What only copies of a logged exchange share. Without a time or a long id, an equal one may be another trial."""
+    is_unique = len(span.reply_id) >= _GLOBAL_ID
+    if is_unique and span.start:
+        return digest(jsonable([span.reply_id, span.start, span.inputs[-1:], len(span.inputs), span.outputs]))
+    if not (is_unique or span.start):
+        return ""
+    labels = [span.trace if span.trace != span.id else "", span.conversation, span.follows, span.metadata]
+    return digest(jsonable([span.reply_id, span.start, span.instructions, span.inputs, span.outputs, labels]))
 
 
 def _key(id: str, file: str) -> bytes:
