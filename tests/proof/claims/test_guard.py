@@ -96,6 +96,15 @@ def adviser(messages):
     return "No." if "rule eligibility" in messages[-1].text else "Yes."
 
 
+@pytest.mark.parametrize(
+    ("answer", "facts", "passes"), [("Hello.", {}, True), ("No.", {"months": 8}, True), ("No.", {}, False)]
+)
+def test_in_a_long_run_what_needs_no_situation_still_passes(answer, facts, passes):
+    guard = ClaimGuard(LEAVE, facts=lambda run: facts, on={"too_complex": "stop"})
+    outcome = Agent(translator(PHRASES, lambda _: answer), guards=[guard]).run_sync("After 8 months? " * 4000)
+    assert (outcome.why == "done") == passes != ("characters by now" in outcome.detail)
+
+
 def test_a_wrong_answer_goes_back_with_the_rule_and_the_run_replays():
     seen = []
     agent = Agent(translator(PHRASES, adviser, seen), guards=[ClaimGuard(LEAVE)])

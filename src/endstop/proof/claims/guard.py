@@ -12,7 +12,7 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.run import Run
 from endstop.proof.claims.result import ClaimResult, ClaimVerdict
 from endstop.proof.claims.rulebook import RulebookSource, load_rulebook
-from endstop.proof.claims.translation import check_settings, check_text
+from endstop.proof.claims.translation import MAX_TEXT_CHARS, check_settings, check_text
 from endstop.proof.claims.verdicts import SECONDS
 
 Response = Literal["pass", "warn", "ask", "deny", "stop"]
@@ -89,17 +89,23 @@ class ClaimGuard(Guard):
     async def _judge(
         self, run: Run, statement: str, *, plan: bool = False, may_be_silent: bool = False
     ) -> Verdict | None:
+        situation = _situation(run)
+        # A part of it might leave out just what contradicts the rest, so the rules and `facts` must then do alone.
+        is_long = len(situation) + len(statement) > MAX_TEXT_CHARS
         result = await check_text(
             run,
             self.rulebook,
             statement,
-            situation=_situation(run),
+            situation="" if is_long else situation,
             facts=self.facts(run) if self.facts else None,
             plan=plan,
             readings=self.readings,
             models=self.models,
             seconds=self.seconds,
         )
+        if is_long and result.verdict == "satisfiable":
+            detail = f"It depends on what was said, which is over {MAX_TEXT_CHARS:,} characters by now."
+            result = ClaimResult("too_complex", detail=detail)
         if result.verdict == "valid" and not self.rulebook.concludes(result.readings[0].claim):
             result = ClaimResult("no_claim", result.readings)
         passes = result.verdict == "valid" or (may_be_silent and result.verdict == "no_claim")
