@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from endstop import Approve, Resolve, Runs
+from endstop.sandbox import SkillLibrary
 from tests.formats.payments import POLICY, Payments
 from tests.formats.test_journals import postgres, restored  # noqa: F401 - a fixture
 
@@ -48,3 +49,9 @@ def test_its_runs_go_on_under_the_same_totals(payments):
     )
     assert payments.pay("again", 1, to="office-5").rules == ("once",)
     assert [payments.pay(f"bob-{it}", it, customer="bob").rules for it in (1.01, 1)] == [("daily",), ()]
+
+
+def test_each_users_skills_are_read():
+    library = SkillLibrary(shutil.copy(KEPT / "skills.sqlite", "."))
+    found = [[it.name for it in library.for_context({"user": user}).skills()] for user in ("ada", "bob")]
+    assert found == [["count", "order"], ["count"]]
