@@ -7,6 +7,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from endstop import JournalError, PolicyError, Runs, parse_policy
+from endstop.journal.exports import read_file, write_file
 from endstop.journal.postgres import link
 from tests.formats.desk import Desk
 from tests.formats.test_journals import EXPECTED, postgres, restored  # noqa: F401 - a fixture
@@ -111,3 +113,27 @@ def test_a_renaming_that_comes_with_the_upgrade_is_refused(renamed):
     edited = parse_policy(re.sub(old, "another", Path("desk.yaml").read_text()))
     with pytest.raises(PolicyError, match="state rename"):
         replace(Desk("journal.sqlite").agent(), policy=edited).run_sync("Refund 300.", context={"customer": "ada"})
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "export", pytest.param("postgres", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize(("events", "status"), [(4, "gated"), (5, "in_doubt"), (6, "in_doubt"), (7, "gated")])
+def test_a_gated_write_that_was_cut_off_is_listed_as_in_doubt(kind, events, status, request):
+    """The sample's gated run is cut back to where its process might have died. Its fifth event is an intent."""
+    cut = [f"delete from events where stream = 'gated' and seq > {events}"]
+    cut += ["update runs set status = 'gated' where id = 'gated'"]
+    if kind == "postgres":
+        import psycopg
+
+        with psycopg.connect(journal := restored(request.getfixturevalue("postgres")), autocommit=True) as db:
+            db.execute(";".join(["set search_path = endstop", *cut]))
+    elif kind == "sqlite":
+        with closing(sqlite3.connect(journal := "journal.sqlite")) as db:
+            db.executescript(";".join(cut))
+    else:
+        (run,) = (each for each in read_file("export.jsonl") if each.stream == "gated")
+        write_file([run._replace(rows=run.rows[:events], summary=run.summary._replace(status="gated"))], "cut.jsonl")
+        Path("old.jsonl").write_text(Path("cut.jsonl").read_text().replace('export": 2', 'export": 1', 1))
+        Runs(journal := "imported.db").import_from("old.jsonl")
+    runs = Runs(journal)
+    assert "gated" in [each.run_id for each in runs.list(status=status)] and runs.get("gated").status == status
+    assert runs.counts() == Counter(each.status for each in runs.list())

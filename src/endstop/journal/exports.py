@@ -23,7 +23,7 @@ from endstop.core.files import open_to_read
 from endstop.journal.chain import BrokenChain, Row, verified
 from endstop.journal.charges import Account, Charge
 from endstop.journal.halts import HaltRow
-from endstop.journal.index import TITLE_CHARS, Summary, storable
+from endstop.journal.index import TITLE_CHARS, TRY_KINDS, Summary, storable
 from endstop.journal.policies import Name, PolicyRow
 from endstop.journal.store import Note, boxes_of
 from endstop.journal.transfer import Extract, Moved, Parcel
@@ -159,7 +159,7 @@ class _Reader:
                     raise self._bad(f"{parcel.stream!r} has no events, or comes twice")
                 seen.add(parcel.stream)
                 events += len(parcel.rows)
-                yield parcel
+                yield _from_format_1(parcel) if header[_MARK] == 1 else parcel
             if "table" in record:
                 if _table_line(extract := _extract(record)) != record:
                     raise self._bad(f"rows of the table {extract.table} were changed")
@@ -177,6 +177,16 @@ class _Reader:
 
     def _bad(self, found: str) -> UsageError:
         return UsageError(f"{self._path}:{max(self._number, 1)}: {found}. Export the runs again.")
+
+
+def _from_format_1(parcel: Parcel) -> Parcel:
+    """Mark a run's open write, as `MARK_OPEN_WRITES` does in a journal."""
+    last = next((row for row in reversed(parcel.rows) if row.kind in TRY_KINDS), None)
+    if not (parcel.summary and parcel.summary.status == "gated" and last and last.kind == "Admitted"):
+        return parcel
+    intent = json.loads(last.body or "{}")
+    is_write = intent["effect"] != "read" and not intent.get("dry")
+    return parcel._replace(summary=parcel.summary._replace(status="writing")) if is_write else parcel
 
 
 def _opened(record: dict[str, Any]) -> Parcel:

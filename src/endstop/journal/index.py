@@ -8,6 +8,12 @@ TITLE_CHARS = 200
 
 ERASED = "erased"
 
+TRY_KINDS = ("Admitted", "Doubted", "Released", "Returned")  # the events that begin and end a call's try
+# Format 1 left a run `gated` while its write ran. `{text}` is for an event's body as text.
+MARK_OPEN_WRITES = f"""update runs set status = 'writing' where status = 'gated' and (
+    select kind = 'Admitted' and {{text}} not like '%"effect":"read"%' and {{text}} not like '%"dry":true%'
+    from events where stream = runs.id and kind in {TRY_KINDS} order by seq desc limit 1)"""
+
 Place = tuple[int, str]  # in a list of runs: a time of creation, and an id
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")

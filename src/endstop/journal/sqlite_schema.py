@@ -1,7 +1,7 @@
 """Format 2 in SQLite, and the statements that take format 1 to it. No row of `events` is touched."""
 
 from endstop.journal.database import Format
-from endstop.journal.index import HOUR
+from endstop.journal.index import HOUR, MARK_OPEN_WRITES
 
 # Only a connection of this format has the function. So a process of the last release that had the file open before
 # it was migrated cannot prepare a statement that writes, and its error names this.
@@ -78,6 +78,7 @@ _FROM_FORMAT_1 = (
     "insert into runs select id, agent, status, created, updated, title, cost, steps, denials from old_runs",
     "drop table old_runs",
     *_INDEX_OF_RUNS,
+    MARK_OPEN_WRITES.format(text="cast(body as text)"),
     *_SINCE_FORMAT_2,
 )
 

@@ -6,7 +6,7 @@ client holds no lock that another waits for.
 
 from endstop.journal.charges import INSERT, SHIFT, TOTAL
 from endstop.journal.halts import COVERING
-from endstop.journal.index import HOUR
+from endstop.journal.index import HOUR, MARK_OPEN_WRITES
 from endstop.journal.sql import ON_KNOWN_RUN
 from endstop.journal.tails import TAIL_ROWS
 
@@ -311,6 +311,7 @@ drop table words;
 alter table runs drop column words;
 drop function append;
 {_INDEX_RUN}
+{MARK_OPEN_WRITES.format(text="encode(body, 'escape')")};
 {_SINCE_FORMAT_2}
 update format set version = {FORMAT};
 """
