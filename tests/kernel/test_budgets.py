@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from endstop import Agent, Approve, Budget, Model, Price, Usage, UsageError
+from endstop import Agent, Approve, Budget, Model, Price, Usage, UsageError, tool
 from endstop.core.messages import assistant
 from endstop.core.model import ModelError, Reply
-from endstop.testing import FunctionModel
+from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.shop import Shop, refund, skip_ahead
 
 
@@ -106,3 +106,12 @@ def test_waiting_for_a_person_costs_no_seconds(monkeypatch):
 def test_a_budget_that_cannot_be_kept_is_refused(budget, hint):
     with pytest.raises(UsageError, match=hint):
         Shop().agent(budget=Budget(**budget))
+
+
+@pytest.mark.parametrize(("text", "why"), [("1234567890" * 150, "budget_tokens"), ("plain text" * 150, "done")])
+def test_figures_are_reserved_at_a_token_each_and_prose_is_not(text, why):
+    @tool(effect="read")
+    def read() -> str:
+        return text
+
+    assert Agent(ScriptedModel(call("read"), "ok"), tools=[read], budget=Budget(tokens=1200)).run_sync("go").why == why

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from endstop.models.anthropic import Anthropic
     from endstop.models.bridge import Bridge
     from endstop.models.local import LocalModel
-    from endstop.models.openai_chat import Ollama, OpenAIChat
+    from endstop.models.ollama import Ollama
+    from endstop.models.openai_chat import OpenAIChat
     from endstop.models.openai_responses import OpenAIResponses
 else:
     __getattr__, __dir__ = lazy_exports(
@@ -20,7 +21,8 @@ else:
             "anthropic": "Anthropic",
             "bridge": "Bridge",
             "local": "LocalModel",
-            "openai_chat": "Ollama OpenAIChat",
+            "ollama": "Ollama",
+            "openai_chat": "OpenAIChat",
             "openai_responses": "OpenAIResponses",
         },
     )
@@ -32,7 +34,7 @@ RECOMMENDED = "openai:gpt-6.1-sol"  # for messages and help texts; a test fails 
 # Each module has `def from_name(provider: str, name: str) -> Model`, which must not import its SDK or do I/O.
 _PROVIDERS = {
     "openai": "openai_chat",
-    "ollama": "openai_chat",
+    "ollama": "ollama",
     "openai-responses": "openai_responses",
     "anthropic": "anthropic",
     "google": "bridge",

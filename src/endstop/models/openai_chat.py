@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from endstop.core.codec import Json, digest, dumps, loads
 from endstop.core.errors import CodecError
@@ -16,7 +15,7 @@ from endstop.models.openai_base import OpenAIModel
 from endstop.models.openai_responses import OpenAIResponses
 from endstop.models.profiles import Profile
 from endstop.models.prompt_rewrites import closing, opening, split_instructions
-from endstop.models.remote import Attempt, count, is_url, proposed, wire_name
+from endstop.models.remote import Attempt, count, proposed, wire_name
 from endstop.models.replies import CUT, MAX_CALLS
 from endstop.models.request_json import Raw, array, encode, encode_messages, memoised
 from endstop.models.schemas import in_words
@@ -292,29 +291,6 @@ class OpenAIChat(OpenAIModel):
         return {"type": "json_object"} if is_object and profile.get("supports_json_object_output") else None
 
 
-class Ollama(OpenAIChat):
-    """`ollama:NAME`: Ollama's chat completions, at `OLLAMA_HOST`."""
-
-    provider = "ollama"
-    _DEFAULT_URL = "http://127.0.0.1:11434/v1"
-    _URL_VARIABLE = "OLLAMA_HOST"
-    _KEY_VARIABLE = "OLLAMA_API_KEY"
-
-    def _vendor(self) -> str:
-        return "ollama"
-
-    def _ambient_url(self) -> str:
-        given = super()._ambient_url().rstrip("/")  # Ollama's own variable, which may be a bare host or a bare port
-        url = given if "://" in given else f"http://{'127.0.0.1' if given.startswith(':') else ''}{given}"
-        if "://" not in given and is_url(url) and urlsplit(url).port is None:
-            url += ":11434"
-        return url.removesuffix("/v1") + "/v1"
-
-    def _cost(self, usage: Usage, hour_cache_tokens: int) -> float | None:
-        hosted = self._host().endswith("ollama.com") or self.model.endswith("cloud")
-        return Model.cost(self, usage) if self.price or hosted else 0.0
-
-
 class _Position(NamedTuple):
     role: str  # of the last message sent
     pictures: tuple[Image, ...] = ()  # a tool message holds only text, so its pictures follow the last result
@@ -383,4 +359,4 @@ def _id(id: str, profile: Profile) -> str:
 
 
 def from_name(provider: str, name: str) -> Model:
-    return Ollama(name) if provider == "ollama" else OpenAIChat(name)
+    return OpenAIChat(name)

@@ -169,13 +169,11 @@ class SdkModel(RemoteModel):
         if not self._key() and not self.headers and self._url() == self._DEFAULT_URL and "https:" in self._DEFAULT_URL:
             raise ModelError(f"needs an API key. Set {self._KEY_VARIABLE}, or give the model api_key=, then resume.")
 
-    async def _exchange(self, reader: Reader) -> None:
-        sdk = self._sdk()
+    async def _connected(self) -> tuple[Any, dict[str, Any]]:
+        """The SDK's client on this loop's connections, and the options for a request."""
         import httpx2
 
-        dropped = self._refused & _OPTIONAL_FIELDS
-        own = {name: value for name, value in self._body(reader).items() if value is not None and name not in dropped}
-        content = encode_body(_merged(own, self._extra(own)))
+        sdk = self._sdk()
         client, headers = self._client(
             self._key(),
             base_url=self._url(),
@@ -183,7 +181,16 @@ class SdkModel(RemoteModel):
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             http_client=await per_loop(sdk, partial(_connect, sdk)),
         )
-        options = {"headers": {**headers, **self.headers}}
+        return client, {"headers": {**headers, **self.headers}}
+
+    async def _exchange(self, reader: Reader) -> None:
+        sdk = self._sdk()
+        import httpx2
+
+        dropped = self._refused & _OPTIONAL_FIELDS
+        own = {name: value for name, value in self._body(reader).items() if value is not None and name not in dropped}
+        content = encode_body(_merged(own, self._extra(own)))
+        client, options = await self._connected()
         try:
             response = await client.post(
                 self._PATH, cast_to=httpx2.Response, content=content, options=options, stream=True
