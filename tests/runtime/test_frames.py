@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from endstop import Agent, Approve, Budget, Gate, ToolError, tool
+from endstop import Agent, Answer, Approve, Budget, Gate, ToolError, tool
 from endstop.core.effects import ToolCall
 from endstop.core.errors import UsageError
 from endstop.core.events import Shadowed
@@ -126,22 +126,63 @@ def test_a_call_that_was_waiting_for_approval_does_not_run_in_a_frame_opened_sin
     assert [each.id for each in agent.resume_sync("r").pending] == [inner.id] and not world.paid
 
 
-@pytest.mark.parametrize("how", ["race", "budget", "perform"])
-def test_a_frame_that_is_abandoned_stays_open_and_nothing_more_gets_through(how):
+def test_a_frame_that_is_entered_by_hand_lets_nothing_else_through():
     async def pattern(run, task):
-        if how == "race":
-            await run.race(run.call(STUDY), run.sleep(0.05))
-        elif how == "perform":
-            await run.perform(ToolCall("study", {"topic": "a"}))
-        else:
-            with pytest.raises(BudgetExceeded):
-                await run.scope(budget=Budget(steps=1)).call(STUDY)
+        await run.perform(ToolCall("study", {"topic": "a"}))
         assert (await run.call("pay", amount=1)).rules == ("frame",)
         return "done"
 
-    world = World(a=[LOOK, call("pay", amount=200)])
+    world = World()
     outcome = world.agent(pattern=pattern).run_sync("go")
     assert outcome.why == "answer_rejected" and "still open" in outcome.detail and not world.paid
+
+
+def stalled():
+    """The inner of two frames waits for an approval. Told to leave, each finds that it must look first."""
+    ending = [LEAVE, LOOK, LEAVE]
+    return World(main=[STUDY], a=[call("study", topic="b"), *ending], b=[call("pay", amount=200), *ending])
+
+
+@pytest.mark.parametrize("how", ["race", "budget"])
+@pytest.mark.parametrize("then", [[], [1]])
+def test_an_abandoned_frame_is_left_by_its_own_rules_before_its_caller_goes_on(how, then):
+    async def pattern(run, task):
+        if how == "race":
+            await run.race(run.call(STUDY), run.question("Go on?"))
+        else:
+            with pytest.raises(BudgetExceeded):
+                await run.scope(budget=Budget(steps=1)).call(STUDY)
+        return [(await run.call("pay", amount=amount)).status for amount in then]
+
+    world = stalled()
+    world.scripts["b"] = world.scripts["b"][how == "budget" :]
+    agent = world.agent(pattern=pattern, on_pending=lambda it: Answer("Yes.") if it.kind == "question" else None)
+    outcome = agent.run_sync("go", run_id="r")
+    assert outcome.value == agent.replay_sync("r").value == ["ok"] * len(then) and world.paid == then
+    assert not agent.runs.get("r").pending
+    for prompt in world.prompts:  # as providers demand
+        assert [it.id for each in prompt for it in each.calls] == [each.call_id for each in prompt if each.call_id]
+    told = [each.text for each in world.prompts[-1]]
+    assert any("no longer wanted" in text for text in told) and any("[looked]" in text for text in told)
+
+
+def test_a_run_that_is_cancelled_inside_a_frame_takes_another_turn_and_no_other_run_is_touched():
+    world = stalled()
+    agent = world.agent()
+    assert agent.run_sync("go", run_id="r").why == "awaiting_approval"
+    agent.runs.cancel("r")
+    assert agent.resume_sync("r").why == "cancelled"
+    assert agent.run_sync("go", run_id="other").why == "awaiting_approval"
+    assert agent.send_sync("r", "more").why == agent.replay_sync("r").why == "done" and not world.paid
+
+
+def test_an_abandoned_frame_keeps_the_tools_of_the_scope_that_entered_it():
+    async def pattern(run, task):
+        with pytest.raises(BudgetExceeded):
+            await run.scope(budget=Budget(steps=1), tools=["study"]).call(STUDY)
+
+    world = World(a=[LOOK, call("pay", amount=1), LEAVE])
+    assert world.agent(pattern=pattern).run_sync("go").why == "done" and not world.paid
 
 
 @pytest.mark.parametrize("narrower", [{"tools": ["study"]}, {"read_only": True}])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.decisions import Resolve
+from endstop.core.messages import Call, Message
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.gate.states import Move, State
@@ -84,3 +85,10 @@ def lasting_writes(calls: Iterable[CallRecord]) -> list[CallRecord]:
     calls = list(calls)
     handled = {call.proposed.undoes for call in calls}
     return [call for call in calls if call.wrote and call.id not in handled and not call.proposed.undoes]
+
+
+def results_of(asked: Iterable[Call], finished: Iterable[CallRecord], unmade: str) -> list[Message]:
+    """An answer to each call of a reply that was cut off: its result if it has one, or else the reason `unmade`."""
+    known = {call.proposed.call_id: call.result for call in finished if call.result}
+    results = [known.get(call.id) or ToolResult(call.tool, "denied", reason=unmade, call_id=call.id) for call in asked]
+    return [(result.withheld("Nobody reviewed it.") if result.review else result).message for result in results]

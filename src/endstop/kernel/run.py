@@ -307,11 +307,13 @@ class Run:
             find = partial(search.find, among=[spec.name for spec in self.tools])
             found = await self.step(call.tool, find, " ".join(map(str, call.args.values())))
             return ToolResult(call.tool, value=found or "No tool matches. Try other words.", call_id=call.id)
+        if self._scope.frames:
+            await self._scope.frames.end_abandoned(self)
         result: ToolResult = await self._request(ToolCall(call.tool, jsonable(call.args), call_id=call.id))
         if result.review and (refusal := await self.review(result.review)):
             result = result.withheld(refusal)
         if self._scope.frames:
-            result = await self._scope.frames(self, result)
+            result = await self._scope.frames.follow(self, result)
         if result.status in self._scope.fatal and (result.status == "denied" or self._is_write(result)):
             raise StepFailed(Why.ERROR, f"{result.tool} did not go through. {result.text}")
         return await self._watcher.seen(result) if self._watcher else result
@@ -349,6 +351,8 @@ class Run:
         """
         if self._turn.inner:
             return self._turn.inner(jsonable(answer))
+        if self._scope.frames:
+            await self._scope.frames.end_abandoned(self)
         checked: Checked = await Request(Finish(jsonable(answer)), self._scope)
         if checked.review and (refusal := await self.review(checked.review)):
             return Checked(objection=refusal)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
@@ -20,6 +20,14 @@ class Search(Protocol):
     spec: ToolSpec
 
     def find(self, query: str, among: Collection[str]) -> Json: ...
+
+
+class SubTasks(Protocol):
+    """Under a policy with frames, works through the one that a call opens, and those that were left open."""
+
+    async def follow(self, run: Any, result: ToolResult) -> ToolResult: ...
+
+    async def end_abandoned(self, run: Any) -> None: ...
 
 
 @dataclass(eq=False)
@@ -53,8 +61,7 @@ class Scope:
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
     frame: str = ""  # the id of the call that entered the sub-task frame that this is in
     leave: str = ""  # the tool that leaves that frame
-    # Under a policy with frames, it is given a run and each call's result, and works through any frame that it opens.
-    frames: Callable[[Any, ToolResult], Awaitable[ToolResult]] | None = field(default=None, compare=False)
+    frames: SubTasks | None = field(default=None, compare=False)
     search: Search | None = field(default=None, compare=False)
 
     @property

@@ -2,6 +2,8 @@
 
 - A frame's prompt holds its instructions, its arguments and its own calls. Its caller gets only what it leaves with.
 - A run has one stack. While a frame is open, only the branch that entered it can call a tool.
+- Only a frame's `leave` closes it, since its rules must hold. If its branch is dropped or raises, the caller's next
+  call or answer first has the frame's model end it.
 - All of it is rebuilt from recorded results, like any pattern.
 """
 
@@ -9,11 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from endstop.core.codec import Json, jsonable
-from endstop.core.effects import ToolCall
+from endstop.core.effects import Barrier, ToolCall
 from endstop.core.messages import Call, assistant, correction
 from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
+from endstop.gate.calls import results_of
 from endstop.kernel.run import Run, Turn
+from endstop.kernel.scope import Limit
 from endstop.policy import Policy
 from endstop.policy import types as t
 from endstop.policy.frames import MAIN, stack_move
@@ -65,13 +69,14 @@ def boundary_tools(policy: Policy) -> Iterator[AnyTool]:
 
 @dataclass
 class _Level:
-    """One open frame: the result that opened it, its conversation, and the calls of its last reply yet to be made."""
+    """One open frame: the result that opened it, its conversation, and the calls of its last reply yet to return."""
 
     frame: SubTask
     entered: ToolResult
     run: Run
     messages: Transcript
     calls: list[Call] = field(default_factory=list)
+    is_abandoned: bool = False  # and its model is yet to be told
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,7 @@ class Frames:
     enforced: bool
     current: str = MAIN
     dropped: frozenset[str] = frozenset()
+    abandoned: dict[str, list[_Level]] = field(default_factory=dict)  # one run's, by the frame that they were in
 
     @property
     def tools(self) -> frozenset[str]:
@@ -93,27 +99,53 @@ class Frames:
             others = frozenset(name for name in self.offered if stack_move(policy, name) >= 0)
         return self.offered.intersection([*policy.frames[self.current].tools, *others]) - self.dropped
 
-    async def __call__(self, run: Run, result: ToolResult) -> ToolResult:
-        """If `result` opened a frame, work in it until it is left. A loop, so that no depth is too much for Python."""
+    async def follow(self, run: Run, result: ToolResult) -> ToolResult:
+        """If `result` opened a frame, work in it until it is left."""
         if not result.happened or stack_move(self.policy, result.tool) <= 0:
             return result
-        stack = [self._open(run, result)]
-        while True:
-            level = stack[-1]
-            if not level.calls:
-                await self._think(level)
-                continue
-            result = await _make(level.run, level.calls.pop(0))
-            move = stack_move(self.policy, result.tool) if result.happened else 0
-            if move > 0:
-                stack.append(self._open(level.run, result))
-            elif move == 0:
-                level.messages += [result.message]
-            else:
-                answer = replace(result, tool=level.entered.tool, call_id=stack.pop().entered.call_id)
-                if not stack:
-                    return answer
-                stack[-1].messages += [answer.message]
+        return await self._work(run, [self._open(run, result)])
+
+    async def end_abandoned(self, run: Run) -> None:
+        """Have the frames that were left open inside the run's own ended, under its budget."""
+        scope = run._scope
+        if not (stack := self.abandoned.get(scope.frame)) or scope.tools == frozenset():  # as a guard's are
+            return
+        if scope.read_only and not stack[0].run._scope.read_only:
+            return
+        del self.abandoned[scope.frame]
+        # Without the marks of sagas, which would undo the writes that put things back.
+        limits = tuple(limit for limit in scope.limits if limit.budget != Limit().budget)
+        for level in stack:
+            inside = replace(level.run._scope, limits=limits, until=scope.until, fatal=(), apart=None)
+            level.run = replace(run, _scope=inside, _turn=level.run._turn, _views=(), _watcher=None)
+            level.is_abandoned = True
+        await self._work(run, stack)
+
+    async def _work(self, run: Run, stack: list[_Level]) -> ToolResult:
+        """Work until every frame of the stack is left. A loop, so that no depth is too much for Python."""
+        try:
+            while True:
+                level = stack[-1]
+                await self.end_abandoned(level.run)
+                if level.is_abandoned:
+                    await _tell_to_leave(level)
+                if not level.calls:
+                    await self._think(level)
+                    continue
+                result = await _make(level.run, level.calls[0])
+                move = stack_move(self.policy, result.tool) if result.happened else 0
+                if move > 0:
+                    stack.append(self._open(level.run, result))
+                    continue
+                if move < 0:
+                    result = replace(result, tool=level.entered.tool, call_id=stack.pop().entered.call_id)
+                    if not stack:
+                        return result
+                stack[-1].messages += [result.message]
+                del stack[-1].calls[0]
+        finally:
+            if stack:
+                self.abandoned[run._scope.frame] = stack
 
     def _open(self, caller: Run, entered: ToolResult) -> _Level:
         frame, outer = self.policy.frames[entered.tool], caller._scope
@@ -138,6 +170,15 @@ class Frames:
             level.messages += [correction(f"Nobody reads text here. To end the sub-task, call {level.frame.leave}.")]
         else:
             level.calls = list(reply.calls)
+
+
+async def _tell_to_leave(level: _Level) -> None:
+    """Answer the calls that were cut off, and tell the frame's model that nobody waits for its work."""
+    await level.run.perform(Barrier())  # a write that had begun is seen through
+    level.messages += results_of(level.calls, level.run.calls, "The sub-task was interrupted before this ran.")
+    text = f"This sub-task is no longer wanted. Do only what is needed to leave it, and call {level.frame.leave}."
+    level.messages += [correction(text)]
+    level.calls, level.is_abandoned = [], False
 
 
 async def _make(run: Run, call: Call) -> ToolResult:

@@ -1,7 +1,7 @@
 """Plays a pattern for each turn, and carries the conversation from one turn to the next."""
 
 import inspect
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from endstop.core import events as ev
@@ -9,11 +9,11 @@ from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.errors import UsageError
 from endstop.core.messages import Message, assistant, system
 from endstop.core.outcome import Stop, Why
-from endstop.core.results import ToolResult
 from endstop.core.transcript import Transcript
-from endstop.gate.calls import CallRecord
+from endstop.gate.calls import results_of
 from endstop.kernel.run import Pattern, Run, Turn
 from endstop.runtime.engine.session import Session
+from endstop.runtime.frames import Frames
 
 
 class Answered(NamedTuple):
@@ -33,6 +33,7 @@ class Conversation:
         self._history = Transcript()
         self.turn = Turn(self._history)
         self._heard = False
+        self._frames: Frames | None = None
         self._answered: Answered | None = None
 
     async def play(self, said: ev.Said) -> Answered:
@@ -64,7 +65,11 @@ class Conversation:
         setup, read = self.session.setup, len(self.session.ledger.interjections)
         self.turn = Turn(self._history + messages, setup.output.schema if setup.output else None, read=read)
         self._answered = None
-        return self.session.new_run(self.turn, setup.root_scope)
+        scope = setup.root_scope
+        if isinstance(scope.frames, Frames):  # the agent's is shared by its runs
+            self._frames = replace(scope.frames, abandoned=self._frames.abandoned if self._frames else {})
+            scope = replace(scope, frames=self._frames)
+        return self.session.new_run(self.turn, scope)
 
     async def _answer(self, run: Run) -> Answered:
         turn = self.turn
@@ -83,17 +88,7 @@ class Conversation:
     def _so_far(self) -> Transcript:
         messages = self.turn.kept or self.turn.opening
         if messages[-1].calls:
-            messages += _results(messages[-1], self.session.ledger.finished)
+            messages += results_of(messages[-1].calls, self.session.ledger.finished, "The turn ended before this ran.")
         if self._answered and messages[-1].role != "assistant":
             messages += [assistant(as_text(self._answered.accepted) or "(no answer)")]
         return messages
-
-
-def _results(asked: Message, finished: Sequence[CallRecord]) -> list[Message]:
-    """An answer to each call of a turn that was left unfinished: its result if it has one."""
-    known = {call.proposed.call_id: call.result for call in finished if call.result}
-    results = [
-        known.get(call.id) or ToolResult(call.tool, "denied", reason="The turn ended before this ran.", call_id=call.id)
-        for call in asked.calls
-    ]
-    return [(result.withheld("Nobody reviewed it.") if result.review else result).message for result in results]
