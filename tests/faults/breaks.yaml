@@ -101,6 +101,10 @@ runtime/engine/calls.py:
     new: ''
     tests: faults/test_safeguards.py
 runtime/engine/admission.py:
+  a validator can remove a guard's mark of a blocked argument:
+    old: 'if session.setup.masks and session.setup.masks.has_mark(call.tool, call.args):'
+    new: 'if False:'
+    tests: guards/test_leaks.py
   the rules are not checked again after a wait for the rate limit:
     old: '        decision = admit(session.state, call, terms, now)'
     new: '        decision = decision if waited else admit(session.state, call, terms, now)'
@@ -173,6 +177,10 @@ journal/postgres/leases.py:
     new: time.time() - lease.renewed
     tests: journal/test_postgres.py::test_a_pause_between_the_intent_and_the_write_is_noticed
 runtime/frames.py:
+  an abandoned frame is ended with its caller's tools:
+    old: replace(level.run._scope, limits=limits,
+    new: replace(level.run._scope, tools=None, limits=limits,
+    tests: runtime/test_frames.py
   a frame two deep brings back a dropped tool:
     old: dropped = here.dropped | {
     new: dropped = {

@@ -85,7 +85,7 @@ def test_block(place):
     passed, recorded, _ = trial(place, "block")
     assert "It is" not in passed
     assert "Found in the" in recorded
-    assert (CARD in recorded) == (place == "args")
+    assert CARD not in recorded
 
 
 @pytest.mark.parametrize("place", PLACES)

@@ -1,6 +1,7 @@
 """The hook's answers, in this process. Every command here is judged as text, and never run."""
 
 import asyncio
+import itertools
 import json
 import shlex
 from datetime import datetime
@@ -85,8 +86,8 @@ class Session:
         saved(line, name=log)
         Path("s.jsonl").touch()
 
-    def decide(self, decision):
-        for line in self.reason.splitlines()[1:]:
+    def decide(self, *decisions):
+        for line, decision in zip(self.reason.splitlines()[1:], itertools.cycle(decisions)):
             _, _, run, pending, *_, journal = shlex.split(line)
             Runs(journal).decide(run, pending, decision)
 
@@ -196,7 +197,7 @@ def test_claude_code_is_not_asked_to_ask_in_a_mode_that_may_answer_by_itself(mod
 def test_one_yes_at_claude_codes_prompt_cannot_stand_for_two_roles():
     session = Session("claude-code", "tools: {shell: {approve: {lead: 'True', security: 'True'}}}")
     assert session.before("ship") == "deny"
-    session.decide(Approve("ann"))
+    session.decide(Approve("ann"), Approve("bob"))
     assert session.before("ship") == "pass"
 
 

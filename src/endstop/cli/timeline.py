@@ -48,7 +48,7 @@ class Timeline:
 
     def __call__(self, event: object) -> None:
         match event:
-            case ev.TextDelta():
+            case ev.TextDelta(id) if id != "answer":  # one that guards held back was shown as a reply
                 self._streamed.add(event.id)
                 self._say(event.id, event.text)
             case ev.Replied():

@@ -10,25 +10,41 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from endstop.core.errors import PolicyError, UsageError, suggestion
+from endstop.guards.masks import Masks
 from endstop.kernel.guard import Guard
 from endstop.policy.guard_section import ACTIONS, PLACES
 from endstop.policy.ir import Filter, Policy
 
 if TYPE_CHECKING:
     from endstop.guards.finders.classifiers import Classifier
+    from endstop.guards.screen import Screen
 
 
 def from_policy(policy: Policy) -> tuple[Guard, ...]:
     """Make the guards that a policy asks for, in the file's order. `Agent` and `Gate` call this themselves."""
     if not policy.guards:
         return ()
+    from endstop.guards.untrusted import marks
+
+    screens = _screens(policy, policy.guards)
+    # Marks come last, so that the other guards see each result in its own form.
+    last = [guard for screen in screens if screen.entry.kind == "untrusted" for guard in marks(screen, policy)]
+    return (*(guard for screen in screens for guard in screen.guards()), *last)
+
+
+def masks_of(policy: Policy | None) -> Masks | None:
+    """Those of a policy's guards that need no run, if it has any."""
+    entries = [entry for entry in policy.guards if entry.kind in ("find", "words", "patterns")] if policy else []
+    return Masks(_screens(policy, entries)) if policy and entries else None
+
+
+def _screens(policy: Policy, entries: Iterable[Filter]) -> list[Screen]:
     from endstop.guards.screen import Screen
     from endstop.guards.searches import search_for
-    from endstop.guards.untrusted import marks
 
     screens = []
     untrusted = [tool for entry in policy.guards if entry.kind == "untrusted" for tool in entry.tools]
-    for entry in policy.guards:
+    for entry in entries:
         try:
             if entry.kind == "grounded":  # an answer may report what a stranger wrote, but a call must not act on it
                 searches = {"args": search_for(entry, untrusted), "output": search_for(entry)}
@@ -38,9 +54,7 @@ def from_policy(policy: Policy) -> tuple[Guard, ...]:
         except UsageError as error:
             where = f"{policy.path}:{entry.line}"
             raise PolicyError(f"{where}: the guard {entry.name!r} cannot be set up. {error}") from None
-    # Marks come last, so that the other guards see each result in its own form.
-    last = [guard for screen in screens if screen.entry.kind == "untrusted" for guard in marks(screen, policy)]
-    return (*(guard for screen in screens for guard in screen.guards()), *last)
+    return screens
 
 
 def moderation(

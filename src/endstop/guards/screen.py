@@ -4,9 +4,11 @@ A verdict's reason is journalled and shown to the model, so it names the kind of
 Grounding is the exception: what it finds is the model's own invention.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from endstop.core.codec import Json
 from endstop.core.effects import ToolCall
@@ -20,7 +22,7 @@ MAX_CHARS = 1_000_000
 MAX_CLASSIFIED_CHARS = 100_000
 _MAX_NAMED = 10
 
-Search = Callable[[Run, Sequence[Piece]], list[list[Hit]]]
+Search = Callable[[Any, Sequence[Piece]], list[list[Hit]]]  # it takes the run, which only grounding reads
 
 _PLACES = {"input": "the message", "args": "the arguments", "result": "the result", "output": "the answer"}
 _FOUND = {
@@ -53,24 +55,49 @@ class Screen:
         # A step keeps a model off the event loop. It journals its arguments, so the text is not passed as one.
         search = partial(self.search, run, shown)
         found = await run.step(entry.name, search) if is_slow else search()
-        hits = {piece: [Hit(*hit) for hit in some] for piece, some in zip(shown, found, strict=True) if some}
-        if not hits:
+        if entry.action == "block":
+            found = [[*some, *self._marks(piece)] for piece, some in zip(shown, found, strict=True)]
+        if not (hits := _by_piece(shown, found)):
             return None
-        reason = f"{self._describe(place, hits)} {entry.say}".strip()
         if entry.action != "redact":
-            return Verdict("deny" if entry.action == "block" else "ask", reason, role=entry.role)
-        return Verdict(
-            "redact", reason, rewrite(value, lambda piece: covered(piece.text, hits.get(piece, ()), self._mask))
-        )
+            return Verdict("deny" if entry.action == "block" else "ask", self._describe(place, hits), role=entry.role)
+        return self._redaction(place, value, hits)
+
+    def masked(self, place: str, value: Json) -> Verdict | None:
+        """The redaction of what is found in `value`, whatever the action. It is for a search that needs no run."""
+        shown = pieces(value)
+        if sum(len(piece.text) for piece in shown) > MAX_CHARS:
+            return None
+        hits = _by_piece(shown, self.search(None, shown))
+        return self._redaction(place, value, hits) if hits else None
+
+    def has_mark(self, value: Json) -> bool:
+        """Whether `value` holds the mark that stands for something that this guard blocks."""
+        return self.entry.action == "block" and any(map(self._marks, pieces(value)))
+
+    @cached_property
+    def _mark(self) -> re.Pattern[str]:
+        return re.compile(rf"\[blocked by {re.escape(self.entry.name)}(?:: (\w{{1,20}}))?\]")
+
+    def _marks(self, piece: Piece) -> list[Hit]:
+        return [Hit(*found.span(), found[1] or "blocked text") for found in self._mark.finditer(piece.text)]
+
+    def _redaction(self, place: str, value: Json, hits: dict[Piece, list[Hit]]) -> Verdict:
+        left = rewrite(value, lambda piece: covered(piece.text, hits.get(piece, ()), self._mask))
+        return Verdict("redact", self._describe(place, hits), left)
 
     def _describe(self, place: str, hits: dict[Piece, list[Hit]]) -> str:
         quote = self.entry.kind == "grounded"
         names = [each.text[hit.start : hit.end][:60] if quote else hit.label for each in hits for hit in hits[each]]
         what = ", ".join(list(dict.fromkeys(names))[:_MAX_NAMED])
-        return _FOUND.get(self.entry.kind, "Found in {place}: {what}.").format(place=_PLACES[place], what=what)
+        found = _FOUND.get(self.entry.kind, "Found in {place}: {what}.").format(place=_PLACES[place], what=what)
+        return f"{found} {self.entry.say}".strip()
 
     def _mask(self, hit: Hit) -> str:
-        return "[redacted]" if self.entry.kind in ("words", "patterns") else f"[redacted {hit.label}]"
+        label = "" if self.entry.kind in ("words", "patterns") else f" {hit.label}"
+        if self.entry.action == "block":
+            return f"[blocked by {self.entry.name}{label and ':'}{label}]"
+        return f"[redacted{label}]"
 
     def guards(self) -> Iterator[Guard]:
         """One for each place, so that a place with no guard costs nothing, and replies stream unless one must not."""
@@ -84,6 +111,10 @@ class Screen:
             yield _OnReply(self)
         for place in on:
             yield {"input": _OnInput, "args": _OnArgs, "result": _OnResult, "output": _OnOutput}[place](self)
+
+
+def _by_piece(shown: Sequence[Piece], found: Sequence[Sequence[Any]]) -> dict[Piece, list[Hit]]:
+    return {piece: [Hit(*hit) for hit in some] for piece, some in zip(shown, found, strict=True) if some}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A `Gate` in front of the tools of a LangChain agent or a LangGraph `ToolNode`."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from endstop.core.codec import Json, as_text, digest
 from endstop.core.errors import ToolError, UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.results import ToolResult
+from endstop.integrations.history import Earlier
 from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.threads import invoke, run_sync
@@ -84,19 +85,21 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         return await self.wrap_model_call(request, handler)
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return run_sync(self.abefore_agent(state, runtime)) if self._relay.listens else None
+        is_needed = self._relay.listens or self._relay.screens_history
+        return run_sync(self.abefore_agent(state, runtime)) if is_needed else None
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        """Put the user's new messages to the guards, and replace those that they change or block."""
-        latest = takewhile(lambda message: isinstance(message, HumanMessage), reversed(state["messages"]))
-        # LangChain marks what it writes in the user's voice, such as a summary, with its source.
-        said = [each for each in latest if each.name != _OBJECTOR and "lc_source" not in each.additional_kwargs]
-        changed = []
-        for message in reversed(said):
+        """Put the user's messages and earlier results to the guards, and replace those that they change or block."""
+        messages, changed = state["messages"], []
+        start = len(messages) - len(list(takewhile(lambda each: isinstance(each, HumanMessage), reversed(messages))))
+        if self._relay.screens_history:
+            earlier = list(_earlier(messages[:start]))
+            left = await self._relay.screen_history(get_config(), [text for _, text in earlier])
+            changed = [_with_text(message, left[text]) for message, text in earlier if text in left]
+        for message in filter(_is_users, messages[start:]):
             text = await _pausing(partial(self._relay.hear, get_config(), str(message.text)))
             if text != message.text:
-                blocks = [each for each in message.content if isinstance(each, dict) and each.get("type") != "text"]
-                changed.append(message.model_copy(update={"content": [text, *blocks] if blocks else text}))
+                changed.append(_with_text(message, text))
         return {"messages": changed} if changed else None
 
     @hook_config(can_jump_to=["model"])
@@ -170,6 +173,28 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             return _command(result.value[_COMMAND], result, given["id"])
         is_blocks = isinstance(result.value, list) and all(isinstance(each, str | dict) for each in result.value)
         return _message(given, result.value if is_blocks and not result.notes else result.text, result.happened)
+
+
+def _is_users(message: Any) -> bool:
+    """LangChain marks what it writes in the user's voice, such as a summary, with its source."""
+    is_human = isinstance(message, HumanMessage) and message.name != _OBJECTOR
+    return is_human and "lc_source" not in message.additional_kwargs
+
+
+def _earlier(messages: list[Any]) -> Iterator[tuple[Any, Earlier]]:
+    tools: dict[str | None, str] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            tools.update((call["id"], call["name"]) for call in message.tool_calls)
+        elif isinstance(message, ToolMessage):
+            yield message, Earlier(str(message.text), tools.get(message.tool_call_id, "tool"), message.tool_call_id)
+        elif _is_users(message):
+            yield message, Earlier(str(message.text))
+
+
+def _with_text(message: Any, text: str) -> Any:
+    blocks = [each for each in message.content if isinstance(each, dict) and each.get("type") != "text"]
+    return message.model_copy(update={"content": [text, *blocks] if blocks else text})
 
 
 async def _pausing(attempt: Callable[[], Awaitable[Any]]) -> Any:

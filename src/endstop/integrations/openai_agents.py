@@ -13,6 +13,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.outcome import Why
+from endstop.integrations.history import Earlier
 from endstop.integrations.relay import Call, Context, Name, Relay, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import Binder, Binding, plain
@@ -69,12 +70,15 @@ def gate_agent(
 
     async def hear(ctx: RunContextWrapper[Any], _: Agent[Any], given: Any) -> GuardrailFunctionOutput:
         # In a `ToolContext` the agent is a tool, and its input is a model's.
-        for text in () if isinstance(ctx, ToolContext) else _latest_words(given):
-            if (left := await relay.hear(ctx, text)) != text:  # the SDK has no way to change the input
-                return GuardrailFunctionOutput(left, tripwire_triggered=True)
-        return GuardrailFunctionOutput(None, tripwire_triggered=False)
+        items: list[Any] = [] if isinstance(ctx, ToolContext) else ItemHelpers.input_to_new_input_list(given)
+        while items and items[-1].get("role") == "user":
+            for text in _texts(items.pop()["content"]):
+                if (left := await relay.hear(ctx, text)) != text:  # the SDK has no way to change the input
+                    return GuardrailFunctionOutput(left, tripwire_triggered=True)
+        changed = await relay.screen_history(ctx, _earlier(items)) if relay.screens_history else {}
+        return GuardrailFunctionOutput(next(iter(changed.values()), None), tripwire_triggered=bool(changed))
 
-    if relay.listens:
+    if relay.listens or relay.screens_history:
         agent.input_guardrails = [*agent.input_guardrails, InputGuardrail(hear, _GUARDRAIL, run_in_parallel=False)]
     return agent
 
@@ -83,12 +87,20 @@ def _gated_already(agent: Agent[Any]) -> UsageError:
     return UsageError(f"The agent {agent.name!r} is gated already. Gate it once, with a function as its run_id.")
 
 
-def _latest_words(given: Any) -> Iterator[str]:
-    """The text of the user's messages at the end of a run's input."""
-    items: list[Any] = ItemHelpers.input_to_new_input_list(given)
-    while items and (item := items.pop()).get("role") == "user":
-        parts = [{"text": item["content"]}] if isinstance(item["content"], str) else item["content"]
-        yield from (part["text"] for part in parts if "text" in part)
+def _texts(content: Any) -> list[str]:
+    return [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+
+
+def _earlier(items: list[Any]) -> Iterator[Earlier]:
+    tools = {}
+    for item in items:
+        if item.get("type") == "function_call":
+            tools[item["call_id"]] = ".".join(filter(None, [item.get("namespace"), item["name"]]))
+        elif item.get("type") == "function_call_output":
+            tool = tools.get(item["call_id"], "tool")
+            yield from (Earlier(text, tool, item["call_id"]) for text in _texts(item["output"]))
+        elif item.get("role") == "user":
+            yield from map(Earlier, _texts(item["content"]))
 
 
 def _gate_team(agent: Agent[Any], relay: Relay, *, answers: bool = True) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import missing_extra
 from endstop.core.events import ROOT_ACTOR
+from endstop.integrations.history import Earlier
 from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, with_defaults
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, plain
@@ -29,6 +30,7 @@ try:
         ModelResponse,
         TextContent,
         ToolCallPart,
+        ToolReturnPart,
         UserPromptPart,
     )
     from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
@@ -94,13 +96,30 @@ class GateCapability(AbstractCapability[Any]):
         return await handler(request_context)
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: Any) -> Any:
-        """Put the user's new words to the guards. What they change or block is replaced, in the history too."""
-        for part in _latest_prompts(ctx, request_context.messages):
+        """Put the user's words and earlier results to the guards. What they do not pass is replaced in the history."""
+        latest = _latest_prompts(ctx, request_context.messages)
+        if ctx.run_step <= 1 and self._relay.screens_history:
+            parts = [part for each in request_context.messages for part in each.parts]
+            await self._screen_history(ctx, [part for part in parts if not any(part is each for each in latest)])
+        for part in latest:
             if isinstance(part.content, str):
                 part.content = await self._relay.hear(ctx, part.content)
             else:
                 part.content = [await self._heard(ctx, each) for each in part.content]
         return request_context
+
+    async def _screen_history(self, ctx: RunContext[Any], parts: list[Any]) -> None:
+        earlier = [(part, _earlier(part)) for part in parts if isinstance(part, UserPromptPart | ToolReturnPart)]
+        left = await self._relay.screen_history(ctx, [text for _, texts in earlier for text in texts if text])
+        for part, texts in earlier:
+            if not any(text in left for text in texts):
+                continue
+            if isinstance(part, ToolReturnPart) or isinstance(part.content, str):
+                part.content = left[cast(Earlier, texts[0])]
+            else:
+                part.content = [
+                    left.get(it, item) if it else item for it, item in zip(texts, part.content, strict=True)
+                ]
 
     async def _heard(self, ctx: RunContext[Any], item: Any) -> Any:
         if isinstance(item, TextContent):
@@ -267,6 +286,15 @@ def _latest_prompts(ctx: RunContext[Any], messages: list[Any]) -> list[UserPromp
     if any(isinstance(part, BaseToolReturnPart) for part in parts):
         return prompts[-1:] if ctx.prompt else []
     return prompts
+
+
+def _earlier(part: UserPromptPart | ToolReturnPart) -> list[Earlier | None]:
+    """The text of each item of a part's content, or `None` for a file."""
+    if isinstance(part, ToolReturnPart):
+        return [Earlier(part.model_response_str(), part.tool_name, part.tool_call_id)]
+    items = [part.content] if isinstance(part.content, str) else part.content
+    texts = [item.content if isinstance(item, TextContent) else item for item in items]
+    return [Earlier(text) if isinstance(text, str) else None for text in texts]
 
 
 def _beside(made: ToolReturn[Any], *, texts: bool) -> list[Any]:

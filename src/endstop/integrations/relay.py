@@ -21,6 +21,7 @@ from endstop.core.decisions import Reject
 from endstop.core.effects import Checked, ToolCall
 from endstop.core.errors import EndstopError, ToolError, UsageError
 from endstop.core.results import ToolResult
+from endstop.integrations.history import Earlier, screened
 from endstop.kernel.scope import Scope
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.gate import KEYED, Gate, Waiting
@@ -125,6 +126,7 @@ class Relay:
             raise UsageError(f"`ungated` is a list of names. Write ungated=[{ungated!r}].")
         self.gate, self.ungated = gate, frozenset(ungated)
         self._run_id, self._context, self._actor, self._hint = run_id, context, actor, hint
+        self._passed: set[int] = set()
 
     @property
     def screens_results(self) -> bool:
@@ -165,6 +167,22 @@ class Relay:
             if is_screened:
                 return f"[The user's message was withheld. {heard.objection}]" if heard.objection else heard.value
         return text
+
+    @property
+    def screens_history(self) -> bool:
+        return bool(self.gate._setup.guards_at["input"]) or self.screens_results
+
+    async def screen_history(self, source: Any, history: Iterable[Earlier]) -> dict[Earlier, str]:
+        """What the model may read in place of each earlier text that the guards do not pass as it is.
+
+        A caller may keep its own copy of the chat, and give again what was redacted or blocked when it was new.
+        """
+        guards_at = self.gate._setup.guards_at
+        texts = [it for it in history if guards_at["result" if it.tool else "input"] and it.tool not in self.ungated]
+        if not texts or _callers.get():
+            return {}
+        async with self.gate._leases.hold(self.run_id(source), _resolved(self._context, source)) as lease:
+            return await screened(lease.session, texts, self._passed)
 
     async def lets_by(self, source: Any, call: Call, beside: object) -> bool:
         """Whether the guards on results have nothing against what a tool gives beside its result."""
@@ -207,7 +225,7 @@ class Relay:
     async def earlier_reply(self, source: Any, call: Call, *, even_if_finished: bool) -> str:
         """The reply of the journal's latest call like this one, for a resumed framework that has not kept it."""
         run_id, _, options = self._prepare(source, call)
-        asked = call.tool, self.gate._setup.scrub(jsonable(call.args))
+        asked = call.tool, self.gate._setup.stored("args", jsonable(call.args), call.tool)
         async with self.gate._leases.hold(run_id, options["context"]) as lease:
             calls = lease.session.ledger.calls
             for id in () if KEYED + call.key in calls else reversed(calls):
@@ -222,7 +240,7 @@ class Relay:
         A resumed call that the journal does not know stood for such a call, even if its review has ended since.
         """
         run_id, _, options = self._prepare(source, call)
-        asked = call.tool, self.gate._setup.scrub(jsonable(call.args))
+        asked = call.tool, self.gate._setup.stored("args", jsonable(call.args), call.tool)
         async with self.gate._leases.hold(run_id, options["context"]) as lease:
             ledger = lease.session.ledger
             if KEYED + call.key in ledger.calls:

@@ -67,7 +67,7 @@ class Gate:
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
         approval_seconds: float | None = None,
-        distinct_approvers: bool = False,
+        distinct_approvers: bool = True,
         observer: StandingObserver | None = None,
         mode: Mode = "enforce",
         name: str = "gate",
@@ -226,7 +226,7 @@ class Gate:
             if refusal := screened.refusal:
                 return ToolResult(name, "denied", reason=explain([refusal]), rules=(refusal.rule,))
             effect = ToolCall(name, screened.subject["calls"][0]["args"])
-            asked = name, self._setup.scrub(effect.args), actor
+            asked = name, self._setup.stored("args", effect.args, name), actor
             id = KEYED + key if key else _unkeyed_id(lease, asked)
             async with lease.calls.setdefault(id, asyncio.Lock()):
                 if (call := ledger.calls.get(id)) and _asked(call) != asked:

@@ -16,7 +16,7 @@ from endstop.core.model import DEFAULT_OPTIONS, Model, Options, ToolSpec
 from endstop.core.results import MODES, TOOL_EFFECTS, Mode, ToolEffect
 from endstop.gate import approvals
 from endstop.guards import NoProgress
-from endstop.guards.content import from_policy
+from endstop.guards.content import from_policy, masks_of
 from endstop.journal import Store
 from endstop.kernel.guard import Guard
 from endstop.kernel.scope import Scope
@@ -112,7 +112,7 @@ class Setup:
     guided: bool | None = None
     window: int | None = None
     history: int | None = None
-    distinct_approvers: bool = False
+    distinct_approvers: bool = True
     asks_duplicates: bool = True  # off for a door that keeps track of lost answers itself
     observer: StandingObserver | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
@@ -125,6 +125,7 @@ class Setup:
         self.approval_rules = approvals.Rules(self.approval_seconds, self.distinct_approvers)
         _check_facts(self.policy, self.facts)
         self.guards = (*(from_policy(self.policy) if self.policy else ()), *self.guards)
+        self.masks = masks_of(self.policy)
         if self.mode not in MODES:
             raise UsageError(f"The mode cannot be {self.mode!r}. {suggestion(str(self.mode), MODES)}")
         for guard in self.guards:
@@ -200,6 +201,12 @@ class Setup:
         """Whether a guard may refuse or change an answer for what it says."""
         return not all(isinstance(guard, NoProgress) for guard in self.guards_at["output"])
 
+    @cached_property
+    def holds_answers(self) -> bool:
+        """Whether a guard judges answers that it has not seen as replies, so that no reply may be streamed."""
+        reading = {guard.name for guard in self.guards_at["reply"]}
+        return not all(isinstance(guard, NoProgress) or guard.name in reading for guard in self.guards_at["output"])
+
     def checked_context(self, context: Mapping[str, Any] | None) -> dict[str, Json]:
         """A run's context as JSON. It is refused here, before anything is journalled, if the policy cannot take it."""
         if not isinstance(context, Mapping | None):
@@ -218,6 +225,10 @@ class Setup:
     def scrub(self, value: Json) -> Json:
         """`value` with each secret replaced by its name."""
         return self.redactor.redact(value) if self.secrets else value
+
+    def stored(self, place: str, value: Json, tool: str = "") -> Json:
+        """`value` as the journal may hold it before the guards of `place` have run."""
+        return self.masks.apply(place, self.scrub(value), tool)[0] if self.masks else self.scrub(value)
 
     def describe(self, error: BaseException) -> str:
         """An exception as text that is safe to journal."""

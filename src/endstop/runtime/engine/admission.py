@@ -31,6 +31,7 @@ from endstop.tools.arguments import BadArguments, Binding
 from endstop.tools.schemas import defaults_of
 from endstop.tools.tool import AnyTool
 
+_BLOCKED = Breach("args", "A guard has blocked part of its arguments.")
 _CHANGED = Breach("args", "Its arguments would no longer be those of the try that may have happened.")
 
 
@@ -76,6 +77,9 @@ async def prepare(job: Job) -> dict[str, Any]:
     session, call = job.session, job.call
     if call.state is State.REPEATABLE:
         return await _prepare_repeat(job)
+    if session.setup.masks and session.setup.masks.has_mark(call.tool, call.args):
+        await _screen(job, call.args)  # before any validator, which could change the mark
+        raise refuse(_BLOCKED)
     validate = partial(bind, session.setup, job.scope, call.tool, job.tool)
     requests = session.ledger.asks.get(call.id)
     if requests and (breach := rejection(decisions_of(requests))):

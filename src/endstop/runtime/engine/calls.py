@@ -40,9 +40,13 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
     if request.id not in ledger.calls:
         session.check_going(scope)
         args, until = session.setup.scrub(effect.args), micros(scope.until) if scope.until else None
+        masks = None if effect.call_id else session.setup.masks  # a model's call was masked with its reply
+        args, redactions = masks.apply("args", args, effect.tool) if masks else (args, None)
         session.append(
             ev.Proposed(request.id, effect.tool, args, effect.call_id, scope.actor, scope.ids, effect.undoes, until)
         )
+        if redactions:
+            session.record(ev.Judged(request.id, name, "call", "redact", why) for name, why in redactions.items())
     job = Job.of(session, call := ledger.calls[request.id], scope, request)
     exclusive = _is_exclusive(job)
     await session.lock.acquire(exclusive)

@@ -9,6 +9,7 @@ from endstop.core.effects import ToolCall
 from endstop.core.results import ToolResult
 from endstop.gate.admit import Need, Terms
 from endstop.gate.settle import Settled, settle_read, settle_write
+from endstop.guards.masks import masked_result
 from endstop.policy import Breach
 from endstop.runtime.engine.admission import obey, refuse
 from endstop.runtime.engine.execution import run_hook, storable
@@ -45,6 +46,8 @@ async def finish_write(job: Job, result: ToolResult) -> None:
     if job.tool and job.tool.compensate and result.happened and (undo := await _compensation(job, result)):
         result = replace(result, undo=undo)
     result, refusal = await screen_result(job, result)
+    if refusal and session.setup.masks:  # it is journalled, though its caller is not given it
+        result = replace(result, value=masked_result(session.setup.masks, call, result.value))
     if session.shared:
         session.shared.sync()
     while True:

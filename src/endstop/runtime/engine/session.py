@@ -24,6 +24,7 @@ from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import ASIDE
 from endstop.gate.limits import reservation_id
 from endstop.gate.run import Facts, Used
+from endstop.guards.masks import masked_decision
 from endstop.kernel.run import Run, Turn
 from endstop.kernel.saga import Saga
 from endstop.kernel.scheduler import Request
@@ -214,8 +215,8 @@ class Session:
 
     def take_note(self, note: ev.Event) -> None:
         """Journal a note. Whoever posted it did not know the secrets, so any that it holds go from the inbox too."""
-        if self.setup.secrets and isinstance(note, ev.Decided):
-            fields = loads(dumps(note.decision))
+        if (self.setup.secrets or self.setup.masks) and isinstance(note, ev.Decided):
+            fields = loads(dumps(masked_decision(self.setup.masks, self.ledger, note.pending, note.decision)))
             fields = {name: value if name == "type" else self.setup.scrub(value) for name, value in fields.items()}
             if (decision := restore(type(note.decision), fields)) != note.decision:
                 note = replace(note, decision=decision)

@@ -155,7 +155,8 @@ class Shared:
         other = Log(self._log.store, run_id)
         other.load()
         doubts = tuple(each for each in other.ledger.pending() if each.kind == "doubt")
-        detail = (
-            f"Run {run_id!r} shares this run's state and has a write in doubt. Resolve and resume it, then this run."
-        )
+        step = f"Resume run {run_id!r} to settle that"
+        if doubts:
+            step = f"Find out whether its {doubts[0].tool} happened, and resolve {doubts[0].id} of run {run_id!r}"
+        detail = f"Run {run_id!r} has a write in doubt, which holds state that this run shares. {step}, then go on."
         return Parked(Why.IN_DOUBT, detail, doubts, holder=run_id)

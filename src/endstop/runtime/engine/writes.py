@@ -13,6 +13,7 @@ from endstop.core.results import ToolResult
 from endstop.gate.budgets import Exhausted
 from endstop.gate.settle import Failure, after_failure, after_resolution, can_halt
 from endstop.gate.states import State
+from endstop.guards.masks import masked_decision
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
@@ -182,7 +183,8 @@ async def _reconcile(job: Job) -> None:
             return
         if not (isinstance(said, Resolve) and isinstance(said.done, bool)):
             raise TypeError(f"it must return None, or a Resolve with done=True or done=False, not {said!r:.80}")
-        event = ev.Decided(write.pending, replace(said, result=storable(session.setup, said.result), by="reconcile"))
+        said = replace(said, result=storable(session.setup, said.result), by="reconcile")
+        event = ev.Decided(write.pending, masked_decision(session.setup.masks, session.ledger, write.pending, said))
     except Exception as error:
         cause = write.reason.partition(_HOOK_FAILED)[0]
         event = ev.Doubted(call.id, f"{cause}{_HOOK_FAILED}{session.setup.describe(error)}")

@@ -25,6 +25,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
+from endstop.runtime.model.estimates import tokens_to_reserve
 from endstop.runtime.model.fitting import fitted, prompt_window
 from endstop.runtime.model.history import recent
 from endstop.runtime.tool_search import ToolFinder
@@ -70,7 +71,9 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
         longest = model.reply_limit(options.max_tokens)
         window = prompt_window(model, setup.window, longest)
         shown = fitted(messages, window - overhead) if window else messages
-        cap = await _reserve(session, request, limits, models, shown.tokens + overhead, longest)
+        metered = [scope for scope, budget in limits if budget.tokens is not None or budget.cost is not None]
+        size = tokens_to_reserve(shown) if metered else 0
+        cap = await _reserve(session, request, limits, models, size + overhead, longest)
         cap = cap or (options.max_tokens and longest)
         asked = ModelRequest(shown, tools, _capped(options, cap) if cap else options, None if screened else on_text)
         return asked
@@ -107,6 +110,8 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
             reply = await _screen(session, request, reply)
             if on_text and reply.text:
                 on_text(reply.text)
+        if setup.masks and (masked := setup.masks.message(reply.message, text=False)) is not reply.message:
+            reply = replace(reply, message=masked, logprobs=())
         session.append(ev.Replied(id, vetted(reply, names, session.ledger.call_ids, id)))
     finally:
         _release(session, id)
@@ -122,9 +127,9 @@ def _options(session: Session, request: Request, effect: ModelCall) -> Options:
 
 
 def _streamer(session: Session, request: Request, effect: ModelCall) -> Callable[[str], None] | None:
-    if is_aside(request.id) or request.scope.quiet:
-        return None
     setup = session.setup
+    if is_aside(request.id) or request.scope.quiet or setup.holds_answers:
+        return None
     answers = effect.answers and not setup.judges_answers and not (setup.policy and setup.policy.finish)
     return lambda text: session.notify(ev.TextDelta(request.id, text, answers))
 

@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 from endstop.core import events as ev
 from endstop.core.codec import jsonable
 from endstop.core.decisions import FITTING, Answer, Approve, Decision, Reject, Resolve
-from endstop.core.errors import UsageError, suggestion
+from endstop.core.errors import PolicyError, UsageError, suggestion
 from endstop.gate.ledger import Ledger
+from endstop.guards.content import masks_of
+from endstop.guards.masks import masked_decision
 from endstop.journal import Store
 from endstop.runtime.engine.log import may_be_running, post
 from endstop.runtime.operator.edits import objection_to
+from endstop.runtime.stored_names import policy_of
 
 _HOW = {
     "approval": "approve or reject it",
@@ -69,5 +73,9 @@ def decide(
         requests = (request.event for asks in ledger.asks.values() for request in asks.values())
         if objection := objection_to(store, ledger, next(it for it in requests if it.pending == pending_id), edit):
             raise UsageError(f"The edit was refused, and {pending_id} still waits: {objection}")
+    if isinstance(decision, Answer | Resolve) or (isinstance(decision, Approve) and decision.args):
+        with suppress(PolicyError):  # the guards cannot be set up here, and the run's owner masks it
+            masks = masks_of(policy_of(store, ledger.versions.policy))
+            decision = masked_decision(masks, ledger, pending_id, decision)
     if not post(store, ledger.run_id, ev.Decided(pending_id, decision)) and not racing:
         raise UsageError(f"Someone else has just decided {pending_id}, and their decision stands.")

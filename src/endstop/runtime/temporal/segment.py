@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,10 +14,8 @@ from endstop.core import events as ev
 from endstop.core.budget import Budget
 from endstop.core.codec import digest, dumps, loads, to_bytes
 from endstop.core.errors import JournalError, UsageError
-from endstop.core.messages import Message, Text
 from endstop.core.model import Options
 from endstop.core.outcome import Why
-from endstop.guards.screen import Placed
 from endstop.journal.chain import seal
 from endstop.journal.index import TITLE_CHARS, Summary, storable
 from endstop.journal.store import Store
@@ -62,10 +59,12 @@ def enqueue(
     check_budget(setup, budget)
     checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._script.versions
     settings, earlier = opening_settings(setup, checked, agent.instructions, messages, instructions, options)
-    earlier = tuple(_redacted_message(agent, each) if each.role == "user" else each for each in earlier)
+    if masks := setup.masks:
+        tools = {call.id: call.tool for each in earlier for call in each.calls}
+        earlier = tuple(masks.message(each, tools.get(each.call_id, "")) for each in earlier)
     own = None if settings == ev.Settings() else settings
     opened = ev.Opened(agent.name, nonce, versions, checked, settings=own, budget=budget)
-    notes = task_notes(run_id, 1, _redacted(agent, task), Extras(as_images(images), earlier))
+    notes = task_notes(run_id, 1, setup.stored("input", task), Extras(as_images(images), earlier))
     store, now = setup.store, Log(setup.store, run_id).now()
     row = seal(run_id, ev.Entry(1, now, opened), b"")
     summary = Summary(run_id, storable(agent.name[:TITLE_CHARS]), QUEUED, now, now)
@@ -97,33 +96,9 @@ def enqueue_turn(
             runner.check_free()
         settings = changed_settings(setup, log.ledger.settings, log.ledger.context, instructions, options)
         extras = Extras(as_images(images), (), None if settings == log.ledger.settings else settings, budget)
-        notes = task_notes(run_id, log.ledger.turn + 1, _redacted(agent, text), extras)
+        notes = task_notes(run_id, log.ledger.turn + 1, setup.stored("input", text), extras)
         log.store.confirm(log.locks)
         log.store.restore([], log.summary()._replace(status=QUEUED, updated=log.now()), notes)
-
-
-def _redacted(agent: Agent[Any], text: str) -> str:
-    """The text as the policy's pattern guards leave it, so that what they redact is never stored.
-
-    It stops at a guard that needs a run or that objects, since the worker must show that one the same text.
-    """
-    text = str(agent._setup.scrub(text))
-    for guard in agent._setup.guards_at["input"]:
-        if not (isinstance(guard, Placed) and guard.screen.entry.kind in ("find", "words", "patterns")):
-            break
-        no_run: Any = None
-        try:
-            guard.on_input(no_run, text).send(None)
-        except StopIteration as done:  # these guards await nothing
-            if done.value and done.value.action != "redact":
-                break
-            text = str(done.value.value) if done.value else text
-    return text
-
-
-def _redacted_message(agent: Agent[Any], message: Message) -> Message:
-    parts = (replace(it, text=_redacted(agent, it.text)) if isinstance(it, Text) else it for it in message.parts)
-    return replace(message, parts=tuple(parts))
 
 
 async def grant(agent: Agent[Any], run_id: str, budget: Budget) -> None:

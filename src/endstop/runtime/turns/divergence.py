@@ -13,6 +13,7 @@ from endstop.core.errors import Diverged
 from endstop.core.messages import Message
 from endstop.core.outcome import moment
 from endstop.gate.admit import admit_answer, in_mode
+from endstop.guards.masks import is_masking_of
 from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request
 from endstop.kernel.wrappers import pattern_name
@@ -62,7 +63,7 @@ def check_request(session: Session, event: Asked, request: Request | None, patte
         effect = request.effect if request else None
         if isinstance(effect, ToolCall) and request and (effect.tool, request.scope.actor) == (event.tool, event.actor):
             args = session.setup.scrub(effect.args)
-            if args == event.args:
+            if args == event.args or is_masking_of(event.args, args):
                 return
         recorded = f"{event.tool}({dumps(event.args)}) as {event.actor}"
     elif isinstance(event, ev.Prompted):

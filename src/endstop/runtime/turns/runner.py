@@ -11,7 +11,7 @@ from typing import Any
 
 from endstop.core import events as ev
 from endstop.core.budget import Budget
-from endstop.core.codec import Json, jsonable
+from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.decisions import Decision
 from endstop.core.errors import Diverged, JournalError, UsageError
 from endstop.core.messages import Call, Message, Part, Text, user
@@ -235,10 +235,10 @@ class Runner:
         if ledger.write or self.waits_for_person:
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
-        if self._session.state.frames:
+        if self._session.state.frames and not (ledger.stop or (self._pump and self._pump.scheduler.ending)):
             raise UsageError(
-                f"Run {ledger.run_id!r} stopped inside a sub-task, which only that sub-task can leave. Resume the run "
-                "to finish it, and then send this message again. If it cannot go on, start a new run."
+                f"Run {ledger.run_id!r} stopped inside a sub-task. Resume the run to finish that, or cancel it and "
+                "then resume it. Then send this message again."
             )
         if self._session.open_sagas:
             raise UsageError(
@@ -301,6 +301,8 @@ class Runner:
         return ev.Said(Message("user", (Text(judgement.subject), *notes, *attachments)), review=judgement.review)
 
     async def _screened_earlier(self, message: Message, calls: Mapping[str, Call]) -> Message:
+        if message.role == "assistant" and self._setup.masks:
+            return self._setup.masks.message(message)
         if message.role == "tool" and self._setup.guards_at["result"]:
             return await screened_result(self._session, calls[message.call_id], message)
         if message.role != "user" or not self._setup.guards_at["input"]:
@@ -349,6 +351,8 @@ class Runner:
             with self._polling():
                 await drive(self._session, self._play)
                 stopped = self._stop()
+                if stopped.why in ANSWERED and self._setup.holds_answers:
+                    self._stream_answer()
                 if stopped.why not in ANSWERED and self._offer_needs_guards():
                     offer = self._session.setup.scrub(jsonable(self._conversation.turn.best))
                     stopped = replace(stopped, offer=await screen_offer(self._session, offer))
@@ -361,6 +365,11 @@ class Runner:
             raise
         self.log.append(stopped, durable=True)
         await self.log.commit()
+
+    def _stream_answer(self) -> None:
+        """Give those who watch the answer that the guards have passed, in place of the replies that were held back."""
+        assert self._pump and self._pump.scheduler.ending
+        self._session.notify(ev.TextDelta("answer", as_text(self._pump.scheduler.ending.value.accepted)))
 
     def _offer_needs_guards(self) -> bool:
         return self._conversation.turn.best is not None and self._setup.judges_answers
