@@ -134,7 +134,7 @@ def test_a_finding_leads_to_its_row_which_has_a_date_and_a_number(office, monkey
     agent = Agent(ScriptedModel(*looks), tools=[shop.get_order], journal=office.desk.journal)
     assert office.run("Find it", "r", agent).why == "no_progress"
     page = office.page("rae", "/runs/r?tab=diagnosis")
-    page.locator("#diagnosis .list > div", has_text="Step repetition").get_by_role("link").first.click()
+    page.locator("#diagnosis .list > div", has_text="Step repetition").get_by_role("link").click()
     expect(page.locator("#here")).to_be_in_viewport()
     expect(row := page.locator("li.target")).to_contain_text('get_order(order_id="W4")')
     expect(page.locator("#here")).to_contain_text(re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\s+#\d+"))

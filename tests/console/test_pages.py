@@ -133,6 +133,8 @@ def test_a_server_with_nothing_has_every_page():
         )
         missing = console.request("GET", "/runs/absent", headers={"Accept": "text/html"})
         assert (missing.status_code, "There is no run" in missing.text) == (404, True)
+        for path, words in [("/nowhere", "nothing at that address"), ("/runs?since=x", "This address has a mistake")]:
+            assert words in console.request("GET", path, headers={"Accept": "text/html"}).text
 
 
 @settings(max_examples=40)

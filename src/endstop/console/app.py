@@ -41,6 +41,7 @@ _STATUSES = {
     Overloaded: 429,
     UsageError | PolicyError | RunBusy | BrokenChain: 409,
 }
+_HEADINGS = {403: "Not for your role", 404: "Not found", 422: "This address has a mistake"}
 
 
 def create_app(
@@ -99,7 +100,8 @@ def create_app(
 
 def _told(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
-        return error.status_code, error.detail
+        is_bare = error.detail == HTTPStatus.NOT_FOUND.phrase
+        return error.status_code, "This server has nothing at that address." if is_bare else error.detail
     if isinstance(error, RequestValidationError):
         return 422, " ".join(dict.fromkeys(map(_in_words, error.errors()[:5])))
     if isinstance(error, JournalError) and not isinstance(error, BrokenChain):
@@ -125,7 +127,7 @@ def _in_words(fault: dict[str, Any]) -> str:
 def _explain(request: Request, error: Exception) -> Response:
     status, detail = _told(error)
     if wants_page(request) and hasattr(request.state, "caller"):
-        values = {"heading": HTTPStatus(status).phrase.capitalize(), "detail": detail}
+        values = {"heading": _HEADINGS.get(status, "This page cannot be shown"), "detail": detail}
         response = framed(request, "error.html", "", lambda: values, live=None)
         response.status_code = status
     else:

@@ -16,7 +16,7 @@ from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Reject
 from endstop.core.errors import PolicyError
-from endstop.core.outcome import Pending
+from endstop.core.outcome import Pending, Why
 from endstop.gate.approvals import decisions_of
 from endstop.gate.ledger import Ledger
 from endstop.journal import Store
@@ -114,6 +114,8 @@ class History:
             return "rejected"
         if not all(isinstance(each, Approve) for each in decisions):
             return ""
+        if not decisions and ledger.stopped and ledger.stopped.why is not Why.WRITES_HALTED:
+            return ""  # something else stopped it first, such as the budget
         policy = store.policies.get(ledger.versions.policy)
         return "held" if halt_of(store, policy.name if policy else "", call.tool) else "approved" if decisions else ""
 

@@ -218,7 +218,7 @@ def _note(event: object) -> Row | None:
         case ev.Noted(topic="conversation", data={"message": {"role": role, "to": to, "act": act, "payload": text}}):
             return Row("message", "│", f"{role} → {to}", as_text(text), aside=as_text(act), minor=True)
         case ev.Noted(topic="team", data={"name": name}):
-            return Row("remark", "=", f"the team {name} begins", minor=True)
+            return Row("remark", "=", "the team begins" if name == "team" else f"the team {name} begins", minor=True)
         case ev.Noted(topic="member", data={"role": role, "remedy": remedy, "reason": reason}):
             return Row("remark", "!", f"{role}: {remedy}", as_text(reason), "warn", minor=True)
         case ev.Noted(topic="board", data={"facts": dict(facts)}):

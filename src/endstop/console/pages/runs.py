@@ -20,7 +20,7 @@ from endstop.console.tokens import OPERATOR, Caller
 from endstop.core import events as ev
 from endstop.core.graphs import graphs
 from endstop.core.outcome import ANSWERED, Why
-from endstop.diagnosis import MODES, diagnose
+from endstop.diagnosis import MODES, Finding, diagnose
 from endstop.runtime.runs import RunDetail
 from endstop.runtime.timeline import Row
 from endstop.traces.formats.journals import trace_of
@@ -127,8 +127,7 @@ def run(
         if tab == "graphs":
             return values | {"drawings": _drawings(entries), "most_nodes": MAX_NODES}
         if tab == "diagnosis":
-            trace = trace_of(run_id, entries)
-            return values | {"diagnosis": diagnose(trace), "steps": trace.steps, "modes": MODES}
+            return values | _diagnosis(run_id, entries)
         return values | {"cards": cards_at(service, caller, places)}
 
     inbox = [item.key for item in service.watcher.items()] if summary.status not in ANSWERED else ()
@@ -159,6 +158,15 @@ def _problem(service: Service, history: History) -> str:
     if history.unread and not (history.live or ledger.owner or ledger.agent in service.agents):
         return f"This server has no agent {ledger.agent!r}, so the run goes on when its own process resumes it."
     return "" if history.live else service.local.problems.get(ledger.run_id, "")
+
+
+def _diagnosis(run_id: str, entries: list[ev.Entry]) -> dict[str, Any]:
+    """Findings that read the same are shown as the first of them, with their number."""
+    diagnosis, alike = diagnose(trace := trace_of(run_id, entries)), dict[tuple[str, ...], list[Finding]]()
+    for each in diagnosis.findings:
+        alike.setdefault((each.mode, each.agent, each.reason, each.evidence), []).append(each)
+    findings = [(group[0], len(group)) for group in alike.values()]
+    return {"diagnosis": diagnosis, "findings": findings, "steps": trace.steps, "modes": MODES}
 
 
 def _drawings(entries: list[ev.Entry]) -> list[tuple[str, object, int]]:
