@@ -117,6 +117,12 @@ def test_one_critique_sends_the_proposal_back_whoever_accepts():
     assert held.outcome.value == "42" and held.flow.count("writer propose") == 2
 
 
+def test_a_critic_is_asked_for_its_reasons_before_its_verdict():
+    held = Held(teams.peer_review(WRITER, [A]), {"writer": author, "a": critic})
+    asked = next(it.event for it in held.entries if isinstance(it.event, events.Prompted) and it.event.actor == "a")
+    assert list(asked.options.schema["properties"])[:2] == ["payload", "act"]
+
+
 def test_a_debate_is_blind_and_unsigned():
     roles = {"a": dissenting("forty-one", "forty-two"), "b": dissenting("forty-two", "forty-one")}
     held = Held(teams.debate([A, B], C), roles | {"c": verdict("forty-two")})

@@ -83,10 +83,13 @@ class Form:
         """The keys that this message needs, each with its description and its schema."""
         cue, edges, chars = self._cue, self._edges.values(), self._role.chars
         fields: dict[str, tuple[str, Json]] = {}
-        if len(edges) > 1:
-            fields["act"] = f"name one of {', '.join(self._edges)}", {"type": "string", "enum": list(self._edges)}
         text = {"type": "string"} | ({"maxLength": chars} if chars else {})
-        fields["payload"] = self._payload_field(text)
+        if len(edges) > 1:
+            # A model that must name its verdict first picks one unchecked, and then makes up the reason.
+            if not self._typed and all(edge.picks or edge.evidence or edge.rejects for edge in edges):
+                fields["payload"] = "say briefly what is right or wrong, before you choose", text
+            fields["act"] = f"name one of {', '.join(self._edges)}", {"type": "string", "enum": list(self._edges)}
+        fields.setdefault("payload", self._payload_field(text))
         if len(self._parallel) > 1:
             one = _object({"act": {"type": "string", "enum": self._parallel}, "payload": fields["payload"][1]})
             about = f"you may list more of {', '.join(self._parallel)}, each with an act and a payload, to run at once"
