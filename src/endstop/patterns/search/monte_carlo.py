@@ -18,11 +18,11 @@ from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
 from endstop.patterns.search.thoughts import Ending, Thought, ranked
 
-_ATTEMPT = "Task: {task}\n\nAn attempt:\n{steps}\n\n"
+_ATTEMPT = "Task: {task}\n\nAn attempt, in which -> marks what a tool gave:\n{steps}\n\n"
 PROMPTS = Prompts(
     act="{task}{lessons}",
     lessons="\n\nLessons from attempts that failed:\n{lessons}",
-    value=_ATTEMPT + "Does it lead to a correct answer?{lessons}\n" + VERDICT_FORM,
+    value=_ATTEMPT + "It may be unfinished. Is it right so far, and on the way to an answer?{lessons}\n" + VERDICT_FORM,
     reflect=_ATTEMPT + "It failed. {feedback}\nIn two sentences, say why, and what to do differently.",
     answer=_ATTEMPT + ANSWER_FORM,
 )
