@@ -66,6 +66,7 @@ def test_the_number_that_a_reply_states_passes_and_no_other_that_it_mentions(rep
     "reply",
     [
         "84 or 91",
+        "The answer is 84? No, 91.",
         "It is **84** or perhaps 91.",
         "Either **91** or **84**.",
         "It is not 84.",

@@ -78,7 +78,8 @@ def stated_numbers(reply: str, given: Collection[Decimal] = ()) -> set[Decimal]:
         return set()
     hedged = {each.sentence for each in found if _HEDGE.search(sentences[each.sentence])}
     later = range(found[-1].sentence, len(sentences))
-    retracted = next((at for at in later if _RETRACTION.search(sentences[at])), len(sentences))
+    is_asked = sentences[later[0]].endswith("?")  # then what follows may be the reply to it
+    retracted = next((at for at in later if is_asked or _RETRACTION.search(sentences[at])), len(sentences))
     rivals = [each for each in mentions if each.sentence in hedged or each.sentence >= retracted]
     return {each.value for each in (*found, *(each for each in rivals if not each.is_working))}
 
