@@ -94,3 +94,14 @@ def test_a_call_whose_edit_is_taken_back_never_runs_unasked():
     agent.runs.decide("r", pending.id, Reject("ann"))
     assert agent.resume_sync("r").why == agent.replay_sync("r").why == "done"
     assert agent.runs.explain("r")[0].decision == "deny"
+
+
+def test_a_later_edit_reads_only_new_events_and_sees_what_they_did(gate, monkeypatch):
+    pending, store, starts = asked(gate), gate.runs.store, []
+    with pytest.raises(UsageError, match="cap"):
+        gate.runs.decide("r", pending.id, Approve("ann", args={"amount": 900}))
+    assert gate.call_sync("r", "b", "pay", {"to": "ada", "amount": 1}).ok
+    monkeypatch.setattr(store, "read", lambda *given, read=store.read: starts.append(given) or read(*given))
+    with pytest.raises(UsageError, match="fresh"):
+        gate.runs.decide("r", pending.id, Approve("ann", args={"amount": 250}))
+    assert ("r", 0) not in starts

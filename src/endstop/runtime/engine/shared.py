@@ -113,6 +113,11 @@ class Shared:
         if machine.snapshot(declared) != known:
             self._log.append(ev.Synced(part), at=at)
 
+    def part(self, attempt: Attempt) -> dict[str, Json]:
+        """What a check can touch, for one that is not journalled."""
+        with self._fold.mutex:
+            return self._machine.excerpt(self._state(), attempt)
+
     def whole(self) -> dict[str, Json]:
         """All of the state, for a check of several calls."""
         declared = self._machine.policy.shared

@@ -5,7 +5,9 @@ This is only an early answer. Guards, hooks and new facts need the run's own pro
 
 import time
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
+from weakref import WeakKeyDictionary
 
 from endstop.core import events as ev
 from endstop.core.codec import Json, dumps
@@ -14,7 +16,7 @@ from endstop.gate.admit import in_mode
 from endstop.gate.ledger import Ledger
 from endstop.gate.run import fact_of
 from endstop.journal import Store
-from endstop.policy import FactCall
+from endstop.policy import FactCall, Policy
 from endstop.policy.machine import explain
 from endstop.runtime.engine.limits import read_totals
 from endstop.runtime.engine.locks import Parked
@@ -27,6 +29,9 @@ from endstop.tools.schemas import InvalidSchema, validator_for
 _KINDS = {str: "text", bool: "true or false", list: "a list", dict: "an object"} | dict.fromkeys(
     (int, float, Decimal), "a number"
 )
+
+_Facts = dict[str, dict[FactCall, Json]]  # by call
+_FOLDS = WeakKeyDictionary[Ledger, tuple[Log, _Facts]]()
 
 
 def objection_to(store: Store, ledger: Ledger, asked: ev.Awaiting, edit: dict[str, Json]) -> str:
@@ -65,24 +70,35 @@ def _changed_kinds(schema: dict[str, Json], args: dict[str, Json], edit: dict[st
 
 def _broken_rules(store: Store, ledger: Ledger, id: str, edited: dict[str, Json]) -> str:
     """What the run's policy says of the call now, with the facts that were fetched for it."""
-    facts: dict[FactCall, Json] = {}
-
-    def listen(entry: ev.Entry) -> None:
-        if isinstance(entry.event, ev.Fetched) and entry.event.id == id:
-            facts.update([fact_of(entry.event)])
-
     with suppress(PolicyError, UsageError, Parked):  # its history or its shared state is not to be had
         if (policy := policy_of(store, ledger.versions.policy)) is None:
             return ""
-        log = Log(store, ledger.run_id, policy)
-        log.listener = listen
-        log.load()
-        machine, names = log.state.machine, NameBook(store).resolve(policy)[0]
-        assert machine
+        log, facts = _folded(store, ledger, policy)
+        assert log.state.machine
+        machine, names = copy(log.state.machine), NameBook(store).resolve(policy)[0]
+        machine.variables = machine.variables.copy()  # the fold must keep the shared state that the run saw
+        attempt = log.state.attempt(ledger.calls[id], time.time_ns() // 1000, facts.get(id))._replace(args=edited)
         if (key := machine.shared_key()) is not None:
             (shared := Shared(log, machine, names, key)).sync()
-            machine.load_shared(shared.whole())
-        attempt = log.state.attempt(ledger.calls[id], time.time_ns() // 1000, facts)._replace(args=edited)
+            machine.load_shared(shared.part(attempt))
         ruling = machine.check(attempt._replace(used=read_totals(store, names, machine.charges(attempt))))
         return "" if ruling.needs else explain(in_mode(ruling, ledger.versions.mode, id)[0].breaches)
     return ""
+
+
+def _folded(store: Store, ledger: Ledger, policy: Policy) -> tuple[Log, _Facts]:
+    """The run under its policy, and its open calls' facts. While `ledger` is kept, only new events are read."""
+
+    def listen(entry: ev.Entry) -> None:
+        if isinstance(entry.event, ev.Fetched):
+            facts.setdefault(entry.event.id, {}).update([fact_of(entry.event)])
+        elif isinstance(entry.event, ev.Returned):
+            facts.pop(entry.event.id, None)
+
+    log, facts = _FOLDS.pop(ledger, (None, {}))
+    if not (log and log.state.policy and log.state.policy.digest == policy.digest and log.load()):
+        log, facts = Log(store, ledger.run_id, policy), {}
+        log.listener = listen
+        log.load()
+    _FOLDS[ledger] = log, facts
+    return log, facts
