@@ -345,6 +345,10 @@ runtime/engine/jobs.py:
     new: if scope.allows(call.tool) or not scope.limits else None
     tests: kernel/test_run.py kernel/test_planning.py
 runtime/engine/session.py:
+  a run whose time is ahead sees empty windows:
+    old: policy.limits[each.limit].since(moment(wall))
+    new: each.since
+    tests: runtime/test_limits.py
   shared state is freed in a later commit than its write's end:
     old: "self.shared.catch_up()  # first, since it may commit\n        self.record(events, at)"
     new: "self.record(events, at) or self.shared.catch_up()\n        self.shared or self.record(events, at)"

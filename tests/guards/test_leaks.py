@@ -7,7 +7,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator
 
-from endstop import Agent, Answer, Approve, Diverged, Gate, Guard, Resolve, Verdict, events, tool
+from endstop import Agent, Answer, Approve, Diverged, Gate, Guard, Resolve, Retry, ToolError, Verdict, events, tool
 from endstop.runtime.temporal.segment import advance, enqueue
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.guards.test_content import CARD, guarded
@@ -141,3 +141,16 @@ def test_an_answer_under_review_is_streamed_once_it_is_approved():
     for _ in "12":
         agent.resume_sync("r", on_event=seen.append)
     assert [each.text for each in seen if isinstance(each, events.TextDelta)] == [CARD]
+
+
+def test_the_error_of_a_retried_try_is_not_kept_under_a_guard_in_python():
+    class Cards(Guard):
+        async def on_result(self, run, call, result):
+            return Verdict("redact", "A card.", "[card]") if CARD in result.text else None
+
+    @tool(retry=Retry(2, first=0))
+    def pay() -> None:
+        raise ToolError(CARD, retry=True)
+
+    gate = Gate(None, tools=[pay], guards=[Cards()], journal="runs.db")
+    assert gate.call_sync("r", "1", "pay", {}).reason == "[card]" and not is_stored()

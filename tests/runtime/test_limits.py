@@ -172,3 +172,14 @@ def test_previews_and_finish_rules_see_the_journals_totals():
     assert bank.pay(bank.gate(), 30) == "ok"
     outcome = agent(bank, text=text, pattern=planning).run_sync("Plan.", context={"customer": "ann"})
     assert outcome.value == ["allow", "deny"]
+
+
+@pytest.mark.parametrize("window", ["within: hours(24)", "each: day"])
+def test_a_run_that_saw_the_clock_jump_ahead_still_counts_what_others_have_paid(clock, window):
+    gate = (bank := Bank()).gate(LIMITED.replace("within: hours(24)", window))
+    clock("2028-03-01T00:10+00:00")
+    assert bank.pay(gate, 1, run="ahead") == "ok"
+    clock("2027-03-01T09:00+00:00")
+    assert bank.pay(gate, 90) == "ok"
+    clock("2027-03-01T18:00+00:00")
+    assert [gate.call_sync("ahead", None, "pay", {"amount": amount}).rules for amount in (90, 9)] == [("daily",), ()]

@@ -45,7 +45,7 @@ class Rehearsal:
         terms.facts, terms.unpredicted, terms.halt = self._facts, False, halt_for(job)
         if self._plan_preview:
             charges = self._plan_preview.charges(self._state.attempt(call, self._now), planned.unknown)
-            terms.used = dict(self._session.totals(charges))
+            terms.used = dict(self._session.totals(self._session.windowed(charges, self._now)))
 
         def check(attempt: Attempt) -> Ruling:
             nonlocal ruling

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
@@ -168,7 +169,7 @@ class Session:
         """Journal what a check of the call will see of other runs. Gives what the call counts against limits."""
         if (machine := self.state.machine) is None or not (machine.policy.limits or self.shared):
             return ()
-        if charges := machine.charges(self.state.attempt(call, now)):
+        if charges := self.windowed(machine.charges(self.state.attempt(call, now)), now):
             self._count(self.totals(charges, reservation_id(self.ledger, call.id)), now)
         if self.shared:
             self.shared.load(self.state.attempt(call, now, facts), now)
@@ -185,11 +186,20 @@ class Session:
     def look_at_answer(self, now: int, actor: str, facts: Facts) -> Attempt:
         """The same for the `finish` rules. Gives what they are to judge."""
         if (machine := self.state.machine) and (charges := machine.finish_charges(moment(now))):
-            self._count(self.totals(charges), now)
+            self._count(self.totals(self.windowed(charges, now)), now)
         attempt = Attempt("", {}, moment(now), actor, facts, self.state.used)
         if self.shared:
             self.shared.load(attempt, now, finish=True)
         return attempt
+
+    def windowed(self, charges: tuple[Charge, ...], now: int) -> tuple[Charge, ...]:
+        """The charges, with windows that begin by the wall clock if the run's time is ahead of that.
+
+        A run keeps the time of a clock that jumped forward, and by that it would see nothing that others have spent.
+        """
+        if not (charges and (policy := self.state.policy)) or now <= (wall := time.time_ns() // 1000):
+            return charges
+        return tuple(each._replace(since=policy.limits[each.limit].since(moment(wall))) for each in charges)
 
     def totals(self, charges: Sequence[Charge], without: str = "") -> Used:
         """The journal's totals and, in a dry run, what that run would have added."""

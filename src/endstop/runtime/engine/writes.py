@@ -108,9 +108,7 @@ async def _try_until_settled(job: Job, values: dict[str, Any]) -> float:
 def back_off(job: Job, failure: Failure) -> float:
     """Journal a failed try. Gives the seconds to wait before the next."""
     assert job.tool
-    policy = job.session.setup.policy
-    is_screened = policy and any("result" in entry.on for entry in policy.guards)
-    text = "Not kept, since no content guard has read it." if is_screened else failure.text
+    text = "Not kept, since no content guard has read it." if job.session.setup.guards_at["result"] else failure.text
     job.session.append(ev.Retried(job.call.id, text, wait := job.tool.retry.wait(job.call.failures + 1)))
     return wait
 
