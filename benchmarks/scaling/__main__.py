@@ -17,7 +17,7 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.scaling import adapters, processes, python, service  # noqa: F401 - each adds its rows
+from benchmarks.scaling import adapters, patterns, processes, python, service  # noqa: F401 - each adds its rows
 from benchmarks.scaling.journals import Journals
 from benchmarks.scaling.measuring import ROWS, compare
 from tests.servers import Absent
@@ -25,12 +25,17 @@ from tests.servers import Absent
 MOST_GROWTH = 1.5
 
 
+def print_row(name, *cells):
+    """One line of a Markdown table."""
+    print(f"| {name:50} |", *(f"{cell:>12} |" for cell in cells), flush=True)
+
+
 def report(name, times, memories):
     """Print a row, and give whether it is flat."""
     ratios = [max(figures) / figures[0] for figures in (times, memories)]
-    shown = "".join(f"{1000 * each:9.2f}" for each in times) + f"{ratios[0]:7.2f}"
-    shown += f"{memories[0] / 1000:10,.0f}{memories[-1] / 1000:10,.0f}{ratios[1]:7.2f}"
-    print(f"{name:46}{shown}{'  over' * (max(ratios) > MOST_GROWTH)}", flush=True)
+    cells = [f"{1000 * each:.3f}" for each in times], [f"{each / 1000:,.1f}" for each in (memories[0], memories[-1])]
+    verdicts = [f"{ratio:.2f}{' over' * (ratio > MOST_GROWTH)}" for ratio in ratios]
+    print_row(name, *cells[0], verdicts[0], *cells[1], verdicts[1])
     return max(ratios) <= MOST_GROWTH
 
 
@@ -49,9 +54,10 @@ def main():
     if options.list:
         return print(*names, sep="\n")
     sizes, missed = [options.size * factor for factor in (1, 10, 100)], []
-    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, seed {options.seed}")
-    head = "".join(f"{size:9,}" for size in sizes) + f"  ratio{sizes[0]:10,}{sizes[-1]:10,}  ratio"
-    print(f"{'':46}{'CPU ms at size':34}  kB at size\n{'':46}{head}")
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, seed {options.seed}\n")
+    times, memories = [f"ms at {size:,}" for size in sizes], [f"kB at {size:,}" for size in (sizes[0], sizes[-1])]
+    print_row("Call", *times, "Ratio", *memories, "Ratio")
+    print_row("---", *["---:"] * 7)
     with ExitStack() as stack:
         folder = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         journals = stack.enter_context(Journals(folder.resolve(), sizes, options.seed))
@@ -59,11 +65,11 @@ def main():
             try:
                 missed += [] if report(name, *compare(ROWS[name], journals)) else [name]
             except (Absent, ModuleNotFoundError) as absent:
-                print(f"{name:46}skipped: {absent}")
+                print_row(name, f"skipped: {absent}")
             except Exception:
                 traceback.print_exc()
                 missed.append(name)
-    print(f"{len(missed)} of {len(names)} rows failed or are over {MOST_GROWTH}", *missed, sep="\n  ")
+    print(f"\n{len(missed)} of {len(names)} rows failed or are over {MOST_GROWTH}", *missed, sep="\n  ")
     return bool(missed)
 
 

@@ -3,7 +3,8 @@
 import random
 from itertools import accumulate, count
 
-from endstop import Gate, parse_policy, tool
+from endstop import Agent, Budget, Gate, parse_policy, tool
+from endstop.testing import FunctionModel, call
 
 POLICY = """
 endstop: 1
@@ -29,7 +30,7 @@ limits:
   customer: {count: refund, per: args.customer, within: days(7), max: 1000000}
   company: {sum: refund.amount, within: days(30), max: 1000000000}
 """
-LONG, SHORT, CONTEXT = "long", "short-0", {"shop": "main"}
+LONG, SHORT, CHAT, CONTEXT = "long", "short-0", "chat", {"shop": "main"}
 
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
 WORDS = [a + b + c for a in _SYLLABLES for b in _SYLLABLES for c in "ns"]  # the commonest first
@@ -51,6 +52,18 @@ TOOLS = [tool(look_up, effect="read"), refund]
 
 def gate(journal):
     return Gate(parse_policy(POLICY), tools=TOOLS, journal=journal, name="desk")
+
+
+def agent(journal, calls):
+    """At each turn it looks an order up, refunds it, and answers."""
+    due = []
+
+    def model(messages):
+        due.extend(calls.pair() if messages[-1].role == "user" else ())
+        return call((step := due.pop(0))[0], **step[1]) if due else calls.text()
+
+    policy, budget = parse_policy(POLICY), Budget(steps=None)
+    return Agent(FunctionModel(model), tools=TOOLS, policy=policy, budget=budget, journal=journal)
 
 
 class Calls:

@@ -1,6 +1,6 @@
 """Journals of each size, filled once, and a fresh copy of one for each row.
 
-The long run and a hundred short ones are really made. The other short runs are copies of those, with other words.
+The long run, the chat and a hundred short runs are really made. The others are copies of those, with other words.
 """
 
 import asyncio
@@ -68,7 +68,7 @@ class Journals(ExitStack):
             if not on_postgres:
                 yield Case(size, str(shutil.copy(self._path(size), folder / "runs.db")), folder, calls)
                 return
-            self._execute(f"create database copy{size} template size{size}")
+            self._execute(f"create database copy{size} template size{size} strategy file_copy")
             try:
                 yield Case(size, self._url(f"copy{size}"), folder, calls)
             finally:
@@ -85,10 +85,12 @@ class Journals(ExitStack):
             await calls.make(gate, run_id, context)
             if number % 5:
                 await gate.finish(run_id, calls.text())
+        await (agent := desk.agent(gate.runs.store, calls)).run("Hello.", run_id=desk.CHAT, context={"shop": "chat"})
         for size in self.sizes:
             while made < size:
                 await calls.make(gate, desk.LONG)
-                made += 2
+                if (made := made + 2) % 10 == 0:
+                    await agent.send(desk.CHAT, calls.text())
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                 runs = Runs(path := f"{scratch}/runs.db")
                 runs.import_from(gate.runs.store)

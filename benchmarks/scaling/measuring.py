@@ -6,11 +6,12 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager, suppress
+from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
 
 ROWS = {}
-FEWEST_ROUNDS, MOST_ROUNDS, SECONDS = 3, 21, 1.0
+FEWEST_ROUNDS, MOST_ROUNDS, SECONDS = 2, 21, 1.0
 
 
 class Row(NamedTuple):
@@ -18,7 +19,7 @@ class Row(NamedTuple):
 
     prepare: Callable
     on_postgres: bool
-    reads_all: bool
+    per_item: bool
 
 
 class Usage(NamedTuple):
@@ -28,14 +29,14 @@ class Usage(NamedTuple):
     size: int
 
 
-def row(name, *, postgres=False, reads_all=False):
-    """Add a row, and with `postgres` a second. One that `reads_all` of its input by nature is timed per item."""
+def row(name, *, postgres=False, per_item=False):
+    """Add a row, and with `postgres` a second. With `per_item`, the work is greater at each size by nature."""
 
     def add(prepare):
-        shown = f"{name}, per item" if reads_all else name
-        ROWS[shown] = Row(contextmanager(prepare), False, reads_all)
+        shown = f"{name}, per item" if per_item else name
+        ROWS[shown] = Row(contextmanager(prepare), False, per_item)
         if postgres:
-            ROWS[f"{shown}, postgres"] = Row(contextmanager(prepare), True, reads_all)
+            ROWS[f"{shown}, postgres"] = Row(contextmanager(prepare), True, per_item)
         return prepare
 
     return add
@@ -91,5 +92,5 @@ def compare(row, journals):
         while len(rounds) < FEWEST_ROUNDS or (len(rounds) < MOST_ROUNDS and sum(map(sum, rounds)) < SECONDS):
             rounds.append([seconds_of(*pair) for pair in pairs])
         times, memories = map(statistics.median, zip(*rounds, strict=True)), [memory_of(*pair) for pair in pairs]
-        items = journals.sizes if row.reads_all else [1] * len(cases)
-        return [each / count for each, count in zip(times, items, strict=True)], memories
+        items = journals.sizes if row.per_item else [1] * len(cases)
+        return [list(map(truediv, figures, items)) for figures in (times, memories)]

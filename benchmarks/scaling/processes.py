@@ -56,10 +56,10 @@ for name, words in {
     "halt": "halt --by kim --reason drill",
 }.items():
     row(f"cli: {name}")(partial(command, words))
-row("cli: runs verify", reads_all=True)(partial(command, "runs verify"))
+row("cli: runs verify", per_item=True)(partial(command, "runs verify"))
 
 
-@row("cli: audit", reads_all=True)
+@row("cli: audit", per_item=True)
 def audit(case):
     def chat(number):
         messages = [{"role": "user", "content": case.calls.text()}]

@@ -5,11 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 from benchmarks.scaling import desk
-from benchmarks.scaling.desk import CONTEXT, LONG, SHORT, WORDS
+from benchmarks.scaling.desk import CHAT, CONTEXT, LONG, SHORT, WORDS
 from benchmarks.scaling.measuring import row
-from endstop import Agent, Approve, Budget, Runs, Waiting, parse_policy
+from endstop import Approve, Runs, Waiting
 from endstop.memory import Memory
-from endstop.testing import FunctionModel, call
 
 
 async def calls(gate, case):
@@ -60,51 +59,25 @@ for name, work in {
     row(f"gate: {name}", postgres=True)(partial(with_gate, work))
 
 
-def agent_of(case, journal):
-    """At each turn it looks an order up, refunds it, and answers."""
-    due = []
-
-    def model(messages):
-        due.extend(case.calls.pair() if messages[-1].role == "user" else ())
-        return call((step := due.pop(0))[0], **step[1]) if due else case.calls.text()
-
-    tools, policy = desk.TOOLS, parse_policy(desk.POLICY)
-    return Agent(FunctionModel(model), tools=tools, policy=policy, budget=Budget(steps=None), journal=journal)
-
-
-def chat(case):
-    """The id of a long chat. It is made in memory, which spares a flush for each write."""
-
-    async def talk(agent):
-        await agent.run("Hello.", run_id="chat", context={"shop": "chat"})
-        for _ in range(case.size // 10):
-            await agent.send("chat", case.calls.text())
-
-    asyncio.run(talk(agent := agent_of(case, ":memory:")))
-    Runs(case.journal).store.restore(list(agent.runs.store.read("chat")), agent.runs.store.summary("chat"), ())
-    return "chat"
-
-
 def done(outcome):
     assert outcome.why == "done", outcome
 
 
 @row("agent: a new run", postgres=True)
 def run(case):
-    agent = agent_of(case, case.journal)
+    agent = desk.agent(case.journal, case.calls)
     yield lambda: done(agent.run_sync(case.calls.text(), context=CONTEXT))
 
 
 @row("agent: send", postgres=True)
 def send(case):
-    agent, run_id = agent_of(case, case.journal), chat(case)
-    yield lambda: done(agent.send_sync(run_id, case.calls.text()))
+    agent = desk.agent(case.journal, case.calls)
+    yield lambda: done(agent.send_sync(CHAT, case.calls.text()))
 
 
 @row("agent: the first send after a restart")
 def send_after_restart(case):
-    run_id = chat(case)
-    yield lambda: done(agent_of(case, case.journal).send_sync(run_id, case.calls.text()))
+    yield lambda: done(desk.agent(case.journal, case.calls).send_sync(CHAT, case.calls.text()))
 
 
 def with_runs(work, case):

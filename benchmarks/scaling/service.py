@@ -4,9 +4,9 @@ from functools import partial
 
 from starlette.testclient import TestClient
 
-from benchmarks.scaling.desk import CONTEXT, LONG, SHORT, WORDS
+from benchmarks.scaling import desk
+from benchmarks.scaling.desk import CHAT, CONTEXT, LONG, SHORT, WORDS
 from benchmarks.scaling.measuring import row
-from benchmarks.scaling.python import agent_of, chat
 from endstop.console import Tokens, create_app
 
 
@@ -47,12 +47,12 @@ row("http: an approval")(partial(through_gate, 950))
 @row("http: a turn of a chat")
 def turn(case):
     def send():
-        post(http, f"/api/runs/{run_id}/turns", text=case.calls.text())
-        http.get(f"/api/runs/{run_id}/stream", params={"after": last[0]}).raise_for_status()
-        last[0] = agent.runs.store.last(run_id)[-1].seq
+        post(http, f"/api/runs/{CHAT}/turns", text=case.calls.text())
+        http.get(f"/api/runs/{CHAT}/stream", params={"after": last[0]}).raise_for_status()
+        last[0] = agent.runs.store.last(CHAT)[-1].seq
 
-    run_id, agent = chat(case), agent_of(case, case.journal)
-    last = [agent.runs.store.last(run_id)[-1].seq]
+    agent = desk.agent(case.journal, case.calls)
+    last = [agent.runs.store.last(CHAT)[-1].seq]
     with client(case, agent) as http:
         yield send
 
