@@ -65,6 +65,7 @@ def test_the_best_so_far_is_not_shown_as_an_answer(tmp_path):
         ("fastapi", "from endstop.console import create_app", "console"),
     ],
 )
+@pytest.mark.heavy
 def test_a_missing_extra_is_named(absent, code, extra):
     hide = f"import sys; sys.modules.update(dict.fromkeys({absent.split()})); from endstop.cli import main"
     done = subprocess.run([sys.executable, "-c", f"{hide}; {code}"], capture_output=True, text=True)

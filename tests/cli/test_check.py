@@ -7,6 +7,7 @@ from tests.cli.commanding import cli
 from tests.support import POLICIES
 
 
+@pytest.mark.heavy
 def test_a_saved_counterexample_fails_until_the_policy_is_mended():
     source = (POLICIES / "refunds.yaml").read_text()
     Path("p.yaml").write_text(source)

@@ -3,10 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from endstop import load_policy
 from tests.cli.commanding import cli, refused
 
 
+@pytest.mark.heavy
 def test_the_generated_tests_pass_as_they_are():
     assert cli("init", "new/shop", "--json").json == {
         "files": ["new/shop/agent.py", "new/shop/policy.yaml", "new/shop/test_agent.py"]

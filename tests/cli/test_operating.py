@@ -60,6 +60,7 @@ def test_cancel():
     ("flags", "expected", "result"),
     [(["--done", "--result", '"found"'], [5], "found"), (["--not-done"], [5, 5], "paid 5")],
 )
+@pytest.mark.heavy
 def test_a_write_cut_by_a_crash_is_resolved(flags, expected, result):
     endstop("run", AGENT, "pay 5", "--run-id", "r", env=os.environ | {"SIGNAL_IN_PAY": "SIGKILL"})
     assert [run["status"] for run in cli("runs", "list", "--json").json["runs"]] == ["interrupted"]

@@ -146,6 +146,7 @@ def test_a_file_named_like_a_loaded_module_does_not_replace_it():
 
 
 @pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.heavy
 def test_a_signal_inside_a_write_loses_nothing(name, code):
     env = os.environ | {"SIGNAL_IN_PAY": name, "PYTHONIOENCODING": "ascii"}
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job starts out ignoring it

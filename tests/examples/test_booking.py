@@ -10,6 +10,7 @@ from examples.booking.run import PROPERTY, run_many
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.heavy
 def test_each_controller_runs_is_of_its_class_and_never_books_without_confirmation(name):
     agent, endings = asyncio.run(run_many(name, "runs.db", 15))
     assert 5 < endings["booked"] < 15

@@ -92,6 +92,7 @@ def test_geminis_unusable_replies_and_blocked_prompts():
     assert "malformed" in malformed.problem
 
 
+@pytest.mark.heavy
 def test_bedrocks_client_outlasts_an_event_loop_and_is_closed_with_its_model():
     with serving(converse({"text": "Hello."})) as server:
         model = bedrock(server)

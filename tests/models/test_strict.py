@@ -55,6 +55,7 @@ SETTINGS = {
 
 
 @each_provider
+@pytest.mark.heavy
 def test_history_settings_over_two_turns(provider):
     with strictly(provider) as fake:
         for name, settings in SETTINGS.items():

@@ -77,6 +77,7 @@ def random_rule(random, depth):
     return form.format(*(random_rule(random, depth - 1) for _ in range(3)))
 
 
+@pytest.mark.heavy
 def test_it_never_hides_a_call_that_the_gate_would_admit():
     calls = [dict(zip(DOMAINS, values, strict=True)) for values in product(*DOMAINS.values())]
     admitted = hidden = 0

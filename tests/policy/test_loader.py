@@ -254,6 +254,7 @@ PAST_A_LIMIT = {
 
 
 @pytest.mark.parametrize("case", PAST_A_LIMIT)
+@pytest.mark.heavy
 def test_a_policy_past_a_limit_is_refused(case):
     text, message = PAST_A_LIMIT[case]
     with pytest.raises(PolicyError, match=message):

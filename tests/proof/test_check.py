@@ -184,7 +184,6 @@ KINDS = {
     """,
 }
 FLAWED = {"booking.yaml", "dosing.yaml", "refunds-holes.yaml", "refunds.yaml"}
-SLOW = {"examples/fleet/policy.yaml", "examples/tau/retail.yaml", "examples/dojo/slack.yaml"}
 SLOW_KINDS = {"sums of bounded items", "sets", "lists", "text kept in a set"}
 
 
@@ -198,16 +197,17 @@ def shipped():
         lines = [line for line in path.read_text(encoding="utf-8").splitlines() if line and line[0] != "#"]
         is_policy = lines[:1] and lines[0].startswith("endstop:") and any(line.startswith("tools:") for line in lines)
         if is_policy and not (path.parent == POLICIES and path.name in FLAWED):
-            marks = [pytest.mark.heavy] if path.relative_to(ROOT).as_posix() in SLOW else []
-            yield pytest.param(path, id=path.relative_to(ROOT).as_posix(), marks=marks)
+            yield pytest.param(path, id=path.relative_to(ROOT).as_posix())
 
 
 @pytest.mark.parametrize("path", list(shipped()))
+@pytest.mark.heavy
 def test_every_shipped_policy_has_proved_properties(path):
     report = check(path, seconds=200, findings=False)
     assert {result.verdict for result in report.properties.values()} == {"proved"}
 
 
+@pytest.mark.heavy
 def test_a_fault_41_calls_deep_is_found_and_a_time_limit_gives_the_depth_searched():
     assert len(check(POLICIES / "dosing.yaml").properties["forty-doses"].story.steps) == 41
     result = check(policy("tools: {t: {}}\nprove: {p: {always: count(t) < 100000}}"), seconds=1).properties["p"]

@@ -125,7 +125,7 @@ def compare_with_exhaustive_search(seed):
         assert ("dead-end" in kinds) == (0 < len(hopeful) < len(states)), loaded.source
 
 
-@pytest.mark.parametrize("seed", [0, 1, *range(4, 8), 102])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in (4, 5, 6, 7, 102))])
 def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
     compare_with_exhaustive_search(seed)
 

@@ -26,6 +26,7 @@ def sampled():
     return assessed(known.sample([(1, CHAIN)], 2000, 1, random.Random(1)), rules=known.POLICY)
 
 
+@pytest.mark.heavy
 def test_a_known_chain_is_recovered(sampled):
     for name, truth in known.true_risks(CHAIN).items():
         state = by_name(sampled)[name]

@@ -29,6 +29,7 @@ async def pay_twice(run, task):
 @pytest.mark.parametrize(
     ("pattern", "why"), [(pay_twice, "awaiting_approval"), (ask, "awaiting_answer"), (nap, "sleeping")]
 )
+@pytest.mark.heavy
 def test_a_run_that_waits_holds_no_thread_task_lock_or_state(pattern, why):
     rules = policy("tools: {pay: {approve: {manager: 'True'}}}")
     agent = Agent(ScriptedModel(call("pay", amount=1)), tools=[pay], policy=rules, pattern=pattern)

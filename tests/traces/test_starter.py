@@ -79,6 +79,7 @@ VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.di
 @given(
     st.lists(st.tuples(NAMES.filter(bool), st.dictionaries(NAMES, VALUES, max_size=2), VALUES), min_size=1, max_size=4)
 )
+@pytest.mark.heavy
 def test_the_starter_loads_and_admits_any_traces(steps):
     assert set(admitted(saved(chat(*steps))).tools) == {tool for tool, _, _ in steps}
 

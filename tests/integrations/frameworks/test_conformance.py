@@ -59,6 +59,7 @@ def test_parallel_refunds_keep_to_the_cap(app, gated):
 
 @with_and_without
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.heavy
 def test_a_crash_after_a_refund_pays_once(app, gated):
     def crash():
         def refund(amount: float) -> str:

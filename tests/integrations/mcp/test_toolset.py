@@ -16,6 +16,7 @@ def scripted(*replies):
     return FunctionModel(lambda messages: replies[sum(message.role == "assistant" for message in messages)])
 
 
+@pytest.mark.heavy
 def test_an_agent_uses_a_servers_tools_under_its_policy_and_a_death_leaves_doubt():
     sign_in = call("find_user", email="ada"), call("get_order", order_id="A")
     with MCPTools(SHOP, policy=REFUNDS) as shop:

@@ -37,6 +37,7 @@ def ask(model, *args, **options):
 @pytest.mark.parametrize(
     "history", [(), (Message("assistant", (Call("sand", {}, "1"),)), Message("tool", (Text("Sanded."),), call_id="1"))]
 )
+@pytest.mark.heavy
 def test_every_call_fits_its_schema_and_the_model_can_always_decline(tiny, history):
     seen = set()
     for seed in range(80):

@@ -23,6 +23,7 @@ LARGE = "HuggingFaceTB/SmolLM3-3B"
 ON_REQUEST = pytest.mark.skipif(not os.environ.get("ENDSTOP_TEST_3B"), reason="needs 9 GB; set ENDSTOP_TEST_3B=1")
 
 
+@pytest.mark.heavy
 def test_an_agent_calls_a_tool_and_answers_from_its_result():
     asked = []
 

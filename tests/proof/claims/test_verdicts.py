@@ -78,6 +78,7 @@ def test_what_the_solver_cannot_settle_is_too_complex():
     assert check_claim(rulebook({"x": "decimal"}, "3 * x == 1"), "x > 0").verdict == "too_complex"
 
 
+@pytest.mark.heavy
 def test_verdicts_agree_with_trying_every_case():
     dice, seen = random.Random(7), set()
     atoms = ["p", "q", "a < b", "a + b == 3", "a % 2 == 0", "b > 1", "a == 0", "max(a, b) == 2"]

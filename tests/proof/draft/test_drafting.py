@@ -62,6 +62,7 @@ def test_a_rulebook():
         ("rulebook", "when: fines > 0", "when: fines > fines", "'fined' holds in every case"),
     ],
 )
+@pytest.mark.heavy
 def test_what_is_wrong_goes_back_to_the_model(kind, old, new, feedback):
     found, heard = drafted(EXAMPLES[kind].replace(old, new), EXAMPLES[kind], kind=kind)
     assert feedback in heard[1]
