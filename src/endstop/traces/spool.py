@@ -16,8 +16,10 @@ from endstop.core.codec import Json, digest, jsonable, to_bytes
 from endstop.traces.formats.merging import as_trace
 from endstop.traces.formats.sessions import FILE
 from endstop.traces.formats.spans import Span
+from endstop.traces.trace import RecordedCall
 
-_BATCH = 200  # spans or lines that are written together
+_BATCH = 50  # spans that are written together; more would outlive the garbage collector's cheap passes
+_LONGEST_BATCH = 2000
 _DISTINCT_ID = 12  # a shorter call id, such as `call_0`, recurs in unrelated runs, so the first question must match too
 _GLOBAL_ID = 16  # characters in an id that is taken to be the same in every file
 _SPANS = """
@@ -90,6 +92,7 @@ class _Batch:
     conversation: str = ""
     links: dict[str, bool] = field(default_factory=dict)  # true for what its models made, false for what they repeat
     prompt: list[Json] = field(default_factory=list)  # the latest, which the next one most often continues
+    reply: list[Json] = field(default_factory=list)
     opening: str = ""
 
     @property
@@ -108,17 +111,25 @@ class _Batch:
 
     def _link_calls(self, span: Span) -> None:
         known = len(self.prompt) if self.opening and span.inputs[: len(self.prompt)] == self.prompt else 0
-        prompt, reply = as_trace(span.inputs[known:]), as_trace(span.outputs)
         if known:
             span.inputs[:known] = self.prompt  # the same objects are stored once
-        else:
-            self.opening = next((step.text for step in prompt.steps if step.role == "user"), "")
-        self.prompt = span.inputs
-        for made, trace in ((False, prompt), (span.kind == "model", reply)):
-            for call in trace.calls:
-                opening = self.opening if len(call.id) < _DISTINCT_ID else ""
-                link = digest([call.id, call.tool, call.args, opening, span.is_exchange])
-                self.links[link] = made or self.links.get(link, False)
+            if span.inputs[known : (after := known + len(self.reply))] == self.reply:
+                span.inputs[known:after], known = self.reply, after
+        # A result holds no call, and is most of what a prompt adds.
+        added = [message for message in span.inputs[known:] if not (known and message.get("role") == "tool")]
+        if added or not known:
+            prompt = as_trace(added)
+            if not known:
+                self.opening = next((step.text for step in prompt.steps if step.role == "user"), "")
+            self._link(prompt.calls, span, made=False)
+        self._link(as_trace(span.outputs).calls, span, made=span.kind == "model")
+        self.prompt, self.reply = span.inputs, span.outputs
+
+    def _link(self, calls: list[RecordedCall], span: Span, *, made: bool) -> None:
+        for call in calls:
+            opening = self.opening if len(call.id) < _DISTINCT_ID else ""
+            link = digest([call.id, call.tool, call.args, opening, span.is_exchange])
+            self.links[link] = made or self.links.get(link, False)
 
 
 class SpanSpool:
@@ -136,7 +147,7 @@ class SpanSpool:
         if mark and not self._db.execute("insert or ignore into replies values (?)", (mark,)).rowcount:
             return False
         key = span.trace, file
-        if self._waiting >= (_BATCH if key not in self._batches else 10 * _BATCH):  # rather between traces
+        if self._waiting >= (_BATCH if key not in self._batches else _LONGEST_BATCH):  # rather between traces
             self._flush()
         if (batch := self._batches.get(key)) is None:
             batch = self._batches[key] = _Batch(where, file)

@@ -110,7 +110,8 @@ class Span:
         ]
         if listed:
             self.inputs = [message for message in self.inputs if message.get("content") not in listed]
-        self.offered = self.offered or tool_schemas(listed or first(given, "tools"))
+        if not self.offered and (tools := listed or first(given, "tools")):
+            self.offered = tool_schemas(tools)
 
     def set_call(self, tool: str, given: Json, got: Json) -> None:
         """A tool's arguments and result, less the wrappers that frameworks put round them."""
@@ -138,6 +139,8 @@ def _seconds(given: Json) -> float:
 def _as_messages(value: Json, role: str) -> list[Json]:
     if type(value) is str:
         return [{"role": role, "content": value}] if value else []
+    if type(value) is list and value and all(type(each) is dict and "role" in each for each in value):
+        return value
     if type(value) is list and value and all(first(made, "tool.name") for made in value):  # any-agent
         calls = [{"name": made["tool.name"], "arguments": made.get("tool.args")} for made in value]
         return [{"role": role, "tool_calls": calls}]
@@ -257,17 +260,22 @@ def _read_tool(span: Span, name: str, keys: _Keys, attributes: dict[str, Json], 
 
 
 def _read_messages(span: Span, attributes: dict[str, Json], events: list[tuple[str, Json]]) -> None:
-    given = _numbered(attributes, "llm.input_messages") or _numbered(attributes, "gen_ai.prompt")
-    got = _numbered(attributes, "llm.output_messages") or _numbered(attributes, "gen_ai.completion")
-    given = given or [_event_message(name, found) for name, found in events if _is_message_event(name)]
-    got = got or [_event_message("gen_ai.assistant.", found) for name, found in events if name == "gen_ai.choice"]
-    if calls := parsed(attributes.get("ai.response.toolCalls")):
-        got = [{"role": "assistant", "content": attributes.get("ai.response.text"), "tool_calls": calls}]
+    given, got = attributes.get("gen_ai.input.messages"), attributes.get("gen_ai.output.messages")
+    if not given:
+        given = _numbered(attributes, "llm.input_messages") or _numbered(attributes, "gen_ai.prompt")
+        given = given or [_event_message(name, found) for name, found in events if _is_message_event(name)]
+        given = [{"role": "user", **message} for message in given]
+    if not got:
+        got = _numbered(attributes, "llm.output_messages") or _numbered(attributes, "gen_ai.completion")
+        got = got or [_event_message("gen_ai.assistant.", found) for name, found in events if name == "gen_ai.choice"]
+        if calls := parsed(attributes.get("ai.response.toolCalls")):
+            got = [{"role": "assistant", "content": attributes.get("ai.response.text"), "tool_calls": calls}]
+        got = [{"role": "assistant", **message} for message in got]
     listed = [parsed(first(tool, "json_schema")) for tool in _numbered(attributes, "llm.tools")]
-    span.offered = tool_schemas(listed or parsed(attributes.get("gen_ai.tool.definitions")))
-    span.instructions = str(flattened(parsed(attributes.get("gen_ai.system_instructions"))) or "")
-    given = attributes.get("gen_ai.input.messages") or [{"role": "user", **message} for message in given]
-    got = attributes.get("gen_ai.output.messages") or [{"role": "assistant", **message} for message in got]
+    if listed := listed or parsed(attributes.get("gen_ai.tool.definitions")):
+        span.offered = tool_schemas(listed)
+    if instructions := attributes.get("gen_ai.system_instructions"):
+        span.instructions = str(flattened(parsed(instructions)) or "")
     span.set_messages(given or first(attributes, *_INPUTS), got or first(attributes, *_OUTPUTS))
 
 
