@@ -170,6 +170,14 @@ def test_limits_take_the_calls_of_all_runs_in_order_of_time():
     assert decided(one, other, rules=LIMITED) == ["allow", "deny hourly", "allow", "allow"]
 
 
+@pytest.mark.parametrize(("errors", "second"), [("failed", "allow"), ("doubt", "deny once")])
+def test_an_error_that_leaves_a_doubt_keeps_its_part_of_a_limit(errors, second):
+    rules = policy(
+        f"error_prefix: Error\ntools: {{pay: {{errors: {errors}}}}}\nlimits: {{once: {{count: pay, max: 1}}}}"
+    )
+    assert decided(chat(("pay", {}, "Error: lost"), ("pay", {}, "Paid.")), rules=rules) == ["allow", second]
+
+
 def test_runs_without_times_are_counted_and_judged_in_the_order_read():
     auditor = Auditor(LIMITED)
     found = [verdicts[0].decision for _, verdicts in auditor.audit_all(read(chat(pay(6)), chat(pay(6))))]

@@ -76,7 +76,10 @@ class Replay:
         found, result = self.check(attempt, malformed=bool(call.malformed)), call.result
         # Nothing tells the hook that the agent went on to refuse a call, so one that passed counts as attempted.
         if found is ALLOWED or (not result.refused if result else found.decision != "deny"):
-            later = self.end(self.start(attempt), call)
+            started, rules = self.start(attempt), self.machine.policy.rules_for(call.tool)
+            if rules.errors == "doubt" and rules.effect != "read":  # no error gives its part of a limit back
+                started = started._replace(reservations=())
+            later = self.end(started, call)
             return found if later is ALLOWED else found.plus(later)
         return found
 

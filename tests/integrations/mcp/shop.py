@@ -64,6 +64,10 @@ def make_shop(**options):
     def get_process() -> int:
         return os.getpid()
 
+    @shop.prompt()
+    def complaint(order_id: str) -> str:
+        return f"Apologise for order {order_id}."
+
     return shop
 
 

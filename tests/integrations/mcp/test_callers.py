@@ -14,7 +14,7 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from mcp import Client, types
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from endstop import Approve, Runs, UsageError, events
@@ -268,3 +268,11 @@ async def test_two_applications_with_no_token_and_no_session_do_not_share_a_run(
             assert "[known]" in text(await refund(other, 5)) and not (await refund(one, 5)).is_error
         serving.cancel()
         await asyncio.wait([serving])
+
+
+@synchronous
+async def test_a_prompt_is_no_way_round_a_teams_policy(issuer):
+    async with team_of(issuer) as team, team.client("ada") as client:
+        assert not (await client.list_prompts()).prompts
+        with pytest.raises(MCPError, match=r"\[others\].*prompts.get"):
+            await client.get_prompt("complaint", {"order_id": "B"})

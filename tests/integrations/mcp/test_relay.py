@@ -123,3 +123,20 @@ async def test_an_older_server_is_subscribed_to_for_as_long_as_a_client_listens(
         async with client.listen(resource_subscriptions=["a://index"]):
             assert asked == ["resources/subscribe"]
         await until(lambda: asked == ["resources/subscribe", "resources/unsubscribe"])
+
+
+@synchronous
+async def test_a_policy_that_names_prompts_judges_them():
+    rules = policy("""
+        tools:
+          prompts.get:
+            effect: read
+            args: {name: str, arguments: "dict[str, str]"}
+            require: {known: 'args.arguments["who"] != "Eve"'}
+        guards: {names: {words: [secret], on: result, action: redact}}
+    """)
+    async with through(library("a"), policy=rules) as client:
+        assert (await client.get_prompt("greet", {"who": "Ada"})).messages[0].content.text == "a greets Ada"
+        assert "greets secret" not in (await client.get_prompt("greet", {"who": "secret"})).model_dump_json()
+        with pytest.raises(MCPError, match=r"\[known\]"):
+            await client.get_prompt("greet", {"who": "Eve"})

@@ -13,7 +13,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.integrations.mcp.callers import Caller
 from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.settings import Settings
-from endstop.integrations.mcp.toolset import READ_RESOURCE, make_tool
+from endstop.integrations.mcp.toolset import GET_PROMPT, READ_RESOURCE, make_tool
 from endstop.integrations.mcp.upstream import Unreachable, Upstream, check_names, log
 from endstop.integrations.mcp.visibility import barred_by_context, may_be_called
 from endstop.tools.tool import AnyTool, ToolContext
@@ -52,7 +52,7 @@ class Catalog:
         """Take in the tools of servers that have just connected."""
         check_names(self._upstreams, self._is_offered)
         self._take_in()
-        for name in sorted(self._policy.tools.keys() - self.known.keys() - {READ_RESOURCE.name}):
+        for name in sorted(self._policy.tools.keys() - self.known.keys() - {READ_RESOURCE.name, GET_PROMPT.name}):
             log.warning("The policy has a tool %r that no server offers. %s", name, suggestion(name, self.known))
 
     async def list_for(self, caller: Caller) -> list[types.Tool]:

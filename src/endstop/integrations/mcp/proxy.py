@@ -62,7 +62,7 @@ async def proxy(
     async with connected(upstreams):
         tools.catalog.start()
         server = ProxyServer(tools, "\n\n".join(each.instructions for each in upstreams if each.instructions))
-        relay.install(server, GuardedResources(tools))
+        relay.install(server, GuardedResources(settings.policy, tools))
         sweeping = asyncio.create_task(tools.connections.sweep(idle_seconds=idle_seconds))
         try:
             yield server

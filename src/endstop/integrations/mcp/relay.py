@@ -1,4 +1,4 @@
-"""Passes on all but tools: prompts, resources, completions, and news of changes. Only reading a resource is gated."""
+"""Passes on all but tools: prompts, resources, completions, and news of changes. `resources` gates the first two."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -16,6 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from endstop.integrations.mcp.approvals import Context
 from endstop.integrations.mcp.compat import all_pages
 from endstop.integrations.mcp.resources import GuardedResources
+from endstop.integrations.mcp.toolset import GET_PROMPT, READ_RESOURCE
 from endstop.integrations.mcp.upstream import Unreachable, Upstream
 
 R = TypeVar("R", bound=types.Result)
@@ -78,7 +79,7 @@ class Relay:
 
     async def _list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
         named: dict[str, types.Prompt] = {}
-        for upstream, prompt in await self._listed("prompts"):
+        for upstream, prompt in await self._listed("prompts") if self._resources.are_shown(context, GET_PROMPT) else ():
             name = upstream.address.prefix + prompt.name
             named.setdefault(name, prompt.model_copy(update={"name": name}))
         return types.ListPromptsResult(prompts=list(named.values()))
@@ -112,10 +113,13 @@ class Relay:
                     return upstream
         raise MCPError(types.INVALID_PARAMS, f"No server has the resource {uri[:200]!r}.")
 
-    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.GetPromptResult:
-        upstream, name = await self._prompt(params.name)
-        asked = types.GetPromptRequestParams(name=name, arguments=params.arguments)
-        return await _forward(context, upstream, types.GetPromptRequest(params=asked), types.GetPromptResult)
+    async def _get_prompt(self, context: Context, params: types.GetPromptRequestParams) -> types.Result:
+        async def fetch(name: str, arguments: dict[str, str] | None) -> types.GetPromptResult:
+            upstream, name = await self._prompt(name)
+            request = types.GetPromptRequest(params=types.GetPromptRequestParams(name=name, arguments=arguments))
+            return await _forward(context, upstream, request, types.GetPromptResult)
+
+        return await self._resources.get_prompt(context, params, fetch)
 
     async def _read_resource(self, context: Context, params: types.ReadResourceRequestParams) -> types.Result:
         async def fetch(uri: str) -> types.ReadResourceResult:
@@ -126,12 +130,13 @@ class Relay:
 
         return await self._resources.read(context, params, fetch)
 
-    def _check_shown(self, context: Context) -> None:
-        if not self._resources.are_shown(context):
-            raise MCPError(types.INVALID_PARAMS, "The policy does not allow resources.read.")
+    def _check_shown(self, context: Context, kind: types.Tool = READ_RESOURCE) -> None:
+        if not self._resources.are_shown(context, kind):
+            raise MCPError(types.INVALID_PARAMS, f"The policy does not allow {kind.name}.")
 
     async def _complete(self, context: Context, params: types.CompleteRequestParams) -> types.CompleteResult:
         if isinstance(about := params.ref, types.PromptReference):
+            self._check_shown(context, GET_PROMPT)
             upstream, name = await self._prompt(about.name)
             about = about.model_copy(update={"name": name})
         else:

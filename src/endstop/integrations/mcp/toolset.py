@@ -30,12 +30,17 @@ READ_RESOURCE = types.Tool(
     name="resources.read",
     input_schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
 )
+GET_PROMPT = types.Tool(
+    name="prompts.get",
+    input_schema={"type": "object", "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}}},
+)
 
 
 def make_tool(name: str, definition: types.Tool, policy: Policy | None, timeout: float | None, send: Send) -> AnyTool:
     """A tool whose calls go to `send`. Only the policy can make it less than a write, never the server's word."""
     rules = policy.rules_for(name) if policy else None
-    effect = rules.effect if rules and rules.listed else "read" if definition is READ_RESOURCE else "write"
+    is_own = definition is READ_RESOURCE or definition is GET_PROMPT
+    effect = rules.effect if rules and rules.listed else "read" if is_own else "write"
     return Tool(
         _handler(send, effect),
         name=name,
