@@ -39,6 +39,15 @@ def test_warn_sends_an_answer_back_once_and_replays(second):
     assert agent.replay_sync(outcome.run_id).value == second
 
 
+def test_warn_loses_no_answer_that_its_pattern_cannot_send_back():
+    async def pattern(run, task):
+        await run.call("ping", name="ann")
+        return (await run.ask(task)).text
+
+    outcome = watched("warn", BOAST, pattern=pattern).run_sync("Ping Ann.")
+    assert (outcome.why, outcome.value) == ("done", BOAST)
+
+
 @pytest.mark.parametrize(("decision", "value"), [(Approve("kim"), BOAST), (Reject("kim"), TRUTH)])
 def test_ask_puts_the_answer_to_a_person(decision, value):
     asked = []

@@ -68,8 +68,9 @@ class Watch(Guard):
             moves, whole = _with_calls(run, moves)
         said = Move("say", _next_step(moves), run.actor, text, yields=True, final=True)
         verdict = self._verdict(run, [*moves, said], whole)
-        # Only the model's own answer can be sent back to it.
-        if verdict and verdict.action == "warn" and not warned and last and (run.output or last.text == text):
+        # Only the model's own answer can be sent back to it, and only until its pattern has returned.
+        can_go_back = last and (run.output or last.text == text) and not run._scope.final
+        if verdict and verdict.action == "warn" and not warned and can_go_back:
             return Verdict("deny", verdict.reason)
         return verdict
 

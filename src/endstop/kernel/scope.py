@@ -59,6 +59,7 @@ class Scope:
     until: datetime | None = None  # no write starts after it
     apart: Limit | None = None  # the one of `limits` that marks the innermost attempt, or team member
     undoing: bool = False  # a saga's compensations, which go on when all else has been stopped
+    final: bool = False  # the check of what the pattern returned, which can no longer be sent back
     frame: str = ""  # the id of the call that entered the sub-task frame that this is in
     leave: str = ""  # the tool that leaves that frame
     frames: SubTasks | None = field(default=None, compare=False)

@@ -79,7 +79,7 @@ class Conversation:
         value = await work
         checked, calls = turn.accepted or (None, 0)
         if checked is None or calls != len(run.calls) or checked.value != jsonable(value):
-            checked = await run.finish(value)
+            checked = await replace(run, _scope=replace(run._scope, final=True)).finish(value)
         if checked.objection:
             raise Stop(Why.ANSWER_REJECTED, checked.objection)
         self._answered = Answered(value, jsonable(checked.value))  # a copy, since the caller may change the value
