@@ -400,3 +400,17 @@ runtime/leases.py:
     old: if not log.failure and is_worth_keeping(log)
     new: if is_worth_keeping(log)
     tests: faults/test_safeguards.py
+hook/handler.py:
+  an interrupted call goes uncounted:
+    old: await self._settle_questions(sent)
+    new: pass
+    tests: hook/test_events.py
+  a yes at the agent's prompt gets round a halt:
+    old: if halt := self._gate.halt_on(self._tool(call.tool))
+    new: if halt := ""
+    tests: hook/test_events.py
+integrations/mcp/failures.py:
+  an error after part of the work gives back its limit:
+    old: raise PartialFailure(
+    new: raise ToolError(
+    tests: integrations/mcp/test_guarded.py
