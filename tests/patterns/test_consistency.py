@@ -77,6 +77,12 @@ def test_any_pattern_is_sampled_with_its_own_seed_and_cannot_write(inner):
     assert len({seed for seed, _, _ in asked}) == 3 and all(rest == [0.7, ["lookup"]] for _, *rest in asked)
 
 
+def test_each_answer_is_read_once():
+    read = []
+    Case(partial(self_consistency, samples=4, key=read.append), reason, None).run()
+    assert read == ["42"] * 4
+
+
 @pytest.mark.heavy
 def test_it_picks_the_most_frequent_of_recorded_gsm8k_answers(data):
     with gzip.open(data("gsm8k") / "model_solutions.jsonl.gz") as lines:

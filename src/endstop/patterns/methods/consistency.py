@@ -70,13 +70,15 @@ async def self_consistency(
     seed, reader = int(await run.random() * 2**30), run.scope(read_only=True)
     graph = await new_graph(run, "self_consistency")
     answers: dict[int, Json] = {}
+    keys: dict[int, Hashable] = {}
 
     def majority() -> list[int]:
-        return max(_groups({number: key(answers[number]) for number in sorted(answers)}), key=len)
+        return max(_groups(dict(sorted(keys.items()))), key=len)
 
     async def draw(number: int) -> None:
         try:
             answers[number] = jsonable(await pattern(reader.sampled(temperature, seed + number), task))
+            keys[number] = key(answers[number])
             run.offer(answers[majority()[0]])
             await graph.add(number, [], as_text(answers[number]), status="voted")
         except Stop as stop:
