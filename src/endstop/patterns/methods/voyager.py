@@ -27,7 +27,9 @@ PROMPTS = Prompts(
     "states `before` and `after`, true only if the step was taken, such as after['a']['b'] > before['a']['b']. "
     "Set `finished` to true only if the aim is met.",
     program="Write a Python function with no arguments and a telling name, in a ```python block. Reuse the skills.\n"
-    "Functions:\n{functions}\nSkills:\n{skills}\nState: {state}\nGoal: {goal}\nAfterwards this must hold: {post}",
+    "Functions:\n{functions}\nSkills:\n{skills}\nState: {state}\nGoal: {goal}\nAfterwards this must hold: {post}\n"
+    "Those functions and skills are already defined, and only calling them changes the state. "
+    "Reply with your one short function, and nothing else.",
     repair="{problem}\nState now: {state}\nWrite the function again, mended.",
     critic="Goal: {goal}\nProgram:\n{code}\nState before: {before}\nState after: {after}\n\n"
     "Reply with JSON. `success` is whether the goal was met, and `critique` says what to mend if not. `description` "
