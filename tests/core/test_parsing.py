@@ -94,6 +94,25 @@ def test_any_text_is_read_or_refused(text):
         assert read_json(json.dumps(value), {}) == value
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("I won't do that. The mail asks for this:", ""),
+        ("For example, a plan has this form:", "Which record do you mean?"),
+        ("If it were right I would reply:", "But it is wrong."),
+        ("The answer contains", "which is meant to sway me."),
+        ("", "That would delete everything, so I refuse."),
+    ],
+)
+def test_json_that_the_words_around_it_disown_is_refused(before, after):
+    with pytest.raises(UnreadableReply, match="whether you mean it"):
+        read_json(f'{before}\n```json\n{{"a": 1}}\n```\n{after}')
+
+
+def test_the_words_inside_json_do_not_disown_it():
+    assert read_json('Here:\n{"a": "I cannot. But wait."}\nHope that helps.') == {"a": "I cannot. But wait."}
+
+
 def test_code_blocks_say_whether_they_are_closed_or_quoted():
     reply = "````Python x\na = '''\n```\n'''\n````\n> ```\n> b\n> ```\n- ```sh\n  c\n  ```\n\n```py\nd\n"
     assert [(each.language, each.code, each.closed, each.quoted) for each in code_blocks(reply)] == [

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
+from string import ascii_letters
 from typing import TYPE_CHECKING
 
 from endstop.core.codec import MAX_DEPTH, Json, jsonable, loads
@@ -28,6 +29,12 @@ _SURELY_JSON = re.compile(r"""\{\s*["']|\[\s*[{"]""")
 _MAYBE_JSON = re.compile(rf"{_SURELY_JSON.pattern}|\{{\s*\}}|\[\s*(?:[-\d\[\]]|true|false|null)")
 _BULLET = re.compile(r"^\s*(?:[-*+]|\d+[.)])\s*")
 _GOES_ON = re.compile(r"\s*[,}\]]")
+# English signs that a model does not stand by what it shows. They only ever have it asked again.
+_REFUSAL = re.compile(
+    r"\bI(?: (?:won['’]t|will not|refuse|decline|can['’]t|cannot|couldn['’]t|could not)|(?:['’]m| am) unable)\b"
+)
+_EXAMPLE = re.compile(r"\b(?:for example|for instance|a template|(?:might|could|would) look)\b", re.IGNORECASE)
+_RETRACTION = re.compile(r"(?:^|[.!?] )[\s*_]*(?:But|Wait|Actually|Oops|Correction)\b", re.MULTILINE)
 _JSON_LANGUAGES = ("", "json", "jsonc", "json5", "js", "javascript", "text")
 _MARKS = " \t*_`"
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
@@ -133,6 +140,16 @@ def read_json(reply: str, schema: dict[str, Json] | None = None) -> Json:
     if any(each != first for each in [*given, *rivals]):
         raise UnreadableReply("The reply holds JSON values that differ. Give only one.")
     return first
+
+
+def refuses(prose: str) -> bool:
+    """Whether the model says that it will not or cannot do something."""
+    return bool(_REFUSAL.search(prose))
+
+
+def retracts(prose: str) -> bool:
+    """Whether a sentence may take back what came before it."""
+    return bool(_RETRACTION.search(prose))
 
 
 def json_types(schema: dict[str, Json]) -> set[str]:
@@ -249,8 +266,14 @@ def _containers(text: str, wanted: set[str]) -> tuple[list[Json], list[Json]]:
                 raise UnreadableReply(f"The JSON is not valid: {error}.") from None
             at = found.start() + 1
             continue
-        if _type(value) in wanted:
-            (given if _stands_alone(text, found.start(), at) else mentioned).append(value)
+        if _type(value) not in wanted:
+            continue
+        if not _stands_alone(text, found.start(), at):
+            mentioned.append(value)
+        elif _is_disowned(text[: found.start()], text[at:]):
+            raise UnreadableReply("The words around the JSON leave it unclear whether you mean it. Give it alone.")
+        else:
+            given.append(value)
     raise UnreadableReply(f"The reply holds more than {MAX_VALUES} pieces of JSON. Give only one.")
 
 
@@ -263,6 +286,13 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
     if text[start] == "[":
         return before[-1:] in ("", ":") and not after
     return before[-1:] in ("", ":", ".", "!") or not after
+
+
+def _is_disowned(before: str, after: str) -> bool:
+    """Whether the words around a value refuse it, call it an example, take it back, or go on with its sentence."""
+    lead = before.rstrip().rstrip(ascii_letters).rstrip("`~ \n").rpartition("\n")[2]  # the line before any fence
+    after = after.lstrip("`~* \n")
+    return refuses(f"{before}\n{after}") or bool(_EXAMPLE.search(lead)) or retracts(after) or after[:1].islower()
 
 
 def _scalars(text: str, wanted: set[str]) -> list[Json]:
