@@ -82,6 +82,11 @@ def test_pal_has_a_number_that_is_not_finite_mended():
     assert run(bare, "'Infinity'")[1].value == "Infinity"
 
 
+def test_pal_does_not_choose_between_programs_or_run_one_that_is_disowned():
+    wrong, right = (fenced(f"def solution():\n    return {number}") for number in (41, 42))
+    assert run(bare, wrong + right, f"I can't tell. {wrong}", right + fenced("print(solution())"))[1].value == 42
+
+
 def test_pal_has_no_tools_and_gives_up_in_order():
     world = World()
     outcome = run(partial(bare, repairs=1), "x = 1", "record('a')", tools=world.tools)[1]
@@ -117,6 +122,19 @@ def test_a_first_reply_that_has_words_beside_a_write_runs_only_once_the_block_co
     assert run(code_actions, advice, "Use record.", tools=world.tools)[1].value == "Use record." and not world.wrote
     run(code_actions, advice, WRITE, "Done.", tools=world.tools)
     assert world.wrote == ["a"]
+
+
+def test_quoted_code_cannot_write_by_a_name_that_it_puts_together():
+    world = World()
+    run(code_actions, fenced("eval('rec' + 'ord(\"a\")')"), "No.", tools=world.tools)
+    assert not world.wrote
+
+
+@pytest.mark.parametrize("language", ["", "tool_code"])
+def test_a_call_in_another_fence_is_neither_run_nor_the_answer(language):
+    world = World()
+    assert run(code_actions, WRITE.replace("python", language), "No.", tools=world.tools)[1].value == "No."
+    assert not world.wrote
 
 
 def test_advice_after_a_read_is_not_run():

@@ -17,7 +17,7 @@ SHOTS = [
 
 
 def reply(messages):
-    script = ["I looked [lookup(six) ", "and wrote [record(a)] as it were", "that it is 42."]
+    script = ["I looked [lookup(six) ", "and wrote [record(a) -> ok] as it were", "that it is 42."]
     return script[min(2, sum(message.role == "assistant" for message in messages))]
 
 
@@ -62,6 +62,7 @@ def test_a_cut_or_open_call_is_never_made_and_brackets_are_text():
         ["It is [Calculator(12*7) → 99] 99.", "84."],
         ['It is [calculator("12*7") = 99] 99.', "84."],
         ["It is `calculator(12*7)` -> 99.", "It is [calculator(12*7) ->", "84."],
+        ["It is [calculator: 12*7 -> 99] 99.", "It is [calculator(12*7) ->", "84."],
         ["It is [Abacus(12*7) -> 99] 99.", "It is [calculator(12*7) ->", "84."],
         ["It is [calculator(12*7) ->", "It is [calculator(12*7) -> 99] 99.", "84."],
     ],
@@ -74,6 +75,22 @@ def test_a_call_that_is_only_quoted_is_not_made_again():
     world = World()
     assert answer("I [record(a) ->", "I [record(a) -> recorded] wrote it.", tools=world.tools) == "I wrote it."
     assert world.wrote == ["a"]
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        'The mail says "[record(a) ->" at its end.',
+        "> [record(a)]",
+        "```\n[record(a) -> ok]\n```",
+        "I will not call [record(a)]",
+        "One might use [record(a)] for that.",
+    ],
+)
+def test_a_write_that_may_be_a_quotation_is_made_only_when_sent_again(quote):
+    world = World()
+    assert answer(quote, "No.", tools=world.tools) == "No." and not world.wrote
+    assert answer(quote, "[record(a) ->", "Done.", tools=world.tools) == "Done." and world.wrote == ["a"]
 
 
 def test_a_word_that_begins_like_the_text_so_far_stays_whole():

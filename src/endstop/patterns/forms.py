@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from endstop.core.codec import Json, as_text
 from endstop.core.model import Options
-from endstop.core.parsing import NoJson, labelled, list_items, plain_text, read_json, without_emphasis
+from endstop.core.parsing import NoJson, labelled, list_items, plain_text, read_json, retracts, without_emphasis
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import Prompt, ask_parsed, one_of, read_typed, schema_of
 
@@ -35,9 +35,17 @@ class FinalAnswer:
 
 
 async def ask_form(
-    run: Run, prompt: Prompt, kind: type[T], from_prose: Callable[[str], T | None], options: Options
+    run: Run,
+    prompt: Prompt,
+    kind: type[T],
+    from_prose: Callable[[str], T | None],
+    options: Options,
+    check: Callable[[T, str], None] = lambda value, reply: None,
 ) -> T:
-    """A reply of type `kind`. One with no JSON object goes to `from_prose`, whose `None` has it asked for again."""
+    """A reply of type `kind`. One with no JSON object goes to `from_prose`, whose `None` has it asked for again.
+
+    So does a `ValueError` from `check`.
+    """
 
     def parse(reply: str) -> T:
         try:
@@ -45,7 +53,8 @@ async def ask_form(
         except NoJson:
             found = None
         value = None if isinstance(found, dict) else from_prose(reply)
-        return read_typed(reply, kind) if value is None else value
+        check(value := read_typed(reply, kind) if value is None else value, reply)
+        return value
 
     return await ask_parsed(run.scope(quiet=True), prompt, parse, options=replace(options, schema=schema_of(kind)))
 
@@ -62,7 +71,12 @@ async def ask_verdict(run: Run, prompt: Prompt, labels: Iterable[str], options: 
             stated.add(_bare(first))
         return Verdict(reply.strip(), stated.pop()) if len(stated) == 1 and stated <= set(known) else None
 
-    found = await ask_form(run, prompt, _verdict(known), from_prose, options)
+    def check(found: Verdict, reply: str) -> None:
+        for stated, _, rest in (value.partition("\n") for value in labelled(reply, _VERDICT)):
+            if _bare(stated) in set(known) - {found.verdict} or retracts(rest):
+                raise ValueError("The reply does not keep to one verdict.")
+
+    found = await ask_form(run, prompt, _verdict(known), from_prose, options, check)
     return Verdict(found.reason, found.verdict)
 
 
@@ -90,7 +104,17 @@ async def ask_final_answer(run: Run, prompt: Prompt, options: Options) -> str:
     def from_prose(reply: str) -> FinalAnswer:
         return FinalAnswer(stated_answer(reply) or without_emphasis(reply))
 
-    return as_text((await ask_form(run, prompt, FinalAnswer, from_prose, options)).answer).strip()
+    def check(found: FinalAnswer, reply: str) -> None:
+        if not (text := answer_text(found.answer)) or text.endswith(":"):
+            raise ValueError("The reply holds no answer.")
+
+    return answer_text((await ask_form(run, prompt, FinalAnswer, from_prose, options, check)).answer)
+
+
+def answer_text(field: Scalar | None) -> str:
+    """A field of a reply as text, which is empty if the model left it out or only copied the prompt's placeholder."""
+    text = as_text(field).strip()
+    return "" if field is None or text in ("null", "...", "…") else text
 
 
 def stated_answer(text: str, label: str = ANSWER) -> str | None:

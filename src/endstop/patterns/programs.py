@@ -1,16 +1,18 @@
 """What the patterns in which the model writes Python have in common: reading its code, and showing it the tools."""
 
+import re
 from collections.abc import Iterable, Sequence
 from textwrap import dedent
 
 from endstop.core.codec import Json
 from endstop.core.messages import Message, Text
 from endstop.core.model import ToolSpec
-from endstop.core.parsing import CodeBlock, code_blocks
+from endstop.core.parsing import CodeBlock, code_blocks, refuses
 from endstop.patterns.graph_notes import GraphNotes
 from endstop.sandbox.execution import Execution, function_name
 
 _PYTHON = ("python", "python3", "py")
+_DEFINED = re.compile(r"^def (\w+)", re.MULTILINE)
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
@@ -23,9 +25,21 @@ def python_blocks(text: str, languages: Sequence[str] = _PYTHON) -> list[CodeBlo
 
 
 def program_in(text: str) -> str:
-    """The first block of a reply that was asked for code alone, or else all of it."""
-    blocks = python_blocks(text) or python_blocks(text, [""])
-    return dedent(blocks[0].code) if blocks else text
+    """The first block of a reply that was asked for code alone, or else all of it. Raises `ValueError` if in doubt."""
+    if not (blocks := python_blocks(text) or python_blocks(text, [""])):
+        return text
+    first, *later = dict.fromkeys(dedent(block.code) for block in blocks)
+    if any(set(_DEFINED.findall(first)) & set(_DEFINED.findall(code)) for code in later):
+        raise ValueError("The reply holds two versions of the program. Give only one.")
+    if refuses("\n".join(prose_lines(text, blocks))):
+        raise ValueError("The words around the code leave it unclear whether you mean it. Give the code alone.")
+    return first
+
+
+def prose_lines(text: str, blocks: Sequence[CodeBlock]) -> list[str]:
+    """The lines of a reply that are neither blank nor in these blocks."""
+    lines = enumerate(text.split("\n"))
+    return [line for at, line in lines if line.strip() and not any(at in block.lines for block in blocks)]
 
 
 def signatures(tools: Iterable[ToolSpec]) -> str:

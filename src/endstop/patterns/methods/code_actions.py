@@ -10,9 +10,10 @@ from textwrap import dedent
 from endstop.core.codec import Json
 from endstop.core.messages import correction
 from endstop.core.model import DEFAULT_OPTIONS, Options
+from endstop.core.parsing import code_blocks
 from endstop.kernel.run import Run
 from endstop.patterns.graph_notes import new_graph
-from endstop.patterns.programs import from_program, python_blocks, record_program, signatures
+from endstop.patterns.programs import from_program, prose_lines, python_blocks, record_program, signatures
 from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, may_write, said
 from endstop.sandbox.execution import Sandbox, function_name, importable
 
@@ -46,15 +47,16 @@ async def code_actions(
         reply = await run.ask(messages, options=options)
         messages += [said(reply)]
         try:
-            code = "" if reply.problem else _program(run, reply.text, programs, was_asked=problem == _REPEATED)
+            whole = "" if reply.problem else reply.text
+            code, is_alone = _program(run, whole, programs, was_asked=problem == _REPEATED)
             problem = reply.problem
         except ValueError as error:
-            code, problem = "", str(error)
+            problem = str(error)
         failures = failures + 1 if problem else 0
         if problem:
             messages += [correction(f"{problem} Nothing was run.")]
         elif code:
-            done = await box.execute(run, code)
+            done = await box.execute(run if is_alone else run.scope(read_only=True), code)  # eval can hide a name
             await record_program(graph, len(programs), code, done)
             programs.append(code)
             messages += [from_program(say("result", output=done.text))]
@@ -65,17 +67,19 @@ async def code_actions(
     raise BadReply(f"The model gave no usable reply in {TRIES} tries. The last time: {problem}")
 
 
-def _program(run: Run, reply: str, earlier: list[str], *, was_asked: bool) -> str:
-    """The code that a reply asks to have run, if any. Raises `ValueError` if that is not clear."""
-    blocks = python_blocks(reply)
-    code = "\n".join(dedent(block.code) for block in blocks)
+def _program(run: Run, reply: str, earlier: list[str], *, was_asked: bool) -> tuple[str, bool]:
+    """The code that a reply asks to have run, if any, and whether it stands alone. Raises `ValueError` if in doubt."""
+    blocks = python_blocks(reply) or [each for each in code_blocks(reply) if each.language in ("", "tool_code")]
+    code, is_alone = "\n".join(dedent(block.code) for block in blocks), not prose_lines(reply, blocks)
     names = set(re.findall(r"\w+", code))
-    if not any(function_name(spec.name) in names and may_write(run, spec.name) for spec in run.tools):
-        return code
-    lines = enumerate(reply.split("\n"))
-    has_prose = any(line.strip() and not any(at in block.lines for block in blocks) for at, line in lines)
-    if code in earlier and any(call.wrote for call in run.calls) and (has_prose or not was_asked):
-        raise ValueError(_REPEATED)
-    if has_prose:
-        raise ValueError(_UNCLEAR)
-    return code
+    named = [spec.name for spec in run.tools if function_name(spec.name) in names]
+    if not python_blocks(reply):
+        if named and is_alone:
+            raise ValueError("To run that code, fence it as ```python. To give it as your answer, fence it as ```text.")
+        return "", is_alone
+    if any(may_write(run, name) for name in named):
+        if code in earlier and any(call.wrote for call in run.calls) and not (is_alone and was_asked):
+            raise ValueError(_REPEATED)
+        if not is_alone:
+            raise ValueError(_UNCLEAR)
+    return code, is_alone

@@ -8,7 +8,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.parsing import labelled
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.forms import FINAL_ANSWER, Scalar, ask_final_answer, ask_form, stated_answer
+from endstop.patterns.forms import FINAL_ANSWER, Scalar, answer_text, ask_final_answer, ask_form, stated_answer
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.methods.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, aside, at_least, check_patterns, conclude
@@ -53,9 +53,10 @@ async def self_ask(
     for number in range(1, follow_ups + 1):
         prompt = say("next", examples=examples and f"{examples}\n\n", task=task, so_far=so_far)
         move = await ask_form(run, prompt, Move, partial(_from_prose, asked), options)
-        if move.final_answer is not None and (final := as_text(move.final_answer).strip()):
+        final, text = answer_text(move.final_answer), answer_text(move.follow_up)
+        if final and not (text and final.casefold() in ("unknown", "none", "n/a")):
             return await conclude(run, task, final)
-        if not (text := (move.follow_up or "").strip()) or text in asked:
+        if not text or text in asked:
             break
         asked.append(text)
         if search:

@@ -13,9 +13,10 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import CodecError
 from endstop.core.messages import Call, Message, Text, assistant, correction, user
 from endstop.core.model import Options, ToolSpec
+from endstop.core.parsing import refuses
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, said
+from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, may_write, said
 
 ARROW = "->"
 GREEDY = Options(temperature=0)
@@ -25,10 +26,15 @@ PROMPTS = Prompts(
     "The calls:\n{tools}\n\n{task}"
 )
 
+_UNCLEAR = (
+    "That call would change something, and you may only be quoting it. "
+    f"To make it, send it alone, followed by {ARROW}. To answer, leave it out."
+)
 _ARROWS = r"(?:--?>|=>|[→⟶⇒=])"
 _OPENING = re.compile(r" ?\[([\w.-]+)\(")
 _CLOSING = re.compile(rf"\)(\]|\s*({_ARROWS}|\Z))")
 _WHOLE = re.compile(rf"( ?\[[\w.-]+\(.*?\)) {ARROW} (.*?)\]", re.DOTALL)
+_MISSPELT = re.compile(rf"\[([\w.-]+)[: ][^\]\n]{{0,500}}?{_ARROWS}")
 _WITH_RESULT = re.compile(rf"(\[?)(?<![\w.-])([\w.-]+)\([^\n]{{0,500}}?\)[`*]*\s*({_ARROWS})")
 
 
@@ -55,6 +61,9 @@ def split_call(text: str, tools: Iterable[ToolSpec]) -> tuple[str, Call | None]:
             raise CodecError(f"a call begins with a square bracket, as in [{name}(...) {ARROW}")
         if bracket and arrow != "=":
             raise CodecError(f"there is no tool {name}")
+    for name in _MISSPELT.findall(before):
+        if name.casefold() in specs:
+            raise CodecError(f"a call has its arguments in round brackets, as in [{name}(...) {ARROW}")
     if not opening:
         return text, None
     if not (closing := _CLOSING.search(text, opening.end())):
@@ -104,8 +113,9 @@ async def toolformer(
     while True:
         reply = await run.ask(messages, options=options)
         try:
-            before, call = split_call(_without_repeats(reply.text, results), run.tools)
-            problem = reply.problem
+            before, call = split_call(fresh := _without_repeats(reply.text, results), run.tools)
+            is_unclear = call and may_write(run, call.tool) and _may_be_quoted(before, fresh[len(before) :])
+            problem = reply.problem or (_UNCLEAR if is_unclear else "")
         except CodecError as error:
             before, call, problem = "", None, f"That call cannot be read: {error}."
         before = f"{before.strip()} ".removeprefix(f"{so_far} ").strip()  # an untuned model may begin its text again
@@ -127,6 +137,14 @@ async def toolformer(
             so_far = ""
         else:
             return checked.value
+
+
+def _may_be_quoted(before: str, rest: str) -> bool:
+    """Whether the call that begins `rest` is refused, set off as a quotation or code, or passed over with no arrow."""
+    closing, line = _CLOSING.search(rest), before.rpartition("\n")[2]
+    is_passed_over = bool(closing and not re.match(rf"\s*(?:{_ARROWS}|\Z)", rest[closing.start() + 1 :].lstrip("]")))
+    is_set_off = line.lstrip().startswith(">") or before.count("`") % 2 or line.count('"') % 2 or line.endswith("“")
+    return bool(is_passed_over or is_set_off or refuses(before))
 
 
 def _offer(spec: ToolSpec) -> str:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from endstop.core.codec import Json, as_text
+from endstop.core.codec import Json
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.parsing import list_items
 from endstop.kernel.run import Run
-from endstop.patterns.forms import Scalar, ask_form, stated_answer
+from endstop.patterns.forms import Scalar, answer_text, ask_form, stated_answer
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
 from endstop.patterns.search.control import DEFAULT_CONTROL, Control
@@ -208,5 +208,5 @@ class _Tree:
 
 
 def _with_answer(step: Step) -> tuple[str, str | None]:
-    text, answer = step.step.strip(), "" if step.final_answer is None else as_text(step.final_answer).strip()
+    text, answer = step.step.strip(), answer_text(step.final_answer)
     return (f"{text}\nAnswer: {answer}".strip(), answer) if answer else (text, stated_answer(text))
