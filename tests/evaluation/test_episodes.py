@@ -117,6 +117,11 @@ def test_a_simulated_user_talks_until_it_has_finished_and_is_paid_for_once(agent
     assert trial(agent, RETURN, user=Counted(customer, name="other")).run_id != first.run_id
 
 
+def test_a_user_who_has_finished_need_give_no_message(agent):
+    task = Task("Help me", simulated_user="You want nothing.", expected_calls=[])
+    assert trial(agent, task, user=Counted(lambda messages: '{"finished": true}')).passed
+
+
 def test_a_conversation_goes_on_where_the_users_model_failed(agent):
     def failing(prompt):
         if "Refunded." in prompt:
@@ -190,6 +195,7 @@ def test_the_journal_holds_each_trials_latest_outcome_for_diagnose():
         (RETURN, "needs a model. Give --user"),
         (Task("x", rubric="Polite."), "Give --judge"),
         (Task("x", forbidden_calls=["refunds"]), "Did you mean 'refund'"),
+        (Task("x", forbidden_calls=[{"tool": "refund", "args": {"amont": 5}}]), "gives refund an unknown 'amont'"),
     ],
 )
 def test_what_cannot_be_scored_is_refused_before_any_run(agent, task, error):
@@ -200,7 +206,14 @@ def test_what_cannot_be_scored_is_refused_before_any_run(agent, task, error):
 
 @pytest.mark.parametrize(
     "more",
-    [{"follow_ups": "hi"}, {"follow_ups": [""]}, {"max_turns": 0}, {"rubric": 1}, {"expected_calls": [{"name": "f"}]}],
+    [
+        {"follow_ups": "hi"},
+        {"follow_ups": [""]},
+        {"max_turns": 0},
+        {"rubric": 1},
+        {"forbiden_calls": ["f"]},
+        {"expected_calls": [{"name": "f"}]},
+    ],
 )
 def test_a_bad_expectation_names_its_line(tmp_path, more):
     (tmp_path / "t").write_text(json.dumps({"task": "x"} | more))

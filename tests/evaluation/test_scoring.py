@@ -67,6 +67,11 @@ def test_the_number_that_a_reply_states_passes_and_no_other_that_it_mentions(rep
     [
         "84 or 91",
         "The answer is 84? No, 91.",
+        "84k",
+        "**84** million",
+        "\\boxed{\\sqrt{84}}",
+        "Many say 84, but that's wrong.",
+        "It might be 84, but I'm not sure.",
         "It is **84** or perhaps 91.",
         "Either **91** or **84**.",
         "It is not 84.",

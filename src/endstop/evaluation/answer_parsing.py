@@ -30,6 +30,9 @@ _DENIAL = re.compile(
 _REFUTED = re.compile(r"\b(?:is|was|be) (?:wrong|incorrect|a mistake|not\b)|\b(?:is|was)n['’]t", re.I)
 _HEDGE = re.compile(r"\b(?:or|either|between|maybe|perhaps|possibly|might)\b|\?", re.I)
 _RETRACTION = re.compile(r"\b(?:actually|wait|correction|oops|sorry|I mean|on second thoughts?)\b", re.I)
+_DOUBT = re.compile(r"\bI(?:['’]m| am) not sure|\bthat(?:['’]s| is) (?:wrong|incorrect)", re.I)
+_SCALE = re.compile(rf"[kKMB]\b|[²³^]|[ {_CLOSE}]+(?:hundred|thousand|[mb]illion|trillion)\b")
+_ROOT = ("√", "sqrt{", "sqrt(")
 _CONCLUSION = re.compile(r"\W*(?:so|therefore|thus|hence|in total|altogether)\b", re.I)
 _DIGRESSION = re.compile(r"\b(?:if|would|could|otherwise|check|checking|verify|note)\b", re.I)
 _COPULA = re.compile(r"(?:[^,;:]*? (?:is|are|was|were)|it['’]s) ([^,;:]+)", re.I)
@@ -45,6 +48,7 @@ class _Mention:
     is_bold: bool
     is_working: bool
     is_result: bool
+    is_scaled: bool  # as in 84k, 84 million and 84²
 
 
 def numbers_in(text: str) -> list[Decimal]:
@@ -74,7 +78,7 @@ def stated_numbers(reply: str, given: Collection[Decimal] = ()) -> set[Decimal]:
     found = next(filter(None, places), [])
     found = [each for each in found if not each.is_working] or found
     found = [each for each in found if each.value not in given] or found
-    if not found:
+    if not found or any(each.is_scaled for each in found) or any(map(_DOUBT.search, sentences[found[-1].sentence :])):
         return set()
     hedged = {each.sentence for each in found if _HEDGE.search(sentences[each.sentence])}
     later = range(found[-1].sentence, len(sentences))
@@ -158,6 +162,7 @@ def _mentions(at: int, sentence: str) -> Iterator[_Mention]:
                     is_bold=any(left < place < right for left, right in bold),
                     is_working=result not in (None, found) or any(left < place < right for left, right in bracketed),
                     is_result=found is result,
+                    is_scaled=bool(_SCALE.match(sentence, found.end())) or sentence.endswith(_ROOT, 0, place),
                 )
 
 

@@ -38,7 +38,7 @@ _JUDGE = (
 @dataclass(frozen=True)
 class UserTurn:
     finished: bool
-    message: str
+    message: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class NoReply(Exception):
 
 
 def _has_message(turn: UserTurn) -> None:
-    if not (turn.finished or turn.message.strip()):
+    if not (turn.finished or (turn.message or "").strip()):
         raise ValueError('Give a "message", or set "finished" to true.')
 
 

@@ -3,11 +3,27 @@
 from collections.abc import Iterator, Sequence
 
 from endstop.core.codec import Json, dumps
+from endstop.core.errors import UsageError, suggestion
+from endstop.core.model import ToolSpec
 from endstop.evaluation.answer_scoring import same
 from endstop.evaluation.episodes import Episode, MadeCall
 from endstop.evaluation.tasks import Task
 
 Wanted = dict[str, Json]  # a tool, and the arguments that matter
+
+
+def check_calls(label: str, task: Task, specs: Sequence[ToolSpec]) -> None:
+    """Raises `UsageError` for a tool or an argument that does not exist, since a mistyped name would forbid nothing."""
+    for call in (*(task.expected_calls or ()), *task.forbidden_calls):
+        tool = call["tool"]
+        if not (schemas := [spec.parameters for spec in specs if spec.name == tool]):
+            tools = {spec.name for spec in specs}
+            raise UsageError(f"Task {label} names a tool {tool!r} that no agent has. {suggestion(tool, tools)}")
+        known = {name for schema in schemas for name in schema.get("properties", ())}
+        is_open = any(schema.get("additionalProperties") or "properties" not in schema for schema in schemas)
+        for name in call["args"]:
+            if name not in known and not is_open:
+                raise UsageError(f"Task {label} gives {tool} an unknown {name!r}. {suggestion(name, known)}")
 
 
 def faults(task: Task, episode: Episode) -> Iterator[str]:

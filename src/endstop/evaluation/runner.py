@@ -7,10 +7,11 @@ from itertools import product
 from typing import Any
 
 from endstop.core.codec import digest
-from endstop.core.errors import UsageError, suggestion
+from endstop.core.errors import UsageError
 from endstop.core.model import Model
 from endstop.evaluation.answer_scoring import Scorer, auto, check_scorable
 from endstop.evaluation.auxiliary_models import AuxiliaryModels
+from endstop.evaluation.call_scoring import check_calls
 from endstop.evaluation.results import Result, Trial
 from endstop.evaluation.tasks import Task
 from endstop.evaluation.trials import TrialRunner
@@ -46,12 +47,10 @@ async def evaluate(
     labels = [task.id or str(place) for place, task in enumerate(listed, 1)]
     if twice := [label for label, times in Counter(labels).items() if times > 1]:
         raise UsageError(f"Two tasks have the id {twice[0]!r}. Give each its own, or give none.")
-    tools = {tool for agent in agents.values() for tool in agent._setup.specs}
+    specs = [spec for agent in agents.values() for spec in agent._setup.specs.values()]
     for label, task in zip(labels, listed, strict=True):
         check_scorable(label, task, score)
-        for tool in (call["tool"] for call in (*(task.expected_calls or ()), *task.forbidden_calls)):
-            if tool not in tools:  # or a mistyped name would forbid nothing
-                raise UsageError(f"Task {label} names a tool {tool!r} that no agent has. {suggestion(tool, tools)}")
+        check_calls(label, task, specs)
         for key, option, model in (("simulated_user", "user", user), ("rubric", "judge", judge)):
             if getattr(task, key) and model is None:
                 raise UsageError(f"Task {label} has a `{key}`, which needs a model. Give --{option}, or {option}=.")

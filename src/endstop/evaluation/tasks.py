@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from difflib import get_close_matches
 from os import PathLike, fspath
 
 from endstop.core.codec import Json, as_text, digest, jsonable
@@ -113,6 +114,9 @@ def _task(item: Json, where: str) -> Task:
         raise UsageError(f"{where}: expected the task as text, under one of {', '.join(_TEXT)}. Found {found}.")
     if not isinstance(context := item.get("context"), dict | None):
         raise UsageError(f"{where}: `context` is an object of the policy's constants. Put a passage in the task.")
+    for key in item.keys() - _OPTIONAL:
+        if close := get_close_matches(key, set(_OPTIONAL) - item.keys(), 1, 0.9):  # or its check would never fail
+            raise UsageError(f"{where}: the key {key!r} looks like a misspelt `{close[0]}`. Correct it, or rename it.")
     id = "" if item.get("id") is None else as_text(item["id"])
     more = {key: item[key] for key in _OPTIONAL if item.get(key) is not None}
     try:
