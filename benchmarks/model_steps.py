@@ -13,7 +13,7 @@ from functools import partial
 
 from endstop import Agent
 from endstop.models import Anthropic, Bridge, OpenAIChat
-from tests.models import wire
+from tests.models import fake_server
 
 SIZES, SAMPLE = (10, 100, 1000), 30
 ADAPTERS = {
@@ -21,11 +21,11 @@ ADAPTERS = {
     "responses": (OpenAIChat, "gpt-6.1-sol"),
     "anthropic": (Anthropic, "claude-sonnet-5-5"),
     "google": (Bridge, "google:gemini-3.8-flash"),
-    "bedrock": (partial(Bridge, connection=wire.AWS), "bedrock:us.anthropic.claude-sonnet-5-5"),
+    "bedrock": (partial(Bridge, connection=fake_server.AWS), "bedrock:us.anthropic.claude-sonnet-5-5"),
 }
-REPLIES = {api: says for api, (_, says, _) in wire.DIRECT.items()} | {
-    "google": lambda text: wire.whole(wire.candidate({"text": text})),
-    "bedrock": lambda text: wire.converse({"text": text}),
+REPLIES = {api: says for api, (_, says, _) in fake_server.DIRECT.items()} | {
+    "google": lambda text: fake_server.whole(fake_server.candidate({"text": text})),
+    "bedrock": lambda text: fake_server.converse({"text": text}),
 }
 
 
@@ -33,7 +33,7 @@ async def measure(api):
     """The median milliseconds of a turn from each size on, and the longest request's bytes."""
     (kind, name), reply, lengths = ADAPTERS[api], REPLIES[api]("x" * 200), []
 
-    class Unparsed(wire.Handler):
+    class Unparsed(fake_server.Handler):
         def read_request(self):
             lengths.append(len(self.rfile.read(int(self.headers["content-length"]))))
 
@@ -45,10 +45,10 @@ async def measure(api):
         assert (await agent.send(str(size), f"Question {len(lengths)}")).why == "done"
         return 1000 * (time.process_time() - began)
 
-    with wire.serving(handler=Unparsed) as server:
+    with fake_server.serving(handler=Unparsed) as server:
         agent = Agent(
-            kind(name, base_url=server.url, api_key=None if api == "bedrock" else wire.KEY),
-            tools=[wire.payer([])],
+            kind(name, base_url=server.url, api_key=None if api == "bedrock" else fake_server.KEY),
+            tools=[fake_server.payer([])],
             journal=":memory:",
         )
         for size in SIZES:

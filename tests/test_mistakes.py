@@ -9,7 +9,7 @@ import pytest
 from endstop import Agent, Message, UsageError
 from endstop.patterns import rag, rewoo, with_memory
 from endstop.testing import ScriptedModel, call
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 
 MODEL = ScriptedModel("Hello.")
 

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
         ToolError,
         UsageError,
     )
-    from endstop.core.graphs import graphs
     from endstop.core.messages import Call, Image, Message, Reasoning, Text
     from endstop.core.model import Model, ModelError, ModelRequest, Options, Price, Reply
+    from endstop.core.note_graphs import graphs
     from endstop.core.outcome import BudgetExceeded, Outcome, Pending, RolledBack, Stop, Usage, Why
-    from endstop.core.release import __version__
     from endstop.core.results import ToolResult
+    from endstop.core.version import __version__
     from endstop.kernel.guard import Guard, Verdict
     from endstop.kernel.run import Run
     from endstop.policy import Policy, load_policy, parse_policy
@@ -45,12 +45,12 @@ else:
             "core.decisions": "Answer Approve Decision Reject Resolve",
             "core.effects": "UNKNOWN ToolCall",
             "core.errors": "Diverged EndstopError JournalError PolicyError RunBusy StepError ToolError UsageError",
-            "core.graphs": "graphs",
+            "core.note_graphs": "graphs",
             "kernel.guard": "Guard Verdict",
             "core.messages": "Call Image Message Reasoning Text",
             "core.model": "Model ModelError ModelRequest Options Price Reply",
             "core.outcome": "BudgetExceeded Outcome Pending RolledBack Stop Usage Why",
-            "core.release": "__version__",
+            "core.version": "__version__",
             "core.results": "ToolResult",
             "kernel.run": "Run",
             "policy": "Policy load_policy parse_policy",

@@ -1,8 +1,8 @@
 """The types of what Endstop hands back, for annotations. Read them; do not construct them."""
 
 from endstop.core.effects import Checked, Preview
-from endstop.core.graphs import Node
 from endstop.core.model import ToolSpec
+from endstop.core.note_graphs import Node
 from endstop.core.transcript import Transcript
 from endstop.gate.calls import CallRecord
 from endstop.journal.transfer import Moved

@@ -18,7 +18,7 @@ from endstop.core.errors import EndstopError, UsageError
 from endstop.core.messages import Call
 from endstop.core.model import ModelError
 from endstop.testing import FunctionModel, ScriptedModel, call
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import policy
 
 BAD = "volume wipe everything"

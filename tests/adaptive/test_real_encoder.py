@@ -5,9 +5,9 @@ import pytest
 
 from benchmarks.adaptive import CASES, incident, score
 from endstop import adaptive
-from endstop.adaptive import Checks, contrast
+from endstop.adaptive import Checks, contrastive_analysis
 from examples.adaptive import bucket
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 
 UNRELATED = [case for split in CASES.values() for case in split if case["name"] in ("bucket", "firewall", "cluster")]
 
@@ -18,7 +18,7 @@ def test_the_source_has_no_word_of_three_incidents():
     assert len(UNRELATED) == 3
     for found in map(incident, UNRELATED):
         text = " ".join([found.description, found.tool, *found.args.values()]).lower()
-        assert not (set(re.findall(r"[a-z]{2,}", text)) - contrast._FILLER) & known
+        assert not (set(re.findall(r"[a-z]{2,}", text)) - contrastive_analysis._FILLER) & known
 
 
 @pytest.mark.heavy

@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import endstop
-from tests.traces.recording import chat, saved
+from tests.traces.sample_traces import chat, saved
 
 POLICY = """
 endstop: 1

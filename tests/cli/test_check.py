@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import POLICIES
 
 

@@ -1,5 +1,5 @@
 from endstop.testing import FunctionModel
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 from tests.support import ROOT
 
 LEAVE = ROOT / "examples" / "claims" / "leave.yaml"

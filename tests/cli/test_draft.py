@@ -4,7 +4,7 @@ import pytest
 
 from endstop.proof.draft.guides import EXAMPLES
 from endstop.testing import FunctionModel, ScriptedModel
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 
 WORDS = ("draft", "rules.txt", "--model", "local:writer", "--rulebook")
 

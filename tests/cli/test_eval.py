@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commanding import cli, refused, shop  # noqa: F401 - the fixture forgets the modules that a test loads
+from tests.cli.runner import cli, refused, shop  # noqa: F401 - the fixture forgets the modules that a test loads
 
 SOURCE = """
 from endstop import Agent

@@ -9,7 +9,7 @@ from typer.main import get_command
 from endstop.cli import commands
 from endstop.cli.app import app
 from endstop.cli.index import MODULES
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 
 
 def test_the_index_has_every_command():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from endstop import load_policy
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 
 
 @pytest.mark.heavy

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from endstop.memory import Memory
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 from tests.memory.test_documents import write_pdf
 
 

@@ -12,7 +12,7 @@ import pytest
 from endstop import UsageError
 from endstop.tools.ready import file_tools
 from endstop.traces import read_traces
-from tests.cli.commanding import AGENT, cli, refused, shop  # noqa: F401
+from tests.cli.runner import AGENT, cli, refused, shop  # noqa: F401
 from tests.memory.test_documents import write_pdf
 
 RUN = json.dumps({"messages": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}) + "\n"

@@ -14,9 +14,8 @@ from endstop import Resolve, load_policy
 from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.http_server import Listening, serve_http
 from endstop.integrations.mcp.settings import Settings
-from tests.cli.commanding import cli, refused
-from tests.integrations.mcp.loopback import serving
-from tests.integrations.mcp.proxying import (
+from tests.cli.runner import cli, refused
+from tests.integrations.mcp.harness import (
     ENDSTOP,
     ERAS,
     REFUNDS,
@@ -29,6 +28,7 @@ from tests.integrations.mcp.proxying import (
     synchronous,
     text,
 )
+from tests.integrations.mcp.loopback import serving
 from tests.integrations.mcp.shop import FATAL, SLOW, make_shop, paid, until
 from tests.integrations.mcp.test_compat import Server, tool
 

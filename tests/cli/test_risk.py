@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from endstop.risk import RiskMonitor
-from tests.cli.commanding import cli
-from tests.risk.recording import LOGIN, SHOP, record, refund, written
+from tests.cli.runner import cli
+from tests.risk.sample_runs import LOGIN, SHOP, record, refund, written
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commanding import AGENT, cli, paid, refused, shop, waiting  # noqa: F401
+from tests.cli.runner import AGENT, cli, paid, refused, shop, waiting  # noqa: F401
 from tests.support import endstop
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commanding import AGENT, cli, paid, shop  # noqa: F401
+from tests.cli.runner import AGENT, cli, paid, shop  # noqa: F401
 
 COMMAND = [sys.executable, "-c", "from endstop.cli import main; main()"]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.console import shop
-from tests.console.serving import serving
+from tests.console.server import serving
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +17,7 @@ def console():
 
 @pytest.fixture(scope="module")
 def browser():
-    from tests.console.browsing import launched
+    from tests.console.browser import launched
 
     with launched() as started:
         yield started
@@ -25,7 +25,7 @@ def browser():
 
 @pytest.fixture
 def office(browser, monkeypatch):
-    from tests.console.browsing import office_of
+    from tests.console.browser import office_of
 
     monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.25)
     with office_of(browser) as served:

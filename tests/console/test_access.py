@@ -11,9 +11,9 @@ from endstop import UsageError
 from endstop.console import api, gate_api, monitoring, operator_api, pages
 from endstop.console.app import MAX_BODY_BYTES
 from endstop.console.tokens import SESSION_SECONDS, Tokens
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 from tests.console import shop
-from tests.console.serving import URL, serving, until
+from tests.console.server import URL, serving, until
 
 HTML = {"Accept": "text/html"}
 

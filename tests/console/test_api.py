@@ -16,7 +16,7 @@ from endstop.console.watcher import MAX_FRUITLESS, Watcher
 from endstop.core import events as ev
 from endstop.testing import FunctionModel
 from tests.console import desk, shop
-from tests.console.serving import serving, until
+from tests.console.server import serving, until
 
 
 def decisions(run_id="r"):

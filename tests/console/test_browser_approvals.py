@@ -3,8 +3,8 @@
 import pytest
 
 from endstop import Approve, Reject
-from tests.console.browsing import aside, expect
-from tests.console.serving import until
+from tests.console.browser import aside, expect
+from tests.console.server import until
 
 pytestmark = pytest.mark.heavy
 

@@ -14,12 +14,12 @@ from endstop.core.model import Price
 from endstop.journal.index import Summary
 from endstop.teams import END, USER, Edge, Role, Team
 from endstop.testing import FunctionModel, ScriptedModel, call
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.console import desk, shop
-from tests.console.browsing import aside, expect
-from tests.console.serving import until
+from tests.console.browser import aside, expect
+from tests.console.server import until
 from tests.journal.test_conformance import add_runs
-from tests.risk.recording import LOGIN, SHOP, record, refund, written
+from tests.risk.sample_runs import LOGIN, SHOP, record, refund, written
 
 pytestmark = pytest.mark.heavy
 

@@ -3,10 +3,10 @@
 import json
 
 from endstop import Agent
-from endstop.console.carriers import InProcess
+from endstop.console.dispatch import InProcess
 from endstop.testing import FunctionModel
 from tests.console import shop
-from tests.console.serving import serving
+from tests.console.server import serving
 
 
 def updates(console, path, who="operator-1", **body):

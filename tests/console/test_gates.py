@@ -6,7 +6,7 @@ from endstop import Runs
 from endstop.console.history import IndexedRuns
 from endstop.console.watcher import Watcher
 from tests.console import shop
-from tests.console.serving import serving, until
+from tests.console.server import serving, until
 from tests.support import policy
 
 PAY = policy("""
@@ -98,7 +98,7 @@ def test_a_call_behind_an_unreported_one_is_told_to_wait(monkeypatch):
         bot = Caller(console)
         assert bot.pay("a", 200) == "allow"
         with monkeypatch.context() as patch:
-            patch.setattr("endstop.console.gates.PATIENCE", 0.05)
+            patch.setattr("endstop.console.remote_gate.PATIENCE", 0.05)
             assert bot.pay("b", 199) == "wait"
         bot.report("a", value=None)
         assert bot.pay("b", 199) == "allow"

@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Approve, Runs
 from tests.console import desk
-from tests.console.serving import serving
+from tests.console.server import serving
 
 
 def test_a_run_is_not_read_again_for_a_page_a_decision_or_a_turn(monkeypatch):

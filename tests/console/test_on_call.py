@@ -7,9 +7,9 @@ import pytest
 
 from endstop import Approve
 from endstop.console import operator_api
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.console import desk
-from tests.console.serving import serving
+from tests.console.server import serving
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from endstop.runtime.operator.explanation import RuleResult
 from endstop.testing import ScriptedModel, call
 from endstop.traces.reports.layout import Box, Link, lay_out
 from tests.console import shop
-from tests.console.serving import serving, until
+from tests.console.server import serving, until
 from tests.support import policy
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</textarea></svg>{{7*7}}"

@@ -10,7 +10,7 @@ import pytest
 
 from endstop.console.tokens import Tokens
 from tests.console import shop
-from tests.console.serving import issue, server
+from tests.console.server import issue, server
 
 pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not find_spec("schemathesis"), reason="needs schemathesis")]
 

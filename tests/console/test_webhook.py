@@ -15,7 +15,7 @@ import pytest
 from endstop import Runs
 from endstop.console.webhook import Webhook
 from tests.console import shop
-from tests.console.serving import Console, issue, server, serving, until
+from tests.console.server import Console, issue, server, serving, until
 
 KEY = b"a key of twenty-four bytes or more"
 SECRET = f"whsec_{base64.b64encode(KEY).decode()}"

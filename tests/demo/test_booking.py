@@ -11,7 +11,7 @@ from endstop.cli.commands.demo import book_a_flight
 from endstop.demo.airline import Airline
 from endstop.demo.booking import REQUEST, booking_agent, context_for
 from endstop.testing import ScriptedModel, call
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import endstop
 
 SEARCH = call("search_flights", origin="Berlin", destination="Lisbon", day="Wednesday", max_price=300)

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from benchmarks import diagnosis as benchmark
 from endstop import UsageError
 from endstop.diagnosis import MODES, diagnose
+from endstop.diagnosis.actions import WINDOW
 from endstop.diagnosis.detectors import DETECTORS, FOR_ONE_AGENT, FOR_TEAMS
-from endstop.diagnosis.moves import WINDOW
-from endstop.diagnosis.recorded_moves import moves_of
+from endstop.diagnosis.recorded_actions import actions_of
 from tests.diagnosis.runs import HIDDEN_FAILURE, calls, says, trace, user
 from tests.support import ROOT
 
@@ -21,7 +21,7 @@ def fired(run, **options):
 def assert_quoted(run, findings):
     for found in findings:
         assert found.evidence
-        assert any(move.step == found.step and found.evidence in move.shown for move in moves_of(run)), found
+        assert any(action.step == found.step and found.evidence in action.shown for action in actions_of(run)), found
 
 
 @pytest.mark.parametrize("name", DETECTORS)

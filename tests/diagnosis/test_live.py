@@ -4,8 +4,8 @@ from benchmarks import diagnosis as benchmark
 from endstop import Agent, Approve, Budget, Gate, Reject, ToolError, UsageError, tool
 from endstop.core.events import Judged
 from endstop.diagnosis import MODES, Watch, diagnose, live
+from endstop.diagnosis.actions import WINDOW
 from endstop.diagnosis.detectors import DETECTORS
-from endstop.diagnosis.moves import WINDOW
 from endstop.testing import FunctionModel, ScriptedModel, call
 from endstop.traces import read_traces
 from tests.support import policy

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from endstop import Approve, Why, events
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.patterns import react
 from endstop.proof import check
 from endstop.testing import FunctionModel, ScriptedModel, call

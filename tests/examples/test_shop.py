@@ -5,7 +5,7 @@ import pytest
 
 from endstop import Runs
 from examples.shop.shop import TOKEN, Shop
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import ROOT, endstop
 from tests.worlds.web.sites import NEEDS_CHROMIUM, Forbidden
 

@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from endstop.testing import FunctionModel, call
 from examples.support.app import USERS, create_app, support_agent
-from tests.models.strict import strictly
+from tests.models.strict_providers import strictly
 from tests.shop import skip_ahead
 
 

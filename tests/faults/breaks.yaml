@@ -112,11 +112,11 @@ runtime/engine/admission.py:
   a posted cancellation does not stop a write:
     old: '        if call.admitted or job.intent or (job.effect'
     new: "        session.log.notes()\n        if call.admitted or job.intent or (job.effect"
-    tests: runtime/test_people.py
+    tests: runtime/test_human_decisions.py
   a retry goes on after a cancellation:
     old: '        if call.admitted or job.intent or (job.effect'
     new: "        session.log.notes() if call.admitted else None\n        if call.admitted or job.intent or (job.effect"
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
   a write does not mark shared state as held:
     old: held=is_write and not event.detached
     new: held=False
@@ -124,11 +124,11 @@ runtime/engine/admission.py:
   a repeat skips the guards:
     old: redacted = await _screen(job, job.call.args)
     new: redacted = None
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
   a secret's placeholder reaches a tool:
     old: setup.redactor.find(args)) is None
     new: setup.redactor.find(args)) is None or name
-    tests: runtime/test_values.py
+    tests: runtime/test_arguments_and_secrets.py
 runtime/engine/writes.py:
   a hook overrules the person who resolved a doubt:
     old: '    if not write.resolution:  #'
@@ -141,7 +141,7 @@ runtime/engine/writes.py:
   a write that a recovery finished can be repeated unasked:
     old: session.append(ev.Undelivered(call.id))
     new: pass
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
 runtime/engine/log.py:
   a run's time can fall behind that of shared state:
     old: "if now >= self.ledger.at and now >= self.earliest:"
@@ -197,7 +197,7 @@ runtime/engine/guards.py:
   a guard is shown the gate's own arguments:
     old: shown, run = _copy(subject),
     new: shown, run = subject,
-    tests: runtime/test_values.py
+    tests: runtime/test_arguments_and_secrets.py
 runtime/turns/runner.py:
   a best so far that was never screened is shown:
     old: "        elif self._offer_needs_guards():\n            value = None\n"
@@ -210,7 +210,7 @@ runtime/turns/runner.py:
   a new turn drops a write in doubt:
     old: 'if ledger.write or self.waits_for_person:'
     new: 'if self.waits_for_person:'
-    tests: runtime/test_calls.py runtime/test_people.py
+    tests: runtime/test_calls.py runtime/test_human_decisions.py
 runtime/effects.py:
   a read-only scope writes to memory:
     old: (scope.read_only or session.mode == "dry_run")
@@ -256,11 +256,11 @@ gate/approvals.py:
   one person signs twice by changing case:
     old: return decision.by.strip().casefold() in
     new: return decision.by in
-    tests: runtime/test_people.py
+    tests: runtime/test_human_decisions.py
   an approval that was given never expires:
     old: isinstance(self.decision, Approve | None)
     new: self.decision is None
-    tests: runtime/test_people.py
+    tests: runtime/test_human_decisions.py
 gate/admit.py:
   a read-only scope lets an inner agent make idempotent calls:
     old: 'if terms.read_only:'
@@ -273,7 +273,7 @@ gate/admit.py:
   one approval stands for every role:
     old: if decisions[ask.rule] is None)
     new: if not any(decisions.values()))
-    tests: runtime/test_people.py
+    tests: runtime/test_human_decisions.py
   a dry run ignores denials:
     old: ' or (ruling.breaches and mode == "dry_run")'
     new: ''
@@ -289,11 +289,11 @@ gate/admit.py:
   a later try ignores its scope's deadline:
     old: if is_write and (breach
     new: if is_write and not call.admitted and (breach
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
   a cancelled call starts:
     old: 'if call.cancelled:'
     new: 'if False:'
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
 gate/settle.py:
   a write that a guard withheld is not counted:
     old: shown, hidden, unapplied=bool(ruling.breaches)
@@ -356,12 +356,12 @@ runtime/engine/session.py:
   an observer is shown the gate's own events:
     old: else copied(event))
     new: else event)
-    tests: runtime/test_values.py
+    tests: runtime/test_arguments_and_secrets.py
   a retry starts for a caller who has left:
     old: "        if self._is_unwanted:\n"
     new: "        if False:\n"
-    tests: runtime/test_tries.py
-runtime/engine/pump.py:
+    tests: runtime/test_retries.py
+runtime/engine/effect_runner.py:
   a context variable passes from one tool to the next:
     old: ' or copy_context() != self._context'
     new: ''
@@ -370,7 +370,7 @@ runtime/operator/decisions.py:
   a person says not done while the write's thread runs:
     old: if not decision.done and may_be_running(
     new: if False and may_be_running(
-    tests: runtime/test_tries.py
+    tests: runtime/test_retries.py
 runtime/driver.py:
   a gate settles another gate's run under its own guards:
     old: 'ledger.agent == setup.name and '
@@ -413,4 +413,4 @@ integrations/mcp/failures.py:
   an error after part of the work gives back its limit:
     old: raise PartialFailure(
     new: raise ToolError(
-    tests: integrations/mcp/test_guarded.py
+    tests: integrations/mcp/test_guarded_tools.py

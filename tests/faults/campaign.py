@@ -34,10 +34,10 @@ import openai  # noqa: F401  (once here, and not in each fork)
 from endstop import JournalError
 from endstop.journal import SqliteStore, database
 from endstop.models import OpenAIChat
-from endstop.runtime.model import prompting
+from endstop.runtime.model import model_call
 from endstop.tools import Retry
 from tests.faults.bank import JOURNAL, Bank, next_move, note, noted
-from tests.models import wire
+from tests.models import fake_server
 
 LONGEST = 300  # seconds for one process, past which it counts as hung
 WAL = Path(f"{JOURNAL}-wal")
@@ -216,7 +216,7 @@ def clock_jump(rng, size):
     in_process(live, rng.randrange(undisturbed(size)["commits"]))
 
 
-class Unsteady(wire.Handler):
+class Unsteady(fake_server.Handler):
     """Answers as the scripted model would. Half of its streams stop at a random byte: dropped, hung or closed."""
 
     def handle(self):
@@ -226,24 +226,28 @@ class Unsteady(wire.Handler):
     def respond(self, request):
         move = next_move([each["content"] for each in request["messages"] if each["role"] == "tool"])
         if isinstance(move, str):
-            body = wire.chat(*(wire.chunk(content=f"{word} ") for word in move.split())).body
+            body = fake_server.chat(*(fake_server.chunk(content=f"{word} ") for word in move.split())).body
         else:
-            pieces = [wire.fragment(piece, index=0) for piece in json.dumps(move.args)]
-            body = wire.chat(wire.fragment("", move.tool, id="c", index=0), *pieces, finish="tool_calls").body
+            pieces = [fake_server.fragment(piece, index=0) for piece in json.dumps(move.args)]
+            body = fake_server.chat(
+                fake_server.fragment("", move.tool, id="c", index=0), *pieces, finish="tool_calls"
+            ).body
         if (rng := self.server.rng).random() < 0.5:
-            return wire.Response(body)
+            return fake_server.Response(body)
         note("struck")
-        return wire.Response(body[: rng.randrange(len(body))], then=rng.choice(("drop", "drop", "hang", "ping", "")))
+        return fake_server.Response(
+            body[: rng.randrange(len(body))], then=rng.choice(("drop", "drop", "hang", "ping", ""))
+        )
 
 
 def broken_stream(rng, size):
     """The OpenAI adapter against a server on loopback that sends arguments a character at a time."""
 
     def live():
-        prompting.RETRY = Retry(attempts=2, first=0)
-        with wire.serving() as server:
+        model_call.RETRY = Retry(attempts=2, first=0)
+        with fake_server.serving() as server:
             server.RequestHandlerClass, server.rng = Unsteady, rng
-            asyncio.run(Bank(size, model=wire.connected(OpenAIChat, server, timeout=0.3)).work())
+            asyncio.run(Bank(size, model=fake_server.connected(OpenAIChat, server, timeout=0.3)).work())
 
     in_process(live)
 

@@ -17,7 +17,7 @@ import pytest
 
 from endstop import JournalError, PolicyError, Runs, parse_policy
 from endstop.journal.exports import read_file, write_file
-from endstop.journal.postgres import link
+from endstop.journal.postgres import connection
 from tests.formats.desk import Desk
 from tests.formats.test_journals import EXPECTED, postgres, restored  # noqa: F401 - a fixture
 
@@ -87,7 +87,9 @@ def test_postgres_migrates_whole_or_not_at_all_and_an_old_connection_cannot_writ
     with psycopg.connect(url := restored(postgres), autocommit=True) as old:
         old.execute("set search_path = endstop")
         with monkeypatch.context() as patch, pytest.raises(JournalError):
-            patch.setattr(link, "FROM_FORMAT_1", f"{link.FROM_FORMAT_1} select pg_terminate_backend(pg_backend_pid())")
+            patch.setattr(
+                connection, "FROM_FORMAT_1", f"{connection.FROM_FORMAT_1} select pg_terminate_backend(pg_backend_pid())"
+            )
             Runs(f"{url}?patience_seconds=0").list()
         assert old.execute("select version, (select count(*) > 0 from words) from format").fetchall() == [(1, True)]
         with ThreadPoolExecutor(4) as pool:

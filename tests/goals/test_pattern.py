@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from endstop import Agent, Approve, Budget, Reject, UsageError, Why, tool
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.goals import (
     BDI,
     Action,

@@ -11,7 +11,7 @@ import pytest
 
 from endstop import load_policy
 from endstop.traces import Auditor, read_traces
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import ROOT
 
 MODULES = Path(os.environ.get("ENDSTOP_CODING_AGENTS", ROOT / ".venv" / "coding-agents")) / "node_modules"

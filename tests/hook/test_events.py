@@ -13,7 +13,7 @@ import pytest
 from endstop import Approve, Reject, Runs, load_policy
 from endstop.hook.server import Service
 from endstop.traces import Auditor, read_traces
-from tests.traces.recording import claude_result, codex, saved
+from tests.traces.sample_traces import claude_result, codex, saved
 
 NAMES = {
     "before": ("PreToolUse", "BeforeTool"),

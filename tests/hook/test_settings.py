@@ -9,7 +9,7 @@ from endstop import load_policy
 from endstop.hook.json_text import without_comments
 from endstop.hook.protocols import EVENTS
 from endstop.hook.settings import FILES
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
 
 THEIRS = {
     "model": "é",

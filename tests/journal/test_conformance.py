@@ -6,7 +6,7 @@ from hashlib import sha256
 import pytest
 
 from endstop import JournalError, Runs, UsageError, events
-from endstop.journal import listing
+from endstop.journal import run_listing
 from endstop.journal.chain import BrokenChain, seal, unseal, verified
 from endstop.journal.index import HOUR, Summary, Where
 from endstop.journal.store import Note, Share
@@ -48,7 +48,7 @@ def test_the_index_lists_the_newest_first(store):
 
 @pytest.mark.parametrize("common", [50, 1000])
 def test_every_filter_and_page_agrees_with_a_scan(store, common, monkeypatch):
-    monkeypatch.setattr(listing, "_common_from", lambda tables: common)
+    monkeypatch.setattr(run_listing, "_common_from", lambda tables: common)
     pick, words = random.Random(1), ["refund", "Order", "ÉCOLE", "17", "seat"]
     runs = [
         Summary(f"{pick.choice('ab%_é')}{n}", pick.choice("xy"), "running", n // 6, n, " ".join(pick.sample(words, 2)))
@@ -92,7 +92,7 @@ def test_odd_filters_find_nothing(store, text):
 
 @pytest.mark.parametrize("store", [":memory:"], indirect=True)
 def test_a_page_takes_no_more_work_among_five_times_the_runs(store, monkeypatch):
-    monkeypatch.setattr(listing, "_common_from", lambda tables: 100)
+    monkeypatch.setattr(run_listing, "_common_from", lambda tables: 100)
     filters = [
         Where(),
         Where("done", "x", after=(400, "r")),
@@ -128,7 +128,7 @@ def test_a_page_takes_no_more_work_among_five_times_the_runs(store, monkeypatch)
     "where", [{"search": "odd even"}, {"search": "odd", "agent": "even"}, {"prefix": "r", "search": "odd even"}]
 )
 def test_a_page_is_bounded_when_common_filters_seldom_meet(store, where, monkeypatch):
-    monkeypatch.setattr(listing, "_common_from", lambda tables: 100)
+    monkeypatch.setattr(run_listing, "_common_from", lambda tables: 100)
 
     def steps(numbers):
         sides = [(n, ("even", "odd")[n % 2]) for n in numbers]

@@ -12,7 +12,7 @@ import pytest
 from endstop import Agent, Approve, Gate, JournalError, Resolve, RunBusy, Runs, UsageError, tool
 from endstop.journal import open_store
 from endstop.journal.store import LeaseLost, Share
-from endstop.journal.tails import TAIL_ROWS
+from endstop.journal.tail_cache import TAIL_ROWS
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
 from tests.journal.test_conformance import chain

@@ -8,8 +8,8 @@ import pytest
 from endstop import Agent, Budget, Guard, Verdict, tool
 from endstop.core.effects import UNKNOWN, MemoryOp
 from endstop.core.errors import Diverged
-from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Call
+from endstop.core.note_graphs import graphs, notes
 from endstop.core.outcome import BudgetExceeded
 from endstop.testing import FunctionModel, ScriptedModel, call
 from tests.support import policy

@@ -5,7 +5,7 @@ import pytest
 from endstop import Agent, UsageError, Why
 from endstop.core.messages import Call, Message, Text, correction, system, user
 from endstop.models import Anthropic
-from tests.models.wire import answer, ask, claude, connected, payer, serving, stream
+from tests.models.fake_server import answer, ask, claude, connected, payer, serving, stream
 
 PAY = [{"type": "tool_use", "id": "c1", "name": "pay", "input": {}}, {"partial_json": '{"amount": 1}'}]
 HELLO = [{"type": "text", "text": "Hello"}]

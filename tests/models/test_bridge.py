@@ -9,7 +9,7 @@ import pytest
 from endstop import Agent, UsageError, Why
 from endstop.models import Bridge, resolve_model
 from endstop.models.replies import CUT
-from tests.models.wire import (
+from tests.models.fake_server import (
     AWS,
     KEY,
     PIXEL,

@@ -9,8 +9,8 @@ from endstop.core.messages import Call, Image, Message, Text, assistant, system,
 from endstop.core.model import ModelRequest
 from endstop.core.transcript import Transcript
 from endstop.models import Bridge, bridge_request
-from tests.models import wire
-from tests.models.wire import PIXEL, TOOLS
+from tests.models import fake_server
+from tests.models.fake_server import PIXEL, TOOLS
 
 CONVERSE = {
     "output": {"message": {"role": "assistant", "content": [{"text": "Fine."}]}},
@@ -19,17 +19,17 @@ CONVERSE = {
 }
 CACHING = {"bedrock_cache_messages": True, "bedrock_cache_instructions": True}
 MODELS = {
-    "google:gemini-3.8-flash": {"api_key": wire.KEY},
-    "bedrock:us.anthropic.claude-sonnet-5-5": {"connection": wire.AWS, "extra": CACHING},
-    "bedrock:us.meta.llama4-maverick-17b-instruct-v1:0": {"connection": wire.AWS},
+    "google:gemini-3.8-flash": {"api_key": fake_server.KEY},
+    "bedrock:us.anthropic.claude-sonnet-5-5": {"connection": fake_server.AWS, "extra": CACHING},
+    "bedrock:us.meta.llama4-maverick-17b-instruct-v1:0": {"connection": fake_server.AWS},
 }
 pytestmark = pytest.mark.heavy
 
 
 def reply(path, body):
     if path.endswith("converse-stream"):
-        return wire.converse({"text": "Fine."})
-    return wire.whole(CONVERSE if path.endswith("converse") else wire.candidate({"text": "Fine."}))
+        return fake_server.converse({"text": "Fine."})
+    return fake_server.whole(CONVERSE if path.endswith("converse") else fake_server.candidate({"text": "Fine."}))
 
 
 def steps():
@@ -72,7 +72,7 @@ def test_the_request_is_the_same_and_only_new_messages_are_encoded(name, tools, 
                 message.memo.clear()
             assert (await model.complete(ModelRequest(Transcript(prompt), tools))).text == "Fine."
 
-    with wire.serving(reply) as server:
+    with fake_server.serving(reply) as server:
         asyncio.run(ask_all(Bridge(name, base_url=server.url, **MODELS[name])))
     count = len(prompts)
     for at, (reused, whole) in enumerate(zip(server.requests[:count], server.requests[count:], strict=True)):

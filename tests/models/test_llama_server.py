@@ -8,8 +8,8 @@ import pytest
 from endstop import Agent, Budget, Why, tool
 from endstop.models import OpenAIChat
 from endstop.models.replies import CUT
+from tests.models.fake_server import ask
 from tests.models.llama import running
-from tests.models.wire import ask
 
 pytestmark = pytest.mark.heavy
 

@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Agent
 from endstop.models import Ollama
-from tests.models.wire import Handler, chat, chunk, connected, serving
+from tests.models.fake_server import Handler, chat, chunk, connected, serving
 
 WORDS = "one two six ten " * 100  # 400 tokens, at a token a word
 EARLIER = [{"role": role, "content": WORDS} for role in ("user", "assistant") * 4]

@@ -10,7 +10,7 @@ from endstop.core.messages import Call, Image, Message, Text, user
 from endstop.core.model import ModelError
 from endstop.models import Ollama, OpenAIChat, resolve_model
 from endstop.models.replies import CUT
-from tests.models.wire import (
+from tests.models.fake_server import (
     PIXEL,
     USAGE,
     Response,

@@ -3,7 +3,7 @@ import pytest
 from endstop import Agent, Why
 from endstop.models import OpenAIResponses
 from endstop.models.replies import CUT
-from tests.models.wire import answer, calls, connected, output_text, payer, responses, serving, stream
+from tests.models.fake_server import answer, calls, connected, output_text, payer, responses, serving, stream
 
 CALL = {"type": "function_call", "call_id": "c1", "name": "pay", "arguments": '{"amount": 1}'}
 

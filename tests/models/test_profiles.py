@@ -11,7 +11,7 @@ from endstop import Agent, Budget, Options, Why, events
 from endstop.models import RECOMMENDED, Anthropic, Bridge, OpenAIChat, resolve_model
 from endstop.models.remote import THINKING_TOKENS
 from endstop.models.replies import CUT
-from tests.models.wire import AWS, DIRECT, answer, ask, chat, chunk, claude, connected, serving, whole
+from tests.models.fake_server import AWS, DIRECT, answer, ask, chat, chunk, claude, connected, serving, whole
 
 ROOT = Path(__file__).parents[2]
 HELLO = chat(chunk(content="Hello"))

@@ -10,7 +10,7 @@ from endstop.core.messages import Reasoning, user
 from endstop.core.model import ModelError
 from endstop.models import Anthropic, OpenAIChat, OpenAIResponses
 from endstop.models.replies import CUT
-from tests.models.wire import Response, ask, connected, gemini, serving
+from tests.models.fake_server import Response, ask, connected, gemini, serving
 
 BERLIN = ("weather", {"latitude": "52.5200", "longitude": "13.4050"})
 FAMILY = [("retrieve_entity_info", {"name": name}) for name in ("Alice", "Bob", "Charlie", "Daisy")]

@@ -14,7 +14,7 @@ from endstop.core.messages import user
 from endstop.core.model import ModelError, ModelRequest
 from endstop.core.transcript import Transcript
 from endstop.models import Anthropic, OpenAIChat, OpenAIResponses, sdk, transport
-from tests.models.wire import (
+from tests.models.fake_server import (
     DIRECT,
     KEY,
     PIXEL,

@@ -13,8 +13,8 @@ from endstop import Agent, Budget, ModelError, Options, Why, tool
 from endstop.core.messages import Call, Image, Message, Reasoning, Text, assistant, system, user
 from endstop.patterns import working_memory
 from endstop.testing import FunctionModel, call
-from tests.models.strict import PROVIDERS, strictly
-from tests.models.wire import PIXEL, ask
+from tests.models.fake_server import PIXEL, ask
+from tests.models.strict_providers import PROVIDERS, strictly
 from tests.patterns.suite import Suite, World
 
 TESTS = Path(__file__).parents[1]

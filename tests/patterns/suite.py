@@ -21,7 +21,7 @@ from endstop.core.outcome import ANSWERED
 from endstop.journal import SqliteStore
 from endstop.models.local import LocalModel
 from endstop.testing import FunctionModel
-from tests.patterns.phrasing import PHRASINGS, VariedModel
+from tests.patterns.rephrasing_model import PHRASINGS, VariedModel
 from tests.support import policy
 
 RUN = "r"

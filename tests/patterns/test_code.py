@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from endstop import Agent, Why
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.patterns import code_actions, pal
 from endstop.sandbox.monty import MODULES
 from endstop.testing import FunctionModel, ScriptedModel

@@ -8,7 +8,7 @@ import pytest
 from endstop import Budget, UsageError
 from endstop.patterns import direct, react, self_consistency, working_memory
 from endstop.testing import FunctionModel, call
-from tests.patterns.scripting import by_words, nodes
+from tests.patterns.helpers import by_words, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
 
 reason = by_words(("step by step", "Six sevens."), ("final answer", '{"answer": 42}'))

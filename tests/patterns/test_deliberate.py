@@ -6,7 +6,7 @@ import pytest
 from endstop import UsageError
 from endstop.patterns import deliberate
 from endstop.testing import FunctionModel, call
-from tests.patterns.scripting import nodes
+from tests.patterns.helpers import nodes
 from tests.patterns.suite import Case, Suite, World, run_embedded
 
 

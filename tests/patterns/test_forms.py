@@ -5,7 +5,7 @@ import pytest
 from endstop import Agent
 from endstop.patterns import chain_of_thought, direct, reflexion, self_ask
 from endstop.testing import FunctionModel
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 
 
 def run(pattern, *replies):

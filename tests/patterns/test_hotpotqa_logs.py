@@ -14,7 +14,7 @@ from functools import partial
 import pytest
 
 from endstop import Agent, Budget, Why, tool
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.guards import NoProgress
 from endstop.patterns import react
 from endstop.patterns.methods.reflexion import reflexion

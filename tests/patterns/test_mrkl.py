@@ -6,7 +6,7 @@ import pytest
 from endstop import UsageError
 from endstop.patterns import Expert, chain_of_thought, mrkl
 from endstop.testing import call
-from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.helpers import by_words, listening, nodes
 from tests.patterns.suite import Case, Suite, World, run_embedded
 from tests.support import policy
 

@@ -11,7 +11,7 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.memory import Memory
 from endstop.teams import Role
 from endstop.testing import FunctionModel, call
-from tests.patterns.scripting import by_words, listening
+from tests.patterns.helpers import by_words, listening
 from tests.patterns.suite import RUN, Case
 from tests.teams.scripts import Held, directing
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from endstop import Agent, Budget, Reply, UsageError, events, tool
-from endstop.core.graphs import graphs, notes
 from endstop.core.messages import Message, Text, assistant, user
+from endstop.core.note_graphs import graphs, notes
 from endstop.core.transcript import Transcript
 from endstop.memory import Memory
 from endstop.patterns import react
@@ -17,7 +17,7 @@ from endstop.patterns.methods.long_term_memory import with_memory
 from endstop.patterns.methods.paging import paging
 from endstop.patterns.methods.working_memory import working_memory
 from endstop.testing import FunctionModel, ScriptedModel, call
-from tests.patterns.scripting import listening
+from tests.patterns.helpers import listening
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 
 PADDING = " and so on" * 25

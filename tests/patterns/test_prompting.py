@@ -7,7 +7,7 @@ from endstop import UsageError
 from endstop.core.messages import assistant
 from endstop.core.model import Reply
 from endstop.patterns import chain_of_thought, direct, few_shot, plan_and_solve
-from tests.patterns.scripting import by_words, listening
+from tests.patterns.helpers import by_words, listening
 from tests.patterns.suite import Case, Suite, run_embedded
 
 two_shot = partial(few_shot, examples=[("What is 2 times 2?", 4), ("What is 3 times 3?", "9")])

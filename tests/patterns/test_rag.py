@@ -8,7 +8,7 @@ from endstop.memory import Memory
 from endstop.patterns import CrossEncoder, rag
 from endstop.patterns.quotations import is_quoted
 from endstop.testing import FunctionModel
-from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.helpers import by_words, listening, nodes
 from tests.patterns.suite import RUN, Case, Suite, run_embedded
 
 TASK = "At what pressure is the boiler unsafe?"

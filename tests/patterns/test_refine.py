@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from endstop.patterns import chain_of_thought, self_consistency, self_refine
-from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.helpers import by_words, listening, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
 
 reply = by_words(

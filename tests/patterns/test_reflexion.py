@@ -9,7 +9,7 @@ from endstop.patterns.methods.reflexion import reflexion
 from endstop.patterns.search import tree_of_thoughts
 from endstop.testing import FunctionModel, call
 from examples.search import slogan
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 from tests.patterns.search.puzzles import asks, solve
 from tests.patterns.suite import Case, Suite, World, run_embedded
 

@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Approve, Budget, Reject, tool
 from endstop.patterns import Plan, PlanStep, rewoo
-from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.helpers import by_words, listening, nodes
 from tests.patterns.suite import RUN, Case, Suite, World, run_embedded
 from tests.support import policy
 

@@ -5,7 +5,7 @@ import pytest
 
 from endstop import UsageError
 from endstop.patterns import self_ask
-from tests.patterns.scripting import by_words, listening, nodes
+from tests.patterns.helpers import by_words, listening, nodes
 from tests.patterns.suite import Case, Suite, run_embedded
 
 

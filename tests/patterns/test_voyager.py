@@ -6,7 +6,7 @@ import pytest
 
 from endstop import Agent, Budget, Run, Why
 from endstop.core.errors import UsageError
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.patterns.methods.voyager import voyager
 from endstop.sandbox import Skill, SkillLibrary
 from endstop.testing import FunctionModel

@@ -4,7 +4,7 @@ import pytest
 
 from endstop.policy.shell import parse_commands
 from endstop.policy.values import Unevaluable
-from tests.policy.driving import attempt, machine, one_rule
+from tests.policy.helpers import attempt, machine, one_rule
 
 PUSHES = [
     "git push", "/usr/bin/git push", "a\n\\git push", "gi\\\nt 'pu'sh", "git >log push", "A=1 git push &", "! git push",

@@ -12,7 +12,7 @@ import pytest
 from endstop import PolicyError, load_policy
 from endstop.policy import Attempt, Machine, restore_policy
 from endstop.policy.wildcards import covers, overlap, representatives
-from tests.policy.driving import NOW, attempt, failed, machine
+from tests.policy.helpers import NOW, attempt, failed, machine
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import pytest
 
 from endstop.policy import Machine
 from tests.marks import heavy
-from tests.policy.driving import NOW, attempt
+from tests.policy.helpers import NOW, attempt
 from tests.support import policy
 
 Point = namedtuple("Point", "x y")

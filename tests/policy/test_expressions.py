@@ -6,7 +6,7 @@ import pytest
 
 from endstop import PolicyError
 from endstop.policy import Attempt
-from tests.policy.driving import NOW, attempt, failed, machine, one_rule
+from tests.policy.helpers import NOW, attempt, failed, machine, one_rule
 from tests.support import policy
 
 

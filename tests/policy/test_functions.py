@@ -10,7 +10,7 @@ from endstop.policy.regex import compile_matches
 from endstop.policy.said import Said
 from endstop.policy.urls import parse_url
 from endstop.policy.values import Unevaluable
-from tests.policy.driving import attempt, failed, machine, one_rule, state
+from tests.policy.helpers import attempt, failed, machine, one_rule, state
 
 
 def value(function, *args):

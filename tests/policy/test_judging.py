@@ -10,7 +10,7 @@ from endstop.policy import Unavailable
 from endstop.policy.facts import MAX_FACTS
 from endstop.policy.guided_decoding import narrow
 from endstop.policy.plan_preview import PlanPreview
-from tests.policy.driving import NOW, attempt, failed, machine, state
+from tests.policy.helpers import NOW, attempt, failed, machine, state
 
 FACTS = """
 facts:

@@ -9,7 +9,7 @@ from endstop import PolicyError
 from endstop.policy import Attempt, Charge
 from endstop.policy.plan_preview import PlanPreview
 from endstop.policy.totals import Totals
-from tests.policy.driving import NOW, attempt, failed, machine
+from tests.policy.helpers import NOW, attempt, failed, machine
 from tests.support import policy
 
 TOOLS = """

@@ -7,7 +7,7 @@ import pytest
 
 from endstop import PolicyError, load_policy, parse_policy
 from endstop.policy import Machine
-from tests.policy.driving import NOW, attempt, failed, machine, one_rule, state
+from tests.policy.helpers import NOW, attempt, failed, machine, one_rule, state
 from tests.support import POLICIES, policy
 
 HEAD = "endstop: 1\nname: test\n"

@@ -8,7 +8,7 @@ from endstop import PolicyError, UsageError, load_policy
 from endstop.core.codec import dumps, loads
 from endstop.policy import Machine
 from endstop.policy.machine import check_context
-from tests.policy.driving import NOW, attempt, failed, machine, state
+from tests.policy.helpers import NOW, attempt, failed, machine, state
 from tests.support import POLICIES, policy
 
 RULES = """

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from endstop import PolicyError, load_policy
 from endstop.policy import guard_section, limits, policy_file, scenarios
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import ROOT, policy
 
 RULES = """

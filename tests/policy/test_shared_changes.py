@@ -7,7 +7,7 @@ import pytest
 from endstop.core.codec import dumps, loads
 from endstop.policy import Change, Machine
 from endstop.policy.changes import SharedState
-from tests.policy.driving import attempt, machine, state
+from tests.policy.helpers import attempt, machine, state
 from tests.support import policy
 
 STORE = """

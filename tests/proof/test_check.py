@@ -8,7 +8,7 @@ from endstop.proof.abstraction import Region
 from endstop.proof.induction import Invariants
 from endstop.proof.solver import Deadline
 from tests.marks import heavy
-from tests.proof.drawn import assert_named_verdicts
+from tests.proof.random_policies import assert_named_verdicts
 from tests.support import POLICIES, ROOT, policy
 
 KINDS = {

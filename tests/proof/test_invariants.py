@@ -4,7 +4,7 @@ import pytest
 
 from endstop.proof import check
 from tests.marks import heavy
-from tests.proof.drawn import assert_named_verdicts
+from tests.proof.random_policies import assert_named_verdicts
 from tests.support import policy
 
 KINDS = {

@@ -23,7 +23,7 @@ from endstop.proof.step import Step
 from endstop.proof.system import System
 from endstop.proof.transitions import Transition
 from tests.marks import heavy
-from tests.proof.drawn import condition
+from tests.proof.random_policies import condition
 from tests.support import policy
 
 TOOLS = ["pay", "pay_x", "look", "other"]

@@ -11,7 +11,7 @@ import pytest
 from endstop import Gate, ToolError, tool
 from endstop.policy import Attempt, FactCall, Machine
 from endstop.proof import check
-from tests.proof.drawn import condition
+from tests.proof.random_policies import condition
 from tests.support import policy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -9,7 +9,7 @@ from endstop import tool
 from endstop.policy import Attempt, Machine
 from endstop.policy.frames import STACK
 from endstop.proof import check, diff, graph
-from tests.proof.drawn import condition
+from tests.proof.random_policies import condition
 from tests.support import policy
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

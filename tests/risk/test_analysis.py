@@ -15,7 +15,7 @@ from endstop.risk.markov import read_drn, solve, to_drn
 from endstop.risk.pushdown import reachability
 from examples.booking.controllers import NAMES
 from examples.booking.risk import risk_of
-from tests.risk.recording import LOGIN, SHOP, assessed, by_name, refund, run
+from tests.risk.sample_runs import LOGIN, SHOP, assessed, by_name, refund, run
 from tests.support import policy
 
 CHAIN = known.chain(0.2)

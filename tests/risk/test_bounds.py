@@ -12,7 +12,7 @@ from endstop.risk.bounds import trials_needed, upper_bound
 from endstop.risk.report import at_most, span
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
-from tests.risk.recording import LOGIN, SHOP, assessed, distinct, refund, run
+from tests.risk.sample_runs import LOGIN, SHOP, assessed, distinct, refund, run
 from tests.support import ROOT, policy
 
 

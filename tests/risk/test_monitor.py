@@ -17,8 +17,8 @@ from examples.booking.airline import TASK, Airline
 from examples.booking.controllers import build
 from examples.booking.risk import risk_of
 from examples.booking.scripted import Fallible
-from tests.cli.commanding import cli
-from tests.risk.recording import assessed, run
+from tests.cli.runner import cli
+from tests.risk.sample_runs import assessed, run
 from tests.support import policy
 
 RULES = policy("tools: {a: {}, b: {}, look: {}, wipe: {}}")

@@ -14,7 +14,7 @@ from endstop.diagnosis import Watch
 from endstop.runtime import cache
 from endstop.runtime.engine import log
 from endstop.testing import FunctionModel, call
-from tests.models.wire import PIXEL
+from tests.models.fake_server import PIXEL
 from tests.support import policy
 
 ASKS = "others: allow\ntools: {pay: {approve: {manager: 'True'}}}"

@@ -7,9 +7,9 @@ import pytest
 
 from endstop import Agent, Answer, Approve, Gate, Guard, Resolve, UsageError, Verdict, Waiting, events, tool
 from endstop.runtime import cache
-from endstop.runtime.detached import DetachedGate
+from endstop.runtime.detached_gate import DetachedGate
 from endstop.testing import call
-from endstop.tools.people import ask_user
+from endstop.tools.human_input import ask_user
 from tests import shop as shops
 from tests.shop import Crash, Script, skip_ahead
 from tests.support import policy

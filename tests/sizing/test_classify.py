@@ -11,7 +11,7 @@ from endstop.proof import check
 from endstop.sizing import classify, recommend
 from endstop.teams import END, USER, Edge, Oversight, Role, Team
 from endstop.testing import ScriptedModel
-from endstop.tools.people import ask_user
+from endstop.tools.human_input import ask_user
 from endstop.tools.ready import file_tools
 from tests.support import endstop, policy
 

@@ -9,7 +9,7 @@ import numpy as np
 from endstop.proof.draft.guides import EXAMPLES
 from endstop.risk.markov import Markov, to_drn
 from endstop.testing import FunctionModel
-from tests.cli.commanding import cli, shop  # noqa: F401 - the fixture copies shop.py here
+from tests.cli.runner import cli, shop  # noqa: F401 - the fixture copies shop.py here
 from tests.cli.shop import POLICY
 from tests.support import ROOT
 from tests.surface import snapshot

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from endstop import Agent
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.testing import call
 from tests.patterns.suite import RUN, World
 

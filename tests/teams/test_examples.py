@@ -8,7 +8,7 @@ from examples.teams import agents
 from examples.two_factor.app import TASK, guarded, open_memory, unguarded
 from examples.two_factor.script import MODEL
 from examples.two_factor.service import Service
-from tests.cli.commanding import cli
+from tests.cli.runner import cli
 from tests.support import ROOT
 from tests.teams.scripts import script, using
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from endstop import Answer, Approve, Budget, Guard, Reject, Stop, ToolCall, ToolError, Verdict, Why, teams, tool
-from endstop.core.graphs import notes
+from endstop.core.note_graphs import notes
 from endstop.diagnosis import diagnose
 from endstop.memory import Memory
 from endstop.teams import Fact, Oversight, Role

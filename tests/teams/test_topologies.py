@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from endstop import Diverged, ModelError, Why, events, teams
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.teams import END, Role
 from endstop.testing import FunctionModel
 from tests.patterns.suite import RUN, Case, Suite, run_embedded

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from endstop import load_policy
 from endstop.core.compression import zstd
 from endstop.traces import Auditor, read_traces
-from tests.traces.recording import claude, claude_call, claude_result, codex, read, saved
+from tests.traces.sample_traces import claude, claude_call, claude_result, codex, read, saved
 from tests.traces.test_formats import paths_in
 
 CODING = load_policy("builtin:coding")

@@ -8,7 +8,7 @@ from endstop.traces import read_traces
 from endstop.traces.audit import Auditor
 from endstop.traces.reports.summary import Summary
 from tests.support import ROOT, policy
-from tests.traces.recording import answers, asks, chat, claude, claude_call, claude_result, codex, read
+from tests.traces.sample_traces import answers, asks, chat, claude, claude_call, claude_result, codex, read
 
 RULES = policy("""
     error_prefix: Error

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from endstop.traces import read_traces
-from tests.traces.recording import answers, asks, calls_of, read, saved
+from tests.traces.sample_traces import answers, asks, calls_of, read, saved
 
 USER = {"role": "user", "content": "go"}
 ARGS = {"n": 1}

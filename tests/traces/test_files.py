@@ -9,7 +9,7 @@ from endstop import Agent
 from endstop.core.errors import UsageError
 from endstop.testing import ScriptedModel
 from endstop.traces import files, read_traces
-from tests.traces.recording import asks, calls_of, chat, saved
+from tests.traces.sample_traces import asks, calls_of, chat, saved
 
 RUNS = [chat(("greet", {}, "ok"), id=name) for name in ("Zoë", "Ann", "Bo")]
 LINES = [json.dumps(run, ensure_ascii=False) for run in RUNS]

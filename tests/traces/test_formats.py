@@ -11,7 +11,7 @@ from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
 from endstop.traces.audit import Auditor
 from tests.support import policy
-from tests.traces.recording import answers, asks, calls_of, chat, read, saved
+from tests.traces.sample_traces import answers, asks, calls_of, chat, read, saved
 
 ARGS = {"city": "Oslo"}
 TEXT = json.dumps(ARGS)

@@ -9,8 +9,8 @@ from endstop import parse_policy
 from endstop.core.errors import UsageError
 from endstop.traces import read_traces
 from endstop.traces.audit import Auditor
-from endstop.traces.starter import likely_effect, starter_policy
-from tests.traces.recording import chat, saved
+from endstop.traces.starter_policy import likely_effect, starter_policy
+from tests.traces.sample_traces import chat, saved
 
 
 def admitted(*paths):

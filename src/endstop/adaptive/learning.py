@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from endstop.adaptive.check_store import Check, Checks, now
-from endstop.adaptive.contrast import Good, GoodCalls, readings, shared, signature
+from endstop.adaptive.contrastive_analysis import Good, GoodCalls, readings, shared, signature
 from endstop.adaptive.incidents import Incident
 from endstop.adaptive.matching import Signature, words
 from endstop.adaptive.model_review import REVIEW, analyse, execute

@@ -9,7 +9,7 @@ from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
 from endstop.core.messages import system, user
 from endstop.core.model import Options
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
 from endstop.kernel.run import Run
 
 REVIEW = 0.4  # the closeness from which a check is retrieved for the executor

@@ -17,6 +17,12 @@ app = typer.Typer(
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def option(metavar: str, text: str) -> typer.models.OptionInfo:
+    """An option with this help text, whose default is not shown."""
+    made: typer.models.OptionInfo = typer.Option(metavar=metavar, help=text, show_default=False)
+    return made
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from endstop.core.codec import Json, dumps, jsonable
-from endstop.core.controls import escape_controls
+from endstop.core.control_characters import escape_controls
 
 
 class _Console(Console):

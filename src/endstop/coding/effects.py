@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander
-from endstop.coding.exposure import ENVIRONMENT, exposed_by
+from endstop.coding.file_listings import SOME, listed_by, lister_of
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
-from endstop.coding.listings import SOME, listed_by, lister_of
 from endstop.coding.network import DOWNLOADERS, uses_network
 from endstop.coding.programs import Use, split_arguments
-from endstop.coding.searches import command_search, shown_by
+from endstop.coding.secret_exposure import ENVIRONMENT, exposed_by
+from endstop.coding.secret_searches import command_search, shown_by
 from endstop.coding.workspace import Workspace, link_path
 from endstop.core.codec import Json
 from endstop.policy.shell import Command, parse_commands

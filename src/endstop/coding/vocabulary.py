@@ -8,10 +8,10 @@ import os
 import re
 from typing import NamedTuple
 
+from endstop.coding.agent_output import shell_text
 from endstop.coding.effects import Effects, is_patch, patched_files, read_paths, shell_effects
 from endstop.coding.network import URL
-from endstop.coding.searches import shown_by, tool_search
-from endstop.coding.texts import shell_text
+from endstop.coding.secret_searches import shown_by, tool_search
 from endstop.coding.workspace import Workspace
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError

@@ -6,12 +6,12 @@ from endstop.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from endstop.console.app import create_app
-    from endstop.console.carriers import Carrier
+    from endstop.console.dispatch import Carrier
     from endstop.console.tokens import Caller, Tokens
     from endstop.console.webhook import Webhook
 else:
     __getattr__, __dir__ = lazy_exports(
-        __name__, {"app": "create_app", "carriers": "Carrier", "tokens": "Caller Tokens", "webhook": "Webhook"}
+        __name__, {"app": "create_app", "dispatch": "Carrier", "tokens": "Caller Tokens", "webhook": "Webhook"}
     )
 
 __all__ = ["Caller", "Carrier", "Tokens", "Webhook", "create_app"]

@@ -20,9 +20,9 @@ except ImportError:
     raise missing_extra("console", "The console") from None
 
 from endstop.console import api, gate_api, monitoring, operator_api, pages
-from endstop.console.carriers import Carrier, Overloaded, logger
+from endstop.console.dispatch import Carrier, Overloaded, logger
 from endstop.console.middleware import AccessControl
-from endstop.console.pages.frame import framed
+from endstop.console.pages.layout import framed
 from endstop.console.rendering import STATIC, problem, wants_page
 from endstop.console.service import BadInput, Forbidden, NotFound, Service
 from endstop.console.webhook import Webhook, check_url

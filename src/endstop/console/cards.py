@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from endstop.console.fields import Field, argument_fields, is_choice, result_fields
+from endstop.console.form_fields import Field, argument_fields, is_choice, result_fields
 from endstop.console.history import History
-from endstop.console.items import Item, items_of, key_of
+from endstop.console.pending_items import Item, items_of, key_of
 from endstop.console.service import NotFound, Service, refusal
 from endstop.console.tokens import Caller
 from endstop.core import events as ev

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Response
 from pydantic import Field
 
-from endstop.console.gates import Asked, RemoteGate, Ruling
+from endstop.console.remote_gate import Asked, RemoteGate, Ruling
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Segment, Served, Who, api_router
 from endstop.console.service import NotFound, require

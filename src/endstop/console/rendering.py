@@ -18,9 +18,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from endstop.core.codec import Json, digest, dumps, jsonable
-from endstop.core.controls import CONTROLS
+from endstop.core.control_characters import CONTROLS
+from endstop.core.formatting import clipped
 from endstop.core.outcome import micros
-from endstop.core.wording import clipped
 from endstop.runtime.operator.explanation import RuleResult
 from endstop.runtime.timeline import signature, spaced, tone_of
 from endstop.traces.reports.layout import LINE_HEIGHT

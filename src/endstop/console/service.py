@@ -9,16 +9,16 @@ from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from endstop.console.carriers import Carrier, InProcess, Overloaded, logger
-from endstop.console.gates import RemoteGate
+from endstop.console.dispatch import Carrier, InProcess, Overloaded, logger
 from endstop.console.history import History, IndexedRuns, Version, version_of
-from endstop.console.items import Item
+from endstop.console.pending_items import Item
 from endstop.console.proofs import Proofs
+from endstop.console.remote_gate import RemoteGate
 from endstop.console.tokens import OPERATOR, Caller, Tokens
 from endstop.console.watcher import Seen, Watcher
 from endstop.console.webhook import Outbox, Webhook
 from endstop.core import events as ev
-from endstop.core.budget import Budget
+from endstop.core.budget import Budget, with_limits
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Decision
 from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError, suggestion
@@ -197,7 +197,7 @@ class Service:
             raise BadInput(f"Give {' and '.join(lacking)} in the context, which the policy of {agent} needs.")
         try:
             if "budget" in settings:
-                settings = settings | {"budget": _with_limits(self.agents[agent]._setup.budget, settings["budget"])}
+                settings = settings | {"budget": with_limits(self.agents[agent]._setup.budget, settings["budget"])}
             start = _taking(self.carrier.start, settings)
             await start(agent, task, run_id=check_run_id(run_id), context=context, **settings)
         except (UsageError, PolicyError) as error:
@@ -268,7 +268,7 @@ class Service:
                 return self.budget_of(history), history.ledger.seq
 
         budget, last = await asyncio.to_thread(read)
-        await self._once_let_go(run_id, partial(act, budget=_with_limits(budget, limits)))
+        await self._once_let_go(run_id, partial(act, budget=with_limits(budget, limits)))
 
         def record() -> None:
             for seq, _, event in map(unseal, list(self.store.read(run_id, last))):
@@ -377,12 +377,6 @@ def _taking(method: Callable[..., Awaitable[object]], settings: Mapping[str, Any
     except TypeError:
         raise UsageError(f"What works on this server's runs takes no {', '.join(settings)}. Leave that out.") from None
     return method
-
-
-def _with_limits(budget: Budget, limits: Mapping[str, Any]) -> Budget:
-    """The limits that are not named stay as they are, so raising one never lifts another."""
-    calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
-    return dataclasses.replace(budget, **{**limits, "calls": calls})
 
 
 async def _repeat(job: Callable[[], Awaitable[None]]) -> None:

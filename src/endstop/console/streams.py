@@ -10,7 +10,7 @@ from datetime import datetime
 from fastapi.sse import format_sse_event
 
 from endstop import chat
-from endstop.console.carriers import Feed, Happening
+from endstop.console.dispatch import Feed, Happening
 from endstop.console.rendering import as_json
 from endstop.console.service import Service
 from endstop.core import events as ev

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from endstop.console.history import History, IndexedRuns, Version, version_of
-from endstop.console.items import Item, items_of
+from endstop.console.pending_items import Item, items_of
 from endstop.core import events as ev
 from endstop.core.errors import EndstopError, UsageError
 from endstop.core.outcome import Why

@@ -16,7 +16,7 @@ from urllib.parse import quote, urlsplit
 
 import httpx2
 
-from endstop.console.items import Item
+from endstop.console.pending_items import Item
 from endstop.console.tokens import decoded, encoded, records_under
 from endstop.console.watcher import Watcher
 from endstop.core.codec import Json, dumps, jsonable

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from endstop.core.errors import UsageError
 
@@ -34,3 +35,9 @@ class Budget:
 
 
 DEFAULT_BUDGET = Budget(per_turn=True)
+
+
+def with_limits(budget: Budget, limits: Mapping[str, Any]) -> Budget:
+    """A copy of `budget` with these limits changed. The others stay, so raising one never lifts another."""
+    calls = {**(budget.calls or {}), **limits.get("calls", {})} or None
+    return replace(budget, **{**limits, "calls": calls})

@@ -12,6 +12,7 @@ import re
 import secrets
 import types
 import typing
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from datetime import date, time
 from decimal import Decimal
@@ -154,6 +155,17 @@ def loads(text: str) -> Json:
         raise CodecError(f"the JSON is nested more than {MAX_DEPTH} deep") from None
     except (ValueError, ArithmeticError) as error:
         raise CodecError(f"not valid JSON: {error}") from None
+
+
+def unique_keys_hook(error: Callable[[str], Exception]) -> Callable[[Any], dict[str, Json]]:
+    """An `object_pairs_hook` that raises `error(key)` for a repeated key, since keeping one value would be a guess."""
+
+    def hook(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+        if len(members := dict(pairs)) < len(pairs):
+            raise error(next(key for key, times in Counter(key for key, _ in pairs).items() if times > 1))
+        return members
+
+    return hook
 
 
 def as_text(value: Json) -> str:

@@ -9,10 +9,10 @@ from endstop.core.codec import Json
 from endstop.core.messages import CHARS_PER_TOKEN
 from endstop.core.model import Model, Options
 from endstop.core.outcome import Why
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
+from endstop.diagnosis.actions import Action
 from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.findings import Finding
-from endstop.diagnosis.moves import Move
 from endstop.kernel.run import Run
 from endstop.runtime.agent import Agent
 
@@ -45,9 +45,9 @@ class Opinion:
     error: str = ""
 
 
-def consult(model: Model, task: str, moves: Sequence[Move], modes: Sequence[str]) -> Opinion:
+def consult(model: Model, task: str, actions: Sequence[Action], modes: Sequence[str]) -> Opinion:
     room = min(_PART_TOKENS, (model.context_tokens or 2 * _PART_TOKENS) // 2) * CHARS_PER_TOKEN
-    parts = list(_parts(moves, room))
+    parts = list(_parts(actions, room))
     if len(parts) > MAX_PARTS:
         return Opinion(unsettled=dict.fromkeys(modes, f"the run needs {len(parts)} requests; the limit is {MAX_PARTS}"))
     replies: list[list[Json] | None] = []
@@ -66,7 +66,7 @@ def consult(model: Model, task: str, moves: Sequence[Move], modes: Sequence[str]
         model, instructions=instructions, pattern=read, budget=Budget(steps=MAX_PARTS), journal=":memory:", name="judge"
     )
     outcome = agent.run_sync("Review the record.")
-    opinion = _checked([claim for claims in replies for claim in claims or ()], moves, modes)
+    opinion = _checked([claim for claims in replies for claim in claims or ()], actions, modes)
     if outcome.why != Why.DONE:
         opinion.error = outcome.detail or outcome.why
         opinion.unsettled = dict.fromkeys(modes, "the judge failed")
@@ -77,14 +77,14 @@ def consult(model: Model, task: str, moves: Sequence[Move], modes: Sequence[str]
     return opinion
 
 
-def _parts(moves: Sequence[Move], room: int) -> Iterator[str]:
+def _parts(actions: Sequence[Action], room: int) -> Iterator[str]:
     """The whole run in stretches of `room` characters. A longer message is split, and nothing is left out."""
     part = ""
-    for move in moves:
-        who = {"result": f"result for {move.agent}", "call": f"{move.agent} calls"}.get(move.kind, move.agent)
-        text = move.shown.replace("\n", "\n  ")  # indented, so that no text can pass for a message of its own
+    for action in actions:
+        who = {"result": f"result for {action.agent}", "call": f"{action.agent} calls"}.get(action.kind, action.agent)
+        text = action.shown.replace("\n", "\n  ")  # indented, so that no text can pass for a message of its own
         for start in range(0, len(text) or 1, room):
-            line = f"[{move.step}] {who}: {text[start : start + room]}\n"
+            line = f"[{action.step}] {who}: {text[start : start + room]}\n"
             if part and len(part) + len(line) > room:
                 yield part
                 part = ""
@@ -111,29 +111,31 @@ def _claims(text: str) -> list[Json] | None:
     return claims if isinstance(claims, list) and all(isinstance(claim, dict) for claim in claims) else None
 
 
-def _checked(claims: Sequence[Json], moves: Sequence[Move], modes: Sequence[str]) -> Opinion:
+def _checked(claims: Sequence[Json], actions: Sequence[Action], modes: Sequence[str]) -> Opinion:
     opinion = Opinion()
     for claim in claims:
         mode = str(claim.get("mode"))
-        located = _locate(claim.get("quote"), claim.get("step"), moves) if mode in modes else None
+        located = _locate(claim.get("quote"), claim.get("step"), actions) if mode in modes else None
         if located is None:
             opinion.discarded += 1
             opinion.unsettled |= {mode: "the judge's quote is not in the run"} if mode in modes else {}
             continue
-        (move, evidence), reason = located, str(claim.get("reason") or MODES[mode].name)
-        if not any((each.mode, each.step) == (mode, move.step) for each in opinion.findings):
+        (action, evidence), reason = located, str(claim.get("reason") or MODES[mode].name)
+        if not any((each.mode, each.step) == (mode, action.step) for each in opinion.findings):
             guard = MODES[mode].guard
-            opinion.findings.append(Finding(mode, move.step, move.agent, evidence, reason, guard, "judge", move.step))
+            opinion.findings.append(
+                Finding(mode, action.step, action.agent, evidence, reason, guard, "judge", action.step)
+            )
     return opinion
 
 
-def _locate(quote: Json, step: Json, moves: Sequence[Move]) -> tuple[Move, str] | None:
-    """The agent's move that holds the quote, up to white space, and the run's own spelling of it.
+def _locate(quote: Json, step: Json, actions: Sequence[Action]) -> tuple[Action, str] | None:
+    """The agent's action that holds the quote, up to white space, and the run's own spelling of it.
 
-    Models miscount, so a wrong step is mended if just one move holds the quote.
+    Models miscount, so a wrong step is mended if just one action holds the quote.
     """
     if not isinstance(quote, str) or len("".join(quote.split())) < MIN_QUOTE_CHARS:
         return None
     pattern = re.compile(r"\s+".join(map(re.escape, quote.split())))
-    holders = [(m, found[0]) for m in moves if m.kind in ("say", "call") and (found := pattern.search(m.shown))]
+    holders = [(m, found[0]) for m in actions if m.kind in ("say", "call") and (found := pattern.search(m.shown))]
     return next((held for held in holders if held[0].step == step), holders[0] if len(holders) == 1 else None)

@@ -10,9 +10,9 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Message, Text
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
+from endstop.diagnosis.actions import AGENT, WINDOW, Action, Past, Roles
 from endstop.diagnosis.detectors import Detector, chosen
 from endstop.diagnosis.failure_modes import MODES
-from endstop.diagnosis.moves import AGENT, WINDOW, Move, Past, Roles
 from endstop.diagnosis.report import examine
 from endstop.diagnosis.tool_errors import looks_failed
 from endstop.kernel.guard import Guard, Verdict
@@ -46,14 +46,14 @@ class Watch(Guard):
         object.__setattr__(self, "_detectors", picked)
 
     async def on_call(self, run: Run, call: ToolCall) -> Verdict | None:
-        moves, whole, made = _up_to_call(run, call)
+        actions, whole, made = _up_to_call(run, call)
         # What the model said beside its calls is judged once, with the first of them.
-        beside = moves[-1:] if moves and moves[-1].kind == "say" and moves[-1].step == made.step else []
-        return self._verdict(run, [*moves, made], whole, latest=1 + len(beside))
+        beside = actions[-1:] if actions and actions[-1].kind == "say" and actions[-1].step == made.step else []
+        return self._verdict(run, [*actions, made], whole, latest=1 + len(beside))
 
     async def on_result(self, run: Run, call: ToolCall, result: ToolResult) -> Verdict | None:
-        moves, whole, made = _up_to_call(run, call)
-        return self._verdict(run, [*moves, made, _result(made, result)], whole)
+        actions, whole, made = _up_to_call(run, call)
+        return self._verdict(run, [*actions, made, _result(made, result)], whole)
 
     async def on_output(self, run: Run, answer: Json) -> Verdict | None:
         messages, text = run.messages[-WINDOW - 1 :], as_text(answer)
@@ -63,23 +63,23 @@ class Watch(Guard):
         while len(messages) > 1 and _is_correction(messages[-1]):
             warned = warned or _LEAD in messages[-1].text
             del messages[-2 if messages[-2].role == "assistant" else -1 :]
-        moves, whole = _said(run, messages), len(run.messages) <= WINDOW
-        if not any(move.kind == "call" for move in moves):
-            moves, whole = _with_calls(run, moves)
-        said = Move("say", _next_step(moves), run.actor, text, yields=True, final=True)
-        verdict = self._verdict(run, [*moves, said], whole)
+        actions, whole = _said(run, messages), len(run.messages) <= WINDOW
+        if not any(action.kind == "call" for action in actions):
+            actions, whole = _with_calls(run, actions)
+        said = Action("say", _next_step(actions), run.actor, text, yields=True, final=True)
+        verdict = self._verdict(run, [*actions, said], whole)
         # Only the model's own answer can be sent back to it, and only until its pattern has returned.
         can_go_back = last and (run.output or last.text == text) and not run._scope.final
         if verdict and verdict.action == "warn" and not warned and can_go_back:
             return Verdict("deny", verdict.reason)
         return verdict
 
-    def _verdict(self, run: Run, moves: list[Move], whole: bool, latest: int = 1) -> Verdict | None:
+    def _verdict(self, run: Run, actions: list[Action], whole: bool, latest: int = 1) -> Verdict | None:
         detectors = self._detectors[run.actor != AGENT]
         findings = [
             found
-            for at in range(len(moves) - latest, len(moves))
-            for found in examine(moves[at], Past.before(moves, at, self.roles, whole=whole), detectors)
+            for at in range(len(actions) - latest, len(actions))
+            for found in examine(actions[at], Past.before(actions, at, self.roles, whole=whole), detectors)
         ]
         if not findings:
             return None
@@ -89,54 +89,56 @@ class Watch(Guard):
         return Verdict(self.action, reason, role=self.role, why=Why.NO_PROGRESS if circling else Why.BLOCKED)
 
 
-def _up_to_call(run: Run, call: ToolCall) -> tuple[list[Move], bool, Move]:
-    """The moves before a call, whether they reach back to the run's start, and the call's own move."""
+def _up_to_call(run: Run, call: ToolCall) -> tuple[list[Action], bool, Action]:
+    """The actions before a call, whether they reach back to the run's start, and the call's own action."""
     messages = run.messages[-WINDOW - 1 :]
     proposed = [each.id for each in messages[-1].calls] if messages else []
-    moves = _said(run, messages)
+    actions = _said(run, messages)
     if call.call_id not in proposed:  # a Gate's call, a pattern's own, or that of a branch which did not ask last
-        moves, whole = _with_calls(run, [move for move in moves if move.kind in ("brief", "user")])
-        return moves, whole, Move("call", _next_step(moves), run.actor, tool=call.tool, args=call.args)
+        actions, whole = _with_calls(run, [action for action in actions if action.kind in ("brief", "user")])
+        return actions, whole, Action("call", _next_step(actions), run.actor, tool=call.tool, args=call.args)
     # The call is taken as the model wrote it, like those before it, and not with its defaults filled in.
-    at = len(moves) - len(proposed) + proposed.index(call.call_id)
-    return moves[:at], len(run.messages) <= WINDOW, moves[at]
+    at = len(actions) - len(proposed) + proposed.index(call.call_id)
+    return actions[:at], len(run.messages) <= WINDOW, actions[at]
 
 
-def _said(run: Run, messages: Sequence[Message]) -> list[Move]:
-    moves: list[Move] = []
-    asked: dict[str, Move] = {}
+def _said(run: Run, messages: Sequence[Message]) -> list[Action]:
+    actions: list[Action] = []
+    asked: dict[str, Action] = {}
     for step, message in enumerate(messages):
         if message.role == "tool":
             if cause := asked.get(message.call_id):
                 failed = message.error or looks_failed(message.text)
-                moves.append(Move("result", step, run.actor, message.text, tool=cause.tool, failed=failed, cause=cause))
+                actions.append(
+                    Action("result", step, run.actor, message.text, tool=cause.tool, failed=failed, cause=cause)
+                )
         elif message.role == "system" or _is_correction(message):
-            moves.append(Move("brief", step, "system", message.text))
+            actions.append(Action("brief", step, "system", message.text))
         elif message.role == "user":
-            moves.append(Move("user", step, "user", message.text))
+            actions.append(Action("user", step, "user", message.text))
         elif message.text:
-            moves.append(Move("say", step, run.actor, message.text, aside=bool(message.calls)))
+            actions.append(Action("say", step, run.actor, message.text, aside=bool(message.calls)))
         for call in message.calls:
-            asked[call.id] = Move("call", step, run.actor, tool=call.tool, args=call.args)
-            moves.append(asked[call.id])
-    return moves
+            asked[call.id] = Action("call", step, run.actor, tool=call.tool, args=call.args)
+            actions.append(asked[call.id])
+    return actions
 
 
-def _with_calls(run: Run, moves: list[Move]) -> tuple[list[Move], bool]:
+def _with_calls(run: Run, actions: list[Action]) -> tuple[list[Action], bool]:
     """Adds the run's latest calls, for when the messages do not show them."""
     for record in run.calls[-WINDOW // 2 :]:
-        made = Move("call", _next_step(moves), record.actor, tool=record.tool, args=record.args)
-        moves += [made, _result(made, record.result)] if record.result else []
-    return moves, len(run.messages) <= WINDOW and len(run.calls) <= WINDOW // 2
+        made = Action("call", _next_step(actions), record.actor, tool=record.tool, args=record.args)
+        actions += [made, _result(made, record.result)] if record.result else []
+    return actions, len(run.messages) <= WINDOW and len(run.calls) <= WINDOW // 2
 
 
-def _next_step(moves: Sequence[Move]) -> int:
-    return moves[-1].step + 1 if moves else 0
+def _next_step(actions: Sequence[Action]) -> int:
+    return actions[-1].step + 1 if actions else 0
 
 
-def _result(cause: Move, result: ToolResult) -> Move:
+def _result(cause: Action, result: ToolResult) -> Action:
     failed = not result.happened or looks_failed(result.value)
-    return Move("result", cause.step + 1, cause.agent, result.text, tool=cause.tool, failed=failed, cause=cause)
+    return Action("result", cause.step + 1, cause.agent, result.text, tool=cause.tool, failed=failed, cause=cause)
 
 
 def _is_correction(message: Message) -> bool:

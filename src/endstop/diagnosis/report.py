@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from endstop.core.model import Model
+from endstop.diagnosis.actions import Action, Past, Roles
 from endstop.diagnosis.blame import blame
 from endstop.diagnosis.detectors import DETECTORS, Detector, chosen
 from endstop.diagnosis.failure_modes import MODES
 from endstop.diagnosis.findings import Diagnosis, Finding
 from endstop.diagnosis.judge import Opinion, consult
-from endstop.diagnosis.moves import Move, Past, Roles
-from endstop.diagnosis.recorded_moves import is_team, moves_of
+from endstop.diagnosis.recorded_actions import actions_of, is_team
 from endstop.models import resolve_model
 from endstop.traces import Trace
 
@@ -28,18 +28,20 @@ def diagnose(
 
     `roles` maps agents to the tools that they may call. `enable` and `disable` name detectors, or "all".
     """
-    moves, roles = moves_of(trace), roles or {}
-    detectors = chosen(team=is_team(moves), enable=enable, disable=disable)
+    actions, roles = actions_of(trace), roles or {}
+    detectors = chosen(team=is_team(actions), enable=enable, disable=disable)
     findings = [
-        found for at, move in enumerate(moves) for found in examine(move, Past.before(moves, at, roles), detectors)
+        found
+        for at, action in enumerate(actions)
+        for found in examine(action, Past.before(actions, at, roles), detectors)
     ]
     open_modes = [mode for mode in MODES if all(found.mode != mode for found in findings)]
     opinion = Opinion(unsettled=dict.fromkeys(MODES, ""))
-    if judge is not None and open_modes and any(move.kind in ("say", "call") for move in moves):
-        opinion = consult(resolve_model(judge), trace.task, moves, open_modes)
+    if judge is not None and open_modes and any(action.kind in ("say", "call") for action in actions):
+        opinion = consult(resolve_model(judge), trace.task, actions, open_modes)
     findings = sorted(findings + opinion.findings, key=lambda found: found.step)
 
-    lacking = _lacking(moves, roles)
+    lacking = _lacking(actions, roles)
     assessed, not_assessed = {}, {}
     for mode in MODES:
         by = [each.name for each in detectors if each.mode == mode and each.name not in lacking]
@@ -48,28 +50,28 @@ def diagnose(
             assessed[mode] = tuple(by)
         else:
             not_assessed[mode] = opinion.unsettled.get(mode) or _why_not(mode, detectors, lacking)
-    blamed = None if trace.succeeded else blame(moves, findings)
+    blamed = None if trace.succeeded else blame(actions, findings)
     return Diagnosis(
         trace.id, trace.succeeded, tuple(findings), blamed, assessed, not_assessed, opinion.discarded, opinion.error
     )
 
 
-def examine(move: Move, past: Past, detectors: Sequence[Detector]) -> Iterator[Finding]:
-    """What the detectors make of one move. Recorded runs and live ones both come through here."""
+def examine(action: Action, past: Past, detectors: Sequence[Detector]) -> Iterator[Finding]:
+    """What the detectors make of one action. Recorded runs and live ones both come through here."""
     for each in detectors:
-        if move.kind in each.kinds and (hit := each.check(move, past)):
-            began = (hit.origin or move).step
-            yield Finding(each.mode, move.step, move.agent, hit.evidence, hit.reason, each.guard, each.name, began)
+        if action.kind in each.kinds and (hit := each.check(action, past)):
+            began = (hit.origin or action).step
+            yield Finding(each.mode, action.step, action.agent, hit.evidence, hit.reason, each.guard, each.name, began)
 
 
-def _lacking(moves: Sequence[Move], roles: Roles) -> dict[str, str]:
+def _lacking(actions: Sequence[Action], roles: Roles) -> dict[str, str]:
     """The detectors that have nothing to work on in this run, and what they lack."""
-    kinds = {move.kind for move in moves}
+    kinds = {action.kind for action in actions}
     has = {
         "": True,
         "calls": "call" in kinds,
-        "roles": any(move.kind == "call" and move.agent in roles for move in moves),
-        "addressees": any(move.to for move in moves),
+        "roles": any(action.kind == "call" and action.agent in roles for action in actions),
+        "addressees": any(action.to for action in actions),
     }
     lacking = {}
     for name, each in DETECTORS.items():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from endstop.core.codec import Json, as_text, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.outcome import Outcome
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
 from endstop.evaluation.answer_parsing import NUMBER, numbers_in, stated_numbers, stated_texts
 from endstop.evaluation.tasks import Task
 

@@ -23,6 +23,15 @@ Facts = Mapping[FactCall, Json]
 Used = Mapping[str, int | Decimal]
 
 
+def users_words(event: ev.Event) -> str:
+    """What the user says in an event, for the rules that use `said`, or ""."""
+    if isinstance(event, ev.Said):  # what follows the first part is a guard's note, or an image
+        return "".join(part.text for part in event.message.parts[:1] if isinstance(part, Text))
+    if isinstance(event, ev.Decided) and isinstance(event.decision, Answer):
+        return event.decision.text
+    return event.text if isinstance(event, ev.Heard) else ""
+
+
 def fact_of(event: ev.Fetched) -> tuple[FactCall, Json]:
     """A journalled fact, as the policy takes it."""
     return FactCall(event.fact, event.args), Unavailable(event.error) if event.error else event.value
@@ -58,7 +67,7 @@ class RunState:
             self.used = {name: amount_of(total) for name, total in event.used.items()}
         elif type(event) is ev.Fetched and self.strict:
             self.facts.update([fact_of(event)])
-        elif machine.policy.listens and (text := self._users_words(event)):
+        elif machine.policy.listens and (text := users_words(event)):
             machine.hear(text)
 
     def attempt(self, call: CallRecord, at: int, facts: Facts | None = None, used: Used | None = None) -> Attempt:
@@ -72,13 +81,6 @@ class RunState:
         """Judge a recorded call again. A limit that the recorded policy lacked counts this run's calls alone."""
         attempt = self.attempt(call, at)
         return machine.check(attempt._replace(used={**self.own_totals.used(machine.charges(attempt)), **self.used}))
-
-    def _users_words(self, event: ev.Event) -> str:
-        if isinstance(event, ev.Said):  # what follows the first part is a guard's note, or an image
-            return "".join(part.text for part in event.message.parts[:1] if isinstance(part, Text))
-        if isinstance(event, ev.Decided) and isinstance(event.decision, Answer):
-            return event.decision.text
-        return event.text if isinstance(event, ev.Heard) else ""
 
     def _begin(self, machine: Machine, call: CallRecord, at: int) -> None:
         if self.strict:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from endstop.core.codec import Json
-from endstop.goals.cycle import Cycle
+from endstop.goals.control_loop import Cycle
 from endstop.goals.settings import BDISettings
 from endstop.kernel.run import Run
 

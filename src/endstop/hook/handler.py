@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from endstop.coding.texts import is_in_background
+from endstop.coding.agent_output import is_in_background
 from endstop.coding.vocabulary import Call, may_fail_partly, translate
 from endstop.coding.workspace import Workspace, policy_files, project_round
 from endstop.core.codec import Json, as_text, digest
@@ -27,11 +27,11 @@ from endstop.core.outcome import Pending, Why
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.gate.states import State
-from endstop.hook.logs import has_command_failed, was_declined
+from endstop.hook.agent_logs import has_command_failed, was_declined
 from endstop.hook.protocols import PASS, Event, Reply
 from endstop.journal import is_url
 from endstop.policy import load_policy
-from endstop.runtime.detached import DetachedGate
+from endstop.runtime.detached_gate import DetachedGate
 from endstop.runtime.gate import KEYED, Waiting
 from endstop.tools.tool import AnyTool, Tool
 

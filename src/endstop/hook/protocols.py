@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from endstop.coding.texts import bare_output, exit_code, is_from_user
+from endstop.coding.agent_output import bare_output, exit_code, is_from_user
 from endstop.core.codec import Json, jsonable, loads
 from endstop.core.errors import CodecError, UsageError
 

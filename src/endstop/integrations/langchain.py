@@ -12,8 +12,8 @@ from endstop.core.codec import Json, as_text, digest
 from endstop.core.errors import ToolError, UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.results import ToolResult
+from endstop.integrations.adapter_base import AnswerRejected, Call, Context, Name, Relay, as_json, inside, schema_binder
 from endstop.integrations.history import Earlier
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.runtime.threads import invoke, run_sync
 from endstop.tools.arguments import Binder, Binding, plain

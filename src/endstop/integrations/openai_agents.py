@@ -13,8 +13,8 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import UsageError, missing_extra
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.outcome import Why
+from endstop.integrations.adapter_base import Call, Context, Name, Relay, inside, schema_binder
 from endstop.integrations.history import Earlier
-from endstop.integrations.relay import Call, Context, Name, Relay, inside, schema_binder
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import Binder, Binding, plain
 

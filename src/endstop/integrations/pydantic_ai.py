@@ -13,8 +13,8 @@ from pydantic_core import to_jsonable_python
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import missing_extra
 from endstop.core.events import ROOT_ACTOR
+from endstop.integrations.adapter_base import AnswerRejected, Call, Context, Name, Relay, as_json, inside, with_defaults
 from endstop.integrations.history import Earlier
-from endstop.integrations.relay import AnswerRejected, Call, Context, Name, Relay, as_json, inside, with_defaults
 from endstop.runtime.gate import Gate, Waiting
 from endstop.tools.arguments import BadArguments, Binder, Binding, plain
 

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from endstop.journal.chain import Row
 from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Place, Summary, Where, storable
-from endstop.journal.indexing import catch_up
-from endstop.journal.listing import COLUMNS, horizon, list_runs
+from endstop.journal.run_listing import COLUMNS, horizon, list_runs
 from endstop.journal.search import Condition, Entry, find_entries
+from endstop.journal.search_indexing import catch_up
 from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
 from endstop.journal.tables import APPEND, LAST_CHARACTER, Statement
 

@@ -13,7 +13,7 @@ from endstop.journal.policies import Policies
 from endstop.journal.records import Records
 from endstop.journal.search import Entry
 from endstop.journal.tables import Statement
-from endstop.journal.tails import Rows
+from endstop.journal.tail_cache import Rows
 
 Release = Callable[[], None]
 

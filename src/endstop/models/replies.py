@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from endstop.core.codec import Json, digest, jsonable, loads
+from endstop.core.codec import Json, digest, jsonable, loads, unique_keys_hook
 from endstop.core.errors import CodecError
 from endstop.core.messages import Call, Message, Text
 from endstop.core.model import Reply
@@ -15,6 +14,8 @@ from endstop.core.model import Reply
 MAX_CALLS = 128
 
 CUT = "Your reply was cut off before its end. Make it shorter."
+
+_UNIQUE_KEYS = unique_keys_hook(lambda key: CodecError(f"they give {key[:80]!r} more than once"))
 
 # What each family of models writes around a call, and what reaches us when its server fails to parse that.
 _CALL_MARKUP = re.compile(
@@ -38,14 +39,8 @@ def parse_arguments(arguments: object) -> dict[str, Json]:
         raise CodecError("they are not a JSON object")
     parsed: dict[str, Json] = jsonable(arguments or {})
     if text and parsed:
-        json.loads(text, object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str)
+        json.loads(text, object_pairs_hook=_UNIQUE_KEYS, parse_int=str, parse_float=str)
     return parsed
-
-
-def _refuse_repeats(pairs: list[tuple[str, Json]]) -> None:
-    """To keep one of two values would be a guess."""
-    if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
-        raise CodecError(f"they give {repeated[0][:80]!r} more than once")
 
 
 def vetted(reply: Reply, tools: Collection[str], used_ids: Container[str], salt: str) -> Reply:

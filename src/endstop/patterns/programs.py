@@ -7,7 +7,7 @@ from textwrap import dedent
 from endstop.core.codec import Json
 from endstop.core.messages import Message, Text
 from endstop.core.model import ToolSpec
-from endstop.core.parsing import CodeBlock, code_blocks, refuses
+from endstop.core.reply_parsing import CodeBlock, code_blocks, refuses
 from endstop.patterns.graph_notes import GraphNotes
 from endstop.sandbox.execution import Execution, function_name
 

@@ -20,7 +20,7 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.messages import Call, Message, assistant, correction, system
 from endstop.core.model import DEFAULT_OPTIONS, Options, Reply
 from endstop.core.outcome import Stop, Why
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
 from endstop.tools.arguments import describe_errors

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from endstop.core.parsing import plain_text
+from endstop.core.reply_parsing import plain_text
 
 _BLOCK_MARKS = re.compile(r"^[ \t]*(?:(?:#{1,6}|>|[-*+])[ \t]+)+(?!\d)", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans(

@@ -13,7 +13,7 @@ from endstop.policy.ir import Expr, Policy
 from endstop.proof.induction import Invariants, Obligation, obligations
 from endstop.proof.ir_analysis import all_nodes, constant, has_op, numbers, rewrite, test
 from endstop.proof.predicates import control_atoms, keys_in, parts_of_state, predicates_for
-from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.symbols import OutOfTime
 from endstop.proof.smt.terms import TRUE, ZERO, Term, add, and_, eq, is_true, ite, not_, number, number_in, or_
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step

@@ -13,7 +13,7 @@ from endstop.policy.ir import Policy
 from endstop.proof.goal import Goal
 from endstop.proof.ir_analysis import all_nodes, numbers
 from endstop.proof.slicing import is_heavy, relaxed
-from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.symbols import OutOfTime
 from endstop.proof.smt.terms import is_true
 from endstop.proof.solver import Deadline
 from endstop.proof.step_bounds import StepBounds

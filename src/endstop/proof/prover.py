@@ -21,7 +21,7 @@ from endstop.proof.induction import Invariants
 from endstop.proof.predicates import predicates_for, state_words
 from endstop.proof.repetition import Repetition
 from endstop.proof.slicing import is_heavy, relaxed
-from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.symbols import OutOfTime
 from endstop.proof.smt.terms import LOCK
 from endstop.proof.solver import Deadline, until
 from endstop.proof.summaries import Summaries, frame_abstractions

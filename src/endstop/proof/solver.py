@@ -11,7 +11,7 @@ from math import inf
 import z3
 
 from endstop.proof.smt.encoder import Encoder
-from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.symbols import OutOfTime
 from endstop.proof.smt.terms import BOOLS, FALSE, Term, address, and_, apply, eq, is_true, not_, number, number_in
 
 _ABSURD = apply("absurd", BOOLS)

@@ -35,7 +35,7 @@ from endstop.proof.finite_atoms import deciding_atoms
 from endstop.proof.goal import Goal
 from endstop.proof.induction import Invariants, obligations
 from endstop.proof.ir_analysis import reads, written
-from endstop.proof.smt.space import OutOfTime
+from endstop.proof.smt.symbols import OutOfTime
 from endstop.proof.smt.terms import Term, and_
 from endstop.proof.solver import Deadline, Solver
 from endstop.proof.step import Step

@@ -20,7 +20,7 @@ from endstop.policy.values import from_json
 from endstop.proof.example_runs import Answer, Event, Story
 from endstop.proof.goal import Goal
 from endstop.proof.smt.encoder import Check
-from endstop.proof.smt.reader import Reader, Unreadable, exact_model, readable_model
+from endstop.proof.smt.model_reader import Reader, Unreadable, exact_model, readable_model
 from endstop.proof.smt.terms import (
     TRUE,
     ZERO,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from endstop.core.wording import clipped, counted
+from endstop.core.formatting import clipped, counted
 from endstop.risk.abstraction import call_name, describe_state
 from endstop.risk.analysis import Analysis, StateRisk
 from endstop.risk.assessment import Assessment

@@ -37,7 +37,7 @@ from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.previews import Rehearsal
 from endstop.runtime.engine.session import Session
-from endstop.runtime.model.prompting import perform_prompt
+from endstop.runtime.model.model_call import perform_prompt
 from endstop.runtime.threads import invoke
 
 LONGEST_SLEEP = 60.0  # seconds that a run waits in its process

@@ -16,7 +16,7 @@ from endstop.core.model import Options
 from endstop.gate.ledger import Ledger
 from endstop.runtime.earlier_messages import EarlierMessage, read_earlier
 from endstop.runtime.engine.log import check_run_id
-from endstop.runtime.model.prompting import price_of
+from endstop.runtime.model.model_call import price_of
 from endstop.runtime.setup import Setup
 
 Instructions = str | Callable[[Mapping[str, Any]], str]

@@ -6,7 +6,7 @@ from typing import Any
 
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.errors import UsageError
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
 from endstop.tools.arguments import describe_errors, members
 
 

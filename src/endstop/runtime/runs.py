@@ -30,10 +30,10 @@ from endstop.runtime.operator.changes import OperatorChange
 from endstop.runtime.operator.decisions import decide
 from endstop.runtime.operator.explanation import Explanation
 from endstop.runtime.operator.halts import Halt
+from endstop.runtime.operator.run_dependencies import UsageFinder
 from endstop.runtime.operator.search import Match, search
 from endstop.runtime.operator.shadow import Shadow
 from endstop.runtime.operator.state import State
-from endstop.runtime.operator.usage import UsageFinder
 from endstop.runtime.reader import RunReader, RunView, with_inbox
 from endstop.runtime.shared_streams import SharedStream
 from endstop.runtime.stored_names import policy_of

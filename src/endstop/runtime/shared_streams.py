@@ -18,7 +18,7 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row, seal, unseal, verified
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
 from endstop.journal.tables import LAST_CHARACTER
-from endstop.journal.tails import Rows
+from endstop.journal.tail_cache import Rows
 from endstop.policy.changes import Change, SharedState
 
 CACHED_STREAMS = 4096

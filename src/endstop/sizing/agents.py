@@ -17,7 +17,7 @@ from endstop.runtime.turns.delegation import AgentTool
 from endstop.sizing.classes import Classification, Construct, add_up
 from endstop.sizing.policy_state import policy_constructs
 from endstop.teams import Role, Team
-from endstop.tools.people import ask_user, hand_off
+from endstop.tools.human_input import ask_user, hand_off
 from endstop.tools.tool import AnyTool
 
 _STORES = ("endstop.memory.", "endstop.tools.ready.files")

@@ -1,6 +1,6 @@
 """Several roles in one run, under one policy. A team is a pattern: `Agent(model, tools=..., pattern=team)`."""
 
-from endstop.teams.board import Fact
+from endstop.teams.blackboard import Fact
 from endstop.teams.oversight import Oversight
 from endstop.teams.partial_replay import part
 from endstop.teams.protocol import ALL, END, USER, Edge

@@ -17,13 +17,13 @@ from endstop.kernel.run import Run
 from endstop.patterns.prompts import aside, conclude
 from endstop.teams import lessons
 from endstop.teams.arbitration import arbitrate
-from endstop.teams.board import Board
+from endstop.teams.blackboard import Board
 from endstop.teams.members import Member, Spoken
 from endstop.teams.message_forms import Cue, is_typed
 from endstop.teams.messages import TOPIC, Post, has_unresolved_failure, quoted
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER, Edge
 from endstop.teams.settings import TeamSettings
-from endstop.teams.stalls import Stalls
+from endstop.teams.stall_detection import Stalls
 from endstop.teams.turn_watcher import distinct_scope, scope_id, watch_of
 from endstop.teams.turns import PROMPTS
 

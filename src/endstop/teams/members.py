@@ -15,10 +15,10 @@ from endstop.gate.calls import CallRecord
 from endstop.kernel.run import Run
 from endstop.kernel.saga import StepFailed
 from endstop.patterns.prompts import BadReply, Prompts, ask_typed
+from endstop.teams.earlier_calls import recalled
 from endstop.teams.message_forms import Cue, Sent
 from endstop.teams.messages import Attempt, Post, quoted, report
 from endstop.teams.protocol import Edge
-from endstop.teams.recall import recalled
 from endstop.teams.roles import Role
 from endstop.teams.settings import TeamSettings
 from endstop.teams.turn_watcher import Watch, distinct_scope, scope_id, watched

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from endstop.core.codec import Json, as_text, dumps, jsonable
-from endstop.core.parsing import UnreadableReply, read_json
+from endstop.core.reply_parsing import UnreadableReply, read_json
 from endstop.patterns.prompts import BadReply, read_typed, schema_of
 from endstop.teams.messages import Attempt, Post
 from endstop.teams.protocol import Edge

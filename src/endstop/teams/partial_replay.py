@@ -9,17 +9,17 @@ from endstop.core import events as ev
 from endstop.core.codec import Json, jsonable, restore
 from endstop.core.effects import Effect, ModelCall, Note, ToolCall
 from endstop.core.errors import Diverged, UsageError, suggestion
-from endstop.core.graphs import Node, graphs
 from endstop.core.model import Reply
+from endstop.core.note_graphs import Node, graphs
 from endstop.core.results import ToolResult
 from endstop.gate.ledger import is_aside
+from endstop.kernel.pattern_wrappers import innermost
 from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
 from endstop.kernel.scope import Scope
-from endstop.kernel.wrappers import innermost
+from endstop.teams.earlier_calls import line
 from endstop.teams.message_forms import Cue
 from endstop.teams.messages import TOPIC, Attempt, Post, visible
-from endstop.teams.recall import line
 from endstop.teams.roles import names
 from endstop.teams.team import Team
 from endstop.teams.turn_watcher import watched

@@ -12,8 +12,8 @@ from endstop.core.budget import Budget
 from endstop.core.errors import UsageError
 from endstop.core.events import ROOT_ACTOR
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
+from endstop.kernel.pattern_wrappers import innermost
 from endstop.kernel.run import Pattern
-from endstop.kernel.wrappers import innermost
 from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import at_least, schema_of
 from endstop.teams.protocol import ALL, END, OVERSIGHT, USER

@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 from endstop.core.errors import UsageError, suggestion
 from endstop.patterns.prompts import Wording, at_least
 from endstop.teams.arbitration import RULES
-from endstop.teams.board import Fact, check_facts
+from endstop.teams.blackboard import Fact, check_facts
 from endstop.teams.oversight import Oversight
 from endstop.teams.protocol import Edge, check_table
 from endstop.teams.roles import AgentLike, Role

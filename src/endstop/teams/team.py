@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from endstop.core.codec import Json, jsonable
+from endstop.kernel.pattern_wrappers import innermost, pattern_name
 from endstop.kernel.run import Run
-from endstop.kernel.wrappers import innermost, pattern_name
 from endstop.patterns.prompts import schema_of
 from endstop.teams.conversation import Conversation
 from endstop.teams.roles import Role

@@ -21,7 +21,7 @@ from endstop.policy.changes import SharedState
 from endstop.policy.machine import check_context
 from endstop.policy.totals import Amount, Charge, Totals
 from endstop.policy.values import Mismatch, from_json
-from endstop.traces.coding import in_vocabulary, is_coding
+from endstop.traces.coding_logs import in_vocabulary, is_coding
 from endstop.traces.formats.moments import counted_by
 from endstop.traces.replay import ALLOWED, Finding, Replay, Started
 from endstop.traces.replay import Decision as Decision

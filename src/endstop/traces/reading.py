@@ -14,14 +14,14 @@ from endstop.traces.files import STDIN, Record, Source, expand, is_database
 from endstop.traces.formats import adk, claude_code, codex, gemini_cli, inspect_ai, openhands, platforms, swe_agent
 from endstop.traces.formats.chats import body_of, listed_messages, read_chat, tau2_simulations
 from endstop.traces.formats.journals import read_journal
-from endstop.traces.formats.merging import merge_spans
 from endstop.traces.formats.messages import is_message, kind_of
 from endstop.traces.formats.otlp import is_span, otlp_logs, otlp_spans, read_span
 from endstop.traces.formats.sessions import SessionFormat
+from endstop.traces.formats.span_merging import merge_spans
 from endstop.traces.formats.spans import Span
 from endstop.traces.spool import LineSpool, SpanSpool
 from endstop.traces.trace import Problem, Trace, Unreadable
-from endstop.traces.unread import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects
 
 _Found = Iterator[Trace | Problem]
 _ENVELOPES = (

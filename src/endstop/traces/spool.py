@@ -13,8 +13,8 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from endstop.core.codec import Json, digest, jsonable, to_bytes
-from endstop.traces.formats.merging import as_trace
 from endstop.traces.formats.sessions import FILE
+from endstop.traces.formats.span_merging import as_trace
 from endstop.traces.formats.spans import Span
 from endstop.traces.trace import RecordedCall
 

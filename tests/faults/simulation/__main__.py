@@ -20,7 +20,7 @@ import warnings
 from collections import Counter
 from importlib import import_module
 
-from tests.faults.simulation.doors import CAPS
+from tests.faults.simulation.interfaces import CAPS
 from tests.faults.simulation.world import Clock, Outsider, World
 
 # Each door's module and class, and its weight. A sequence through a server or a framework takes ten times as long.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 
 from endstop import Gate
-from tests.faults.simulation.doors import Door
+from tests.faults.simulation.interfaces import Door
 from tests.integrations.frameworks import apps
 
 _WORKER = ThreadPoolExecutor(1)  # a saved checkpoint can only be used on the thread that made it

@@ -10,8 +10,8 @@ from mcp.server import Server
 from endstop import ToolError
 from endstop.console import Tokens, create_app
 from tests.faults.simulation.bank import Crash
-from tests.faults.simulation.doors import APPROVAL_SECONDS, TIMEOUT, Door
-from tests.integrations.mcp.proxying import through
+from tests.faults.simulation.interfaces import APPROVAL_SECONDS, TIMEOUT, Door
+from tests.integrations.mcp.harness import through
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}, "amount": {"type": "integer"}, "memo": {}}}
 

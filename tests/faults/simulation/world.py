@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from endstop import Approve, JournalError, Reject, Resolve, RunBusy, Runs, UsageError, events
 from tests.faults.simulation.bank import SECRET, Bank, Crash, Order, open_calls
-from tests.faults.simulation.doors import THRESHOLDS, TIMEOUT, Owner
+from tests.faults.simulation.interfaces import THRESHOLDS, TIMEOUT, Owner
 
 STEPS = {
     "order": 9,

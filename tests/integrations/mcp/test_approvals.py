@@ -2,7 +2,7 @@ import pytest
 from mcp import types
 
 from endstop import Approve, Reject, Runs, events
-from tests.integrations.mcp.proxying import ERAS, decide, pending, refund, sign_in, synchronous, text, through
+from tests.integrations.mcp.harness import ERAS, decide, pending, refund, sign_in, synchronous, text, through
 from tests.integrations.mcp.shop import paid
 from tests.support import policy
 

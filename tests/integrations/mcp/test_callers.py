@@ -23,7 +23,7 @@ from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.callers import Issuer, JwtVerifier
 from endstop.integrations.mcp.http_server import Listening, serve_http
 from endstop.integrations.mcp.settings import Settings
-from tests.integrations.mcp.proxying import ERAS, on_http, refund, synchronous, text
+from tests.integrations.mcp.harness import ERAS, on_http, refund, synchronous, text
 from tests.integrations.mcp.shop import SLOW, make_shop, paid, until
 from tests.integrations.mcp.test_connections import decide, statuses
 from tests.support import policy

@@ -10,8 +10,8 @@ import pytest
 from endstop import Gate, UsageError, Waiting
 from endstop.integrations.mcp import MCPTools, upstream
 from endstop.integrations.mcp.address import Address
+from tests.integrations.mcp.harness import ERAS, before, synchronous
 from tests.integrations.mcp.loopback import serving
-from tests.integrations.mcp.proxying import ERAS, before, synchronous
 from tests.support import policy
 
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}}

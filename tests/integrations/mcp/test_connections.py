@@ -13,7 +13,7 @@ import pytest
 from endstop import Approve, Reject, Resolve, Runs
 from endstop.integrations.mcp import connections
 from tests import servers
-from tests.integrations.mcp.proxying import ENDSTOP, ERAS, SHOP, refund, sign_in, synchronous, text, through
+from tests.integrations.mcp.harness import ENDSTOP, ERAS, SHOP, refund, sign_in, synchronous, text, through
 from tests.integrations.mcp.shop import BROKEN, SLOW, paid, until
 from tests.support import policy
 

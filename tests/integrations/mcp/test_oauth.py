@@ -15,9 +15,9 @@ from endstop import EndstopError, Gate, UsageError
 from endstop.integrations.mcp import MCPTools
 from endstop.integrations.mcp.address import Address, OAuthClient
 from endstop.integrations.mcp.oauth import token_folder
-from tests.cli.commanding import cli, refused
+from tests.cli.runner import cli, refused
+from tests.integrations.mcp.harness import before, on_http, pending, refund, synchronous, text
 from tests.integrations.mcp.issuer import SERVICE
-from tests.integrations.mcp.proxying import before, on_http, pending, refund, synchronous, text
 from tests.integrations.mcp.shop import make_shop, paid
 from tests.support import policy
 

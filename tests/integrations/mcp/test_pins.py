@@ -1,7 +1,7 @@
 from mcp.server.mcpserver import Context, MCPServer
 
 from endstop import Approve
-from tests.integrations.mcp.proxying import decide, pending, synchronous, text, through
+from tests.integrations.mcp.harness import decide, pending, synchronous, text, through
 from tests.support import policy
 
 OPEN = policy("others: allow")

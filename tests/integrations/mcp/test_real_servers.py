@@ -8,7 +8,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from endstop import load_policy
-from tests.integrations.mcp.proxying import ENDSTOP, ERAS, pending, synchronous, text
+from tests.integrations.mcp.harness import ENDSTOP, ERAS, pending, synchronous, text
 from tests.support import ROOT, endstop
 
 SERVER = ROOT / ".venv/mcp-filesystem/node_modules/.bin/mcp-server-filesystem"

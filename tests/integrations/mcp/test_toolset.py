@@ -8,7 +8,7 @@ import pytest
 from endstop import Agent, EndstopError, Gate, UsageError
 from endstop.integrations.mcp import MCPTools
 from endstop.testing import FunctionModel, call
-from tests.integrations.mcp.proxying import REFUNDS, SHOP
+from tests.integrations.mcp.harness import REFUNDS, SHOP
 from tests.integrations.mcp.shop import FATAL, paid
 
 

@@ -5,10 +5,10 @@ import re
 from collections import Counter
 
 from endstop import Agent, Budget
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.patterns.search import Control
 from endstop.testing import FunctionModel
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 
 GREEDY = Control(temperature=0)
 

@@ -11,10 +11,10 @@ from itertools import combinations_with_replacement
 import pytest
 
 from endstop import Agent, Budget
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.testing import FunctionModel
 from examples.search.game24 import is_right, paper
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 
 # The log holds the sum over three replies. A reply that ended in no label counted for nothing.
 WEIGHTS = {"sure": 20, "likely": 1, "impossible": 0.001, "unclear": 0}

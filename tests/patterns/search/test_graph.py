@@ -6,7 +6,7 @@ from benchmarks.sorting import compare, read_lists, stand_in
 from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import graph_of_thoughts
 from examples.search import sorting
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 from tests.patterns.search.puzzles import COUNTED, COUNTING, GREEDY, TEXT, asks, counter, section, solve, tally
 from tests.patterns.suite import Case, Suite, run_embedded
 

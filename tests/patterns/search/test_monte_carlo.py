@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 
 from endstop import Agent, Budget, UsageError, Why, tool
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.patterns.search import lats
 from endstop.testing import FunctionModel, call
 from examples.search.crates import TASK, Yard, crane
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 from tests.patterns.search.puzzles import GREEDY, asks, solve
 from tests.patterns.suite import Case, Suite, World, run_embedded
 from tests.support import policy

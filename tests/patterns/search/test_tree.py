@@ -6,7 +6,7 @@ import pytest
 from endstop import Agent, Budget, UsageError, Why
 from endstop.patterns.search import Control, tree_of_thoughts
 from endstop.testing import FunctionModel
-from tests.patterns.scripting import verdict
+from tests.patterns.helpers import verdict
 from tests.patterns.search.puzzles import GREEDY, asks, doubling, ladder, section, solve
 from tests.patterns.suite import Case, Suite, run_embedded
 

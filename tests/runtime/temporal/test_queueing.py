@@ -4,7 +4,7 @@ import pytest
 
 from endstop import Agent, Budget, Options, UsageError, events
 from endstop.testing import FunctionModel
-from tests.models.wire import PIXEL
+from tests.models.fake_server import PIXEL
 from tests.shop import Script, Shop, refund
 from tests.shop import events as recorded
 from tests.support import policy

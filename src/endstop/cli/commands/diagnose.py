@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from endstop.cli.app import AsJson, app
+from endstop.cli.app import AsJson, app, option
 from endstop.cli.commands.traces import Files, Reading, SkipBad
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import one_line
@@ -20,20 +20,13 @@ _SHOWN_OF_A_KIND = 2
 _OPENING = '{"runs":['
 
 
-def _option(text: str, metavar: str = "DETECTOR") -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=text, show_default=False)
-    return option
-
-
 @app.command()
 def diagnose(
     files: Files,
-    judge: Annotated[str | None, _option("Have this model look for the modes that no detector found.", "MODEL")] = None,
-    role: Annotated[
-        list[str] | None, _option("The tools that an agent may call. Repeatable.", "AGENT=TOOL,...")
-    ] = None,
-    enable: Annotated[list[str] | None, _option("Turn on a detector, or all. Repeatable.")] = None,
-    disable: Annotated[list[str] | None, _option("Turn off a detector, or all. Repeatable.")] = None,
+    judge: Annotated[str | None, option("MODEL", "Have this model look for the modes that no detector found.")] = None,
+    role: Annotated[list[str] | None, option("AGENT=TOOL,...", "The tools that an agent may call. Repeatable.")] = None,
+    enable: Annotated[list[str] | None, option("DETECTOR", "Turn on a detector, or all. Repeatable.")] = None,
+    disable: Annotated[list[str] | None, option("DETECTOR", "Turn off a detector, or all. Repeatable.")] = None,
     summary: Annotated[bool, typer.Option("--summary", help="Print only the table of modes.")] = False,
     skip_bad: SkipBad = False,
     as_json: AsJson = False,

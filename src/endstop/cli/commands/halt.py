@@ -8,8 +8,8 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.options import JournalPath, open_runs
 from endstop.cli.terminal import out, print_json, warn
 from endstop.cli.timeline import one_line
+from endstop.core.formatting import counted
 from endstop.core.outcome import Why
-from endstop.core.wording import counted
 from endstop.runtime.operator.halts import typo_in
 from endstop.runtime.runs import Runs
 

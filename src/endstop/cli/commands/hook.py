@@ -4,14 +4,9 @@ from typing import Annotated
 
 import typer
 
-from endstop.cli.app import app
+from endstop.cli.app import app, option
 from endstop.core.errors import UsageError, suggestion
 from endstop.hook import client
-
-
-def _option(metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=text, show_default=False)
-    return option
 
 
 @app.command()
@@ -19,10 +14,10 @@ def hook(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="claude-code, codex or gemini.")],
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file, or builtin:coding.")],
     journal: Annotated[
-        str, _option("PATH", "A file or a postgresql:// URL. By default, .endstop/runs.db beside the policy.")
+        str, option("PATH", "A file or a postgresql:// URL. By default, .endstop/runs.db beside the policy.")
     ] = "",
-    facts: Annotated[str, _option("FILE.py:NAME", "A dict of the functions for the policy's facts.")] = "",
-    context: Annotated[str, _option("JSON", "Context for each new session.")] = "",
+    facts: Annotated[str, option("FILE.py:NAME", "A dict of the functions for the policy's facts.")] = "",
+    context: Annotated[str, option("JSON", "Context for each new session.")] = "",
     seconds: Annotated[float, typer.Option(help="Block a call that is not judged by then.")] = client.SECONDS,
 ) -> None:
     """Answer one event of a coding agent's hook, from standard input. `endstop init --hook` sets it up."""

@@ -104,7 +104,7 @@ def _set_hook(agent: str, folder: Path, undo: bool, as_json: bool) -> None:
 
 
 def _draft(traces: list[str], as_json: bool) -> None:
-    from endstop.traces.starter import starter_policy
+    from endstop.traces.starter_policy import starter_policy
 
     _check_free(Path(), ["policy.yaml"])  # before reading, which may take minutes
     with plain_warnings():
@@ -114,7 +114,7 @@ def _draft(traces: list[str], as_json: bool) -> None:
 
 def _draft_for_servers(words: list[str], as_json: bool) -> None:
     from endstop.integrations.mcp.servers import SUFFIXES, address_of, is_url, read_servers
-    from endstop.integrations.mcp.starter import starter_policy
+    from endstop.integrations.mcp.starter_policy import starter_policy
 
     _check_free(Path(), ["policy.yaml"])
     is_file = len(words) == 1 and words[0].lower().endswith(SUFFIXES) and not is_url(words[0])

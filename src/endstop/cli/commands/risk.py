@@ -15,7 +15,7 @@ from endstop.cli.reports import check_outputs, save_report
 from endstop.cli.terminal import out, plain, print_json
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
-from endstop.core.wording import counted
+from endstop.core.formatting import counted
 
 if TYPE_CHECKING:
     from endstop.risk import Assessment

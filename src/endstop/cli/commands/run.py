@@ -17,7 +17,7 @@ from endstop.cli.options import RunId, parse_object
 from endstop.cli.run_driver import EventPrinter, RunDriver
 from endstop.cli.terminal import out, plain, print_json
 from endstop.cli.timeline import Timeline, command, one_line, print_outcome
-from endstop.core.budget import Budget
+from endstop.core.budget import Budget, with_limits
 from endstop.core.codec import jsonable
 from endstop.core.errors import Diverged, EndstopError, UsageError
 from endstop.core.loading import describe_crash
@@ -247,17 +247,16 @@ def _typed_lines() -> Iterator[str]:
 
 
 def _new_budget(agent: Agent[Any], run: str, limits: dict[str, Any], calls: list[str]) -> Budget | None:
-    """The budget in force with some limits changed. The others stay, so raising one never lifts another."""
+    """The budget in force with some limits changed."""
     if not limits and not calls:
         return None
     ledger = Ledger(run)
     for entry in agent.runs.events(run):
         ledger.apply(entry)
-    budget = budget_in_force(agent._setup, ledger)
-    each = dict(budget.calls or {})
+    each = {}
     for text in calls:
         tool, _, number = text.rpartition("=")
         if not (tool and number.isdecimal() and len(number) < 20):
             raise UsageError(f"--calls takes TOOL=N, as in --calls refund=5, not {text!r}.")
         each[tool] = int(number)
-    return dataclasses.replace(budget, **limits, calls=each or None)
+    return with_limits(budget_in_force(agent._setup, ledger), {**limits, "calls": each})

@@ -18,8 +18,8 @@ from endstop.cli.timeline import Timeline, one_line, print_status, status_style
 from endstop.core.codec import dumps, jsonable, loads
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.files import open_to_read
+from endstop.core.formatting import counted
 from endstop.core.outcome import Why, moment
-from endstop.core.wording import counted
 from endstop.journal.transfer import Moved
 from endstop.runtime.operator.retention import Swept
 from endstop.runtime.runs import Runs

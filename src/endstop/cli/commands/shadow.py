@@ -12,7 +12,7 @@ from endstop.cli.commands.state import report_change
 from endstop.cli.options import JournalPath, open_runs
 from endstop.cli.terminal import out, plain, print_json, warn
 from endstop.cli.timeline import one_line, signature
-from endstop.core.wording import counted
+from endstop.core.formatting import counted
 
 Enforcing = Annotated[str, typer.Argument(metavar="NAME", help="The enforcing policy's name.")]
 

@@ -13,7 +13,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.terminal import ascii_json, errors, out, plain
 from endstop.core.codec import Json, dumps
 from endstop.core.errors import UsageError
-from endstop.core.wording import counted
+from endstop.core.formatting import counted
 
 if TYPE_CHECKING:
     from endstop.traces import Problem, RecordedCall, Trace

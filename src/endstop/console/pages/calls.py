@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from endstop.console.history import version_of
 from endstop.console.operator_api import arguments_of
-from endstop.console.pages.frame import Moment, Word, framed
+from endstop.console.pages.layout import Moment, Word, framed
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served
 from endstop.console.service import NotFound

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from endstop.console.pages.frame import Word, framed
+from endstop.console.pages.layout import Word, framed
 from endstop.console.routing import Served, Who
 from endstop.console.service import require
 from endstop.console.tokens import OPERATOR

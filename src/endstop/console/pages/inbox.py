@@ -5,8 +5,8 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from endstop.console.cards import cards_at
-from endstop.console.items import Item
-from endstop.console.pages.frame import Kept, Word, framed, versions_of
+from endstop.console.pages.layout import Kept, Word, framed, versions_of
+from endstop.console.pending_items import Item
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served, Who
 from endstop.console.service import NotFound, refusal

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 
-from endstop.console.pages.frame import framed
+from endstop.console.pages.layout import framed
 from endstop.console.routing import Served
 from endstop.core import events as ev
 from endstop.core.codec import loads

@@ -6,8 +6,8 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from endstop.console.drawings import policy_drawing
-from endstop.console.pages.frame import framed
+from endstop.console.diagrams import policy_drawing
+from endstop.console.pages.layout import framed
 from endstop.console.routing import Segment, Served
 from endstop.console.service import NotFound
 

@@ -9,16 +9,16 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from endstop.console.cards import cards_at
-from endstop.console.drawings import MAX_NODES, branches_of, nodes_drawing
+from endstop.console.diagrams import MAX_NODES, branches_of, nodes_drawing
 from endstop.console.history import History, version_of
-from endstop.console.pages.frame import Kept, Moment, Number, Word, framed
+from endstop.console.pages.layout import Kept, Moment, Number, Word, framed
 from endstop.console.pages.overview import PERIODS
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served, Who
 from endstop.console.service import Service
 from endstop.console.tokens import OPERATOR, Caller
 from endstop.core import events as ev
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from endstop.core.outcome import ANSWERED, Why
 from endstop.diagnosis import MODES, Finding, diagnose
 from endstop.runtime.runs import RunDetail

@@ -1,26 +1,26 @@
-"""What a detector is: a pure function of one move and the moves before it."""
+"""What a detector is: a pure function of one action and the actions before it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from endstop.core.codec import Json
+from endstop.diagnosis.actions import Action, Kind, Past
 from endstop.diagnosis.failure_modes import MODES
-from endstop.diagnosis.moves import Kind, Move, Past
 
 
 class Hit(NamedTuple):
     """What a detector found.
 
-    `evidence` is quoted from the move judged, and `origin` is an earlier move where the trouble began.
+    `evidence` is quoted from the action judged, and `origin` is an earlier action where the trouble began.
     """
 
     reason: str
     evidence: str
-    origin: Move | None = None
+    origin: Action | None = None
 
 
-Check = Callable[[Move, Past], Hit | None]
+Check = Callable[[Action, Past], Hit | None]
 Needs = Literal["", "calls", "roles", "addressees"]
 
 
@@ -43,7 +43,7 @@ DETECTORS: dict[str, Detector] = {}
 
 
 def detector(mode: str, *kinds: Kind, guard: str = "", needs: Needs = "") -> Callable[[Check], Check]:
-    """Register a check of the given kinds of move, under its own name."""
+    """Register a check of the given kinds of action, under its own name."""
 
     def register(check: Check) -> Check:
         name = check.__name__.replace("_", "-")

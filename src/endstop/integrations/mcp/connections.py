@@ -17,8 +17,8 @@ from endstop.core.codec import digest
 from endstop.core.errors import EndstopError, RunBusy
 from endstop.gate.ledger import Ledger
 from endstop.integrations.mcp.approvals import Context, roles_of
+from endstop.integrations.mcp.call_state import Connection
 from endstop.integrations.mcp.callers import Caller
-from endstop.integrations.mcp.exchanges import Connection
 from endstop.integrations.mcp.settings import Settings
 from endstop.integrations.mcp.upstream import log
 from endstop.journal.store import Release

@@ -10,11 +10,11 @@ from mcp.server import NotificationOptions, Server
 
 from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.delivery import ReportingStream
-from endstop.integrations.mcp.guarded import GuardedTools
-from endstop.integrations.mcp.pipes import standard_streams
-from endstop.integrations.mcp.relay import Relay
+from endstop.integrations.mcp.guarded_tools import GuardedTools
+from endstop.integrations.mcp.passthrough import Relay
 from endstop.integrations.mcp.resources import GuardedResources
 from endstop.integrations.mcp.settings import Settings
+from endstop.integrations.mcp.stdio import standard_streams
 from endstop.integrations.mcp.upstream import Upstream
 
 

@@ -7,7 +7,7 @@ from mcp.shared.dispatcher import ProgressFnT
 
 from endstop.core.codec import Json
 from endstop.integrations.mcp.approvals import Context
-from endstop.integrations.mcp.guarded import GuardedTools
+from endstop.integrations.mcp.guarded_tools import GuardedTools
 from endstop.integrations.mcp.results import refusal
 from endstop.integrations.mcp.toolset import GET_PROMPT, READ_RESOURCE
 from endstop.policy import Policy

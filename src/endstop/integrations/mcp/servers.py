@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from endstop.core.codec import Json
+from endstop.core.codec import Json, unique_keys_hook
 from endstop.core.errors import UsageError
 from endstop.core.files import open_to_read
 from endstop.integrations.mcp.address import Address, OAuthClient, host_of
@@ -111,21 +111,13 @@ def _parsed(file: Path, shown: str) -> Json:
 
 
 def _json_with_comments(text: str) -> Json:
+    hook = unique_keys_hook(lambda key: ValueError(f"the key {key!r} is there twice"))
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=hook)
     except json.JSONDecodeError:
         import json5  # hundreds of times slower, so it is kept for the files that need it
 
-        return json5.loads(text, object_pairs_hook=_without_repeats)
-
-
-def _without_repeats(pairs: Any) -> dict[str, Json]:
-    found: dict[str, Json] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} is there twice")
-        found[key] = value
-    return found
+        return json5.loads(text, object_pairs_hook=hook)
 
 
 def _entry(name: str, entry: Json, where: str, project: Path) -> Address | None:

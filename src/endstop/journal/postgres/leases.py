@@ -17,9 +17,9 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
 from endstop.journal.locks import LockTable
 from endstop.journal.postgres.address import Address
-from endstop.journal.postgres.link import Link
+from endstop.journal.postgres.connection import Link
 from endstop.journal.store import LeaseLost, Tip
-from endstop.journal.tails import Tail
+from endstop.journal.tail_cache import Tail
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from endstop.journal.charges import INSERT, SHIFT, TOTAL
 from endstop.journal.halts import COVERING
 from endstop.journal.index import HOUR, MARK_OPEN_WRITES
 from endstop.journal.sql import ON_KNOWN_RUN
-from endstop.journal.tails import TAIL_ROWS
+from endstop.journal.tail_cache import TAIL_ROWS
 
 FORMAT = 2
 

@@ -12,13 +12,13 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
 from endstop.journal.index import Summary
 from endstop.journal.postgres.address import parse_address
+from endstop.journal.postgres.connection import Link
 from endstop.journal.postgres.leases import Lease, Leases, lost
-from endstop.journal.postgres.link import Link
 from endstop.journal.search import Condition
 from endstop.journal.sql import SqlStore
 from endstop.journal.store import Intent, Release, Share, Tip
 from endstop.journal.tables import Statement
-from endstop.journal.tails import Rows, Tail
+from endstop.journal.tail_cache import Rows, Tail
 
 if TYPE_CHECKING:
     from psycopg import Connection

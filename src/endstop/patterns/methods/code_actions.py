@@ -10,7 +10,7 @@ from textwrap import dedent
 from endstop.core.codec import Json
 from endstop.core.messages import correction
 from endstop.core.model import DEFAULT_OPTIONS, Options
-from endstop.core.parsing import code_blocks
+from endstop.core.reply_parsing import code_blocks
 from endstop.kernel.run import Run
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.programs import from_program, prose_lines, python_blocks, record_program, signatures

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from endstop.core.codec import Json, as_text, frozen, jsonable, loads
 from endstop.core.errors import CodecError
 from endstop.core.outcome import Stop, Why
-from endstop.core.parsing import plain_text
+from endstop.core.reply_parsing import plain_text
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.forms import stated_answer
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.methods.prompting import chain_of_thought
 from endstop.patterns.prompts import DEAD_ENDS, at_least, check_patterns, conclude
+from endstop.patterns.typed_replies import stated_answer
 
 _STEPS_FOR_A_SAMPLE = 4  # samples begun together share what is left, and with too little each, none would finish
 _LEAD = re.compile(r"^(?:so,? )?(?:the )?(?:final )?answer is ")

@@ -12,10 +12,10 @@ from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Model, Options
 from endstop.core.outcome import Stop, Why
 from endstop.kernel.run import Run
-from endstop.patterns.forms import FINAL_ANSWER, stated_answer
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.methods.deliberate_roles import PROMPTS, ROLES, Attempt, Roles
 from endstop.patterns.prompts import BadReply, Wording, at_least, conclude
+from endstop.patterns.typed_replies import FINAL_ANSWER, stated_answer
 
 
 async def deliberate(

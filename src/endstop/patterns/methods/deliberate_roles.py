@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from endstop.core.messages import Call
 from endstop.core.model import Model, Options
 from endstop.kernel.run import Run
-from endstop.patterns.forms import ask_list
 from endstop.patterns.prompts import BadReply, Prompts, ask_choice, ask_text, ask_typed, may_write, signature, working
+from endstop.patterns.typed_replies import ask_list
 
 ROLES = ("planner", "ranker", "reasoner", "actioner", "evaluator")
 

@@ -13,8 +13,8 @@ from endstop.core.messages import Message, assistant, user
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.forms import ask_final_answer
 from endstop.patterns.prompts import Prompts, Wording, answer, conclude, said, working
+from endstop.patterns.typed_replies import ask_final_answer
 
 Examples = Sequence[tuple[str, object]]
 

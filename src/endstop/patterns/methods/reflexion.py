@@ -12,11 +12,11 @@ from endstop.core.errors import UsageError
 from endstop.core.model import DEFAULT_OPTIONS
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.forms import ask_verdict
 from endstop.patterns.graph_notes import unique_id
 from endstop.patterns.methods.react import react
 from endstop.patterns.prompts import DEAD_ENDS, BadReply, Prompts, Wording, aside, ask_text, at_least, check_patterns
 from endstop.patterns.search.scoring import Scorer, scored_by
+from endstop.patterns.typed_replies import ask_verdict
 
 if TYPE_CHECKING:
     from endstop.memory import Memory

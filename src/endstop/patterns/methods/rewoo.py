@@ -13,7 +13,7 @@ from endstop.core.errors import UsageError
 from endstop.core.messages import assistant, correction
 from endstop.core.model import DEFAULT_OPTIONS, Options
 from endstop.core.outcome import Stop, Why
-from endstop.core.parsing import UnreadableReply, json_types, read_json
+from endstop.core.reply_parsing import UnreadableReply, json_types, read_json
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Pattern, Run
 from endstop.patterns.graph_notes import GraphNotes, new_graph

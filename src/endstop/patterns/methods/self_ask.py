@@ -6,12 +6,12 @@ from functools import partial
 from endstop.core.codec import Json, as_text, jsonable
 from endstop.core.errors import UsageError, suggestion
 from endstop.core.model import DEFAULT_OPTIONS, Options
-from endstop.core.parsing import labelled
+from endstop.core.reply_parsing import labelled
 from endstop.kernel.run import Pattern, Run
-from endstop.patterns.forms import FINAL_ANSWER, Scalar, answer_text, ask_final_answer, ask_form, stated_answer
 from endstop.patterns.graph_notes import new_graph
 from endstop.patterns.methods.prompting import direct
 from endstop.patterns.prompts import Prompts, Wording, aside, at_least, check_patterns, conclude
+from endstop.patterns.typed_replies import FINAL_ANSWER, Scalar, answer_text, ask_final_answer, ask_form, stated_answer
 
 _STATE = "Question: {task}\n{so_far}\n"
 PROMPTS = Prompts(

@@ -13,7 +13,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import CodecError
 from endstop.core.messages import Call, Message, Text, assistant, correction, user
 from endstop.core.model import Options, ToolSpec
-from endstop.core.parsing import refuses
+from endstop.core.reply_parsing import refuses
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import TRIES, BadReply, Prompts, Wording, may_write, said

@@ -18,13 +18,13 @@ from endstop.core.model import Options
 from endstop.core.outcome import BudgetExceeded, Stop, Why
 from endstop.core.transcript import Transcript
 from endstop.kernel.run import Run
-from endstop.patterns.forms import Verdict, ask_final_answer, ask_list, ask_verdict
 from endstop.patterns.graph_notes import unique_id
 from endstop.patterns.prompts import TRIES, BadReply, Prompts, aside, ask_text, conclude
 from endstop.patterns.search.bandit import A, choose
-from endstop.patterns.search.control import Control
 from endstop.patterns.search.scoring import Scorer, scored_by
+from endstop.patterns.search.settings import Control
 from endstop.patterns.search.thoughts import Ending, Found, Thought, ranked
+from endstop.patterns.typed_replies import Verdict, ask_final_answer, ask_list, ask_verdict
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from endstop.core.errors import UsageError
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import BadReply, Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
-from endstop.patterns.search.control import DEFAULT_CONTROL, Control
 from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
+from endstop.patterns.search.settings import DEFAULT_CONTROL, Control
 from endstop.patterns.search.thoughts import Ending, Thought, ranked
 
 _PROBLEM = "Overall task: {task}\n\nProblem to solve now:\n{problem}\n\n"

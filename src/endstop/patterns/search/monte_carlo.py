@@ -13,9 +13,9 @@ from endstop.kernel.run import Run
 from endstop.patterns.prompts import Prompts, Wording, at_least, said, signature
 from endstop.patterns.search.actions import Actor
 from endstop.patterns.search.bandit import Arm
-from endstop.patterns.search.control import DEFAULT_CONTROL, Control
 from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
+from endstop.patterns.search.settings import DEFAULT_CONTROL, Control
 from endstop.patterns.search.thoughts import Ending, Thought, ranked
 
 _ATTEMPT = "Task: {task}\n\nAn attempt, in which -> marks what a tool gave:\n{steps}\n\n"

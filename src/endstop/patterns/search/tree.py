@@ -9,15 +9,15 @@ from typing import Literal
 
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError, suggestion
-from endstop.core.parsing import list_items
+from endstop.core.reply_parsing import list_items
 from endstop.kernel.run import Run
-from endstop.patterns.forms import Scalar, answer_text, ask_form, stated_answer
 from endstop.patterns.prompts import Prompts, Wording, at_least
 from endstop.patterns.search.bandit import Arm
-from endstop.patterns.search.control import DEFAULT_CONTROL, Control
 from endstop.patterns.search.controller import ANSWER_FORM, VERDICT_FORM, Search
 from endstop.patterns.search.scoring import Scorer
+from endstop.patterns.search.settings import DEFAULT_CONTROL, Control
 from endstop.patterns.search.thoughts import Ending, Thought
+from endstop.patterns.typed_replies import Scalar, answer_text, ask_form, stated_answer
 
 _SO_FAR = "Task: {task}\n\nSteps so far:\n{steps}\n\n"
 PROMPTS = Prompts(

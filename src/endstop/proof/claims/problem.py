@@ -18,7 +18,7 @@ from endstop.policy.ir import Rule
 from endstop.policy.values import Mismatch, from_json
 from endstop.proof.claims.rulebook import Rulebook, mentioned
 from endstop.proof.smt.encoder import Encoder, Scope
-from endstop.proof.smt.reader import Reader, Unreadable, exact_model, readable_model
+from endstop.proof.smt.model_reader import Reader, Unreadable, exact_model, readable_model
 from endstop.proof.smt.terms import LOCK, TRUE, Term, not_
 from endstop.proof.smt.values import equal
 

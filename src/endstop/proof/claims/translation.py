@@ -12,7 +12,7 @@ from endstop.core.codec import Json, dumps, jsonable, restore
 from endstop.core.errors import UsageError
 from endstop.core.messages import Message, assistant, system, user
 from endstop.core.model import Model, Options
-from endstop.core.parsing import read_json
+from endstop.core.reply_parsing import read_json
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import BadReply, ask_parsed
 from endstop.policy.ir import Rule

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from endstop.core.errors import PolicyError
-from endstop.core.parsing import code_blocks
+from endstop.core.reply_parsing import code_blocks
 from endstop.memory.documents import printable
 from endstop.policy import Policy, restore_policy
 from endstop.proof.claims.problem import Undecided, open_problem

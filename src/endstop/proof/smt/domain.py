@@ -13,7 +13,7 @@ from endstop.policy import types as t
 from endstop.policy.types import Type
 from endstop.policy.values import in_order
 from endstop.proof.smt import tables
-from endstop.proof.smt.space import Space
+from endstop.proof.smt.symbols import Space
 from endstop.proof.smt.terms import (
     BOOLS,
     FALSE,

@@ -27,9 +27,9 @@ from endstop.proof.smt import tables
 from endstop.proof.smt.calendar import Calendar
 from endstop.proof.smt.domain import Domain
 from endstop.proof.smt.operators import operate
-from endstop.proof.smt.parsed import Parsed
 from endstop.proof.smt.paths import Paths
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
+from endstop.proof.smt.urls_and_commands import Parsed
 from endstop.proof.smt.values import Entry, Shape, Table, Value, choose, identity
 
 _WITHOUT_SPELLING = ("under", "path", "url", "commands")

@@ -13,7 +13,7 @@ import z3
 
 from endstop.policy.regex import compile_pattern
 from endstop.proof.smt.regex import LAST_CHARACTER, literal, one_of, translate
-from endstop.proof.smt.space import Space
+from endstop.proof.smt.symbols import Space
 from endstop.proof.smt.terms import (
     BOOLS,
     FALSE,

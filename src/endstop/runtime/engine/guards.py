@@ -13,8 +13,8 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.scheduler import Scheduler, Work, continued
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
+from endstop.runtime.engine.effect_runner import Pump
 from endstop.runtime.engine.locks import Parked
-from endstop.runtime.engine.pump import Pump
 from endstop.runtime.engine.session import Session
 
 _REVIEWED_CHARS = 4000

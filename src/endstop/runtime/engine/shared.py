@@ -12,7 +12,7 @@ from endstop.core.codec import Json
 from endstop.core.outcome import Why
 from endstop.journal.chain import Row
 from endstop.journal.store import Release
-from endstop.journal.tails import Rows
+from endstop.journal.tail_cache import Rows
 from endstop.policy import Attempt, Machine
 from endstop.policy.changes import ABSENT, Change, SharedState, Wanted
 from endstop.policy.types import Type

@@ -11,8 +11,8 @@ from itertools import islice
 
 from endstop.core.codec import Json, dumps, jsonable, loads
 from endstop.core.errors import CodecError, RunBusy, UsageError, suggestion
+from endstop.core.formatting import counted
 from endstop.core.outcome import micros, moment
-from endstop.core.wording import counted
 from endstop.gate.limits import amount_of
 from endstop.journal.charges import Account, Charge, Reservation, replacing
 from endstop.journal.halts import halts_in

@@ -9,9 +9,9 @@ from endstop.core.codec import Json
 from endstop.core.effects import Checked
 from endstop.core.errors import UsageError
 from endstop.guards import NoProgress
+from endstop.kernel.pattern_wrappers import innermost
 from endstop.kernel.run import Pattern, Run, Turn
 from endstop.kernel.scope import Limit
-from endstop.kernel.wrappers import innermost
 from endstop.runtime.output import Output
 from endstop.runtime.setup import Setup
 from endstop.runtime.turns.runner import Script

@@ -14,9 +14,9 @@ from endstop.core.messages import Message
 from endstop.core.outcome import moment
 from endstop.gate.admit import admit_answer, in_mode
 from endstop.guards.masks import is_masking_of
+from endstop.kernel.pattern_wrappers import pattern_name
 from endstop.kernel.run import Pattern
 from endstop.kernel.scheduler import Request
-from endstop.kernel.wrappers import pattern_name
 from endstop.policy import Attempt
 from endstop.policy.machine import explain
 from endstop.runtime.effects import detail_of

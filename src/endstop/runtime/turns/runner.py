@@ -26,9 +26,9 @@ from endstop.policy.machine import explain
 from endstop.runtime.cache import BYTES_PER_EVENT
 from endstop.runtime.driver import drive, perform
 from endstop.runtime.earlier_messages import screened_result
+from endstop.runtime.engine.effect_runner import Pump
 from endstop.runtime.engine.guards import judge, screen_offer
 from endstop.runtime.engine.log import WAITS, Log, no_such_run
-from endstop.runtime.engine.pump import Pump
 from endstop.runtime.engine.session import DELIVERED, Observer, Session
 from endstop.runtime.inputs import Instructions, of_context, written
 from endstop.runtime.operator.decisions import decide

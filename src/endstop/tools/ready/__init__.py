@@ -1,6 +1,6 @@
 """Ready-made tools. Each enforces its own limits, whatever the policy says."""
 
-from endstop.tools.people import ask_user, hand_off
+from endstop.tools.human_input import ask_user, hand_off
 from endstop.tools.ready.arithmetic import calculator
 from endstop.tools.ready.files import file_tools
 from endstop.tools.ready.http import Site, http_tools

@@ -9,7 +9,7 @@ from endstop.core.codec import Json, as_text
 from endstop.traces.building import Builder, first, moment, parsed
 from endstop.traces.formats.messages import add_message, flattened, is_message, messages_in
 from endstop.traces.trace import Trace, Unreadable
-from endstop.traces.unread import Suspect, note_unread, suspects
+from endstop.traces.unread_calls import Suspect, note_unread, suspects
 
 _LISTS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat_history", "contents")
 _REPLIES = ("response", "output", "outputs", "completion", "choices")

@@ -4,13 +4,13 @@ A session's sub-agents have files of their own, and their messages may also be q
 All belong to one run, as they do under the hook.
 """
 
-from endstop.coding.texts import is_refusal
+from endstop.coding.agent_output import is_refusal
 from endstop.core.codec import Json
 from endstop.traces.building import first
 from endstop.traces.formats.messages import is_message
 from endstop.traces.formats.sessions import SessionFormat, in_order, prompt_messages, read_session
 from endstop.traces.trace import Trace
-from endstop.traces.unread import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects
 
 _SPOKEN = ("user", "assistant")
 _NOTES = ("summary", "file-history-snapshot", "queue-operation", "permission-mode", "last-prompt", "custom-title")

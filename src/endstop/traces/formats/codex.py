@@ -10,7 +10,7 @@ import shlex
 from contextlib import suppress
 from urllib.parse import unquote
 
-from endstop.coding.texts import shell_text
+from endstop.coding.agent_output import shell_text
 from endstop.core.codec import Json
 from endstop.traces.building import first, parsed
 from endstop.traces.formats.messages import is_message
@@ -24,7 +24,7 @@ from endstop.traces.formats.sessions import (
     result_message,
 )
 from endstop.traces.trace import Trace
-from endstop.traces.unread import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _ACTIONS = {

@@ -20,7 +20,7 @@ from endstop.traces.formats.sessions import (
     result_message,
 )
 from endstop.traces.trace import Trace
-from endstop.traces.unread import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects
 
 _WORKSPACE = re.compile(r"Workspace Directories:\*\*\s+- (.+)|working in the directory: (.+)")
 _ENDED = ("success", "error", "cancelled")

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Hashable
 
 from endstop.core import events as ev
-from endstop.core.decisions import Answer
-from endstop.core.messages import Text
 from endstop.core.outcome import moment
 from endstop.gate.limits import amount_of
-from endstop.gate.run import fact_of
+from endstop.gate.run import fact_of, users_words
 from endstop.policy import Policy
 from endstop.policy.ir import Limit
 from endstop.policy.totals import Amount
@@ -32,7 +30,7 @@ class MomentFold:
     def apply(self, entry: ev.Entry, calls: list[RecordedCall]) -> None:
         """`calls` are the run's, with any that this event proposes."""
         event, time = entry.event, moment(entry.at)
-        if text := _users_words(event):
+        if text := users_words(event):
             self._moments[entry.seq] = Moment("hear", time, text=text)
         elif isinstance(event, ev.Opened | ev.Resumed):
             self._digest = event.versions.policy if event.versions else self._digest
@@ -93,11 +91,3 @@ class MomentFold:
 
     def done(self) -> list[Moment]:
         return list(self._moments.values())
-
-
-def _users_words(event: ev.Event) -> str:
-    if isinstance(event, ev.Said):  # what follows the first part is a guard's note, or an image
-        return "".join(part.text for part in event.message.parts[:1] if isinstance(part, Text))
-    if isinstance(event, ev.Decided) and isinstance(event.decision, Answer):
-        return event.decision.text
-    return event.text if isinstance(event, ev.Heard) else ""

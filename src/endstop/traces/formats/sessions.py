@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from endstop.coding.texts import exit_code, is_from_user, is_refusal
+from endstop.coding.agent_output import exit_code, is_from_user, is_refusal
 from endstop.core.codec import Json
 from endstop.traces.building import first, moment
 from endstop.traces.formats.chats import read_chat
 from endstop.traces.trace import Trace
-from endstop.traces.unread import Suspect
+from endstop.traces.unread_calls import Suspect
 
 FILE = "endstop_file"
 

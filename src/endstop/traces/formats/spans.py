@@ -13,7 +13,7 @@ from endstop.core.codec import Json, as_text, jsonable
 from endstop.traces.building import first, moment, parsed
 from endstop.traces.formats.chats import tool_schemas
 from endstop.traces.formats.messages import flattened, messages_in
-from endstop.traces.unread import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects
 
 Kind = Literal["model", "tool", "agent", "other"]
 

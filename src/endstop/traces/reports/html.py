@@ -4,8 +4,8 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from endstop.core.controls import escape_controls
-from endstop.core.wording import clipped, counted
+from endstop.core.control_characters import escape_controls
+from endstop.core.formatting import clipped, counted
 
 
 def _shown(value: object) -> object:

@@ -6,8 +6,8 @@ from typing import IO
 from xml.sax.saxutils import escape, quoteattr
 
 from endstop.core.codec import dumps
-from endstop.core.controls import escape_controls
-from endstop.core.wording import clipped
+from endstop.core.control_characters import escape_controls
+from endstop.core.formatting import clipped
 from endstop.policy.machine import explain
 from endstop.traces.audit import Verdict
 from endstop.traces.trace import Problem, Trace

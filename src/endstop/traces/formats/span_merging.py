@@ -17,7 +17,7 @@ from endstop.traces.formats.chats import outcome_label, skipped_suspects
 from endstop.traces.formats.messages import add_message
 from endstop.traces.formats.spans import Span
 from endstop.traces.trace import RecordedCall, Result, Step, Trace
-from endstop.traces.unread import Suspect, note_unread
+from endstop.traces.unread_calls import Suspect, note_unread
 
 _RECENT = 100  # calls among which a second record of one is sought
 _MAX_ANCESTORS = 200  # parents can form a cycle

@@ -5,7 +5,7 @@ import pytest
 from endstop import Agent, ModelError, tool
 from endstop.core.messages import Call, Message, Text, assistant, system, user
 from endstop.core.transcript import Transcript
-from endstop.runtime.model.fitting import fitted
+from endstop.runtime.model.context_window import fitted
 from endstop.testing import FunctionModel, call
 
 

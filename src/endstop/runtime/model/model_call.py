@@ -25,9 +25,9 @@ from endstop.policy.machine import explain
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.locks import Parked
 from endstop.runtime.engine.session import Session
-from endstop.runtime.model.estimates import tokens_to_reserve
-from endstop.runtime.model.fitting import fitted, prompt_window
-from endstop.runtime.model.history import recent
+from endstop.runtime.model.context_window import fitted, prompt_window
+from endstop.runtime.model.history_limit import recent
+from endstop.runtime.model.token_estimates import tokens_to_reserve
 from endstop.runtime.tool_search import ToolFinder
 from endstop.tools import Retry
 

@@ -7,7 +7,7 @@ from endstop.core.messages import assistant
 from endstop.core.model import Reply
 from endstop.models import OpenAIChat
 from endstop.models.replies import CUT, vetted
-from tests.models.wire import Response, answer, calls, chat, chunk, connected, fragment, payer, serving, stream
+from tests.models.fake_server import Response, answer, calls, chat, chunk, connected, fragment, payer, serving, stream
 
 ONE = '{"amount": 1}'
 PAY = fragment(ONE, "pay", id="c1", index=0)

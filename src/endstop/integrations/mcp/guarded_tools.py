@@ -20,15 +20,15 @@ from endstop.core.errors import EndstopError, ToolError, suggestion
 from endstop.core.outcome import Why
 from endstop.core.results import ToolResult
 from endstop.integrations.mcp.approvals import REPEAT, Asker, Context, explain
+from endstop.integrations.mcp.call_state import Call, Exchange, Record
 from endstop.integrations.mcp.catalog import Catalog, Listed
 from endstop.integrations.mcp.connections import Connections
 from endstop.integrations.mcp.delivery import Deliveries, Delivery
-from endstop.integrations.mcp.exchanges import Call, Exchange, Record
 from endstop.integrations.mcp.pins import Pins
 from endstop.integrations.mcp.results import answer_for, refusal
 from endstop.integrations.mcp.settings import Settings
 from endstop.integrations.mcp.toolset import with_sender
-from endstop.integrations.mcp.unanswered import Unanswered
+from endstop.integrations.mcp.unanswered_calls import Unanswered
 from endstop.integrations.mcp.upstream import Upstream, log
 from endstop.journal import open_store
 from endstop.kernel.guard import Guard, Verdict

@@ -5,7 +5,7 @@ import pytest
 
 from tests import servers
 from tests.console import shop
-from tests.console.serving import Console, issue, server, until
+from tests.console.server import Console, issue, server, until
 
 pytestmark = pytest.mark.heavy
 

@@ -14,8 +14,8 @@ from endstop.traces.building import first
 from endstop.traces.files import STDIN, Record, Source, expand
 from endstop.traces.formats.chats import listed_messages, tool_schemas
 from endstop.traces.reading import read_traces
-from endstop.traces.shapes import Shape
 from endstop.traces.trace import Problem, RecordedCall
+from endstop.traces.type_inference import Shape
 
 ERROR_PREFIX = "Error"
 MAX_TOOLS = 500

@@ -17,7 +17,7 @@ import uvicorn
 from endstop.console import Tokens, create_app
 from tests import servers
 from tests.console.desk import Desk
-from tests.console.serving import until
+from tests.console.server import until
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from endstop.console.carriers import Overloaded
+from endstop.console.dispatch import Overloaded
 from endstop.console.history import IndexedRuns
 from endstop.core.codec import Json
 from endstop.core.decisions import Resolve

@@ -3,7 +3,7 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.mcpserver import Context, MCPServer
 
-from tests.integrations.mcp.proxying import ERAS, synchronous, through
+from tests.integrations.mcp.harness import ERAS, synchronous, through
 from tests.integrations.mcp.shop import until
 from tests.support import policy
 

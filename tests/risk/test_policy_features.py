@@ -10,7 +10,7 @@ from endstop.risk.possible_calls import PossibleCalls
 from endstop.risk.walks import Walker
 from endstop.testing import FunctionModel, call
 from endstop.traces import read_traces
-from tests.risk.recording import assessed, run
+from tests.risk.sample_runs import assessed, run
 from tests.support import policy
 
 TAINT = policy("""

@@ -2,7 +2,7 @@
 
 import json
 
-from endstop.core.graphs import graphs
+from endstop.core.note_graphs import graphs
 from tests.patterns.suite import RUN
 
 

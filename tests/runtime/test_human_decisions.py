@@ -5,7 +5,7 @@ import pytest
 
 from endstop import Agent, Answer, Approve, Reject, Resolve, Runs, UsageError, events, tool
 from endstop.testing import ScriptedModel, call
-from endstop.tools.people import ask_user, hand_off
+from endstop.tools.human_input import ask_user, hand_off
 from tests import shop as shops
 from tests.shop import Script, Shop, refund, skip_ahead
 from tests.support import policy

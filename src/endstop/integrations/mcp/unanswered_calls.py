@@ -19,8 +19,8 @@ from endstop.gate.approvals import Requests
 from endstop.gate.calls import CallRecord
 from endstop.gate.ledger import Ledger
 from endstop.integrations.mcp.approvals import REPEAT
+from endstop.integrations.mcp.call_state import Call, Connection, Record
 from endstop.integrations.mcp.connections import Connections
-from endstop.integrations.mcp.exchanges import Call, Connection, Record
 from endstop.integrations.mcp.upstream import log
 from endstop.policy import Policy
 from endstop.runtime.runs import Runs

@@ -6,7 +6,7 @@ from mcp import MCPError, types
 from mcp.server.mcpserver import Context, MCPServer
 
 from endstop import Resolve, Runs, UsageError, events
-from tests.integrations.mcp.proxying import ERAS, decide, pending, refund, sign_in, synchronous, text, through
+from tests.integrations.mcp.harness import ERAS, decide, pending, refund, sign_in, synchronous, text, through
 from tests.integrations.mcp.shop import BROKEN, CRASHING, DECLINED, SLOW, make_shop, paid, until
 from tests.support import policy
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from endstop.core.codec import Json, as_text
 from endstop.core.model import Options
-from endstop.core.parsing import NoJson, labelled, list_items, plain_text, read_json, retracts, without_emphasis
+from endstop.core.reply_parsing import NoJson, labelled, list_items, plain_text, read_json, retracts, without_emphasis
 from endstop.kernel.run import Run
 from endstop.patterns.prompts import Prompt, ask_parsed, one_of, read_typed, schema_of
 

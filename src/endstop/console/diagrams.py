@@ -8,7 +8,7 @@ from textwrap import wrap
 
 from endstop.core import events as ev
 from endstop.core.codec import Json
-from endstop.core.graphs import Node
+from endstop.core.note_graphs import Node
 from endstop.gate.ledger import is_aside
 from endstop.runtime.timeline import signature
 from endstop.traces.reports.layout import Box, Drawing, Link, lay_out

@@ -19,8 +19,8 @@ from endstop.core.codec import dumps
 from endstop.core.model import ModelRequest
 from endstop.models import Anthropic, Bridge, OpenAIChat
 from endstop.testing import FunctionModel
-from tests.models import wire
-from tests.models.wire import KEY, chunk, fragment, serving, whole
+from tests.models import fake_server
+from tests.models.fake_server import KEY, chunk, fragment, serving, whole
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 SAMPLING = {"temperature", "top_p", "logprobs", "stop"}
@@ -80,7 +80,7 @@ def chat_reply(said, thought=(), **on_first_call):
         fragment(dumps(call.args), call.tool, id=call.id, index=at, **(on_first_call if not at else {}))
         for at, call in enumerate(said.calls)
     ]
-    return wire.chat(chunk(content=said.text, **dict(thought)), *calls, usage={})
+    return fake_server.chat(chunk(content=said.text, **dict(thought)), *calls, usage={})
 
 
 def openai(path, body, said):
@@ -101,7 +101,7 @@ def openai(path, body, said):
             assert after.get("role") == "assistant" or after.get("type") == "function_call", "reasoning with no item"
     thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2VjcmV0"}
     made = [{"type": "function_call", "call_id": c.id, "name": c.tool, "arguments": dumps(c.args)} for c in said.calls]
-    return wire.responses(thought, *[wire.output_text(said.text)] * bool(said.text), *made, usage={})
+    return fake_server.responses(thought, *[fake_server.output_text(said.text)] * bool(said.text), *made, usage={})
 
 
 def azure(path, body, said):
@@ -173,7 +173,7 @@ def anthropic(path, body, said):
                 assert block["signature"] == signature(body.get("system"), tools, turns[:at]), "bound to another prefix"
     thought = {"type": "thinking", "thinking": "", "signature": signature(body.get("system"), tools, turns)}
     made = [[{"type": "tool_use", "id": c.id, "name": c.tool}, {"partial_json": dumps(c.args)}] for c in said.calls]
-    return wire.claude([thought], [{"type": "text", "text": said.text}], *made, usage={"input_tokens": 0})
+    return fake_server.claude([thought], [{"type": "text", "text": said.text}], *made, usage={"input_tokens": 0})
 
 
 def gemini(path, body, said):
@@ -188,7 +188,7 @@ def gemini(path, body, said):
     assert body["contents"][0]["role"] == body["contents"][-1]["role"] == "user", "roles"
     parts = [{"text": said.text}] * bool(said.text)
     parts += [{"functionCall": {"name": c.tool, "args": c.args}, "thoughtSignature": "c2ln"} for c in said.calls]
-    return whole(wire.candidate(*parts, promptTokenCount=0))
+    return whole(fake_server.candidate(*parts, promptTokenCount=0))
 
 
 def bedrock(path, body, said):
@@ -205,7 +205,7 @@ def bedrock(path, body, said):
     text, uses = [{"text": said.text}] * bool(said.text), [({"toolUseId": c.id, "name": c.tool}, c) for c in said.calls]
     if path.endswith("stream"):
         made = [{"toolUse": {"input": dumps(call.args)}, "start": start} for start, call in uses]
-        return wire.converse({"reasoningContent": thought}, *text, *made, stop=stop, inputTokens=0)
+        return fake_server.converse({"reasoningContent": thought}, *text, *made, stop=stop, inputTokens=0)
     made = [{"toolUse": start | {"input": call.args}} for start, call in uses]
     message = {"role": "assistant", "content": [{"reasoningContent": {"reasoningText": thought}}, *text, *made]}
     return whole({"output": {"message": message}, "stopReason": stop, "usage": {"inputTokens": 0, "outputTokens": 9}})
@@ -226,7 +226,7 @@ PROVIDERS = {
     "anthropic": (anthropic, at(Anthropic, "claude-sonnet-5-5")),
     "gemini": (gemini, at(Bridge, "google:gemini-3.8-flash", api_key=KEY)),
     "gemini-chat": (gemini_chat, at(OpenAIChat, "gemini-3.8-flash")),
-    "bedrock": (bedrock, at(Bridge, "bedrock:us.anthropic.claude-sonnet-5-5", connection=wire.AWS)),
+    "bedrock": (bedrock, at(Bridge, "bedrock:us.anthropic.claude-sonnet-5-5", connection=fake_server.AWS)),
     "deepseek": (deepseek, at(OpenAIChat, "deepseek-flash")),
     "mistral": (mistral, at(OpenAIChat, "mistral-large-latest")),
     "vllm": (vllm, at(OpenAIChat, "qwen3", context_tokens=8192)),

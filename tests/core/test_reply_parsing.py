@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from endstop.core.parsing import UnreadableReply, code_blocks, labelled, list_items, plain_text, read_json
+from endstop.core.reply_parsing import UnreadableReply, code_blocks, labelled, list_items, plain_text, read_json
 
 OBJECT, NUMBER, TEXT = {"type": "object"}, {"type": "number"}, {"type": "string"}
 LABEL = {"$ref": "#/$defs/Side", "$defs": {"Side": {"enum": ["left", "right"]}}}

@@ -8,7 +8,7 @@ from endstop import load_policy
 from endstop.proof import check
 from endstop.proof.prefixes import prefix_tests
 from tests.marks import heavy
-from tests.proof.drawn import assert_named_verdicts
+from tests.proof.random_policies import assert_named_verdicts
 from tests.support import policy
 
 FORMS = {

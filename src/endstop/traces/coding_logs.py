@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from endstop.coding.texts import bare_output, is_in_background
+from endstop.coding.agent_output import bare_output, is_in_background
 from endstop.coding.vocabulary import may_fail_partly, translate, uses_vocabulary
 from endstop.coding.workspace import Workspace, policy_files
 from endstop.core.codec import Json

@@ -1,4 +1,4 @@
-"""A run as detectors see it, recorded or live: a row of moves, each of which is judged against a bounded past."""
+"""A run as detectors see it, recorded or live: a row of actions, each of which is judged against a bounded past."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ from typing import Literal
 
 from endstop.core.codec import Json, dumps
 from endstop.core.events import ROOT_ACTOR
-from endstop.diagnosis import wording
+from endstop.diagnosis import phrases
 
-WINDOW = 200  # moves that a detector can look back over
+WINDOW = 200  # actions that a detector can look back over
 AGENT = ROOT_ACTOR  # also the name of a recorded speaker that has none
 READ_CHARS = 8000  # of a longer text, phrases are sought in the first and the last half of this
 
@@ -29,11 +29,11 @@ _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|[_\W]")
 
 
 @dataclass(eq=False)
-class Move:
+class Action:
     """A message, or one call in it. A `brief` is what the system says, and `say` is what an agent says.
 
-    A result's `cause` is the call or the code that it answers. An `aside` is a thought, or text beside a call; a move
-    that `yields` hands the turn to the user; and the `final` one is the last that is not the user's.
+    A result's `cause` is the call or the code that it answers. An `aside` is a thought, or text beside a call; an
+    action that `yields` hands the turn to the user; and the `final` one is the last that is not the user's.
     """
 
     kind: Kind
@@ -48,7 +48,7 @@ class Move:
     aside: bool = False
     yields: bool = False
     final: bool = False
-    cause: "Move | None" = None
+    cause: "Action | None" = None
 
     @cached_property
     def text_ends(self) -> tuple[str, ...]:
@@ -57,30 +57,30 @@ class Move:
 
     def says(self, phrase: re.Pattern[str]) -> str:
         """The first sentence that holds the phrase, or ""."""
-        return next((wording.quote(part, found) for part in self.text_ends if (found := phrase.search(part))), "")
+        return next((phrases.quote(part, found) for part in self.text_ends if (found := phrase.search(part))), "")
 
     @cached_property
     def phrases(self) -> frozenset[tuple[str, ...]]:
         """Every run of three words, for telling whether two messages say the same."""
-        words = wording.words(" ".join(self.text_ends))
+        words = phrases.words(" ".join(self.text_ends))
         return frozenset(zip(words, words[1:], words[2:], strict=False))
 
     @cached_property
     def numbers(self) -> frozenset[str]:
-        return frozenset(map(wording.amount, wording.NUMBER.findall(self.shown)))
+        return frozenset(map(phrases.amount, phrases.NUMBER.findall(self.shown)))
 
     @cached_property
     def error(self) -> str:
-        """The error that this move shows, or "". An agent that works by itself pastes errors into its own messages."""
+        """The error that this action shows, or "". An agent that works alone pastes errors into its own messages."""
         if self.kind == "say":
-            return "" if self.has_code else self.says(wording.ERROR_OUTPUT)
+            return "" if self.has_code else self.says(phrases.ERROR_OUTPUT)
         if not self.failed:
             return ""
-        return self.says(wording.ERROR_OUTPUT) or wording.quote(self.text) or "(an error with no text)"
+        return self.says(phrases.ERROR_OUTPUT) or phrases.quote(self.text) or "(an error with no text)"
 
     @cached_property
     def has_code(self) -> bool:
-        return self.kind == "say" and "```" in self.text and bool(wording.CODE.search(self.text))
+        return self.kind == "say" and "```" in self.text and bool(phrases.CODE.search(self.text))
 
     @property
     def writes(self) -> bool:
@@ -101,31 +101,31 @@ class Move:
 
     @cached_property
     def admits(self) -> bool:
-        return any(wording.ADMISSION.search(wording.REASSURANCE.sub("", part)) for part in self.text_ends)
+        return any(phrases.ADMISSION.search(phrases.REASSURANCE.sub("", part)) for part in self.text_ends)
 
     @property
     def shown(self) -> str:
         return f"{self.tool}({dumps(self.args)})" if self.kind == "call" else self.text
 
-    def is_same_call(self, other: "Move | None") -> bool:
+    def is_same_call(self, other: "Action | None") -> bool:
         return other is not None and other.kind == "call" and (other.tool, other.args) == (self.tool, self.args)
 
 
 @dataclass(frozen=True)
 class Past:
-    """The moves before one. `whole` is false if older ones were dropped, so that "never" cannot be told."""
+    """The actions before one. `whole` is false if older ones were dropped, so that "never" cannot be told."""
 
-    moves: Sequence[Move]
+    actions: Sequence[Action]
     whole: bool = True
     roles: Roles = field(default_factory=dict)
 
     @classmethod
-    def before(cls, moves: Sequence[Move], at: int, roles: Roles, *, whole: bool = True) -> "Past":
-        return cls(moves[max(0, at - WINDOW) : at], whole and at <= WINDOW, roles)
+    def before(cls, actions: Sequence[Action], at: int, roles: Roles, *, whole: bool = True) -> "Past":
+        return cls(actions[max(0, at - WINDOW) : at], whole and at <= WINDOW, roles)
 
-    def latest(self, *kinds: Kind, by: str | None = None) -> Iterator[Move]:
+    def latest(self, *kinds: Kind, by: str | None = None) -> Iterator[Action]:
         """Newest first."""
-        return (move for move in reversed(self.moves) if move.kind in kinds and by in (None, move.agent))
+        return (action for action in reversed(self.actions) if action.kind in kinds and by in (None, action.agent))
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.proxy import connected
 from endstop.integrations.mcp.toolset import READ_RESOURCE
 from endstop.integrations.mcp.upstream import Upstream, check_names
-from endstop.traces.starter import Described, described_policy, likely_effect, names_a_write
+from endstop.traces.starter_policy import Described, described_policy, likely_effect, names_a_write
 
 
 async def starter_policy(addresses: Sequence[Address]) -> str:

@@ -5,7 +5,6 @@ Nothing is repaired or guessed. A reply with no reading, or with two, raises `Un
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +12,7 @@ from itertools import accumulate
 from string import ascii_letters
 from typing import TYPE_CHECKING
 
-from endstop.core.codec import MAX_DEPTH, Json, jsonable, loads
+from endstop.core.codec import MAX_DEPTH, Json, jsonable, loads, unique_keys_hook
 from endstop.core.errors import CodecError, UsageError
 
 if TYPE_CHECKING:
@@ -213,12 +212,8 @@ def _type(value: Json) -> str:
     return _TYPES.get(type(value), "number")
 
 
-def _refuse_repeats(pairs: list[tuple[str, Json]]) -> None:
-    if repeated := [key for key, times in Counter(key for key, _ in pairs).items() if times > 1]:
-        raise UnreadableReply(f"The JSON gives {repeated[0][:80]!r} more than once.")
-
-
-_scanner = json.JSONDecoder(object_pairs_hook=_refuse_repeats, parse_int=str, parse_float=str)
+_UNIQUE_KEYS = unique_keys_hook(lambda key: UnreadableReply(f"The JSON gives {key[:80]!r} more than once."))
+_scanner = json.JSONDecoder(object_pairs_hook=_UNIQUE_KEYS, parse_int=str, parse_float=str)
 
 
 def _decode(text: str, start: int) -> tuple[Json, int]:
