@@ -45,6 +45,8 @@ STATING_84 = [
     "91 is wrong. It comes to 84.",
     "12 × 7 = 84",
     "84 = 12 × 7",
+    "A box is $7, so you pay 12 × 7 = 84 dollars.",
+    "It is 84, by note [ab12f91].",
     "**12 boxes** at $7 = $84",
     "1. Count the boxes\n2. Multiply\n\nYou pay 84 dollars.",
     "**Step 1:** 10 * 7 = 70\n**Step 2:** 70 + 14 = 84\nShe pays 84 dollars.",

@@ -21,7 +21,7 @@ _MARK = re.compile(rf"\b(final )?(?:answer|result){_CLOSE}?(?: is\b:?|:| =)[\s{_
 _SENTENCE = re.compile(rf"(?<=[.!?])\s+|(?<=[.!?]{_CLOSE})\s+|\n+")
 _CLAUSE = re.compile(r",(?!\d{3})|[;:()]|—| - (?![\d$€£(])|\b(?:but|and|because|since|if|so|which)\b", re.I)
 _BRACKETED = re.compile(r"\([^()]*\)")
-_STEP = re.compile(r"\b(?:step|part|option|case) \d+", re.I)
+_NAME = re.compile(r"\b(?:(?:step|part|option|case) \d+|[a-z]+\d+[a-z]\w*)", re.I)
 _DENIAL = re.compile(
     r"\b(?:not|never|neither|nor|cannot|instead of|(?:rather|more|less|fewer|greater) than|at (?:least|most))\b"
     r"|n['’]t\b|≠",
@@ -76,7 +76,8 @@ def stated_numbers(reply: str, given: Collection[Decimal] = ()) -> set[Decimal]:
         mentions,
     )
     found = next(filter(None, places), [])
-    found = [each for each in found if not each.is_working] or found
+    operands = {each.value for each in closing if each.is_working} if concludes else set()
+    found = [each for each in found if each.is_result or not (each.is_working or each.value in operands)] or found
     found = [each for each in found if each.value not in given] or found
     if not found or any(each.is_scaled for each in found) or any(map(_DOUBT.search, sentences[found[-1].sentence :])):
         return set()
@@ -142,8 +143,8 @@ def _rendered(markdown: str) -> Iterator[str]:
 
 
 def _mentions(at: int, sentence: str) -> Iterator[_Mention]:
-    """The sentence's numbers, less those that it denies and those that number a step."""
-    sentence = _STEP.sub(lambda found: " " * len(found[0]), sentence)
+    """The sentence's numbers, less those that it denies and those in the name of a step or in an id."""
+    sentence = _NAME.sub(lambda found: " " * len(found[0]), sentence)
     mark = _MARK.search(sentence)
     bold = [found.span() for found in _BOLD.finditer(sentence) if not _is_heading(sentence, found[1])]
     bracketed = [found.span() for found in _BRACKETED.finditer(sentence)]
