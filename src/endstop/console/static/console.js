@@ -7,7 +7,7 @@
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 const NO_ANSWER = "The server did not answer, so this may or may not have gone through. It is safe to press again.";
 
-let version = document.body.dataset.version;
+let version = "";
 
 // Forms
 
@@ -241,10 +241,14 @@ document.addEventListener("click", ({ target }) => {
 // On Back, a browser may bring back an old page, or put what was typed into the fields of other cards.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
-// A search looks at only so many runs for each page.
-const onward = document.querySelector("[data-onward]");
-if (onward) location.replace(onward.href);
+// The script runs before the page is drawn, so that no control can be used without its listeners.
+document.addEventListener("DOMContentLoaded", () => {
+  // A search looks at only so many runs for each page.
+  const onward = document.querySelector("[data-onward]");
+  if (onward) location.replace(onward.href);
 
-document.querySelectorAll("[data-live=whole], [data-live=list] > *").forEach(remember);
-showRoots(document);
-if (version) setTimeout(watch, 500);
+  document.querySelectorAll("[data-live=whole], [data-live=list] > *").forEach(remember);
+  showRoots(document);
+  version = document.body.dataset.version;
+  if (version) setTimeout(watch, 500);
+});
