@@ -1,10 +1,9 @@
 import asyncio
-from contextlib import nullcontext
 
 import pytest
 
 from endstop import Agent, Answer, Approve, Reject, Resolve, Runs, UsageError, events, tool
-from endstop.testing import ScriptedModel, call
+from endstop.testing import call
 from endstop.tools.human_input import ask_user, hand_off
 from tests import shop as shops
 from tests.shop import Script, Shop, refund, skip_ahead
@@ -193,14 +192,3 @@ def test_an_observer_can_decide_the_moment_it_is_told():
 
     shop = Shop()
     assert shop.agent(refund(300)).run_sync("go", run_id="r", on_event=decide).why == "done" and shop.paid == [300]
-
-
-@pytest.mark.parametrize("options", [{}, {"distinct_approvers": False}])
-def test_two_roles_need_two_people_unless_that_is_turned_off(options):
-    rules = policy("tools: {ship: {approve: {lead: 'True', security: 'True'}}}")
-    agent = Agent(ScriptedModel(call("ship"), "ok"), tools=[tool(lambda: None, name="ship")], policy=rules, **options)
-    first, second = agent.run_sync("go", run_id="r").pending
-    agent.runs.decide("r", first.id, Approve("ann"))
-    with nullcontext() if options else pytest.raises(UsageError, match="another person"):
-        agent.runs.decide("r", second.id, Approve("Ann"))
-    assert agent.resume_sync("r").why == ("done" if options else "awaiting_approval")

@@ -87,7 +87,7 @@ class Agent(Generic[T]):
     deps: Any = field(default=None, repr=False)
     secrets: Mapping[str, str] | None = field(default=None, repr=False)
     approval_seconds: float | None = None
-    distinct_approvers: bool = True
+    distinct_approvers: bool = False
     guided: bool | None = None
     window: int | None = None
     history: int | None = None

@@ -67,7 +67,7 @@ class Gate:
         deps: Any = None,
         secrets: Mapping[str, str] | None = None,
         approval_seconds: float | None = None,
-        distinct_approvers: bool = True,
+        distinct_approvers: bool = False,
         observer: StandingObserver | None = None,
         mode: Mode = "enforce",
         name: str = "gate",

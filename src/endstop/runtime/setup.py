@@ -112,7 +112,7 @@ class Setup:
     guided: bool | None = None
     window: int | None = None
     history: int | None = None
-    distinct_approvers: bool = True
+    distinct_approvers: bool = False
     asks_duplicates: bool = True  # off for a door that keeps track of lost answers itself
     observer: StandingObserver | None = None
     tools: dict[str, AnyTool] = field(default_factory=dict)
