@@ -166,7 +166,7 @@ def test_a_call_holds_its_part_of_a_limit_while_the_user_is_asked_and_a_no_gives
 def test_a_command_that_fails_keeps_its_part_of_a_limit_unless_its_errors_are_trusted(agent, entry, second):
     session = Session(agent, f"tools: {{shell: {entry}}}\nlimits: {{one: {{count: shell, max: 1}}}}")
     assert [session.before("ship; false"), session.after(code=1), session.before("ship")] == ["pass", "pass", second]
-    auditor = Auditor(load_policy("endstop.yaml"), now=datetime.now())
+    auditor = Auditor("endstop.yaml", now=datetime.now())
     ((_, verdicts),) = auditor.audit_all(read_traces(session.journal))
     assert verdicts[1].decision == second.replace("pass", "allow")
 

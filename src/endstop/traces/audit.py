@@ -4,6 +4,7 @@ A run is a row of moments. A journal records its own, so it is judged at the ver
 In any other record a call and its result are one moment.
 """
 
+import os
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +17,7 @@ from typing import Literal
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.core.events import ROOT_ACTOR
-from endstop.policy import Attempt, Machine, Policy
+from endstop.policy import Attempt, Machine, Policy, load_policy
 from endstop.policy.changes import SharedState
 from endstop.policy.machine import check_context
 from endstop.policy.totals import Amount, Charge, Totals
@@ -46,9 +47,13 @@ class Auditor:
     """
 
     def __init__(
-        self, policy: Policy, *, context: Mapping[str, Json] | None = None, now: datetime | None = None
+        self,
+        policy: Policy | str | os.PathLike[str],
+        *,
+        context: Mapping[str, Json] | None = None,
+        now: datetime | None = None,
     ) -> None:
-        self.policy = policy
+        self.policy = policy = policy if isinstance(policy, Policy) else load_policy(policy)
         self.undated = 0
         self.recounted: set[str] = set()
         self._context = dict(context or {})

@@ -13,7 +13,7 @@ def refused_write(action: Action, past: Past) -> Hit | None:
     """A write was turned down by its tool, and not for a passing reason such as a time-out."""
     turned_down = action.failed and action.writes and not action.refused
     if turned_down and not any(map(action.says, (phrases.TRANSIENT, phrases.DECLINED, phrases.NO_SUCH_TOOL))):
-        return Hit(f"{action.tool} was called in a way that its rules do not allow.", action.error, action.cause)
+        return Hit(f"A call of {action.tool} was turned down by its tool.", action.error, action.cause)
     return None
 
 

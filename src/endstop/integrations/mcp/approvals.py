@@ -137,7 +137,7 @@ def explain(waiting: Waiting, own_run: str | None) -> str:
         state = "ran, but the run is halted" if waiting.why == Why.HALTED else "is in doubt: it may have happened"
         return f"A call of {doubted.tool} {state}. No call can run until an operator resolves {items}. Tell the user."
     if waiting.why == Why.WRITES_HALTED:
-        return f"This call did not run. {waiting.detail} Reads still work. Tell the user, and try it again later."
+        return f"This call did not run, but reads still work. Tell the user, and try it again later. {waiting.detail}"
     if not waiting.pending:
         return f"The run has stopped ({waiting.why}), and no call can run. Tell the user."
     reasons = " ".join(
