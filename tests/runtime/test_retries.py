@@ -152,8 +152,9 @@ def hanging():
 
     def end():
         release.set()
-        while may_be_running(gate.runs.store, gate.runs._open("r")[0].ledger):
-            threading.Event().wait(0.001)
+        with gate.runs._reader.open("r") as run:
+            while may_be_running(gate.runs.store, run.ledger):
+                threading.Event().wait(0.001)
 
     yield gate, gate.runs.get("r").pending[0].id, end
     release.set()

@@ -41,8 +41,9 @@ def _words(tables: Searchable, where: Where) -> tuple[list[Condition], list[Cond
     """The tests for the search's rare words, and for its common ones."""
     rare: list[Condition] = []
     common: list[Condition] = []
-    for words in terms_of(where.search):
-        if has_more_than(tables, words, _common_from(tables)):
+    most = _common_from(tables) if (terms := terms_of(where.search)) else 0
+    for words in terms:
+        if has_more_than(tables, words, most):
             sql, given = holding(words)
             common.append((f"(select 1 from entries where run = runs.id and {sql} limit 1) = 1", given))
         else:

@@ -34,7 +34,7 @@ from endstop.runtime.operator.run_dependencies import UsageFinder
 from endstop.runtime.operator.search import Match, search
 from endstop.runtime.operator.shadow import Shadow
 from endstop.runtime.operator.state import State
-from endstop.runtime.reader import RunReader, RunView, with_inbox
+from endstop.runtime.reader import RunReader, with_inbox
 from endstop.runtime.shared_streams import SharedStream
 from endstop.runtime.stored_names import policy_of
 from endstop.runtime.turns import queue
@@ -374,11 +374,6 @@ class Runs:
                 "no event has the given hash." if count else "it has none."
             )
         return Verified(stream, count, head, problem)
-
-    def _open(self, run_id: str) -> RunView:
-        """A view that the caller may keep, and so is folded afresh."""
-        with RunReader(self.store).open(run_id) as run:
-            return run
 
     def _status(self, run_id: str, recorded: str) -> str:
         return _IF_OWNED[recorded][not self.store.is_locked(run_id)] if recorded in _IF_OWNED else recorded
