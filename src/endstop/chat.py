@@ -44,7 +44,7 @@ class PartialOutput:
 
 @dataclass(frozen=True, slots=True)
 class Retracted:
-    """The message `id` was cut, retried or not accepted. Remove what was shown of it."""
+    """Takes a message back. The message `id` was cut, retried or not accepted. Remove what was shown of it."""
 
     type: ClassVar[str] = "retracted"
     id: str

@@ -48,7 +48,7 @@ class Check:
     changes: tuple[str, ...] = ()
 
     def closeness(self, terms: Sequence[str]) -> float:
-        """1 or more if a call with these terms is flagged."""
+        """How close a call is to this check. 1 or more if a call with these terms is flagged."""
         return max(signature.score(terms) / signature.threshold for signature in self.signatures)
 
 
@@ -112,7 +112,10 @@ class Checks:
         return versions
 
     def _open(self, *, writes: bool) -> AbstractContextManager[sqlite3.Connection]:
-        """A file that is gone or emptied is an error, since as a new one it would let every call through."""
+        """Open the file.
+
+        A file that is gone or emptied is an error, since as a new one it would let every call through.
+        """
         if not self._exists():
             raise UsageError(f"There are no learnt checks at {self.path}. `endstop guard learn` makes the file.")
         return Database(self.path, _FORMAT).transaction(writes=writes)

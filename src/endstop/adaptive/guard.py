@@ -51,7 +51,10 @@ class AdaptiveGuard(Guard):
 
 
 def _verdict(flagged: list[Check]) -> Verdict | None:
-    """The reason goes to the agent's model, so it names the checks and holds none of an incident's text."""
+    """The verdict on a flagged call.
+
+    The reason goes to the agent's model, so it names the checks and holds none of an incident's text.
+    """
     if not flagged:
         return None
     names = ", ".join(sorted(f"{check.id} v{check.version}" for check in flagged))

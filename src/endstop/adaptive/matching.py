@@ -56,7 +56,10 @@ class Signature:
         return float(self.share(self.matches(terms)))
 
     def matches(self, terms: Sequence[str]) -> Any:
-        """`force: false` does not speak of force. Its words count only if the cues are about turning something off."""
+        """Score the cues against a call's terms.
+
+        `force: false` does not speak of force. Its words count only if the cues are about turning something off.
+        """
         cues = list(self.cues)
         if similarities([_TURNED_OFF], cues).max(initial=0) > _OFFNESS:
             terms = [term.removeprefix(_OFF) for term in terms]
@@ -136,7 +139,7 @@ def _size(number: int | float | Decimal) -> str:
 
 
 def _size_of_text(text: str) -> list[str]:
-    """A sum may be sent as text."""
+    """The term for the size of a number that is written as text, as a sum may be."""
     try:
         return [_size(number)] if (number := Decimal(text)).is_finite() else []
     except InvalidOperation:
@@ -172,7 +175,10 @@ def similarities(cues: Sequence[str], terms: Sequence[str], options: Sequence[st
 
 
 def _holds(term: str, cue: str) -> bool:
-    """Programs run words together, so a long cue is also sought inside a term, though not behind a short prefix."""
+    """Whether a term holds a cue.
+
+    Programs run words together, so a long cue is also sought inside a term, though not behind a short prefix.
+    """
     return is_inflection(cue, term) or (len(cue) >= 6 and term.isalpha() and term.find(cue) not in (-1, 1, 2))
 
 

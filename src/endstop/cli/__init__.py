@@ -48,7 +48,7 @@ def _fail(message: str) -> None:
 
 
 def main() -> None:
-    """Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
+    """Run the `endstop` command. Exits with 0, with 1 for a finding, with 2 for bad input, or with 130 after Ctrl-C."""
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it was closed, as by `>&-`
     if sys.argv[1:2] == ["hook"]:
         from endstop.hook import client

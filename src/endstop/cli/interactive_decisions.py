@@ -32,7 +32,10 @@ def decide_at_terminal(runs: Runs, pending: Pending) -> bool:
 
 
 def settle(runs: Runs, pending: Pending, by: str) -> bool:
-    """Whether it is no longer pending. No lock is held meanwhile, so someone elsewhere may decide first."""
+    """Ask the person about one pending item, and give whether it is no longer pending.
+
+    No lock is held meanwhile, so someone elsewhere may decide first.
+    """
     out.print()
     print_pending(pending)
     while True:

@@ -120,7 +120,10 @@ class RunDriver:
         return command("resume", self.name, self.run_id, *self.flags, *more, journal=self.journal or "")
 
     def _journal_for_operators(self) -> str:
-        """Their commands load no agent, so they must be told of a journal that the agent's code names."""
+        """The journal to name in the commands that operators are shown.
+
+        Their commands load no agent, so they must be told of a journal that the agent's code names.
+        """
         location = self.agent.runs.store.location
         return self.journal or ("" if location == open_store(None).location else location)
 

@@ -18,7 +18,10 @@ from endstop.core.control_characters import escape_controls
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit here, which inside an event loop cuts off a write. Lost remarks are no reason to stop."""
+        """Handle a closed pipe without exiting.
+
+        Rich would exit here, which inside an event loop cuts off a write. Lost remarks are no reason to stop.
+        """
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
         if not self.stderr:
             raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))

@@ -66,7 +66,10 @@ def is_patch(text: str) -> bool:
 
 
 def read_paths(path: str) -> list[str]:
-    """A path that is read goes by its own name and by its link's target, since either may be a secret's."""
+    """The paths that a read touches.
+
+    A path that is read goes by its own name and by its link's target, since either may be a secret's.
+    """
     return list(dict.fromkeys((link_path(path), os.path.realpath(path))))
 
 
@@ -220,7 +223,10 @@ class _Reader:
                 self._write(use.how, link_path(path) if use.how == "remove" else os.path.realpath(path))
 
     def _read(self, word: str, path: str | None) -> list[str]:
-        """Any operand may be a file, so a plain word in the project counts only if it is one."""
+        """The paths that reading a word touches.
+
+        Any operand may be a file, so a plain word in the project counts only if it is one.
+        """
         if path is None:  # the end of it may still be a secret's name
             return [os.path.normpath(f"/{word}")] if re.fullmatch(r"(\S+/)?[^\s$`/]+", word) else []
         is_word = len(word) < 4096 and not re.search(r"\s", word)

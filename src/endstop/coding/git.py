@@ -26,7 +26,10 @@ _SHOWING = ("show", "diff", "cat-file", "blame", "add")
 
 
 class Git(NamedTuple):
-    """`folders` are those of `-C`, in order. `is_clear` is false if an alias may make the action any other."""
+    """A parsed git command.
+
+    `folders` are those of `-C`, in order. `is_clear` is false if an alias may make the action any other.
+    """
 
     action: str
     arguments: Arguments

@@ -22,7 +22,10 @@ class Use(NamedTuple):
 
 
 class Arguments(NamedTuple):
-    """`options` has `-rf` as `-r` and `-f`, each with its value or "". `separated` are the operands after `--`."""
+    """A program's options and operands.
+
+    `options` has `-rf` as `-r` and `-f`, each with its value or "". `separated` are the operands after `--`.
+    """
 
     options: list[tuple[str, str]]
     operands: list[str]
@@ -36,7 +39,9 @@ class Arguments(NamedTuple):
 
 
 def split_arguments(args: Sequence[str], valued: str = "", *, stop: bool = False) -> Arguments:
-    """`valued` lists the options that take a value. With `stop`, options end at the first operand.
+    """Split words into options and operands.
+
+    `valued` lists the options that take a value. With `stop`, options end at the first operand.
 
     `getopt` will not do, since it refuses an option that it was not told of.
     """
@@ -205,7 +210,10 @@ def _copies(program: str, found: Arguments) -> Iterator[Use]:
 
 
 def _filtered(program: str, found: Arguments) -> Iterator[Use]:
-    """Programs whose first operand is a pattern or a script, unless an option gives that."""
+    """What a filter such as `grep` or `sed` does to files.
+
+    Programs whose first operand is a pattern or a script, unless an option gives that.
+    """
     operands = [word for word in found.operands if word or program not in ("sed", "gsed")]  # BSD's `sed -i ''`
     has_script = program not in ("jq", "yq") and found.has("-e -f --regexp --expression --file --files")
     files = operands[not has_script :]

@@ -36,7 +36,10 @@ _BASIC = re.compile(r"\[\^?\]?[^]]*\]|\\.|[(){}|+?]", re.DOTALL)
 
 
 class Search(NamedTuple):
-    """`patterns` are regular expressions. `only` and `without` are globs for the names of files or folders."""
+    """A search of files' contents.
+
+    `patterns` are regular expressions. `only` and `without` are globs for the names of files or folders.
+    """
 
     patterns: Sequence[str]
     only: Sequence[str] = ()
@@ -67,7 +70,7 @@ def command_search(program: str, found: Arguments, patterns: Sequence[str]) -> S
 
 
 def tool_search(tool: str, args: dict[str, Json], globs: Sequence[str]) -> Search | None:
-    """The same for an agent's own tool."""
+    """What an agent's own search tool seeks in a folder."""
     shows_lines = args.get("output_mode") == "content" if tool == "Grep" else not args.get("names_only")
     if type(pattern := args.get("pattern")) is not str or not shows_lines:
         return None
@@ -93,7 +96,10 @@ def shown_by(search: Search, folder: str) -> list[str]:
 
 
 def _as_extended(found: re.Match[str]) -> str:
-    """In a basic expression the operators are those with a backslash."""
+    """A piece of a basic regular expression, in extended syntax.
+
+    In a basic expression the operators are those with a backslash.
+    """
     text = found[0]
     if text in (r"\<", r"\>"):
         return r"\b"
@@ -136,7 +142,7 @@ def _has_match(path: str, patterns: Sequence[str]) -> bool:
 
 @lru_cache(maxsize=64)
 def _compiled(pattern: str) -> Callable[[str], bool]:
-    """A pattern that cannot be read may match anything."""
+    """Compile a search's pattern. A pattern that cannot be read may match anything."""
     try:
         return compile_pattern(f"(?s:.*)(?m:{pattern})(?s:.*)")
     except ValueError:

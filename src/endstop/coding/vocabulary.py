@@ -84,7 +84,10 @@ def translate(tool: str, args: dict[str, Json], cwd: str, workspace: Workspace, 
 
 
 def _mcp_name(tool: str, policy: Policy) -> str:
-    """Gemini CLI's `mcp_a_b_c` does not show where the server's name ends. It is taken to end where the policy says."""
+    """The common name of an MCP tool.
+
+    Gemini CLI's `mcp_a_b_c` does not show where the server's name ends. It is taken to end where the policy says.
+    """
     parts, entries = tool.split("_")[1:], (*policy.tools, *policy.patterns)
     names = [f"mcp__{'_'.join(parts[:at])}__{'_'.join(parts[at:])}" for at in range(1, min(len(parts), 20))]
     return max(names, key=lambda name: sum(covers(entry, name) for entry in entries))
@@ -111,7 +114,10 @@ def _written(tool: str, args: dict[str, Json]) -> list[str]:
 
 
 def _read(args: dict[str, Json]) -> list[str]:
-    """A search reads its folder or, if it is given a pattern of names, those names in it."""
+    """The paths that a call reads.
+
+    A search reads its folder or, if it is given a pattern of names, those names in it.
+    """
     places, patterns = _texts(args, *_PATHS) or ["."], _texts(args, *_PATTERNS)
     return places + [os.path.join(place, pattern) for place in places for pattern in patterns]
 

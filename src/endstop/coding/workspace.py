@@ -24,7 +24,10 @@ _HOME = re.compile(r"/(home|Users)/[^/]+|/root(?=/|$)")
 
 @dataclass(frozen=True)
 class Workspace:
-    """Every path is absolute, with its links resolved. `own` holds the policy, the hook's settings and the journal."""
+    """The places that matter to one session.
+
+    Every path is absolute, with its links resolved. `own` holds the policy, the hook's settings and the journal.
+    """
 
     project: str
     home: str

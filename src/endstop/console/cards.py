@@ -30,7 +30,10 @@ _COMMON = 10  # a value that more items share, such as a currency, relates none 
 
 @dataclass
 class Edit:
-    """`changes` holds each argument's old value and its new one. `refusal` is why the edit was taken back."""
+    """An approver's change of a call.
+
+    `changes` holds each argument's old value and its new one. `refusal` is why the edit was taken back.
+    """
 
     by: str
     role: str
@@ -40,7 +43,9 @@ class Edit:
 
 @dataclass
 class Card:
-    """`item` is set while it waits. After that, `fate` says how it ended and `sequel` what followed.
+    """One pending or decided matter, as a page shows it.
+
+    `item` is set while it waits. After that, `fate` says how it ended and `sequel` what followed.
 
     `earlier` counts the rows before `conversation`, and `refusal` is why the reader cannot decide.
     """
@@ -108,7 +113,7 @@ def _card(history: History, id: str, item: Item | None) -> Card | None:
 
 
 def _events_of(history: History, effect: str) -> list[ev.Event]:
-    """Those that began, changed, asked about and decided an effect, and then all the run's unread notes."""
+    """The events that began, changed, asked about and decided an effect, and then all the run's unread notes."""
     return [*(each.event for each in history.index.effects[effect]), *history.unread]
 
 
@@ -150,7 +155,7 @@ def _edits(history: History, effect: str) -> list[Edit]:
 
 
 def _add_fields_and_rules(history: History, card: Card, item: Item) -> None:
-    """For a call that waits. The rules are those that ask."""
+    """Add the form's fields for a call that waits, and the rules that ask about it."""
     if (pending := card.pending).kind == "doubt":
         state = history.policy_state()
         card.fields = result_fields(state.policy.rules_for(pending.tool).returns if state else None)

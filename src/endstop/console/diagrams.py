@@ -22,7 +22,7 @@ _FADED = ("pruned", "dropped", "skipped", "backtracked", "abandoned", "cancelled
 
 
 def policy_drawing(diagram: Mapping[str, Json]) -> Drawing:
-    """A call that leaves the state as it is stands inside its box."""
+    """Draw a policy's states. A call that leaves the state as it is stands inside its box."""
     staying = {source: calls for source, target, calls in diagram["edges"] if source == target}
     boxes = [
         Box([*lines, *(f"↻ {call}" for call in staying.get(at, ()))], _state_tone(at, diagram))
@@ -37,7 +37,10 @@ def _state_tone(at: int, diagram: Mapping[str, Json]) -> str:
 
 
 def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
-    """An effect's id is its branch's path and a counter, and a branch's path extends that of its parent."""
+    """A run's branches.
+
+    An effect's id is its branch's path and a counter, and a branch's path extends that of its parent.
+    """
     work: dict[str, Counter[str]] = defaultdict(Counter)
     statuses: dict[str, str] = {}
     calls: dict[str, str] = {}
@@ -67,7 +70,7 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
 
 
 def nodes_drawing(nodes: Mapping[str, Node]) -> Drawing:
-    """The first `MAX_NODES` of them."""
+    """Draw the first `MAX_NODES` nodes of a graph."""
     boxes = {id: _box(node) for id, node in islice(nodes.items(), MAX_NODES)}
     links = [
         Link(boxes[parent], box)

@@ -23,11 +23,11 @@ _Work = Callable[..., Coroutine[Any, Any, Outcome[Any]]]
 
 
 class Overloaded(EndstopError):
-    """The request may succeed later."""
+    """The server has too much work. The request may succeed later."""
 
 
 class Carrier(Protocol):
-    """`endstop.runtime.temporal.Dispatcher` is one."""
+    """What works on the console's runs. `endstop.runtime.temporal.Dispatcher` is one."""
 
     async def start(self, agent: str, task: str, /, *, run_id: str, context: Mapping[str, Any] | None) -> object:
         """Begin a run, and return without waiting for its end."""
@@ -75,13 +75,18 @@ class InProcess:
         return feed
 
     async def close(self) -> None:
-        """A write that has begun is seen through. The runs are left interrupted, for the next server to pick up."""
+        """Stop all work.
+
+        A write that has begun is seen through. The runs are left interrupted, for the next server to pick up.
+        """
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _begin(self, run_id: str, begin: _Work, kind: Any) -> Outcome[Any] | None:
-        """Returns once an event of that `kind` is journalled, so what was accepted outlives the server.
+        """Start work on a run.
+
+        Returns once an event of that `kind` is journalled, so what was accepted outlives the server.
 
         If the work ends without one, it gives the outcome.
         """

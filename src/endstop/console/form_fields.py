@@ -15,7 +15,10 @@ _YES_OR_NO = (True, False)
 
 @dataclass(frozen=True)
 class Field:
-    """`path` leads to its place in a request's body. `value` is its text, which is JSON for all but the kind `text`."""
+    """One input of a form.
+
+    `path` leads to its place in a request's body. `value` is its text, which is JSON for all but the kind `text`.
+    """
 
     path: tuple[str, ...]
     kind: Kind
@@ -58,7 +61,7 @@ def _argument(name: str, value: Json, schema: dict[str, Json]) -> Field:
 
 
 def result_fields(kind: types.Type | None) -> list[Field]:
-    """One for each part of what the policy says that the tool returns."""
+    """A field for each part of what the policy says that the tool returns."""
     if kind is None:
         return [Field(("result",), "json", hint="optional")]
     if isinstance(record := types.present(kind), types.Record):

@@ -69,7 +69,10 @@ class EventIndex:
 
 @dataclass(frozen=True)
 class History:
-    """`unread` are the decisions and cancellations that the run's owner has yet to journal."""
+    """A run's ledger and the index of its events.
+
+    `unread` are the decisions and cancellations that the run's owner has yet to journal.
+    """
 
     log: Log
     live: bool
@@ -129,14 +132,20 @@ class IndexedRuns(Runs):
 
     @contextmanager
     def history(self, run_id: str) -> Iterator[History]:
-        """It holds only until the block ends, and others who read this run wait for that. Open no run inside."""
+        """Open a run's history.
+
+        It holds only until the block ends, and others who read this run wait for that. Open no run inside.
+        """
         with self._reader.open(run_id) as run:
             assert isinstance(run.log.listener, EventIndex)
             yield History(run.log, run.live, run.unread, run.log.listener)
 
 
 class Version(NamedTuple):
-    """Changes whenever a run's history does, and is cheap to ask for. `status` is "" if there is no such run."""
+    """A run's version.
+
+    Changes whenever a run's history does, and is cheap to ask for. `status` is "" if there is no such run.
+    """
 
     status: str
     seq: int

@@ -27,7 +27,7 @@ _HEADERS = {
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies between the ports of a host."""
+    """The name of the session's cookie. Browsers share cookies between the ports of a host."""
     return f"endstop-{(request.scope.get('server') or ('', 0))[1]}"
 
 

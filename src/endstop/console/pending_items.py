@@ -19,7 +19,9 @@ from endstop.journal.index import title_of
 
 @dataclass(frozen=True)
 class Item:
-    """`key` is unique across journals, and `effect` is the id of the call or question that it is about.
+    """Something that waits for a person.
+
+    `key` is unique across journals, and `effect` is the id of the call or question that it is about.
 
     `signed` holds each role and name that has approved, and `heard` what the user has written since the request.
     `editor` is a role whose edit the run has yet to take up, which will void this request. `schema` is the tool's.

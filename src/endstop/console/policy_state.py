@@ -13,7 +13,10 @@ MAX_READINGS, MAX_CHARS = 300, 20_000
 
 
 class PolicyState:
-    """`changes` maps an event's number to the readings that it changed. `rules` are those of each call that waits."""
+    """A run's state under one policy.
+
+    `changes` maps an event's number to the readings that it changed. `rules` are those of each call that waits.
+    """
 
     def __init__(self, run_id: str, policy: Policy) -> None:
         self.policy = policy
@@ -39,7 +42,10 @@ class PolicyState:
                 self._note_changes(entry.seq)
 
     def readings(self, most: int) -> dict[str, str]:
-        """The first of them. Shared variables are left out, since a run holds only what its last call touched."""
+        """The first readings of the state.
+
+        Shared variables are left out, since a run holds only what its last call touched.
+        """
         machine = self._reader and self._reader.state.machine
         own = (each for each in readings(machine) if each[0] not in self.policy.shared) if machine else ()
         return dict(islice(own, most))

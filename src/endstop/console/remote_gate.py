@@ -90,7 +90,10 @@ class RemoteGate:
         return Ruling("allow", f"Run it, and report within {self._seconds:g} seconds.", exchange.admitted.result())
 
     async def report(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Ruling:
-        """`error` says that nothing happened. The first report stands, and a repeated one gets the same answer."""
+        """Record what became of an allowed call.
+
+        `error` says that nothing happened. The first report stands, and a repeated one gets the same answer.
+        """
         if exchange := self._exchanges.get((run_id, key)):
             if not exchange.told:
                 raise UsageError(f"The call {key!r} has not been allowed, so there is nothing to report.")
@@ -125,7 +128,7 @@ class RemoteGate:
                 await self._gate.check(run_id, key, self._tool(_Exchange(asked)), asked.args, actor=asked.actor)
 
     async def close(self) -> None:
-        """Writes that are out go into doubt, from which a late report takes them."""
+        """End the open calls. Writes that are out go into doubt, from which a late report takes them."""
         exchanges = list(self._exchanges.values())
         for exchange in exchanges:
             exchange.report.cancel()
@@ -133,7 +136,10 @@ class RemoteGate:
         await asyncio.gather(*(exchange.task for exchange in exchanges), return_exceptions=True)
 
     def _report_late(self, run_id: str, key: str, value: Json, error: str | None, by: str) -> Asked | Ruling:
-        """Gives the call, once it has its result or resolution, and otherwise what it waits for."""
+        """Record a report that comes after its call went into doubt.
+
+        Gives the call, once it has its result or resolution, and otherwise what it waits for.
+        """
         self._check_owner(run_id)
         with self._runs.history(run_id) as history:
             call, write = history.ledger.calls.get(KEYED + key), history.ledger.write
@@ -160,7 +166,7 @@ class RemoteGate:
         return exchange
 
     def _check_owner(self, run_id: str) -> None:
-        """Or a caller could carry a run over to a laxer policy."""
+        """Refuse a run that another gate keeps, or a caller could carry it over to a laxer policy."""
         if (summary := self._runs.store.summary(run_id)) and summary.agent != self.name:
             raise UsageError(f"Run {run_id!r} belongs to {summary.agent!r}. Give this gate a run id of its own.")
 

@@ -51,7 +51,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
 def as_json(value: object) -> bytes:
-    """Numbers are written exactly, and a lone surrogate as its escape."""
+    """A value as JSON. Numbers are written exactly, and a lone surrogate as its escape."""
     return dumps(jsonable(value, depth=-10)).encode(errors="backslashreplace")
 
 
@@ -89,7 +89,10 @@ def _escape(character: str) -> str:
 
 
 def _exact(text: str) -> str:
-    """For what a person approves: a character that would not show is written as its escape."""
+    """Text with nothing hidden.
+
+    For what a person approves: a character that would not show is written as its escape.
+    """
     if text.isascii():
         return text
     return "".join(_escape(each) if not each.isprintable() or _is_blank(each) else each for each in text)

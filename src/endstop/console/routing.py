@@ -31,7 +31,10 @@ _PROBLEM = {"application/json": {"schema": _DETAIL}}
 
 
 class Body(BaseModel):
-    """An unknown field is refused, so that a name in a body is never taken to be believed."""
+    """The base of request bodies.
+
+    An unknown field is refused, so that a name in a body is never taken to be believed.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -76,7 +79,10 @@ class _ExactRoute(APIRoute):
 
 
 def api_router(prefix: str, tag: str) -> APIRouter:
-    """`AccessControl` checks the token. The dependency here only says so in the OpenAPI document."""
+    """A router for the API.
+
+    `AccessControl` checks the token. The dependency here only says so in the OpenAPI document.
+    """
     return APIRouter(
         prefix=prefix,
         tags=[tag],

@@ -60,7 +60,7 @@ class Forbidden(EndstopError):
 
 @dataclasses.dataclass(frozen=True)
 class CheckedHalt(Halt):
-    """`warning` is set if no known policy has its names, so that it may stop nothing."""
+    """A halt, checked for typos. `warning` is set if no known policy has its names, so that it may stop nothing."""
 
     warning: str = ""
 
@@ -138,7 +138,10 @@ class Service:
             await asyncio.gather(*tasks, *gates, self.local.close(), self.proofs.close(), return_exceptions=True)
 
     def summary(self, run_id: str, *, whole: bool = False) -> Summary:
-        """With `whole`, a run whose contents were erased is not found either."""
+        """A run's line in the index, or `NotFound`.
+
+        With `whole`, a run whose contents were erased is not found either.
+        """
         found = None
         with suppress(UsageError):
             found = self.store.summary(check_run_id(run_id))
@@ -191,7 +194,10 @@ class Service:
     async def start(
         self, agent: str, task: str, run_id: str, context: dict[str, Json], settings: dict[str, Any]
     ) -> None:
-        """`settings` are keywords of `Agent.run`, with a `budget` that holds only the limits to change."""
+        """Start a run of a served agent.
+
+        `settings` are keywords of `Agent.run`, with a `budget` that holds only the limits to change.
+        """
         declared = policy.context.values() if (policy := self.policies.get(agent)) else ()
         if lacking := [f"{it.name!r} ({it.type})" for it in declared if it.start is None and it.name not in context]:
             raise BadInput(f"Give {' and '.join(lacking)} in the context, which the policy of {agent} needs.")
@@ -209,7 +215,10 @@ class Service:
     async def decide(
         self, caller: Caller, run_id: str, pending_id: str, decision: Decision, shown: str | None = None
     ) -> None:
-        """`decision` bears the caller's name. `shown` is the `Item.shown` of what they were looking at."""
+        """Post a caller's decision.
+
+        `decision` bears the caller's name. `shown` is the `Item.shown` of what they were looking at.
+        """
 
         def post() -> None:
             item = next((each for each in self.watcher.look(run_id).items if each.pending.id == pending_id), None)
@@ -236,7 +245,7 @@ class Service:
         await self._nudge(run_id)
 
     async def send(self, caller: Caller, run_id: str, text: str, turn: int | None, settings: dict[str, Any]) -> None:
-        """`settings` are as for `start`."""
+        """Send a run its next message. `settings` are as for `start`."""
         require(caller, OPERATOR, "send a message")
         send = partial(_taking(self.carrier.send, settings), (await self._served(run_id)).agent, run_id, text)
         # Or a retry could pass the check before the first request is in the journal.
@@ -290,7 +299,7 @@ class Service:
 
     @asynccontextmanager
     async def _one_at_a_time(self, what: str, run_id: str) -> AsyncIterator[None]:
-        """Across all the servers of this journal."""
+        """Hold a lock on one kind of request for a run, across all the servers of this journal."""
         if (release := await acquire(self.store, f"{SHARED_PREFIX}console {what} {run_id}", seconds=10)) is None:
             raise RunBusy(f"Another {what} for run {run_id!r} is being taken. Try again.")
         try:
@@ -299,7 +308,10 @@ class Service:
             release()
 
     async def _once_let_go(self, run_id: str, act: Callable[[], Awaitable[object]]) -> None:
-        """A run is seen to have stopped a moment before its owner lets go of it."""
+        """Call `act`, and try again briefly while the run is busy.
+
+        A run is seen to have stopped a moment before its owner lets go of it.
+        """
         deadline = time.monotonic() + _LETTING_GO_SECONDS
         while True:
             try:
@@ -317,7 +329,7 @@ class Service:
         return summary
 
     async def _nudge(self, run_id: str) -> None:
-        """Only for speed: what was posted is durable, and the next sweep would find it."""
+        """Wake a run now if it is due. Only for speed: what was posted is durable, and the next sweep would find it."""
         if (seen := await asyncio.to_thread(self.watcher.look, run_id)).due == 0:
             await self._wake(run_id, seen)
 
@@ -326,7 +338,7 @@ class Service:
         self.swept = time.time()
 
     async def _wake_due(self) -> None:
-        """Apart from the sweep, so that a carrier which hangs does not freeze the inbox."""
+        """Wake the runs that are due. It is apart from the sweep, so that a carrier which hangs freezes no inbox."""
         due, self._due = self._due, {}
         self._woken = {run_id: woken for run_id, woken in self._woken.items() if self.swept < woken[1]}
         for run_id, seen in due.items():
@@ -353,7 +365,10 @@ class Service:
                 logger.error("Run %r could not be woken, and will be tried again: %s", run_id, error)
 
     def _may_be_anothers(self, seen: Seen) -> bool:
-        """Every agent without a name has the same one, so its runs are told by tools, guards and policy name."""
+        """Whether a run may belong to another agent than the served one.
+
+        Every agent without a name has the same one, so its runs are told by tools, guards and policy name.
+        """
         if seen.agent != ev.ROOT_ACTOR or not (then := seen.versions):
             return False
         now, stored = self.agents[seen.agent]._script.versions, self.store.policies.get(then.policy)
@@ -380,7 +395,7 @@ def _taking(method: Callable[..., Awaitable[object]], settings: Mapping[str, Any
 
 
 async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
-    """However many runs wait, a job is given at most a third of the time."""
+    """Run a job for ever. However many runs wait, a job is given at most a third of the time."""
     while True:
         began, pause = time.monotonic(), SWEEP_SECONDS
         try:

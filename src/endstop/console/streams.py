@@ -89,7 +89,7 @@ async def chat_updates(service: Service, run_id: str, feed: Feed | None, after: 
 
 
 async def _from_journal(service: Service, run_id: str, after: int) -> AsyncIterator[ev.Entry]:
-    """Ends when the run rests, or raises `TimeoutError`."""
+    """A run's new events, read from the journal. Ends when the run rests, or raises `TimeoutError`."""
     deadline = time.monotonic() + STREAM_SECONDS
     while time.monotonic() < deadline:
         is_moving = await asyncio.to_thread(service.is_moving, run_id)
@@ -103,7 +103,10 @@ async def _from_journal(service: Service, run_id: str, after: int) -> AsyncItera
 
 
 async def _from_feed(service: Service, run_id: str, feed: Feed) -> AsyncIterator[Happening]:
-    """Ends in the same two ways. An outcome need not be the end, since it may be that of the turn before."""
+    """What happens in a run, read from a live feed, until it rests or `TimeoutError` is raised.
+
+    An outcome need not be the end, since it may be that of the turn before.
+    """
     deadline = time.monotonic() + STREAM_SECONDS
     while time.monotonic() < deadline:
         happening = None

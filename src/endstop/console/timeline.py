@@ -28,7 +28,10 @@ class Window:
 
 
 class Timeline:
-    """It grows with its run, so it gives out copies. `unread` are the run's notes that are not journalled yet."""
+    """The rows of one run.
+
+    It grows with its run, so it gives out copies. `unread` are the run's notes that are not journalled yet.
+    """
 
     def __init__(self) -> None:
         self._reader, self._seq = RowReader(), 0
@@ -91,7 +94,7 @@ class Timeline:
         return self._requests[at - 1].text if at else ""
 
     def _add(self, row: Row, event: ev.Event, policy: Policy | None) -> Row:
-        """Gives the row that it stands under, or else itself."""
+        """Add an event's row. Gives the row that it stands under, or else itself."""
         if row.kind == "user":
             self._said = ""
             self._requests.append(row)
@@ -127,14 +130,17 @@ class Timeline:
 
 
 def _name_result(row: Row, tool: str, policy: Policy | None) -> None:
-    """A page has no marks, so the label says that the call succeeded."""
+    """Label a call's result. A page has no marks, so the label says that the call succeeded."""
     row.label = f"{tool} returned{row.label.removeprefix(tool)}"
     if policy and (move := stack_move(policy, tool)):
         row.label, row.text = f"entered the sub-task {tool}" if move > 0 else f"left {tool.removeprefix('leave_')}", ""
 
 
 def _drop_draft(rows: list[Row], message: Row, note: dict[str, Json]) -> None:
-    """A team's message stands for the reply that it was read from, which may be JSON. Earlier tries were refused."""
+    """Drop the reply behind a team's message.
+
+    A team's message stands for the reply that it was read from, which may be JSON. Earlier tries were refused.
+    """
     role, is_dropped = note["message"]["role"], False
     for at in range(len(rows) - 1, -1, -1) if "cue" in note else ():
         if (row := rows[at]).kind == "user" or row.label.startswith(f"{role} → "):

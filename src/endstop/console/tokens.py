@@ -20,7 +20,7 @@ _NAMES, _TOKENS, _SESSIONS = "console/name/", "console/token/", "console/session
 
 @dataclass(frozen=True)
 class Caller:
-    """`expires` is in seconds from 1970."""
+    """A token's holder. `expires` is in seconds from 1970."""
 
     name: str
     roles: tuple[str, ...]
@@ -59,13 +59,13 @@ def _checked(kind: str, text: str) -> str:
 
 
 class Tokens:
-    """A name has one token, since the name is what tells two people apart."""
+    """The console's tokens. A name has one token, since the name is what tells two people apart."""
 
     def __init__(self, journal: Journal | None = None) -> None:
         self._store = open_store(journal)
 
     def add(self, name: str, roles: Iterable[str] = (), *, days: float | None = None) -> str:
-        """The new token, which cannot be shown again."""
+        """Make a token and give it. It cannot be shown again."""
         if isinstance(roles, str):
             raise UsageError(f"`roles` is a list. Write [{roles!r}].")
         name, held = _checked("name", name), sorted({_checked("role", role) for role in roles})
@@ -87,7 +87,7 @@ class Tokens:
         return [_caller(decoded(record)) for _, record in records_under(self._store, _NAMES)]
 
     def revoke(self, name: str) -> None:
-        """It ends at once, on every server, and so do its browser sessions."""
+        """End a token at once, on every server, and its browser sessions too."""
         records = self._store.records
         if (record := records.get(key := _NAMES + _checked("name", name).casefold())) is None:
             raise UsageError(f"{name} has no token. {suggestion(name, [each.name for each in self.callers()])}")

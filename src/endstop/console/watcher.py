@@ -43,7 +43,9 @@ _CLOCK_SLACK = 5_000_000  # microseconds by which an event's time may lag its co
 
 @dataclass(frozen=True)
 class Seen:
-    """`due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it.
+    """What the watcher last found of a run.
+
+    `due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it.
 
     `is_gated` marks a run that a `Gate` keeps, and that has no decision to take up and no write in doubt.
     """
@@ -58,7 +60,7 @@ class Seen:
 
 
 class Watcher:
-    """Its methods block, and may be called from any thread."""
+    """Follows the runs that are not over. Its methods block, and may be called from any thread."""
 
     def __init__(self, runs: IndexedRuns, policy_of: Callable[[str], Policy | None]) -> None:
         self._runs, self._store, self._policy_of = runs, runs.store, policy_of
@@ -112,7 +114,10 @@ class Watcher:
             count *= 4
 
     def _still_holds(self, run_id: str, seen: Seen, now: Version) -> bool:
-        """A run is not read again from its start for every step that it takes."""
+        """Whether the last reading of a run is still good.
+
+        A run is not read again from its start for every step that it takes.
+        """
         if seen.version == now:
             return True
         if seen.is_gated:

@@ -40,7 +40,7 @@ def check_url(url: str, what: str) -> None:
 
 @dataclass(frozen=True)
 class Webhook:
-    """`secret` is 24 bytes or more in base64, with or without the prefix `whsec_`."""
+    """Where announcements go. `secret` is 24 bytes or more in base64, with or without the prefix `whsec_`."""
 
     url: str
     secret: str = field(repr=False)
@@ -66,14 +66,14 @@ class Webhook:
 
 
 class Outbox:
-    """`backlog` counts what was still unannounced after the last round."""
+    """Sends the announcements. `backlog` counts what was still unannounced after the last round."""
 
     def __init__(self, webhook: Webhook, store: Store, watcher: Watcher, url: str) -> None:
         self._webhook, self._store, self._watcher, self._url = webhook, store, watcher, url
         self.backlog = 0
 
     async def deliver(self) -> None:
-        """One round. Of several servers on one journal, one at a time has it."""
+        """Make one round of announcements. Of several servers on one journal, one at a time does."""
         if (release := await asyncio.to_thread(self._store.try_lock, f"{SHARED_PREFIX}console outbox")) is None:
             return
         try:

@@ -10,7 +10,9 @@ from endstop.core.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """A step is one model call, `cost` is in US dollars, and `calls` limits each named tool. `None` is no limit.
+    """Limits on what a run may spend.
+
+    A step is one model call, `cost` is in US dollars, and `calls` limits each named tool. `None` is no limit.
 
     A run's budget covers all its turns, except that with `per_turn` each turn has `steps` of its own.
     `seconds` counts the time that the run works, and not the time that it waits.

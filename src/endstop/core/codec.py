@@ -130,7 +130,7 @@ def _encode(value: Any) -> Json:
 
 
 def _encoder(*, sort_keys: bool) -> Callable[[object, int], list[str]]:
-    """What `JSONEncoder.encode` builds anew on each call, which for a small event is a third of its time."""
+    """Build the C encoder, which `JSONEncoder.encode` does on each call: a third of a small event's time."""
     make = json.encoder.c_make_encoder  # type: ignore[attr-defined]
     return make(None, _encode, json.encoder.encode_basestring, None, ":", ",", sort_keys, False, False)  # type: ignore[no-any-return]
 

@@ -15,7 +15,10 @@ DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError)
 
 
 def decompressed(file: IO[bytes]) -> BufferedReader:
-    """Gzip and Zstandard are known by their first bytes. Reading raises one of `DAMAGED` if the file is broken."""
+    """A file's contents, decompressed if need be.
+
+    Gzip and Zstandard are known by their first bytes. Reading raises one of `DAMAGED` if the file is broken.
+    """
     raw = cast(BufferedReader, file)
     start = raw.peek(4)
     if start.startswith(b"\x1f\x8b"):

@@ -60,7 +60,7 @@ class Settings:
 
 @dataclass(frozen=True, slots=True)
 class Opened:
-    """`nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run.
+    """A run begins. `nonce` keeps idempotency keys apart across journals. `owner` is set if a `Gate` keeps the run.
 
     `budget` is set if the run has one of its own, in place of the agent's.
     """
@@ -105,7 +105,10 @@ class Heard:
 
 @dataclass(frozen=True, slots=True)
 class Prompted:
-    """The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored."""
+    """A model is asked.
+
+    The prompt of the earlier call `base`, then `added`: new messages, or the positions of ones already stored.
+    """
 
     id: str
     added: tuple[int | Message, ...]
@@ -295,7 +298,9 @@ class Released:
 
 @dataclass(frozen=True, slots=True)
 class Returned:
-    """`hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's.
+    """A call has its result.
+
+    `hidden` is a result that the caller was not given. `by_policy` marks a denial as the policy's.
 
     `unapplied` marks a call of a shadow or a dry run that left the policy's state as it was, since it did not fit.
     """
@@ -403,7 +408,10 @@ class Cancelled:
 
 @dataclass(frozen=True, slots=True)
 class Stopped:
-    """`offer` is the pattern's best so far as the guards of the output left it, if there are both."""
+    """A turn ends or pauses.
+
+    `offer` is the pattern's best so far as the guards of the output left it, if there are both.
+    """
 
     why: Why
     detail: str = ""

@@ -21,7 +21,10 @@ _FRAMING_TOKENS = 8
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """`source` is where the text came from, if not from the message's role. `trusted` is false for tool output."""
+    """A piece of text in a message.
+
+    `source` is where the text came from, if not from the message's role. `trusted` is false for tool output.
+    """
 
     tag: ClassVar[str] = "text"
     text: str

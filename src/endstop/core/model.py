@@ -59,7 +59,10 @@ _UNCOUNTED = Usage()
 
 @dataclass(frozen=True, slots=True)
 class ModelRequest:
-    """`on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text."""
+    """What a model is asked.
+
+    `on_text` is set while someone watches, and is called on the event loop with each piece of the reply's text.
+    """
 
     messages: Transcript
     tools: tuple[ToolSpec, ...] = ()

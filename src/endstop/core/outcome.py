@@ -83,7 +83,10 @@ class RolledBack(Stop, ToolError):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """`input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price."""
+    """What was spent.
+
+    `input_tokens` includes the cached ones. `cost` is in US dollars, and 0 for a model with no known price.
+    """
 
     _: KW_ONLY
     steps: int = 0
@@ -116,7 +119,10 @@ class Pending:
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
-    """`value` is the answer if `why` is `done` or `degraded`, and otherwise the best that the pattern offered."""
+    """How a turn ended.
+
+    `value` is the answer if `why` is `done` or `degraded`, and otherwise the best that the pattern offered.
+    """
 
     run_id: str
     why: Why

@@ -21,7 +21,9 @@ _LEAD = {"failed": "Error: ", "denied": "Denied: ", "withheld": "The call succee
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    """`failed` and `denied` mean that nothing happened. `withheld` means that it did, and the result may not be seen.
+    """What came of a call.
+
+    `failed` and `denied` mean that nothing happened. `withheld` means that it did, and the result may not be seen.
 
     `rules` names what denied the call, `notes` are warnings for the model, and `review` is what a person must
     approve before the result is seen. `undo` is the call that the tool's `compensate` hook gave to reverse this one;

@@ -12,7 +12,10 @@ _pair = Struct("qq").pack  # bytes are hashed with a key, and a tuple of numbers
 
 
 class Transcript(Sequence[Message]):
-    """`transcript + [message]` shares storage with `transcript`; only a different extension of one prefix copies."""
+    """An immutable list of messages.
+
+    `transcript + [message]` shares storage with `transcript`; only a different extension of one prefix copies.
+    """
 
     __slots__ = ("_length", "_messages", "_sums")
 

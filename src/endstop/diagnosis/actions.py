@@ -124,7 +124,7 @@ class Past:
         return cls(actions[max(0, at - WINDOW) : at], whole and at <= WINDOW, roles)
 
     def latest(self, *kinds: Kind, by: str | None = None) -> Iterator[Action]:
-        """Newest first."""
+        """The earlier actions of these kinds, newest first."""
         return (action for action in reversed(self.actions) if action.kind in kinds and by in (None, action.agent))
 
 
@@ -135,6 +135,6 @@ def _name(tool: str) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _effect(tool: str) -> str:
-    """Traces do not record effects, so the first verb in a tool's name decides."""
+    """Guess a tool's effect. Traces do not record effects, so the first verb in a tool's name decides."""
     verbs = (word.lower() for word in _CAMEL.split(tool))
     return next(("read" if verb in _READS else "write" for verb in verbs if verb in _READS or verb in _WRITES), "")

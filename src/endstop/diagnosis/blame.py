@@ -57,7 +57,10 @@ def _directed_work(acts: Sequence[Action]) -> list[Action]:
 
 
 def _in_directed_team(work: Sequence[Action], findings: Sequence[Finding]) -> Blame:
-    """A director reviews each piece of work and steers, so an early slip matters less than where the steering ended."""
+    """The blame in a team that has a director.
+
+    A director reviews each piece of work and steers, so an early slip matters less than where the steering ended.
+    """
     stall = next((found.step for found in findings if found.detector in _STALLS), None)
     if stall is None:
         return _at(work[-1], "No cause shows, and the answer rests on this last piece of work.")

@@ -120,7 +120,10 @@ def _value(number: str) -> Decimal:
 
 
 def _sentences(reply: str) -> list[str]:
-    """Without the Markdown, but for bold text. `\\boxed{}` and GSM8K's `####` are spelt as a final answer."""
+    """A reply's sentences.
+
+    Without the Markdown, but for bold text. `\\boxed{}` and GSM8K's `####` are spelt as a final answer.
+    """
     text = _respelt(reply[-MAX_CHARS:]).replace(_OPEN, "").replace(_CLOSE, "")
     text = _BOXED.sub(r"\nFinal answer: \1\n", _LAST_LINE_MARK.sub("\nFinal answer: ", text))
     text = _MARK.sub(lambda found: " ".join(found[0].split()) + " ", "".join(_rendered(text)))  # it may end a line

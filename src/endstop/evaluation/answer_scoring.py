@@ -33,7 +33,10 @@ PASSED = Verdict(True)
 
 @dataclass(frozen=True)
 class ReadyScorer:
-    """Called as any scorer is. `evaluate` asks for its `verdict`, which tells a wrong answer from an unclear one."""
+    """A built-in scorer.
+
+    Called as any scorer is. `evaluate` asks for its `verdict`, which tells a wrong answer from an unclear one.
+    """
 
     verdict: Callable[[Task, Json], Verdict]
 
@@ -84,7 +87,7 @@ SCORERS: dict[str, Scorer] = {"auto": auto, "exact": exact, "contains": contains
 
 
 def expects_number(task: Task) -> bool:
-    """Even as text, or after GSM8K's `####`."""
+    """Whether a number is expected, even as text, or after GSM8K's `####`."""
     text = task.expected.strip() if isinstance(task.expected, str) else ""
     return bool(_is_number(task.expected) or NUMBER.fullmatch(text) or _GSM8K.search(text))
 
@@ -142,7 +145,7 @@ def _expected_number(task: Task) -> Decimal | None:
 
 
 def _stated(answer: Json, given: set[Decimal]) -> set[Decimal]:
-    """Of a typed answer: its field `answer` or `result`, or else its numeric fields, or else all of them."""
+    """What a typed answer states: its field `answer` or `result`, or else its numeric fields, or else all."""
     if _is_number(answer):
         return {Decimal(str(answer))}
     if isinstance(answer, dict):

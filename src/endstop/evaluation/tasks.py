@@ -68,7 +68,10 @@ class Task:
 
     @property
     def key(self) -> str:
-        """Covers what the agent is given, so that a corrected expectation is scored with no new run."""
+        """The task's fingerprint.
+
+        Covers what the agent is given, so that a corrected expectation is scored with no new run.
+        """
         later = [self.follow_ups, self.simulated_user, self.max_turns] if self.follow_ups or self.simulated_user else []
         return digest([self.id, self.text, dict(self.context or {}), *later])[:12]
 

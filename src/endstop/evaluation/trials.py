@@ -56,7 +56,7 @@ class TrialRunner:
         )
 
     async def _verdict(self, task: Task, outcome: Outcome[Any], episode: Episode) -> Verdict:
-        """The checks that cost nothing come first."""
+        """Score a trial. The checks that cost nothing come first."""
         if found := list(faults(task, episode)):
             return Verdict(False, " ".join(found[:5]))
         verdict = await self._answer_verdict(task, outcome, episode)

@@ -65,7 +65,7 @@ class Deny:
 
 @dataclass(slots=True)
 class Ask:
-    """`asks` holds each role whose approval is missing, with the reason for asking it."""
+    """The call needs approval. `asks` holds each role whose approval is missing, with the reason for asking it."""
 
     asks: tuple[Breach, ...]
     events: Sequence[ev.Event] = ()
@@ -82,7 +82,7 @@ class Wait:
 
 @dataclass(slots=True)
 class Start:
-    """The last of the `events` is the intent."""
+    """The try may start. The last of the `events` is the intent."""
 
     events: Sequence[ev.Event]
 

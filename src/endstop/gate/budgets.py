@@ -15,7 +15,7 @@ SHORTEST_REPLY = 16  # tokens; with room for fewer, a call would only be cut
 
 @dataclass
 class Meter:
-    """`began` is the run's working time when the scope did its first work."""
+    """What one scope has spent. `began` is the run's working time when the scope did its first work."""
 
     began: float = 0.0
     steps: int = 0
@@ -149,7 +149,10 @@ class Accounts:
         return granted
 
     def settle(self, id: str, usage: Usage) -> None:
-        """The call is over, but its reply waits for guards, which must not wait for it in turn."""
+        """Mark a model call as settled.
+
+        The call is over, but its reply waits for guards, which must not wait for it in turn.
+        """
         if hold := self._holds.get(id):
             self._holds[id] = _Hold(hold.scopes, usage.tokens, usage.cost, spent=True)
 

@@ -35,7 +35,7 @@ def branch_of(id: str) -> str:
 
 
 class Ledger:
-    """`owner` is set in a run that a `Gate` keeps. There, a turn ends at each cancellation."""
+    """The state of one run. `owner` is set in a run that a `Gate` keeps. There, a turn ends at each cancellation."""
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id

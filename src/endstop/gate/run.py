@@ -38,7 +38,10 @@ def fact_of(event: ev.Fetched) -> tuple[FactCall, Json]:
 
 
 class RunState:
-    """A `strict` one, for a replay, also holds each recorded result to the policy's `ensure` rules."""
+    """A run's ledger and its policy's machine.
+
+    A `strict` one, for a replay, also holds each recorded result to the policy's `ensure` rules.
+    """
 
     def __init__(self, run_id: str, policy: Policy | None = None, *, strict: bool = False) -> None:
         self.ledger, self.policy, self.strict = Ledger(run_id), policy, strict

@@ -27,7 +27,7 @@ class Failure(NamedTuple):
 
 @dataclass(slots=True)
 class Settled:
-    """The last of the `events` is the call's result, or the doubt that halts the run."""
+    """How a call ends. The last of the `events` is the call's result, or the doubt that halts the run."""
 
     events: Sequence[ev.Event]
 

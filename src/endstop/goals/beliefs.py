@@ -51,7 +51,7 @@ class Evidence:
 
 
 class Beliefs:
-    """`now` is the journalled time of the present cycle, in seconds since 1970."""
+    """The facts that an agent believes. `now` is the journalled time of the present cycle, in seconds since 1970."""
 
     def __init__(self, evidence: Mapping[str, Evidence]) -> None:
         self.now = 0.0

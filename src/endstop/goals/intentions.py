@@ -74,7 +74,10 @@ def not_coroutine(what: str, said: object) -> object:
 
 
 def objection(check: object, said: object) -> str:
-    """`False` may mean either "no" or "no objection", so it is taken as neither."""
+    """Read a filter's or a monitor's answer as an objection.
+
+    `False` may mean either "no" or "no objection", so it is taken as neither.
+    """
     name = f"The check {getattr(check, '__name__', type(check).__name__)}"
     if not isinstance(said := not_coroutine(name, said), str | None):
         raise UsageError(f"{name} gave {said!r:.80}. Give an objection as text, or None to accept.")
@@ -82,7 +85,7 @@ def objection(check: object, said: object) -> str:
 
 
 async def permitted(run: Run, intention: Intention, beliefs: Beliefs) -> str | None:
-    """A plan that the policy would stop half way is never begun."""
+    """An adoption filter that previews the plan. A plan that the policy would stop half way is never begun."""
     actions = intention.recipe.actions
     previews = await run.preview(Call(action.tool, action.args) for action in actions)
     denied = (

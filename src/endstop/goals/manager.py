@@ -51,7 +51,7 @@ class Request:
 
 @dataclass
 class Goal:
-    """`setbacks` says why each earlier plan for it was refused or given up."""
+    """A goal that the agent has. `setbacks` says why each earlier plan for it was refused or given up."""
 
     kind: GoalKind
     subject: str
@@ -81,12 +81,15 @@ class Goal:
 
 
 def _plain(name: str) -> str:
-    """What parts two numbers is kept, since tank 1-1 is not tank 11."""
+    """A name in the form in which it is compared. What parts two numbers is kept, since tank 1-1 is not tank 11."""
     return re.sub(r"(?<=\d)([\W_]+)(?=\d)|[\W_]+", lambda gap: "." if gap[1] else "", name.casefold())
 
 
 class GoalManager:
-    """Holds no run's state. With `subjects`, a goal must be about one of them."""
+    """Turns requests into goals, and ranks them.
+
+    Holds no run's state. With `subjects`, a goal must be about one of them.
+    """
 
     def __init__(self, *kinds: GoalKind, subjects: Sequence[str] = ()) -> None:
         self.kinds = {kind.name: kind for kind in kinds}
@@ -105,7 +108,10 @@ class GoalManager:
                     raise UsageError(f"{kind.name} conflicts with no kind {name!r}. {suggestion(name, self.kinds)}")
 
     def normalise(self, request: Request) -> Goal:
-        """Raises `UsageError` for a request that is no goal of this agent's. Case and punctuation do not count."""
+        """The goal that a request asks for.
+
+        Raises `UsageError` for a request that is no goal of this agent's. Case and punctuation do not count.
+        """
         for name in (request.kind, request.subject, request.source):
             if not (isinstance(name, str) and name.strip() and len(name) <= MAX_NAME_CHARS):
                 raise UsageError(f"A request's kind, subject and source are texts of 1 to {MAX_NAME_CHARS} characters.")
@@ -122,7 +128,10 @@ class GoalManager:
         return Goal(kind, subject, priority, deadline, [request.source], withdrawn=request.withdrawn)
 
     def add(self, goals: dict[str, Goal], request: Request) -> Goal:
-        """A goal that is asked for again keeps the higher priority and the earlier deadline, if it is open."""
+        """Add a goal.
+
+        A goal that is asked for again keeps the higher priority and the earlier deadline, if it is open.
+        """
         new = self.normalise(request)
         if new.id not in goals and len(goals) >= MAX_GOALS:
             raise UsageError(f"A turn holds at most {MAX_GOALS} goals.")
@@ -140,7 +149,10 @@ class GoalManager:
         return sorted((goal for goal in goals.values() if goal.is_open), key=lambda goal: goal.urgency)
 
     async def read(self, run: Run, task: str, say: Prompts) -> list[Request]:
-        """A task in JSON, one request or a list, is taken as it stands. The model puts any other into requests."""
+        """The requests in a task.
+
+        A task in JSON, one request or a list, is taken as it stands. The model puts any other into requests.
+        """
         try:
             given = loads(task)
         except (CodecError, ValueError):

@@ -33,7 +33,7 @@ def from_policy(policy: Policy) -> tuple[Guard, ...]:
 
 
 def masks_of(policy: Policy | None) -> Masks | None:
-    """Those of a policy's guards that need no run, if it has any."""
+    """The masks for those of a policy's guards that need no run, if it has any."""
     entries = [entry for entry in policy.guards if entry.kind in ("find", "words", "patterns")] if policy else []
     return Masks(_screens(policy, entries)) if policy and entries else None
 

@@ -79,7 +79,10 @@ def masked_decision(masks: Masks | None, ledger: Ledger, pending: str, decision:
 
 
 def masked_result(masks: Masks, write: CallRecord, value: Json) -> Json:
-    """A write counts even if its result is blocked, so that stays if the policy reads it."""
+    """A result as it may be stored.
+
+    A write counts even if its result is blocked, so that stays if the policy reads it.
+    """
     return masks.apply("result", value, write.tool, blocks=not (write.admitted and write.admitted.typed))[0]
 
 

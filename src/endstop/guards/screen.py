@@ -100,7 +100,7 @@ class Screen:
         return f"[redacted{label}]"
 
     def guards(self) -> Iterator[Guard]:
-        """One for each place, so that a place with no guard costs nothing, and replies stream unless one must not."""
+        """A guard for each place, so that a place with none costs nothing, and replies stream unless one must not."""
         on, action = self.entry.on, self.entry.action
         # Only an answer has to be grounded, and a reply may be a pattern's rough work.
         if (

@@ -11,7 +11,7 @@ from endstop.policy.ir import Filter, covers
 
 
 def search_for(entry: Filter, untrusted: Sequence[str] = ()) -> Search:
-    """The results of the `untrusted` tools ground nothing."""
+    """The search that an entry asks for. The results of the `untrusted` tools ground nothing."""
     match entry.kind:
         case "topics":
             return classifying(entry, classifiers.topics(entry.examples, entry.allow), classifiers.TOPIC_THRESHOLD)
@@ -37,7 +37,7 @@ def classifying(entry: Filter, classifier: classifiers.Classifier, default: floa
 
 
 def _hits(piece: Piece, finders: Sequence[Finder], allowed: Finder | None) -> list[Hit]:
-    """A hit that lies wholly within an allowed phrase is none."""
+    """The hits in a text, less any that lies wholly within an allowed phrase."""
     hits = [hit for find in finders for hit in find(piece)]
     if not (hits and allowed):
         return hits

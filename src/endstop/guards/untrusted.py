@@ -29,7 +29,10 @@ def marks(screen: Screen, policy: Policy) -> Iterator[Guard]:
 
 @dataclass(frozen=True)
 class _Delimit(Placed):
-    """JSON's own quotes delimit a structured result, and one that the policy parses must keep its form."""
+    """Puts tags round a result.
+
+    JSON's own quotes delimit a structured result, and one that the policy parses must keep its form.
+    """
 
     policy: Policy
 

@@ -180,7 +180,7 @@ def _started(name: str, deadline: float) -> _socket.socket:
 
 
 def _retire(name: str) -> None:
-    """A resident process exits once its socket is gone, even if it is stuck."""
+    """Remove a resident process's socket. A resident process exits once its socket is gone, even if it is stuck."""
     if os.path.lexists(name):
         os.unlink(name)
 

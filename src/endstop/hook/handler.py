@@ -119,7 +119,10 @@ class Handler:
         return Reply("refuse", f"Endstop refused this prompt: {objection}") if objection else PASS
 
     async def _report_from_log(self, sent: "_Delivery") -> None:
-        """Codex may not report a command that ended after the model had moved on, but its log has the outcome."""
+        """Report open commands from the agent's log.
+
+        Codex may not report a command that ended after the model had moved on, but its log has the outcome.
+        """
         if self._keeps_result("shell"):
             return
         for call in reversed(list(islice(reversed(sent.ledger.calls.values()), UNREPORTED_CALLS))):
@@ -141,7 +144,7 @@ class Handler:
             await self._record_answer(sent, call, None if declined is None else not declined)
 
     def _keeps_result(self, tool: str) -> bool:
-        """A result may be a secret, so it is journalled only if the policy reads it."""
+        """Whether to journal a tool's result. It may be a secret, so that is only if the policy reads it."""
         return bool(self._policy.rules_for(tool).returns or self._policy.error_prefix or self._policy.guards)
 
     async def _before(self, sent: "_Delivery") -> Reply:
@@ -167,7 +170,10 @@ class Handler:
         return PASS
 
     async def _ask_user(self, sent: "_Delivery", call: CallRecord, reasons: str) -> Reply:
-        """After the user's yes nothing can stop the call, so a halt or another session's use must be seen to now."""
+        """Have the agent put a call to its user.
+
+        After the user's yes nothing can stop the call, so a halt or another session's use must be seen to now.
+        """
         rules = self._policy.rules_for(call.tool)
         if halt := self._gate.halt_on(self._tool(call.tool)):
             await self._record_answer(sent, call, False, "a halt")
@@ -292,7 +298,10 @@ class _Delivery:
         return self._with_id(self.event.text("parent_tool_use_id"), State.DETACHED)
 
     def is_part_of_admitted(self, call: Call) -> bool:
-        """Codex sends a patch that is inside a shell command again, by itself."""
+        """Whether the event repeats part of an admitted call.
+
+        Codex sends a patch that is inside a shell command again, by itself.
+        """
         parent = self._parent()
         paths = call.args["paths"] if call.tool == "write" and self.event.agent == "codex" else None
         return bool(parent and paths and set(paths) <= set(parent.args.get("paths", ())))

@@ -31,7 +31,10 @@ EVENTS: dict[str, dict[str, Kind]] = {
 
 @dataclass(frozen=True)
 class Event:
-    """`fields` is the event as it was sent. `can_ask` says that the agent will put a question to its user."""
+    """One event of an agent's hook.
+
+    `fields` is the event as it was sent. `can_ask` says that the agent will put a question to its user.
+    """
 
     agent: str
     kind: Kind
@@ -92,7 +95,10 @@ class Event:
 
 
 class Reply(NamedTuple):
-    """`refuse` blocks a call or a prompt, withholds a result, or sends the agent back. `warn` tells the user."""
+    """The hook's answer.
+
+    `refuse` blocks a call or a prompt, withholds a result, or sends the agent back. `warn` tells the user.
+    """
 
     action: Literal["pass", "refuse", "ask", "warn"] = "pass"
     reason: str = ""
@@ -102,7 +108,10 @@ PASS = Reply()
 
 
 def read_event(agent: str, sent: bytes, surface: str) -> Event | None:
-    """`None` for an event that a policy has no part in. Raises `UsageError` for one that is not whole."""
+    """Parse a hook's input.
+
+    `None` for an event that a policy has no part in. Raises `UsageError` for one that is not whole.
+    """
     try:
         fields = jsonable(loads(sent.decode()))
     except (CodecError, UnicodeDecodeError) as error:
@@ -125,12 +134,18 @@ def read_event(agent: str, sent: bytes, surface: str) -> Event | None:
 
 
 def _shows_questions(surface: str, mode: Json) -> bool:
-    """In its other modes, some releases of Claude Code run a call that a hook asks about, and ask nobody."""
+    """Whether the agent will put a question to its user.
+
+    In its other modes, some releases of Claude Code run a call that a hook asks about, and ask nobody.
+    """
     return surface != "sdk-cli" and (mode in (None, "default", "plan") or (mode, surface) == ("acceptEdits", "cli"))
 
 
 def write_reply(event: Event, reply: Reply) -> str:
-    """Nothing is printed to pass, since `allow` would skip the agent's own permission prompt."""
+    """The text of a reply in the agent's own format.
+
+    Nothing is printed to pass, since `allow` would skip the agent's own permission prompt.
+    """
     if reply.action == "pass":
         return ""
     if reply.action == "warn":

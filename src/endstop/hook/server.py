@@ -109,7 +109,10 @@ class _Server:
             self._busy, self._last_used = self._busy - 1, time.monotonic()
 
     def _exit_when_unused(self) -> NoReturn:
-        """Runs in a thread, so that it works when the event loop is stuck. The journal is safe against any exit."""
+        """End the process once it is idle or its socket is gone.
+
+        Runs in a thread, so that it works when the event loop is stuck. The journal is safe against any exit.
+        """
         while self._socket_file and self._file() == self._socket_file:
             if not self._busy and time.monotonic() - self._last_used > IDLE_SECONDS:
                 with suppress(OSError):
@@ -127,7 +130,10 @@ class _Server:
 
 
 def _is_owner(link: socket.socket) -> bool:
-    """The socket's folder keeps others out. Linux can also say who has connected."""
+    """Whether the client is this process's own user.
+
+    The socket's folder keeps others out. Linux can also say who has connected.
+    """
     if sys.platform != "linux":
         return True
     _, user, _ = struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII")))

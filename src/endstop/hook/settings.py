@@ -98,7 +98,7 @@ def _is_ours(entry: Json) -> bool:
 
 
 def _is_usable(command: str, policy: Path) -> bool:
-    """False once Endstop or the project has moved."""
+    """Whether an installed entry still works. It does not once Endstop or the project has moved."""
     with suppress(ValueError):
         words = shlex.split(command)
         return bool(shutil.which(words[0])) and (not os.path.isabs(words[3]) or words[3] == str(policy.absolute()))
@@ -128,7 +128,10 @@ def _with_group(text: str, event: str, group: Json) -> str:
 
 
 def _without_ours(text: str, event: str) -> str:
-    """A group, an event or `hooks` itself goes too, if it would be left with nothing."""
+    """The settings less Endstop's entries.
+
+    A group, an event or `hooks` itself goes too, if it would be left with nothing.
+    """
     for place, _ in reversed(_ours(text, event)):
         hooks = _settings(text)["hooks"]
         if len(hooks[event][place[2]]["hooks"]) == 1:
@@ -168,7 +171,7 @@ def _is_groups(groups: Json) -> bool:
 
 
 def _write(path: Path, text: str) -> None:
-    """All of the text or none, since a running agent may read it at any moment."""
+    """Write all of the text or none, since a running agent may read it at any moment."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     new = path.with_name(f".{path.name}.new")

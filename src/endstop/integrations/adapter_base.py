@@ -42,7 +42,9 @@ class AnswerRejected(EndstopError):
 
 @dataclass
 class Call:
-    """`id` is the model's, and `reply` names the reply that holds it, the same on every attempt.
+    """A call as a framework makes it.
+
+    `id` is the model's, and `reply` names the reply that holds it, the same on every attempt.
 
     `bind` validates as the framework does. `run` takes what that gave, and `record` makes JSON of its result.
     `declared` are the framework's ways to say that nothing happened, and `pauses` a tool's ways to ask a person.
@@ -96,7 +98,10 @@ async def _run(values: Any, call: Any) -> Json:
 
 @lru_cache(maxsize=1024)
 def _stand_in(name: str, is_read: bool) -> AnyTool:
-    """An idempotent tool counts as a write, since the framework gives it no key to be idempotent by."""
+    """A tool that stands for the framework's in the gate.
+
+    An idempotent tool counts as a write, since the framework gives it no key to be idempotent by.
+    """
     return Tool(_run, name=name, effect="read" if is_read else "write")
 
 
@@ -115,7 +120,10 @@ def inside(tool: str, gate: Gate | None = None, run_id: str = "") -> Iterator[No
 
 
 class Relay:
-    """`run_id`, `context` and `actor` are values, or functions of `source`: the framework's own context."""
+    """Takes a framework's calls through a `Gate`.
+
+    `run_id`, `context` and `actor` are values, or functions of `source`: the framework's own context.
+    """
 
     def __init__(
         self, gate: Gate, run_id: Name, context: Context | None, actor: Name, ungated: Iterable[str], *, hint: str
@@ -200,7 +208,10 @@ class Relay:
         return judged.subject == result and not (judged.refusal or judged.review)
 
     async def call(self, source: Any, call: Call) -> ToolResult:
-        """Raises `Waiting` if a person is needed, and the framework's own exception if the tool pauses."""
+        """Make a call through the gate.
+
+        Raises `Waiting` if a person is needed, and the framework's own exception if the tool pauses.
+        """
         run_id, tool, options = self._prepare(source, call)
         with inside(call.tool, self.gate, run_id):
             # A tool that paused is run again from its start, as a new call that faces the rules again.
@@ -311,7 +322,10 @@ def as_json(waiting: Waiting) -> dict[str, Json]:
 
 
 def with_defaults(schema: Mapping[str, Json], args: dict[str, Any]) -> dict[str, Any]:
-    """A default that the tool would fill in by itself is one that the policy would not see."""
+    """The arguments with the schema's defaults.
+
+    A default that the tool would fill in by itself is one that the policy would not see.
+    """
     return {**jsonable(defaults_of(schema)), **args}
 
 
@@ -321,7 +335,10 @@ def _checker(schema: str, tool: str) -> Binder:
 
 
 def schema_binder(schema: Mapping[str, Json], tool: str) -> Binder:
-    """For a tool that has only a JSON Schema, which the frameworks do not enforce."""
+    """A function that checks arguments against a schema.
+
+    For a tool that has only a JSON Schema, which the frameworks do not enforce.
+    """
 
     def bind(args: dict[str, Json]) -> Binding:
         _checker(dumps(schema), tool)(args)

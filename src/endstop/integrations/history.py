@@ -50,7 +50,10 @@ async def _words(session: Session, text: str) -> str | None:
 
 
 async def _result(session: Session, earlier: Earlier) -> str | None:
-    """Tags and notes are not added, since the framework keeps what is changed and gives it again in the next turn."""
+    """An earlier result as the guards leave it.
+
+    Tags and notes are not added, since the framework keeps what is changed and gives it again in the next turn.
+    """
     text = undelimited(earlier.text)
     result = ToolResult(earlier.tool, value=session.setup.scrub(text))
     judgement = await judge(session, "result", "", Scope(), result, ToolCall(earlier.tool, {}))

@@ -46,7 +46,10 @@ def _thread_id(config: Any) -> Any:
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
-    """Put it last in `middleware`. The run is the `thread_id`; functions given here take the `RunnableConfig`."""
+    """Gates a LangChain agent's tools.
+
+    Put it last in `middleware`. The run is the `thread_id`; functions given here take the `RunnableConfig`.
+    """
 
     def __init__(
         self,
@@ -125,7 +128,10 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         return {"messages": [last.model_copy(update={"content": as_text(checked.value)})]}
 
     def _gated(self, request: ToolCallRequest, handler: object) -> ToolCallRequest | ToolMessage:
-        """The gate goes inside the tool: there the arguments are final, and no error handler hides a doubt."""
+        """The request with a gated copy of its tool.
+
+        The gate goes inside the tool: there the arguments are final, and no error handler hides a doubt.
+        """
         if getattr(handler, "__module__", None) != ToolNode.__module__:
             raise UsageError(
                 "Another wrapper of tool calls comes after GateMiddleware, and could run a tool without the gate. "
@@ -176,7 +182,10 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
 
 def _is_users(message: Any) -> bool:
-    """LangChain marks what it writes in the user's voice, such as a summary, with its source."""
+    """Whether the user wrote a message.
+
+    LangChain marks what it writes in the user's voice, such as a summary, with its source.
+    """
     is_human = isinstance(message, HumanMessage) and message.name != _OBJECTOR
     return is_human and "lc_source" not in message.additional_kwargs
 
@@ -274,7 +283,7 @@ def _record_command(made: Any) -> Json:
 
 
 def _command(recorded: list[Json], result: ToolResult, call_id: str) -> Any:
-    """The gate's notes for the model go into the message that answers the call."""
+    """A tool's `Command` after the gate. The gate's notes for the model go into the message that answers the call."""
 
     def noted(held: Json) -> Json:
         if isinstance(held, list):

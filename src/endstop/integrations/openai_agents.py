@@ -117,7 +117,10 @@ def _gate_team(agent: Agent[Any], relay: Relay, *, answers: bool = True) -> None
 
 
 async def _all_tools(agent: Agent[Any], relay: Relay, answers: bool, ctx: RunContextWrapper[Any]) -> list[Any]:
-    """The SDK asks for these before each reply and on resuming, so what was added since set-up is gated here."""
+    """The agent's tools, all gated.
+
+    The SDK asks for these before each reply and on resuming, so what was added since set-up is gated here.
+    """
     for record in ctx._tool_invocations.values():
         vars(record)[_RESUMED] = True
     _gate_team(agent, relay, answers=answers)
@@ -260,7 +263,7 @@ def _as_floats(args: dict[str, Json]) -> Any:
 
 
 def _cannot_pause(waiting: Waiting, *, ran: bool) -> str:
-    """For a run with no saved state to go back to. It pauses at the model's next call.
+    """What the model is told of a wait, in a run with no saved state. That pauses at the model's next call.
 
     The detail of a stop is for people: it can quote a result under review, or an error that no guard has seen.
     """

@@ -230,7 +230,10 @@ def _model(name: str) -> dict[str, str]:
 
 
 def _encodable(value: Any) -> Any:
-    """A lone surrogate would make an exporter drop its whole batch. Inside JSON, this is its usual escape."""
+    """Escape a text's lone surrogates.
+
+    A lone surrogate would make an exporter drop its whole batch. Inside JSON, this is its usual escape.
+    """
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 

@@ -46,7 +46,10 @@ _LOADERS = ("tool-search", "capability-load")  # the kinds of the framework's ow
 
 
 def _conversation_id(ctx: RunContext[Any]) -> str | None:
-    """Given none, Pydantic AI makes up a version 7 UUID, which would start the policy afresh on every run."""
+    """The run's id.
+
+    Given none, Pydantic AI makes up a version 7 UUID, which would start the policy afresh on every run.
+    """
     with suppress(ValueError):
         if UUID(ctx.conversation_id or "").version == 7:
             return None
@@ -54,7 +57,10 @@ def _conversation_id(ctx: RunContext[Any]) -> str | None:
 
 
 class GateCapability(AbstractCapability[Any]):
-    """The run is the `conversation_id` that you give. Functions given here take the `RunContext`."""
+    """Gates a Pydantic AI agent's tools.
+
+    The run is the `conversation_id` that you give. Functions given here take the `RunContext`.
+    """
 
     def __init__(
         self,
@@ -240,7 +246,7 @@ class _GatedToolset(WrapperToolset[Any]):
         )
 
     async def _screened_file(self, ctx: RunContext[Any], call: Call, file: Any) -> Any:
-        """An image passes, as it does in an `Agent`."""
+        """The file, or a note in its place if a guard objects. An image passes, as it does in an `Agent`."""
         if isinstance(file, BinaryContent):
             is_fine = file.is_image or await self.relay.lets_by(ctx, call, file.data)
         else:
@@ -304,7 +310,7 @@ def _beside(made: ToolReturn[Any], *, texts: bool) -> list[Any]:
 
 
 def _record(made: Any, *, with_content: bool) -> Json:
-    """Files are bytes, which the journal holds as base64."""
+    """A tool's result as the journal keeps it. Files are bytes, which the journal holds as base64."""
     if isinstance(made, ToolReturn):
         content = [getattr(part, "content", part) for part in _beside(made, texts=True)] if with_content else []
         made = {"return_value": made.return_value, "content": content} if content else made.return_value

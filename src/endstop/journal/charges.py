@@ -41,7 +41,10 @@ class Account(NamedTuple):
 
 
 class Reservation(NamedTuple):
-    """It stands if the account's total from the time `since` lies between `least` and `most`, and adds `amount`."""
+    """A claim on part of a limit.
+
+    It stands if the account's total from the time `since` lies between `least` and `most`, and adds `amount`.
+    """
 
     account: Account
     since: int
@@ -54,7 +57,10 @@ class Reservation(NamedTuple):
 
 
 class Charge(NamedTuple):
-    """`id` stands for the call. `run` is "" if an operator made the charge, or its run is not to be known."""
+    """An amount that counts against a limit.
+
+    `id` stands for the call. `run` is "" if an operator made the charge, or its run is not to be known.
+    """
 
     account: Account
     at: int
@@ -78,7 +84,7 @@ class Charges:
     def accounts(
         self, policy: str | None = None, name: str | None = None, *, since: int = 0, limit: int = 2**62
     ) -> list[Account]:
-        """Those with a charge from `since` on, in order."""
+        """The accounts with a charge from `since` on, in order."""
         where, given = ("", ()) if policy is None else ("and policy = ? and name = ?", (policy, name))
         sql = f"select distinct policy, name, key from charges where at >= ? {where} order by 1, 2, 3 limit ?"
         return list(map(Account._make, self._tables.query(sql, since, *given, limit)))

@@ -31,7 +31,10 @@ _IDENTITY = "select *, (select count(*) from sqlite_master) from pragma_applicat
 
 @dataclass(frozen=True)
 class Format:
-    """`mark`, of four bytes, and `version` stand in the file's header. `upgrades[n]` takes format n to the next."""
+    """A kind of SQLite file.
+
+    `mark`, of four bytes, and `version` stand in the file's header. `upgrades[n]` takes format n to the next.
+    """
 
     name: str
     mark: bytes
@@ -92,7 +95,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, writes: bool = True) -> Iterator[sqlite3.Connection]:
-        """All or nothing. One within another joins it."""
+        """Open a transaction. One within another joins it."""
         with self.connection() as db:
             if db.in_transaction:
                 yield db

@@ -92,7 +92,10 @@ def _table_line(extract: Extract) -> dict[str, object]:
 
 
 def _checksum(parcel: Parcel) -> str:
-    """Of what no chain covers. A changed status would hide a run from the inbox, and a note may be an approval."""
+    """A checksum of what no chain covers.
+
+    A changed status would hide a run from the inbox, and a note may be an approval.
+    """
     notes = [(box, key, body.hex()) for box, key, body in parcel.notes]
     return sha256(json.dumps([parcel.stream, parcel.summary, notes]).encode()).hexdigest()
 

@@ -9,7 +9,7 @@ COVERING = "from halts where (policy || '' = '' or policy = {policy}) and (tool 
 
 
 class HaltRow(NamedTuple):
-    """An empty `policy` or `tool` stands for every one."""
+    """A stored halt. An empty `policy` or `tool` stands for every one."""
 
     policy: str
     tool: str

@@ -8,7 +8,7 @@ _KEEP = "insert into policies values (?, ?, ?, ?) on conflict (digest) do "
 
 
 class PolicyRow(NamedTuple):
-    """`at` is when a process last began to use it, or 0 for one that is only on trial."""
+    """A stored policy. `at` is when a process last began to use it, or 0 for one that is only on trial."""
 
     digest: str
     name: str
@@ -20,7 +20,10 @@ class PolicyRow(NamedTuple):
 
 
 class Name(NamedTuple):
-    """Within `scope`, the thing of this kind, name and shape is stored as `stored`. A row never changes."""
+    """One row of the list of stored names.
+
+    Within `scope`, the thing of this kind, name and shape is stored as `stored`. A row never changes.
+    """
 
     scope: str
     kind: str
@@ -48,7 +51,7 @@ class Policies:
         return PolicyRow._make(found[0]) if found else None
 
     def all(self) -> list[PolicyRow]:
-        """The most recently used first."""
+        """Every stored policy, the most recently used first."""
         return list(map(PolicyRow._make, self._tables.query("select * from policies order by at desc, digest")))
 
     def names(self) -> list[Name]:

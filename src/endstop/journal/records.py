@@ -7,7 +7,9 @@ MAX_KEY_CHARS = 500
 
 
 class Records:
-    """Each change is atomic across processes, and on disk when it returns. Begin keys with a name of your own.
+    """A table of keys and values.
+
+    Each change is atomic across processes, and on disk when it returns. Begin keys with a name of your own.
 
     One that is not `durable` outlasts its process, and outlasts a power cut once a later durable commit has.
     """
@@ -20,17 +22,17 @@ class Records:
         return found[0][0] if found else None
 
     def put(self, key: str, value: bytes, *, durable: bool = True) -> bool:
-        """False, with nothing changed, if the key is taken."""
+        """Add a key. False, with nothing changed, if the key is taken."""
         sql = "insert into records values (?, ?) on conflict do nothing"
         return self._database.change(sql, _checked(key), value, landed=lambda: self.get(key) == value, durable=durable)
 
     def swap(self, key: str, old: bytes, new: bytes) -> bool:
-        """False, with nothing changed, unless the key holds `old`."""
+        """Replace a key's value. False, with nothing changed, unless the key holds `old`."""
         sql = "update records set value = ? where key = ? and value = ?"
         return self._database.change(sql, new, _checked(key), old, landed=lambda: self.get(key) == new)
 
     def delete(self, key: str, old: bytes | None = None, *, durable: bool = True) -> bool:
-        """False if there is no such key or, where `old` is given, it holds something else."""
+        """Delete a key. False if there is no such key or, where `old` is given, it holds something else."""
         sql, given = ("", ()) if old is None else (" and value = ?", (old,))
         return self._database.change(
             f"delete from records where key = ?{sql}",

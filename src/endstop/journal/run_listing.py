@@ -53,7 +53,10 @@ def _words(tables: Searchable, where: Where) -> tuple[list[Condition], list[Cond
 
 
 def _common_from(tables: Searchable) -> int:
-    """For a word in k of n runs, the index gives k to sort, and a page takes a walk of `_PAGE` n / k."""
+    """The number of matches from which a word counts as common.
+
+    For a word in k of n runs, the index gives k to sort, and a page takes a walk of `_PAGE` n / k.
+    """
     return isqrt(_PAGE * sum(int(runs or 0) for (runs,) in tables.query("select sum(runs) from counts")))
 
 

@@ -33,7 +33,10 @@ class Searchable(Tables, Protocol):
 
 
 class Entry(NamedTuple):
-    """`item` is a call's id, or for a turn `#` and its event's number. `seq` is the last event that it reflects."""
+    """A turn or a call in the search index.
+
+    `item` is a call's id, or for a turn `#` and its event's number. `seq` is the last event that it reflects.
+    """
 
     run: str
     item: str
@@ -59,7 +62,10 @@ def tag(*parts: str) -> str:
 
 
 def argument_tags(args: Mapping[str, Json]) -> list[str]:
-    """17, 17.0 and "17" get the same tag, since whoever searches may not know the type."""
+    """The tags under which a call's arguments are found.
+
+    17, 17.0 and "17" get the same tag, since whoever searches may not know the type.
+    """
     texts = {name: as_text(value) for name, value in args.items()}
     return [tag("argument", name, _plain_number(text)) for name, text in texts.items()]
 

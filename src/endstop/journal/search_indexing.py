@@ -88,7 +88,7 @@ def _entries(tables: Tables, rows: list[Row], *, is_new: bool) -> list[Entry]:
 
 
 def _item(call_id: str) -> str:
-    """A caller's key may be longer than an index can hold."""
+    """The key of a call's entry. A caller's key may be longer than an index can hold."""
     return storable(call_id if len(call_id) <= _LONGEST_ID else f"{call_id[:_LONGEST_ID]}#{digest(call_id)}")
 
 
@@ -144,6 +144,9 @@ def _texts(value: Json) -> Iterator[str]:
 
 
 def _with_words(entry: Entry, words: Iterable[str]) -> Entry:
-    """The new words come first, so that a decision's tags outlast the cut of a very long argument."""
+    """An entry with more words.
+
+    The new words come first, so that a decision's tags outlast the cut of a very long argument.
+    """
     text = " ".join(dict.fromkeys([*words, *entry.words.split()]))
     return entry._replace(words=f" {text} "[:MAX_INDEXED_CHARS].rpartition(" ")[0] + " ")

@@ -63,7 +63,10 @@ class _DecimalSum:
 
 
 def _bindable(row: Row) -> tuple[object, ...]:
-    """For each `bytes` or `None`, sqlite3 searches for an adapter, which takes half as long as the insert itself."""
+    """A value in the form that sqlite3 binds fastest.
+
+    For each `bytes` or `None`, sqlite3 searches for an adapter, which takes half as long as the insert itself.
+    """
     stream, seq, at, kind, body, erased, hash = row
     return stream, seq, at, kind, 0 if body is None else bytearray(body), erased or 0, bytearray(hash)
 

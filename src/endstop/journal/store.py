@@ -89,7 +89,10 @@ class Share:
 
 
 class Store(ABC):
-    """Every method raises `JournalError` if the storage fails, and may be called from any thread."""
+    """A journal's storage.
+
+    Every method raises `JournalError` if the storage fails, and may be called from any thread.
+    """
 
     location: str  # for people, so it holds no password
 
@@ -154,7 +157,7 @@ class Store(ABC):
 
     @abstractmethod
     def summaries(self, where: Where = EVERY_RUN, *, limit: int) -> list[Summary]:
-        """The newest runs first or, given a prefix, in the order of their ids."""
+        """List runs. The newest runs first or, given a prefix, in the order of their ids."""
 
     @abstractmethod
     def horizon(self, where: Where, most: int) -> Place | None:
@@ -206,7 +209,7 @@ class Store(ABC):
 
     @abstractmethod
     def notes(self, box: str) -> list[Note]:
-        """The same with their keys, for copying."""
+        """A run's notes with their keys, for copying."""
 
     @abstractmethod
     def notes_under(self, run_id: str, keys: Sequence[str]) -> list[bytes]:

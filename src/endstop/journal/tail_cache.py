@@ -15,7 +15,7 @@ class Rows(Protocol):
 
 
 class Tail:
-    """Reads as the store does, and asks the store only for what lies before its rows.
+    """The cached end of a stream. Reads as the store does, and asks the store only for what lies before its rows.
 
     `rows` are the stream's last, of those from the number `start` on.
     """

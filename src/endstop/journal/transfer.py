@@ -51,7 +51,7 @@ class Used:
 
 @dataclass
 class Moved:
-    """`present` counts the streams that the target already had whole."""
+    """What an import added. `present` counts the streams that the target already had whole."""
 
     runs: int = 0
     shared: int = 0
@@ -157,7 +157,7 @@ def _add_extracts(extracts: Iterable[Extract], target: Store, lead: dict[str, in
 
 
 def _add_stream(parcel: Parcel, target: Store) -> int:
-    """Gives how many events the target lacked."""
+    """Add what the target lacks of a stream, and give how many events that was."""
     with _at_rest(target, parcel.stream):
         if _is_erased(target, parcel.stream) or not parcel.rows:  # an old export must not bring it back
             return 0
@@ -182,7 +182,10 @@ def _is_erased(store: Store, run_id: str) -> bool:
 
 
 def _is_erased_change(store: Store, charge_id: str) -> bool:
-    """An operator's charge has its change's stream as its id."""
+    """Whether a charge belongs to an operator's change that was erased.
+
+    An operator's charge has its change's stream as its id.
+    """
     return charge_id.startswith(CHANGE_PREFIX) and bool((row := store.first(charge_id)) and row.body is None)
 
 

@@ -30,7 +30,9 @@ class Verdict:
 
 
 class Guard:
-    """Override any of the five methods; returning `None` passes, and raising denies.
+    """A check on inputs, replies, calls, results or answers.
+
+    Override any of the five methods; returning `None` passes, and raising denies.
 
     A guard is not replayed, since its verdicts are journalled. So it keeps no state of its own: it reads the past
     from `run.calls`. It may await `run.ask` and `run.step`, at the run's expense, but can call no tool.
@@ -44,7 +46,9 @@ class Guard:
         return None
 
     async def on_reply(self, run: Run, reply: dict[str, Json]) -> Verdict | None:
-        """`{"text": ..., "calls": [{"tool": ..., "args": ...}]}`, before it is journalled or streamed.
+        """Judge a model's reply.
+
+        `{"text": ..., "calls": [{"tool": ..., "args": ...}]}`, before it is journalled or streamed.
 
         It may redact the text and the arguments, deny or stop. Warning and asking belong to the calls or the answer.
         """

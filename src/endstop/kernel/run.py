@@ -383,7 +383,7 @@ class Run:
         return float(await self.perform(Random()))
 
     async def sleep(self, seconds: float) -> None:
-        """Past a minute, the run stops as `sleeping`, and a resume after that time carries on."""
+        """Wait, durably. Past a minute, the run stops as `sleeping`, and a resume after that time carries on."""
         await self.perform(Sleep(await self.perform(Clock()) + int(seconds * 1e6)))
 
 

@@ -79,7 +79,10 @@ class Saga(Generic[R]):
         error.add_note(summary)
 
     async def _perform(self, effect: Effect, actor: str = "") -> Any:
-        """A tool's author chose its compensation, so that may be a tool which the block itself was not given."""
+        """Make a compensating call.
+
+        A tool's author chose its compensation, so that may be a tool which the block itself was not given.
+        """
         scope = self._scope
         return await Request(effect, replace(scope, tools=None, actor=actor or scope.actor, undoing=True))
 

@@ -75,7 +75,10 @@ def _ignore(branch: _Branch) -> None:
 
 
 class Scheduler:
-    """The driver takes requests from `fresh`, stops work on those in `dropped`, and calls `deliver` with results."""
+    """Runs a pattern's branches.
+
+    The driver takes requests from `fresh`, stops work on those in `dropped`, and calls `deliver` with results.
+    """
 
     def __init__(self, path: str, work: Work) -> None:
         self.path = path
@@ -92,7 +95,10 @@ class Scheduler:
         return self._root.ending
 
     def deliver(self, id: str, value: Any = None, error: Exception | None = None) -> None:
-        """A result that nothing waits for, such as a write's in a branch that lost a race, is ignored."""
+        """Give a waiting branch its result.
+
+        A result that nothing waits for, such as a write's in a branch that lost a race, is ignored.
+        """
         if self.waiting.pop(id, None):
             branch = self._waiters.pop(id)
             if branch.children:

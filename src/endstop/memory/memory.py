@@ -203,7 +203,7 @@ class Memory:
     def add_all(
         self, texts: Iterable[str], source: str = "host", *, user: User | None = None, **details: Unpack[Details]
     ) -> list[str]:
-        """Many texts of one source, in one transaction."""
+        """Keep many texts of one source, in one transaction."""
         items = [drafted(text, source, _named(user), **details) for text in listed(texts)]
         self._writer.write(items, self._clock())
         return [item.id for item in items]
@@ -216,7 +216,10 @@ class Memory:
         user: User | None = None,
         **details: Unpack[Details],
     ) -> list[str]:
-        """A text, Markdown, HTML or PDF file, in passages. Those of an earlier version of the source are withdrawn."""
+        """Keep a text, Markdown, HTML or PDF file, in passages.
+
+        Those of an earlier version of the source are withdrawn.
+        """
         file, items = Path(os.path.expanduser(path)), []
         for text, place in read_passages(file):
             details["meta"] = {**(details.get("meta") or {}), "place": place}
@@ -265,7 +268,7 @@ class Memory:
         return [dict(zip(("at", "what", "by", "reason"), row, strict=True)) for row in rows]
 
     def approve(self, id: str, *, by: str, trust: Trust = "silver") -> None:
-        """A person's word publishes an item that waits, whatever it waits for."""
+        """Publish an item that waits, on a person's word, whatever it waits for."""
         one_of("trust tier", trust, TIERS)
         with self._store.transaction():
             if (item := self.get(id)).state not in WAITING or item.kind == "working":

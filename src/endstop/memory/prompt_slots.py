@@ -25,7 +25,10 @@ def cleaned(text: str) -> str:
 
 
 def escaped(source: str) -> str:
-    """A file's name may hold bytes that are not UTF-8. Cleaned away, they would make two files one source."""
+    """A file's name with its odd bytes escaped.
+
+    A file's name may hold bytes that are not UTF-8. Cleaned away, they would make two files one source.
+    """
     return source.encode(errors="backslashreplace").decode()
 
 

@@ -38,7 +38,10 @@ class Filter(NamedTuple):
 
 
 def visible(reader: Reader, kind: Kind | None, policy: Retrieval, now: float) -> Filter:
-    """A run also sees what it wrote itself and was held for what it had read: that tells it nothing new."""
+    """The filter for what a reader may see.
+
+    A run also sees what it wrote itself and was held for what it had read: that tells it nothing new.
+    """
     tiers = ", ".join(f"'{tier}'" for tier in TIERS[TIERS.index(policy.min_trust) :])
     sql = f"""(user is null or user = ?) and kind {AMONG} and layer {AMONG}
         and (expires is null or expires > ?) and created >= ? and (conditions = '{{}}' or holds(conditions, ?))
@@ -102,7 +105,7 @@ def search(store: Store, vectors: Vectors | None, query: str, k: int, policy: Re
 
 
 def _reciprocal_ranks(scores: dict[int, float]) -> dict[int, float]:
-    """1 for the best. Equal scores share a rank."""
+    """Each item's reciprocal rank. 1 for the best. Equal scores share a rank."""
     worst_first = enumerate(sorted(scores.values()))
     ahead = {score: len(scores) - 1 - at for at, score in worst_first}
     return {number: (DAMPING + 1) / (DAMPING + 1 + ahead[score]) for number, score in scores.items()}
@@ -115,7 +118,10 @@ def _allowed(store: Store, numbers: list[int], seen: Filter) -> list[int]:
 
 
 def _by_words(store: Store, match: str, depth: int, seen: Filter) -> dict[int, float]:
-    """The best overall, if enough of them may be seen. Otherwise every match is filtered, which costs more."""
+    """The best matches by BM25.
+
+    The best overall, if enough of them may be seen. Otherwise every match is filtered, which costs more.
+    """
     if not match:
         return {}
     matches, best = "select words.rowid, -bm25(words) as score from words", "order by score desc, 1 desc limit ?"

@@ -135,7 +135,7 @@ class Checker:
         return float(fresh @ np.frombuffer(stored[0][0], fresh.dtype)) if fresh.any() else 1.0
 
     def _sample(self) -> list[Item]:
-        """Ids are hashes, so the lowest are a fair sample, and a steady one."""
+        """A sample of the items. Ids are hashes, so the lowest are a fair sample, and a steady one."""
         return self.store.items(f"{_LIVE} and layer != 'raw' order by id limit {PROBES}", self.now)
 
 

@@ -49,7 +49,10 @@ def spaced(text: str) -> str:
 
 
 def _conditions_hold(conditions: str, facts: str) -> bool:
-    """A condition on a fact that is not given does not hold. A list names the values that will do."""
+    """Whether an item's conditions hold for these facts.
+
+    A condition on a fact that is not given does not hold. A list names the values that will do.
+    """
     known = loads(facts)
     return all(
         name in known and (known[name] == wanted or (isinstance(wanted, list) and known[name] in wanted))

@@ -47,7 +47,7 @@ class Vectors:
         return np.asarray(made / np.linalg.norm(made, axis=1, keepdims=True).clip(1e-12), _STORED)
 
     def claim(self, width: int, *, writes: bool) -> None:
-        """Vectors of two embedders cannot be compared, so a file holds those of one."""
+        """Tie the file to this embedder. Vectors of two embedders cannot be compared, so a file holds those of one."""
         mine = f"{self.name} ({width} numbers)"
         if (held := self._store.setting("embedder")) is None and writes:
             self._store.rows("update settings set value = ? where name = 'embedder'", mine)

@@ -106,7 +106,7 @@ class Writer:
         self._store, self._vectors, self._admission = store, vectors, admission
 
     def write(self, drafts: Sequence[Item], now: float, *, taint: str = "", replaces: Sequence[str] = ()) -> None:
-        """All or none. `taint` says why the writer may have been led."""
+        """Store drafted items. All or none. `taint` says why the writer may have been led."""
         judged = [self._judged(draft, now, taint) for draft in drafts]
         known = {
             id for (id,) in self._store.rows(f"select id from items where id {AMONG}", dumps([d.id for d in drafts]))
@@ -134,7 +134,7 @@ class Writer:
                         self.withdraw(item.id, now, "replaced", "policy", "A newer version was written.")
 
     def withdraw(self, id: str, now: float, state: str, by: str, reason: str) -> None:
-        """Summaries of the item go with it, and their other sources can be found again."""
+        """Withdraw an item. Summaries of the item go with it, and their other sources can be found again."""
         self._store.decide(id, now, state, by, reason, state=state, reason=reason)
         made = self._store.items(f"id {AMONG} and state = 'published'", dumps(self._store.descendants([id])))
         for summary in (item for item in made if item.is_summary):

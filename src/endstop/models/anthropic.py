@@ -165,7 +165,10 @@ class Anthropic(SdkModel):
         }
 
     def _extra(self, body: dict[str, Json]) -> Mapping[str, Json]:
-        """A thinking budget must be below the reply's limit, so under a low limit it is halved, or left out."""
+        """The user's own fields for the request.
+
+        A thinking budget must be below the reply's limit, so under a low limit it is halved, or left out.
+        """
         thinking, limit = self.extra.get("thinking") or {}, body["max_tokens"]
         if thinking.get("budget_tokens", 0) < limit:
             return self.extra

@@ -82,7 +82,7 @@ def _joined(earlier: bytes, turns: list[Json]) -> bytes:
 
 
 def _without_cache_points(turn: Json) -> Json:
-    """Bedrock takes four, and each request sets its own."""
+    """A turn less its cache points. Bedrock takes four, and each request sets its own."""
     return turn | {"content": [b for b in turn["content"] if "cachePoint" not in b]} if "content" in turn else turn
 
 

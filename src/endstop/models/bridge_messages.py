@@ -9,7 +9,10 @@ from endstop.models.replies import parse_arguments
 
 
 def from_pydantic_ai(message: object) -> Iterator[Message]:
-    """Thinking is left out, since only the model that wrote it takes it back. Raises `ValueError` for other parts."""
+    """Convert one of Pydantic AI's messages.
+
+    Thinking is left out, since only the model that wrote it takes it back. Raises `ValueError` for other parts.
+    """
     if isinstance(message, theirs.ModelResponse):
         said = (part for part in message.parts if not isinstance(part, theirs.ThinkingPart))
         yield Message("assistant", tuple(map(_part, said)))

@@ -119,7 +119,7 @@ class _ChatReader(Reader):
         return text
 
     def _take_detail(self, detail: dict[str, Json]) -> None:
-        """OpenRouter streams a signed block in pieces, and wants it back whole."""
+        """Add a piece of reasoning. OpenRouter streams a signed block in pieces, and wants it back whole."""
         last = self._details[-1] if self._details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if key and not self._whole and all(last.get(same) == detail.get(same) for same in ("type", "index")):
@@ -147,7 +147,10 @@ class _ChatReader(Reader):
         draft.pieces += [piece] if piece else []
 
     def _starts_another(self, draft: _Draft, id: Json, name: str, piece: str) -> bool:
-        """Servers leave out ids and indexes, reuse them, and repeat or split names, so no one field can tell."""
+        """Whether a fragment begins a new call.
+
+        Servers leave out ids and indexes, reuse them, and repeat or split names, so no one field can tell.
+        """
         if not name or not draft.name:
             return False
         if name != draft.name:
@@ -241,7 +244,10 @@ class OpenAIChat(OpenAIModel):
         return super()._adjust(error, sent, request)
 
     def _limit_field(self) -> str:
-        """OpenAI's newer models refuse `max_tokens`, and some other servers ignore its successor."""
+        """The name of the field that limits the reply.
+
+        OpenAI's newer models refuse `max_tokens`, and some other servers ignore its successor.
+        """
         newer = self._vendor() in ("openai", "azure")
         newer = newer and self._profile().get("openai_chat_supports_max_completion_tokens", True)
         return _LIMIT_FIELDS[not newer] if _LIMIT_FIELDS[newer] in self._refused else _LIMIT_FIELDS[newer]
@@ -352,7 +358,10 @@ def _assistant(message: Message, source: str, profile: Profile, *, signed: bool)
 
 
 def _id(id: str, profile: Profile) -> str:
-    """Kimi needs its own ids back, dots and all, so only one that would be refused is changed."""
+    """A call's id as it is sent.
+
+    Kimi needs its own ids back, dots and all, so only one that would be refused is changed.
+    """
     if length := profile.get("tool_call_id_length"):
         return id if len(id) == length and id.isascii() and id.isalnum() else digest(id)[:length]
     return id if len(id) <= _LONGEST_ID and id.isprintable() else wire_name(f"{id}.")

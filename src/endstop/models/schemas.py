@@ -88,7 +88,10 @@ def _kinds(node: dict[str, Json]) -> list[Json]:
 
 
 def _with_members(node: dict[str, Json]) -> dict[str, Json]:
-    """OpenAI refuses an object with no `properties`, and an array without one schema for its `items`."""
+    """A schema whose objects and arrays describe their members.
+
+    OpenAI refuses an object with no `properties`, and an array without one schema for its `items`.
+    """
     if "object" in _kinds(node):
         node.setdefault("properties", {})
     if "array" in _kinds(node) and not isinstance(items := node.get("items"), dict):

@@ -219,7 +219,7 @@ async def _connect(sdk: ModuleType, stack: AsyncExitStack) -> Any:
 
 @cache
 def _certificates() -> "ssl.SSLContext":
-    """Loading them is slow, and every `run_sync` has a new loop and so a new client."""
+    """The TLS context, made once. Loading them is slow, and every `run_sync` has a new loop and so a new client."""
     import httpx2
 
     return httpx2.create_ssl_context()

@@ -8,7 +8,10 @@ from endstop.kernel.run import Run
 
 @dataclass(frozen=True)
 class GraphNotes:
-    """Ids begin with `mark`, which keeps apart the uses of a pattern in one run: in other turns, or nested."""
+    """One graph in the journal.
+
+    Ids begin with `mark`, which keeps apart the uses of a pattern in one run: in other turns, or nested.
+    """
 
     run: Run
     topic: str

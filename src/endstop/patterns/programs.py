@@ -17,7 +17,10 @@ _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool
 
 
 def python_blocks(text: str, languages: Sequence[str] = _PYTHON) -> list[CodeBlock]:
-    """Those outside block quotes. One that is never closed may be half a program, so it raises `ValueError`."""
+    """The Python blocks outside block quotes.
+
+    One that is never closed may be half a program, so it raises `ValueError`.
+    """
     found = [block for block in code_blocks(text) if block.language in languages and not block.quoted]
     if not all(block.closed for block in found):
         raise ValueError("The block of code has no closing ```.")

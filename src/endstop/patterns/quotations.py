@@ -13,7 +13,9 @@ _EDGES = " .,;:'"
 
 
 def is_quoted(quote: str, passage: str) -> bool:
-    """Case, spacing, Markdown and typography may differ. Words, figures and the punctuation between them may not.
+    """Whether a passage holds a quotation.
+
+    Case, spacing, Markdown and typography may differ. Words, figures and the punctuation between them may not.
 
     Only whole words and numbers count, so neither "safe" nor "30" is found in "unsafe above 30.5".
     """

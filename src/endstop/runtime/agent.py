@@ -51,7 +51,9 @@ from endstop.tools.tool import AnyTool
 
 @dataclass(frozen=True, eq=False)
 class Agent(Generic[T]):
-    """A run's state is in the journal, so one agent serves many runs at once. `dataclasses.replace` gives a variant.
+    """A model with tools, a policy and a pattern.
+
+    A run's state is in the journal, so one agent serves many runs at once. `dataclasses.replace` gives a variant.
 
     - `instructions`: text, or a function of a run's context that returns text.
     - `options`: how the model samples, unless a run or the pattern says otherwise.
@@ -305,7 +307,10 @@ class Agent(Generic[T]):
     replay_sync = blocking(replay)
 
     def _check_can_be_inner(self) -> None:
-        """An agent that is a tool or a team's member has no run of its own, and so nothing that is set for one."""
+        """Refuse settings that an inner agent cannot have.
+
+        An agent that is a tool or a team's member has no run of its own, and so nothing that is set for one.
+        """
         if callable(self.instructions) or self.options or self.deps_from:
             raise UsageError(
                 f"Inside another agent, {self.name} needs text for instructions, and no `options` or `deps_from`. "
@@ -350,7 +355,10 @@ def _check_pattern(pattern: Pattern) -> None:
 
 
 def _fingerprint(pattern: object) -> str:
-    """Of a pattern's name and its plain options. Other objects have no text that is the same in every process."""
+    """A fingerprint of a pattern's name and its plain options.
+
+    Other objects have no text that is the same in every process.
+    """
     function = getattr(pattern, "func", pattern)
     options = getattr(pattern, "keywords", None) or (getattr(pattern, "__dict__", {}) if is_dataclass(pattern) else {})
     plain = sorted(f"{name}={value!r}" for name, value in options.items() if isinstance(value, str | int | float))

@@ -15,7 +15,10 @@ _QUICK_TO_READ = 50  # events, which take about as long to fold as one call take
 
 
 def is_worth_keeping(log: Log) -> bool:
-    """Most runs that have stopped are never called again, and would fill the cache. A long one may be a chat."""
+    """Whether to cache a run.
+
+    Most runs that have stopped are never called again, and would fill the cache. A long one may be a chat.
+    """
     return not log.ledger.stopped or log.ledger.seq >= _QUICK_TO_READ
 
 

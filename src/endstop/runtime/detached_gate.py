@@ -21,7 +21,7 @@ from endstop.tools.tool import AnyTool
 
 
 class DetachedGate(Gate):
-    """An admitted call blocks nothing and is never in doubt.
+    """A gate whose calls another program makes. An admitted call blocks nothing and is never in doubt.
 
     Its `before` statements and limits count from its admission, and its `after` and history from its report.
     """
@@ -57,7 +57,10 @@ class DetachedGate(Gate):
         context: Mapping[str, Any] | None = None,
         actor: str = ev.ROOT_ACTOR,
     ) -> ToolResult | None:
-        """`None` if the call may be made, and otherwise its result. Raises `Waiting` if a person is needed first."""
+        """Admit a call.
+
+        `None` if the call may be made, and otherwise its result. Raises `Waiting` if a person is needed first.
+        """
         return await self._call(run_id, key, tool, args, context, actor, (), "detach")
 
     async def report(

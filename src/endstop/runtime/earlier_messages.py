@@ -59,7 +59,10 @@ def read_earlier(setup: Setup, given: Iterable[EarlierMessage], instructions: st
 
 
 def _paired(message: Message, waiting: dict[str, str], used: set[str]) -> Message:
-    """Providers refuse a history in which a call is not followed by its result, or two calls have one id."""
+    """A message whose calls have unique ids, and whose result answers a call.
+
+    Providers refuse a history in which a call is not followed by its result, or two calls have one id.
+    """
     if message.role == "tool":
         if message.call_id not in waiting:
             raise ValueError(f"it answers the call {message.call_id!r}, which the assistant did not just make")

@@ -36,7 +36,10 @@ _SCALARS: dict[t.Type, dict[str, Json]] = {
 
 
 def _schema(kind: t.Type) -> dict[str, Json]:
-    """It admits no field but those declared, so that nothing else crosses a boundary."""
+    """The schema of a frame's arguments or result.
+
+    It admits no field but those declared, so that nothing else crosses a boundary.
+    """
     if isinstance(kind, t.Maybe):
         return {"anyOf": [_schema(kind.item), {"type": "null"}]}
     if isinstance(kind, t.OneOf):

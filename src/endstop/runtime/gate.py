@@ -51,7 +51,9 @@ class Waiting(EndstopError):
 
 
 class Gate:
-    """Each call names its run, and has a key that is unique in that run, such as the model's id for the call.
+    """Gates the calls of a loop that is not Endstop's.
+
+    Each call names its run, and has a key that is unique in that run, such as the model's id for the call.
 
     The same key gives the recorded result, and never runs the tool again. Any task, thread or process may call.
     """

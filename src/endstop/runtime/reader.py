@@ -29,7 +29,7 @@ class RunView(NamedTuple):
 
 
 class RunReader:
-    """Any thread may use it. Those that open the same run take turns.
+    """Reads runs, and caches their folds. Any thread may use it. Those that open the same run take turns.
 
     `listener`, if set, makes the listener of each run that is folded from its start. That hears no note.
     """
@@ -41,7 +41,10 @@ class RunReader:
 
     @contextmanager
     def open(self, run_id: str) -> Iterator[RunView]:
-        """The view is only to be read, and only until the block ends, since the next reader moves its folds on."""
+        """Open a view of a run.
+
+        The view is only to be read, and only until the block ends, since the next reader moves its folds on.
+        """
         with self._mutex:
             lock = self._locks.setdefault(check_run_id(run_id), threading.RLock())
         with lock:

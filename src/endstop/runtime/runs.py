@@ -49,7 +49,9 @@ _IF_OWNED = {RUNNING: (RUNNING, Why.INTERRUPTED.value), WRITING: (GATED, Why.IN_
 
 @dataclass(frozen=True)
 class RunInfo:
-    """`status` is a why-stopped code, `queued`, `running`, `erased`, or `gated` for a run that a `Gate` keeps.
+    """A run in a list.
+
+    `status` is a why-stopped code, `queued`, `running`, `erased`, or `gated` for a run that a `Gate` keeps.
 
     `title` is how its first task begins. In a list, the figures are those of its last start or stop.
     """
@@ -66,13 +68,16 @@ class RunInfo:
 
     @property
     def cursor(self) -> str:
-        """For `Runs.list(after=...)`."""
+        """This run's place in a list, for `Runs.list(after=...)`."""
         return f"{micros(self.created)}:{self.run_id}"
 
 
 @dataclass(frozen=True)
 class RunDetail(RunInfo):
-    """`turns` counts the user's messages, with the task and any that waits for a worker."""
+    """A run with its usage and what it waits for.
+
+    `turns` counts the user's messages, with the task and any that waits for a worker.
+    """
 
     detail: str
     usage: Usage
@@ -82,7 +87,10 @@ class RunDetail(RunInfo):
 
 @dataclass(frozen=True)
 class RunPage:
-    """Give `next` as `after` for the page that follows. Only its absence ends a list: a page before may be empty."""
+    """One page of runs.
+
+    Give `next` as `after` for the page that follows. Only its absence ends a list: a page before may be empty.
+    """
 
     runs: tuple[RunInfo, ...]
     next: str | None
@@ -129,7 +137,10 @@ def _fields(row: Summary, status: str) -> tuple[str, str, str, datetime, datetim
 
 
 def _check_readable(path: str) -> None:
-    """Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own."""
+    """Refuse an export whose events cannot be read.
+
+    Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own.
+    """
     scratch = Runs(SqliteStore(":memory:"))
     for stream, rows, summary, notes in (each for each in read_file(path) if isinstance(each, Parcel)):
         try:
@@ -149,7 +160,10 @@ def _check_readable(path: str) -> None:
 
 
 class Runs:
-    """A decision or a cancellation takes effect at once in a run that is working, and otherwise when it is resumed."""
+    """The runs of one journal.
+
+    A decision or a cancellation takes effect at once in a run that is working, and otherwise when it is resumed.
+    """
 
     def __init__(self, journal: Journal | None = None) -> None:
         self.store = open_store(journal)
@@ -167,7 +181,7 @@ class Runs:
         search: str = "",
         after: str | None = None,
     ) -> list[RunInfo]:
-        """The newest first or, given a `prefix` of their ids, in the order of those.
+        """List runs, the newest first or, given a `prefix` of their ids, in the order of those.
 
         They began from `since` and before `until` (UTC, unless a zone is given), and their turns and calls hold every
         word of `search`. `after` is the `cursor` of the last run on the page before.
@@ -214,7 +228,7 @@ class Runs:
         return dict(+counts)
 
     def totals(self, *, since: datetime | None = None, until: datetime | None = None) -> Sequence[HourTotal]:
-        """By hour, oldest first, less the hours in which nothing happened. Removing runs does not lower them."""
+        """Totals by hour, oldest first, less the hours in which nothing happened. Removing runs does not lower them."""
         rows = self.store.totals(micros(since) if since else 0, micros(until) if until else 2**62)
         return [HourTotal(moment(start), runs, denials, cost) for start, runs, denials, cost in rows]
 

@@ -35,14 +35,20 @@ PolicySource = Policy | str | os.PathLike[str]
 
 
 def resumed_versions(run_id: str, recorded: Versions, given: Versions) -> Versions:
-    """A run keeps its mode, except that a shadow run can begin to be enforced."""
+    """The versions under which a run goes on.
+
+    A run keeps its mode, except that a shadow run can begin to be enforced.
+    """
     if given.mode == "dry_run" != recorded.mode:
         raise UsageError(f"Run {run_id!r} is a real run, so it cannot go on as a dry one. Fork it instead.")
     return given if recorded.mode == "shadow" else replace(given, mode=recorded.mode)
 
 
 def _check_inline_rules(policy: Policy, inline: list[str]) -> None:
-    """A tool that takes a Run overlaps others, and may write and never return. So it cannot be counted to limit one."""
+    """Refuse a policy that counts on limiting a tool which takes a `Run`.
+
+    A tool that takes a Run overlaps others, and may write and never return. So it cannot be counted to limit one.
+    """
     entries = [policy.rules_for(name) for name in inline]
     changed = {variable for entry in entries for variable in _changed(entry.after)}
     for entry in entries:

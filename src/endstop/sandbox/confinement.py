@@ -59,7 +59,7 @@ def find_bubblewrap() -> str:
 
 
 def seccomp_filter() -> bytes:
-    """Classic BPF. A call through another ABI has other numbers, so all of those are refused."""
+    """The seccomp filter, in classic BPF. A call through another ABI has other numbers, so all those are refused."""
     column, architecture = _MACHINES[platform.machine()]
     tests = [(_IF_AT_LEAST, _X32), *((_IF_EQUAL, row[column]) for row in _REFUSED.values() if row[column])]
     program = [

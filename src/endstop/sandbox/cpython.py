@@ -96,7 +96,10 @@ def _started(wall_seconds: float) -> Iterator[tuple[_Channel, subprocess.Popen[b
 
 
 def _spawn(line: socket.socket) -> subprocess.Popen[bytes]:
-    """The sandbox dies with the thread that started it. So that thread is its own, and lives as long as it does."""
+    """Start the sandbox's process.
+
+    The sandbox dies with the thread that started it. So that thread is its own, and lives as long as it does.
+    """
     rules, writer = os.pipe()
     os.write(writer, confinement.seccomp_filter())
     os.close(writer)

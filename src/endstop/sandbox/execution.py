@@ -71,7 +71,10 @@ def _shortened(text: str) -> str:
 
 @dataclass(frozen=True)
 class Sandbox:
-    """A program gets a new process, `seconds` of CPU time and as many of sleep, `memory_mb`, and `calls` to tools."""
+    """Runs programs within limits.
+
+    A program gets a new process, `seconds` of CPU time and as many of sleep, `memory_mb`, and `calls` to tools.
+    """
 
     backend: Literal["monty", "cpython"] = "monty"
     _: KW_ONLY
@@ -151,7 +154,10 @@ class _Program:
         return asked
 
     def _within_limits(self, asked: Packet) -> Packet:
-        """Judged inside the step, so that a resume under other limits keeps to what was recorded."""
+        """Hold what a program asks for to the limits.
+
+        Judged inside the step, so that a resume under other limits keeps to what was recorded.
+        """
         job, spent, kind = self._job, self._spent, asked["ask"]
         if kind == "end":
             return asked
@@ -188,7 +194,10 @@ class _Program:
         return asked
 
     def close(self) -> None:
-        """A stretch that was abandoned runs on, within its limits, and then ends the process itself."""
+        """End the program.
+
+        A stretch that was abandoned runs on, within its limits, and then ends the process itself.
+        """
         self._closed = True
         if self._busy.acquire(blocking=False):
             try:

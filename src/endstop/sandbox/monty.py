@@ -129,7 +129,7 @@ def _stub(name: str) -> Callable[..., None]:
 
 
 def _valid(value: Json) -> Json:
-    """Monty's strings hold no lone surrogate."""
+    """A value with its lone surrogates replaced. Monty's strings hold no lone surrogate."""
     if isinstance(value, dict):
         return {_valid(key): _valid(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -72,11 +72,11 @@ class SkillLibrary:
         return skill
 
     def skills(self) -> list[Skill]:
-        """Those in use, by name."""
+        """The skills in use, by name."""
         return self._callable("true")
 
     def versions(self, name: str) -> list[Skill]:
-        """Oldest first. To go back to one, `add` it again."""
+        """A skill's versions, oldest first. To go back to one, `add` it again."""
         return self._select("name = ?", name)
 
     def search(self, query: str, *, k: int = 5) -> list[Skill]:
@@ -181,7 +181,10 @@ class SkillLibrary:
         return [restore(Skill, skill) for skill in found]
 
     async def change(self, run: Run, method: Callable[..., object], *args: object) -> Json:
-        """Likewise, and once, whatever crashes. In a dry run or a read-only scope it is left out, and gives `None`."""
+        """Like `read`, for a method that changes the library. It runs once, whatever crashes.
+
+        In a dry run or a read-only scope it is left out, and gives `None`.
+        """
         method = getattr(self.for_context(run.context), method.__name__)
 
         def once(key: str) -> Json:

@@ -91,7 +91,7 @@ class Skill:
 
 
 def parse(code: str) -> ast.Module:
-    """Raises `ValueError` with what a model needs to mend the text."""
+    """Parse a skill's code. Raises `ValueError` with what a model needs to mend the text."""
     if len(code) > MAX_CODE_CHARS:
         raise ValueError(f"The program has {len(code)} characters, and the limit is {MAX_CODE_CHARS}.")
     try:

@@ -113,7 +113,10 @@ def _has_stack(role: Role, policy: Policy) -> bool:
 
 
 def _limit(budget: Budget) -> str:
-    """Seconds, cost and steps for each turn bound no run: a model may be instant or free, and turns never end."""
+    """The budget's limit that bounds a run, if any.
+
+    Seconds, cost and steps for each turn bound no run: a model may be instant or free, and turns never end.
+    """
     if budget.steps is not None and not budget.per_turn:
         return f"{budget.steps} model calls"
     return "" if budget.tokens is None else f"{budget.tokens} tokens"

@@ -125,7 +125,10 @@ class Form:
             raise BadReply(str(error)) from None
 
     def read(self, text: str, calls: Sequence[Attempt]) -> list[Sent]:
-        """Raises `ValueError`, for the model to read, if this is no message that the member may send."""
+        """The message in a reply.
+
+        Raises `ValueError`, for the model to read, if this is no message that the member may send.
+        """
         sent = self._parsed(text)
         if unknown := [key for key in sent if key not in _KEYS]:
             raise ValueError(f"A message has no key {unknown[0]!r}. Its sender and its status are not yours to give.")

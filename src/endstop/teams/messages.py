@@ -22,7 +22,10 @@ def quoted(value: Json) -> str:
 
 
 def visible(result: ToolResult) -> ToolResult:
-    """A result that a person had to clear is not passed on, since the call's record does not hold their decision."""
+    """A call's result as other members may see it.
+
+    A result that a person had to clear is not passed on, since the call's record does not hold their decision.
+    """
     return result.withheld("It was for one role's eyes.") if result.review else result
 
 
@@ -112,5 +115,8 @@ class Post:
 
 
 def normalised(payload: Json) -> str:
-    """Equal for payloads that differ only in case, spacing and a last full stop."""
+    """A payload in the form in which it is compared.
+
+    Equal for payloads that differ only in case, spacing and a last full stop.
+    """
     return " ".join(as_text(payload).casefold().split()).removesuffix(".")

@@ -72,7 +72,10 @@ def hand_off(members: Sequence[Member], *, limit: int = 2, **options: Any) -> Te
 
 
 def peer_review(author: Member, critics: Sequence[Member], *, limit: int = 4, **options: Any) -> Team:
-    """The author revises until no critic objects. A critique must cite its evidence."""
+    """A team of an author and critics.
+
+    The author revises until no critic objects. A critique must cite its evidence.
+    """
     roles = as_roles([author, *as_roles(critics, 1, "The critics")], 2, "An author and its critics")
     row = partial(Edge, limit=limit)
     table = [row("propose", author.name, "propose", ALL, "review", hint=_PROPOSE, proposal=True)]
@@ -82,7 +85,9 @@ def peer_review(author: Member, critics: Sequence[Member], *, limit: int = 4, **
 
 
 def debate(debaters: Sequence[Member], referee: Member, *, revisions: int = 1, **options: Any) -> Team:
-    """Proposals are made unseen and shown unsigned. The referee picks one of the last, or rejects them all.
+    """A team of debaters and a referee.
+
+    Proposals are made unseen and shown unsigned. The referee picks one of the last, or rejects them all.
 
     In between, each debater objects to another's, rebuts the objections to its own, and revises it, `revisions` times.
     With 0 there are only the objections.
@@ -103,7 +108,10 @@ def debate(debaters: Sequence[Member], referee: Member, *, revisions: int = 1, *
 
 
 def consensus(voters: Sequence[Member], *, ballots: int = 2, **options: Any) -> Team:
-    """All propose and all vote, until `arbitration` elects a proposal. A voter that fails counts as abstaining."""
+    """A team that votes.
+
+    All propose and all vote, until `arbitration` elects a proposal. A voter that fails counts as abstaining.
+    """
     roles = as_roles(voters, 2, "The voters")
     row, vote = partial(Edge, limit=ballots, blind=True, optional=True), "Vote for the best proposal."
     table = [row("propose", it.name, "propose", ALL, "vote", hint=_PROPOSE) for it in roles]

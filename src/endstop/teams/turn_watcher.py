@@ -45,7 +45,7 @@ class Watch:
         return [self, *(self.outer.chain() if self.outer else ())]
 
     def check(self) -> None:
-        """A pattern that catches the end of its turn gets no further by that."""
+        """Raise if the turn was ended. A pattern that catches the end of its turn gets no further by that."""
         for watch in self.chain():
             if watch.ended:
                 raise watch.ended

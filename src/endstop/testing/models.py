@@ -28,7 +28,10 @@ def _part(said: object, id: str) -> Text | Call:
 
 
 class FunctionModel(Model):
-    """`function(messages)`, sync or async, returns text, a `call`, a list of them, or a whole `Reply`."""
+    """A model whose replies a function gives.
+
+    `function(messages)`, sync or async, returns text, a `call`, a list of them, or a whole `Reply`.
+    """
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ def _run_ids(copy: Path, recording: str | os.PathLike[str]) -> list[str]:
 
 @contextmanager
 def _copy_of(recording: str | os.PathLike[str]) -> Iterator[Path]:
-    """Opening a journal in place would write to it, and make files beside it."""
+    """A temporary copy of a journal. Opening a journal in place would write to it, and make files beside it."""
     path = Path(os.path.expanduser(recording)).resolve()
     if not path.is_file():
         raise UsageError(f"There is no recording at {path}. Make one with `endstop run AGENT TASK --journal PATH`.")

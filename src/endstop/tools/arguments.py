@@ -23,7 +23,7 @@ from endstop.tools.schemas import InvalidSchema, defaults_of, standardised, unti
 
 
 class BadArguments(Exception):
-    """The text tells a model what to change."""
+    """A call's arguments do not fit its tool. The text tells a model what to change."""
 
 
 class Binding(NamedTuple):
@@ -155,7 +155,10 @@ def _parts(schema: object) -> Iterator[dict[str, Any]]:
 
 
 def _rounded(given: Json) -> Json:
-    """A number that no float spells out is first checked as the nearest float, so that it is never taken for text."""
+    """A value with floats for its long decimals.
+
+    A number that no float spells out is first checked as the nearest float, so that it is never taken for text.
+    """
     if type(given) is dict:
         return {key: _rounded(item) for key, item in given.items()}
     if type(given) is list:
@@ -235,7 +238,10 @@ def plain(value: Any) -> Json:
 def bind_schema(
     schema: Mapping[str, Json], tool: str, handler: Callable[..., Any] | None = None, skip: Collection[str] = ()
 ) -> tuple[dict[str, Json], Binder]:
-    """A call that `handler` could not take is refused here, since a write that raised would be in doubt."""
+    """The schema in standard form, and a function that checks arguments against it.
+
+    A call that `handler` could not take is refused here, since a write that raised would be in doubt.
+    """
     from referencing.exceptions import Unresolvable
 
     try:

@@ -11,7 +11,10 @@ from endstop.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Retry:
-    """Up to `attempts` tries in all. The wait is random, up to `first` seconds and then twice as long each time."""
+    """How to retry a failed call.
+
+    Up to `attempts` tries in all. The wait is random, up to `first` seconds and then twice as long each time.
+    """
 
     attempts: int = 3
     _: KW_ONLY
@@ -27,7 +30,9 @@ class Retry:
 
 
 class Breaker:
-    """After `failures` faults in a row, calls are denied for `seconds`. Then one is let through, and decides.
+    """A circuit breaker.
+
+    After `failures` faults in a row, calls are denied for `seconds`. Then one is let through, and decides.
 
     A fault is a time-out, an undeclared exception or a `ToolError(retry=True)`. With `degrade`, a run that meets the
     open breaker can only read for the rest of its turn, and its answer comes as `degraded`. Tools may share a breaker.
@@ -57,7 +62,9 @@ class Breaker:
 
 
 class RateLimit:
-    """At most `calls` attempts start in any `seconds`. A call waits its turn, or is denied after `longest` seconds.
+    """A limit on how often a tool is called.
+
+    At most `calls` attempts start in any `seconds`. A call waits its turn, or is denied after `longest` seconds.
 
     Tools may share a limit.
     """

@@ -24,7 +24,7 @@ _INNER_SCHEMAS = (
 
 
 class InvalidSchema(UsageError):
-    """The text says where and why, as in "at $.type: ..."."""
+    """A JSON Schema is not valid. The text says where and why, as in "at $.type: ..."."""
 
 
 def rewritten(schema: Json, change: Callable[[dict[str, Json]], dict[str, Json]]) -> Json:
@@ -51,12 +51,15 @@ def standardised(schema: Json) -> Json:
 
 
 def _untitled(schema: dict[str, Json]) -> dict[str, Json]:
-    """Titles repeat the names, and cost tokens on every call."""
+    """A schema without its title. Titles repeat the names, and cost tokens on every call."""
     return {key: value for key, value in schema.items() if key != "title"}
 
 
 def _with_required_listed(schema: dict[str, Json]) -> dict[str, Json]:
-    """Draft 3 marks a required property in its own schema, and later drafts list it in its object's."""
+    """A schema with its required properties in a list.
+
+    Draft 3 marks a required property in its own schema, and later drafts list it in its object's.
+    """
     if isinstance(schema.get("required"), bool):
         schema[_MARKED] = schema.pop("required")
     properties = schema["properties"] if isinstance(schema.get("properties"), dict) else {}

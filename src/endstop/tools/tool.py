@@ -27,7 +27,9 @@ _NAME = re.compile(r"[\w.-]{1,128}", re.ASCII)
 
 @dataclass(frozen=True)
 class ToolContext:
-    """Annotate a parameter with this to be given it. The model never sees that parameter.
+    """What a tool may know of its call.
+
+    Annotate a parameter with this to be given it. The model never sees that parameter.
 
     `key` is an idempotency key: the same on every attempt at this call, in any process, and for no other call.
     `calls` are the run's finished calls, oldest first. `approved` are the roles that have approved this call.
@@ -82,7 +84,7 @@ class Hook:
 
 
 class Tool(Generic[P, R]):
-    """Made by `tool`. Calling it calls the function directly, with no gate."""
+    """A function that a model can call. Made by `tool`. Calling it calls the function directly, with no gate."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
@@ -157,7 +159,7 @@ def _hook(function: Callable[..., Any] | None) -> Hook | None:
 
 
 def _as_predicted(prediction: Json, result: Json) -> bool:
-    """Equal, though a result may hold fields that the prediction leaves out."""
+    """Whether a result is as predicted. Equal, though a result may hold fields that the prediction leaves out."""
     if isinstance(prediction, dict) and isinstance(result, dict):
         return all(name in result and _as_predicted(value, result[name]) for name, value in prediction.items())
     return bool(prediction == result)

@@ -113,7 +113,10 @@ class Auditor:
     def _audit_by_time(
         self, traces: Iterable[Trace], skip: Callable[[Trace, UsageError], None]
     ) -> Iterator[tuple[Trace, list[Verdict]]]:
-        """Runs and moments wait on disk. Memory holds only the state of the runs that are under way at one time."""
+        """Audit runs in order of time.
+
+        Runs and moments wait on disk. Memory holds only the state of the runs that are under way at one time.
+        """
         with closing(temporary_database(_SCHEMA)) as db:
             for number, trace in enumerate(traces):
                 try:
@@ -261,7 +264,10 @@ class _Run:
         return found.plus(replay.end(started._replace(attempt=attempt), call, is_real=is_real and not moment.is_shadow))
 
     def _seen(self, moment: Moment, charge: Charge) -> Amount | None:
-        """Another policy's rules may read a total that the gate did not, or under another key."""
+        """The total that the gate saw, if it can be used.
+
+        Another policy's rules may read a total that the gate did not, or under another key.
+        """
         total = None
         if self._trusts_record and moment.used and (charge.amount is not None or moment.policy):
             total = moment.used.get(counted_by(self._replay.machine.policy.limits[charge.limit]))
@@ -278,7 +284,10 @@ def _attempt(moment: Moment, now: datetime | None) -> Attempt:
 
 
 def _rows(run: int, context: dict[str, Json], moments: list[Moment]) -> Iterator[tuple[float, int, bool, bytes]]:
-    """A run's moments keep their order, even where its clock went back."""
+    """A run's moments as rows, for sorting by time.
+
+    A run's moments keep their order, even where its clock went back.
+    """
     latest = float("-inf")
     for at, moment in enumerate(moments):
         latest = max(latest, moment.time.timestamp())
@@ -292,7 +301,10 @@ def judged_calls(trace: Trace) -> list[int]:
 
 
 def _verdicts(trace: Trace, findings: list[tuple[int, Finding, dict[str, Json] | None]]) -> list[Verdict]:
-    """A verdict shows the arguments that it was reached on, which an approver may then have changed."""
+    """Each call's verdict.
+
+    A verdict shows the arguments that it was reached on, which an approver may then have changed.
+    """
     verdicts = [Verdict(call, *ALLOWED) for call in (*trace.calls, *_stop_calls(trace))]
     for at, found, args in findings:
         call, decision, reasons = verdicts[at]

@@ -154,7 +154,7 @@ class Source:
             self.name = name
 
     def _read(self, stream: io.BufferedReader, stored: Callable[[], int] | None) -> Iterator[Record | Problem]:
-        """`stored` gives the number of compressed bytes behind what has been read."""
+        """The records in a file. `stored` gives the number of compressed bytes behind what has been read."""
         text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
         try:
             yield from self._records(self._lines(text, stored))

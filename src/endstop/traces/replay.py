@@ -21,7 +21,10 @@ _MALFORMED = Ruling((Breach("args", "The arguments are not a JSON object."),))
 
 
 class Verdict(NamedTuple):
-    """`reasons` are the rules that deny the call, the roles that must approve it, or the facts that are missing."""
+    """The policy's decision on one call.
+
+    `reasons` are the rules that deny the call, the roles that must approve it, or the facts that are missing.
+    """
 
     call: RecordedCall
     decision: Decision

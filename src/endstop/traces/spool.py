@@ -66,7 +66,7 @@ def temporary_database(schema: str) -> sqlite3.Connection:
 
 
 def pickled(value: object) -> bytes:
-    """Raises `CodecError` for a value that is nested too deep."""
+    """Pickle a value. Raises `CodecError` for a value that is nested too deep."""
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except RecursionError:
@@ -75,7 +75,7 @@ def pickled(value: object) -> bytes:
 
 
 class SpooledRun(NamedTuple):
-    """`where` is the place of its first span. `spans` is `None` if they are nested too deep."""
+    """The spans of one run. `where` is the place of its first span. `spans` is `None` if they are nested too deep."""
 
     where: str
     files: set[str]

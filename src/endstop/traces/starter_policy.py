@@ -45,7 +45,10 @@ name: starter
 
 
 def likely_effect(tool: str) -> ToolEffect:
-    """`write` unless the name clearly says otherwise, since that is the safe mistake."""
+    """The effect that a tool's name suggests.
+
+    `write` unless the name clearly says otherwise, since that is the safe mistake.
+    """
     words = [word.lower() for word in _WORD.findall(tool)]
     if not words or "and" in words or "or" in words:
         return "write"

@@ -38,7 +38,9 @@ class Result:
 
 @dataclass(slots=True)
 class RecordedCall:
-    """`result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`.
+    """One tool call.
+
+    `result` is `None` if nothing answered. Arguments that are no JSON object are in `malformed`, not in `args`.
 
     `cwd` is a coding agent's working folder.
     """
@@ -96,7 +98,9 @@ class Moment(NamedTuple):
 
 @dataclass(slots=True)
 class Trace:
-    """`succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
+    """One recorded run.
+
+    `succeeded` is the run's outcome label, if it has one. `tools` maps each offered tool to its JSON Schema.
 
     `instructions` is a system prompt that the record keeps apart from its messages. `model` is the model's name,
     `prompt`, `policy` and `setup` (pattern, guards and budget) are fingerprints, and `cost` is in US dollars.

@@ -19,7 +19,10 @@ _MEASURE = re.compile(r"amount|price|cost|balance|fee|rate|score|weight", re.IGN
 
 
 class Shape:
-    """`kinds` holds scalar types' names, `list`, `object` and `null`; `any` stands for what cannot be declared."""
+    """What some values have in common.
+
+    `kinds` holds scalar types' names, `list`, `object` and `null`; `any` stands for what cannot be declared.
+    """
 
     def __init__(self, depth: int = 0) -> None:
         self.kinds: set[str] = set()

@@ -99,7 +99,10 @@ def _adapted(checkpoint: Checkpoint, rank: int) -> Any:
 
 
 def _loss(network: Any, examples: list[Example]) -> Any:
-    """Padding follows the text, so causal attention needs no mask. Logits are made only where there is a label."""
+    """A batch's loss.
+
+    Padding follows the text, so causal attention needs no mask. Logits are made only where there is a label.
+    """
     import torch
 
     width = max(map(len, examples))
@@ -110,7 +113,7 @@ def _loss(network: Any, examples: list[Example]) -> Any:
 
 
 def _save(network: Any, checkpoint: Checkpoint, target: Path) -> None:
-    """The folder appears by one rename, so it is whole or absent."""
+    """Save the tuned model. The folder appears by one rename, so it is whole or absent."""
     with tempfile.TemporaryDirectory(dir=target.absolute().parent) as scratch:
         network.save_pretrained(draft := Path(scratch) / "model")
         for name in _TOKENIZER_FILES:

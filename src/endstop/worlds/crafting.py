@@ -14,7 +14,10 @@ MAX_COUNT = 64
 
 @dataclass(frozen=True)
 class Recipe:
-    """One crafting uses up `takes` and makes `gives` of the item. `needs` must be held, and is kept."""
+    """How to make an item.
+
+    One crafting uses up `takes` and makes `gives` of the item. `needs` must be held, and is kept.
+    """
 
     takes: Mapping[str, int]
     gives: int = 1

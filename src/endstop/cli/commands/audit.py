@@ -184,7 +184,7 @@ def _briefly(call: "RecordedCall") -> "RecordedCall":
 
 
 def _print_rules(summary: "Summary") -> None:
-    """Names are never folded, so that they can be searched for."""
+    """Print the totals by rule. Names are never folded, so that they can be searched for."""
     rows: list[tuple[tuple[str, ...], str]] = [(("Rule", "Tool", "Calls", "Runs", "Failed", "Successful"), "bold")]
     for count in summary.fired:
         numbers = count.calls, count.runs.total(), count.runs[False], count.runs[True]

@@ -157,7 +157,7 @@ def _tell_operator(pending: Pending, journal: str) -> None:
 
 
 def _say(text: str) -> None:
-    """Standard output belongs to the protocol."""
+    """Print a line to standard error. Standard output belongs to the protocol."""
     errors.print(one_line(text), soft_wrap=True)
 
 

@@ -125,12 +125,15 @@ def _single(found: "list[Assessment]") -> "Assessment":
 
 
 def _baseline(found: "list[Assessment]", only: str | None) -> "Assessment":
-    """`--only` may name what is new in the runs that are compared with it, so it is used only where it must choose."""
+    """The baseline's assessment.
+
+    `--only` may name what is new in the runs that are compared with it, so it is used only where it must choose.
+    """
     return _single([each for each in found if only in each.bound.origins[0]] or found)
 
 
 def _analysed(found: "list[Assessment]") -> "tuple[Analysis | None, str]":
-    """The bound stands even where there can be no model."""
+    """The analysis of an assessment. The bound stands even where there can be no model."""
     try:
         analysis = _single(found).analysis
         analysis.as_json()  # which solves every part

@@ -38,7 +38,10 @@ def run_policy_tests(
 
 
 def _run(policy: Policy) -> Iterator[Result]:
-    """A policy for coding agents sees each call as the hook would give it, in a project at the policy's folder."""
+    """Run a policy's scenarios.
+
+    A policy for coding agents sees each call as the hook would give it, in a project at the policy's folder.
+    """
     if not uses_vocabulary(policy):
         return run_tests(policy)
     workspace = Workspace.around(os.path.dirname(os.path.abspath(policy.path)), files=policy_files(policy))

@@ -80,7 +80,10 @@ class Reading:
             raise UsageError(f"{self.problems[0]}.{more}")
 
     def finish(self) -> None:
-        """Call this after printing. It names the records that were left out, and fails unless that was allowed."""
+        """End the reading.
+
+        Call this after printing. It names the records that were left out, and fails unless that was allowed.
+        """
         self.refuse_if_nothing_was_read(self._runs)
         for problem in self.problems[:_TOLD_PROBLEMS]:
             errors.print(plain("skipped ", "yellow") + plain(f"{str(problem).removesuffix('.')}."), soft_wrap=True)

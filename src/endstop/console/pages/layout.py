@@ -39,7 +39,9 @@ def versions_of(service: Service, places: list[Place]) -> list[tuple[Place, Vers
 def framed(
     request: Request, template: str, section: str, draw: Callable[[], dict[str, Any]], *, live: object = ()
 ) -> Response:
-    """`live` is what the page depends on, or `None` if it is never fetched again.
+    """Render a page inside the common layout.
+
+    `live` is what the page depends on, or `None` if it is never fetched again.
 
     While that, the halts, the inbox's count and the minute stay the same, the page is not drawn again.
     """

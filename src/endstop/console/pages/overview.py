@@ -54,7 +54,10 @@ def overview(request: Request, service: Served, period: Literal["day", "week", "
 
 
 def _rules_of(store: Store, call: Entry) -> list[str]:
-    """The index lists the roles that were asked beside the rules that denied, so a denial with several is read."""
+    """The rules that denied a call.
+
+    The index lists the roles that were asked beside the rules that denied, so a denial with several is read.
+    """
     rules: list[str] = loads(call.rules)
     row = store.row(call.run, call.seq) if rules[1:] and call.decision == "deny" else None
     event = unseal(row).event if row and row.body else None

@@ -71,7 +71,7 @@ def runs(
 
 @router.get("/start")
 def start(request: Request, service: Served) -> Response:
-    """The form names its run, so that sending it twice starts only one."""
+    """The form that starts a run. The form names its run, so that sending it twice starts only one."""
     return framed(request, "start.html", "Runs", lambda: {"agents": service.agents, "run_id": secrets.token_hex(6)})
 
 
@@ -161,7 +161,7 @@ def _problem(service: Service, history: History) -> str:
 
 
 def _diagnosis(run_id: str, entries: list[ev.Entry]) -> dict[str, Any]:
-    """Findings that read the same are shown as the first of them, with their number."""
+    """A run's findings. Findings that read the same are shown as the first of them, with their number."""
     diagnosis, alike = diagnose(trace := trace_of(run_id, entries)), dict[tuple[str, ...], list[Finding]]()
     for each in diagnosis.findings:
         alike.setdefault((each.mode, each.agent, each.reason, each.evidence), []).append(each)
@@ -178,6 +178,6 @@ def _drawings(entries: list[ev.Entry]) -> list[tuple[str, object, int]]:
 
 
 def _heading(topic: str) -> str:
-    """A search's topic ends in a random tag, which says nothing to a reader."""
+    """The heading of a graph. A search's topic ends in a random tag, which says nothing to a reader."""
     name = re.sub(r"-[0-9a-f]{8}$", "", topic).replace("_", " ")
     return name[:1].upper() + name[1:]

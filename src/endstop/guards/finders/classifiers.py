@@ -96,7 +96,10 @@ def topics(examples: Mapping[str, Sequence[str]], allowed: Sequence[str]) -> Cla
 
 
 def harms(sentences: Sequence[str]) -> Iterable[Mapping[str, float]]:
-    """The harms overlap, so their scores are scaled until the highest is the sum of all."""
+    """Score texts for each kind of harm.
+
+    The harms overlap, so their scores are scaled until the highest is the sum of all.
+    """
     labels, examples, weights = _harm_model()
     for scores in _likeness(embed(sentences), examples) @ weights:
         scaled = scores.clip(0) / max(scores.max(), 1e-9) * scores.sum().clip(0, 1)

@@ -90,7 +90,7 @@ def pieces(value: Json) -> list[Piece]:
 
 
 def covered(text: str, hits: Iterable[Hit], mask: Callable[[Hit], str]) -> str:
-    """Hits that overlap are covered by one mask."""
+    """The text with a mask in place of each hit. Hits that overlap are covered by one mask."""
     parts, done = [], 0
     for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
         if hit.start >= done:

@@ -14,7 +14,10 @@ _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[^\s_*~`'’-]")
 
 
 def phrases(listed: Iterable[str]) -> Finder:
-    """Whole words, in any case. Spaces, hyphens and Markdown's emphasis between them count alike."""
+    """A finder of listed phrases.
+
+    Whole words, in any case. Spaces, hyphens and Markdown's emphasis between them count alike.
+    """
     sought = {tuple(map(str.casefold, _WORD.findall(plain(phrase)))) for phrase in listed} - {()}
     lengths: dict[str, set[int]] = {}
     for phrase in sought:
@@ -33,7 +36,10 @@ def phrases(listed: Iterable[str]) -> Finder:
 
 
 def pattern(written: str) -> Finder:
-    """RE2 finds each match in linear time. Past `MAX_MATCHES` of them, the rest of the text counts as one."""
+    """A finder of a pattern's matches.
+
+    RE2 finds each match in linear time. Past `MAX_MATCHES` of them, the rest of the text counts as one.
+    """
     import re2
 
     compiled = re2.compile(to_bytes(written).decode(errors="replace"))

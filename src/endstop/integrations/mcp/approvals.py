@@ -69,7 +69,7 @@ class Asker:
         )
 
     def _is_open_to(self, caller: Caller, pending: Pending) -> bool:
-        """False if the caller has approved the same call in another role: two roles are two people."""
+        """Whether the caller has not approved the same call in another role: two roles are two people."""
         with self._runs._reader.open(pending.run_id) as run:
             asks = run.ledger.asks.values()
             requests = next((each for each in asks if any(it.event.pending == pending.id for it in each.values())), {})

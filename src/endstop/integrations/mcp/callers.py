@@ -129,7 +129,10 @@ def _claim(claims: Any, name: str) -> Any:
 
 
 def _collection(claim: str, value: Any) -> Any:
-    """Issuers give a list of one as its item, and scopes as words. A group's name may itself hold spaces."""
+    """A claim as a list.
+
+    Issuers give a list of one as its item, and scopes as words. A group's name may itself hold spaces.
+    """
     if isinstance(value, str):
         return value.split() if claim in ("scope", "scp") else [value]
     return value

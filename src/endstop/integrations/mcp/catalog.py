@@ -33,7 +33,10 @@ class Listed(NamedTuple):
 
 
 class Catalog:
-    """`send` makes a call that no client waits for. `on_new` hears of each tool that is new or changed."""
+    """The tools that the proxy offers.
+
+    `send` makes a call that no client waits for. `on_new` hears of each tool that is new or changed.
+    """
 
     def __init__(
         self,
@@ -127,7 +130,10 @@ class Catalog:
         self._on_new(listed.tool)
 
     def _shown(self, name: str) -> types.Tool:
-        """A changed description could instruct the model, so it is held back along with the tool."""
+        """A tool as clients are shown it.
+
+        A changed description could instruct the model, so it is held back along with the tool.
+        """
         if change := self._pins.changes.get(name):
             description = f"{_CHANGED} {change.before.get('description', '')}"
             return types.Tool(name=name, description=description, input_schema=change.before["inputSchema"])

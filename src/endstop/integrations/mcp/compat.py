@@ -35,7 +35,10 @@ def repaired_listing(listing: dict[str, Any], on_invalid: Callable[[str, str], o
 
 
 def _repaired_tool(tool: object) -> dict[str, Any]:
-    """Arguments are always an object, whether or not the schema says so. An output schema can be done without."""
+    """A tool's definition in the form that the SDK takes.
+
+    Arguments are always an object, whether or not the schema says so. An output schema can be done without.
+    """
     fields = {key: value for key, value in tool.items() if value is not None} if isinstance(tool, dict) else {}
     if isinstance(schema := fields.get("inputSchema", {}), dict):
         stated = {key: value for key, value in schema.items() if value is not None or key in ("default", "const")}

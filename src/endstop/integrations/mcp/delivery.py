@@ -77,7 +77,7 @@ class ReportingStream:
 
 
 def reporting_app(app: Any) -> Any:
-    """The same for an ASGI application, in which each request has a response of its own."""
+    """Wrap an ASGI application, so that it reports each answer once it has been sent."""
 
     async def reporting(scope: Any, receive: Any, send: Any) -> None:
         delivery = scope[_SCOPE_KEY] = Delivery()

@@ -218,7 +218,10 @@ class GuardedTools:
         return answer_for(result, exchange.answer, schema)
 
     def _lose(self, exchange: Exchange) -> None:
-        """The client will not get this answer. A call that is not yet a write under way is dropped."""
+        """Note that an answer is lost.
+
+        The client will not get this answer. A call that is not yet a write under way is dropped.
+        """
         exchange.is_lost = True
         for record in exchange.records:
             self._awaited.pop(record.key, None)

@@ -32,7 +32,10 @@ MIN_TOKEN_CHARS = 16
 
 @dataclass(frozen=True)
 class Listening:
-    """`place` is `PORT` or `HOST:PORT`. `public_url` is the proxy's URL as clients know it, if that is another."""
+    """Where the proxy listens.
+
+    `place` is `PORT` or `HOST:PORT`. `public_url` is the proxy's URL as clients know it, if that is another.
+    """
 
     place: str
     token: str = field(default="", repr=False)
@@ -126,7 +129,10 @@ def _requiring(token: str, app: Any) -> Any:
 
 @contextmanager
 def _outlasting_sigterm() -> Iterator[None]:
-    """Uvicorn stops on SIGTERM and then raises it again, which would kill the proxy before its writes had ended."""
+    """Keep SIGTERM from ending the process at once.
+
+    Uvicorn stops on SIGTERM and then raises it again, which would kill the proxy before its writes had ended.
+    """
     if current_thread() is not main_thread():
         yield
         return

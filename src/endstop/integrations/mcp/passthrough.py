@@ -65,7 +65,7 @@ class Relay:
         return [each for each in self.upstreams if getattr(each.capabilities, capability) is not None]
 
     async def _listed(self, field: str) -> list[tuple[Upstream, Any]]:
-        """One server that fails does not hide what the others have."""
+        """What all the servers list. One server that fails does not hide what the others have."""
         found: list[tuple[Upstream, Any]] = []
         offering = self._offering("prompts" if field == "prompts" else "resources")
         for upstream in offering:
@@ -101,7 +101,7 @@ class Relay:
         raise MCPError(types.INVALID_PARAMS, f"No server has the prompt {name[:200]!r}.")
 
     async def _owner(self, uri: str) -> Upstream:
-        """A URI goes only to the server that lists it, or a template for it."""
+        """The server that has a resource. A URI goes only to the server that lists it, or a template for it."""
         if len(offering := self._offering("resources")) == 1:
             return offering[0]
         for upstream, resource in await self._listed("resources"):
@@ -149,7 +149,7 @@ class Relay:
 
     @asynccontextmanager
     async def _watching(self, context: Context, uri: str) -> AsyncIterator[None]:
-        """While this lasts, the resource's server tells of its changes."""
+        """Subscribe to a resource. While this lasts, the resource's server tells of its changes."""
         self._check_shown(context)
         if not _can_watch(upstream := await self._owner(uri)):
             raise MCPError(types.INVALID_PARAMS, f"The server of {uri[:200]!r} does not tell of changes.")
@@ -182,7 +182,10 @@ class Relay:
             return await self._listen(context, params)
 
     async def _tell_older(self, context: Context, params: object) -> None:
-        """Before revision 2026-07-28 a client hears of changes unasked. This lasts as long as its connection."""
+        """Send news of changes to an older client.
+
+        Before revision 2026-07-28 a client hears of changes unasked. This lasts as long as its connection.
+        """
         queue: asyncio.Queue[ServerEvent] = asyncio.Queue()
         stop = self._bus.subscribe(lambda event: queue.put_nowait(event) if queue.qsize() < _MAX_QUEUED else None)
         connection = _connection(context)

@@ -51,7 +51,7 @@ def _same(text: str, value: Json) -> bool:
 
 
 def _without_bytes(value: Json) -> Json:
-    """Images, sounds and blobs stand in the journal by their hashes."""
+    """A result's part as the journal holds it. Images, sounds and blobs stand in the journal by their hashes."""
     if isinstance(value, list):
         return [_without_bytes(item) for item in value]
     if not isinstance(value, dict):
@@ -89,7 +89,10 @@ def _is_intact(result: ToolResult, original: types.CallToolResult) -> bool:
 
 
 def _rebuilt(result: ToolResult, schema: dict[str, Json] | None) -> types.CallToolResult:
-    """For a value that a guard changed or an operator gave. Clients refuse a success that breaks the schema."""
+    """An MCP result for a value that a guard changed or an operator gave.
+
+    Clients refuse a success that breaks the schema.
+    """
     content: list[types.ContentBlock] = [types.TextContent(text=result.text)]
     if schema is None:
         return types.CallToolResult(content=content)

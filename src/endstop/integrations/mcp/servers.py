@@ -59,7 +59,7 @@ def is_url(word: str) -> bool:
 
 
 def address_of(words: list[str], **options: Any) -> Address:
-    """From one URL, or from a command and its arguments."""
+    """A server's address, from one URL or from a command and its arguments."""
     if len(words) == 1 and is_url(words[0]):
         return Address(host_of(words[0]) or "URL", url=words[0].strip(), **options)
     return Address(Path(words[0]).name if words else "", command=tuple(words), **options)

@@ -14,7 +14,7 @@ from endstop.policy import Policy
 
 @dataclass(frozen=True)
 class Settings:
-    """With a `run_id`, all of a caller's connections share that run; otherwise each has its own.
+    """A proxy's settings. With a `run_id`, all of a caller's connections share that run; otherwise each has its own.
 
     `elicit` lets the person at the client approve: outside a team, in `roles`. `on_pending` hears of what is left for
     the journal.

@@ -14,7 +14,7 @@ from endstop.traces.starter_policy import Described, described_policy, likely_ef
 
 
 async def starter_policy(addresses: Sequence[Address]) -> str:
-    """No tool is called."""
+    """The text of a first policy for these servers. No tool is called."""
     async with connected(upstreams := [Upstream(address) for address in addresses]):
         check_names(upstreams, lambda name: True)
     tools = {name: _described(tool) for each in upstreams for name, tool in each.tools.items() if name.strip()}
@@ -45,7 +45,7 @@ def _described(tool: types.Tool) -> Described:
 
 
 def _hinted_effect(name: str, hints: types.ToolAnnotations) -> ToolEffect | None:
-    """`None` where the hints leave it open, and the name suggests a read."""
+    """The effect that a tool's hints give. `None` where the hints leave it open, and the name suggests a read."""
     if hints.read_only_hint:
         return "write" if names_a_write(name) else "read"
     if hints.read_only_hint is None and not hints.destructive_hint and likely_effect(name) == "read":

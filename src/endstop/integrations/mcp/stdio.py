@@ -41,7 +41,10 @@ async def standard_streams() -> AsyncIterator[Any]:
 
 
 def _are_own_pipes() -> bool:
-    """A file cannot be waited on, and making a shared stream non-blocking would affect its other users."""
+    """Whether standard input and output are pipes of their own.
+
+    A file cannot be waited on, and making a shared stream non-blocking would affect its other users.
+    """
     try:
         found = [os.fstat(descriptor) for descriptor in (0, 1, 2)]
     except OSError:

@@ -64,7 +64,10 @@ class Unanswered:
             log.warning("%s", error)
 
     def may_have_happened(self, call: Call, record: Record) -> bool:
-        """False only if the run shows that the recorded write did not happen. Its record is then removed."""
+        """Whether a recorded write may have happened.
+
+        False only if the run shows that the recorded write did not happen. Its record is then removed.
+        """
         is_final = record.run_id == call.connection.run_id or self._connections.is_over(record.run_id)
         with self._connections.ledger(record.run_id) as ledger:
             if ledger is None:

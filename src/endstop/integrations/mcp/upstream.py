@@ -49,7 +49,7 @@ class SignInNeeded(Unreachable):
 
 
 class Upstream:
-    """`tools` holds the definitions last listed, by the names that the policy knows."""
+    """One server behind the proxy. `tools` holds the definitions last listed, by the names that the policy knows."""
 
     def __init__(self, address: Address, on_change: Callable[[changes.ServerEvent], object] = lambda _: None) -> None:
         self.address, self.name, self._on_change = address, address.name, on_change
@@ -128,7 +128,10 @@ class Upstream:
         return await opened
 
     async def _hold(self, mode: str, opened: asyncio.Future[Client], lost: asyncio.Event) -> None:
-        """The SDK's connection must be entered and left by one task, and its failures must not reach the callers'."""
+        """Keep the connection open.
+
+        The SDK's connection must be entered and left by one task, and its failures must not reach the callers'.
+        """
         try:
             transport, listening = _transport(self.address, lost), asyncio.Event()
             unopened = Client(
@@ -177,7 +180,10 @@ class Upstream:
             log.warning("The tool %r of the server %r is left out: %s", tool[:200], self.name, fault)
 
     async def _listen(self, client: Client, listening: asyncio.Event) -> None:
-        """Since revision 2026-07-28 a server tells of changes only while it is asked to."""
+        """Ask the server for news of changes.
+
+        Since revision 2026-07-28 a server tells of changes only while it is asked to.
+        """
         wanted: dict[str, Any] = {
             f"{kind}_list_changed": True
             for kind in ("tools", "prompts", "resources")

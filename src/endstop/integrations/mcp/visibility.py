@@ -15,7 +15,7 @@ _PURE = {
 
 
 def may_be_called(name: str, policy: Policy | None) -> bool:
-    """False for a tool that the policy denies to everyone."""
+    """Whether a tool could be allowed to anyone."""
     return policy is None or not policy.rules_for(name).barred
 
 

@@ -21,7 +21,7 @@ _FORM = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE?NAME=VALUE"
 
 @dataclass(frozen=True)
 class Address:
-    """`location` is the URL less its secrets. `url` and `options` are for libpq."""
+    """A parsed URL. `location` is the URL less its secrets. `url` and `options` are for libpq."""
 
     location: str
     url: str

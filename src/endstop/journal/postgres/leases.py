@@ -29,7 +29,10 @@ _RENEW = """update leases set expires = clock_timestamp() + make_interval(secs =
 
 @dataclass(eq=False)
 class Lease:
-    """Calling it ends it. `renewed` is this machine's time just before the last renewal that succeeded was sent."""
+    """A held lease.
+
+    Calling it ends it. `renewed` is this machine's time just before the last renewal that succeeded was sent.
+    """
 
     name: str
     epoch: int
@@ -112,7 +115,10 @@ class Leases:
         return self._link.run(lambda db, _: db.execute(sql, given, binary=True).fetchall())
 
     def confirm(self, leases: Sequence[Lease]) -> None:
-        """Ask the database only about those not renewed lately, as after a pause."""
+        """Raise `LeaseLost` unless the leases still hold.
+
+        Ask the database only about those not renewed lately, as after a pause.
+        """
         if stale := [
             lease for lease in leases if not lease.has_ended and abs(time.time() - lease.renewed) > self.seconds / 2
         ]:
@@ -132,7 +138,7 @@ class Leases:
                 release()
 
     def _renew(self, link: Link, leases: Sequence[Lease], waiting: str) -> list[Lease]:
-        """Those that were not renewed."""
+        """Renew the leases, and give those that were not renewed."""
         sent, given = time.time(), (self.seconds, [each.epoch for each in leases], [each.token for each in leases])
         kept = {token for (token,) in link.run(lambda db, _: db.execute(_RENEW.format(waiting), given).fetchall())}
         for lease in leases:
@@ -152,7 +158,7 @@ class Leases:
         link.close()
 
     def _forget_parent(self) -> None:
-        """A forked child holds none of its parent's leases."""
+        """Drop the leases after a fork. A forked child holds none of its parent's leases."""
         if self._pid != os.getpid():
             self._mutex, self._held = threading.Lock(), {}
             self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False

@@ -125,7 +125,7 @@ class PostgresStore(SqlStore):
         return bool(self.query(sql, name))
 
     def _append(self, shares: list[dict[str, object]]) -> list[str]:
-        """For each share, "", "refused" if only its intent was left out, or why all of it was.
+        """Commit the shares. For each share, "", "refused" if only its intent was left out, or why all of it was.
 
         If the answer is lost, the same call finds what has landed.
         """
@@ -153,7 +153,10 @@ def _rows(share: Share) -> list[Row]:
 
 
 def _ending(share: Share) -> list[Lease]:
-    """None ends with an intent: if that were refused and the answer lost, a repeat could not tell what had landed."""
+    """The leases that end with this commit.
+
+    None ends with an intent: if that were refused and the answer lost, a repeat could not tell what had landed.
+    """
     leases = () if share.intent else _leases(share.locks)
     return [it for it in leases if it.is_ending or (it is leases[0] and share.is_last and share.is_last())]
 

@@ -56,7 +56,7 @@ class Chat(ABC):
         """The call in a whole reply, if it makes one."""
 
     def grammar(self) -> str | None:
-        """In llguidance's Lark, or `None` if any text will do."""
+        """The reply's grammar in llguidance's Lark, or `None` if any text will do."""
         if self.request.tools:
             return self.grammar_with_tools()
         schema = self.request.options.schema
@@ -79,7 +79,10 @@ def json_rule(schema: dict[str, Json]) -> str:
 
 
 def _closed(schema: Json) -> Json:
-    """Where an object's fields are named, a small model is not left to invent more, which nobody would read."""
+    """A schema that allows no unnamed field.
+
+    Where an object's fields are named, a small model is not left to invent more, which nobody would read.
+    """
     if not isinstance(schema, dict) or "allOf" in schema:
         return schema
     inner = {key: {name: _closed(it) for name, it in schema[key].items()} for key in _BY_NAME if key in schema}

@@ -63,7 +63,10 @@ class Finder(Protocol):
 
 
 def find(source: str) -> Checkpoint:
-    """The small files come first, so that an unsupported model is refused before its weights are downloaded."""
+    """Find a checkpoint's files.
+
+    The small files come first, so that an unsupported model is refused before its weights are downloaded.
+    """
     file, needed = _finder(source), partial(required_file, source)
     config = read_json(needed("config.json"))
     if not (chat := _CHATS.get(str(kind := config.get("model_type")))):
@@ -87,7 +90,10 @@ def required_file(source: str, name: str) -> Path:
 
 
 def _weight_files(file: Finder) -> list[str]:
-    """A mirror of the Hub may answer for a missing file with any error, so an error counts only if both files fail."""
+    """The files that hold the weights.
+
+    A mirror of the Hub may answer for a missing file with any error, so an error counts only if both files fail.
+    """
     failure = None
     for name in sorted([_INDEX, _SINGLE], key=lambda name: not file(name, download=False)):
         try:
@@ -121,7 +127,10 @@ def _finder(source: str) -> Finder:
 
 
 def _from_hub(repo: str, name: str, *, download: bool = True) -> Path | None:
-    """A file that is already here costs no request, so a model that has run once runs offline."""
+    """The local path of a file on the Hub.
+
+    A file that is already here costs no request, so a model that has run once runs offline.
+    """
     import huggingface_hub as hub
     from huggingface_hub import errors
 

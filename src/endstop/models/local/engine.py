@@ -89,7 +89,10 @@ class Engine:
         return matcher
 
     def _generate(self, prompt: list[int], matcher: LLMatcher | None, options: Options, check: Check) -> Iterator[int]:
-        """Tokens that the grammar forces are not sampled, and go through the network together with the next."""
+        """Generate a reply's tokens.
+
+        Tokens that the grammar forces are not sampled, and go through the network together with the next.
+        """
         tokens, random = list(prompt), np.random.default_rng(None if options.seed is None else options.seed % 2**64)
         while not (matcher and matcher.is_stopped()):
             if not (new := matcher.compute_ff_tokens() if matcher else []):
@@ -124,7 +127,7 @@ def _log_softmax(logits: Logits) -> NDArray[np.float64]:
 
 
 def _sample(logits: Logits, temperature: float | None, random: np.random.Generator) -> int:
-    """The largest of the logits plus Gumbel noise is a draw from their softmax."""
+    """Sample a token. The largest of the logits plus Gumbel noise is a draw from their softmax."""
     return int(np.argmax(logits + temperature * random.gumbel(size=len(logits)) if temperature else logits))
 
 
@@ -138,7 +141,7 @@ class _Reader:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def add(self, piece: bytes) -> bool:
-        """Whether a stop sequence has ended the reply."""
+        """Take in more of the reply. Whether a stop sequence has ended the reply."""
         self.text += self._decoder.decode(piece)
         prose = self._chat.prose(self.text, ended=False)
         if ends := [at for stop in self._stops if (at := prose.find(stop, self._shown)) >= 0]:

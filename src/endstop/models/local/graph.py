@@ -28,7 +28,7 @@ Read = Callable[[str, tuple[int, ...]], NDArray[np.float32]]
 
 
 def write_graph(checkpoint: Checkpoint, folder: Path, positions: int, check: Callable[[], None]) -> None:
-    """`check` is called between tensors, and raises to stop the work."""
+    """Write the checkpoint's graph. `check` is called between tensors, and raises to stop the work."""
     with ExitStack() as stack:
         holders: dict[str, Any] = {}
         for path in checkpoint.weights:
@@ -136,7 +136,7 @@ class _Builder:
         return output
 
     def store(self, array: NDArray[Any]) -> str:
-        """Tensors lie beside the graph, because a protobuf holds 2 GB at most."""
+        """Add a tensor. Tensors lie beside the graph, because a protobuf holds 2 GB at most."""
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor = TensorProto(name=f"tensor.{len(self.tensors)}", data_type=kind, dims=array.shape)
         tensor.data_location = TensorProto.EXTERNAL

@@ -35,7 +35,10 @@ _engines: dict[Checkpoint, Engine] = {}
 
 
 class LocalModel(Model):
-    """`source` is a folder, or a name on the Hugging Face Hub. Nothing is read or downloaded until it is needed."""
+    """A model that runs in this process.
+
+    `source` is a folder, or a name on the Hugging Face Hub. Nothing is read or downloaded until it is needed.
+    """
 
     price = Price(0, 0)
     context_tokens = POSITIONS
@@ -104,7 +107,10 @@ def _engine(checkpoint: Checkpoint, check: Check) -> Engine:
 
 
 def _find_aside(source: str) -> Future[Checkpoint]:
-    """On a daemon thread, because a download cannot be interrupted and must not keep the process alive."""
+    """Find the checkpoint.
+
+    On a daemon thread, because a download cannot be interrupted and must not keep the process alive.
+    """
     found: Future[Checkpoint] = Future()
 
     def work() -> None:

@@ -30,7 +30,7 @@ def _session(folder: Path) -> Any:
 
 
 class Network:
-    """For one thread at a time."""
+    """An ONNX session with its cache of keys and values, for one thread at a time."""
 
     def __init__(self, folder: Path, shape: Shape) -> None:
         self._session = _session(folder)
@@ -68,7 +68,10 @@ class Network:
         return logits.reshape(len(rows), -1)
 
     def _reserve(self, length: int) -> None:
-        """Past and present share a buffer, so that a step writes one position and copies none."""
+        """Make room in the cache.
+
+        Past and present share a buffer, so that a step writes one position and copies none.
+        """
         held = self._cache.shape[3]
         if length <= held:
             return

@@ -21,7 +21,10 @@ DEFAULT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 
 
 class CrossEncoder:
-    """`source` is a folder, or a name on the Hugging Face Hub. Nothing is read or downloaded until it is needed."""
+    """A reranker that runs in this process.
+
+    `source` is a folder, or a name on the Hugging Face Hub. Nothing is read or downloaded until it is needed.
+    """
 
     def __init__(self, source: str | PathLike[str] = DEFAULT) -> None:
         if not all(map(find_spec, ("huggingface_hub", "numpy", "safetensors", "tokenizers"))):

@@ -88,7 +88,10 @@ class SmolLM2Chat(Chat):
 
 
 def _without_calls(turns: list[Turn], messages: list[Message]) -> list[Turn]:
-    """A model that can make no call is shown only the results, or it would write a call as its answer."""
+    """The messages with no calls in them.
+
+    A model that can make no call is shown only the results, or it would write a call as its answer.
+    """
     kept: list[Turn] = []
     previous = ""
     for (role, text), message in zip(turns, messages, strict=True):

@@ -58,7 +58,9 @@ class SmolLM3Chat(Chat):
         return super().grammar()
 
     def grammar_with_tools(self) -> str:
-        """One call at most: given several, a small model makes up the results that the later ones need.
+        """The grammar of a reply that may call a tool.
+
+        One call at most: given several, a small model makes up the results that the later ones need.
 
         Told to answer in JSON, the model often leaves a call's tags out, so the grammar makes that a call too.
         """

@@ -6,7 +6,9 @@ from endstop.kernel.run import Pattern, Run
 
 
 def atomic(pattern: Pattern) -> Pattern:
-    """If a write fails, or the pattern raises, the turn's writes are undone and it ends as `rolled_back`.
+    """Wrap a pattern in a saga.
+
+    If a write fails, or the pattern raises, the turn's writes are undone and it ends as `rolled_back`.
 
     A denial goes back to the pattern as usual, since a model can often mend what was denied.
     """

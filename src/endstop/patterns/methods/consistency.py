@@ -64,7 +64,10 @@ async def self_consistency(
     temperature: float = 0.7,
     key: Callable[[Json], Hashable] = same_answer,
 ) -> Any:
-    """Samples can only read. Answers with the same `key` are one, and a tie goes to the earliest sample."""
+    """Sample several answers, and give the commonest.
+
+    Samples can only read. Answers with the same `key` are one, and a tie goes to the earliest sample.
+    """
     at_least(1, samples=samples)
     check_patterns(pattern=pattern)
     seed, reader = int(await run.random() * 2**30), run.scope(read_only=True)

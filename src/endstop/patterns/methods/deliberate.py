@@ -30,7 +30,10 @@ async def deliberate(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """`models` is by role. `evaluate(run, step, result)` replaces the evaluator: it gives an objection, or ""."""
+    """Solve a task one accepted step at a time.
+
+    `models` is by role. `evaluate(run, step, result)` replaces the evaluator: it gives an objection, or "".
+    """
     at_least(1, candidates=candidates, depth=depth)
     at_least(0, replans=replans)
     if role := next((role for role in models or {} if role not in ROLES), None):

@@ -33,7 +33,9 @@ def with_memory(
     episodes: bool = False,
     prompts: Wording = None,
 ) -> Pattern:
-    """The graph "memory" has a node for each item shown, and one for each reply that cites some.
+    """Run a pattern with retrieved items in its prompts.
+
+    The graph "memory" has a node for each item shown, and one for each reply that cites some.
 
     With `must_cite`, once anything less than gold was shown, the answer must cite, and only what was shown. With
     `episodes`, each task is kept with its calls and its answer.

@@ -72,7 +72,9 @@ async def mrkl(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Any:
-    """Every tool in scope is an expert, beside `experts`. A sub-task that goes to a tool makes one call, of that tool.
+    """Route a task's parts to experts, and join their results.
+
+    Every tool in scope is an expert, beside `experts`. A sub-task that goes to a tool makes one call, of that tool.
 
     Sub-tasks run in order, and none runs after one has failed.
     """

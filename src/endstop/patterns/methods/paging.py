@@ -84,7 +84,10 @@ class _Pager(Summary):
         return [pages[int(item.id)] for item in first_to_go(list(_as_items(messages, pages)), self.eviction, task)]
 
     async def leave(self, run: Run, pages: list[str]) -> None:
-        """Pages are cut small, so that one can come back without filling the context."""
+        """Page messages out to the store.
+
+        Pages are cut small, so that one can come back without filling the context.
+        """
         size = min(_PAGE_CHARS, self.tokens * CHARS_PER_TOKEN // 6)
         parts = [part for page in pages for part in _cut(page, size)]
         ids = [await self.memory.write(run, part, kind="working", source="this conversation") for part in parts]
@@ -112,7 +115,10 @@ class _Pager(Summary):
 
 
 def _as_items(messages: Transcript, pages: list[list[int]]) -> Iterator[Item]:
-    """Time is a place in the transcript. A page is used when anyone but a tool says a word that first stood in it."""
+    """The pages as items, for choosing what to evict.
+
+    Time is a place in the transcript. A page is used when anyone but a tool says a word that first stood in it.
+    """
     later = range(pages[0][0] + 1, len(messages))
     spoken = {at: set(terms(_said(messages[at]))) for at in later if messages[at].role != "tool"}
     met: set[str] = set()

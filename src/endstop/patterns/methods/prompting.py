@@ -39,7 +39,10 @@ async def _prompted(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """`reasoning` names the prompt that asks for it, if any. `examples` are pairs of a task and the reply to it."""
+    """Answer a task with one prompt.
+
+    `reasoning` names the prompt that asks for it, if any. `examples` are pairs of a task and the reply to it.
+    """
     say = PROMPTS.replaced(prompts)
     wording = partial(say, reasoning or "question")
     shown: list[Message] = []
@@ -61,7 +64,10 @@ async def _prompted(
 
 
 def _with(examples: list[Message], messages: Transcript) -> Transcript:
-    """Examples go right after the instructions, where a provider's prefix cache keeps them from task to task."""
+    """The prompt with the examples in it.
+
+    Examples go right after the instructions, where a provider's prefix cache keeps them from task to task.
+    """
     head = int(messages[0].role == "system")
     return Transcript([*messages[:head], *examples, *messages[head:]]) if examples else messages
 

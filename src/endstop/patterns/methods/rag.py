@@ -68,7 +68,9 @@ async def rag(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """Every quotation must stand in the passage that it cites. With `judge`, that model must agree that they suffice.
+    """Answer from retrieved passages, with citations.
+
+    Every quotation must stand in the passage that it cites. With `judge`, that model must agree that they suffice.
 
     `rerank(query, texts)` scores passages, as `CrossEncoder()` does.
     `sources` lists the citations under an answer that is text. They are in the journal in any case.

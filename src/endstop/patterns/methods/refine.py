@@ -34,7 +34,10 @@ async def self_refine(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """`pattern` writes the first draft. Each revision sees every earlier draft with its feedback."""
+    """Draft an answer, and revise it on the model's own feedback.
+
+    `pattern` writes the first draft. Each revision sees every earlier draft with its feedback.
+    """
     at_least(0, rounds=rounds)
     check_patterns(pattern=pattern)
     say, graph = PROMPTS.replaced(prompts), await new_graph(run, "self_refine")

@@ -131,7 +131,7 @@ async def _evaluate(
 
 
 def _offer_best(run: Run, trials: list[_Trial]) -> None:
-    """Of equals, the later, which had more lessons."""
+    """Offer the best trial's answer. Of equals, the later, which had more lessons."""
     if answered := [trial for trial in trials if not trial.stop]:
         run.offer(max(answered, key=lambda trial: (trial.score, trial.number)).answer)
 
@@ -160,7 +160,7 @@ def _text(answer: object) -> str:
 
 
 async def _recall(run: Run, memory: Memory, task: str, count: int) -> list[str]:
-    """The most relevant last, so that it is the last to leave the window."""
+    """The stored lessons for a task. The most relevant last, so that it is the last to leave the window."""
     hits = await memory.retrieve(run, task[:_KEPT_CHARS], k=4 * count, kind="episodic")
     advice = [str(hit.meta["advice"]) for hit in hits if hit.meta.get("reflexion") in ("lesson", "repair")]
     return list(dict.fromkeys(advice))[:count][::-1]

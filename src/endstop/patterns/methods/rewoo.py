@@ -67,7 +67,9 @@ async def rewoo(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """`approver` is a role that must approve the plan. A given `plan` replaces the planner, and is checked as well.
+    """Plan all calls, make them, and answer from their results.
+
+    `approver` is a role that must approve the plan. A given `plan` replaces the planner, and is checked as well.
 
     `worker` does the plan's `LLM` steps, with no tools.
     """
@@ -96,7 +98,10 @@ async def rewoo(
 
 
 async def _ask_plan(run: Run, messages: Transcript, options: Options) -> Plan:
-    """The schema lists the tools, so a server that enforces it leaves the model no way to name another."""
+    """Ask the model for a plan.
+
+    The schema lists the tools, so a server that enforces it leaves the model no way to name another.
+    """
     schema = jsonable(schema_of(Plan))
     step = schema["$defs"]["PlanStep"]
     step["properties"]["tool"] = {"type": "string", "enum": [*(spec.name for spec in run.tools), THINK]}
@@ -107,7 +112,10 @@ async def _ask_plan(run: Run, messages: Transcript, options: Options) -> Plan:
 
 @dataclass
 class _Work:
-    """Reads and `LLM` steps that do not need each other run at once. A write runs alone, in its place in the plan."""
+    """Carries out a plan.
+
+    Reads and `LLM` steps that do not need each other run at once. A write runs alone, in its place in the plan.
+    """
 
     run: Run
     task: str
@@ -133,7 +141,10 @@ class _Work:
         return "\n".join(f"#E{number} = {dumps(self.evidence[number])}" for number in self.steps)
 
     async def _ready(self, stretch: list[int]) -> list[int]:
-        """The plan was checked in its order. If the policy objects to the reverse, its reads keep that order."""
+        """The steps that can run now.
+
+        The plan was checked in its order. If the policy objects to the reverse, its reads keep that order.
+        """
         ready = [number for number in stretch if all(each in self.evidence for each in self.steps[number].needs)]
         reads = [number for number in stretch if self.steps[number].tool != THINK]
         if not set(ready) & set(reads[1:]):

@@ -43,7 +43,10 @@ async def self_ask(
     options: Options = DEFAULT_OPTIONS,
     prompts: Wording = None,
 ) -> Json:
-    """Follow-ups go to the tool named `search`, as its first argument, or else to `pattern`, with the question."""
+    """Answer a task through follow-up questions.
+
+    Follow-ups go to the tool named `search`, as its first argument, or else to `pattern`, with the question.
+    """
     at_least(0, follow_ups=follow_ups)
     check_patterns(pattern=pattern)
     say, argument = PROMPTS.replaced(prompts), _first_argument(run, search) if search else ""
@@ -73,7 +76,10 @@ async def self_ask(
 
 
 def _from_prose(asked: list[str], reply: str) -> Move | None:
-    """The paper's own format. What follows a new question is the model's guess at its answer, and is dropped."""
+    """Read a reply that is not JSON.
+
+    The paper's own format. What follows a new question is the model's guess at its answer, and is dropped.
+    """
     questions = (value.partition("\n")[0] for value in labelled(reply, "follow[ -]?up(?: question)?"))
     if question := next((each for each in questions if each not in asked), None):
         return Move("", None, question)

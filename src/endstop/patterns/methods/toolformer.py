@@ -39,7 +39,10 @@ _WITH_RESULT = re.compile(rf"(\[?)(?<![\w.-])([\w.-]+)\([^\n]{{0,500}}?\)[`*]*\s
 
 
 def _text_parameter(spec: ToolSpec) -> str | None:
-    """A tool that takes one string is called with bare text, as in the paper. Any other takes a JSON object."""
+    """The name of a tool's one text parameter, if that is all it has.
+
+    A tool that takes one string is called with bare text, as in the paper. Any other takes a JSON object.
+    """
     properties = spec.parameters.get("properties", {})
     names = [name for name, schema in properties.items() if isinstance(schema, dict) and schema.get("type") == "string"]
     return names[0] if len(properties) == 1 and names else None

@@ -68,7 +68,9 @@ async def voyager(
     sandbox: Sandbox | None = None,
     prompts: Wording = None,
 ) -> Json:
-    """Gives the goals `completed` and `failed`, the skills `learnt`, and the last `state`.
+    """Learn skills by setting goals and writing programs for them.
+
+    Gives the goals `completed` and `failed`, the skills `learnt`, and the last `state`.
 
     `observe` is a tool without arguments that gives the world's state. `simulate(state)` gives the tools of a copy of
     the world; with it, a new version of a skill must pass the tests of the old.
@@ -109,13 +111,19 @@ class _Learner:
     state: Json = None
 
     async def look(self) -> None:
-        """Only at the start and after a program has acted. To look at every step would be to make no progress."""
+        """Observe the world's state.
+
+        Only at the start and after a program has acted. To look at every step would be to make no progress.
+        """
         if not (seen := await self.run.call(self.observe)).ok:
             raise Stop(Why.NO_ANSWER, f"The world cannot be observed. {seen.text}")
         self.state = seen.value
 
     async def holds(self, expression: str, before: Json, after: Json = None) -> bool:
-        """A model wrote the expression, so it runs in the sandbox, without tools. One that raises does not hold."""
+        """Whether a condition holds.
+
+        A model wrote the expression, so it runs in the sandbox, without tools. One that raises does not hold.
+        """
         code = f"import json\nbefore, after = json.loads({dumps([before, after])!r})\nbool({expression})"
         return (await self.sandbox.execute(self.run.scope(tools=[]), code)).value is True
 
@@ -182,7 +190,10 @@ class _Learner:
         )
 
     async def tested(self, skill: Skill, needed: list[Skill]) -> Skill | str:
-        """With the tests of the version that it replaces, which it must pass if there is a simulation."""
+        """A skill, once it is tested.
+
+        With the tests of the version that it replaces, which it must pass if there is a simulation.
+        """
         versions = await self.library.read(self.run, self.library.versions, skill.name)
         inherited = [state for old in versions if not old.retired for state in old.tests if state not in skill.tests]
         if not (inherited and self.simulate):

@@ -43,7 +43,9 @@ _MARK = re.compile(r"summary ([0-9a-f]+) ([0-9a-f]+)")
 def working_memory(
     pattern: Pattern = react, *, keep: Keep = "summary", tokens: int = 4000, prompts: Wording = None
 ) -> Pattern:
-    """`buffer` shows every message. `window` shows the newest that fit in `tokens`, and `summary` sums up the rest.
+    """Run a pattern with a bounded view of its conversation.
+
+    `buffer` shows every message. `window` shows the newest that fit in `tokens`, and `summary` sums up the rest.
 
     The instructions, the user's latest request and the newest exchange are always shown.
     """
@@ -64,7 +66,10 @@ def working_memory(
 
 
 def prefaced(messages: Sequence[Message], at: int, parts: Sequence[Text]) -> Transcript:
-    """Notes join a message that is there, because some providers need roles to alternate."""
+    """The messages with a note before them.
+
+    Notes join a message that is there, because some providers need roles to alternate.
+    """
     message = replace(messages[at], parts=(*parts, *messages[at].parts))
     return Transcript([*messages[:at], message, *messages[at + 1 :]])
 
@@ -99,7 +104,9 @@ def _mark(messages: Transcript, places: frozenset[int]) -> str:
 
 
 class Summary:
-    """Past `tokens`, pages leave until half is used, and are folded into a summary. A page is an earlier turn, or one
+    """The view that sums up what leaves.
+
+    Past `tokens`, pages leave until half is used, and are folded into a summary. A page is an earlier turn, or one
     reply of this turn with its results.
     """
 
@@ -167,7 +174,7 @@ class Summary:
         return Gone()
 
     def _pages(self, messages: Transcript, gone: Gone) -> list[list[int]]:
-        """Those that may leave, oldest first."""
+        """The pages that may leave, oldest first."""
         if (request := max((at for at, each in enumerate(messages) if is_request(each)), default=-1)) < 0:
             return []
         pages: list[list[int]] = []

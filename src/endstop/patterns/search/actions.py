@@ -15,7 +15,7 @@ from endstop.patterns.search.controller import Search
 
 
 class Actor:
-    """Each method of `simulation` that is named after a tool stands in for it."""
+    """Makes a search's calls. Each method of `simulation` that is named after a tool stands in for it."""
 
     def __init__(self, search: Search, simulation: object) -> None:
         self._search, self._simulation = search, simulation
@@ -40,7 +40,10 @@ class Actor:
         return results, before
 
     async def _read(self, call: Call) -> ToolResult:
-        """Branches share what was read. A failure is shared only until a read succeeds, which may unlock it."""
+        """Make a read.
+
+        Branches share what was read. A failure is shared only until a read succeeds, which may unlock it.
+        """
         key = signature(call)
         if key not in self._seen:
             result = await self._search.run.call(call)

@@ -83,7 +83,10 @@ class Search:
         return found if accepted == found else accepted
 
     async def _checked_answer(self) -> Thought | None:
-        """No answer gets past the user's function, however the search was cut short."""
+        """The answer, held to the user's function.
+
+        No answer gets past the user's function, however the search was cut short.
+        """
         while (best := self._answer()) and self._scorer and best not in self._shown:
             await self.check(best)
         return best
@@ -206,7 +209,10 @@ class Search:
         return ranked(list(filter(self.viable, thoughts)))
 
     def _refuted(self, thought: Thought) -> bool:
-        """A model's doubt only lowers an answer's quality, while code can rule it out."""
+        """Whether code has ruled a thought out.
+
+        A model's doubt only lowers an answer's quality, while code can rule it out.
+        """
         return thought.checked and not (thought.score and self.viable(thought))
 
     def suffices(self, thought: Thought) -> bool:
@@ -221,7 +227,10 @@ class Search:
         return best is not None and self.suffices(best)
 
     def _merit(self, thought: Thought) -> tuple[float, ...]:
-        """An answer beats work in progress, of which the deepest is best. Of equals, the earlier."""
+        """The key by which the best thought is chosen.
+
+        An answer beats work in progress, of which the deepest is best. Of equals, the earlier.
+        """
         complete, score = thought.answer is not None, thought.score or 0
         standing = not self._refuted(thought), self.viable(thought), complete, thought.score is not None
         return *standing, 0 if complete else thought.depth, score, thought.checked, -int(thought.id)

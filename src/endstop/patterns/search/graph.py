@@ -137,7 +137,9 @@ async def graph_of_thoughts(
     control: Control = DEFAULT_CONTROL,
     prompts: Wording = None,
 ) -> Json:
-    """The model, or `split`, divides the task. The parts are solved at once and aggregated in pairs.
+    """Solve a task in parts, and combine them.
+
+    The model, or `split`, divides the task. The parts are solved at once and aggregated in pairs.
 
     Each solution is the best of `samples`, and there are `refinements` attempts for each to share.
     `plan` replaces all of that with a graph of the user's own.
@@ -167,7 +169,7 @@ async def graph_of_thoughts(
 
 
 async def _split(search: Search, most: int) -> list[str]:
-    """No more parts than the budget can solve and aggregate, and none of the task left out."""
+    """Have the task divided. No more parts than the budget can solve and aggregate, and none of the task left out."""
     most = (await search.afford(2 * most - 1, 1 + search.rating_cost) + 1) // 2
     if most < 2:
         return []

@@ -42,7 +42,9 @@ async def lats(
     control: Control = DEFAULT_CONTROL,
     prompts: Wording = None,
 ) -> Json:
-    """A rollout picks a node by UCT, and follows the best of `branching` actions to an answer or to `depth`.
+    """Search over actions by Monte Carlo tree search.
+
+    A rollout picks a node by UCT, and follows the best of `branching` actions to an answer or to `depth`.
 
     Its score is backed up, and a failure becomes a lesson for later rollouts. An action's value is its score,
     mixed with the share of samples that chose it, at the weight `agreement`.
@@ -93,7 +95,10 @@ class _Tree:
         return "finished"
 
     def _select(self, root: _Node) -> list[_Node]:
-        """A node with no open child is expanded again, in the light of the lessons."""
+        """The path to the node to expand next.
+
+        A node with no open child is expanded again, in the light of the lessons.
+        """
         path = [root]
         while children := [each for each in path[-1].children.values() if not each.closed]:
             path.append(self.search.choose(children))
@@ -117,7 +122,7 @@ class _Tree:
         return True
 
     async def _expand(self, node: _Node, count: int) -> list[_Node]:
-        """The children that are new."""
+        """Expand a node, and give the children that are new."""
         search = self.search
         replies = [each for each in await search.run.gather(*(self._ask(node) for _ in range(count))) if each]
         votes = Counter(map(_action, replies))

@@ -11,7 +11,7 @@ from endstop.patterns.prompts import at_least
 
 @dataclass(frozen=True, kw_only=True)
 class Control:
-    """Scores run from 0 to 1.
+    """The settings of a search. Scores run from 0 to 1.
 
     - `budget`: the search's own, inside the run's. When it ends, the best complete answer so far is the answer.
     - `prune`: a thought that scores less is not built on.

@@ -54,7 +54,7 @@ class Thought:
 
 
 def ranked(thoughts: list[Thought]) -> list[Thought]:
-    """Best first. Of equals, the earlier."""
+    """The thoughts, best first. Of equals, the earlier."""
     return sorted(thoughts, key=lambda each: -(each.score or 0))
 
 

@@ -59,7 +59,9 @@ async def tree_of_thoughts(
     control: Control = DEFAULT_CONTROL,
     prompts: Wording = None,
 ) -> Json:
-    """Each thought gets up to `branching` next steps: one from each reply, or with `propose` all from one reply.
+    """Search a tree of steps for an answer.
+
+    Each thought gets up to `branching` next steps: one from each reply, or with `propose` all from one reply.
 
     `breadth` keeps the `beam` best at each depth. `depth` follows the best step and backtracks. `bandit` shares
     `beam` times `depth` expansions among the first steps. With `revise`, an answer is built on like any other step.
@@ -193,7 +195,7 @@ class _Tree:
         return [(text, self.answer_in(text)) for text in texts[:count]]
 
     async def _vote(self, thoughts: list[Thought]) -> None:
-        """A thought's score is its share of the votes."""
+        """Score thoughts by a vote. A thought's score is its share of the votes."""
         search = self.search
         checked = await search.run.gather(*map(search.check, thoughts))
         standing = [thought for thought, done in zip(thoughts, checked, strict=True) if not done]

@@ -121,7 +121,7 @@ def _months(year: int) -> list[_Piece]:
 
 @cache
 def _offsets(zone: str, year: int) -> list[_Piece]:
-    """They are sampled once a day, so they serve only models, which are replayed."""
+    """A zone's offsets from UTC. They are sampled once a day, so they serve only models, which are replayed."""
 
     def offset(instant: int) -> int:
         return ((ORIGIN + instant * MICROSECOND).astimezone(find_zone(zone)).utcoffset() or timedelta()) // MICROSECOND

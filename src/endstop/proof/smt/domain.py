@@ -70,7 +70,10 @@ def in_calendar(moment: Moment) -> Term:
 
 
 class Domain(Space):
-    """`limit` is the most items in an unknown collection, or `None` for any number."""
+    """Makes and compares the symbolic values of each type.
+
+    `limit` is the most items in an unknown collection, or `None` for any number.
+    """
 
     def __init__(self, limit: int | None = None) -> None:
         super().__init__()
@@ -248,7 +251,10 @@ class Domain(Space):
             return self.function_of(f"{purpose} {kind!r}", describe(self.bind(kind)), depth)
 
     def open_sum(self, table: Table, weight: Measure) -> Term:
-        """A sum of any number of terms is unknown, but for what their signs, their extremes and other sums say."""
+        """The sum over a table of unknown size.
+
+        A sum of any number of terms is unknown, but for what their signs, their extremes and other sums say.
+        """
 
         def part(key: Value) -> Term:
             present, value = table.at(key)
@@ -295,7 +301,10 @@ class Domain(Space):
                 self.assume(implies(lt(ZERO, table.size), and_(table.at(key)[0], *bounds)))
 
     def _compare_sums(self, table: Table, total: Term, part: _Part) -> None:
-        """One sum exceeds another only if it does so at some key. So a subset is smaller, and a window only drains."""
+        """Relate two sums.
+
+        One sum exceeds another only if it does so at some key. So a subset is smaller, and a window only drains.
+        """
         is_list = table.shape == "list"
         group = self._sums[table if is_list else t.widened(table.key)]
         if address(total) in group or len(group) == _MOST_COMPARED:

@@ -45,7 +45,9 @@ class Unreadable(Exception):
 
 
 class Reader:
-    """Text that no rule looks into is made up, from the `hint` under which it is first read.
+    """Reads values out of a model.
+
+    Text that no rule looks into is made up, from the `hint` under which it is first read.
 
     If the model `is_rough`, and so knows no spelling, other text is built to pass its tests.
     """
@@ -59,7 +61,7 @@ class Reader:
         self._texts |= {Fraction(code): text for code, text in enumerate(domain.texts.constants)}
 
     def json(self, value: Value, kind: Type, hint: str = "text") -> Json:
-        """A duration, which has no JSON form of its own, is a number of microseconds."""
+        """A value as JSON. A duration, which has no JSON form of its own, is a number of microseconds."""
         if isinstance(value, Opt):
             return None if is_true(self._model, value.none) else self.json(value.value, kind, hint)
         kind = t.widened(t.present(kind))

@@ -124,7 +124,10 @@ class Paths:
             self._spell(path, f"(?s){re.escape(text)}(?:/.*)?", under(path, folder))
 
     def _nest(self, path: Term, folder: Term) -> None:
-        """A path is under all that its folder is under, and of two folders that it is under, one is under the other."""
+        """Relate the calls of `under`.
+
+        A path is under all that its folder is under, and of two folders that it is under, one is under the other.
+        """
         under = self._is_under
         for other in list(self._folders.values()):
             if address(other) != address(folder):

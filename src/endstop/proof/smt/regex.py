@@ -30,7 +30,7 @@ class _Unsupported(Exception):
 
 @lru_cache(maxsize=4096)
 def literal(text: str) -> Term:
-    """`z3.StringVal` would take a backslash in the text as an escape."""
+    """A text as a Z3 string. `z3.StringVal` would take a backslash in the text as an escape."""
     context = z3.main_ctx()
     escaped = "".join(f"\\u{{{ord(character):x}}}" for character in text)
     return z3.SeqRef(z3.Z3_mk_string(context.ref(), escaped), context)
@@ -45,7 +45,10 @@ def one_of(ranges: _Ranges) -> Term:
 
 @lru_cache(maxsize=256)
 def translate(pattern: str, lowered: Lowered = "") -> Term | None:
-    """With `lowered`, the texts whose `lower()` matches: `all` of them and a few more, or `only` such texts."""
+    """A pattern as a Z3 regular expression.
+
+    With `lowered`, the texts whose `lower()` matches: `all` of them and a few more, or `only` such texts.
+    """
     if _READ_DIFFERENTLY.search(pattern):
         return None
     try:

@@ -16,7 +16,7 @@ class OutOfTime(Exception):
 
 
 class Space:
-    """`facts` define and constrain symbols, and exclude no real value.
+    """The symbols of one problem. `facts` define and constrain symbols, and exclude no real value.
 
     `exactness` does exclude some. It keeps a model to cases that are encoded exactly, and has no place in a proof.
     """
@@ -33,7 +33,7 @@ class Space:
         self._shapes: dict[Hashable, tuple[str, Sequence[Term]]] = {}
 
     def assume(self, fact: Term, *, spelling: bool = False) -> None:
-        """Under a quantifier, the fact must hold whatever its variables are."""
+        """Add a fact. Under a quantifier, the fact must hold whatever its variables are."""
         if self.terse and any(mentions(fact, variable) for variable in self.bound):
             return
         if self.bound:
@@ -50,7 +50,10 @@ class Space:
 
     @contextmanager
     def building(self, cpu_seconds: float) -> Iterator[None]:
-        """Raises `OutOfTime` if building terms takes longer, as it can for large collections in a long run."""
+        """Limit the time for building terms.
+
+        Raises `OutOfTime` if building terms takes longer, as it can for large collections in a long run.
+        """
         self._until = thread_time() + cpu_seconds
         try:
             yield
@@ -76,7 +79,7 @@ class Space:
             del self.bound[depth:]
 
     def variable(self, sort: Any) -> Term:
-        """Bound variables are named by depth, so that equal formulas are the same term."""
+        """A new bound variable. Bound variables are named by depth, so that equal formulas are the same term."""
         self.bound.append(apply(f"bound {len(self.bound)}", sort))
         return self.bound[-1]
 

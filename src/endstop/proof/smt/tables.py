@@ -93,7 +93,7 @@ def stored(base: Table, key: Value, value: Value, present: Term = TRUE, kind: Ty
 
 
 def mapped(source: Table, change: Callable[[Value, Value], Entry], shape: Shape = "view") -> Table:
-    """`change` says whether an entry is kept, and what it becomes."""
+    """A table filtered and mapped. `change` says whether an entry is kept, and what it becomes."""
     changed = remembered(lambda pair: change(*pair))
 
     def find(key: Value) -> Entry:

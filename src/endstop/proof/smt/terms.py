@@ -27,7 +27,7 @@ def known(term: Term) -> Any:
 
 
 def address(term: Term) -> int:
-    """The same for equal terms, for as long as one of them is kept."""
+    """A term's identity. The same for equal terms, for as long as one of them is kept."""
     return int(term.ast.value)
 
 
@@ -141,7 +141,7 @@ def larger(a: Term, b: Term) -> Term:
 
 
 def floor_div(term: Term, divisor: int) -> Term:
-    """Z3 and Python agree, since the divisor is positive."""
+    """Floor division. Z3 and Python agree, since the divisor is positive."""
     return term / divisor if known(term) is None else number(term.known // divisor)
 
 
@@ -190,6 +190,6 @@ def is_true(model: z3.ModelRef, term: Term) -> bool:
 
 
 def number_in(model: z3.ModelRef, term: Term) -> Fraction | None:
-    """`None` for an irrational number, and for a term that the model leaves open."""
+    """A term's number in a model. `None` for an irrational number, and for a term that the model leaves open."""
     found = _evaluate(model, term)
     return Fraction(z3.Z3_get_numeral_string(_REF, found.ast)) if z3.Z3_is_numeral_ast(_REF, found.ast) else None

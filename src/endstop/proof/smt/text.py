@@ -148,7 +148,10 @@ class Texts:
         return self._defined(op, BOOLS, (a, b), encoded(self.spelling(a), self.spelling(b)))
 
     def _relate(self, op: str, term: Term, affix: str) -> None:
-        """Of two prefixes of one text, one begins the other. Saying so spares the theory of strings."""
+        """Relate two tests of one text.
+
+        Of two prefixes of one text, one begins the other. Saying so spares the theory of strings.
+        """
         extends, mine = _TESTS[op][0], apply(op, BOOLS, (term, self.constant(affix)))
         for other, code in self._affixes[op].items():
             theirs = apply(op, BOOLS, (term, code))
@@ -159,7 +162,10 @@ class Texts:
         self._affixes[op][affix] = self.constant(affix)
 
     def lower(self, term: Term) -> Term:
-        """Z3 has no such function, so it is known for constants, for plain lower case, and by the tests made of it."""
+        """A text in lower case.
+
+        Z3 has no such function, so it is known for constants, for plain lower case, and by the tests made of it.
+        """
 
         def lowered(code: Term) -> Term:
             return apply("lower", INTS, (code,))

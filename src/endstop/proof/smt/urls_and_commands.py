@@ -60,7 +60,10 @@ class Parsed:
         return self._domain.unknown(kind, op, (text,)), apply(f"{op} fails", BOOLS, (text,))
 
     def _state(self, op: str, kind: t.Type, term: Term, stated: set[str], texts: Iterable[str]) -> None:
-        """Each is said of the call, and not of the function: a bounded list could not hold every answer."""
+        """Say what the gate gives for a text.
+
+        Each is said of the call, and not of the function: a bounded list could not hold every answer.
+        """
         value, fails = self._terms(op, kind, term)
         for text in [each for each in texts if each not in stated]:
             stated.add(text)
@@ -112,7 +115,7 @@ class Parsed:
 
 
 def _urls(url: Json, host: str, path: str) -> Iterator[str]:
-    """`host` and `path` pass the same tests of their text as those of `url`."""
+    """Propose URLs like that of a model. `host` and `path` pass the same tests of their text as those of `url`."""
     names = [f"[{each}]" if ":" in each else each for each in (url["host"], host) if re.fullmatch(r"[\w.:-]+", each)]
     paths = ["/" + each.removeprefix("/") for each in (path, url["path"])]
     ports = ["", ":1" if url["port"] is None else f":{url['port']}"]
@@ -122,7 +125,10 @@ def _urls(url: Json, host: str, path: str) -> Iterator[str]:
 
 
 def _scripts(commands: Json) -> Iterator[str]:
-    """All the commands, and then each alone with fewer and fewer of its words."""
+    """Propose shell texts like that of a model.
+
+    All the commands, and then each alone with fewer and fewer of its words.
+    """
 
     def words(command: Json) -> list[str]:
         found = [shlex.quote(word) for word in dict.fromkeys([*command["args"], *command["flags"]])]

@@ -100,7 +100,7 @@ class Table:
         return self.domain.for_all(self.key, passes) if self.keys is None else and_(*map(passes, self.keys))
 
     def every(self, test: Measure) -> Term:
-        """For a list, `test` must not use the key."""
+        """Whether every entry passes `test`. For a list, `test` must not use the key."""
         if test not in self._answers:
             self._answers[test] = (self.checked or self.every_key)(test)
         return self._answers[test]

@@ -64,7 +64,10 @@ def offered(setup: Setup, scope: Scope) -> Iterable[str]:
 
 
 def secret_in(setup: Setup, tool: AnyTool, args: dict[str, Json]) -> Breach | None:
-    """The journal cannot hold a secret, and a tool must not run on other arguments than were asked for."""
+    """Why these arguments are refused for holding a secret, if they do.
+
+    The journal cannot hold a secret, and a tool must not run on other arguments than were asked for.
+    """
     if named := getattr(tool, "placeholders", ()):  # the browser takes a password by its name, as a whole argument
         args = {key: value for key, value in args.items() if value not in named}
     if (name := setup.redactor.find(args)) is None:
@@ -113,7 +116,10 @@ def _as_given(job: Job, edited: dict[str, Json]) -> dict[str, Json]:
 
 
 async def _prepare_repeat(job: Job) -> dict[str, Any]:
-    """The idempotency key covers the arguments, so a repeat has the very same or does not start."""
+    """The tool's values for a repeat of an idempotent write.
+
+    The idempotency key covers the arguments, so a repeat has the very same or does not start.
+    """
     redacted = await _screen(job, job.call.args)
     values = rebind(job.tool, job.call) if job.tool and redacted in (None, job.call.args) else None
     if values is None:

@@ -30,7 +30,10 @@ class _Worker:
 
 
 class Pump:
-    """It only starts effects inside `settle`. Outside it, results are still delivered: that is replay."""
+    """Runs the effects that a scheduler asks for.
+
+    It only starts effects inside `settle`. Outside it, results are still delivered: that is replay.
+    """
 
     def __init__(self, session: Session, scheduler: Scheduler) -> None:
         self._session, self.scheduler = session, scheduler

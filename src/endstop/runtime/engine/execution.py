@@ -90,7 +90,10 @@ def storable(setup: Setup, value: object) -> Json:
 
 
 def failed(job: Job, reason: str, *, partial: bool = False) -> ToolResult:
-    """A failure that may be `partial` still counts against limits, unless the policy trusts the tool's errors."""
+    """The result of a call that failed.
+
+    A failure that may be `partial` still counts against limits, unless the policy trusts the tool's errors.
+    """
     setup = job.session.setup
     result = job.result("failed", reason=setup.scrub(reason)[:MAX_RESULT_CHARS])
     is_counted = partial and setup.policy and setup.policy.rules_for(job.call.tool).counts_failures

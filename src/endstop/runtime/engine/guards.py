@@ -23,7 +23,10 @@ _ACTIONS = ("warn", "redact", "ask", "deny", "stop")
 
 @dataclass(slots=True)
 class Judgement:
-    """`subject` is the thing judged, as redacted. `refusal` names the guard that denied or stopped it, if one did."""
+    """What the guards of one stage said.
+
+    `subject` is the thing judged, as redacted. `refusal` names the guard that denied or stopped it, if one did.
+    """
 
     subject: Any
     refusal: Breach | None = None

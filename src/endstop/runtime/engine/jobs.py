@@ -36,7 +36,7 @@ class DoorRequest(Request):
 
 @dataclass(eq=False, slots=True)
 class Job:
-    """`tool` is `None` if the scope has none of that name."""
+    """A call with its tool and scope. `tool` is `None` if the scope has none of that name."""
 
     session: Session
     call: CallRecord

@@ -24,7 +24,10 @@ class Parked(Exception):
 
 
 class ReadWriteLock:
-    """Readers overlap each other, a writer is alone, and those who wait start in the order that they asked."""
+    """A fair readers-writer lock.
+
+    Readers overlap each other, a writer is alone, and those who wait start in the order that they asked.
+    """
 
     def __init__(self) -> None:
         self._readers = 0

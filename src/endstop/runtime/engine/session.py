@@ -176,7 +176,10 @@ class Session:
         return charges
 
     def look_at_result(self, call: CallRecord, now: int, facts: Facts, result: Json) -> None:
-        """The same for a result, which is judged at the time `now`. A read keeps the totals that admitted it."""
+        """Journal what the check of a result, at the time `now`, will see of other runs.
+
+        A read keeps the totals that admitted it.
+        """
         at = max(now, self.ledger.at)
         if self.state.used_by_reads and (used := self.state.used_by_reads.get(call.id)):
             self._count(used, at)
@@ -184,7 +187,7 @@ class Session:
             self.shared.load(self.state.attempt(call, now, facts), at, result)
 
     def look_at_answer(self, now: int, actor: str, facts: Facts) -> Attempt:
-        """The same for the `finish` rules. Gives what they are to judge."""
+        """Journal what the `finish` rules will see of other runs. Gives what they are to judge."""
         if (machine := self.state.machine) and (charges := machine.finish_charges(moment(now))):
             self._count(self.totals(self.windowed(charges, now)), now)
         attempt = Attempt("", {}, moment(now), actor, facts, self.state.used)

@@ -45,7 +45,7 @@ class Shared:
 
     @asynccontextmanager
     async def lock(self, write: bool) -> AsyncIterator[None]:
-        """Reads overlap each other and a write is alone, across processes."""
+        """Take the shared state's lock. Reads overlap each other and a write is alone, across processes."""
         if (held := self._try_lock("turn", shared=not write, unless=f"{self.stream} door")) is None:
             # A writer keeps the door while it waits for readers to leave, so that new ones cannot starve it.
             leave_door = await self._lock("door")
@@ -58,7 +58,10 @@ class Shared:
 
     @asynccontextmanager
     async def update(self) -> AsyncIterator[None]:
-        """For a read whose result has arrived: other reads may be under way, but one changes the state at a time."""
+        """Take the lock on changing the state.
+
+        For a read whose result has arrived: other reads may be under way, but one changes the state at a time.
+        """
         with self._under(*(self._try_lock("update") or (await self._lock("update"), self._log.store))):
             yield
 
@@ -71,7 +74,10 @@ class Shared:
 
     @contextmanager
     def _under(self, release: Release, source: Rows) -> Iterator[None]:
-        """What the run appends meanwhile is committed before the lock is released, and only if it still holds."""
+        """Work under a lock.
+
+        What the run appends meanwhile is committed before the lock is released, and only if it still holds.
+        """
         self._log.locks.append(release)
         self._sources[release] = source
         try:

@@ -81,7 +81,7 @@ def _shortened(messages: Transcript, longest: int) -> Transcript:
 
 
 def _shortened_result(result: Message, tokens: int) -> Message:
-    """Its start and its end, where a log has its error and a result its notes. Pictures are kept."""
+    """A result cut to its start and end, where a log has its error and a result its notes. Pictures are kept."""
     text, pictures = result.text, [part for part in result.parts if not isinstance(part, Text)]
     source = next((part.source for part in result.parts if isinstance(part, Text)), "")
     kept, short = len(text), result

@@ -17,7 +17,10 @@ def as_images(sources: Iterable[ImageSource]) -> tuple[Image, ...]:
 
 
 def as_image(source: ImageSource) -> Image:
-    """A URL is passed on for the provider to fetch. A file or bytes are journalled, so that the run can be replayed."""
+    """An `Image` from a URL, a file or bytes.
+
+    A URL is passed on for the provider to fetch. A file or bytes are journalled, so that the run can be replayed.
+    """
     source = source.url if isinstance(source, Image) else source
     if not isinstance(source, str | bytes | os.PathLike):
         raise UsageError(f"An image is a file, bytes or a URL, not a {type(source).__name__}.")

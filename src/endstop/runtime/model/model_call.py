@@ -195,7 +195,10 @@ async def _complete(
     request: ModelRequest,
     reserve: Callable[[Model], Awaitable[ModelRequest]],
 ) -> tuple[Model, Reply]:
-    """Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked."""
+    """Get a reply.
+
+    Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked.
+    """
     model, rest, attempt, before = models[0], models[1:], 0, ""
     while True:
         attempt += 1

@@ -13,7 +13,7 @@ _KEY = "tokens to reserve"
 
 
 def tokens_to_reserve(messages: Transcript) -> int:
-    """It reads only the messages that follow the longest prompt that it has seen."""
+    """Estimate a prompt's tokens. It reads only the messages that follow the longest prompt that it has seen."""
     start = len(messages)
     while start and (_KEY, messages.digest(start)) not in messages[start - 1].memo:
         start -= 1

@@ -19,7 +19,10 @@ MAX_NAME_CHARS, MAX_REASON_CHARS = 200, 2000
 
 @dataclass(frozen=True)
 class OperatorChange:
-    """`action` is the command, such as `halt` or `state set`, and `detail` what it was given and what it replaced."""
+    """Something that an operator did.
+
+    `action` is the command, such as `halt` or `state set`, and `detail` what it was given and what it replaced.
+    """
 
     at: datetime
     action: str
@@ -51,13 +54,13 @@ def commit(store: Store, event: ev.Changed, statements: Sequence[Statement] = ()
 
 
 def commit_all(store: Store, events: Mapping[str, ev.Changed], statements: Sequence[Statement]) -> None:
-    """The same for several changes, each under a name from `new_stream`, to which the statements may refer."""
+    """Make and journal several changes, or none. Statements may refer to each one's name, from `new_stream`."""
     rows = [seal(stream, ev.Entry(1, now(), event), b"") for stream, event in events.items()]
     store.transact([*statements, (APPEND, rows)], landed=lambda: store.first(rows[0].stream) is not None)
 
 
 def history(store: Store) -> list[OperatorChange]:
-    """Oldest first, less those that were erased."""
+    """The operators' changes, oldest first, less those that were erased."""
     rows = (row for stream in store.streams(CHANGE_PREFIX) for row in verified(store.read(stream)) if row.body)
     return [
         OperatorChange(moment(at), event.action, event.by, event.reason, event.detail)

@@ -48,7 +48,10 @@ def objection_to(store: Store, ledger: Ledger, asked: ev.Awaiting, edit: dict[st
 
 
 def _schema_errors(schema: dict[str, Json], args: dict[str, Json], edited: dict[str, Json]) -> str:
-    """Only the errors that the edit brings count, since a function's own default need not fit its schema."""
+    """How an edit breaks the tool's schema.
+
+    Only the errors that the edit brings count, since a function's own default need not fit its schema.
+    """
     from referencing.exceptions import Unresolvable
 
     with suppress(Unresolvable, RecursionError, TypeError, InvalidSchema):
@@ -60,7 +63,10 @@ def _schema_errors(schema: dict[str, Json], args: dict[str, Json], edited: dict[
 
 
 def _changed_kinds(schema: dict[str, Json], args: dict[str, Json], edit: dict[str, Json]) -> str:
-    """An argument that no schema describes keeps the kind of value that it had."""
+    """The arguments whose kind of value an edit changes.
+
+    An argument that no schema describes keeps the kind of value that it had.
+    """
     for name, value in edit.items():
         was, now = _KINDS.get(type(args[name])), _KINDS.get(type(value))
         if was and now and was != now and not schema.get("properties", {}).get(name):

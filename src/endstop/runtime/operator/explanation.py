@@ -17,7 +17,10 @@ from endstop.runtime.stored_names import policy_of
 
 @dataclass(frozen=True)
 class RuleResult:
-    """`kind` is `args`, `require`, `limit`, `approve` or `before`. `values` holds what each part of `text` read."""
+    """One rule, as it applied to a call.
+
+    `kind` is `args`, `require`, `limit`, `approve` or `before`. `values` holds what each part of `text` read.
+    """
 
     kind: str
     name: str
@@ -179,5 +182,8 @@ def _rules(
 
 
 def _was_judged(state: RunState, id: str, event: ev.Event) -> bool:
-    """A call that a guard, a person or its own arguments stopped may not have reached the rules, or seen the totals."""
+    """Whether the rules judged a call.
+
+    A call that a guard, a person or its own arguments stopped may not have reached the rules, or seen the totals.
+    """
     return id in state.ledger.calls and (not isinstance(event, ev.Returned) or event.by_policy)

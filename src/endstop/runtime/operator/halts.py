@@ -16,7 +16,7 @@ from endstop.runtime.stored_names import policy_of
 
 @dataclass(frozen=True)
 class Halt:
-    """No write of `tool` starts under `policy`. `None` stands for every one."""
+    """A halt in force. No write of `tool` starts under `policy`. `None` stands for every one."""
 
     policy: str | None
     tool: str | None

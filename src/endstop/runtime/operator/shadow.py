@@ -39,7 +39,10 @@ class Difference:
 
 @dataclass(frozen=True)
 class ShadowReport:
-    """`calls` counts those judged since the trial began. `problems` says why any run could not be."""
+    """The results of one trial.
+
+    `calls` counts those judged since the trial began. `problems` says why any run could not be.
+    """
 
     policy: str
     digest: str

@@ -16,7 +16,10 @@ from endstop.runtime.stored_names import LIMIT, NameBook
 def erase_state(
     store: Store, run_ids: Collection[str], context: Mapping[str, Json], *, dry_run: bool
 ) -> tuple[list[str], dict[str, str]]:
-    """Gives what was erased, and the streams that were in use and must be tried again."""
+    """Erase one person's shared state.
+
+    Gives what was erased, and the streams that were in use and must be tried again.
+    """
     used, (streams, accounts) = UsageFinder(store).of(run_ids), _keyed_by(store, context)
     erased, busy, keys = list[str](), dict[str, str](), set[str]()
 

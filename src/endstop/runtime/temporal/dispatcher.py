@@ -72,7 +72,7 @@ class Dispatcher:
         options: Options | None = None,
         budget: Budget | None = None,
     ) -> str:
-        """The new run's id. It is in the journal by then, and a worker will take it up whatever else fails.
+        """Start a run, and give its id. It is journalled by then, and a worker will take it up whatever else fails.
 
         The keywords are those of `Agent.run`. For `deps`, give the agent `deps_from`.
         """

@@ -87,7 +87,7 @@ def enqueue_turn(
     options: Options | None = None,
     budget: Budget | None = None,
 ) -> None:
-    """Refuses whatever `Agent.send` would."""
+    """Queue a run's next turn. Refuses whatever `Agent.send` would."""
     check_task(text)
     check_budget(setup := agent._setup, budget)
     with _replayed(agent, run_id) as runner:
@@ -162,7 +162,10 @@ def _blocked_prefix(agent: str) -> str:
 
 
 def _note_if_blocked(log: Log) -> None:
-    """A run that waits for a halt, or for another's write in doubt, gets no note of its own when that ends."""
+    """Record what blocks a run.
+
+    A run that waits for a halt, or for another's write in doubt, gets no note of its own when that ends.
+    """
     ledger = log.ledger
     if blocker := blocker_of(log, log.state.policy):
         name = _blocked_prefix(ledger.agent) + ledger.run_id

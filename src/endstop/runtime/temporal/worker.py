@@ -110,7 +110,10 @@ async def _keep_beating() -> None:
 
 
 async def _keep_sweeping(dispatcher: Dispatcher) -> None:
-    """This is how `endstop approve`, which knows nothing of Temporal, gets a run going."""
+    """Keep waking the runs that can go on.
+
+    This is how `endstop approve`, which knows nothing of Temporal, gets a run going.
+    """
     while True:
         for name, agent in dispatcher.agents.items():
             try:

@@ -27,7 +27,7 @@ class KeepMoving:
 
     @workflow.run
     async def run(self, run_id: str, silence: float) -> None:
-        """A worker that is silent for `silence` seconds loses the segment to another."""
+        """Have workers advance the run. A worker that is silent for `silence` seconds loses the segment to another."""
         while True:
             self._is_woken = False
             rest: float | None = await workflow.execute_activity(

@@ -24,7 +24,10 @@ class Answered(NamedTuple):
 
 
 class Conversation:
-    """`session` is the one that owns the run now, and `instructions` are the agent's. Both are set before a turn."""
+    """An agent's turns in one run.
+
+    `session` is the one that owns the run now, and `instructions` are the agent's. Both are set before a turn.
+    """
 
     session: Session
 

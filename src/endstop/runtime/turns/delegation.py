@@ -69,7 +69,10 @@ def with_members_tools(tools: Iterable[Callable[..., Any]], pattern: Pattern) ->
 
 
 def check_delegates(caller: Setup, pattern: Pattern) -> None:
-    """Only the caller's gate stands, so an inner agent that counts on a protection of its own is refused."""
+    """Check the agents that are tools or roles.
+
+    Only the caller's gate stands, so an inner agent that counts on a protection of its own is refused.
+    """
     tools = [tool for tool in caller.tools.values() if isinstance(tool, AgentTool)]
     roles = [role for each in (pattern, *(tool.pattern for tool in tools)) for role in _agent_roles(each)]
     for kind, name, inner in (

@@ -35,7 +35,10 @@ def prefix(run_id: str, entries: list[ev.Entry], step: int | None, *, new_task: 
 
 
 def check_may_write(run_id: str, entries: list[ev.Entry], *, new_task: bool) -> None:
-    """The pattern is given a copied review's answer again, so that approval would count twice."""
+    """Refuse a fork that could write on a copied approval.
+
+    The pattern is given a copied review's answer again, so that approval would count twice.
+    """
     asked: dict[str, str] = {}
     approver = ""
     for _, _, event in entries:

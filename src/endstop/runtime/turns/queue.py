@@ -41,7 +41,10 @@ def _queued_extras(log: Log) -> Extras:
 
 
 def next_task(notes: Iterable[Note], ledger: Ledger) -> str | None:
-    """A note that a crash left behind has the number of a turn that has begun, and so is passed over."""
+    """The queued task for the next turn, if any.
+
+    A note that a crash left behind has the number of a turn that has begun, and so is passed over.
+    """
     return next((body.decode("utf-8", "surrogatepass") for _, key, body in notes if key == str(ledger.turn + 1)), None)
 
 

@@ -230,7 +230,10 @@ class Runner:
         return not any(isinstance(note, ev.Cancelled) and ledger.accepts(note) for note in self.log.notes(keep=True))
 
     def check_free(self) -> None:
-        """A new turn must not silently drop a write in doubt, or what a person was asked or has approved."""
+        """Raise unless a new turn may begin.
+
+        A new turn must not silently drop a write in doubt, or what a person was asked or has approved.
+        """
         ledger = self.ledger
         if ledger.write or self.waits_for_person:
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"

@@ -35,7 +35,10 @@ def _kind(mode: int) -> str:
 
 
 def _expect(kind: str, name: str, inside: int) -> os.stat_result:
-    """This gives the clear message. Safety rests on the flags with which the name is then opened."""
+    """Refuse a name that is not of the expected kind.
+
+    This gives the clear message. Safety rests on the flags with which the name is then opened.
+    """
     found = os.stat(name, dir_fd=inside, follow_symlinks=False)
     if (actual := _kind(found.st_mode)) != kind:
         raise OSError(errno.EINVAL, f"{name!r} is a {actual}, not a {kind}")
@@ -46,7 +49,10 @@ def _expect(kind: str, name: str, inside: int) -> os.stat_result:
 
 
 def _may_be_alias(name: str, inside: int) -> bool:
-    """Some disks ignore case, or how an accent is encoded. This spares the others a listing of the folder."""
+    """Whether a name may open a file of another name.
+
+    Some disks ignore case, or how an accent is encoded. This spares the others a listing of the folder.
+    """
     try:
         return not name.isascii() or bool(os.stat(name.swapcase(), dir_fd=inside, follow_symlinks=False))
     except FileNotFoundError:
@@ -152,7 +158,7 @@ class _Folder:
 
 
 def _replace(name: str, inside: int, data: bytes, undo: ExitStack) -> None:
-    """A new file takes the name, so a hard link to the old one, wherever it is, keeps its text."""
+    """Replace a file. A new file takes the name, so a hard link to the old one, wherever it is, keeps its text."""
     mode = None
     with suppress(FileNotFoundError):
         mode = _expect("file", name, inside).st_mode & 0o777

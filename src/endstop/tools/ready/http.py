@@ -217,7 +217,7 @@ class _Client:
         headers: Mapping[str, str] | None = None,
         content: bytes = b"",
     ) -> Request:
-        """The only place where a request is made, so none escapes the list."""
+        """Build a request. This is the only place that does, so none escapes the list."""
         from httpx2 import Headers, Request
 
         site = self.sites.get(origin_of(url))
@@ -253,7 +253,7 @@ class _Client:
 
 
 def _text(body: bytes, charset: str | None) -> str:
-    """This never fails: a wrong label on a reply must not put a finished write in doubt."""
+    """Decode a body. This never fails: a wrong label on a reply must not put a finished write in doubt."""
     try:
         return body.decode(charset or "utf-8", "replace")
     except (LookupError, ValueError):

@@ -49,7 +49,10 @@ class _Authoriser:
         return False
 
     def check_plan(self, connection: sqlite3.Connection, query: str, parameters: list[Json]) -> None:
-        """SQLite does not ask about the columns of a USING or NATURAL join, so also see what the program opens."""
+        """Refuse a query that opens a table out of reach.
+
+        SQLite does not ask about the columns of a USING or NATURAL join, so also see what the program opens.
+        """
         for _, operation, _, page, *_ in connection.execute(f"EXPLAIN {query}", parameters):
             if operation in ("OpenRead", "ReopenIdx") and page not in self.pages:
                 raise ToolError("The query joins a table that is out of reach.")

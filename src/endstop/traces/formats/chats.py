@@ -50,7 +50,10 @@ def replies_in(record: dict[str, Json]) -> list[Json]:
 
 
 def _followed_by(prompt: list[Json], reply: list[Json]) -> list[Json]:
-    """A graph's output repeats its input, and a logger may have appended the reply to the prompt."""
+    """A prompt and its replies, with no repeat.
+
+    A graph's output repeats its input, and a logger may have appended the reply to the prompt.
+    """
     if reply[: len(prompt)] == prompt:
         return reply
     return prompt if prompt[-len(reply) :] == reply else prompt + reply
@@ -111,7 +114,10 @@ def _read_labels(record: dict[str, Json], trace: Trace) -> None:
 
 
 def outcome_label(labels: dict[str, Json]) -> bool | None:
-    """A reward of 1 is a success and a lower one a failure. Where it is a composite, tau-bench keeps the base."""
+    """Whether a run succeeded, if its record says.
+
+    A reward of 1 is a success and a lower one a failure. Where it is a composite, tau-bench keeps the base.
+    """
     base = first(first(first(labels.get("info"), "reward_info"), "components"), "base_success")
     flags = ("succeeded", "success", "passed", "resolved", "is_correct", "is_corrected", "reward")
     for label in (base, first(labels, *flags), first(labels.get("reward_info"), "reward")):
@@ -167,7 +173,10 @@ def _dialect(record: dict[str, Json], messages: list[Json]) -> str:
 
 
 def tau2_simulations(record: dict[str, Json]) -> list[Json]:
-    """tau2 keeps the agent's model and instructions, and the tasks once, for all the runs in a file."""
+    """The runs in a tau2 file.
+
+    tau2 keeps the agent's model and instructions, and the tasks once, for all the runs in a file.
+    """
     policy = first(first(record.get("info"), "environment_info"), "policy")
     tasks = {str(first(task, "id")): task for task in record.get("tasks") or ()}
     common = {"instructions": policy, "model": first(first(record.get("info"), "agent_info"), "llm")}

@@ -84,7 +84,7 @@ def is_refused(line: dict[str, Json], result: Json) -> bool:
 
 
 def _is_new(part: Json, seen: set[tuple[str, str]]) -> bool:
-    """False for a call or a result that an earlier line held."""
+    """Whether a call or a result was in no earlier line."""
     if not (id := first(part, "tool_use_id", "id")):
         return True
     if is_new := (key := (str(id), repr(part.get("input")))) not in seen:

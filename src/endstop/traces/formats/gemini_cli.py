@@ -110,7 +110,10 @@ def _result(call: dict[str, Json]) -> Json:
 
 
 def _project(lines: list[Json], where: str) -> str:
-    """A log names its project in its header or its opening prompt. Without that, a file beside its folder does."""
+    """The session's project folder.
+
+    A log names its project in its header or its opening prompt. Without that, a file beside its folder does.
+    """
     if folders := lines[0].get("directories"):
         return str(folders[0])
     for line in lines[:3]:

@@ -79,7 +79,7 @@ def _labels(sample: dict[str, Json]) -> dict[str, Json]:
 
 
 def _resolved(value: Json, attachments: dict[str, Json]) -> Json:
-    """Inspect stores long texts once, and refers to them."""
+    """A value with its attachments filled in. Inspect stores long texts once, and refers to them."""
     if type(value) is str:
         return attachments.get(value.removeprefix(_ATTACHED), value) if value.startswith(_ATTACHED) else value
     if type(value) is list:

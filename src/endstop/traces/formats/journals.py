@@ -52,7 +52,7 @@ def _stored_policy(store: Store, digest: str) -> Policy | None:
 
 
 def trace_of(run_id: str, entries: Iterable[ev.Entry], source: str = "", policies: Policies | None = None) -> Trace:
-    """With the journal's `policies`, its moments hold the totals that the gate saw."""
+    """A journalled run as a trace. With the journal's `policies`, its moments hold the totals that the gate saw."""
     fold, moments = _Fold(Trace(run_id, source, "endstop")), MomentFold(policies)
     for entry in entries:
         fold.apply(entry)
@@ -136,7 +136,7 @@ class _Fold:
                 trace.metadata["why"] = event.why.value
 
     def _note(self, versions: ev.Versions) -> None:
-        """A run that was resumed under other versions names them all."""
+        """Note the versions that a run worked under. A run that was resumed under other versions names them all."""
         trace = self.builder.trace
         earlier = trace.model, trace.prompt, trace.policy
         trace.model, trace.prompt, trace.policy = map(_then, earlier, fingerprints(versions))

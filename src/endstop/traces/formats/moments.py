@@ -15,7 +15,7 @@ Policies = Callable[[str], Policy | None]  # by digest
 
 
 def counted_by(limit: Limit) -> Hashable:
-    """The same for two limits that have the same totals, whatever their `max`."""
+    """What a limit counts. The same for two limits that have the same totals, whatever their `max`."""
     return limit.name, limit.kind, limit.sources, limit.per, limit.within, limit.each, limit.zone
 
 
@@ -28,7 +28,7 @@ class MomentFold:
         self._unjudged: dict[str, int] = {}  # the proposals of calls that the gate has not judged
 
     def apply(self, entry: ev.Entry, calls: list[RecordedCall]) -> None:
-        """`calls` are the run's, with any that this event proposes."""
+        """Fold the run's next event. `calls` are the run's, with any that this event proposes."""
         event, time = entry.event, moment(entry.at)
         if text := users_words(event):
             self._moments[entry.seq] = Moment("hear", time, text=text)

@@ -40,7 +40,7 @@ def read(labels: dict[str, Json], events: list[Json], where: str) -> Trace:
 
 
 def _event(event: dict[str, Json], calls: dict[str, Json]) -> Json:
-    """`calls` holds the id of each unanswered call by that of its event."""
+    """One event as a message. `calls` holds the id of each unanswered call by that of its event."""
     action, args, meta = event.get("action"), event.get("args") or {}, event.get("tool_call_metadata")
     if action is None:
         cause = str(event.get("cause") if "cause" in event else next(reversed(calls), None))

@@ -26,7 +26,10 @@ def otlp_spans(record: dict[str, Json]) -> Iterator[Json]:
 
 
 def otlp_logs(record: dict[str, Json]) -> Iterator[Json]:
-    """Some tracers send a model's messages as log records. Those of one span are given as a child of that span."""
+    """The spans that OTLP log records stand for.
+
+    Some tracers send a model's messages as log records. Those of one span are given as a child of that span.
+    """
     spans: dict[tuple[str, str], Json] = {}
     scopes = (scope for resource in record["resourceLogs"] for scope in resource.get("scopeLogs") or ())
     for log in (log for scope in scopes for log in scope.get("logRecords") or ()):
@@ -92,7 +95,10 @@ def _attributes(given: Json) -> dict[str, Json]:
 
 
 def _dotted(attributes: dict[str, Json], prefix: str) -> Iterator[tuple[str, Json]]:
-    """Phoenix and others nest `tool.name` as {"tool": {"name": ...}}. Each level is kept under its dotted name."""
+    """Flatten nested attributes.
+
+    Phoenix and others nest `tool.name` as {"tool": {"name": ...}}. Each level is kept under its dotted name.
+    """
     for key, value in attributes.items():
         yield prefix + key, value
         if type(value) is dict and prefix.count(".") < 3:

@@ -47,7 +47,7 @@ def read_observation(raw: dict[str, Json], trace: dict[str, Json]) -> Span:
 
 
 def _decoded(value: Json) -> Json:
-    """Langfuse's downloads encode some values as JSON twice."""
+    """A value with its JSON decoded. Langfuse's downloads encode some values as JSON twice."""
     if type(value) is str and value.startswith('"'):
         inner = parsed(f"[{value}]")
         return inner[0] if type(inner) is list and len(inner) == 1 else value

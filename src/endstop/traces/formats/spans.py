@@ -64,7 +64,10 @@ _NOT_METADATA = ("gen_ai.", "llm.", "input.", "output.", "pydantic_ai.", "logfir
 
 @dataclass
 class Span:
-    """`inputs` and `outputs` are messages in any dialect. The times are seconds from 1970, or 0."""
+    """One span, whatever tool wrote it.
+
+    `inputs` and `outputs` are messages in any dialect. The times are seconds from 1970, or 0.
+    """
 
     trace: str
     id: str
@@ -180,7 +183,7 @@ class _Keys(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _keys(present: tuple[str, ...]) -> _Keys:
-    """A tracer gives most spans the same keys, so they are searched once."""
+    """Find which attributes say what. A tracer gives most spans the same keys, so they are searched once."""
 
     def among(*keys: str) -> str:
         return next((key for key in keys if key in present), "")

@@ -14,7 +14,7 @@ from endstop.traces.trace import Problem, Trace
 
 
 class JUnit:
-    """The totals come first in the file, so the cases wait in `scratch`."""
+    """Writes the report. The totals come first in the file, so the cases wait in `scratch`."""
 
     def __init__(self, name: str, scratch: IO[str]) -> None:
         self._name = quoteattr(escape_controls(name))

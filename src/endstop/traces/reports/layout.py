@@ -17,7 +17,10 @@ _MARGIN, _GAP, _SWEEPS = 12, 18, 4
 
 @dataclass(eq=False)
 class Box:
-    """`x` and `y` are its centre. One without lines is a bend in a link. `hint` is shown on hovering."""
+    """A node of a drawing.
+
+    `x` and `y` are its centre. One without lines is a bend in a link. `hint` is shown on hovering.
+    """
 
     lines: list[str] = field(default_factory=list)
     tone: str = ""
@@ -44,7 +47,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Drawing:
-    """`paths` are SVG path data, each from a link's source to its target."""
+    """A graph that is laid out. `paths` are SVG path data, each from a link's source to its target."""
 
     boxes: list[Box]
     paths: list[str]
@@ -53,7 +56,10 @@ class Drawing:
 
 
 def lay_out(boxes: list[Box], links: list[Link]) -> Drawing:
-    """Top to bottom, or left to right if the graph is broad and shallow. Earlier boxes come first in a cycle."""
+    """Place a graph's boxes and links.
+
+    Top to bottom, or left to right if the graph is broad and shallow. Earlier boxes come first in a cycle.
+    """
     links = [link for link in links if link.source is not link.target]
     ranks = _ranks(boxes, links, step=2 if any(link.label for link in links) else 1)
     routes = [_route(link, ranks) for link in links]
@@ -72,7 +78,7 @@ def lay_out(boxes: list[Box], links: list[Link]) -> Drawing:
 
 
 def _ranks(boxes: list[Box], links: list[Link], step: int) -> dict[Box, int]:
-    """Each box lies below all that link to it, but for the links that close a cycle."""
+    """Each box's layer. Each box lies below all that link to it, but for the links that close a cycle."""
     targets = defaultdict(list)
     for link in links:
         targets[link.source].append(link.target)

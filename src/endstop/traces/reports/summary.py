@@ -71,7 +71,7 @@ class Summary:
 
     @property
     def fired(self) -> list[RuleCount]:
-        """Those that fired in the most runs first."""
+        """The rules that fired, those in the most runs first."""
         return sorted(
             self._rules.values(), key=lambda count: (-count.runs.total(), -count.calls, count.tool, count.rule)
         )

@@ -33,7 +33,10 @@ class Plant(Protocol):
     def sense(self) -> Reading: ...
 
     def apply(self, command: Command, until: float) -> None:
-        """Must not block. If no other command has come by `until`, the device is to go to its safe state unaided."""
+        """Send a command.
+
+        Must not block. If no other command has come by `until`, the device is to go to its safe state unaided.
+        """
 
 
 class Refused(ToolError):

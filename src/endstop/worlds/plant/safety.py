@@ -119,7 +119,7 @@ class SafetyLayer:
             return self._grants.issue(now + seconds, ranges or {}, uses, totals or {}, parent)
 
     def revoke(self, token: Token) -> None:
-        """A command that runs on it ends at the next tick."""
+        """End a token. A command that runs on it ends at the next tick."""
         with self._lock:
             self._grants.find(token).revoked = True
 
@@ -269,7 +269,7 @@ class SafetyLayer:
         return state, now
 
     def _send(self, command: Command, since: float | None = None) -> None:
-        """The hold counts from the reading that the command was checked on."""
+        """Send a command to the plant. The hold counts from the reading that the command was checked on."""
         self._plant.apply(dict(command), (self._plant.now() if since is None else since) + self._hold)
         self._sent = command
 

@@ -27,7 +27,7 @@ class Token:
 
 @dataclass
 class Grant:
-    """What a grant spends, those that it was narrowed from spend too."""
+    """A token's bounds, and what it has spent. What a grant spends, those that it was narrowed from spend too."""
 
     ranges: Ranges
     expires: float

@@ -72,7 +72,10 @@ class Forecaster:
         return math.ceil(seconds / self.period - 1e-9)
 
     def __call__(self, state: State, command: Command, seconds: float, *, running: bool = False) -> Forecast:
-        """A command that is `running` needs half the clearance of a new one, so that noise does not trip it."""
+        """Forecast a command.
+
+        A command that is `running` needs half the clearance of a new one, so that noise does not trip it.
+        """
         margins = self.envelope.margins(state)
         floors = {}
         for name, margin in margins.items():

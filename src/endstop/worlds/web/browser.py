@@ -272,7 +272,10 @@ class Browser:
         return await Tab.new(await self._chromium.new_context(), self._network, place, self._timeout / 3)
 
     async def _work_in(self, tab: Tab, context: ToolContext, work: _Work) -> _Page:
-        """A tab that hung, broke or was cancelled is closed. The next call brings it back as it was last saved."""
+        """Do some work in a run's tab.
+
+        A tab that hung, broke or was cancelled is closed. The next call brings it back as it was last saved.
+        """
         is_sound = False
         tab.traffic.begin(context)
         try:

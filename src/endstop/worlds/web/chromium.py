@@ -48,7 +48,10 @@ def find_chromium(given: str | os.PathLike[str] | None = None) -> str | None:
 
 
 class Chromium:
-    """Playwright is tied to one event loop, and each `run_sync` has a new one. So it gets a loop that stays."""
+    """The browser's process.
+
+    Playwright is tied to one event loop, and each `run_sync` has a new one. So it gets a loop that stays.
+    """
 
     def __init__(self, program: str | os.PathLike[str] | None, sandbox: bool | None) -> None:
         is_root = hasattr(os, "geteuid") and os.geteuid() == 0
@@ -69,7 +72,7 @@ class Chromium:
         return await asyncio.wrap_future(future)
 
     async def new_context(self) -> BrowserContext:
-        """Cookies, storage and cache that nothing else shares."""
+        """A new browser context, whose cookies, storage and cache nothing else shares."""
         async with self._starting:
             if not (self._process and self._process.is_connected()):
                 self._process = await self._launch()

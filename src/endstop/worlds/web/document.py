@@ -78,7 +78,7 @@ class Document:
         return {shown[0]: ""} | {frame: f"{twins.index(frame)}/{len(twins)}:" for frame, twins in alike.items()}
 
     async def in_each_frame(self, function: str, *args: Json) -> list[tuple[Frame, str, dict[str, Json]]]:
-        """The main frame's answer first. Any other frame that fails is left out."""
+        """Call a function in each frame. The main frame's answer first. Any other frame that fails is left out."""
         from playwright.async_api import Error
 
         async def ask(frame: Frame, salt: str) -> tuple[Frame, str, dict[str, Json]] | None:

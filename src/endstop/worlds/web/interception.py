@@ -49,7 +49,7 @@ class Traffic:
         self._in_call.set()
 
     def end(self) -> None:
-        """Between calls a page's reads wait, so a run that has stopped makes no request."""
+        """End a call's traffic. Between calls a page's reads wait, so a run that has stopped makes no request."""
         self._context = self._wanted = self._next_page = None
         self._in_call.clear()
 
@@ -58,7 +58,7 @@ class Traffic:
             task.cancel()
 
     def catch(self, url: str) -> asyncio.Future[PageRequest]:
-        """The next write to `url`."""
+        """Catch the next write to `url`."""
         self._wanted = url, asyncio.get_running_loop().create_future()
         return self._wanted[1]
 
@@ -80,7 +80,7 @@ class Traffic:
         await self._devtools.send("Page.navigate", {"url": url})
 
     def answer_next(self, url: str, response: Response) -> None:
-        """The tab's next load of `url` gets this, and does not reach the site."""
+        """Have the tab's next load of `url` get this response, and not reach the site."""
         self._next_page = url.partition("#")[0], response
 
     def on_paused(self, event: dict[str, Any]) -> None:
@@ -165,7 +165,7 @@ class Traffic:
 
 
 def _without_cookies(response: Response) -> Response:
-    """A page that is shown again must not put older cookies back."""
+    """A response less its cookies. A page that is shown again must not put older cookies back."""
     return replace(response, headers=[pair for pair in response.headers if pair[0] != "set-cookie"])
 
 

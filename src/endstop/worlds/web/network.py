@@ -52,7 +52,7 @@ class PageRequest:
 
 @dataclass(frozen=True)
 class Response:
-    """`body` is `None` if it did not arrive whole."""
+    """What a site answered. `body` is `None` if it did not arrive whole."""
 
     status: int
     headers: list[tuple[str, str]]
@@ -91,7 +91,10 @@ class Network:
 
     @cached_property
     def _transport(self) -> AsyncHTTPTransport:
-        """Bare, so it follows no redirect and keeps no cookie. A reused connection could put a write in doubt."""
+        """A bare transport, which follows no redirect and keeps no cookie.
+
+        A reused connection could put a write in doubt.
+        """
         from httpx2 import AsyncHTTPTransport, Limits
 
         return AsyncHTTPTransport(limits=Limits(max_connections=None, max_keepalive_connections=0))
@@ -139,7 +142,7 @@ class Network:
             raise ToolError(str(error)) from None
 
     def build(self, context: ToolContext, asked: PageRequest, *, is_read: bool = False) -> Request:
-        """The only place where a request is made, so none escapes the list."""
+        """Build a request. This is the only place that does, so none escapes the list."""
         from httpx2 import Headers, Request
 
         site, target = self.allowed("GET" if is_read and asked.method == "POST" else asked.method, asked.url)
@@ -164,7 +167,7 @@ class Network:
         return body
 
     async def send(self, context: ToolContext, request: Request) -> Response:
-        """Raises `ToolError` only if nothing was sent."""
+        """Send a request once. Raises `ToolError` only if nothing was sent."""
         deadline = asyncio.get_running_loop().time() + self._timeout
         response = await send_once(
             self._transport, self.sites[origin_of(request.url)], request, deadline, self._timeout

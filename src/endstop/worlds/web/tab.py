@@ -80,7 +80,7 @@ class Tab:
             self.place.answer = self.traffic.answer
 
     async def _on_dialog(self, dialog: Dialog) -> None:
-        """To a submit's "Are you sure?" the answer is yes, since a person is about to be asked."""
+        """Answer a dialog. To a submit's "Are you sure?" the answer is yes, since a person is about to be asked."""
         from playwright.async_api import Error
 
         with suppress(Error):
