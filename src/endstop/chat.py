@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from endstop.core import events as ev
 from endstop.core.codec import Json, dumps, jsonable
 from endstop.core.outcome import ANSWERED, Outcome, Pending
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.runtime import streaming
 
 __all__ = [
@@ -142,11 +142,11 @@ class Display:
                     yield Retracted(id)
                 elif not reply.calls:
                     self._candidates[id] = "".join(shown.pieces)
-            case ev.Completed(id, {"objection": _}) if not is_aside(id):
+            case ev.Completed(id, {"objection": _}) if not is_guard_effect(id):
                 yield from self._retract_candidates()
-            case ev.Proposed(id, tool, args) if not is_aside(id):
+            case ev.Proposed(id, tool, args) if not is_guard_effect(id):
                 yield ToolCalled(id, tool, args, event.actor)
-            case ev.Returned(id, result) if not is_aside(id):
+            case ev.Returned(id, result) if not is_guard_effect(id):
                 result = result.withheld("It waits for a review.") if result.review else result
                 yield ToolReturned(id, result.tool, result.status, result.value, result.reason)
             case Outcome():

@@ -14,7 +14,7 @@ from endstop.runtime.operator.retention import Swept
 from endstop.runtime.operator.search import Match
 from endstop.runtime.operator.shadow import Difference, Shadow, ShadowReport
 from endstop.runtime.operator.state import State, StateValue
-from endstop.runtime.runs import HourTotal, RunDetail, RunInfo, RunPage, Verified
+from endstop.runtime.run_info import HourTotal, RunDetail, RunInfo, RunPage, Verified
 
 __all__ = [
     "CallRecord", "Checked", "Difference", "Explanation", "Halt", "HourTotal", "Match", "Moved", "Node",

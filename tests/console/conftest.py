@@ -6,7 +6,7 @@ from tests.console.server import serving
 
 @pytest.fixture(autouse=True)
 def quick_sweeps(monkeypatch):
-    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.06)
+    monkeypatch.setattr("endstop.console.background.SWEEP_SECONDS", 0.06)
 
 
 @pytest.fixture
@@ -27,6 +27,6 @@ def browser():
 def office(browser, monkeypatch):
     from tests.console.browser import office_of
 
-    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 0.25)
+    monkeypatch.setattr("endstop.console.background.SWEEP_SECONDS", 0.25)
     with office_of(browser) as served:
         yield served

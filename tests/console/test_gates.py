@@ -142,7 +142,7 @@ def test_a_halted_write_waits_and_says_why():
 
 
 def test_a_run_is_not_read_again_for_each_call_and_its_approvals_are_still_seen(monkeypatch):
-    monkeypatch.setattr("endstop.console.service.SWEEP_SECONDS", 1000)
+    monkeypatch.setattr("endstop.console.background.SWEEP_SECONDS", 1000)
     with serving(gates=[PAY]) as console:
         bot, watcher, reads = Caller(console), Watcher(IndexedRuns(Runs("runs.db").store), lambda _: None), []
         monkeypatch.setattr(watcher, "_read", lambda *given, read=watcher._read: reads.append(1) or read(*given))

@@ -163,7 +163,7 @@ def export_seeds():
     for number, replies in enumerate(([], [refund(300)])):
         store = SqliteStore(":memory:")
         Shop().agent(*replies, journal=store).run_sync("go", run_id="r")
-        exports.write_file(transfer.parcels_in(store), f"seed{number}.jsonl")
+        exports.write_file(transfer.bundles_in(store), f"seed{number}.jsonl")
         seeds.append(Path(f"seed{number}.jsonl").read_bytes())
     return seeds
 

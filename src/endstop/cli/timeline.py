@@ -11,7 +11,7 @@ from endstop.core import events as ev
 from endstop.core.codec import as_text, jsonable
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Usage, Why
 from endstop.journal import is_url, open_store
-from endstop.runtime.runs import RunDetail
+from endstop.runtime.run_info import RunDetail
 from endstop.runtime.timeline import Row, RowReader, tone_of
 from endstop.runtime.timeline import signature as signature
 

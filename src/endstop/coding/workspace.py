@@ -39,7 +39,7 @@ class Workspace:
         """The workspace of a session that began in `cwd`. `files` are its policy's files and its journal."""
         cwd = os.path.realpath(cwd)
         home = os.path.realpath(home or _home_of(cwd))
-        project = os.path.realpath(project) if project else project_round(cwd, home) or cwd
+        project = os.path.realpath(project) if project else enclosing_project(cwd, home) or cwd
         own = [os.path.join(folder, name) for folder in (project, cwd, home) for name in _SETTINGS]
         own += [os.path.join(project, POLICY_FILE), *_MANAGED, *map(os.path.abspath, files)]
         scratch = map(os.path.realpath, ("/tmp", "/var/tmp", tempfile.gettempdir()))
@@ -81,7 +81,7 @@ def _home_of(cwd: str) -> str:
     return home if f"{cwd}/".startswith(f"{home}/") or not (other := _HOME.match(cwd)) else other[0]
 
 
-def project_round(cwd: str, home: str = "") -> str:
+def enclosing_project(cwd: str, home: str = "") -> str:
     """The nearest folder round `cwd` with a policy, or else with a repository, or "". The home folder is never one."""
     folders, folder = [], os.path.realpath(cwd)
     home = home or _home_of(folder)

@@ -13,9 +13,10 @@ from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
 from endstop.console.history import version_of
+from endstop.console.permissions import require
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Limit, Segment, Served, Who, Word, api_router
-from endstop.console.service import Service, require
+from endstop.console.service import Service
 from endstop.console.streams import Event, Run, chat_updates, entries_after, event_of, journal_events, run_of
 from endstop.console.tokens import OPERATOR
 from endstop.core.codec import Json
@@ -23,7 +24,7 @@ from endstop.core.decisions import Answer, Approve, Decision, Reject, Resolve
 from endstop.core.model import Options
 from endstop.core.outcome import Pending
 from endstop.journal.index import storable
-from endstop.runtime.runs import HourTotal, RunPage
+from endstop.runtime.run_info import HourTotal, RunPage
 
 router = api_router("/api", "runs")
 

@@ -21,10 +21,11 @@ except ImportError:
 
 from endstop.console import api, gate_api, monitoring, operator_api, pages
 from endstop.console.dispatch import Carrier, Overloaded, logger
+from endstop.console.errors import BadInput, Forbidden, NotFound
 from endstop.console.middleware import AccessControl
 from endstop.console.pages.layout import framed
 from endstop.console.rendering import STATIC, problem, wants_page
-from endstop.console.service import BadInput, Forbidden, NotFound, Service
+from endstop.console.service import Service
 from endstop.console.webhook import Webhook, check_url
 from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError
 from endstop.journal import Journal
@@ -94,11 +95,13 @@ def create_app(
     for kind in (EndstopError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _explain)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.add_middleware(AccessControl, tokens=service.tokens, url=url, on_failure=lambda error: problem(*_told(error)))
+    app.add_middleware(
+        AccessControl, tokens=service.tokens, url=url, on_failure=lambda error: problem(*_status_and_text(error))
+    )
     return app
 
 
-def _told(error: Exception) -> tuple[int, str]:
+def _status_and_text(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
         is_bare = error.detail == HTTPStatus.NOT_FOUND.phrase
         return error.status_code, "This server has nothing at that address." if is_bare else error.detail
@@ -125,7 +128,7 @@ def _in_words(fault: dict[str, Any]) -> str:
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    status, detail = _told(error)
+    status, detail = _status_and_text(error)
     if wants_page(request) and hasattr(request.state, "caller"):
         values = {"heading": _HEADINGS.get(status, "This page cannot be shown"), "detail": detail}
         response = framed(request, "error.html", "", lambda: values, live=None)

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from endstop.console.errors import NotFound
 from endstop.console.form_fields import Field, argument_fields, is_choice, result_fields
 from endstop.console.history import History
 from endstop.console.pending_items import Item, items_of, key_of
-from endstop.console.service import NotFound, Service, refusal
+from endstop.console.permissions import refusal
+from endstop.console.service import Service
 from endstop.console.tokens import Caller
 from endstop.core import events as ev
 from endstop.core.codec import Json

@@ -9,7 +9,7 @@ from textwrap import wrap
 from endstop.core import events as ev
 from endstop.core.codec import Json
 from endstop.core.note_graphs import Node
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.runtime.timeline import signature
 from endstop.traces.reports.layout import Box, Drawing, Link, lay_out
 
@@ -45,7 +45,7 @@ def branches_of(entries: Iterable[ev.Entry]) -> dict[str, Node]:
     statuses: dict[str, str] = {}
     calls: dict[str, str] = {}
     for _, _, event in entries:
-        if not (path := getattr(event, "id", "").rpartition(".")[0]) or is_aside(path):
+        if not (path := getattr(event, "id", "").rpartition(".")[0]) or is_guard_effect(path):
             continue
         if isinstance(event, ev.Proposed | ev.Prompted):
             work.setdefault(path.partition(".")[0], Counter())

@@ -5,10 +5,11 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Response
 from pydantic import Field
 
+from endstop.console.errors import NotFound
+from endstop.console.permissions import require
 from endstop.console.remote_gate import Asked, RemoteGate, Ruling
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Segment, Served, Who, api_router
-from endstop.console.service import NotFound, require
 from endstop.console.tokens import GATE
 from endstop.core.codec import Json
 from endstop.core.errors import suggestion

@@ -49,7 +49,9 @@ class _Figures(Collector):
         yield CounterMetricFamily("endstop_runs_started", "Runs begun.", sum(hour.runs for hour in hours))
         yield CounterMetricFamily("endstop_denials", "Calls denied.", sum(hour.denials for hour in hours))
         yield CounterMetricFamily("endstop_cost_dollars", "Spent on models.", sum(hour.cost for hour in hours))
-        yield GaugeMetricFamily("endstop_last_sweep_timestamp_seconds", "The last look at waiting runs.", service.swept)
+        yield GaugeMetricFamily(
+            "endstop_last_sweep_timestamp_seconds", "The last look at waiting runs.", service.waker.swept
+        )
         if service.outbox:
             yield GaugeMetricFamily("endstop_webhook_backlog", "Pending and unannounced.", service.outbox.backlog)
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from fastapi import Depends, HTTPException, Query, Response
 from pydantic import Field
 
+from endstop.console.permissions import require
 from endstop.console.rendering import answer
 from endstop.console.routing import Body, Limit, Segment, Served, Who, Word, api_router
-from endstop.console.service import CheckedHalt, require
+from endstop.console.service import CheckedHalt
 from endstop.console.tokens import OPERATOR
 from endstop.core.codec import Json
 from endstop.policy import restore_policy

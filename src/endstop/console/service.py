@@ -1,4 +1,4 @@
-"""What the API and the pages share: the agents and gates that are served, who may do what, and the background work."""
+"""What the API and the pages share: the agents and gates that are served, and what callers ask of their runs."""
 
 import asyncio
 import dataclasses
@@ -9,19 +9,21 @@ from contextlib import asynccontextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from endstop.console.dispatch import Carrier, InProcess, Overloaded, logger
+from endstop.console.background import Waker, repeat
+from endstop.console.dispatch import Carrier, InProcess
+from endstop.console.errors import BadInput, Forbidden, NotFound
 from endstop.console.history import History, IndexedRuns, Version, version_of
-from endstop.console.pending_items import Item
+from endstop.console.permissions import refusal, require
 from endstop.console.proofs import Proofs
 from endstop.console.remote_gate import RemoteGate
 from endstop.console.tokens import OPERATOR, Caller, Tokens
-from endstop.console.watcher import Seen, Watcher
+from endstop.console.watcher import Watcher
 from endstop.console.webhook import Outbox, Webhook
 from endstop.core import events as ev
 from endstop.core.budget import Budget, with_limits
 from endstop.core.codec import Json
 from endstop.core.decisions import Approve, Decision
-from endstop.core.errors import EndstopError, JournalError, PolicyError, RunBusy, UsageError, suggestion
+from endstop.core.errors import JournalError, PolicyError, RunBusy, UsageError, suggestion
 from endstop.core.outcome import ANSWERED
 from endstop.journal import Journal, Store, open_store
 from endstop.journal.chain import BrokenChain, unseal
@@ -35,27 +37,13 @@ from endstop.runtime.inputs import budget_in_force
 from endstop.runtime.operator import changes
 from endstop.runtime.operator.halts import Halt, typo_in
 from endstop.runtime.operator.search import Match
-from endstop.runtime.runs import RunInfo
+from endstop.runtime.run_info import RunInfo
 from endstop.runtime.setup import PolicySource
 
-SWEEP_SECONDS = 0.5
-RETRY_SECONDS = 30.0  # before a run that a wake did not move is woken again
 BUDGET = "budget"  # the action of an operator's change that names who gave a run a new one
 
 _LETTING_GO_SECONDS = 5.0
 _INDEX_IS_EXACT = (*ANSWERED, GATED, ERASED)
-
-
-class NotFound(EndstopError):
-    """There is no such thing here."""
-
-
-class BadInput(EndstopError):
-    """The request would be refused whatever the state of the run."""
-
-
-class Forbidden(EndstopError):
-    """The caller's token does not allow it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,21 +51,6 @@ class CheckedHalt(Halt):
     """A halt, checked for typos. `warning` is set if no known policy has its names, so that it may stop nothing."""
 
     warning: str = ""
-
-
-def require(caller: Caller, role: str, action: str) -> None:
-    if role not in caller.roles:
-        raise Forbidden(f"It takes the role {role!r} to {action}, and the token of {caller.name} lacks it.")
-
-
-def refusal(caller: Caller, item: Item, *, approving: bool = True) -> str:
-    """Why this caller may not decide this, or ""."""
-    if item.pending.role not in caller.roles:
-        return f"Only the role {item.pending.role!r} can decide this, and your token lacks it."
-    for role, name in item.signed if approving else ():
-        if name.strip().casefold() == caller.name.casefold():
-            return f"You have approved this call as {role}, so the {item.pending.role} must be another person."
-    return ""
 
 
 def one_store(agents: Iterable[Agent[Any]], journal: Journal | None) -> Store:
@@ -118,21 +91,26 @@ class Service:
         self.outbox = Outbox(webhook, store, self.watcher, url) if webhook else None
         self.local = InProcess(self.agents)
         self.carrier: Carrier = carrier or self.local
-        self.swept = 0.0
+        self.waker = Waker(
+            store,
+            self.watcher,
+            self.carrier,
+            agents=self.agents,
+            gates=self.gates,
+            policies=self.policies,
+            problems=self.local.problems,
+        )
         self._fresh = lru_cache(maxsize=2000)(self._read_info)
-        self._due: dict[str, Seen] = {}
-        self._woken: dict[str, tuple[Version, float]] = {}
-        self._catching_up: dict[str, asyncio.Task[None]] = {}
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        await self._sweep()
-        jobs = [self._sweep, self._wake_due, *([self.outbox.deliver] if self.outbox else [])]
-        tasks = [asyncio.create_task(_repeat(job)) for job in jobs]
+        await self.waker.sweep()
+        jobs = [self.waker.sweep, self.waker.wake_due, *([self.outbox.deliver] if self.outbox else [])]
+        tasks = [asyncio.create_task(repeat(job)) for job in jobs]
         try:
             yield
         finally:
-            for task in (tasks := [*tasks, *self._catching_up.values()]):
+            for task in (tasks := [*tasks, *self.waker.catching_up.values()]):
                 task.cancel()
             gates = [gate.close() for gate in self.gates.values()]
             await asyncio.gather(*tasks, *gates, self.local.close(), self.proofs.close(), return_exceptions=True)
@@ -159,7 +137,7 @@ class Service:
         served = self.policies.values()
         return [CheckedHalt(**vars(it), warning=typo_in(self.store, it.policy, it.tool, served)) for it in halts]
 
-    def is_moving(self, run_id: str) -> bool:
+    def is_active(self, run_id: str) -> bool:
         """Whether the run is at work, or is about to be."""
         seen = self.watcher.look(run_id)
         if seen.version.live or seen.version.status == QUEUED:
@@ -204,7 +182,7 @@ class Service:
         try:
             if "budget" in settings:
                 settings = settings | {"budget": with_limits(self.agents[agent]._setup.budget, settings["budget"])}
-            start = _taking(self.carrier.start, settings)
+            start = _checked_method(self.carrier.start, settings)
             await start(agent, task, run_id=check_run_id(run_id), context=context, **settings)
         except (UsageError, PolicyError) as error:
             # A caller who retries takes a conflict to mean that the run has started, so nothing else may be one.
@@ -234,29 +212,29 @@ class Service:
 
         await asyncio.to_thread(self.summary, run_id, whole=True)
         # Or one person could approve in two roles with two requests at once.
-        async with self._one_at_a_time("decision", run_id):
+        async with self._request_lock("decision", run_id):
             await asyncio.to_thread(post)
-        await self._nudge(run_id)
+        await self.waker.wake_if_due(run_id)
 
     async def cancel(self, caller: Caller, run_id: str) -> None:
         require(caller, OPERATOR, "cancel a run")
         await asyncio.to_thread(self.summary, run_id, whole=True)
         await asyncio.to_thread(self.runs.cancel, run_id, by=caller.name)
-        await self._nudge(run_id)
+        await self.waker.wake_if_due(run_id)
 
     async def send(self, caller: Caller, run_id: str, text: str, turn: int | None, settings: dict[str, Any]) -> None:
         """Send a run its next message. `settings` are as for `start`."""
         require(caller, OPERATOR, "send a message")
-        send = partial(_taking(self.carrier.send, settings), (await self._served(run_id)).agent, run_id, text)
+        send = partial(_checked_method(self.carrier.send, settings), (await self._served(run_id)).agent, run_id, text)
         # Or a retry could pass the check before the first request is in the journal.
-        async with self._one_at_a_time("message", run_id):
+        async with self._request_lock("message", run_id):
             if turn is not None and turn != (turns := (await asyncio.to_thread(self.runs.get, run_id)).turns) + 1:
                 problem = f"has turn {turn} already" if 0 < turn <= turns else f"cannot take turn {turn}"
                 raise UsageError(f"Run {run_id!r} {problem}, so this message was not added. Its next is {turns + 1}.")
             if "budget" in settings:
                 await self._grant(caller, run_id, settings["budget"], partial(send, **settings))
             else:
-                await self._once_let_go(run_id, partial(send, **settings))
+                await self._retry_while_busy(run_id, partial(send, **settings))
 
     async def resume(self, caller: Caller, run_id: str, limits: Mapping[str, Any]) -> None:
         require(caller, OPERATOR, "resume a run")
@@ -277,7 +255,7 @@ class Service:
                 return self.budget_of(history), history.ledger.seq
 
         budget, last = await asyncio.to_thread(read)
-        await self._once_let_go(run_id, partial(act, budget=with_limits(budget, limits)))
+        await self._retry_while_busy(run_id, partial(act, budget=with_limits(budget, limits)))
 
         def record() -> None:
             for seq, _, event in map(unseal, list(self.store.read(run_id, last))):
@@ -288,7 +266,7 @@ class Service:
 
         await asyncio.to_thread(record)
 
-    def granters(self, run_id: str) -> dict[int, str]:
+    def budget_granters(self, run_id: str) -> dict[int, str]:
         """Who gave a run each new budget through a console, by the number of the event."""
         grants = (it for it in self.runs.changes() if it.action == BUDGET and it.detail["run"] == run_id)
         return {each.detail["event"]: each.by for each in grants}
@@ -298,7 +276,7 @@ class Service:
         return budget_in_force(self.agents[history.ledger.agent]._setup, history.ledger)
 
     @asynccontextmanager
-    async def _one_at_a_time(self, what: str, run_id: str) -> AsyncIterator[None]:
+    async def _request_lock(self, what: str, run_id: str) -> AsyncIterator[None]:
         """Hold a lock on one kind of request for a run, across all the servers of this journal."""
         if (release := await acquire(self.store, f"{SHARED_PREFIX}console {what} {run_id}", seconds=10)) is None:
             raise RunBusy(f"Another {what} for run {run_id!r} is being taken. Try again.")
@@ -307,7 +285,7 @@ class Service:
         finally:
             release()
 
-    async def _once_let_go(self, run_id: str, act: Callable[[], Awaitable[object]]) -> None:
+    async def _retry_while_busy(self, run_id: str, act: Callable[[], Awaitable[object]]) -> None:
         """Call `act`, and try again briefly while the run is busy.
 
         A run is seen to have stopped a moment before its owner lets go of it.
@@ -328,83 +306,13 @@ class Service:
             raise UsageError(f"This server has no agent {summary.agent!r}, so it cannot carry run {run_id!r} on.")
         return summary
 
-    async def _nudge(self, run_id: str) -> None:
-        """Wake a run now if it is due. Only for speed: what was posted is durable, and the next sweep would find it."""
-        if (seen := await asyncio.to_thread(self.watcher.look, run_id)).due == 0:
-            await self._wake(run_id, seen)
 
-    async def _sweep(self) -> None:
-        self._due = await asyncio.to_thread(self.watcher.sweep)
-        self.swept = time.time()
-
-    async def _wake_due(self) -> None:
-        """Wake the runs that are due. It is apart from the sweep, so that a carrier which hangs freezes no inbox."""
-        due, self._due = self._due, {}
-        self._woken = {run_id: woken for run_id, woken in self._woken.items() if self.swept < woken[1]}
-        for run_id, seen in due.items():
-            await self._wake(run_id, seen)
-
-    async def _wake(self, run_id: str, seen: Seen) -> None:
-        agent, version = seen.agent, seen.version
-        if run_id in self._woken and self._woken[run_id][0] == version:
-            return
-        self._woken[run_id] = version, time.time() + RETRY_SECONDS
-        if agent in self.gates and run_id not in self._catching_up:
-            self._catching_up[run_id] = asyncio.create_task(self._catch_up(self.gates[agent], run_id))
-        elif agent in self.agents and await asyncio.to_thread(self._may_be_anothers, seen):
-            self.local.problems[run_id] = (
-                "This run's agent has no name, and its tools, guards or policy are not those of the served one. "
-                "So it may be another agent's, and goes on here only if an operator resumes it."
-            )
-        elif agent in self.agents:
-            try:
-                await self.carrier.wake(agent, run_id)
-            except Overloaded:
-                self._woken.pop(run_id, None)
-            except EndstopError as error:
-                logger.error("Run %r could not be woken, and will be tried again: %s", run_id, error)
-
-    def _may_be_anothers(self, seen: Seen) -> bool:
-        """Whether a run may belong to another agent than the served one.
-
-        Every agent without a name has the same one, so its runs are told by tools, guards and policy name.
-        """
-        if seen.agent != ev.ROOT_ACTOR or not (then := seen.versions):
-            return False
-        now, stored = self.agents[seen.agent]._script.versions, self.store.policies.get(then.policy)
-        is_edited = stored and (policy := self.policies.get(seen.agent)) and policy.name == stored.name
-        has_same_parts = set(then.tools or ()) == set(now.tools or ()) and set(then.guards) <= set(now.guards)
-        return not (has_same_parts and (then.policy == now.policy or is_edited))
-
-    async def _catch_up(self, gate: RemoteGate, run_id: str) -> None:
-        try:
-            await gate.catch_up(run_id)
-        except EndstopError as error:
-            logger.error("Run %r cannot take up its decision: %s", run_id, error)
-        finally:
-            del self._catching_up[run_id]
-
-
-def _taking(method: Callable[..., Awaitable[object]], settings: Mapping[str, Any]) -> Callable[..., Awaitable[object]]:
+def _checked_method(
+    method: Callable[..., Awaitable[object]], settings: Mapping[str, Any]
+) -> Callable[..., Awaitable[object]]:
     """A carrier's method, if it takes these settings. The protocol does not ask it to."""
     try:
         inspect.signature(method).bind_partial(**settings)
     except TypeError:
         raise UsageError(f"What works on this server's runs takes no {', '.join(settings)}. Leave that out.") from None
     return method
-
-
-async def _repeat(job: Callable[[], Awaitable[None]]) -> None:
-    """Run a job for ever. However many runs wait, a job is given at most a third of the time."""
-    while True:
-        began, pause = time.monotonic(), SWEEP_SECONDS
-        try:
-            await job()
-        except Exception as error:
-            logger.error(
-                "Background work failed, and will be tried again: %s",
-                error,
-                exc_info=not isinstance(error, EndstopError),
-            )
-            pause = 5.0
-        await asyncio.sleep(max(pause, min(2 * (time.monotonic() - began), 10.0)))

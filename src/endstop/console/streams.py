@@ -18,7 +18,7 @@ from endstop.core.codec import Json, dumps, loads
 from endstop.core.outcome import ANSWERED, Outcome, Why, moment
 from endstop.journal import Store
 from endstop.journal.chain import unseal, verified
-from endstop.runtime.runs import RunDetail
+from endstop.runtime.run_info import RunDetail
 
 STREAM_SECONDS = 300.0  # so that a stream does not long outlive its token
 
@@ -92,11 +92,11 @@ async def _from_journal(service: Service, run_id: str, after: int) -> AsyncItera
     """A run's new events, read from the journal. Ends when the run rests, or raises `TimeoutError`."""
     deadline = time.monotonic() + STREAM_SECONDS
     while time.monotonic() < deadline:
-        is_moving = await asyncio.to_thread(service.is_moving, run_id)
+        is_active = await asyncio.to_thread(service.is_active, run_id)
         for entry in await asyncio.to_thread(lambda seq: [*entries_after(service.store, run_id, seq)], after):
             after = entry.seq
             yield entry
-        if not is_moving:
+        if not is_active:
             return
         await asyncio.sleep(_POLL_SECONDS)
     raise TimeoutError
@@ -116,6 +116,6 @@ async def _from_feed(service: Service, run_id: str, feed: Feed) -> AsyncIterator
         if happening is not None:
             yield happening
         may_rest = feed.empty() and (happening is None or isinstance(happening, Outcome))
-        if may_rest and not await asyncio.to_thread(service.is_moving, run_id) and feed.empty():
+        if may_rest and not await asyncio.to_thread(service.is_active, run_id) and feed.empty():
             return
     raise TimeoutError

@@ -42,7 +42,7 @@ _CLOCK_SLACK = 5_000_000  # microseconds by which an event's time may lag its co
 
 
 @dataclass(frozen=True)
-class Seen:
+class RunSnapshot:
     """What the watcher last found of a run.
 
     `due` is when a resume would get somewhere, unless the shared stream or the halt `blocked_by` still blocks it.
@@ -64,7 +64,7 @@ class Watcher:
 
     def __init__(self, runs: IndexedRuns, policy_of: Callable[[str], Policy | None]) -> None:
         self._runs, self._store, self._policy_of = runs, runs.store, policy_of
-        self._seen: dict[str, Seen] = {}
+        self._seen: dict[str, RunSnapshot] = {}
         self._last_sweep = 0
 
     def items(self) -> list[Item]:
@@ -72,7 +72,7 @@ class Watcher:
         found = [item for seen in self._seen.copy().values() for item in seen.items if not item.has_expired]
         return sorted(found, key=lambda item: (item.since, item.key))
 
-    def sweep(self) -> dict[str, Seen]:
+    def sweep(self) -> dict[str, RunSnapshot]:
         """Look at every run that is not over. Gives those that are due."""
         began = time.time_ns() // 1000
         watched = {row.run_id for status in _WATCHED for row in self._store.walk(Where(status))}
@@ -86,21 +86,21 @@ class Watcher:
         self._last_sweep = began - _CLOCK_SLACK
         return due
 
-    def look(self, run_id: str) -> Seen:
+    def look(self, run_id: str) -> RunSnapshot:
         version, seen = version_of(self._store, run_id), self._seen.get(run_id)
-        if seen is None and self._is_just_writing(run_id, version):
-            seen = Seen(version, is_gated=True)
-        elif seen is None or not self._still_holds(run_id, seen, version):
+        if seen is None and self._is_only_writing(run_id, version):
+            seen = RunSnapshot(version, is_gated=True)
+        elif seen is None or not self._is_current(run_id, seen, version):
             seen = self._read(run_id, version)
         self._seen[run_id] = seen = replace(seen, version=version)
         return seen
 
-    def is_due(self, seen: Seen) -> bool:
+    def is_due(self, seen: RunSnapshot) -> bool:
         if seen.due > time.time():
             return False
         return not (seen.blocked_by and is_blocking(self._store, seen.blocked_by))
 
-    def _is_just_writing(self, run_id: str, version: Version) -> bool:
+    def _is_only_writing(self, run_id: str, version: Version) -> bool:
         """Whether a gated run that the last sweep passed over has a write out, and has asked nobody since."""
         if not (self._last_sweep and version.live and version.status == WRITING):
             return False
@@ -113,7 +113,7 @@ class Watcher:
                 return True
             count *= 4
 
-    def _still_holds(self, run_id: str, seen: Seen, now: Version) -> bool:
+    def _is_current(self, run_id: str, seen: RunSnapshot, now: Version) -> bool:
         """Whether the last reading of a run is still good.
 
         A run is not read again from its start for every step that it takes.
@@ -133,20 +133,20 @@ class Watcher:
             isinstance(it := unseal(row).event, _ROUTINE) and getattr(it, "id", "") not in waiting for row in rows
         )
 
-    def _read(self, run_id: str, version: Version) -> Seen:
+    def _read(self, run_id: str, version: Version) -> RunSnapshot:
         if version.status in ("", ERASED):
-            return Seen(version)
+            return RunSnapshot(version)
         try:
             with self._runs.history(run_id) as history:
                 return self._assess(history, version)
         except (BrokenChain, UsageError) as error:
             logging.getLogger("endstop.console").error("Run %r cannot be read: %s", run_id, error)
-            return Seen(version)
+            return RunSnapshot(version)
 
-    def _assess(self, history: History, version: Version) -> Seen:
+    def _assess(self, history: History, version: Version) -> RunSnapshot:
         items = items_of(history)
         is_settled = not history.unread and all(item.pending.kind != "doubt" for item in items)
-        seen = Seen(version, history.ledger.agent, history.ledger.versions, items)
+        seen = RunSnapshot(version, history.ledger.agent, history.ledger.versions, items)
         seen = replace(seen, is_gated=bool(history.ledger.owner) and is_settled)
         if history.live or history.unread or history.ledger.owner:
             return replace(seen, due=0) if history.unread and not history.live else seen

@@ -58,7 +58,7 @@ async def evaluate(
     runners = {label: TrialRunner(agent, AuxiliaryModels(agent, user, judge), score) for label, agent in agents.items()}
     keys = _keys(listed, user.name if user else "")
     # Versions cover the model, instructions, tools, policy, budget and mode. The pattern is compared by replay.
-    prefixes = {label: f"{name}-{digest([label, agent._script.versions])[:8]}" for label, agent in agents.items()}
+    prefixes = {label: f"{name}-{digest([label, agent._spec.versions])[:8]}" for label, agent in agents.items()}
     trials: dict[tuple[str, int, int], Trial] = {}
     queue = product(range(1, k + 1), range(len(listed)), agents)
 

@@ -25,7 +25,7 @@ _AFTER_REST = (ev.Resumed, ev.Forked)
 _EDIT = "edit"  # stands for a guard in the verdict that asks again after a refused edit
 
 
-def is_aside(id: str) -> bool:
+def is_guard_effect(id: str) -> bool:
     """Whether an effect is a guard's, and so journalled but not replayed."""
     return id.startswith(ASIDE)
 
@@ -256,7 +256,7 @@ class Ledger:
     def _replied(self, event: ev.Replied) -> None:
         for meter in self._meters_of(event.id):
             meter.charge(event.reply.usage)
-        if not is_aside(event.id):
+        if not is_guard_effect(event.id):
             self._latest = self.prompts.by_id[event.id], (event.reply.message,)
         self.call_ids.update([call.id for call in self.prompts.store(event.reply.message).calls])
         self._end(event.id)
@@ -267,7 +267,7 @@ class Ledger:
         self._begin(event.id, event.scopes)
 
     def _completed(self, event: ev.Completed) -> None:
-        if self.owner and not is_aside(event.id):
+        if self.owner and not is_guard_effect(event.id):
             self.completed[event.id] = event.value
         self._end(event.id)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from endstop.core.codec import Json
-from endstop.goals.control_loop import Cycle
+from endstop.goals.control_loop import ControlLoop
 from endstop.goals.settings import BDISettings
 from endstop.kernel.run import Run
 
@@ -24,4 +24,4 @@ class BDI(BDISettings):
     """
 
     async def __call__(self, run: Run, task: str) -> Json:
-        return await Cycle(self, run).pursue(task)
+        return await ControlLoop(self, run).pursue(task)

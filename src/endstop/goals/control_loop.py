@@ -30,7 +30,7 @@ from endstop.patterns.prompts import BadReply, conclude
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-class Cycle:
+class ControlLoop:
     """Perceives, plans and acts for one turn, until no goal is open."""
 
     def __init__(self, settings: BDISettings, run: Run) -> None:

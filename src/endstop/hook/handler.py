@@ -20,7 +20,7 @@ from weakref import WeakValueDictionary
 
 from endstop.coding.agent_output import is_in_background
 from endstop.coding.vocabulary import Call, may_fail_partly, translate
-from endstop.coding.workspace import Workspace, policy_files, project_round
+from endstop.coding.workspace import Workspace, enclosing_project, policy_files
 from endstop.core.codec import Json, as_text, digest
 from endstop.core.decisions import Approve, Reject
 from endstop.core.outcome import Pending, Why
@@ -83,7 +83,7 @@ class Handler:
                     await self._gate.end(run)
                 return reply
         except Waiting as waiting:
-            return Reply("refuse", self._how_to_go_on(waiting))
+            return Reply("refuse", self._next_step_advice(waiting))
         finally:
             self._note_journal()
 
@@ -96,8 +96,8 @@ class Handler:
 
     def _first_context(self, event: Event) -> dict[str, Json]:
         project, home = (str(self._context.get(name) or "") for name in ("project", "home"))
-        if not project and self._files and not project_round(event.cwd):  # the agent has left its project already
-            project = project_round(os.path.dirname(self._files[0]))
+        if not project and self._files and not enclosing_project(event.cwd):  # the agent has left its project already
+            project = enclosing_project(os.path.dirname(self._files[0]))
         workspace = Workspace.around(event.cwd, files=self._own, project=project, home=home)
         return {**workspace.context(), **self._context, "project": workspace.project, "home": workspace.home}
 
@@ -243,7 +243,7 @@ class Handler:
             )
         return self._tools[name]
 
-    def _how_to_go_on(self, waiting: Waiting) -> str:
+    def _next_step_advice(self, waiting: Waiting) -> str:
         if not (approvals := _approvals(waiting)):
             again = " Try again once they are no longer halted." if waiting.why is Why.WRITES_HALTED else ""
             return f"Endstop is holding this call: {waiting.detail}{again}"

@@ -192,7 +192,7 @@ class Relay:
         async with self.gate._leases.hold(self.run_id(source), _resolved(self._context, source)) as lease:
             return await screened(lease.session, texts, self._passed)
 
-    async def lets_by(self, source: Any, call: Call, beside: object) -> bool:
+    async def passes_guards(self, source: Any, call: Call, beside: object) -> bool:
         """Whether the guards on results have nothing against what a tool gives beside its result."""
         from pydantic_core import to_jsonable_python
 

@@ -173,7 +173,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         result = await _pausing(partial(self._relay.call, request.runtime.config, call))
         if call.returned and call.is_untouched(result):
             made = call.returned[0]
-            if await self._relay.lets_by(request.runtime.config, call, getattr(made, "artifact", None)):
+            if await self._relay.passes_guards(request.runtime.config, call, getattr(made, "artifact", None)):
                 return made
         if result.ok and isinstance(result.value, dict) and _COMMAND in result.value:
             return _command(result.value[_COMMAND], result, given["id"])

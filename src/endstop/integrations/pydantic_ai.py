@@ -242,13 +242,13 @@ class _GatedToolset(WrapperToolset[Any]):
             made,
             return_value=await self._screened(ctx, call, made.return_value),
             content=made.content if files == _beside(made, texts=False) else [*_beside(made, texts=True), *files],
-            metadata=made.metadata if await self.relay.lets_by(ctx, call, made.metadata) else None,
+            metadata=made.metadata if await self.relay.passes_guards(ctx, call, made.metadata) else None,
         )
 
     async def _screened_file(self, ctx: RunContext[Any], call: Call, file: Any) -> Any:
         """The file, or a note in its place if a guard objects. An image passes, as it does in an `Agent`."""
         if isinstance(file, BinaryContent):
-            is_fine = file.is_image or await self.relay.lets_by(ctx, call, file.data)
+            is_fine = file.is_image or await self.relay.passes_guards(ctx, call, file.data)
         else:
             is_fine = isinstance(file, ImageUrl) or file.kind == "cache-point"
         return file if is_fine else "[A file was withheld by a guard.]"

@@ -25,8 +25,8 @@ from endstop.journal.charges import Account, Charge
 from endstop.journal.halts import HaltRow
 from endstop.journal.index import TITLE_CHARS, TRY_KINDS, Summary, storable
 from endstop.journal.policies import Name, PolicyRow
-from endstop.journal.store import Note, boxes_of
-from endstop.journal.transfer import Extract, Moved, Parcel
+from endstop.journal.store import Note, inboxes_of
+from endstop.journal.transfer import Moved, StreamBundle, TableExtract
 
 FORMAT = 2
 MAX_LINE_BYTES = 256 * 2**20
@@ -40,7 +40,7 @@ _LATEST = 253_402_300_799_000_000  # the end of the year 9999
 _FIELDS = {"policies": "ttbn", "names": "ttttt", "halts": "ttttn", "charges": "tttnttd", "records": "tb"}
 
 
-def write_file(parcels: Iterable[Parcel | Extract], path: str) -> Moved:
+def write_file(bundles: Iterable[StreamBundle | TableExtract], path: str) -> Moved:
     """A new file that only its owner can read. It appears whole or not at all."""
     if os.path.lexists(path):
         raise UsageError(f"{path} exists already, and is left as it is. Name a new file.")
@@ -50,13 +50,13 @@ def write_file(parcels: Iterable[Parcel | Extract], path: str) -> Moved:
         try:
             with open(descriptor, "w", encoding="ascii") as file:
                 print(json.dumps({_MARK: FORMAT}), file=file)
-                for parcel in parcels:
-                    if isinstance(parcel, Extract):
-                        print(json.dumps(_table_line(parcel)), file=file)
+                for bundle in bundles:
+                    if isinstance(bundle, TableExtract):
+                        print(json.dumps(_table_line(bundle)), file=file)
                         extracts += 1
                         continue
-                    file.writelines(f"{json.dumps(line)}\n" for line in _lines(parcel))
-                    moved.count(parcel.stream, len(parcel.rows))
+                    file.writelines(f"{json.dumps(line)}\n" for line in _lines(bundle))
+                    moved.count(bundle.stream, len(bundle.rows))
                 counts = {"streams": moved.runs + moved.shared, "events": moved.events, "tables": extracts}
                 print(json.dumps(counts), file=file, flush=True)
                 os.fsync(descriptor)
@@ -69,16 +69,16 @@ def write_file(parcels: Iterable[Parcel | Extract], path: str) -> Moved:
     return moved
 
 
-def _lines(parcel: Parcel) -> Iterator[dict[str, object]]:
-    notes = [{"box": box, "key": key, "body": _as_json(body)} for box, key, body in parcel.notes]
-    summary = parcel.summary and parcel.summary._asdict()
-    yield {"stream": parcel.stream, "summary": summary, "notes": notes, "hash": _checksum(parcel)}
-    for row in parcel.rows:
+def _lines(bundle: StreamBundle) -> Iterator[dict[str, object]]:
+    notes = [{"box": box, "key": key, "body": _as_json(body)} for box, key, body in bundle.notes]
+    summary = bundle.summary and bundle.summary._asdict()
+    yield {"stream": bundle.stream, "summary": summary, "notes": notes, "hash": _checksum(bundle)}
+    for row in bundle.rows:
         content = {"erased": (row.erased or b"").hex()} if row.body is None else {"body": _as_json(row.body)}
         yield {"seq": row.seq, "at": row.at, "kind": row.kind, **content, "hash": row.hash.hex()}
 
 
-def _table_line(extract: Extract) -> dict[str, object]:
+def _table_line(extract: TableExtract) -> dict[str, object]:
     def cell(value: object) -> object:
         return _as_json(value) if isinstance(value, bytes) else str(value) if isinstance(value, Decimal) else value
 
@@ -91,13 +91,13 @@ def _table_line(extract: Extract) -> dict[str, object]:
     }
 
 
-def _checksum(parcel: Parcel) -> str:
+def _checksum(bundle: StreamBundle) -> str:
     """A checksum of what no chain covers.
 
     A changed status would hide a run from the inbox, and a note may be an approval.
     """
-    notes = [(box, key, body.hex()) for box, key, body in parcel.notes]
-    return sha256(json.dumps([parcel.stream, parcel.summary, notes]).encode()).hexdigest()
+    notes = [(box, key, body.hex()) for box, key, body in bundle.notes]
+    return sha256(json.dumps([bundle.stream, bundle.summary, notes]).encode()).hexdigest()
 
 
 def _as_json(body: bytes) -> object:
@@ -111,13 +111,13 @@ def _as_bytes(body: Any) -> bytes:
     return body.encode() if isinstance(body, str) else b64decode(body["base64"], validate=True)
 
 
-def read_file(path: str) -> Iterator[Parcel | Extract]:
-    """Each parcel, with its chain verified. The file may be compressed with gzip."""
+def read_file(path: str) -> Iterator[StreamBundle | TableExtract]:
+    """Each bundle, with its chain verified. The file may be compressed with gzip."""
     try:
         with open_to_read(path) as raw:
             binary = decompressed(raw)
             with io.TextIOWrapper(binary, json.detect_encoding(binary.peek(4)[:4])) as file:
-                yield from _Reader(path, file).parcels()
+                yield from _Reader(path, file).bundles()
     except DAMAGED as error:
         raise UsageError(f"{path} is cut short or damaged ({error}). Copy or export it again.") from None
     except OSError as error:
@@ -128,9 +128,9 @@ class _Reader:
     def __init__(self, path: str, file: IO[str]) -> None:
         self._path, self._file, self._number = path, file, 0
 
-    def parcels(self) -> Iterator[Parcel | Extract]:
+    def bundles(self) -> Iterator[StreamBundle | TableExtract]:
         try:
-            yield from self._parcels(self._records())
+            yield from self._bundles(self._records())
         except UsageError:
             raise
         except BrokenChain as error:
@@ -147,26 +147,26 @@ class _Reader:
             if line.strip():
                 yield json.loads(line)
 
-    def _parcels(self, records: Iterator[Any]) -> Iterator[Parcel | Extract]:
+    def _bundles(self, records: Iterator[Any]) -> Iterator[StreamBundle | TableExtract]:
         if not isinstance(header := next(records, None), dict) or _MARK not in header:
             raise self._bad("this is neither a journal nor what `endstop runs export` writes")
         if _count(header[_MARK]) not in (1, FORMAT):
             raise UsageError(f"{self._path} has export format {header[_MARK]!r:.20}. Upgrade Endstop.")
-        parcel, seen, events, extracts = None, set[str](), 0, 0
+        bundle, seen, events, extracts = None, set[str](), 0, 0
         for record in records:
-            if "seq" in record and parcel:
-                parcel.rows.append(_row(parcel.stream, record))
+            if "seq" in record and bundle:
+                bundle.rows.append(_row(bundle.stream, record))
                 continue
-            if parcel:
-                if not list(verified(parcel.rows)) or parcel.stream in seen:
-                    raise self._bad(f"{parcel.stream!r} has no events, or comes twice")
-                seen.add(parcel.stream)
-                events += len(parcel.rows)
-                yield _from_format_1(parcel) if header[_MARK] == 1 else parcel
+            if bundle:
+                if not list(verified(bundle.rows)) or bundle.stream in seen:
+                    raise self._bad(f"{bundle.stream!r} has no events, or comes twice")
+                seen.add(bundle.stream)
+                events += len(bundle.rows)
+                yield _from_format_1(bundle) if header[_MARK] == 1 else bundle
             if "table" in record:
                 if _table_line(extract := _extract(record)) != record:
                     raise self._bad(f"rows of the table {extract.table} were changed")
-                parcel, extracts = None, extracts + 1
+                bundle, extracts = None, extracts + 1
                 yield extract
                 continue
             if "streams" in record:
@@ -174,50 +174,52 @@ class _Reader:
                 if counts != (len(seen), events, extracts) or next(records, None) is not None:
                     raise self._bad("lines were removed or added")
                 return
-            if _checksum(parcel := _opened(record)) != record["hash"]:
-                raise self._bad(f"the summary or the notes of {parcel.stream!r} were changed")
+            if _checksum(bundle := _opened(record)) != record["hash"]:
+                raise self._bad(f"the summary or the notes of {bundle.stream!r} were changed")
         raise self._bad("the file was cut short")
 
     def _bad(self, found: str) -> UsageError:
         return UsageError(f"{self._path}:{max(self._number, 1)}: {found}. Export the runs again.")
 
 
-def _from_format_1(parcel: Parcel) -> Parcel:
+def _from_format_1(bundle: StreamBundle) -> StreamBundle:
     """Mark a run's open write, as `MARK_OPEN_WRITES` does in a journal."""
-    last = next((row for row in reversed(parcel.rows) if row.kind in TRY_KINDS), None)
-    if not (parcel.summary and parcel.summary.status == "gated" and last and last.kind == "Admitted"):
-        return parcel
+    last = next((row for row in reversed(bundle.rows) if row.kind in TRY_KINDS), None)
+    if not (bundle.summary and bundle.summary.status == "gated" and last and last.kind == "Admitted"):
+        return bundle
     intent = json.loads(last.body or "{}")
     is_write = intent["effect"] != "read" and not intent.get("dry")
-    return parcel._replace(summary=parcel.summary._replace(status="writing")) if is_write else parcel
+    return bundle._replace(summary=bundle.summary._replace(status="writing")) if is_write else bundle
 
 
-def _opened(record: dict[str, Any]) -> Parcel:
+def _opened(record: dict[str, Any]) -> StreamBundle:
     stream, given = _text(record["stream"]), record["summary"]
     notes = [Note(note["box"], _text(note["key"]), _as_bytes(note["body"])) for note in record["notes"]]
-    if any(note.box not in boxes_of(stream) for note in notes):
+    if any(note.box not in inboxes_of(stream) for note in notes):
         raise ValueError("a note belongs to another run")
     if given is None:
-        return Parcel(stream, [], None, notes)
+        return StreamBundle(stream, [], None, notes)
     if not isfinite(cost := float(given["cost"])):
         raise ValueError("a cost is not finite")
     agent, status, title = _text(given["agent"]), _text(given["status"]), _text(given["title"])[:TITLE_CHARS]
     created, updated, steps, denials = (_count(given[name]) for name in ("created", "updated", "steps", "denials"))
-    return Parcel(stream, [], Summary(stream, agent, status, created, updated, title, cost, steps, denials), notes)
+    return StreamBundle(
+        stream, [], Summary(stream, agent, status, created, updated, title, cost, steps, denials), notes
+    )
 
 
-def _extract(record: dict[str, Any]) -> Extract:
+def _extract(record: dict[str, Any]) -> TableExtract:
     readers: dict[str, Callable[[Any], Any]] = {"t": _long_text, "b": _as_bytes, "n": _count, "d": _amount}
     kinds = _FIELDS[table := record["table"]]
     rows = [[readers[kind](value) for kind, value in zip(kinds, row, strict=True)] for row in record["rows"]]
     if table == "records":
-        return Extract(table, [(key, value) for key, value in rows if _text(json.loads(value)[0], _LONGEST_NAME)])
+        return TableExtract(table, [(key, value) for key, value in rows if _text(json.loads(value)[0], _LONGEST_NAME)])
     if table != "charges":
         makers: dict[str, Callable[..., object]] = {"policies": PolicyRow, "names": Name, "halts": HaltRow}
-        return Extract(table, [makers[table](*row) for row in rows])
+        return TableExtract(table, [makers[table](*row) for row in rows])
     if len({tuple(row[:3]) for row in rows}) != 1:
         raise ValueError("the charges on one line are not of one account")
-    return Extract(table, [Charge(Account(*row[:3]), *row[3:]) for row in rows])
+    return TableExtract(table, [Charge(Account(*row[:3]), *row[3:]) for row in rows])
 
 
 def _amount(text: object) -> Decimal:

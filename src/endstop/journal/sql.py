@@ -9,7 +9,7 @@ from endstop.journal.index import ERASED, EVERY_RUN, HOUR, Place, Summary, Where
 from endstop.journal.run_listing import COLUMNS, horizon, list_runs
 from endstop.journal.search import Condition, Entry, find_entries
 from endstop.journal.search_indexing import catch_up
-from endstop.journal.store import TASK_PREFIX, Note, Store, boxes_of
+from endstop.journal.store import TASK_PREFIX, Note, Store, inboxes_of
 from endstop.journal.tables import APPEND, LAST_CHARACTER, Statement
 
 ON_KNOWN_RUN = """on conflict (id) do update set status = excluded.status, updated = excluded.updated,
@@ -136,7 +136,7 @@ class SqlStore(Store):
     def _removal(self, run_id: str) -> list[Statement]:
         return [
             ("delete from events where stream = ?", [(run_id,)]),
-            (_CLEAR, [(box,) for box in boxes_of(run_id)]),
+            (_CLEAR, [(box,) for box in inboxes_of(run_id)]),
             ("delete from runs where id = ?", [(run_id,)]),
             ("delete from backlog where run = ?", [(run_id,)]),
             (_UNINDEX, [(run_id,)]),
@@ -147,7 +147,7 @@ class SqlStore(Store):
         self.transact(
             [
                 (bodies, [(run_id,)]),
-                (_CLEAR, [(box,) for box in boxes_of(run_id)]),
+                (_CLEAR, [(box,) for box in inboxes_of(run_id)]),
                 ("update runs set status = ?, title = '' where id = ?", [(ERASED, run_id)]),
                 (_UNINDEX, [(run_id,)]),
             ]

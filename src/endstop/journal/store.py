@@ -29,7 +29,7 @@ def change_stream(at: int) -> str:
     return f"{CHANGE_PREFIX}{at:017}"
 
 
-def boxes_of(run_id: str) -> tuple[str, ...]:
+def inboxes_of(run_id: str) -> tuple[str, ...]:
     """The inboxes that belong to a run, and so are moved, erased and removed with it."""
     return run_id, PINS_PREFIX + run_id, TASK_PREFIX + run_id
 

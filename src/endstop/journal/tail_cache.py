@@ -14,7 +14,7 @@ class Rows(Protocol):
     def last(self, stream: str) -> list[Row]: ...
 
 
-class Tail:
+class TailCache:
     """The cached end of a stream. Reads as the store does, and asks the store only for what lies before its rows.
 
     `rows` are the stream's last, of those from the number `start` on.

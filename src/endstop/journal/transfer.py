@@ -14,7 +14,7 @@ from endstop.journal.chain import Row, unseal, verified
 from endstop.journal.charges import Account, Charge, replacing
 from endstop.journal.halts import halts_in
 from endstop.journal.index import ERASED, Summary
-from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Note, Store, boxes_of, change_stream
+from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Note, Store, change_stream, inboxes_of
 
 Table = Literal["policies", "names", "halts", "charges", "records"]
 
@@ -23,7 +23,7 @@ _CHARGES_AT_ONCE = 20_000
 UNANSWERED_PREFIX = "mcp-call:"
 
 
-class Parcel(NamedTuple):
+class StreamBundle(NamedTuple):
     """One stream, and all that goes with it."""
 
     stream: str
@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
     notes: list[Note]
 
 
-class Extract(NamedTuple):
+class TableExtract(NamedTuple):
     """Some rows of a table beside the streams. Charges that come together are of one account."""
 
     table: Table
@@ -73,7 +73,9 @@ def _at_rest(store: Store, stream: str) -> Iterator[None]:
         release()
 
 
-def parcels_in(store: Store, run_ids: Sequence[str] = (), used: Used | None = None) -> Iterator[Parcel | Extract]:
+def bundles_in(
+    store: Store, run_ids: Sequence[str] = (), used: Used | None = None
+) -> Iterator[StreamBundle | TableExtract]:
     """These runs and what they have `used`, or everything. Totals come last, so they hold all that the runs did."""
     streams = store.streams()
     for missing in sorted(set(run_ids).difference(streams)):
@@ -81,54 +83,54 @@ def parcels_in(store: Store, run_ids: Sequence[str] = (), used: Used | None = No
     names = [*run_ids, *sorted(used.streams.intersection(streams))] if used else streams
     for stream in sorted(dict.fromkeys(names), key=lambda name: name.startswith(SHARED_PREFIX)):
         with _at_rest(store, stream):
-            notes = [note for box in boxes_of(stream) for note in store.notes(box)]
-            parcel = Parcel(stream, list(verified(store.read(stream))), store.summary(stream), notes)
-        if not parcel.rows:
+            notes = [note for box in inboxes_of(stream) for note in store.notes(box)]
+            bundle = StreamBundle(stream, list(verified(store.read(stream))), store.summary(stream), notes)
+        if not bundle.rows:
             raise JournalError(f"The events of {stream!r} were deleted from {store.location}. Restore it first.")
-        yield parcel
+        yield bundle
     yield from (extract for extract in _extracts(store, set(run_ids), used) if extract.rows)
 
 
-def _extracts(store: Store, run_ids: set[str], used: Used | None) -> Iterator[Extract]:
-    yield from (Extract("policies", [it]) for it in store.policies.all() if not used or it.digest in used.policies)
+def _extracts(store: Store, run_ids: set[str], used: Used | None) -> Iterator[TableExtract]:
+    yield from (TableExtract("policies", [it]) for it in store.policies.all() if not used or it.digest in used.policies)
     names = store.policies.names()
     if used:  # less the paths of files, which mean nothing elsewhere
         names = [it for it in names if used.scopes & {it.scope, it.stored} and not it.scope.startswith("file ")]
-    yield Extract("names", names)
-    yield Extract("halts", [] if used else halts_in(store))
+    yield TableExtract("names", names)
+    yield TableExtract("halts", [] if used else halts_in(store))
     after = ""
     while page := store.records.list(UNANSWERED_PREFIX, after=after):
-        yield Extract("records", [it for it in page if not used or loads(it[1].decode())[0] in run_ids])
+        yield TableExtract("records", [it for it in page if not used or loads(it[1].decode())[0] in run_ids])
         after = page[-1][0]
     for account in sorted(used.accounts) if used else store.charges.accounts():
         charges = (it if not used or it.run in run_ids else it._replace(run="") for it in store.charges.of(account))
         while some := list(islice(charges, _CHARGES_AT_ONCE)):
-            yield Extract("charges", some)
+            yield TableExtract("charges", some)
 
 
-def deliver(parcels: Callable[[], Iterable[Parcel | Extract]], target: Store) -> Moved:
+def deliver(bundles: Callable[[], Iterable[StreamBundle | TableExtract]], target: Store) -> Moved:
     """Check everything, then add what the target lacks, each stream all or nothing. Doing it twice does no harm."""
     lead: dict[str, int] = {}  # how many events each stream has here, over those that it has in the target
     names = {row[:4]: row.stored for row in target.policies.names()}
-    for parcel in parcels():
-        if isinstance(parcel, Parcel):
-            lead[parcel.stream] = len(parcel.rows) - _common(target, parcel)
-        elif parcel.table == "names" and any(names.get(it[:4], it.stored) != it.stored for it in parcel.rows):
+    for bundle in bundles():
+        if isinstance(bundle, StreamBundle):
+            lead[bundle.stream] = len(bundle.rows) - _common(target, bundle)
+        elif bundle.table == "names" and any(names.get(it[:4], it.stored) != it.stored for it in bundle.rows):
             raise UsageError(f"{target.location} keeps a total under another name. Import into another journal.")
     # Totals first: if this is cut short, no run is there without the totals that limit it.
-    _add_extracts((each for each in parcels() if isinstance(each, Extract)), target, lead)
+    _add_extracts((each for each in bundles() if isinstance(each, TableExtract)), target, lead)
     moved = Moved()
     for is_shared in (True, False):
-        for parcel in parcels():
-            if isinstance(parcel, Parcel) and parcel.stream.startswith(SHARED_PREFIX) == is_shared:
-                if events := _add_stream(_usable(parcel, target, lead) if is_shared else parcel, target):
-                    moved.count(parcel.stream, events)
+        for bundle in bundles():
+            if isinstance(bundle, StreamBundle) and bundle.stream.startswith(SHARED_PREFIX) == is_shared:
+                if events := _add_stream(_usable(bundle, target, lead) if is_shared else bundle, target):
+                    moved.count(bundle.stream, events)
                 else:
                     moved.present += 1
     return moved
 
 
-def _add_extracts(extracts: Iterable[Extract], target: Store, lead: dict[str, int]) -> None:
+def _add_extracts(extracts: Iterable[TableExtract], target: Store, lead: dict[str, int]) -> None:
     extended = {run for run, events in lead.items() if events > 0 and target.summary(run)}
     kept, has_totals = set[str](), False
     for table, rows in extracts:
@@ -156,25 +158,25 @@ def _add_extracts(extracts: Iterable[Extract], target: Store, lead: dict[str, in
             target.transact(replacing(account, ids=[it.id for it in charges]))
 
 
-def _add_stream(parcel: Parcel, target: Store) -> int:
+def _add_stream(bundle: StreamBundle, target: Store) -> int:
     """Add what the target lacks of a stream, and give how many events that was."""
-    with _at_rest(target, parcel.stream):
-        if _is_erased(target, parcel.stream) or not parcel.rows:  # an old export must not bring it back
+    with _at_rest(target, bundle.stream):
+        if _is_erased(target, bundle.stream) or not bundle.rows:  # an old export must not bring it back
             return 0
-        if (rows := parcel.rows[_common(target, parcel) :]) or parcel.notes:
-            target.restore(rows, parcel.summary if rows else None, parcel.notes)
+        if (rows := bundle.rows[_common(target, bundle) :]) or bundle.notes:
+            target.restore(rows, bundle.summary if rows else None, bundle.notes)
         return len(rows)
 
 
-def _usable(parcel: Parcel, target: Store, coming: Collection[str]) -> Parcel:
+def _usable(bundle: StreamBundle, target: Store, coming: Collection[str]) -> StreamBundle:
     """A shared stream, less a last mark by a run that nobody could resolve here; or nothing, if it was erased here."""
-    events = [event for row in parcel.rows if row.body and isinstance(event := unseal(row).event, ev.Published)]
+    events = [event for row in bundle.rows if row.body and isinstance(event := unseal(row).event, ev.Published)]
     if (runs := {event.run for event in events} - {""}) and all(_is_erased(target, run) for run in runs):
-        return parcel._replace(rows=[])
-    rows = list(parcel.rows)
+        return bundle._replace(rows=[])
+    rows = list(bundle.rows)
     while events and (last := events.pop()).held and last.run not in coming and not target.summary(last.run):
         rows.pop()
-    return parcel._replace(rows=rows)
+    return bundle._replace(rows=rows)
 
 
 def _is_erased(store: Store, run_id: str) -> bool:
@@ -189,14 +191,14 @@ def _is_erased_change(store: Store, charge_id: str) -> bool:
     return charge_id.startswith(CHANGE_PREFIX) and bool((row := store.first(charge_id)) and row.body is None)
 
 
-def _common(target: Store, parcel: Parcel) -> int:
-    """How many events of the stream the target has. Raises if they are not the parcel's."""
-    if not (last := target.last(parcel.stream)):
+def _common(target: Store, bundle: StreamBundle) -> int:
+    """How many events of the stream the target has. Raises if they are not the bundle's."""
+    if not (last := target.last(bundle.stream)):
         return 0
-    common = min(last[-1].seq, len(parcel.rows))
-    if next(target.read(parcel.stream, common - 1)).hash != parcel.rows[common - 1].hash:
+    common = min(last[-1].seq, len(bundle.rows))
+    if next(target.read(bundle.stream, common - 1)).hash != bundle.rows[common - 1].hash:
         raise UsageError(
-            f"{target.location} already has {parcel.stream!r}, with other events. Two histories cannot be merged. "
+            f"{target.location} already has {bundle.stream!r}, with other events. Two histories cannot be merged. "
             "Import into another journal, or leave this stream out of the export."
         )
     return last[-1].seq

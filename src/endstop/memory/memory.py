@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 from weakref import WeakValueDictionary
 
 from endstop.core.codec import Json, dumps, jsonable
@@ -40,15 +40,14 @@ from endstop.memory.prompt_slots import cleaned, escaped, slotted
 from endstop.memory.search import MAX_HITS, search, visible
 from endstop.memory.settings import Admission, Lifetime, Retrieval
 from endstop.memory.store import AMONG, Store
+from endstop.memory.users import BY_CONTEXT, User, stored_name, user_of
 from endstop.memory.vectors import Embedder, Vectors, minilm
 from endstop.memory.writing import Details, Writer, drafted, listed
 from endstop.tools.tool import AnyTool, ToolContext
 
 DEFAULT_PATH = ".endstop/memory.db"
 
-User = str | Mapping[str, Json]  # a name, or the context of runs that have none
 
-_BY_CONTEXT = "\t"  # begins the part that a context names, and no user's name
 _ADMISSION, _RETRIEVAL = Admission(), Retrieval()
 
 
@@ -204,7 +203,7 @@ class Memory:
         self, texts: Iterable[str], source: str = "host", *, user: User | None = None, **details: Unpack[Details]
     ) -> list[str]:
         """Keep many texts of one source, in one transaction."""
-        items = [drafted(text, source, _named(user), **details) for text in listed(texts)]
+        items = [drafted(text, source, stored_name(user), **details) for text in listed(texts)]
         self._writer.write(items, self._clock())
         return [item.id for item in items]
 
@@ -224,7 +223,7 @@ class Memory:
         for text, place in read_passages(file):
             details["meta"] = {**(details.get("meta") or {}), "place": place}
             if cleaned(text):
-                items.append(drafted(text, source or str(file.resolve()), _named(user), **details))
+                items.append(drafted(text, source or str(file.resolve()), stored_name(user), **details))
         if not items:
             raise UsageError(f"{file} holds nothing but control tokens.")
         earlier = "select id from items where source = ? and user is ? and json_extract(meta, '$.place') is not null"
@@ -244,7 +243,9 @@ class Memory:
     ) -> list[Hit]:
         """What a new run of `user` would retrieve. It counts as no use."""
         _check_search(query, k, kind)
-        return self._search(Reader(_named(user) or "", "", facts or {}), query, k, kind, retrieval or self._retrieval)
+        return self._search(
+            Reader(stored_name(user) or "", "", facts or {}), query, k, kind, retrieval or self._retrieval
+        )
 
     def get(self, id: str) -> Item:
         if not (found := self._store.items(f"id {AMONG}", dumps([id]))):
@@ -258,7 +259,9 @@ class Memory:
         one_of("kind", kind or "semantic", KINDS)
         where = f"state {AMONG} and kind {AMONG} and (? is null or user = ?)"
         kinds = [kind] if kind else ["semantic", "episodic"]
-        return self._store.items(where, dumps(list(states or STATES)), dumps(kinds), _named(user), _named(user))
+        return self._store.items(
+            where, dumps(list(states or STATES)), dumps(kinds), stored_name(user), stored_name(user)
+        )
 
     def history(self, id: str) -> list[dict[str, Json]]:
         """Each decision about an item: when, what, by whom and why."""
@@ -285,7 +288,7 @@ class Memory:
         if [bool(ids), user is not None, source is not None].count(True) != 1:
             raise UsageError("Say what to erase by ids, by a user or by a source: by exactly one of them.")
         where = f"id {AMONG} or user {AMONG} or author {AMONG} or source = ?"
-        users = dumps(self._parts_with(user) if isinstance(user, Mapping) and user else [_named(user)])
+        users = dumps(self._parts_with(user) if isinstance(user, Mapping) and user else [stored_name(user)])
         source = source and cleaned(escaped(source))
         return self._erase(where, dumps([self.get(id).id for id in ids]), users, users, source)
 
@@ -318,7 +321,7 @@ class Memory:
     def _parts_with(self, values: Mapping[str, Json]) -> list[str]:
         """The parts of all contexts that hold these values."""
         names = "select user from items where user like ?1 union select author from items where author like ?1"
-        contexts = {name: json.loads(name) for (name,) in self._store.rows(names, f"{_BY_CONTEXT}%")}
+        contexts = {name: json.loads(name) for (name,) in self._store.rows(names, f"{BY_CONTEXT}%")}
         wanted = {key: str(value) for key, value in jsonable(dict(values)).items()}.items()
         return [name for name, found in contexts.items() if wanted <= {k: str(v) for k, v in found.items()}.items()]
 
@@ -398,25 +401,6 @@ class Memory:
 def _reviewer(name: str) -> str:
     if not isinstance(name, str) or name.strip() in ("", "policy"):
         raise UsageError(f"A decision is logged with who made it. Give a person's name, not {name!r}.")
-    return name
-
-
-def user_of(context: Mapping[str, Json], key: str | None) -> str:
-    """Whose run has this context. Without `key` or a `user`, any of its values may be what tells people apart."""
-    user = context.get(key or "user")
-    if user is None and key:
-        raise UsageError(f"This memory is kept by user, and the run has none. Start it with context={{{key!r}: ...}}.")
-    return _named(context if user is None else user) or ""
-
-
-def _named(user: Any) -> str | None:
-    if user is None:
-        return None
-    if isinstance(user, Mapping):
-        given = {key: value for key, value in jsonable(dict(user)).items() if value is not None}
-        return _BY_CONTEXT + json.dumps(given, sort_keys=True, default=str) if given else ""
-    if isinstance(user, bool) or not isinstance(user, str | int) or not (name := str(user)) or not name.isprintable():
-        raise UsageError(f"A user of a memory is named by printable text or a whole number, not {user!r}.")
     return name
 
 

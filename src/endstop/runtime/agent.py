@@ -44,8 +44,8 @@ from endstop.runtime.threads import blocking
 from endstop.runtime.tool_search import ToolSearch, finder_for
 from endstop.runtime.turns.delegation import AgentTool, check_delegates, with_members_tools
 from endstop.runtime.turns.forks import check_may_write, prefix
-from endstop.runtime.turns.queue import check_none_queued, queued_task, take_up
-from endstop.runtime.turns.runner import OnPending, Resting, Runner, Script
+from endstop.runtime.turns.queue import check_none_queued, queued_task, resume_with_task
+from endstop.runtime.turns.runner import AgentSpec, IdleRun, OnPending, Runner
 from endstop.tools.tool import AnyTool
 
 
@@ -101,8 +101,8 @@ class Agent(Generic[T]):
     tool_search: ToolSearch | bool | None = None
     # For Endstop's own packages, and no part of the public API.
     _setup: Setup = field(init=False, repr=False)
-    _script: Script = field(init=False, repr=False)
-    _cache: RunCache[Resting] = field(init=False, repr=False)
+    _spec: AgentSpec = field(init=False, repr=False)
+    _cache: RunCache[IdleRun] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.tools, Iterable) or not isinstance(self.guards, Iterable):
@@ -159,14 +159,14 @@ class Agent(Generic[T]):
             _fingerprint(self.pattern),
             tuple(guard.name for guard in guards),
         )
-        script = Script(self.pattern, text, versions, self.on_pending, instructions, self.deps_from)
+        spec = AgentSpec(self.pattern, text, versions, self.on_pending, instructions, self.deps_from)
         self.__dict__.update(
             tools=tools,
             guards=guards,
             policy=policy,
             journal=setup.store,
             _setup=setup,
-            _script=script,
+            _spec=spec,
             _cache=RunCache(),
         )
 
@@ -237,7 +237,7 @@ class Agent(Generic[T]):
                 if refusal and outcome.pending:
                     return replace(outcome, why=Why.BLOCKED, detail=refusal)
                 return replace(outcome, detail=f"The message was left out. {refusal}") if refusal else outcome
-            runner.check_free()
+            runner.check_can_begin_turn()
             runner.resume(budget, new_turn=True, settings=settings)
             await runner.say(text, attached)
             return await runner.work()
@@ -251,12 +251,12 @@ class Agent(Generic[T]):
             runner.replay(self._cache.take(run_id))
             if (task := queued_task(runner.log)) is None and runner.is_over:
                 return runner.outcome()
-            await take_up(runner, task, budget)
+            await resume_with_task(runner, task, budget)
             return await runner.work()
 
     async def replay(self, run_id: str, *, deps: Any = None, on_event: Observer | None = None) -> Outcome[T]:
         """Run again from the journal alone. Raises `Diverged` if the agent now asks for, or decides, something else."""
-        with closing(Runner(self._setup, self._script, run_id, on_event, strict=True, deps=deps)) as runner:
+        with closing(Runner(self._setup, self._spec, run_id, on_event, strict=True, deps=deps)) as runner:
             runner.replay()
             return runner.outcome()
 
@@ -298,7 +298,7 @@ class Agent(Generic[T]):
         if self.name == ev.ROOT_ACTOR:
             raise UsageError("An agent needs a name to be a tool, as in Agent(..., name='researcher').")
         self._check_can_be_inner()
-        return AgentTool(self._setup, self._script, description)
+        return AgentTool(self._setup, self._spec, description)
 
     fork_sync = blocking(fork)
     run_sync = blocking(run)
@@ -321,7 +321,7 @@ class Agent(Generic[T]):
     def _owning(
         self, run_id: str, on_event: Observer | None, *, new: bool = False, deps: Any = None
     ) -> Iterator[Runner]:
-        store, runner = self._setup.store, Runner(self._setup, self._script, run_id, on_event, deps=deps)
+        store, runner = self._setup.store, Runner(self._setup, self._spec, run_id, on_event, deps=deps)
         if not new and not store.last(run_id):
             raise no_such_run(store, run_id)
         if (release := store.try_lock(run_id)) is None:

@@ -9,11 +9,11 @@ from endstop.core.decisions import Resolve
 from endstop.core.errors import PolicyError, UsageError
 from endstop.core.outcome import Why
 from endstop.gate.budgets import ROOT, Exhausted
-from endstop.gate.ledger import branch_of, is_aside
+from endstop.gate.ledger import branch_of, is_guard_effect
 from endstop.kernel.scheduler import Request
 from endstop.runtime.effects import handle
 from endstop.runtime.engine.commits import at_work
-from endstop.runtime.engine.locks import Parked, shielded
+from endstop.runtime.engine.locks import Suspended, shielded
 from endstop.runtime.engine.log import Log
 from endstop.runtime.engine.session import Session
 from endstop.runtime.engine.writes import recover
@@ -33,7 +33,7 @@ async def drive(session: Session, work: Callable[[], Awaitable[bool]], request: 
             if ledger.write and not session.writing:
                 try:
                     await shielded(recover(session, request))
-                except Parked:  # by another run that holds the shared state
+                except Suspended:  # by another run that holds the shared state
                     is_blocked = True
             if await work():
                 return True
@@ -45,27 +45,29 @@ async def drive(session: Session, work: Callable[[], Awaitable[bool]], request: 
 
 
 async def perform(session: Session, request: Request) -> None:
-    """Carry out one effect. It ends with its result in the journal, or raises `Parked`."""
+    """Carry out one effect. It ends with its result in the journal, or raises `Suspended`."""
     try:
         try:
             await handle(session, request)
-        except Parked as parked:
-            is_freed = await shielded(_settle_for(session, parked.holder)) if parked.holder else False
+        except Suspended as suspended:
+            is_freed = await shielded(_settle_for(session, suspended.holder)) if suspended.holder else False
             if not is_freed:
                 raise
             await handle(session, request)
-    except Parked as parked:
+    except Suspended as suspended:
         # A stopped turn never goes on, so a saga in it is told, and undoes its writes.
         # Each branch is told once, so that one which catches it and tries again cannot spin.
         ledger = session.ledger
-        is_told = session.open_sagas and not is_aside(request.id) and branch_of(request.id) not in ledger.told_to_stop
-        if not (is_told and ledger.stop and parked.why is ledger.stop.why):
+        is_told = (
+            session.open_sagas and not is_guard_effect(request.id) and branch_of(request.id) not in ledger.told_to_stop
+        )
+        if not (is_told and ledger.stop and suspended.why is ledger.stop.why):
             raise
-        session.append(ev.Refused(request.id, parked.why, parked.detail))
+        session.append(ev.Refused(request.id, suspended.why, suspended.detail))
     except Exhausted as exhausted:
         # The run's own budget suspends it, keeping the work for a larger one. An inner scope's is for the pattern.
         if exhausted.scope == ROOT:
-            raise Parked(exhausted.why, f"{exhausted.detail} Resume with a larger one to go on.") from None
+            raise Suspended(exhausted.why, f"{exhausted.detail} Resume with a larger one to go on.") from None
         session.append(ev.Refused(request.id, exhausted.why, exhausted.detail))
 
 

@@ -1,4 +1,4 @@
-"""The handlers of effects. Each ends by journalling the effect's result, or by raising `Parked`."""
+"""The handlers of effects. Each ends by journalling the effect's result, or by raising `Suspended`."""
 
 import asyncio
 import random
@@ -26,7 +26,7 @@ from endstop.core.errors import UsageError
 from endstop.core.outcome import Why, moment
 from endstop.gate.admit import Need, admit_answer
 from endstop.gate.approvals import consult
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.kernel.scheduler import Request
 from endstop.policy import FactCall
 from endstop.policy.machine import explain
@@ -34,8 +34,8 @@ from endstop.runtime.engine.calls import perform_call
 from endstop.runtime.engine.execution import storable
 from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.guards import judge
-from endstop.runtime.engine.locks import Parked
-from endstop.runtime.engine.previews import Rehearsal
+from endstop.runtime.engine.locks import Suspended
+from endstop.runtime.engine.previews import Previewer
 from endstop.runtime.engine.session import Session
 from endstop.runtime.model.model_call import perform_prompt
 from endstop.runtime.threads import invoke
@@ -51,7 +51,7 @@ async def handle(session: Session, request: Request) -> None:
     elif isinstance(effect, ModelCall):
         await perform_prompt(session, request, effect)
     elif isinstance(effect, Note):
-        session.check_going(request.scope)
+        session.suspend_if_blocked(request.scope)
         session.append(ev.Noted(request.id, effect.topic, session.setup.scrub(effect.data), request.scope.actor))
     else:
         await _perform_other(session, request)
@@ -77,7 +77,7 @@ def detail_of(effect: Effect) -> Json:
 
 async def _perform_other(session: Session, request: Request) -> None:
     id, effect, scope = request.id, request.effect, request.scope
-    session.check_going(scope)
+    session.suspend_if_blocked(scope)
     if not isinstance(effect, Finish):  # an answer that is ready is not lost for want of time
         session.check_seconds(session.limits(scope))
     if id not in session.ledger.open:
@@ -95,17 +95,19 @@ async def _perform_other(session: Session, request: Request) -> None:
             session.append(await session.in_time(session.limits(scope), lambda: _step(session, id, effect)))
         case Plan():
             async with session.shared_lock(write=False):
-                rehearsal = Rehearsal(session, id, scope)
+                rehearsal = Previewer(session, id, scope)
                 session.append(ev.Completed(id, loads(dumps([await rehearsal.preview(it) for it in effect.calls]))))
         case Sleep():
             if (left := (effect.until - session.log.now()) / 1e6) > LONGEST_SLEEP:
-                raise Parked(Why.SLEEPING, f"Resume the run at {moment(effect.until):%Y-%m-%d %H:%M:%S} UTC or later.")
+                raise Suspended(
+                    Why.SLEEPING, f"Resume the run at {moment(effect.until):%Y-%m-%d %H:%M:%S} UTC or later."
+                )
             await session.in_time(session.limits(scope), lambda: asyncio.sleep(left))
             session.append(ev.Completed(id))
         case Barrier():
             await session.lock.acquire(write=False)
             session.lock.release(write=False)
-            session.check_going(scope, call=id)
+            session.suspend_if_blocked(scope, call=id)
             session.append(ev.Completed(id))
         case Question():
             _question(session, id, effect)
@@ -124,14 +126,14 @@ async def _step(session: Session, id: str, step: Step | MemoryOp) -> ev.Complete
 
 
 def _question(session: Session, id: str, question: Question) -> None:
-    if is_aside(id):
+    if is_guard_effect(id):
         raise UsageError("A guard asks a person by returning Verdict('ask', ...).")
     text, ledger, now = session.setup.scrub(question.text), session.ledger, session.log.now()
     requests, asked, rules = ledger.asks.get(id, {}), [(question.role, text)], session.setup.approval_rules
     decisions, events = consult(requests, id, asked, rules, now, ledger.seq, question=not question.approval)
     session.record(events, now)
     if (decision := decisions[question.role]) is None:
-        raise Parked(Why.AWAITING_APPROVAL if question.approval else Why.AWAITING_ANSWER, text)
+        raise Suspended(Why.AWAITING_APPROVAL if question.approval else Why.AWAITING_ANSWER, text)
     session.append(ev.Completed(id, loads(dumps(decision))))
 
 
@@ -139,16 +141,16 @@ async def _finish(session: Session, request: Request, answer: Json) -> None:
     id, scope = request.id, request.scope
     await session.lock.acquire(write=False)  # waits for a write that a lost race left running
     try:
-        session.check_going(scope, call=id)
+        session.suspend_if_blocked(scope, call=id)
         checked = await _screen_answer(session, request, answer)
-        session.check_going(scope)
+        session.suspend_if_blocked(scope)
         if checked.objection or not (session.setup.policy and session.setup.policy.finish):
             session.append(ev.Completed(id, loads(dumps(checked))))
             return
         async with session.shared_lock(write=False):
             facts: dict[FactCall, Json] = {}
             while True:
-                attempt = session.look_at_answer(now := session.check_time(), scope.actor, facts)
+                attempt = session.observe_for_answer(now := session.check_time(), scope.actor, facts)
                 if not isinstance(decision := admit_answer(session.state, id, attempt), Need):
                     break
                 await fetch(session, id, decision, facts)

@@ -24,8 +24,8 @@ from endstop.kernel.scope import Scope
 from endstop.policy.machine import explain
 from endstop.runtime.driver import drive, perform
 from endstop.runtime.engine.guards import judge
-from endstop.runtime.engine.jobs import DoorRequest, Goal
-from endstop.runtime.engine.locks import Parked, shielded
+from endstop.runtime.engine.jobs import ExternalCall, Goal
+from endstop.runtime.engine.locks import Suspended, shielded
 from endstop.runtime.engine.log import check_run_id
 from endstop.runtime.engine.session import Session
 from endstop.runtime.inputs import check_task
@@ -192,7 +192,7 @@ class Gate:
                 return not ledger.write
 
             if not await drive(session, is_settled) and ledger.write:
-                raise await _waiting(session, "", Parked(ledger.write.why, ledger.write.reason))
+                raise await _waiting(session, "", Suspended(ledger.write.why, ledger.write.reason))
             if ledger.open or ledger.stop:
                 session.append(ev.Cancelled(ledger.turn))
             if not (ledger.stopped and ledger.stopped.why is Why.DONE):
@@ -236,7 +236,7 @@ class Gate:
                         f"The key {key!r} was used for {call.tool}({dumps(call.proposed.args)}). "
                         "Give each call its own."
                     )
-                await _perform(session, DoorRequest(effect, scope, id, None, given, guards, goal))
+                await _perform(session, ExternalCall(effect, scope, id, None, given, guards, goal))
                 return await deliverable(session, ledger.calls[id])
 
 
@@ -287,7 +287,7 @@ async def _review(session: Session, about: str, questions: tuple[Question, ...],
 
 async def _perform(session: Session, request: Request) -> None:
     """Drive one effect to its result, unless it has one. If the caller is cancelled, a write is seen through."""
-    ledger, id, parked = session.ledger, request.id, list[Parked]()
+    ledger, id, suspended = session.ledger, request.id, list[Suspended]()
 
     def is_done() -> bool:
         return id in ledger.completed or (id in ledger.calls and ledger.calls[id].state is State.FINISHED)
@@ -296,8 +296,8 @@ async def _perform(session: Session, request: Request) -> None:
         try:
             if not is_done():
                 await perform(session, request)
-        except Parked as error:
-            parked.append(error)
+        except Suspended as error:
+            suspended.append(error)
             return False
         return True
 
@@ -309,15 +309,15 @@ async def _perform(session: Session, request: Request) -> None:
 
     async def drive_and_commit() -> None:
         if not await drive(session, work, request):
-            raise await _waiting(session, id, parked[-1])
+            raise await _waiting(session, id, suspended[-1])
         await session.log.commit()
 
     if not is_done():
         await shielded(drive_and_commit(), must_finish)
 
 
-async def _waiting(session: Session, id: str, parked: Parked) -> Waiting:
+async def _waiting(session: Session, id: str, suspended: Suspended) -> Waiting:
     await session.log.commit()
     mine = {ask.event.pending for ask in session.ledger.asks.get(id, {}).values()}
     pending = [each for each in session.ledger.pending(live=True) if each.kind == "doubt" or each.id in mine]
-    return Waiting(parked.why, parked.detail, (*pending, *parked.elsewhere))
+    return Waiting(suspended.why, suspended.detail, (*pending, *suspended.elsewhere))

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from heapq import merge
@@ -14,7 +13,7 @@ from typing import Any
 from endstop.core import events as ev
 from endstop.core.decisions import Decision, Resolve
 from endstop.core.errors import JournalError, UsageError
-from endstop.core.outcome import Pending, Usage, Why, micros, moment
+from endstop.core.outcome import Usage, Why, micros, moment
 from endstop.gate.limits import reservation_id
 from endstop.journal import Journal, Store, is_url, open_store
 from endstop.journal.chain import BrokenChain, unseal, verified
@@ -22,7 +21,7 @@ from endstop.journal.exports import read_file, write_file
 from endstop.journal.index import ERASED, Summary, Where, storable
 from endstop.journal.sqlite import SqliteStore, is_sqlite
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, TASK_PREFIX, Share
-from endstop.journal.transfer import Moved, Parcel, Used, deliver, parcels_in
+from endstop.journal.transfer import Moved, StreamBundle, Used, bundles_in, deliver
 from endstop.policy import Policy
 from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, WRITING, check_run_id, no_such_run, post
 from endstop.runtime.operator import changes, explanation, halts, retention
@@ -35,6 +34,7 @@ from endstop.runtime.operator.search import Match, search
 from endstop.runtime.operator.shadow import Shadow
 from endstop.runtime.operator.state import State
 from endstop.runtime.reader import RunReader, with_inbox
+from endstop.runtime.run_info import HourTotal, RunDetail, RunInfo, RunPage, Verified
 from endstop.runtime.shared_streams import SharedStream
 from endstop.runtime.stored_names import policy_of
 from endstop.runtime.turns import queue
@@ -45,75 +45,6 @@ _LOOKS_FOR_EACH, _FEWEST_LOOKS = 10, 200
 # A process that is killed cannot say so. These statuses of the index are shown as the first of a pair while their run
 # has an owner, and as the second once it has none.
 _IF_OWNED = {RUNNING: (RUNNING, Why.INTERRUPTED.value), WRITING: (GATED, Why.IN_DOUBT.value)}
-
-
-@dataclass(frozen=True)
-class RunInfo:
-    """A run in a list.
-
-    `status` is a why-stopped code, `queued`, `running`, `erased`, or `gated` for a run that a `Gate` keeps.
-
-    `title` is how its first task begins. In a list, the figures are those of its last start or stop.
-    """
-
-    run_id: str
-    agent: str
-    status: str
-    created: datetime
-    updated: datetime
-    title: str
-    cost: float
-    steps: int
-    denials: int
-
-    @property
-    def cursor(self) -> str:
-        """This run's place in a list, for `Runs.list(after=...)`."""
-        return f"{micros(self.created)}:{self.run_id}"
-
-
-@dataclass(frozen=True)
-class RunDetail(RunInfo):
-    """A run with its usage and what it waits for.
-
-    `turns` counts the user's messages, with the task and any that waits for a worker.
-    """
-
-    detail: str
-    usage: Usage
-    pending: tuple[Pending, ...]
-    turns: int
-
-
-@dataclass(frozen=True)
-class RunPage:
-    """One page of runs.
-
-    Give `next` as `after` for the page that follows. Only its absence ends a list: a page before may be empty.
-    """
-
-    runs: tuple[RunInfo, ...]
-    next: str | None
-
-
-@dataclass(frozen=True)
-class HourTotal:
-    """Runs that began in the hour from `start`, and the denials and cost of those that stopped or paused in it."""
-
-    start: datetime
-    runs: int
-    denials: int
-    cost: float
-
-
-@dataclass(frozen=True)
-class Verified:
-    """One stream. Keep `head` elsewhere: only against it does a deleted tail show. `problem` is "" if all is well."""
-
-    stream: str
-    events: int
-    head: str
-    problem: str = ""
 
 
 def _where(
@@ -142,7 +73,7 @@ def _check_readable(path: str) -> None:
     Anyone can write a valid chain, so each stream of an export is first read back from a journal of its own.
     """
     scratch = Runs(SqliteStore(":memory:"))
-    for stream, rows, summary, notes in (each for each in read_file(path) if isinstance(each, Parcel)):
+    for stream, rows, summary, notes in (each for each in read_file(path) if isinstance(each, StreamBundle)):
         try:
             scratch.store.restore(rows, summary, notes)
             if stream.startswith(CHANGE_PREFIX):
@@ -340,7 +271,7 @@ class Runs:
             run_ids = [stream for stream in self.store.streams() if not stream.startswith(SHARED_PREFIX)]
         used = UsageFinder(self.store).of(run_ids) if run_ids or not shared else None
         used = Used(used.policies) if used and not shared else used
-        return write_file(parcels_in(self.store, run_ids, used), os.path.expanduser(path))
+        return write_file(bundles_in(self.store, run_ids, used), os.path.expanduser(path))
 
     def import_from(self, source: Journal) -> Moved:
         """Add what this journal lacks from an export or another journal. Nothing is added if a chain is broken."""
@@ -349,7 +280,7 @@ class Runs:
             return deliver(partial(read_file, path), self.store)
         if not (store := open_store(source)).exists():
             raise UsageError(f"There is no journal at {store.location}. Check the URL.")
-        return deliver(partial(parcels_in, store), self.store)
+        return deliver(partial(bundles_in, store), self.store)
 
     def prune(self, before: datetime, *, dry_run: bool = False) -> retention.Swept:
         """Remove, whole, each finished run whose last event came before `before`. Shared state stays."""

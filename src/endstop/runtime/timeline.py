@@ -11,7 +11,7 @@ from endstop.core.codec import Json, as_text, dumps, loads
 from endstop.core.decisions import Answer, Approve, Decision, Reject
 from endstop.core.messages import Image
 from endstop.core.outcome import Usage, Why
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 
 Tone = Literal["", "good", "busy", "calm", "warn", "bad"]
 
@@ -118,7 +118,9 @@ class RowReader:
                 speaker = self._speakers.pop(event.id, ev.ROOT_ACTOR)
                 if reply.problem:
                     return Row("remark", "↻", "reply not used", reply.problem, "warn", spending(reply.usage))
-                label = "A guard's model" if is_aside(event.id) else "Agent" if speaker == ev.ROOT_ACTOR else speaker
+                label = (
+                    "A guard's model" if is_guard_effect(event.id) else "Agent" if speaker == ev.ROOT_ACTOR else speaker
+                )
                 return Row("model", "│", label, reply.text, aside=spending(reply.usage))
         return None
 

@@ -15,7 +15,7 @@ from endstop.core.errors import UsageError
 from endstop.kernel.run import Run
 from endstop.memory import Memory
 from endstop.memory.database import IN_MEMORY, Database, Format
-from endstop.memory.memory import user_of
+from endstop.memory.users import user_of
 from endstop.memory.vectors import Embedder
 from endstop.sandbox.execution import Sandbox
 from endstop.sandbox.skills import Simulation, Skill, condition, definition, free_names

@@ -12,7 +12,7 @@ from endstop.core.errors import Diverged, UsageError, suggestion
 from endstop.core.model import Reply
 from endstop.core.note_graphs import Node, graphs
 from endstop.core.results import ToolResult
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.kernel.pattern_wrappers import innermost
 from endstop.kernel.run import Pattern, Run
 from endstop.kernel.scheduler import Request
@@ -87,7 +87,7 @@ class _Record:
         begun = {
             event.id: event
             for event in events
-            if isinstance(event, ev.Prompted | ev.Proposed) and scope in event.scopes and not is_aside(event.id)
+            if isinstance(event, ev.Prompted | ev.Proposed) and scope in event.scopes and not is_guard_effect(event.id)
         }
         self.live, self._ends = live, ends
         self._proposed = {event.id: event for event in events if isinstance(event, ev.Proposed)}

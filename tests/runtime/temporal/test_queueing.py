@@ -10,7 +10,7 @@ from tests.shop import events as recorded
 from tests.support import policy
 
 pytest.importorskip("temporalio")
-from endstop.runtime.temporal.segment import enqueue, enqueue_turn, ready, untimed
+from endstop.runtime.temporal.segment import enqueue, enqueue_turn, ready, runs_needing_timers
 
 
 def said():
@@ -116,4 +116,7 @@ def test_a_run_that_began_outside_temporal_is_woken_once_if_time_will_wake_it():
     for run_id, seconds in (("timed", 3600), ("untimed", None)):
         (agent := Shop().agent(refund(300), approval_seconds=seconds)).run_sync("go", run_id=run_id)
     seen = {}
-    assert [list(filter(None, untimed(agent.runs.store, agent.name, seen))) for _ in range(2)] == [["timed"], []]
+    assert [list(filter(None, runs_needing_timers(agent.runs.store, agent.name, seen))) for _ in range(2)] == [
+        ["timed"],
+        [],
+    ]

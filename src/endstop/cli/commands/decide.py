@@ -94,10 +94,10 @@ def _decide(run: str, id: str, decision: Decision, verb: str, journal: str | Non
     edits = (decision.args or {}) if isinstance(decision, Approve) else {}
     subject = id if not pending else signature(pending.tool, pending.args | edits) if pending.tool else pending.text
     out.print(one_line(f"{verb}: {subject}", "green"), soft_wrap=True)
-    out.print(one_line(_what_follows(runs, run, journal or ""), "dim"), soft_wrap=True)
+    out.print(one_line(_next_step_advice(runs, run, journal or ""), "dim"), soft_wrap=True)
 
 
-def _what_follows(runs: Runs, run: str, journal: str) -> str:
+def _next_step_advice(runs: Runs, run: str, journal: str) -> str:
     detail = runs.get(run)
     if detail.pending:
         return f"The run still waits for: {', '.join(each.id for each in detail.pending)}."

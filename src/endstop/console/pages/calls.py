@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from endstop.console.errors import NotFound
 from endstop.console.history import version_of
 from endstop.console.operator_api import arguments_of
 from endstop.console.pages.layout import Moment, Word, framed
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served
-from endstop.console.service import NotFound
 from endstop.core.outcome import micros, moment
 from endstop.runtime.operator.explanation import explain
 from endstop.runtime.operator.search import DECISIONS

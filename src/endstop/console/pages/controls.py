@@ -5,8 +5,8 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from endstop.console.pages.layout import Word, framed
+from endstop.console.permissions import require
 from endstop.console.routing import Served, Who
-from endstop.console.service import require
 from endstop.console.tokens import OPERATOR
 from endstop.journal.store import CHANGE_PREFIX
 from endstop.runtime.operator.state import StateValue

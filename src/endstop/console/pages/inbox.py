@@ -5,11 +5,12 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from endstop.console.cards import cards_at
+from endstop.console.errors import NotFound
 from endstop.console.pages.layout import Kept, Word, framed, versions_of
 from endstop.console.pending_items import Item
+from endstop.console.permissions import refusal
 from endstop.console.rendering import link
 from endstop.console.routing import Segment, Served, Who
-from endstop.console.service import NotFound, refusal
 from endstop.core.outcome import micros
 
 CARDS_SHOWN, LINES_SHOWN = 20, 200

@@ -10,8 +10,9 @@ from pydantic import BeforeValidator
 
 from endstop.console.cards import Place
 from endstop.console.history import Version, version_of
+from endstop.console.permissions import refusal
 from endstop.console.rendering import page
-from endstop.console.service import Service, refusal
+from endstop.console.service import Service
 from endstop.console.tokens import OPERATOR
 from endstop.core.codec import digest
 from endstop.core.errors import JournalError

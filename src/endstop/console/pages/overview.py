@@ -15,7 +15,7 @@ from endstop.journal import Store
 from endstop.journal.chain import unseal
 from endstop.journal.search import Entry, tag
 from endstop.runtime.operator.search import MAX_MATCHES
-from endstop.runtime.runs import HourTotal
+from endstop.runtime.run_info import HourTotal
 
 PERIODS = {"day": ("Last 24 hours", 1), "week": ("Last 7 days", 7), "month": ("Last 30 days", 30)}
 RULES_SHOWN = 15

@@ -7,9 +7,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from endstop.console.diagrams import policy_drawing
+from endstop.console.errors import NotFound
 from endstop.console.pages.layout import framed
 from endstop.console.routing import Segment, Served
-from endstop.console.service import NotFound
 
 router = APIRouter()
 

@@ -21,7 +21,7 @@ from endstop.core import events as ev
 from endstop.core.note_graphs import graphs
 from endstop.core.outcome import ANSWERED, Why
 from endstop.diagnosis import MODES, Finding, diagnose
-from endstop.runtime.runs import RunDetail
+from endstop.runtime.run_info import RunDetail
 from endstop.runtime.timeline import Row
 from endstop.traces.formats.journals import trace_of
 
@@ -139,7 +139,7 @@ def _name_granters(service: Service, history: History, rows: Sequence[Row]) -> N
     """Say who gave each new budget among these rows."""
     events = ((row, history.index.entries[row.seq - 1].event) for row in rows if row.seq)
     if grants := [row for row, event in events if isinstance(event, ev.Resumed) and event.budget]:
-        names = service.granters(history.ledger.run_id)
+        names = service.budget_granters(history.ledger.run_id)
         for row in (row for row in grants if row.seq in names):
             row.aside = f"given by {names[row.seq]}"
 

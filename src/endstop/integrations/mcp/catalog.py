@@ -54,7 +54,7 @@ class Catalog:
     def start(self) -> None:
         """Take in the tools of servers that have just connected."""
         check_names(self._upstreams, self._is_offered)
-        self._take_in()
+        self._add_listings()
         for name in sorted(self._policy.tools.keys() - self.known.keys() - {READ_RESOURCE.name, GET_PROMPT.name}):
             log.warning("The policy has a tool %r that no server offers. %s", name, suggestion(name, self.known))
 
@@ -94,9 +94,9 @@ class Catalog:
 
         if upstreams:
             await asyncio.gather(*map(one, upstreams))
-        self._take_in()
+        self._add_listings()
 
-    def _take_in(self) -> None:
+    def _add_listings(self) -> None:
         """Add what is new in the servers' listings. A name stays with the server that had it first."""
         for upstream in self._upstreams:
             if self._listings.get(upstream) is upstream.tools:

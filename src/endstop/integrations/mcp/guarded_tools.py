@@ -122,7 +122,7 @@ class GuardedTools:
     async def _answer(
         self, context: Context, delivery: Delivery, call: Call, listed: Listed | None
     ) -> types.CallToolResult:
-        if earlier := self._lost_just_now(call):
+        if earlier := self._last_lost_duplicate(call):
             with suppress(Waiting):  # a person may have settled that since
                 answer = await self._outcome(earlier, delivery)
                 if earlier.happened:
@@ -142,10 +142,10 @@ class GuardedTools:
                 self._unanswered.add(call, waits=True)
             raise
         if exchange.wrote and exchange.happened and not exchange.is_lost:
-            answer.content += self._news_of_lost_calls(call, delivery)
+            answer.content += self._lost_calls_notice(call, delivery)
         return answer
 
-    def _lost_just_now(self, call: Call) -> Exchange | None:
+    def _last_lost_duplicate(self, call: Call) -> Exchange | None:
         """An identical write whose answer was lost, if the connection has sent no other since."""
         last = call.connection.last_write
         if last and last in call.connection.lost and last.call.prefix == call.prefix:
@@ -153,7 +153,7 @@ class GuardedTools:
             return last
         return None
 
-    def _news_of_lost_calls(self, call: Call, delivery: Delivery) -> Sequence[types.TextContent]:
+    def _lost_calls_notice(self, call: Call, delivery: Delivery) -> Sequence[types.TextContent]:
         """Tell of this tool's earlier writes whose answers were lost. A client that knows may mean to repeat one."""
         notes = []
         for each in [each for each in call.connection.lost if each.call.tool == call.tool and each.happened]:
@@ -203,7 +203,7 @@ class GuardedTools:
             self._awaited.pop(own.key, None)
 
     async def _outcome(self, exchange: Exchange, delivery: Delivery) -> types.CallToolResult:
-        delivery.on_end(lambda succeeded: None if succeeded else self._lose(exchange))
+        delivery.on_end(lambda succeeded: None if succeeded else self._mark_lost(exchange))
         await asyncio.wait([exchange.task])
         if exchange.task.cancelled():
             return refusal("The client left before the call was sent.")
@@ -217,7 +217,7 @@ class GuardedTools:
         schema = exchange.listed.definition.output_schema if exchange.listed and result.ok else None
         return answer_for(result, exchange.answer, schema)
 
-    def _lose(self, exchange: Exchange) -> None:
+    def _mark_lost(self, exchange: Exchange) -> None:
         """Note that an answer is lost.
 
         The client will not get this answer. A call that is not yet a write under way is dropped.

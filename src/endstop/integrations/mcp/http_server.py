@@ -61,7 +61,7 @@ async def serve_http(
             app = reporting_app(_closing_sessions(server, server.streamable_http_app(host=host, **options)))
             app = _requiring(listening.token, app) if listening.token else app
             on_ready(url)
-            with _outlasting_sigterm():
+            with _deferring_sigterm():
                 await uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=2)).serve(
                     [listener]
                 )
@@ -128,7 +128,7 @@ def _requiring(token: str, app: Any) -> Any:
 
 
 @contextmanager
-def _outlasting_sigterm() -> Iterator[None]:
+def _deferring_sigterm() -> Iterator[None]:
     """Keep SIGTERM from ending the process at once.
 
     Uvicorn stops on SIGTERM and then raises it again, which would kill the proxy before its writes had ended.

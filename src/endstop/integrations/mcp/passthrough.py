@@ -24,7 +24,7 @@ R = TypeVar("R", bound=types.Result)
 _MAX_QUEUED = 1024
 
 
-class Relay:
+class Passthrough:
     _resources: GuardedResources  # given by `install`
 
     def __init__(self) -> None:
@@ -46,8 +46,10 @@ class Relay:
         """Offer what at least one server offers."""
         self._resources = resources
         add, page = server.add_request_handler, types.PaginatedRequestParams
-        add("subscriptions/listen", types.SubscriptionsListenRequestParams, self._tell_newer)
-        server.add_notification_handler("notifications/initialized", types.NotificationParams, self._tell_older)
+        add("subscriptions/listen", types.SubscriptionsListenRequestParams, self._notify_newer_client)
+        server.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self._notify_older_client
+        )
         if self._offering("prompts"):
             add("prompts/list", page, self._list_prompts)
             add("prompts/get", types.GetPromptRequestParams, self._get_prompt)
@@ -171,7 +173,9 @@ class Relay:
                     request = types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri))
                     await session.send_request(request, types.Result, 5)
 
-    async def _tell_newer(self, context: Context, params: types.SubscriptionsListenRequestParams) -> types.Result:
+    async def _notify_newer_client(
+        self, context: Context, params: types.SubscriptionsListenRequestParams
+    ) -> types.Result:
         async with AsyncExitStack() as stack:
             honoured = []
             for uri in params.notifications.resource_subscriptions or ():
@@ -181,7 +185,7 @@ class Relay:
             params.notifications.resource_subscriptions = honoured
             return await self._listen(context, params)
 
-    async def _tell_older(self, context: Context, params: object) -> None:
+    async def _notify_older_client(self, context: Context, params: object) -> None:
         """Send news of changes to an older client.
 
         Before revision 2026-07-28 a client hears of changes unasked. This lasts as long as its connection.

@@ -11,7 +11,7 @@ from mcp.server import NotificationOptions, Server
 from endstop.integrations.mcp.address import Address
 from endstop.integrations.mcp.delivery import ReportingStream
 from endstop.integrations.mcp.guarded_tools import GuardedTools
-from endstop.integrations.mcp.passthrough import Relay
+from endstop.integrations.mcp.passthrough import Passthrough
 from endstop.integrations.mcp.resources import GuardedResources
 from endstop.integrations.mcp.settings import Settings
 from endstop.integrations.mcp.stdio import standard_streams
@@ -56,7 +56,7 @@ async def proxy(
     settings: Settings, addresses: Sequence[Address], *, idle_seconds: float | None = None
 ) -> AsyncIterator[ProxyServer]:
     """A server for one client on streams or, given how long a connection may be idle, for many."""
-    relay = Relay()
+    relay = Passthrough()
     relay.upstreams = upstreams = [Upstream(address, relay.publish) for address in addresses]
     tools = GuardedTools(settings, upstreams, relay.publish)
     async with connected(upstreams):

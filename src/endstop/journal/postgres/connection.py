@@ -56,11 +56,11 @@ def _after_fork() -> None:
         link._mutex = threading.RLock()  # a thread that the child lacks may have held it
 
 
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_links: weakref.WeakSet[Connector] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_after_fork)
 
 
-class Link:
+class Connector:
     def __init__(self, address: Address, patience: float) -> None:
         self._address, self._patience = address, patience
         self._mutex = threading.RLock()

@@ -17,9 +17,9 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
 from endstop.journal.locks import LockTable
 from endstop.journal.postgres.address import Address
-from endstop.journal.postgres.connection import Link
+from endstop.journal.postgres.connection import Connector
 from endstop.journal.store import LeaseLost, Tip
-from endstop.journal.tail_cache import Tail
+from endstop.journal.tail_cache import TailCache
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Lease:
     renewed: float
     end: Callable[["Lease"], None]
     tip: Tip | None = None
-    tail: Tail | None = None
+    tail: TailCache | None = None
     is_ending: bool = False  # with the next commit under it
     has_ended: bool = False  # with a commit, though this process has yet to let go of it
 
@@ -56,7 +56,7 @@ def lost(name: str) -> LeaseLost:
 
 
 class Leases:
-    def __init__(self, address: Address, link: Link) -> None:
+    def __init__(self, address: Address, link: Connector) -> None:
         self._address, self._link, self.seconds = address, link, address.lease_seconds
         self._mutex = threading.Lock()
         self._pid, self._here, self._is_renewing = os.getpid(), LockTable(None), False
@@ -83,7 +83,7 @@ class Leases:
         return self._take(name, shared, ask)
 
     def _take(self, name: str, shared: bool, ask: Callable[[str], tuple[int | None, T]]) -> tuple[Lease, T] | None:
-        self._forget_parent()
+        self._reset_after_fork()
         # Asking here first spares the database, and keeps a run from two owners in one process even if a lease is lost.
         if (release := self._here.try_lock(name, shared)) is None:
             return None
@@ -126,7 +126,7 @@ class Leases:
                 raise lost(lease.name)
 
     def _end(self, lease: Lease) -> None:
-        self._forget_parent()
+        self._reset_after_fork()
         with self._mutex:
             release = self._held.pop(lease, None)
         if release:
@@ -137,7 +137,7 @@ class Leases:
             finally:
                 release()
 
-    def _renew(self, link: Link, leases: Sequence[Lease], waiting: str) -> list[Lease]:
+    def _renew(self, link: Connector, leases: Sequence[Lease], waiting: str) -> list[Lease]:
         """Renew the leases, and give those that were not renewed."""
         sent, given = time.time(), (self.seconds, [each.epoch for each in leases], [each.token for each in leases])
         kept = {token for (token,) in link.run(lambda db, _: db.execute(_RENEW.format(waiting), given).fetchall())}
@@ -146,7 +146,7 @@ class Leases:
         return [lease for lease in leases if lease.token not in kept]
 
     def _keep_renewing(self) -> None:
-        link = Link(self._address, patience=0)  # its own, so that a long query cannot delay it
+        link = Connector(self._address, patience=0)  # its own, so that a long query cannot delay it
         while True:
             time.sleep(self.seconds / 4)
             with self._mutex:
@@ -157,7 +157,7 @@ class Leases:
                 self._renew(link, held, "skip locked")  # a locked one is being renewed by a commit, or taken
         link.close()
 
-    def _forget_parent(self) -> None:
+    def _reset_after_fork(self) -> None:
         """Drop the leases after a fork. A forked child holds none of its parent's leases."""
         if self._pid != os.getpid():
             self._mutex, self._held = threading.Lock(), {}

@@ -12,13 +12,13 @@ from endstop.core.errors import JournalError
 from endstop.journal.chain import Row
 from endstop.journal.index import Summary
 from endstop.journal.postgres.address import parse_address
-from endstop.journal.postgres.connection import Link
+from endstop.journal.postgres.connection import Connector
 from endstop.journal.postgres.leases import Lease, Leases, lost
 from endstop.journal.search import Condition
 from endstop.journal.sql import SqlStore
 from endstop.journal.store import Intent, Release, Share, Tip
 from endstop.journal.tables import Statement
-from endstop.journal.tail_cache import Rows, Tail
+from endstop.journal.tail_cache import Rows, TailCache
 
 if TYPE_CHECKING:
     from psycopg import Connection
@@ -30,7 +30,7 @@ class PostgresStore(SqlStore):
     def __init__(self, url: str) -> None:
         address = parse_address(url)
         self.location, self.lease_seconds = address.location, address.lease_seconds
-        self._link = Link(address, address.patience_seconds)
+        self._link = Connector(address, address.patience_seconds)
         self._leases = Leases(address, self._link)
 
     def exists(self) -> bool:
@@ -114,7 +114,7 @@ class PostgresStore(SqlStore):
         if (taken := self._leases.take_with_tail(name, shared, unless, stream, known)) is None:
             return None
         lease, rows = taken
-        lease.tail = None if shared else Tail(self, stream, known, rows)
+        lease.tail = None if shared else TailCache(self, stream, known, rows)
         return lease, lease.tail or self
 
     def is_locked(self, name: str) -> bool:

@@ -83,7 +83,7 @@ class LocalModel(Model):
         if (checkpoint := self._checkpoint) is None:
             if not all(map(find_spec, _LIBRARIES)):
                 raise missing_extra("local", "The embedded model")
-            checkpoint = self._checkpoint = await asyncio.wrap_future(_find_aside(self.source))
+            checkpoint = self._checkpoint = await asyncio.wrap_future(_find_in_background(self.source))
             self.context_tokens = min(POSITIONS, checkpoint.shape.positions)
         abandoned = threading.Event()
 
@@ -106,7 +106,7 @@ def _engine(checkpoint: Checkpoint, check: Check) -> Engine:
     return engine
 
 
-def _find_aside(source: str) -> Future[Checkpoint]:
+def _find_in_background(source: str) -> Future[Checkpoint]:
     """Find the checkpoint.
 
     On a daemon thread, because a download cannot be interrupted and must not keep the process alive.

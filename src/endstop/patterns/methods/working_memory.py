@@ -82,7 +82,7 @@ def written(messages: Iterable[Message]) -> str:
 
 
 @dataclass(frozen=True)
-class Gone:
+class Evicted:
     """The places of the messages that have left one conversation, and their summary.
 
     `mark` goes into the prompt as the summary's source, so that the next turn finds it in `run.messages`.
@@ -112,10 +112,10 @@ class Summary:
 
     def __init__(self, run: Run, tokens: int, say: Prompts) -> None:
         self.tokens, self.say = tokens, say
-        self._known: list[tuple[int, int, Gone]] = []  # by the length and digest of a prefix, since branches differ
+        self._known: list[tuple[int, int, Evicted]] = []  # by the length and digest of a prefix, since branches differ
         first = next((message for message in run.messages if message.role == "user"), None)
         self._inherited = [
-            Gone(
+            Evicted(
                 frozenset(at for at, bit in enumerate(f"{int(mark[2], 16):b}"[::-1]) if bit == "1"), part.text, mark[0]
             )
             for part in (first.parts if first else ())
@@ -125,11 +125,11 @@ class Summary:
     async def __call__(self, run: Run, messages: Transcript, options: Options, ask: Ask) -> Reply:
         return await ask(self.shown(messages, await self.fitted(run, messages)), options)
 
-    async def fitted(self, run: Run, messages: Transcript) -> Gone:
+    async def fitted(self, run: Run, messages: Transcript) -> Evicted:
         gone = self._recalled(messages)
         return gone if self.size(messages, gone) <= self.tokens else await self.flushed(run, messages, gone)
 
-    async def flushed(self, run: Run, messages: Transcript, gone: Gone) -> Gone:
+    async def flushed(self, run: Run, messages: Transcript, gone: Evicted) -> Evicted:
         """Has pages leave until half of the context is free."""
         if not (pages := self._pages(messages, gone)):
             return gone
@@ -142,7 +142,7 @@ class Summary:
         await self.leave(run, [written(messages[at] for at in page) for page in sorted(leaving)])
         places = gone.places.union(*leaving)
         summary = await self._summed_up(run, gone.summary, [messages[at] for page in sorted(leaving) for at in page])
-        gone = Gone(places, summary + self._writes(run, messages, places), _mark(messages, places))
+        gone = Evicted(places, summary + self._writes(run, messages, places), _mark(messages, places))
         self._known.append((len(messages), messages.digest(), gone))
         return gone
 
@@ -152,18 +152,18 @@ class Summary:
     async def leave(self, run: Run, pages: list[str]) -> None:
         await run.note("working-memory", {"summarised": len(pages)})
 
-    def size(self, messages: Transcript, gone: Gone) -> int:
+    def size(self, messages: Transcript, gone: Evicted) -> int:
         left = sum(messages[at].tokens for at in gone.places)
         return messages.tokens - left + len(gone.summary.encode(errors="replace")) // CHARS_PER_TOKEN
 
-    def shown(self, messages: Transcript, gone: Gone, *notes: Text) -> Transcript:
+    def shown(self, messages: Transcript, gone: Evicted, *notes: Text) -> Transcript:
         if not gone.places:
             return messages
         kept = [message for at, message in enumerate(messages) if at not in gone.places]
         first = next(at for at, message in enumerate(kept) if message.role == "user")
         return prefaced(kept, first, [Text(gone.summary, source=gone.mark, trusted=False), *notes])
 
-    def _recalled(self, messages: Transcript) -> Gone:
+    def _recalled(self, messages: Transcript) -> Evicted:
         for length, digest, gone in reversed(self._known):
             if length <= len(messages) and messages.digest(length) == digest:
                 return gone
@@ -171,9 +171,9 @@ class Summary:
             if max(gone.places) < len(messages) - 1 and _mark(messages, gone.places) == gone.mark:
                 self._known.append((len(messages), messages.digest(), gone))
                 return gone
-        return Gone()
+        return Evicted()
 
-    def _pages(self, messages: Transcript, gone: Gone) -> list[list[int]]:
+    def _pages(self, messages: Transcript, gone: Evicted) -> list[list[int]]:
         """The pages that may leave, oldest first."""
         if (request := max((at for at, each in enumerate(messages) if is_request(each)), default=-1)) < 0:
             return []

@@ -62,10 +62,10 @@ class Search:
         try:
             ending = await explore()
             if not (self._best and self._best.answer is not None):
-                await self._round_off()
+                await self._complete_best()
             # Only a call that the budget itself refuses is a place from which a larger one can carry on.
             while ending == "budget" and not await self._checked_answer():
-                await self._round_off()
+                await self._complete_best()
                 if not await self._checked_answer():
                     ending = await explore()
         except BudgetExceeded:
@@ -91,7 +91,7 @@ class Search:
             await self.check(best)
         return best
 
-    async def _round_off(self) -> None:
+    async def _complete_best(self) -> None:
         """Turn the most promising work into an answer."""
         base = self._best if self._best and self.viable(self._best) else self.root
         prompt = self.say("answer", task=self.task, steps="\n".join(base.steps) or "(none)")

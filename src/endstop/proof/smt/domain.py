@@ -13,7 +13,7 @@ from endstop.policy import types as t
 from endstop.policy.types import Type
 from endstop.policy.values import in_order
 from endstop.proof.smt import tables
-from endstop.proof.smt.symbols import Space
+from endstop.proof.smt.symbols import Symbols
 from endstop.proof.smt.terms import (
     BOOLS,
     FALSE,
@@ -69,7 +69,7 @@ def in_calendar(moment: Moment) -> Term:
     return between(0, add(moment.instant, moment.offset), LAST_DAY * DAY - 1)
 
 
-class Domain(Space):
+class Domain(Symbols):
     """Makes and compares the symbolic values of each type.
 
     `limit` is the most items in an unknown collection, or `None` for any number.

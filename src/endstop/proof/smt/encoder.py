@@ -29,7 +29,7 @@ from endstop.proof.smt.domain import Domain
 from endstop.proof.smt.operators import operate
 from endstop.proof.smt.paths import Paths
 from endstop.proof.smt.terms import BOOLS, FALSE, TRUE, Term, and_, apply, ite, not_, or_
-from endstop.proof.smt.urls_and_commands import Parsed
+from endstop.proof.smt.urls_and_commands import UrlsAndCommands
 from endstop.proof.smt.values import Entry, Shape, Table, Value, choose, identity
 
 _WITHOUT_SPELLING = ("under", "path", "url", "commands")
@@ -71,7 +71,7 @@ class Scope:
 class Encoder(Domain):
     def __init__(self, limit: int | None = None) -> None:
         super().__init__(limit)
-        self.paths, self.parsed, self.calendar = Paths(self), Parsed(self), Calendar(self)
+        self.paths, self.parsed, self.calendar = Paths(self), UrlsAndCommands(self), Calendar(self)
         self._applied: dict[Hashable, tuple[object, tuple[Value, Term]]] = {}  # keeping terms keeps their addresses
 
     def prepare(self, nodes: Sequence[Expr]) -> None:

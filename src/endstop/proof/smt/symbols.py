@@ -15,7 +15,7 @@ class OutOfTime(Exception):
     """Work has passed its deadline. What it leaves half done is of no harm, and may be taken up again."""
 
 
-class Space:
+class Symbols:
     """The symbols of one problem. `facts` define and constrain symbols, and exclude no real value.
 
     `exactness` does exclude some. It keeps a model to cases that are encoded exactly, and has no place in a proof.

@@ -13,7 +13,7 @@ import z3
 
 from endstop.policy.regex import compile_pattern
 from endstop.proof.smt.regex import LAST_CHARACTER, literal, one_of, translate
-from endstop.proof.smt.symbols import Space
+from endstop.proof.smt.symbols import Symbols
 from endstop.proof.smt.terms import (
     BOOLS,
     FALSE,
@@ -43,7 +43,7 @@ _MOST_PROPOSED, _LONGEST_PROPOSED = 40, 20_000
 
 
 class Texts:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Symbols) -> None:
         self._space = space
         self.constants: list[str] = []
         self.declared: list[str] = []  # the constants that the policy itself has

@@ -33,7 +33,7 @@ def _real(op: str, kind: t.Type, text: str) -> Any:
     return None
 
 
-class Parsed:
+class UrlsAndCommands:
     def __init__(self, domain: Domain) -> None:
         self._domain, self._texts = domain, domain.texts
         self._calls: dict[tuple[str, int], tuple[str, t.Type, Term, set[str]]] = {}  # with the texts stated for it

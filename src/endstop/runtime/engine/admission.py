@@ -24,7 +24,7 @@ from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.guards import judge
 from endstop.runtime.engine.jobs import Job
 from endstop.runtime.engine.limits import reservations
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.session import suspend
 from endstop.runtime.setup import Setup
 from endstop.tools.arguments import BadArguments, Binding
@@ -156,7 +156,7 @@ async def start(job: Job) -> bool:
         if call.admitted or job.intent or (job.effect != "read" and not is_plain):
             session.read_inbox()
         now = session.check_time()
-        charges = session.look(call, now, terms.facts)
+        charges = session.observe_for_call(call, now, terms.facts)
         # The store refuses a halted write by itself, so halts are read only if it has, or if trying would cost.
         if job.intent or job.goal == "check" or (job.tool and (job.tool.rate or job.tool.breaker)):
             terms.halt = halt_for(job)
@@ -166,7 +166,7 @@ async def start(job: Job) -> bool:
                 return False
             await (_simulate(job, terms) if decision.prediction else fetch(session, call.id, decision, terms.facts))
         elif not isinstance(decision, Start):
-            obey(job, decision, now)
+            raise_for_decision(job, decision, now)
         elif job.goal == "check":
             return True
         elif wait := _reserve_slot(job, terms, decision, waited):
@@ -217,7 +217,7 @@ async def is_started(job: Job) -> bool:
     return job.intent is None or job.intent.is_written
 
 
-def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -> None:
+def raise_for_decision(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -> None:
     """Stop work on a call, as the gate has decided."""
     if isinstance(decision, Deny):
         raise Denied(decision, hidden)
@@ -227,7 +227,7 @@ def obey(job: Job, decision: Deny | Ask | Wait, now: int, hidden: Json = None) -
     schema = job.session.setup.scrub(job.tool.spec.parameters) if job.tool else None
     job.session.record([replace(it, schema=schema) if type(it) is ev.Awaiting else it for it in decision.events], now)
     roles = ", ".join(dict.fromkeys(role for role, _ in decision.asks))
-    raise Parked(Why.AWAITING_APPROVAL, f"{job.call.tool} needs the approval of: {roles}.")
+    raise Suspended(Why.AWAITING_APPROVAL, f"{job.call.tool} needs the approval of: {roles}.")
 
 
 def _reserve_slot(job: Job, terms: Terms, decision: Start, waited: float) -> float:

@@ -15,7 +15,7 @@ from endstop.core.errors import UsageError
 from endstop.core.outcome import micros
 from endstop.gate.admit import Deny
 from endstop.gate.approvals import decisions_of, rejection
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.gate.settle import Failure, after_failure, denial
 from endstop.gate.states import State
 from endstop.kernel.scheduler import Request
@@ -24,7 +24,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.engine.admission import Denied, is_started, prepare, start
 from endstop.runtime.engine.execution import attempts_of, execute, failed, result_of_branch
 from endstop.runtime.engine.jobs import Job
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.results import finish_read, finish_write
 from endstop.runtime.engine.session import Session
 from endstop.runtime.engine.writes import back_off, run_write
@@ -35,10 +35,10 @@ _DRY = "This is a dry run, so the call was not really made. Go on as if it had s
 async def perform_call(session: Session, request: Request, effect: ToolCall) -> None:
     """Take a call as far as it can go: to its result, or until it is suspended."""
     scope, ledger = request.scope, session.ledger
-    if is_aside(request.id):  # it would wait for ever for the lock of the call that its guard is judging
+    if is_guard_effect(request.id):  # it would wait for ever for the lock of the call that its guard is judging
         raise UsageError("A guard can call no tool. To look something up, use run.step.")
     if request.id not in ledger.calls:
-        session.check_going(scope)
+        session.suspend_if_blocked(scope)
         args, until = session.setup.scrub(effect.args), micros(scope.until) if scope.until else None
         masks = None if effect.call_id else session.setup.masks  # a model's call was masked with its reply
         args, redactions = masks.apply("args", args, effect.tool) if masks else (args, None)
@@ -53,8 +53,8 @@ async def perform_call(session: Session, request: Request, effect: ToolCall) -> 
     try:
         while call.state not in (State.FINISHED, State.DETACHED):
             if write := ledger.write:
-                raise Parked(write.why, write.reason)
-            session.check_going(scope)
+                raise Suspended(write.why, write.reason)
+            session.suspend_if_blocked(scope)
             if request.inner:
                 async with session.shared_lock(write=False):
                     await finish_read(job, result_of_branch(job, request.inner))

@@ -13,7 +13,7 @@ from endstop.core.errors import Diverged, StepError
 from endstop.core.outcome import BudgetExceeded, Stop
 from endstop.gate.ledger import branch_of
 from endstop.kernel.scheduler import Request, Scheduler, Work
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.session import Session
 
 _RESULT_TYPES: dict[type, Any] = {Finish: Checked, Question: Decision, Plan: tuple[Preview, ...]}
@@ -29,7 +29,7 @@ class _Worker:
     is_cancelled = False
 
 
-class Pump:
+class EffectRunner:
     """Runs the effects that a scheduler asks for.
 
     It only starts effects inside `settle`. Outside it, results are still delivered: that is replay.
@@ -37,7 +37,7 @@ class Pump:
 
     def __init__(self, session: Session, scheduler: Scheduler) -> None:
         self._session, self.scheduler = session, scheduler
-        self.parked: dict[str, Parked] = {}
+        self.suspended: dict[str, Suspended] = {}
         self._workers: dict[str, _Worker] = {}  # by branch
         self._failure: BaseException | None = None
         self._idle: asyncio.Future[None] | None = None
@@ -82,10 +82,10 @@ class Pump:
         return work
 
     async def settle(self) -> None:
-        """Work until every effect has a result or is parked. If cancelled, it first sees a write through."""
+        """Work until every effect has a result or is suspended. If cancelled, it first sees a write through."""
         scheduler, self._live, self._context = self.scheduler, True, copy_context()
         scheduler.fresh[:] = [each for id, each in scheduler.waiting.items() if not scheduler.is_descended(id)]
-        self.parked.clear()
+        self.suspended.clear()
         self._advance()
         while self._workers:
             self._idle = asyncio.get_running_loop().create_future()
@@ -98,13 +98,13 @@ class Pump:
             raise self._failure
 
     def wake(self) -> None:
-        """Something has changed: try the parked effects again. If the turn must stop, the others are asked anew too."""
+        """Try the suspended effects again, after a change. If the turn must stop, the others are asked anew too."""
         if not self._live:
             return
         waiting = self.scheduler.waiting
         if self._session.ledger.stop:
             self._cancel({id for id, request in waiting.items() if not request.scope.undoing})
-        self.scheduler.fresh.extend(each for id, each in waiting.items() if self.parked.pop(id, None))
+        self.scheduler.fresh.extend(each for id, each in waiting.items() if self.suspended.pop(id, None))
         self._advance()
 
     def fail(self, error: BaseException) -> None:
@@ -118,7 +118,7 @@ class Pump:
         if scheduler.dropped:
             self._cancel(set(scheduler.dropped))
             for id in scheduler.dropped:
-                self.parked.pop(id, None)
+                self.suspended.pop(id, None)
             scheduler.dropped.clear()
         for request in scheduler.fresh if self._live else ():
             if (worker := self._workers.get(branch := branch_of(request.id))) is None:
@@ -156,9 +156,9 @@ class Pump:
                 self.fail(asyncio.CancelledError())
             elif unfinished and not scheduler.is_descended(worker.id):
                 worker.next = unfinished
-        elif isinstance(error := task.exception(), Parked):
+        elif isinstance(error := task.exception(), Suspended):
             if unfinished:
-                self.parked[worker.id] = error
+                self.suspended[worker.id] = error
         elif error:
             self.fail(error)
         if worker.next and worker.next.id in scheduler.waiting:

@@ -13,8 +13,8 @@ from endstop.kernel.guard import Guard, Verdict
 from endstop.kernel.scheduler import Scheduler, Work, continued
 from endstop.kernel.scope import Scope
 from endstop.policy import Breach
-from endstop.runtime.engine.effect_runner import Pump
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.effect_runner import EffectRunner
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.session import Session
 
 _REVIEWED_CHARS = 4000
@@ -57,11 +57,11 @@ async def judge(
                 raise TypeError(f"on_reply cannot {verdict.action}; use on_call or on_output")
             if verdict.action == "redact":
                 judgement.subject = _redacted(judgement.subject, stage, jsonable(verdict.value))
-        except Parked as parked:
+        except Suspended as suspended:
             if stage in ("call", "output"):
                 raise
             # An input, a reply or a result cannot wait unjournalled for the guard's budget or model to come back.
-            verdict = Verdict("deny", f"The guard could not finish: {parked.detail or parked.why}")
+            verdict = Verdict("deny", f"The guard could not finish: {suspended.detail or suspended.why}")
         except Exception as error:
             if error is session.log.failure:
                 raise
@@ -116,7 +116,7 @@ async def _consult(
     except StopIteration as stop:  # most guards await nothing, and need no scheduler
         verdict = stop.value
     else:
-        verdict = await _run_aside(session, scope, work, first)
+        verdict = await _run_as_guard_branch(session, scope, work, first)
     if shown != subject and getattr(verdict, "action", "") not in ("redact", "deny", "stop"):
         raise TypeError(f"it changed the {stage} in place; to change it, return Verdict('redact', reason, value)")
     return verdict
@@ -128,15 +128,15 @@ def _copy(subject: Any) -> Any:
     return copied(subject) if type(subject) is ToolResult else jsonable(subject)
 
 
-async def _run_aside(session: Session, scope: Scope, work: Work, first: object) -> Any:
+async def _run_as_guard_branch(session: Session, scope: Scope, work: Work, first: object) -> Any:
     """Finish a guard's work, which has asked for its `first` effect, as a branch that is not replayed."""
-    scheduler = Scheduler(session.side_path(), continued(work, first))
+    scheduler = Scheduler(session.guard_path(), continued(work, first))
     if scheduler.ending is None:
-        with closing(Pump(session, scheduler)) as pump:
-            await pump.settle()
+        with closing(EffectRunner(session, scheduler)) as effects:
+            await effects.settle()
             if scheduler.ending is None:
-                session.check_going(scope)
-                raise next(iter(pump.parked.values()))
+                session.suspend_if_blocked(scope)
+                raise next(iter(effects.suspended.values()))
     value, error = scheduler.ending
     if error:
         raise error

@@ -23,7 +23,7 @@ Goal = Literal["run", "check", "detach"]
 
 
 @dataclass(eq=False, slots=True)
-class DoorRequest(Request):
+class ExternalCall(Request):
     """A call from outside a pattern, which may bring its own `tool`, and `guards` for its arguments.
 
     With the `goal` to check, it goes as far as its approvals. To detach, it is admitted for another program to make.
@@ -52,7 +52,7 @@ class Job:
         setup = session.setup
         tool = setup.tools.get(call.tool) if scope.allows(call.tool) else None
         job = cls(session, call, scope, tool, setup.effects.get(call.tool, "read"))
-        if type(request) is DoorRequest:
+        if type(request) is ExternalCall:
             job.guards, job.goal = request.guards, request.goal
             if request.tool:
                 job.tool, job.effect = request.tool, setup.effect_of(request.tool)

@@ -13,7 +13,7 @@ from endstop.journal.store import Release, Store
 T = TypeVar("T")
 
 
-class Parked(Exception):
+class Suspended(Exception):
     """An effect cannot go on for now. Nothing is delivered, so the pattern stays where it is until a resume."""
 
     def __init__(self, why: Why, detail: str = "", elsewhere: tuple[Pending, ...] = (), *, holder: str = ""):

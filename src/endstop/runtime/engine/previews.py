@@ -23,7 +23,7 @@ from endstop.tools.schemas import defaults_of
 _NOT_YET = Preview("unknown", "It depends on what earlier calls return.")
 
 
-class Rehearsal:
+class Previewer:
     """Previews calls in order, each as if those before it had succeeded. `id` is the plan's own."""
 
     def __init__(self, session: Session, id: str, scope: Scope) -> None:

@@ -11,7 +11,7 @@ from endstop.gate.admit import Need, Terms
 from endstop.gate.settle import Settled, settle_read, settle_write
 from endstop.guards.masks import masked_result
 from endstop.policy import Breach
-from endstop.runtime.engine.admission import obey, refuse
+from endstop.runtime.engine.admission import raise_for_decision, refuse
 from endstop.runtime.engine.execution import run_hook, storable
 from endstop.runtime.engine.facts import fetch
 from endstop.runtime.engine.guards import judge
@@ -26,7 +26,7 @@ async def finish_read(job: Job, result: ToolResult) -> None:
         raise refuse(refusal)
     async with session.shared_update():
         while True:
-            session.look_at_result(call, now := session.check_time(), terms.facts, result.value)
+            session.observe_for_result(call, now := session.check_time(), terms.facts, result.value)
             if not isinstance(decision := settle_read(session.state, call, terms, now, result), Need):
                 break
             if decision.edit and terms.inline:
@@ -37,7 +37,7 @@ async def finish_read(job: Job, result: ToolResult) -> None:
         if isinstance(decision, Settled):
             session.record_outcome(decision.events, now)
         else:
-            obey(job, decision, now, result.value)
+            raise_for_decision(job, decision, now, result.value)
 
 
 async def finish_write(job: Job, result: ToolResult) -> None:
@@ -51,7 +51,7 @@ async def finish_write(job: Job, result: ToolResult) -> None:
     if session.shared:
         session.shared.sync()
     while True:
-        session.look_at_result(call, call.admitted_at, terms.facts, result.value)
+        session.observe_for_result(call, call.admitted_at, terms.facts, result.value)
         if not isinstance(decision := settle_write(session.state, call, terms, result, refusal), Need):
             break
         await fetch(session, call.id, decision, terms.facts)

@@ -34,7 +34,7 @@ from endstop.policy import Attempt
 from endstop.policy.evaluate import add
 from endstop.policy.totals import Charge
 from endstop.runtime.engine.limits import read_totals
-from endstop.runtime.engine.locks import Parked, ReadWriteLock
+from endstop.runtime.engine.locks import ReadWriteLock, Suspended
 from endstop.runtime.engine.log import Log, note_body
 from endstop.runtime.engine.shared import Shared
 from endstop.runtime.setup import Setup
@@ -53,7 +53,7 @@ def suspend(wait: Wait) -> NoReturn:
     """Leave the effect at hand undone, for the gate's reason."""
     if wait.budget is not None:
         raise Exhausted(wait.budget, wait.why, wait.detail)
-    raise Parked(wait.why, wait.detail)
+    raise Suspended(wait.why, wait.detail)
 
 
 class Session:
@@ -105,7 +105,7 @@ class Session:
             except Exception:
                 logging.getLogger("endstop").exception("An observer of events raised; the run goes on.")
 
-    def side_path(self) -> str:
+    def guard_path(self) -> str:
         """A new path for work that is journalled but not replayed."""
         self._side_branches += 1
         return f"{ASIDE}{self.ledger.seq}-{self._side_branches}"
@@ -165,7 +165,7 @@ class Session:
             self.shared.sync()
         return self.log.now()
 
-    def look(self, call: CallRecord, now: int, facts: Facts) -> tuple[Charge, ...]:
+    def observe_for_call(self, call: CallRecord, now: int, facts: Facts) -> tuple[Charge, ...]:
         """Journal what a check of the call will see of other runs. Gives what the call counts against limits."""
         if (machine := self.state.machine) is None or not (machine.policy.limits or self.shared):
             return ()
@@ -175,7 +175,7 @@ class Session:
             self.shared.load(self.state.attempt(call, now, facts), now)
         return charges
 
-    def look_at_result(self, call: CallRecord, now: int, facts: Facts, result: Json) -> None:
+    def observe_for_result(self, call: CallRecord, now: int, facts: Facts, result: Json) -> None:
         """Journal what the check of a result, at the time `now`, will see of other runs.
 
         A read keeps the totals that admitted it.
@@ -186,7 +186,7 @@ class Session:
         if self.shared:
             self.shared.load(self.state.attempt(call, now, facts), at, result)
 
-    def look_at_answer(self, now: int, actor: str, facts: Facts) -> Attempt:
+    def observe_for_answer(self, now: int, actor: str, facts: Facts) -> Attempt:
         """Journal what the `finish` rules will see of other runs. Gives what they are to judge."""
         if (machine := self.state.machine) and (charges := machine.finish_charges(moment(now))):
             self._count(self.totals(self.windowed(charges, now)), now)
@@ -253,7 +253,7 @@ class Session:
         self._is_unwanted |= is_shielded
         return is_shielded
 
-    def check_going(self, scope: Scope, *, call: str | None = None) -> None:
+    def suspend_if_blocked(self, scope: Scope, *, call: str | None = None) -> None:
         """Suspend the effect at hand if its turn has ended or, for a `call`, if another one is unsettled."""
         if wait := blocker(self.ledger, undoing=scope.undoing, call=call):
             suspend(wait)

@@ -16,7 +16,7 @@ from endstop.journal.tail_cache import Rows
 from endstop.policy import Attempt, Machine
 from endstop.policy.changes import ABSENT, Change, SharedState, Wanted
 from endstop.policy.types import Type
-from endstop.runtime.engine.locks import Parked, queue_for
+from endstop.runtime.engine.locks import Suspended, queue_for
 from endstop.runtime.engine.log import Log
 from endstop.runtime.shared_streams import cached_stream, stream_name
 from endstop.runtime.stored_names import StoredNames
@@ -162,7 +162,7 @@ class Shared:
     def _stored(self, changes: Sequence[Change]) -> list[Change]:
         return [change._replace(path=(self._names[change.path[0]], *change.path[1:])) for change in changes]
 
-    def _blocked(self, run_id: str) -> Parked:
+    def _blocked(self, run_id: str) -> Suspended:
         other = Log(self._log.store, run_id)
         other.load()
         doubts = tuple(each for each in other.ledger.pending() if each.kind == "doubt")
@@ -170,4 +170,4 @@ class Shared:
         if doubts:
             step = f"Find out whether its {doubts[0].tool} happened, and resolve {doubts[0].id} of run {run_id!r}"
         detail = f"Run {run_id!r} has a write in doubt, which holds state that this run shares. {step}, then go on."
-        return Parked(Why.IN_DOUBT, detail, doubts, holder=run_id)
+        return Suspended(Why.IN_DOUBT, detail, doubts, holder=run_id)

@@ -20,7 +20,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.engine.admission import Denied, is_started, prepare, start
 from endstop.runtime.engine.execution import attempts_of, execute, failed, run_hook, storable
 from endstop.runtime.engine.jobs import Job
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.log import may_be_running
 from endstop.runtime.engine.results import finish_write, screen_result
 from endstop.runtime.engine.session import Session
@@ -134,7 +134,7 @@ async def _readmit(job: Job) -> dict[str, Any] | str:
     except Denied as denied:
         job.session.record(denied.deny.events)
         return f" It is not repeated: {explain(denied.deny.breaches)}"
-    except (Parked, Exhausted) as stopped:
+    except (Suspended, Exhausted) as stopped:
         if stopped.why is Why.WRITES_HALTED:  # it is repeated once the halt is lifted, and needs no person
             raise
         return f" It is not repeated: {stopped.detail}"

@@ -3,7 +3,7 @@
 from endstop.core.messages import is_request
 from endstop.core.outcome import Why
 from endstop.core.transcript import Transcript
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 
 MOST_TOKENS = 100_000
 
@@ -24,7 +24,7 @@ def recent(messages: Transcript, replies: int, window: int | None) -> Transcript
     pinned = [messages[request]] if head <= request < start else []
     most = window or MOST_TOKENS
     if (shown := Transcript([*messages[:head], *pinned, *messages[start:]]).trimmed(most)).tokens > most:
-        raise Parked(
+        raise Suspended(
             Why.CONTEXT_TOO_LONG,
             f"The instructions, the request and the newest exchange are about {shown.tokens} tokens, and with "
             f"`history` a prompt has at most {most}. Resume the run with a larger `window`.",

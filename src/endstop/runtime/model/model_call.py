@@ -16,14 +16,14 @@ from endstop.core.messages import Message, Part, Reasoning, Text
 from endstop.core.model import DEFAULT_OPTIONS, Model, ModelError, ModelRequest, Options, Reply, ToolSpec
 from endstop.core.outcome import Usage, Why, moment
 from endstop.gate.budgets import Exhausted, Limits
-from endstop.gate.ledger import is_aside
+from endstop.gate.ledger import is_guard_effect
 from endstop.kernel.scheduler import Request
 from endstop.models import resolve_model
 from endstop.models.replies import vetted
 from endstop.policy.guided_decoding import narrow, restrict
 from endstop.policy.machine import explain
 from endstop.runtime.engine.guards import judge
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.session import Session
 from endstop.runtime.model.context_window import fitted, prompt_window
 from endstop.runtime.model.history_limit import recent
@@ -59,9 +59,9 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
     tools, options = _offer(session, models[0], specs, scope.actor), _options(session, request, effect)
     overhead = sum([spec.tokens for spec in tools])
     messages = effect.messages
-    if setup.history and not is_aside(id):
+    if setup.history and not is_guard_effect(id):
         messages = recent(messages, setup.history, setup.window)
-    screened = bool(setup.guards_at["reply"]) and not is_aside(id)
+    screened = bool(setup.guards_at["reply"]) and not is_guard_effect(id)
     on_text = _streamer(session, request, effect) if session.is_watched else None
     asked: ModelRequest
 
@@ -120,7 +120,7 @@ async def perform_prompt(session: Session, request: Request, effect: ModelCall) 
 def _options(session: Session, request: Request, effect: ModelCall) -> Options:
     """The pattern's options, then the run's, then the agent's. Limits on an answer do not apply to work on the way."""
     run, agent = session.ledger.settings.options, session.setup.options
-    if (run is DEFAULT_OPTIONS and agent is DEFAULT_OPTIONS) or is_aside(request.id) or request.scope.model:
+    if (run is DEFAULT_OPTIONS and agent is DEFAULT_OPTIONS) or is_guard_effect(request.id) or request.scope.model:
         return effect.options
     usual = run.over(agent)
     return effect.options.over(usual if effect.answers else Options(temperature=usual.temperature, seed=usual.seed))
@@ -128,7 +128,7 @@ def _options(session: Session, request: Request, effect: ModelCall) -> Options:
 
 def _streamer(session: Session, request: Request, effect: ModelCall) -> Callable[[str], None] | None:
     setup = session.setup
-    if is_aside(request.id) or request.scope.quiet or setup.holds_answers:
+    if is_guard_effect(request.id) or request.scope.quiet or setup.holds_answers:
         return None
     answers = effect.answers and not setup.judges_answers and not (setup.policy and setup.policy.finish)
     return lambda text: session.notify(ev.TextDelta(request.id, text, answers))
@@ -175,7 +175,7 @@ async def _reserve(
         return max(price_of(model, prompt, reply) for model in models)
 
     while True:
-        session.check_going(request.scope)
+        session.suspend_if_blocked(request.scope)
         session.check_seconds(limits)
         if request.id not in session.ledger.open:
             session.accounts.check_step(limits)
@@ -226,7 +226,7 @@ async def _complete(
         else:
             if billed:
                 session.append(ev.Retried(id, text, usage=billed))
-            raise Parked(error.why, text + before)
+            raise Suspended(error.why, text + before)
         if (
             billed or not attempt
         ):  # the failed attempt has spent what was reserved, or the next model has its own window

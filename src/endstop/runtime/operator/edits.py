@@ -19,7 +19,7 @@ from endstop.journal import Store
 from endstop.policy import FactCall, Policy
 from endstop.policy.machine import explain
 from endstop.runtime.engine.limits import read_totals
-from endstop.runtime.engine.locks import Parked
+from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.log import Log
 from endstop.runtime.engine.shared import Shared
 from endstop.runtime.stored_names import NameBook, policy_of
@@ -76,7 +76,7 @@ def _changed_kinds(schema: dict[str, Json], args: dict[str, Json], edit: dict[st
 
 def _broken_rules(store: Store, ledger: Ledger, id: str, edited: dict[str, Json]) -> str:
     """What the run's policy says of the call now, with the facts that were fetched for it."""
-    with suppress(PolicyError, UsageError, Parked):  # its history or its shared state is not to be had
+    with suppress(PolicyError, UsageError, Suspended):  # its history or its shared state is not to be had
         if (policy := policy_of(store, ledger.versions.policy)) is None:
             return ""
         log, facts = _folded(store, ledger, policy)

@@ -33,7 +33,7 @@ from endstop.runtime.inputs import (
 )
 from endstop.runtime.model.images import ImageSource, as_images
 from endstop.runtime.runs import Runs
-from endstop.runtime.turns.queue import Extras, check_none_queued, queued_task, take_up, task_notes
+from endstop.runtime.turns.queue import Extras, check_none_queued, queued_task, resume_with_task, task_notes
 from endstop.runtime.turns.runner import Runner
 
 _WAITING = (Why.AWAITING_APPROVAL, Why.AWAITING_ANSWER, Why.SLEEPING)
@@ -57,7 +57,7 @@ def enqueue(
     check_task(task)
     setup, run_id = agent._setup, new_run_id(run_id)
     check_budget(setup, budget)
-    checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._script.versions
+    checked, nonce, versions = setup.checked_context(context), secrets.token_hex(12), agent._spec.versions
     settings, earlier = opening_settings(setup, checked, agent.instructions, messages, instructions, options)
     if masks := setup.masks:
         tools = {call.id: call.tool for each in earlier for call in each.calls}
@@ -93,7 +93,7 @@ def enqueue_turn(
     with _replayed(agent, run_id) as runner:
         check_none_queued(log := runner.log)
         if not runner.waits_for_person:
-            runner.check_free()
+            runner.check_can_begin_turn()
         settings = changed_settings(setup, log.ledger.settings, log.ledger.context, instructions, options)
         extras = Extras(as_images(images), (), None if settings == log.ledger.settings else settings, budget)
         notes = task_notes(run_id, log.ledger.turn + 1, setup.stored("input", text), extras)
@@ -117,7 +117,7 @@ async def advance(agent: Agent[Any], run_id: str) -> tuple[str, float | None]:
         log = runner.log
         began, task = log.now(), queued_task(log)
         if task is not None or not (runner.is_over or _still_waits(log, began)):
-            await take_up(runner, task)
+            await resume_with_task(runner, task)
             await runner.work()
         _note_if_blocked(log)
         due = [alarm for alarm in _alarms(log) if alarm > began]
@@ -191,7 +191,7 @@ def ready(store: Store, agent: str) -> Iterator[tuple[str | None, Callable[[], o
         after = found[-1][0]
 
 
-def untimed(store: Store, agent: str, seen: dict[str, object]) -> Iterator[str | None]:
+def runs_needing_timers(store: Store, agent: str, seen: dict[str, object]) -> Iterator[str | None]:
     """Runs that time alone will wake, or that are queued, and that have changed since they were `seen`.
 
     Temporal has no timer for one that was imported or began outside it. `None` stands for a run that needs none.

@@ -17,7 +17,7 @@ from endstop.journal.chain import BrokenChain
 from endstop.journal.index import ERASED
 from endstop.runtime.agent import Agent
 from endstop.runtime.temporal.dispatcher import Dispatcher, queue_of
-from endstop.runtime.temporal.segment import advance, ready, untimed
+from endstop.runtime.temporal.segment import advance, ready, runs_needing_timers
 from endstop.runtime.temporal.workflow import SEGMENT, KeepMoving
 
 SWEEP_SECONDS = 1.0
@@ -66,7 +66,7 @@ async def work(dispatcher: Dispatcher, stop: asyncio.Event, *, slots: int = 100)
 def _segment_of(agent: Agent[Any]) -> Callable[[str], Awaitable[float | None]]:
     @activity.defn(name=SEGMENT)
     async def segment(run_id: str) -> float | None:
-        beating = asyncio.create_task(_keep_beating())
+        beating = asyncio.create_task(_send_heartbeats())
         try:
             if (row := agent.runs.store.summary(run_id)) and row.status == ERASED:
                 return None
@@ -103,7 +103,7 @@ def _said(agent: Agent[Any], error: BaseException) -> str:
     return str(agent._setup.scrub(f"{type(error).__name__}: {error}")).rstrip(".") + "."
 
 
-async def _keep_beating() -> None:
+async def _send_heartbeats() -> None:
     while True:
         await asyncio.sleep(_BEAT.total_seconds())
         activity.heartbeat()
@@ -132,7 +132,7 @@ async def _keep_setting_timers(dispatcher: Dispatcher, name: str) -> None:
     seen: dict[str, object] = {}
     while True:
         try:
-            for run_id in untimed(dispatcher.agents[name].runs.store, name, seen):
+            for run_id in runs_needing_timers(dispatcher.agents[name].runs.store, name, seen):
                 if run_id is not None:
                     await dispatcher.wake(name, run_id)
                 await asyncio.sleep(0)

@@ -14,13 +14,13 @@ from endstop.kernel.run import Pattern, Run, Turn
 from endstop.kernel.scope import Limit
 from endstop.runtime.output import Output
 from endstop.runtime.setup import Setup
-from endstop.runtime.turns.runner import Script
+from endstop.runtime.turns.runner import AgentSpec
 from endstop.tools.tool import AnyTool, Tool, as_tool
 
 
 class AgentTool(Tool[..., Any]):
-    def __init__(self, setup: Setup, script: Script, description: str) -> None:
-        self.setup, self.pattern = setup, script.pattern
+    def __init__(self, setup: Setup, spec: AgentSpec, description: str) -> None:
+        self.setup, self.pattern = setup, spec.pattern
 
         async def delegate(run: Run, task: str) -> Any:
             outer = run._scope
@@ -34,9 +34,9 @@ class AgentTool(Tool[..., Any]):
                 actor=setup.name,
                 model=setup.models[0],
             )
-            turn = Turn.nested(script.instructions, task)
+            turn = Turn.nested(spec.instructions, task)
             turn.output, turn.inner = setup.output.schema if setup.output else None, partial(_check, setup.output)
-            return await script.pattern(replace(run, _scope=scope, _turn=turn), task)
+            return await spec.pattern(replace(run, _scope=scope, _turn=turn), task)
 
         super().__init__(delegate, name=setup.name, description=description)
         self.inner = tuple(setup.tools[name] for name in setup.tools if name in setup.offered)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from endstop.core import events as ev
 from endstop.core.decisions import Approve
 from endstop.core.errors import UsageError
-from endstop.gate.ledger import Ledger, is_aside
+from endstop.gate.ledger import Ledger, is_guard_effect
 
 
 def prefix(run_id: str, entries: list[ev.Entry], step: int | None, *, new_task: bool) -> list[ev.Entry]:
@@ -16,7 +16,7 @@ def prefix(run_id: str, entries: list[ev.Entry], step: int | None, *, new_task: 
     """
     starts: dict[str, int] = {}
     for at, (_, _, event) in enumerate(entries):
-        if isinstance(event, ev.Prompted) and not is_aside(event.id):
+        if isinstance(event, ev.Prompted) and not is_guard_effect(event.id):
             starts.setdefault(event.id, at)
     if step is not None and not 0 <= step <= len(starts):
         raise UsageError(f"Run {run_id!r} took {len(starts)} steps. Fork it after 0 to {len(starts)} of them.")

@@ -76,7 +76,7 @@ def withdraw(log: Log) -> bool:
         release()
 
 
-async def take_up(runner: Runner, task: str | None, budget: Budget | None = None) -> None:
+async def resume_with_task(runner: Runner, task: str | None, budget: Budget | None = None) -> None:
     """Resume a run that was replayed, and give it its `queued_task`, if it has one, as `send` would."""
     log, ledger, earlier = runner.log, runner.ledger, runner.ledger.stop
     joins = task is not None and runner.waits_for_person

@@ -17,7 +17,7 @@ from endstop.core.errors import Diverged, JournalError, UsageError
 from endstop.core.messages import Call, Message, Part, Text, user
 from endstop.core.outcome import ANSWERED, Outcome, Pending, Stop, Why
 from endstop.core.results import Mode
-from endstop.gate.ledger import ASIDE, is_aside
+from endstop.gate.ledger import ASIDE, is_guard_effect
 from endstop.kernel.run import Pattern
 from endstop.kernel.saga import Saga
 from endstop.kernel.scheduler import Request, Scheduler
@@ -26,7 +26,7 @@ from endstop.policy.machine import explain
 from endstop.runtime.cache import BYTES_PER_EVENT
 from endstop.runtime.driver import drive, perform
 from endstop.runtime.earlier_messages import screened_result
-from endstop.runtime.engine.effect_runner import Pump
+from endstop.runtime.engine.effect_runner import EffectRunner
 from endstop.runtime.engine.guards import judge, screen_offer
 from endstop.runtime.engine.log import WAITS, Log, no_such_run
 from endstop.runtime.engine.session import DELIVERED, Observer, Session
@@ -44,7 +44,7 @@ _RANK = {why: rank for rank, why in enumerate(Why)}
 
 
 @dataclass(frozen=True)
-class Script:
+class AgentSpec:
     """The parts of an agent that a `Gate` lacks."""
 
     pattern: Pattern
@@ -56,7 +56,7 @@ class Script:
 
 
 @dataclass(eq=False)
-class Resting:
+class IdleRun:
     """A run between two owners, as a replay would leave it. The next owner reads only the events that came since."""
 
     log: Log
@@ -80,72 +80,72 @@ class Runner:
     def __init__(
         self,
         setup: Setup,
-        script: Script,
+        spec: AgentSpec,
         run_id: str,
         observer: Observer | None,
         *,
         strict: bool = False,
         deps: Any = None,
     ) -> None:
-        self._setup, self._script, self._observer, self._strict, self._deps = setup, script, observer, strict, deps
+        self._setup, self._spec, self._observer, self._strict, self._deps = setup, spec, observer, strict, deps
         self._difference: Exception | None = None
-        self._pump: Pump | None
+        self._effects: EffectRunner | None
         self._timer: asyncio.TimerHandle
-        self._take(Resting(Log(setup.store, run_id, setup.policy, strict=strict), Conversation(script.pattern)))
+        self._take(IdleRun(Log(setup.store, run_id, setup.policy, strict=strict), Conversation(spec.pattern)))
 
-    def _take(self, run: Resting) -> None:
+    def _take(self, run: IdleRun) -> None:
         self.log, self.ledger, self._conversation = run.log, run.log.ledger, run.conversation
         self._session = self._conversation.session = Session(self._setup, self.log, perform, self._observer)
         self._session.open_sagas = run.open_sagas
-        self._pump, run.scheduler = Pump(self._session, run.scheduler) if run.scheduler else None, None
-        self._session.on_notes = lambda: self._pump.wake() if self._pump else None
+        self._effects, run.scheduler = EffectRunner(self._session, run.scheduler) if run.scheduler else None, None
+        self._session.on_notes = lambda: self._effects.wake() if self._effects else None
         self.log.listener = self._on_live
         if self.ledger.seq:
             self._set_up(self.ledger.context)
 
     def _set_up(self, context: dict[str, Json]) -> None:
         """Work out what depends on the run: the agent's instructions, and the tools' dependencies."""
-        script, deps = self._script, self._deps
-        self._conversation.instructions = written(script.given_instructions, context)
-        if deps is None and script.deps_from:
-            deps = of_context("deps_from", script.deps_from, context)
+        spec, deps = self._spec, self._deps
+        self._conversation.instructions = written(spec.given_instructions, context)
+        if deps is None and spec.deps_from:
+            deps = of_context("deps_from", spec.deps_from, context)
         if deps is not None:
             self._session.setup = copy.copy(self._setup)
             self._session.setup.deps = deps
 
     def close(self) -> None:
         self.log.close()
-        if self._pump:
-            self._pump.close()
+        if self._effects:
+            self._effects.close()
         # Without this reference back to the runner, a finished run is freed at once, and not by the collector.
         self._session.on_notes = lambda: None
 
-    def rest(self) -> Resting | None:
+    def rest(self) -> IdleRun | None:
         """Give the run up, to be cached, if it is a conversation at rest. A first turn is quick enough to replay."""
-        ledger, pump, session = self.ledger, self._pump, self._session
+        ledger, effects, session = self.ledger, self._effects, self._session
         self.log.close()
-        if self.log.failure or not (pump and ledger.stopped and ledger.turn > 1):
+        if self.log.failure or not (effects and ledger.stopped and ledger.turn > 1):
             return None
-        is_inside_tool = any(map(pump.scheduler.is_descended, pump.scheduler.waiting))
+        is_inside_tool = any(map(effects.scheduler.is_descended, effects.scheduler.waiting))
         if is_inside_tool and session.setup is not self._setup:  # that tool may hold this owner's deps
             return None
-        self._pump = None
+        self._effects = None
         session.receivers.clear()
         del self._conversation.session
-        return Resting(self.log, self._conversation, pump.scheduler, session.open_sagas)
+        return IdleRun(self.log, self._conversation, effects.scheduler, session.open_sagas)
 
     def start(self, context: dict[str, Json], settings: ev.Settings, budget: Budget | None) -> None:
         self._set_up(context)
-        name, nonce, versions = self._setup.name, secrets.token_hex(12), self._script.versions
+        name, nonce, versions = self._setup.name, secrets.token_hex(12), self._spec.versions
         self.log.append(ev.Opened(name, nonce, versions, context, settings=self._if_changed(settings), budget=budget))
 
     def _if_changed(self, settings: ev.Settings) -> ev.Settings | None:
         settings = replace(settings, has_deps=True) if self._deps is not None else settings
         return None if settings == self.ledger.settings else settings
 
-    def replay(self, cached: Resting | None = None) -> None:
+    def replay(self, cached: IdleRun | None = None) -> None:
         """Fold the journal, from where `cached` ends if the journal still begins with that."""
-        unread = Resting(self.log, self._conversation)
+        unread = IdleRun(self.log, self._conversation)
         for run in filter(None, [cached, unread]):
             if cached:
                 self.close()
@@ -162,11 +162,11 @@ class Runner:
         if self._strict:
             divergence.check_tools(self._session)
             if self.ledger.stopped and self.ledger.stopped.why in ANSWERED and self._stop().why not in ANSWERED:
-                waiting = next(iter(self._pump.scheduler.waiting.values()), None) if self._pump else None
+                waiting = next(iter(self._effects.scheduler.waiting.values()), None) if self._effects else None
                 raise divergence.diverged(self._session, "the agent goes on", "the end", divergence.describe(waiting))
 
     def _on_recorded(self, entry: ev.Entry) -> None:
-        event, session, pump = entry.event, self._session, self._pump
+        event, session, effects = entry.event, self._session, self._effects
         if isinstance(event, ev.Opened) and event.owner:
             raise UsageError(
                 f"Run {self.ledger.run_id!r} is kept by a Gate, for a loop that is not Endstop's. Use the Gate."
@@ -175,24 +175,24 @@ class Runner:
             self._set_up(event.context)
         if isinstance(event, ev.Resumed) and event.versions:
             self._difference = None  # that change was journalled, so only what follows it must match
-        if pump and not is_aside(id := getattr(event, "id", ASIDE)):
-            self._compare(entry, pump, pump.scheduler.waiting.get(id))
+        if effects and not is_guard_effect(id := getattr(event, "id", ASIDE)):
+            self._compare(entry, effects, effects.scheduler.waiting.get(id))
         if self._strict:
             session.notify(event)
         self._deliver(entry)
 
-    def _compare(self, entry: ev.Entry, pump: Pump, request: Request | None) -> None:
+    def _compare(self, entry: ev.Entry, effects: EffectRunner, request: Request | None) -> None:
         event, session = entry.event, self._session
         if isinstance(event, divergence.Asked):
-            if (ending := pump.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
+            if (ending := effects.scheduler.ending) and ending.error and not isinstance(ending.error, Stop):
                 raise ending.error
-            divergence.check_request(session, event, request, self._script.pattern, strict=False)
+            divergence.check_request(session, event, request, self._spec.pattern, strict=False)
         if not self._strict or self._difference:
             return
         try:
             if isinstance(event, divergence.Asked):
-                divergence.check_request(session, event, request, self._script.pattern, strict=True)
-            elif self.ledger.versions.policy != self._script.versions.policy:
+                divergence.check_request(session, event, request, self._spec.pattern, strict=True)
+            elif self.ledger.versions.policy != self._spec.versions.policy:
                 divergence.check_verdict(session, entry, request)
         except Diverged as error:
             self._difference = error
@@ -207,17 +207,19 @@ class Runner:
 
     def _deliver(self, entry: ev.Entry) -> None:
         if type(entry.event) is ev.Said:
-            if self._pump:
-                self._pump.close()
+            if self._effects:
+                self._effects.close()
             self._session.open_sagas.clear()  # closing a turn's branches orphans any that they had open
-            self._pump = Pump(self._session, Scheduler(str(self.ledger.turn), self._conversation.play(entry.event)))
+            self._effects = EffectRunner(
+                self._session, Scheduler(str(self.ledger.turn), self._conversation.play(entry.event))
+            )
         else:
             self._session.route(entry)
 
     @property
     def is_over(self) -> bool:
         """Whether the turn has ended and that is journalled, so that a resume has nothing to do."""
-        ledger, ending = self.ledger, self._pump.scheduler.ending if self._pump else None
+        ledger, ending = self.ledger, self._effects.scheduler.ending if self._effects else None
         has_ended = (ending or ledger.stop) and not ledger.write and not self._session.open_sagas
         return bool(has_ended and ledger.stopped and ledger.stopped.why is self._stop().why)
 
@@ -229,7 +231,7 @@ class Runner:
             return False
         return not any(isinstance(note, ev.Cancelled) and ledger.accepts(note) for note in self.log.notes(keep=True))
 
-    def check_free(self) -> None:
+    def check_can_begin_turn(self) -> None:
         """Raise unless a new turn may begin.
 
         A new turn must not silently drop a write in doubt, or what a person was asked or has approved.
@@ -238,7 +240,7 @@ class Runner:
         if ledger.write or self.waits_for_person:
             what = "has a write in doubt: resolve it" if ledger.write else "waits for a person: cancel it, or decide"
             raise UsageError(f"Run {ledger.run_id!r} {what} and resume the run. Then send this message again.")
-        if self._session.state.frames and not (ledger.stop or (self._pump and self._pump.scheduler.ending)):
+        if self._session.state.frames and not (ledger.stop or (self._effects and self._effects.scheduler.ending)):
             raise UsageError(
                 f"Run {ledger.run_id!r} stopped inside a sub-task. Resume the run to finish that, or cancel it and "
                 "then resume it. Then send this message again."
@@ -256,10 +258,10 @@ class Runner:
         self.log.adopt(prefix)
         self.log.listener = self._on_live
         self.log.append(ev.Forked(source))
-        self.log.append(ev.Resumed(replace(self._script.versions, mode=mode), new_turn=new_turn))
+        self.log.append(ev.Resumed(replace(self._spec.versions, mode=mode), new_turn=new_turn))
 
     def _check_deps(self, has_deps: bool) -> None:
-        if has_deps and self._deps is None and not self._script.deps_from:
+        if has_deps and self._deps is None and not self._spec.deps_from:
             raise UsageError(
                 "This run has `deps` of its own, which the journal does not keep. Give deps= again, "
                 "or have the agent make them from the run's context, with Agent(deps_from=function)."
@@ -269,7 +271,7 @@ class Runner:
         self, budget: Budget | None = None, *, new_turn: bool = False, settings: ev.Settings | None = None
     ) -> None:
         self._check_deps(self.ledger.settings.has_deps)
-        versions = resumed_versions(self.ledger.run_id, self.ledger.versions, self._script.versions)
+        versions = resumed_versions(self.ledger.run_id, self.ledger.versions, self._spec.versions)
         notes = [note for note in self.log.notes() if self.ledger.accepts(note)]
         changed = versions if versions != self.ledger.versions else None
         settings = self._if_changed(settings or self.ledger.settings)
@@ -326,7 +328,7 @@ class Runner:
             self.resume()
 
     async def _offer(self, pending: list[Pending]) -> bool:
-        decided, on_pending = False, self._script.on_pending
+        decided, on_pending = False, self._spec.on_pending
         for each in pending if on_pending else ():
             assert on_pending
             if (decision := await invoke(partial(on_pending, each))) is not None:
@@ -371,32 +373,32 @@ class Runner:
 
     def _stream_answer(self) -> None:
         """Give those who watch the answer that the guards have passed, in place of the replies that were held back."""
-        assert self._pump and self._pump.scheduler.ending
-        self._session.notify(ev.TextDelta("answer", as_text(self._pump.scheduler.ending.value.accepted)))
+        assert self._effects and self._effects.scheduler.ending
+        self._session.notify(ev.TextDelta("answer", as_text(self._effects.scheduler.ending.value.accepted)))
 
     def _offer_needs_guards(self) -> bool:
         return self._conversation.turn.best is not None and self._setup.judges_answers
 
     async def _play(self) -> bool:
         """Work until no effect can move, and abandon those that nothing waits for. Gives whether the turn is over."""
-        ledger, pump = self.ledger, self._pump
-        while pump:
+        ledger, effects = self.ledger, self._effects
+        while effects:
             stop = ledger.stop
-            await pump.settle()
+            await effects.settle()
             if ledger.stop is stop:  # or else effects that were suspended before the stop must learn of it
                 break
         for id in list(ledger.open):
             is_write = ledger.write and ledger.write.call.id == id
-            if not is_write and not (pump and id in pump.scheduler.waiting and ledger.may_go_on(id)):
+            if not is_write and not (effects and id in effects.scheduler.waiting and ledger.may_go_on(id)):
                 self.log.append(ev.Abandoned(id))
-        return bool(pump and pump.scheduler.ending and not ledger.write)
+        return bool(effects and effects.scheduler.ending and not ledger.write)
 
     def _stop(self) -> ev.Stopped:
         """Why the run cannot move. Raises what the pattern raised."""
-        ledger, pump = self.ledger, self._pump
+        ledger, effects = self.ledger, self._effects
         if ledger.write and (ledger.write.doubt or not self._strict):
             return ev.Stopped(ledger.write.why, ledger.write.reason)
-        if pump and (ending := pump.scheduler.ending):
+        if effects and (ending := effects.scheduler.ending):
             if isinstance(ending.error, Stop):
                 detail = " ".join([ending.error.detail, *getattr(ending.error, "__notes__", ())]).strip()
                 return ev.Stopped(ending.error.why, self._session.setup.scrub(detail))
@@ -405,31 +407,31 @@ class Runner:
             if ledger.degraded:
                 return ev.Stopped(Why.DEGRADED, f"{ledger.degraded} is unavailable.")
             return ev.Stopped(Why.DONE)
-        reasons = [ev.Stopped(each.why, each.detail) for each in (pump.parked.values() if pump else ())]
+        reasons = [ev.Stopped(each.why, each.detail) for each in (effects.suspended.values() if effects else ())]
         waits = [ev.Stopped(WAITS[each.kind], each.text) for each in ledger.pending()]
         if ledger.stop:  # only a saga that is undoing can still wait for a person
             return waits[0] if waits else ledger.stop
         reasons += waits
-        unheard = "" if pump else "The task was not recorded. Send it again."
+        unheard = "" if effects else "The task was not recorded. Send it again."
         return min(reasons, key=lambda each: _RANK[each.why], default=ev.Stopped(Why.INTERRUPTED, unheard))
 
     def outcome(self) -> Outcome[Any]:
-        ledger, pump, output = self.ledger, self._pump, self._session.setup.output
+        ledger, effects, output = self.ledger, self._effects, self._session.setup.output
         stopped = ledger.stopped or self._stop()
         value = self._conversation.turn.best
         if stopped.offer:
             value = value if jsonable(value) == stopped.offer.value else stopped.offer.value
         elif self._offer_needs_guards():
             value = None
-        if stopped.why in ANSWERED and pump and pump.scheduler.ending:
-            returned, accepted = pump.scheduler.ending.value
+        if stopped.why in ANSWERED and effects and effects.scheduler.ending:
+            returned, accepted = effects.scheduler.ending.value
             value = returned if jsonable(returned) == accepted else jsonable(accepted)  # unless a guard changed it
             if output:
                 value = output.restore(ledger.run_id, accepted)
         others = {
             each.id + each.run_id: each
-            for parked in (pump.parked.values() if pump else ())
-            for each in parked.elsewhere
+            for suspended in (effects.suspended.values() if effects else ())
+            for each in suspended.elsewhere
         }
         return Outcome(
             ledger.run_id, stopped.why, value, stopped.detail, ledger.usage, (*ledger.pending(), *others.values())
