@@ -304,3 +304,14 @@ def test_only_true_achieves_a_goal(achieved):
 def test_a_tools_reading_that_is_not_finite_is_no_evidence(reading):
     outcome = pursuit(LOG.achieved, float(reading))
     assert outcome.why is Why.SAFE_HALT and "missing" in outcome.detail
+
+
+def test_unreadable_plans_escalate_although_each_cycle_perceives_the_same():
+    @tool(effect="read")
+    def lookup(query: str) -> str:
+        return "unchanged"
+
+    pattern = BDI(GoalManager(LOG, subjects=["a"]), perceive=look_up)
+    agent = Agent(FunctionModel(lambda _: "I can't."), tools=[lookup], pattern=pattern, journal=":memory:")
+    outcome = agent.run_sync('{"kind": "log", "subject": "a"}')
+    assert outcome.why == Why.ESCALATED and "No plan was made" in outcome.detail

@@ -62,7 +62,8 @@ class ControlLoop:
         Percepts are dated from its start, so none passes for newer than it is.
         """
         self.beliefs.now = began = (await self.run.now()).timestamp()
-        seen = list(await self.settings.perceive(self.run.scope(read_only=True))) if self.settings.perceive else []
+        looking = self.run.scope(read_only=True).apart()  # every cycle reads the same sensors, which is no loop
+        seen = list(await self.settings.perceive(looking)) if self.settings.perceive else []
         for each in sorted(seen, key=lambda each: isinstance(each, Request)):  # a request is judged on all the news
             if isinstance(each, Request):
                 await self.agenda.add_goal(each)
