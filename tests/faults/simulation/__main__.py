@@ -50,7 +50,7 @@ def simulate(seeds, doors=DOORS, caps=CAPS, steps=20):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("interfaces", nargs="*", help=f"some of {', '.join(DOORS)}; by default, all")
+    parser.add_argument("doors", nargs="*", help=f"some of {', '.join(DOORS)}; by default, all")
     parser.add_argument("--size", type=int, default=10_000, help="how many sequences")
     parser.add_argument("--seed", type=int, default=0, help="that of the first sequence")
     parser.add_argument("--cap", choices=CAPS, help="how the policy keeps a customer's cap; by default, either way")
