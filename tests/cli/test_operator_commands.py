@@ -100,6 +100,12 @@ def test_bad_input_gets_one_message_and_decides_nothing(words, message):
     assert not Path("typo.db").exists()
 
 
+def test_list_keeps_a_long_id_on_one_line():
+    cli("run", AGENT, "go", "--run-id", id := "long-" * 40)
+    _, line = cli("runs", "list").out.splitlines()
+    assert line.split()[:2] == [id, "done"]
+
+
 def test_list_filters_and_says_when_there_are_more():
     waiting()
     cli("run", AGENT, "go", "--run-id", "[bold]later")

@@ -72,7 +72,7 @@ def init(
     steps = ["pytest", command("run", "agent.py:agent", TASK), command("check", "policy.yaml")]
     _report(_create(folder, texts), folder, steps, as_json)
     if model == "local" and not as_json:
-        out.print(f"\nThe embedded model is tiny. For real work, name another: --model {RECOMMENDED}", style="dim")
+        out.print(f"\nThe embedded model is tiny. For real work, use --model {RECOMMENDED}", style="dim")
         if not find_spec("onnxruntime"):
             out.print(str(missing_extra("local", "It")), style="yellow", soft_wrap=True)
 

@@ -3,11 +3,13 @@
 import json
 import os
 import re
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -53,13 +55,14 @@ def list_runs(
     if as_json:
         print_json({"runs": found, "more": more})
         return
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for title in ("RUN", "STATUS", "AGENT", "STARTED (UTC)", "UPDATED"):
-        table.add_column(title, overflow="fold")
+    titles = ("RUN", "STATUS", "AGENT", "STARTED (UTC)", "UPDATED")
+    table = Table(*titles, box=None, pad_edge=False, header_style="dim")
     for run in found:
         times = (f"{time:%Y-%m-%d %H:%M}" for time in (run.created, run.updated))
         table.add_row(plain(run.run_id), plain(run.status, status_style(run.status)), one_line(run.agent), *times)
-    out.print(table if found else "No runs.")
+    # Fitted to the terminal, an id would be split over lines, and could be neither copied nor piped.
+    whole = Segments(out.render(table, out.options.update_width(sys.maxsize)))
+    out.print(whole if found else "No runs.", crop=False)
     if more:
         out.print("There are older ones. Raise --limit to see them.", style="dim")
 
