@@ -59,23 +59,6 @@ for name, words in {
 row("cli: runs verify", per_item=True)(partial(command, "runs verify"))
 
 
-@row("cli: audit", per_item=True)
-def audit(case):
-    def chat(number):
-        messages = [{"role": "user", "content": case.calls.text()}]
-        for tool, args in case.calls.pair():
-            made = {"id": tool, "type": "function", "function": {"name": tool, "arguments": json.dumps(args)}}
-            messages += [
-                {"role": "assistant", "tool_calls": [made]},
-                {"role": "tool", "tool_call_id": tool, "content": "ok"},
-            ]
-        return json.dumps({"id": str(number), "messages": messages}) + "\n"
-
-    with (path := case.folder / "chats.jsonl").open("w") as file:
-        file.writelines(map(chat, range(case.size)))
-    yield partial(endstop, "audit", case.policy, path, "--context", json.dumps(CONTEXT))
-
-
 @contextmanager
 def proxy(case, *options):
     """A proxy's process id, and a function that makes a read and a write through it."""
