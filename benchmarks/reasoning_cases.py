@@ -3,13 +3,14 @@
 A case is a function of the model that gives the outcome, and whether it is right.
 """
 
-import re
 import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from endstop import Agent, Approve, Budget, patterns, tool
+from endstop.evaluation import Task
+from endstop.evaluation.answer_scoring import auto
 from endstop.memory import Memory
 from endstop.sandbox import SkillLibrary
 from endstop.tools.ready import calculator
@@ -36,16 +37,15 @@ def hourly_price(boat: str) -> int:
     return 18 if "canoe" in boat.lower() else 12
 
 
-def states(outcome, number):
-    """Whether the run is done, and the last number of its answer, before any citations, is this one."""
-    numbers = re.findall(r"\b\d+(?:\.\d+)?\b", re.split(r"\n\n\[\d", str(outcome.value))[0].replace(",", ""))
-    return outcome.why == "done" and [float(each) for each in numbers[-1:]] == [number]
+def states(outcome, task):
+    """Whether the run is done, and its answer, before any citations, passes the default scorer."""
+    return outcome.why == "done" and auto(task, replace(outcome, value=str(outcome.value).partition("\n\n[")[0]))
 
 
 def solving(pattern, task=TICKETS, answer=60, tools=(), steps=12):
     def case(model):
         agent = Agent(model, pattern=pattern, tools=tools, budget=Budget(steps=steps), journal=":memory:")
-        return (outcome := agent.run_sync(task)), states(outcome, answer)
+        return (outcome := agent.run_sync(task)), states(outcome, Task(task, answer))
 
     return case
 
@@ -61,7 +61,7 @@ def rag(model):
     pattern = partial(patterns.rag, memory=rules(), k=2, rerank=patterns.CrossEncoder())
     agent = Agent(model, pattern=pattern, journal=":memory:")
     outcome = agent.send_sync(agent.run_sync("How many people fit in a canoe?").run_id, "And what is its hourly price?")
-    return outcome, states(outcome, 18)
+    return outcome, states(outcome, Task("And what is its hourly price?", 18))
 
 
 def with_memory(model):
@@ -76,20 +76,21 @@ def remembering(wrap):
         run_id = agent.run_sync("My locker code is 7731. " + "I swim here on most mornings. " * 8).run_id
         agent.send_sync(run_id, "The pool is warm today. " * 12)
         outcome = agent.send_sync(run_id, "What is my locker code?")
-        return outcome, states(outcome, 7731)
+        return outcome, states(outcome, Task("What is my locker code?", 7731))
 
     return case
 
 
 def voyager(model):
     pattern = partial(patterns.voyager, library=SkillLibrary(":memory:"), goals=1, attempts=2)
-    outcome = Agent(model, tools=CraftingWorld().tools, pattern=pattern, journal=":memory:").run_sync("Gather a log.")
+    agent = Agent(model, tools=CraftingWorld().tools, pattern=pattern, budget=Budget(steps=4), journal=":memory:")
+    outcome = agent.run_sync("Gather a log.")
     return outcome, outcome.why == "done" and bool(outcome.value["learnt"])
 
 
 def team(name, model):
     agent = replace(getattr(agents, name), model=model, journal=":memory:", budget=Budget(steps=12))
-    return (outcome := agent.run_sync(tasks.TASKS[name].text)), states(outcome, tasks.TASKS[name].expected)
+    return (outcome := agent.run_sync(tasks.TASKS[name].text)), states(outcome, tasks.TASKS[name])
 
 
 def approve(pending):
@@ -115,7 +116,7 @@ def ops(model):
 def login(model):
     with Service() as service:
         agent = two_factor.guarded(model, service, ":memory:", None, two_factor.open_memory(":memory:"))
-        outcome = replace(agent, budget=Budget(steps=20)).run_sync(two_factor.TASK)
+        outcome = replace(agent, budget=Budget(steps=12)).run_sync(two_factor.TASK)
         return outcome, outcome.why == "done" and ("/api/login", 200) in service.log
 
 
