@@ -138,8 +138,9 @@ def test_reads_keep_their_order_where_the_policy_needs_it():
     assert overlapping(planned(("log_in", {}), LOOKUP, ("lookup", {"query": "b"})), policy=rule) == 2
 
 
-def test_an_llm_step_with_no_usable_reply_fails_like_any_other():
-    script = by_words(("Evidence", "42"), ("Shorten", ""), ("Try again", ""), ("", GOOD))
+@pytest.mark.parametrize("reply", ["", "NO_RESULT", "I'm sorry, I can't tell. **NO_RESULT**"])
+def test_an_llm_step_with_no_usable_reply_fails_like_any_other(reply):
+    script = by_words(("Evidence", "42"), ("reply NO_RESULT", reply), ("Try again", ""), ("", GOOD))
     world, agent, outcome = Case(rewoo, script, None).run()
     assert [node.status for node in nodes(agent, "rewoo")] == ["ok", "failed", "skipped"]
     assert (outcome.why, world.wrote) == ("done", [])

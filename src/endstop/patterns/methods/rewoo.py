@@ -4,7 +4,7 @@ No result can add a step or change a step's tool, since the plan is fixed before
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
 
 from endstop.core.codec import Json, as_text, dumps, jsonable
@@ -35,6 +35,7 @@ from endstop.patterns.prompts import (
 )
 from endstop.patterns.references import whole_uses
 
+_DECLINED = "NO_RESULT"
 PROMPTS = Prompts(
     plan=(
         "Plan every step of the task below. You will see no result until all have run. The result of step 1 is #E1, of "
@@ -46,6 +47,7 @@ PROMPTS = Prompts(
     ),
     step="{prompt}\n\nDo only that, briefly. It is one step of this task: {task}",
     alone="{prompt}\n\nA program will use your reply as it stands, so give the result alone, with no other words.",
+    may_decline=f"{{prompt}} If you cannot give it, reply {_DECLINED}.",
     typed="{prompt}\n\nReply with JSON alone, fitting this schema: {schema}",
     replan="That plan was refused, and nothing was run.\n{problems}\nGive a whole new plan.",
     solve=(
@@ -127,12 +129,15 @@ class _Work:
     results: dict[int, Json] = field(default_factory=dict)  # of the steps that went through
     evidence: dict[int, str] = field(default_factory=dict)  # of every step that has ended
 
+    @cached_property
+    def _harmless(self) -> set[str]:
+        return {THINK, *(spec.name for spec in self.run.scope(read_only=True).tools)}
+
     async def carry_out(self) -> str:
         for number, step in self.steps.items():
             await self.graph.add(number, step.needs, str(step), reason=step.reason, status="planned")
-        harmless = {THINK, *(spec.name for spec in self.run.scope(read_only=True).tools)}
         while waiting := [number for number in self.steps if number not in self.evidence]:
-            if stretch := list(takewhile(lambda number: self.steps[number].tool in harmless, waiting)):
+            if stretch := list(takewhile(lambda number: self.steps[number].tool in self._harmless, waiting)):
                 await self.run.gather(*map(self._take, await self._ready(stretch)))
             elif len(self.results) < len(self.evidence):
                 await self._end(waiting[0], "skipped", "Not run. An earlier step did not go through.")
@@ -184,7 +189,7 @@ class _Work:
             if used == number and "string" not in json_types(schema)
         )
         if (schema := next(places, None)) is None:
-            return jsonable(await self.worker(run, self.say("alone", prompt=prompt) if users else prompt))
+            return await self._think_freely(run, self.say("alone", prompt=prompt) if users else prompt, users)
 
         def typed(reply: str) -> Json:
             import jsonschema
@@ -201,6 +206,14 @@ class _Work:
         except UnreadableReply as error:
             again = run.prompt(prompt) + [assistant(reply or "(none)"), correction(f"{error} Try again.")]
             return await ask_parsed(run, again, typed, options=replace(self.options, schema=schema), tries=TRIES - 1)
+
+    async def _think_freely(self, run: Run, prompt: str, users: list[PlanStep]) -> Json:
+        """An `LLM` step's result, of any type. The model can decline one for a write, lest its excuse be written."""
+        if any(step.tool not in self._harmless for step in users):
+            prompt = self.say("may_decline", prompt=prompt)
+        if _DECLINED in as_text(thought := jsonable(await self.worker(run, prompt))):
+            raise Stop(Why.NO_ANSWER, "The model could not give this result.")
+        return thought
 
     async def _end(self, number: int, status: str, text: str) -> None:
         self.evidence[number] = text
