@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("ENDSTOP_DATA") or Path(__file__).parents[2] / "shared" / "data").resolve()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Leave a module of heavy tests unimported when none is to run, since its frameworks take seconds to import."""
+    is_quick = config.option.markexpr == "not heavy" and collection_path.match("test_*.py")
+    return (is_quick and bool(re.search(rb"(?m)^pytestmark = .*\.heavy", collection_path.read_bytes()))) or None
 
 
 def pytest_collection_finish():

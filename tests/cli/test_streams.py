@@ -9,6 +9,8 @@ import pytest
 
 from tests.cli.runner import AGENT, cli, paid, shop  # noqa: F401
 
+pytestmark = pytest.mark.heavy
+
 COMMAND = [sys.executable, "-c", "from endstop.cli import main; main()"]
 
 
@@ -23,7 +25,6 @@ def into_closed_pipe(*words, errors_too=False):
 @pytest.mark.parametrize(
     "words", [("runs", "list"), ("runs", "list", "--json"), ("runs", "--help"), ("replay", AGENT, "r")], ids=" ".join
 )
-@pytest.mark.heavy
 def test_a_closed_pipe_is_no_finding(words):
     cli("run", AGENT, "pay 5", "--run-id", "r")
     ran = into_closed_pipe(*words)
@@ -31,7 +32,6 @@ def test_a_closed_pipe_is_no_finding(words):
 
 
 @pytest.mark.parametrize("errors_too", [False, True])
-@pytest.mark.heavy
 def test_a_closed_pipe_stops_a_run_as_a_signal_does(errors_too):
     ran = into_closed_pipe("run", AGENT, "pay 5 6 7", "--run-id", "r", errors_too=errors_too)
     assert ran.returncode == 141 and len(paid()) < 3
@@ -65,7 +65,6 @@ def test_a_write_is_seen_through_when_the_pipe_closes():
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
-@pytest.mark.heavy
 def test_a_run_whose_output_fills_the_disk_says_so():
     with open("/dev/full", "w") as full:
         ran = subprocess.run([*COMMAND, "run", AGENT, "hi"], stdout=full, stderr=subprocess.PIPE, text=True, timeout=60)

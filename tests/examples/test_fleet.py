@@ -13,6 +13,8 @@ from examples.fleet.script import MODEL
 from examples.fleet.vehicles import Fleet
 from tests.support import ROOT
 
+pytestmark = pytest.mark.heavy
+
 
 def episode(scenario, model=MODEL, alert=ALERT, **options):
     fleet = Fleet(scenario)
@@ -84,12 +86,10 @@ def test_the_policy_holds_without_the_pattern_and_a_person_can_reverse_a_deratin
     assert fleet.vehicles["V7"].pack.command == {"limit": 1}
 
 
-@pytest.mark.heavy
 def test_the_policy_is_proved():
     assert [each.verdict for each in check(POLICY, findings=False).properties.values()] == ["proved"] * 8
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("scenario", "code", "shown"), [("pump", 0, "40% power"), ("conflict", 1, "safe_halt")])
 def test_from_the_command_line(scenario, code, shown, tmp_path):
     words = ["-m", "examples.fleet.app", "--scenario", scenario, "--journal", tmp_path / "runs.db"]

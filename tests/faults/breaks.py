@@ -57,8 +57,7 @@ def failing_test(tree, tests):
         os.environ.update(PYTHONPATH=str(tree / "src"), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
         os.dup2(os.open("pytest.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
         signal.alarm(LONGEST)
-        marks = "" if any("::" in each for each in tests) else "not heavy"
-        options = ["-x", "--tb=no", "-m", marks, f"--basetemp={tree / 'temp'}"]
+        options = ["-x", "--tb=no", "-m", "", f"--basetemp={tree / 'temp'}"]
         code = pytest.main([*options, *(f"tests/{each}" for each in tests)], plugins=[Report(failed)])
         sys.stdout.flush()
         os._exit(code)

@@ -28,7 +28,7 @@ from tests.models.fake_server import (
     whole,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
+pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:Model .* is deprecated")]
 
 PAY = {"functionCall": {"name": "pay", "args": {"amount": 1}}}
 USE = {"toolUse": {"input": '{"amount": 1}'}}
@@ -92,7 +92,6 @@ def test_geminis_unusable_replies_and_blocked_prompts():
     assert "malformed" in malformed.problem
 
 
-@pytest.mark.heavy
 def test_bedrocks_client_outlasts_an_event_loop_and_is_closed_with_its_model():
     with serving(converse({"text": "Hello."})) as server:
         model = bedrock(server)

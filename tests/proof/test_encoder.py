@@ -13,8 +13,9 @@ from endstop.proof.smt.regex import literal, translate
 from endstop.proof.smt.terms import and_, not_
 from endstop.proof.smt.values import equal
 from endstop.proof.solver import Deadline, Solver
-from tests.marks import heavy
 from tests.support import policy
+
+pytestmark = pytest.mark.heavy
 
 VALUES = {
     "i: int": [-7, -1, 0, 1, 2],
@@ -117,7 +118,7 @@ def impossible(encoder, *conditions):
     return Solver(encoder).ask(Deadline.after(30).within(0.1), *conditions).impossible
 
 
-@pytest.mark.parametrize("limit", [3, heavy(None)])
+@pytest.mark.parametrize("limit", [3, None])
 def test_random_expressions_agree_between_the_gate_and_z3(limit):
     exact = 0
     for text, expr, machine in cases(seed=limit or 0, count=150):
@@ -129,7 +130,7 @@ def test_random_expressions_agree_between_the_gate_and_z3(limit):
     assert exact >= (135 if limit else 105)
 
 
-@pytest.mark.parametrize("limit", [4, heavy(5), heavy(None)])
+@pytest.mark.parametrize("limit", [4, 5, None])
 def test_paths_urls_commands_and_local_times_agree_between_the_gate_and_z3(limit):
     rng, exact, count = random.Random(limit or 0), 0, 15 if limit == 4 else 80
     for _ in range(count):

@@ -14,6 +14,8 @@ from endstop.proof import check
 from tests.proof.random_policies import condition
 from tests.support import policy
 
+pytestmark = pytest.mark.heavy
+
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 KINDS = ["a", "b"]
 FACTS = [
@@ -125,12 +127,11 @@ def compare_with_exhaustive_search(seed):
         assert ("dead-end" in kinds) == (0 < len(hopeful) < len(states)), loaded.source
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in (4, 5, 6, 7, 102))])
+@pytest.mark.parametrize("seed", [0, 1, *range(4, 8), 102])
 def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
     compare_with_exhaustive_search(seed)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("seed", [2, 3, *range(8, 24), 101, 103, 105, 106, 108, 110, 111])
 def test_verdicts_agree_with_exhaustive_search_on_many_more_policies(seed):
     compare_with_exhaustive_search(seed)

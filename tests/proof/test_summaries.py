@@ -12,6 +12,8 @@ from endstop.proof import check, diff, graph
 from tests.proof.random_policies import condition
 from tests.support import policy
 
+pytestmark = pytest.mark.heavy
+
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 DEEPEST = 4
 FACTS = ["flag", "mine", "mine == flag", "phase == 'x'", "phase != 'z'", "held is None", "held == 'a'", "called(t0)"]
@@ -114,14 +116,12 @@ def test_finite_policies_are_decided_as_exhaustive_search_decides_them(seed):
     compare(random_policy(seed), finite=True)
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("extra", ["plain", "sets"])
 def test_many_finite_policies_are_decided_as_exhaustive_search_decides_them(extra):
     verdicts = [verdict for seed in range(2, 22) for verdict in compare(random_policy(seed, extra), finite=True)]
     assert min(verdicts.count("proved"), verdicts.count("refuted")) > 20
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("unbounded", ["counters", "texts"])
 @pytest.mark.parametrize("seed", range(5))
 def test_no_proof_about_unbounded_state_is_unsound(seed, unbounded):

@@ -18,6 +18,8 @@ from endstop import Approve, Guard, Reject, Resolve, ToolError, UsageError, Verd
 from tests.integrations.frameworks.apps import LangChain, OpenAIAgents, PydanticAI, call
 from tests.integrations.frameworks.shop import decide, new_gate, paid, pay, pending, refund
 
+pytestmark = pytest.mark.heavy
+
 with_and_without = pytest.mark.parametrize("gated", [True, False], ids=["adapter", "native"])
 
 
@@ -59,7 +61,6 @@ def test_parallel_refunds_keep_to_the_cap(app, gated):
 
 @with_and_without
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.heavy
 def test_a_crash_after_a_refund_pays_once(app, gated):
     def crash():
         def refund(amount: float) -> str:

@@ -15,6 +15,8 @@ from endstop import Reject
 from tests.integrations.frameworks.apps import LangChain, OpenAIAgents, PydanticAI, call
 from tests.integrations.frameworks.shop import decide, new_gate, paid, pay, pending
 
+pytestmark = pytest.mark.heavy
+
 CARD = "4242 4242 4242 4242"
 
 

@@ -16,6 +16,8 @@ from endstop.integrations.pydantic_ai import GateCapability
 from tests.integrations.frameworks.apps import chat_model, function_model, scripted_model
 from tests.support import policy
 
+pytestmark = pytest.mark.heavy
+
 CARD = "4242 4242 4242 4242"
 
 

@@ -17,6 +17,8 @@ from endstop.integrations.langchain import AnswerRejected, GateMiddleware
 from tests.integrations.frameworks.apps import LangChain, call, chat_model
 from tests.integrations.frameworks.shop import decide, new_gate, paid, pay, pending, refund
 
+pytestmark = pytest.mark.heavy
+
 CHAT = {"configurable": {"thread_id": "chat"}}
 ASK = {"messages": [("user", "Refund me.")]}
 

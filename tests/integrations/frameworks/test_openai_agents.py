@@ -20,6 +20,8 @@ from endstop.integrations.openai_agents import gate_agent
 from tests.integrations.frameworks.apps import OpenAIAgents, call, scripted_model
 from tests.integrations.frameworks.shop import RULES, decide, new_gate, paid, pay, pending, refund
 
+pytestmark = pytest.mark.heavy
+
 
 def refunds(*amounts):
     return [*([call("refund", amount=amount)] for amount in amounts), "Done."]

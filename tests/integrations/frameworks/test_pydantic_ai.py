@@ -26,6 +26,8 @@ from endstop.integrations.pydantic_ai import GateCapability
 from tests.integrations.frameworks.apps import PydanticAI, call, function_model
 from tests.integrations.frameworks.shop import decide, new_gate, paid, pay, pending, refund
 
+pytestmark = pytest.mark.heavy
+
 OPTIONAL = """
 tools:
   refund:

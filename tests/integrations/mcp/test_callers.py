@@ -28,6 +28,8 @@ from tests.integrations.mcp.shop import SLOW, make_shop, paid, until
 from tests.integrations.mcp.test_connections import decide, statuses
 from tests.support import policy
 
+pytestmark = pytest.mark.heavy
+
 AUDIENCE = "api://shop"
 CLAIMS = {"user": "sub", "groups": "org.groups"}
 TEAM = policy("""
@@ -190,7 +192,6 @@ async def test_nobody_uses_anothers_approval_or_signs_for_a_role_that_they_lack(
     assert paid() == [400, 401] and [each.decision for each in decided] == [Approve("eve")]
 
 
-@pytest.mark.heavy
 @synchronous
 async def test_a_session_is_only_its_owners_and_a_retry_after_a_hang_up_pays_once(issuer):
     call = {
@@ -216,7 +217,6 @@ async def test_a_session_is_only_its_owners_and_a_retry_after_a_hang_up_pays_onc
     assert paid() == [SLOW]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("mode", "runs"), [("legacy", 1), ("auto", 2)])
 @synchronous
 async def test_an_idle_run_is_ended_and_only_a_session_goes_on_in_it(issuer, monkeypatch, mode, runs):

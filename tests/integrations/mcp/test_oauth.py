@@ -21,6 +21,8 @@ from tests.integrations.mcp.issuer import SERVICE
 from tests.integrations.mcp.shop import make_shop, paid
 from tests.support import policy
 
+pytestmark = pytest.mark.heavy
+
 OPEN = policy("others: allow")
 
 
@@ -72,7 +74,6 @@ async def test_a_token_that_expires_in_mid_run_is_renewed_and_never_journalled(i
     assert modes == {0o700, 0o600}
 
 
-@pytest.mark.heavy
 @synchronous
 async def test_a_registered_client_signs_in_from_a_file_and_out_again(issuer):
     async with protected_shop(issuer) as url:
@@ -86,7 +87,6 @@ async def test_a_registered_client_signs_in_from_a_file_and_out_again(issuer):
     assert "Give the server's URL" in refused("login")
 
 
-@pytest.mark.heavy
 @synchronous
 async def test_an_agents_tools_use_the_same_tokens(issuer):
     async with protected_shop(issuer) as url:

@@ -17,6 +17,8 @@ from endstop.models.local.smollm2 import SmolLM2Chat
 from endstop.models.local.vocabulary import Vocabulary
 from endstop.models.replies import CUT
 
+pytestmark = pytest.mark.heavy
+
 ARGUMENTS = {
     "type": "object",
     "properties": {"colour": {"$ref": "#/$defs/Colour"}, "coats": {"type": "integer", "minimum": 1, "maximum": 9}},
@@ -37,7 +39,6 @@ def ask(model, *args, **options):
 @pytest.mark.parametrize(
     "history", [(), (Message("assistant", (Call("sand", {}, "1"),)), Message("tool", (Text("Sanded."),), call_id="1"))]
 )
-@pytest.mark.heavy
 def test_every_call_fits_its_schema_and_the_model_can_always_decline(tiny, history):
     seen = set()
     for seed in range(80):

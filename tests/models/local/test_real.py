@@ -19,11 +19,12 @@ from endstop.models.local.model import DEFAULT
 from endstop.models.local.network import Network
 from tests.models.local.tiny import SMOLLM3, save
 
+pytestmark = pytest.mark.heavy
+
 LARGE = "HuggingFaceTB/SmolLM3-3B"
 ON_REQUEST = pytest.mark.skipif(not os.environ.get("ENDSTOP_TEST_3B"), reason="needs 9 GB; set ENDSTOP_TEST_3B=1")
 
 
-@pytest.mark.heavy
 def test_an_agent_calls_a_tool_and_answers_from_its_result():
     asked = []
 
@@ -65,7 +66,6 @@ def test_cancelling_stops_the_work(monkeypatch):
     assert pieces and len(passes) < 100
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(
     "source",
     ["random", "random SmolLM3", "HuggingFaceTB/SmolLM2-135M-Instruct", DEFAULT, pytest.param(LARGE, marks=ON_REQUEST)],

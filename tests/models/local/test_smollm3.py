@@ -14,6 +14,8 @@ from endstop.models.local.smollm3 import SmolLM3Chat
 from tests.models.local.test_generation import TOOLS, ask, request
 from tests.models.local.tiny import MARKS, SMOLLM3, save
 
+pytestmark = pytest.mark.heavy
+
 PAINT = '{"name": "paint", "arguments": {"colour": "red", "coats": 2}}'
 TAGGED = f"{control('<tool_call>')}\n{PAINT}\n{control('</tool_call>')}"
 
