@@ -12,6 +12,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import signal
 import sys
@@ -34,6 +35,7 @@ INSTRUMENTED = {
 }
 HANG_SECONDS = 3  # of CPU, for one input of at most MAX_BYTES
 MAX_BYTES = 16_384
+MAX_MEGABYTES = 2048
 ODD_VALUES = (None, True, 0, -1, 1.5, 1e308, 10**30, float("nan"), "", "\ud800", "\0", "9" * 5000, [], {}, [[]], [None])
 ODD_WORDS = (
     *b"0 -1 1e999 1e-320 1/0 nan inf None True [] {} () '' '\\ud800' \"\\0\" &a *a !!binary << ? ** lambda:0".split(),
@@ -123,7 +125,6 @@ class Fuzzing:
         place = f"{self.name}-{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
         if place not in self.places:
             self.places.add(place)
-            self.findings.mkdir(parents=True, exist_ok=True)
             (self.findings / place).write_bytes(data)
             print(f"{self.findings / place}: {error!r:.200}", flush=True)
 
@@ -146,7 +147,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--findings", type=Path, default=Path(".endstop/findings"))
     given = parser.parse_args()
-    findings = given.findings.resolve()
+    (findings := given.findings.resolve()).mkdir(parents=True, exist_ok=True)
     instrument(INSTRUMENTED[given.reader])
     os.chdir(tempfile.mkdtemp(prefix="endstop-fuzz-"))
     reader = READERS[given.reader]
@@ -158,6 +159,9 @@ def main():
     fuzzing = Fuzzing(given.reader, given.seconds, findings)
     signal.signal(signal.SIGTERM, lambda *_: setattr(fuzzing, "seconds", 0))
     flags = [f"-seed={given.seed}", f"-max_len={MAX_BYTES}", f"-artifact_prefix={findings}-"]
+    # libFuzzer reads the peak of memory, which on Linux starts at that of the parent process.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    flags += [f"-rss_limit_mb={peak + MAX_MEGABYTES}", f"-malloc_limit_mb={MAX_MEGABYTES}"]
     flags += ["-handle_term=0", "-verbosity=0", "corpus"]
     atheris.Setup([sys.argv[0], *flags], fuzzing.try_one, custom_mutator=mutator(seeds, reader.is_json))
     atheris.Fuzz()
