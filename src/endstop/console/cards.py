@@ -76,7 +76,7 @@ class Card:
 
 def cards_at(service: Service, caller: Caller, places: Iterable[Place]) -> list[Card]:
     """The cards that exist, in this order."""
-    places, found, relations = list(dict.fromkeys(places)), dict[Place, Card](), _Relations(service.watcher.items())
+    places, found = list(dict.fromkeys(places)), dict[Place, Card]()
     for run_id in {run_id for run_id, _ in places}:
         # It may just have been removed. If it is damaged, its own page says so.
         with suppress(NotFound, UsageError, BrokenChain):
@@ -85,6 +85,8 @@ def cards_at(service: Service, caller: Caller, places: Iterable[Place]) -> list[
                 items = {item.pending.id: item for item in items_of(history)}
                 cards = (_card(history, id, items.get(id)) for run, id in places if run == run_id)
                 found |= {(run_id, card.pending.id): card for card in cards if card}
+            service.watcher.look(run_id)  # or a call decided since the last sweep is said to be waiting too
+    relations = _Relations(service.watcher.items())
     for card in found.values():
         if card.item:
             card.refusal, card.related = refusal(caller, card.item), relations.of(card.item)
