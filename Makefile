@@ -20,9 +20,10 @@ check: .venv/dev
 	$(BIN)/lint-imports
 
 test-all: test test-heavy
+	$(BIN)/pytest -m slow -rsf --numprocesses 2
 
 test-heavy: .venv/coding-agents .venv/oracle .venv/llama .venv/temporal .venv/mcp-filesystem .venv/mcp-git
-	$(BIN)/pytest -m heavy -rsf --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m 'heavy and not slow' -rsf --numprocesses 2 --dist loadfile
 
 faults: .venv/oracle
 	$(BIN)/python -m tests.faults.simulation

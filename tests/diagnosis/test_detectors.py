@@ -132,6 +132,7 @@ def test_the_manual_lists_every_detector_with_its_mode():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_the_defaults_are_those_that_the_recorded_runs_bear_out(data):
     data("tau-bench"), data("tau2-bench")
     folder = data("who-and-when").parent

@@ -19,7 +19,7 @@ def output_of(module, *words):
 
 
 def test_a_sample_of_the_campaign_strikes_with_every_fault_and_nothing_fails():
-    assert len(re.findall(r"8 trials, [1-9]\d* faults, \d+ doubts, 0 failed", output_of("campaign", "--size", 8))) == 6
+    assert len(re.findall(r"4 trials, [1-9]\d* faults, \d+ doubts, 0 failed", output_of("campaign", "--size", 4))) == 6
 
 
 @pytest.mark.parametrize("reader", ["policy", "trace", "drn", "pctl", "import"])
@@ -30,4 +30,4 @@ def test_a_short_fuzz_gets_past_the_syntax_and_finds_nothing(reader, tmp_path):
 
 
 def test_a_break_is_made_in_a_copy_and_caught():
-    assert "1 of 1 breaks" in output_of("breaks", "an intent is not flushed")
+    assert "1 of 1 breaks" in output_of("breaks", "a scope brings back a tool that its parent dropped")

@@ -160,6 +160,7 @@ def test_minilm_finds_a_paraphrase():
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_fused_recalls_no_less_than_either_part_on_hotpotqa(data):
     from benchmarks.memory import hotpotqa, recalls
 

@@ -133,6 +133,7 @@ def test_verdicts_agree_with_exhaustive_search_of_the_real_gate(seed):
 
 
 @pytest.mark.parametrize("seed", [2, 3, *range(8, 24), 101, 103, 105, 106, 108, 110, 111])
+@pytest.mark.slow
 def test_verdicts_agree_with_exhaustive_search_on_many_more_policies(seed):
     compare_with_exhaustive_search(seed)
 

@@ -117,6 +117,7 @@ def test_finite_policies_are_decided_as_exhaustive_search_decides_them(seed):
 
 
 @pytest.mark.parametrize("extra", ["plain", "sets"])
+@pytest.mark.slow
 def test_many_finite_policies_are_decided_as_exhaustive_search_decides_them(extra):
     verdicts = [verdict for seed in range(2, 22) for verdict in compare(random_policy(seed, extra), finite=True)]
     assert min(verdicts.count("proved"), verdicts.count("refuted")) > 20

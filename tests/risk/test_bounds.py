@@ -37,6 +37,7 @@ def test_clustered_tasks_are_covered_only_because_each_counts_once():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("case", [name for name in known.CASES if "wrongly" not in name])
+@pytest.mark.slow
 def test_bounds_cover_known_chains(case):
     kinds, tasks, repeats, options = known.CASES[case]
     assert known.coverage(kinds, tasks, repeats, 40 if options else 200, **options) >= 0.95

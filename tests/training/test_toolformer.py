@@ -98,6 +98,7 @@ def test_the_real_models_loss_tells_a_useful_call_from_a_useless_one():
 
 @pytest.mark.heavy
 @pytest.mark.skipif(not find_spec("peft"), reason="needs the train extra")
+@pytest.mark.slow
 def test_a_tuned_model_makes_its_call_on_the_embedded_engine(monkeypatch, tmp_path):
     monkeypatch.setenv("ENDSTOP_CACHE", str(tmp_path / "cache"))
     export([Annotated(*TEXT, kept=(Insertion(6, "[calculator(6 * 7)", "42", 1.0),))], "data.jsonl")

@@ -87,6 +87,7 @@ def test_it_never_leaves_the_envelope_and_yet_gets_about(name):
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.slow
 def test_nor_with_other_seeds(name, seed):
     check(name, seed)
 
@@ -107,6 +108,7 @@ def test_without_the_layer_the_same_planner_leaves_on_its_sane_commands_alone(na
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_nor_as_an_agent_through_the_gate():
     plant, layer, token = rover(noise=0.01)
 
