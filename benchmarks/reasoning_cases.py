@@ -11,6 +11,7 @@ from pathlib import Path
 from endstop import Agent, Approve, Budget, patterns, tool
 from endstop.evaluation import Task
 from endstop.evaluation.answer_scoring import auto
+from endstop.goals import BDI, GoalKind, GoalManager, Percept
 from endstop.memory import Memory
 from endstop.sandbox import SkillLibrary
 from endstop.tools.ready import calculator
@@ -88,6 +89,24 @@ def voyager(model):
     return outcome, outcome.why == "done" and bool(outcome.value["learnt"])
 
 
+def bdi(model):
+    tank = {"litres": 10}
+
+    def pump(litres: int) -> str:
+        """Add water to the tank."""
+        tank["litres"] += litres
+        return "pumped"
+
+    async def perceive(run):
+        return [Percept("tank", "litres", await run.step("gauge", tank.get, "litres"), "gauge")]
+
+    fill = GoalKind("fill", "Have 40 to 60 litres in it.", lambda facts: 40 <= facts["litres"] <= 60, needs=["litres"])
+    pattern = BDI(GoalManager(fill, subjects=["tank"]), perceive=perceive)
+    agent = Agent(model, tools=[pump], pattern=pattern, budget=Budget(steps=5), journal=":memory:")
+    outcome = agent.run_sync("The tank is low. Please top it up.")
+    return outcome, outcome.why == "done" and 40 <= tank["litres"] <= 60
+
+
 def team(name, model):
     agent = replace(getattr(agents, name), model=model, journal=":memory:", budget=Budget(steps=12))
     return (outcome := agent.run_sync(tasks.TASKS[name].text)), states(outcome, tasks.TASKS[name])
@@ -145,6 +164,8 @@ PATTERNS = {
     "working_memory": remembering(lambda: patterns.working_memory(tokens=200)),
     "paging": remembering(lambda: patterns.paging(Memory(":memory:", embedder=None), tokens=300)),
     "voyager": voyager,
+    "atomic": hiring(patterns.atomic(patterns.react)),
+    "bdi": bdi,
 }
 TEAMS = {name: partial(team, name) for name in tasks.TASKS}
 EXAMPLES = {
