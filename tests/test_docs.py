@@ -131,7 +131,8 @@ def test_the_tutorial_prints_what_it_shows(monkeypatch):
         for command, _, shown in (each.partition("\n") for each in re.split(r"^\$ ", code, flags=re.MULTILINE)[1:]):
             done = subprocess.run(command, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
             assert is_shown_by(output := done.stdout + done.stderr, shown), f"$ {command}\n{output}"
-    typed = subprocess.run(["mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache", "."], capture_output=True, text=True)
+    monkeypatch.setenv("MYPY_CACHE_DIR", str(ROOT / ".mypy_cache"))  # `make check` has read the libraries already
+    typed = subprocess.run(["mypy", "--strict", "."], capture_output=True, text=True)
     assert typed.returncode == 0, typed.stdout
 
 
