@@ -170,6 +170,47 @@ def test_a_whole_journal_moves_with_its_halts_and_a_later_import_brings_releases
         assert [each.value for each in target.state.show()] == [10, 10] and not target.halts()
 
 
+@pytest.mark.parametrize("where", ["source", "target"])
+@pytest.mark.parametrize(
+    ("value", "key", "left"),
+    [(5, 17, {"17": 5, "bob": 30}), (None, 17, {"bob": 30}), (None, None, {})],
+    ids=["set", "reset of a key", "reset of all"],
+)
+def test_a_repeated_import_keeps_what_an_operator_did_in_either_journal(bank, where, value, key, left):
+    gate, target = bank.gate(), Runs("target.db")
+    assert bank.pay(gate, 60, "17") == bank.pay(gate, 30, "bob") == "ok"
+    gate.runs.state.set("payments", "daily", 70, key="17", **WHO)
+    target.import_from(gate.runs.store)
+    state = (gate.runs if where == "source" else target).state
+    if value:
+        state.set("payments", "daily", value, key=key, **WHO)
+    else:
+        state.reset("payments", "daily", key=key, **WHO)
+    assert bank.pay(gate, 1, "cy") == "ok"
+    for _ in range(2):
+        target.import_from(gate.runs.store)
+        assert {each.key: each.value for each in target.state.show()} == {**left, "cy": 1, None: 91}
+
+
+def test_an_export_of_some_runs_does_not_undo_a_reset_when_it_is_imported_again(bank):
+    gate, target = bank.gate(), Runs("target.db")
+    assert bank.pay(gate, 60, run="mine") == bank.pay(gate, 30) == "ok"
+    gate.runs.export("mine.jsonl", ["mine"])
+    target.import_from("mine.jsonl")
+    target.state.reset("payments", **WHO)
+    target.import_from("mine.jsonl")
+    assert not any(each.value for each in target.state.show())
+
+
+def test_a_reset_in_one_journal_leaves_the_calls_that_only_the_other_had(bank):
+    theirs, ours = bank.gate(), Bank("target.db").gate()
+    assert bank.pay(theirs, 60) == bank.pay(ours, 30, "bob") == "ok"
+    theirs.runs.state.reset("payments", "daily", key="bob", **WHO)
+    ours.runs.state.reset("payments", "daily", key="ann", **WHO)
+    ours.runs.import_from(theirs.runs.store)
+    assert [each.value for each in ours.runs.state.show(name="daily")] == [60, 30]
+
+
 @both
 @pytest.mark.parametrize("pruned", [False, True])
 def test_erasure_takes_the_state_that_only_the_person_used(bank, text, rule, pruned):

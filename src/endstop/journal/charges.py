@@ -5,7 +5,7 @@ rows, however many calls and keys there are, and versions of a policy with diffe
 A charge is written with the call's intent. Success changes nothing, and a release deletes it.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Context, Decimal
 from typing import NamedTuple
 
@@ -88,10 +88,6 @@ class Charges:
         where, given = ("", ()) if policy is None else ("and policy = ? and name = ?", (policy, name))
         sql = f"select distinct policy, name, key from charges where at >= ? {where} order by 1, 2, 3 limit ?"
         return list(map(Account._make, self._tables.query(sql, since, *given, limit)))
-
-    def made_by(self, run_ids: Collection[str]) -> Iterator[Charge]:
-        """The charges of these runs. It reads every charge."""
-        return (charge for account in self.accounts() for charge in self.of(account) if charge.run in run_ids)
 
     def of(self, account: Account) -> Iterator[Charge]:
         sql = f"select at, id, run, amount from charges where {_WHERE} and (at, id) > (?, ?) order by at, id limit ?"

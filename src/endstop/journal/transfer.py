@@ -1,6 +1,5 @@
 """Moves runs between stores, hash for hash, with the shared state, reservations and policies that go with them."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from endstop.journal.chain import Row, unseal, verified
 from endstop.journal.charges import Account, Charge, replacing
 from endstop.journal.halts import halts_in
 from endstop.journal.index import ERASED, Summary
+from endstop.journal.resets import Resets
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Note, Store, change_stream, inboxes_of
 
 Table = Literal["policies", "names", "halts", "charges", "records"]
@@ -112,13 +112,16 @@ def deliver(bundles: Callable[[], Iterable[StreamBundle | TableExtract]], target
     """Check everything, then add what the target lacks, each stream all or nothing. Doing it twice does no harm."""
     lead: dict[str, int] = {}  # how many events each stream has here, over those that it has in the target
     names = {row[:4]: row.stored for row in target.policies.names()}
+    new_changes: list[Row] = []
     for bundle in bundles():
         if isinstance(bundle, StreamBundle):
             lead[bundle.stream] = len(bundle.rows) - _common(target, bundle)
+            if bundle.stream.startswith(CHANGE_PREFIX) and lead[bundle.stream] > 0:
+                new_changes += bundle.rows
         elif bundle.table == "names" and any(names.get(it[:4], it.stored) != it.stored for it in bundle.rows):
             raise UsageError(f"{target.location} keeps a total under another name. Import into another journal.")
     # Totals first: if this is cut short, no run is there without the totals that limit it.
-    _add_extracts((each for each in bundles() if isinstance(each, TableExtract)), target, lead)
+    _add_extracts((each for each in bundles() if isinstance(each, TableExtract)), target, lead, new_changes)
     moved = Moved()
     for is_shared in (True, False):
         for bundle in bundles():
@@ -130,17 +133,33 @@ def deliver(bundles: Callable[[], Iterable[StreamBundle | TableExtract]], target
     return moved
 
 
-def _add_extracts(extracts: Iterable[TableExtract], target: Store, lead: dict[str, int]) -> None:
+def _add_extracts(
+    extracts: Iterable[TableExtract], target: Store, lead: dict[str, int], new_changes: list[Row]
+) -> None:
     extended = {run for run, events in lead.items() if events > 0 and target.summary(run)}
-    kept, has_totals = set[str](), False
+    kept, has_totals = set[tuple[Account, str]](), False
+    changes_here, names = filter(None, map(target.first, target.streams(CHANGE_PREFIX))), target.policies.names()
+    reset_here, reset_there = Resets(changes_here, names), Resets(new_changes, names)
+    most_lead = max(lead.values(), default=0)
+
+    def was_reset_here(charge: Charge) -> bool:
+        # One that has never been here still counts. If its run is not named, only a wholly repeated import tells.
+        return reset_here.cover(charge) and lead.get(charge.run or charge.id, most_lead) <= 0
+
+    def source_decides(charge: Charge) -> bool:
+        """Whether the source may have dropped it: a run that has gone on there releases, and an operator resets."""
+        return charge.run in extended or (reset_there.cover(charge) and (charge.run or charge.id) in lead)
+
     for table, rows in extracts:
         has_totals = has_totals or table == "names"
         if table == "charges":
             # The target knows better of a run that has gone on there, or was erased.
             known = {run for run in {it.run for it in rows} if lead.get(run, 0) < 0 or _is_erased(target, run)}
-            added = (it for it in rows if it.run not in known and not _is_erased_change(target, it.id))
-            kept.update(it.id for it in rows if it.run in extended)
-            target.transact(replacing(rows[0].account, added, ids=()))
+            wanted = (it for it in rows if it.run not in known and not was_reset_here(it))
+            added = [it for it in wanted if not _is_erased_change(target, it.id)]
+            kept.update((it.account, it.id) for it in rows if source_decides(it))
+            # `state set` leaves the earlier charges at nothing, and its own would otherwise come on top of them.
+            target.transact(replacing(rows[0].account, added, ids=[it.id for it in added if not it.amount]))
         elif table == "records":  # of a run that is here already, the target knows better what was answered
             for key, value in rows:
                 if key.startswith(UNANSWERED_PREFIX) and lead.get(loads(value.decode())[0], 1) > 0:
@@ -149,13 +168,11 @@ def _add_extracts(extracts: Iterable[TableExtract], target: Store, lead: dict[st
             target.transact([it.imposing() for it in rows if not target.streams(change_stream(it.at))])
         else:
             target.transact([it.adding() for it in rows])
-    # A run that has gone on in the source may have released a charge.
-    released: dict[Account, list[Charge]] = defaultdict(list)
-    for charge in target.charges.made_by(extended) if has_totals and extended else ():
-        released[charge.account] += [] if charge.id in kept else [charge]
-    for account, charges in released.items():
-        if charges:
-            target.transact(replacing(account, ids=[it.id for it in charges]))
+    for account in target.charges.accounts() if has_totals and (extended or reset_there) else ():
+        if dropped := [
+            it.id for it in target.charges.of(account) if source_decides(it) and (account, it.id) not in kept
+        ]:
+            target.transact(replacing(account, ids=dropped))
 
 
 def _add_stream(bundle: StreamBundle, target: Store) -> int:

@@ -7,15 +7,13 @@ as much room, so a call's share of the storage and of a first reading does not g
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
 from functools import lru_cache
-from hashlib import sha256
 from weakref import WeakKeyDictionary, proxy
 
 from endstop.core import events as ev
-from endstop.core.codec import Json, dumps, loads
 from endstop.core.errors import JournalError
 from endstop.journal.chain import Row, seal, unseal, verified
+from endstop.journal.keys import fitted, stored_key
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
 from endstop.journal.tables import LAST_CHARACTER
 from endstop.journal.tail_cache import Rows
@@ -23,27 +21,14 @@ from endstop.policy.changes import Change, SharedState
 
 CACHED_STREAMS = 4096
 
-_LONGEST_NAME = 500  # characters; PostgreSQL indexes about 2,700 bytes
-
-
-def stored_key(key: str) -> str:
-    """A key's JSON with each number as text, so that a key that is retyped keeps its totals."""
-
-    def spelt(value: Json) -> Json:
-        if isinstance(value, list):
-            return list(map(spelt, value))
-        return dumps(value) if type(value) in (int, float, Decimal) else value
-
-    return _fitted(dumps(spelt(loads(key))) if key and key[0] != '"' else key)
-
 
 def stream_name(store: Store, policy: str, key: str) -> str:
     """The stream of a stored policy and a key. Format 1 named a number's stream by the number."""
-    name, text = _fitted(f"{SHARED_PREFIX}{policy}:{stored_key(key)}"), key.strip('"')
+    name, text = fitted(f"{SHARED_PREFIX}{policy}:{stored_key(key)}"), key.strip('"')
     if len(key) > 200:
-        return _fitted(f"{SHARED_PREFIX}{policy}:{key}")
+        return fitted(f"{SHARED_PREFIX}{policy}:{key}")
     spellings = (key, text) if text.lstrip("-").replace(".", "", 1).isdigit() else (key,)
-    earlier = [_fitted(f"{SHARED_PREFIX}{policy}:{each}") for each in dict.fromkeys(spellings)]
+    earlier = [fitted(f"{SHARED_PREFIX}{policy}:{each}") for each in dict.fromkeys(spellings)]
     return name if earlier == [name] else next((each for each in earlier if store.first(each)), name)
 
 
@@ -62,11 +47,6 @@ def scopes_in(store: Store) -> list[str]:
             scopes.append(scope)
             after = f"{SHARED_PREFIX}{scope}:{LAST_CHARACTER}" if colon else name
     return sorted(scopes)
-
-
-def _fitted(name: str) -> str:
-    name = name.encode(errors="backslashreplace").decode()
-    return name if len(name) <= _LONGEST_NAME else f"{name[:200]}#{sha256(name.encode()).hexdigest()}"
 
 
 def latest(store: Store, stream: str) -> ev.Published | None:

@@ -8,9 +8,9 @@ from decimal import Decimal
 from endstop.core.outcome import micros
 from endstop.gate.limits import amount_of, bounds
 from endstop.journal.charges import Account, Reservation
+from endstop.journal.keys import stored_key
 from endstop.journal.store import Store
 from endstop.policy.totals import Amount, Charge
-from endstop.runtime.shared_streams import stored_key
 from endstop.runtime.stored_names import StoredNames
 
 

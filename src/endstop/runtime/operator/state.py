@@ -16,6 +16,7 @@ from endstop.core.outcome import micros, moment
 from endstop.gate.limits import amount_of
 from endstop.journal.charges import Account, Charge, Reservation, replacing
 from endstop.journal.halts import halts_in
+from endstop.journal.keys import stored_key
 from endstop.journal.policies import Name
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.journal.tables import APPEND, Statement
@@ -24,7 +25,7 @@ from endstop.policy.changes import Change
 from endstop.policy.evaluate import FAILURES, constant
 from endstop.policy.values import Mismatch, from_json, to_json
 from endstop.runtime.operator import changes
-from endstop.runtime.shared_streams import SharedStream, scopes_in, stored_key, stream_name, streams_of
+from endstop.runtime.shared_streams import SharedStream, scopes_in, stream_name, streams_of
 from endstop.runtime.stored_names import ANY_SHAPE, LIMIT, NEW, POLICY, VARIABLE, NameBook
 
 BUSY_SECONDS = 30.0

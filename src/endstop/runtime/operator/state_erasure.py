@@ -7,9 +7,10 @@ from endstop.core.codec import Json, as_text, dumps
 from endstop.journal.chain import unseal
 from endstop.journal.charges import Account, replacing
 from endstop.journal.index import ERASED
+from endstop.journal.keys import stored_key
 from endstop.journal.store import CHANGE_PREFIX, SHARED_PREFIX, Store
 from endstop.runtime.operator.run_dependencies import UsageFinder
-from endstop.runtime.shared_streams import scopes_in, stored_key, stream_name
+from endstop.runtime.shared_streams import scopes_in, stream_name
 from endstop.runtime.stored_names import LIMIT, NameBook
 
 
