@@ -8,6 +8,7 @@ import pytest
 from endstop import Agent, Approve, Retry, Runs, UsageError, parse_policy, tool
 from endstop.runtime.temporal.segment import advance, enqueue, ready
 from endstop.testing import FunctionModel, ScriptedModel, call
+from tests.cli.runner import cli
 from tests.runtime.bank import LIMITED, SHARED, Bank
 
 WHO = {"by": "kim", "reason": "A bad deploy."}
@@ -28,6 +29,14 @@ def test_a_halt_stops_writes_and_loses_no_work(bank, text, scope):
     assert [(each.action, each.by) for each in runs.changes()[2:]] == [("halt", "kim"), ("unhalt", "kim")]
     with pytest.raises(UsageError, match="none was lifted"):
         runs.unhalt(by="kim")
+
+
+def test_a_halt_names_the_versions_of_its_policy_that_it_leaves_out():
+    bank = Bank()
+    assert bank.pay(bank.gate(), 1) == bank.pay(bank.gate(LIMITED.replace("payments", "payments-v2")), 1) == "ok"
+    halt = "halt", "--by", "kim", "--reason", "A test.", "--journal", "runs.db", "--policy"
+    assert "'payments-v2'" in cli(*halt, "payments").err
+    assert not cli(*halt, "payments-v2").err
 
 
 def test_a_halt_between_the_decision_and_its_commit_stops_the_write(bank, monkeypatch):

@@ -35,7 +35,7 @@ from endstop.runtime.engine.locks import acquire
 from endstop.runtime.engine.log import GATED, QUEUED, RUNNING, check_run_id
 from endstop.runtime.inputs import budget_in_force
 from endstop.runtime.operator import changes
-from endstop.runtime.operator.halts import Halt, typo_in
+from endstop.runtime.operator.halts import Halt, warning_for
 from endstop.runtime.operator.search import Match
 from endstop.runtime.run_info import RunInfo
 from endstop.runtime.setup import PolicySource
@@ -48,7 +48,7 @@ _INDEX_IS_EXACT = (*ANSWERED, GATED, ERASED)
 
 @dataclasses.dataclass(frozen=True)
 class CheckedHalt(Halt):
-    """A halt, checked for typos. `warning` is set if no known policy has its names, so that it may stop nothing."""
+    """A halt, checked for typos. `warning` says why it may stop nothing, such as that no policy has its names."""
 
     warning: str = ""
 
@@ -135,7 +135,7 @@ class Service:
 
     def checked(self, halts: Iterable[Halt]) -> list[CheckedHalt]:
         served = self.policies.values()
-        return [CheckedHalt(**vars(it), warning=typo_in(self.store, it.policy, it.tool, served)) for it in halts]
+        return [CheckedHalt(**vars(it), warning=warning_for(self.store, it.policy, it.tool, served)) for it in halts]
 
     def is_active(self, run_id: str) -> bool:
         """Whether the run is at work, or is about to be."""

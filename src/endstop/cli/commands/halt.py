@@ -10,7 +10,7 @@ from endstop.cli.terminal import out, print_json, warn
 from endstop.cli.timeline import one_line
 from endstop.core.formatting import counted
 from endstop.core.outcome import Why
-from endstop.runtime.operator.halts import typo_in
+from endstop.runtime.operator.halts import warning_for
 from endstop.runtime.runs import Runs
 
 By = Annotated[str, typer.Option("--by", metavar="NAME", help="Who does this. It is journalled.")]
@@ -30,8 +30,8 @@ def halt(
 ) -> None:
     """Let no new write start, in any process. Reads go on, and the calls that are stopped wait."""
     (runs := open_runs(journal)).halt(by=by, reason=reason, policy=policy, tool=tool)
-    if typo := typo_in(runs.store, policy, tool):
-        warn(f"This halt may stop nothing. {typo}")
+    if warning := warning_for(runs.store, policy, tool):
+        warn(f"This halt may stop nothing. {warning}")
     if as_json:
         print_json({"halts": runs.halts()})
     else:

@@ -11,7 +11,7 @@ from endstop.journal.index import storable
 from endstop.journal.store import Store
 from endstop.policy import Policy
 from endstop.runtime.operator import changes
-from endstop.runtime.stored_names import policy_of
+from endstop.runtime.stored_names import POLICY, NameBook, policy_of
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,28 @@ def unhalt(store: Store, by: str, reason: str, policy: str | None, tool: str | N
     return bool(lifted)
 
 
-def typo_in(store: Store, policy: str | None, tool: str | None, others: Iterable[Policy] = ()) -> str:
-    """A warning if neither the journal's policies nor `others` have these names, or "".
+def warning_for(store: Store, policy: str | None, tool: str | None, others: Iterable[Policy] = ()) -> str:
+    """Why a halt may miss the writes that it is meant for, or "". `others` are policies that the journal may lack.
 
     A halt is never refused, since it may be meant for a process that has yet to start. A mistyped one stops nothing.
     """
+    return " ".join(filter(None, (_typo_in(store, policy, tool, others), _unhalted_versions(store, policy, tool))))
+
+
+def _unhalted_versions(store: Store, policy: str | None, tool: str | None) -> str:
+    """Name the policies that share this one's totals, as `refunds-v2` does those of `refunds`, and can still write."""
+    if not policy:
+        return ""
+    book, halts = NameBook(store), halts_in(store)
+    scope = book.stored_policy(policy)
+    versions = (row.name for row in book.rows if row.kind == POLICY and row.stored == scope and row.name != policy)
+    if names := [repr(name) for name in versions if not any(it.covers(name, tool or "") for it in halts)]:
+        return f"The policy also goes by {' and '.join(names)}, where writes go on. Halt each name that is in use."
+    return ""
+
+
+def _typo_in(store: Store, policy: str | None, tool: str | None, others: Iterable[Policy]) -> str:
+    """A warning if neither the journal's policies nor `others` have these names, or nothing."""
     if not (policy or tool):
         return ""
     rows, known = store.policies.all(), list(others)
