@@ -256,6 +256,30 @@ def test_an_operator_sets_and_resets_a_total(bank, text, rule):
         state.reset("payments", by="kim", reason=" ")
 
 
+def test_a_total_is_shown_under_each_of_its_names_and_a_mistyped_name_is_refused(bank):
+    old, new = bank.gate(), bank.gate(LIMITED.replace("daily: {", "per-day: {was: daily, "))
+    assert bank.pay(old, 10) == bank.pay(new, 20) == "ok"
+    assert [[each.value for each in old.runs.state.show(name=name)] for name in ("daily", "per-day")] == [[30], [30]]
+    with pytest.raises(UsageError, match="Did you mean 'daily'"):
+        old.runs.state.show(policy="payments", name="dayly")
+
+
+def test_a_total_whose_name_another_has_taken_is_shown_as_the_earlier_one(bank):
+    assert bank.pay(old := bank.gate(), 60) == "ok"
+    old.runs.state.start("payments", "daily", **WHO)
+    assert bank.pay(bank.gate(LIMITED.replace("daily: {sum: pay.amount", "daily: {count: pay")), 60) == "ok"
+    shown = old.runs.state.show(name="daily")
+    assert [(each.value, "earlier" in each.window) for each in shown] == [(1, False), (60, True)]
+
+
+def test_a_reset_prints_everything_that_it_has_reset():
+    gate = (bank := Bank()).gate()
+    assert bank.pay(gate, 60) == "ok"
+    gate.runs.state.reset("payments", "daily", key="bob", **WHO)
+    done = CliRunner().invoke(state_app, ["reset", "payments", "--by", "kim", "--reason", "x", "--journal", "runs.db"])
+    assert sorted(re.findall(r"name=(\w+)", done.output)) == ["company", "daily"]
+
+
 def test_state_that_a_write_in_doubt_holds_is_shown_and_not_changed():
     gate = (bank := Bank()).gate(SHARED)
     assert bank.pay(gate, 5, to="silent", run="d") == "in_doubt" and gate.runs.state.show()[0].held_by == "d"

@@ -1,5 +1,6 @@
 """Showing and changing what runs share: the totals of limits, and shared variables."""
 
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -49,7 +50,11 @@ def show(
         note = f"held by the write in doubt of {each.held_by}" if each.held_by else each.window
         cells = ("" if cell is None else _short(cell) for cell in (each.key, each.value, each.max, note))
         table.add_row(one_line(each.policy), one_line(each.name), *map(one_line, cells))
-    out.print(table if values else "No limit has been used, and no state is shared.")
+    is_narrowed = policy is not None or key is not None
+    nothing = (
+        "Nothing that you named has a total now." if is_narrowed else "No limit is in use, and no state is shared."
+    )
+    out.print(table if values else nothing)
     if len(values) < len(found):
         out.print("There are more keys. Give --key, or raise --limit.", style="dim")
 
@@ -84,14 +89,14 @@ def reset(
     as_json: AsJson = False,
 ) -> None:
     """Start a limit or a shared variable afresh, for one key or for all."""
-    state = (runs := open_runs(journal)).state
+    state, started = (runs := open_runs(journal)).state, datetime.now(UTC)
     if new and key is not None:
         raise UsageError("--new is for a name, whatever its keys. Leave out --key.")
     if new:
         state.start(policy, name, by=by, reason=reason)
     else:
         state.reset(policy, name, key=_key(key), by=by, reason=reason)
-    report_change(runs, as_json)
+    report_change(runs, as_json, since=started)
 
 
 @state_app.command()
@@ -125,11 +130,14 @@ def log(journal: JournalPath = None, as_json: AsJson = False) -> None:
         out.print("No operator has changed anything.")
 
 
-def report_change(runs: Runs, as_json: bool) -> None:
-    change = runs.changes()[-1]
+def report_change(runs: Runs, as_json: bool, *, since: datetime | None = None) -> None:
+    """Print the latest change, and in text also the others that the command has made `since` it started."""
+    *earlier, last = runs.changes()
     if as_json:
-        print_json({"change": change})
-    else:
+        print_json({"change": last})
+        return
+    others = (it for it in earlier if since and it.at >= since and (it.action, it.by) == (last.action, last.by))
+    for change in (*others, last):
         out.print(one_line(f"Done. {_describe(change)}"), soft_wrap=True)
 
 
@@ -142,8 +150,8 @@ def _key(text: str | None) -> Json:
     return parse_json(text, "--key") if text and (text[0] in '[{"' or text in ("true", "false")) else text
 
 
-def _place(value: StateValue) -> tuple[str, str, str]:
-    return value.policy, value.kind, value.name
+def _place(value: StateValue) -> tuple[str, str, str, str]:
+    return value.policy, value.kind, value.name, value.window
 
 
 def _short(value: Json) -> str:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 from itertools import islice
@@ -69,11 +69,19 @@ class State:
     ) -> list[StateValue]:
         """Each limit's use and each shared variable's value, for up to `limit` keys each, in the order of the keys."""
         book, found = NameBook(self._store), list[StateValue]()
+        names: set[tuple[str, str, str]] = set()
         for shown, scope in self._policies(book, policy).items():
-            for item in self._items(book, scope):
+            for item in self._items(book, scope, every_name=name is not None):
+                is_replaced = item.row[:3] in names  # by `reset --new`, though an earlier version may still use it
+                names.add(item.row[:3])
                 if name in (None, item.row.name):
                     values = self._totals if item.row.kind == LIMIT else self._values
-                    found += islice(values(shown, item, key, limit), max(limit, 0))
+                    note = f"an earlier version's, {item.row.shape}"
+                    for each in islice(values(shown, item, key, limit), max(limit, 0)):
+                        found.append(replace(each, window=f"{each.window} ({note})".strip()) if is_replaced else each)
+        if name is not None and name not in (known := {each[2] for each in names}):
+            where = f"The policy {policy!r}" if policy else self._store.location
+            raise UsageError(f"{where} has no limit or shared variable {name!r}. {suggestion(name, known)}")
         return found
 
     def set(self, policy: str, name: str, value: Json, *, key: Json = None, by: str, reason: str) -> None:
