@@ -84,6 +84,18 @@ def test_a_write_that_is_never_reported_is_in_doubt():
         assert bot.pay("c", 100) == "wait"  # the same write under a new key needs a person
 
 
+def test_a_report_after_a_wrong_resolution_is_told_how_to_count_without_a_second_write():
+    with serving(gates=[PAY]) as console:
+        assert Caller(console).pay("a", 200) == "allow"
+    with serving(gates=[PAY]) as console:
+        bot, (doubt,) = Caller(console), Runs("runs.db").get("r").pending
+        console.post(f"/api/runs/r/pending/{doubt.id}", decision="not_done")
+        until(lambda: console.get("/api/runs/r/events").json()[-1]["kind"] == "Released")
+        refused = console.post("/api/gates/test/runs/r/report", "bot-1", key="a", value="paid")
+        assert refused.status_code == 409 and "do not run it again" in refused.json()["detail"]
+        assert (bot.pay("a", 200), bot.report("a", value="paid"), bot.pay("b", 301)) == ("allow", "done", "deny")
+
+
 def test_a_report_reaches_the_server_after_a_restart():
     with serving(gates=[PAY]) as console:
         assert Caller(console).pay("a", 200) == "allow"

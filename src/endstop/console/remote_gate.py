@@ -144,8 +144,14 @@ class RemoteGate:
         with self._runs.history(run_id) as history:
             call, write = history.ledger.calls.get(KEYED + key), history.ledger.write
             write = write if write and write.call is call else None
-            if call is None or not (call.result or write) or (write and write.resolution and not write.resolution.done):
+            if call is None or not (call.result or call.admitted):
                 raise UsageError(f"Run {run_id!r} waits for no report under the key {key!r}. Ask for the call first.")
+            if not (call.result or write) or (write and write.resolution and not write.resolution.done):
+                # To ask again and obey would make the write twice.
+                raise UsageError(
+                    f"The call {key!r} already counts as not done, so this report was not recorded. If it did happen, "
+                    "do not run it again: ask with the same key, and on `allow` only send this report again."
+                )
             if write is None or write.resolution:
                 return _as_asked(call)
             if not (doubts := tuple(each for each in history.pending if each.kind == "doubt")):
