@@ -123,6 +123,7 @@ limits:
         ("per: customer", "per: team", "was kept per customer, and is now kept per team"),
         ("customer: str", "customer: date", "the key of the limit day has another type"),
         ("sum: pay.n", "count: pay", "was a sum, and is now a count"),
+        ("name: pay", "name: pay-v2", None),
         ("day: {", "daily: {was: day, ", None),
         ("max: 5", "max: 6, within: hours(1)", None),
         ("limits:", "limits:\n  few: {count: pay, max: 9}", None),

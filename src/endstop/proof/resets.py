@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from endstop.policy.ir import Policy
 from endstop.policy.types import Type, widened
+from endstop.policy.versions import are_versions
 from endstop.proof.normal_form import with_stand_ins
 
 
 def resets(old: Policy, new: Policy) -> Iterator[str]:
     """Describe each difference by which the new policy could start a total afresh."""
-    if old.name != new.name and (old.shared or old.limits) and (new.shared or new.limits):
+    has_no_new_total = new.limits.keys() <= old.limits.keys() and new.shared.keys() <= old.shared.keys()
+    is_same_policy = old.name == new.name or (are_versions(old.name, new.name) and has_no_new_total)
+    if not is_same_policy and (old.shared or old.limits) and (new.shared or new.limits):
         yield f"the policy {old.name} is now {new.name}, and shared state and limits are kept under its name"
     if old.shared and new.shared and _shared_key(old) != _shared_key(new):
         yield f"the shared key was {_shared_key(old)}, and is now {_shared_key(new)}"

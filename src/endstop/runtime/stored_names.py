@@ -23,13 +23,13 @@ from endstop.journal.index import TITLE_CHARS, Where, storable
 from endstop.journal.policies import Name, PolicyRow
 from endstop.journal.store import SHARED_PREFIX, Store
 from endstop.policy import Policy, restore_policy
+from endstop.policy.versions import are_versions
 from endstop.runtime.shared_streams import SharedStream, scopes_in, streams_of
 
 POLICY, OWNER, LIMIT, VARIABLE, NEW = "policy", "owner", "limit", "variable", "new"  # the kinds of `Name`
 ANY_SHAPE = "*"  # until a policy first uses the name
 
 _UNNAMED = ("agent", "gate", "hook", "mcp-proxy")
-_VERSION = re.compile(r"[-_. ]v\d+(\.\d+)*\Z", re.IGNORECASE)
 _SAMPLE = 50  # of the runs and keys of format 1, which has no list of names
 
 
@@ -136,7 +136,7 @@ class NameBook:
     def _is_next_version(self, policy: Policy, scope: str) -> bool:
         """Whether it has that policy's totals, and its name but for a mark such as `-v2`. No halt is escaped so."""
         return (
-            _VERSION.sub("", policy.name) == _VERSION.sub("", scope)
+            are_versions(policy.name, scope)
             and {row[1:4] for row in declared(policy, scope)} <= {row[1:4] for row in self.items(scope)}
             and all(self.stored_policy(halt.policy) != scope for halt in halts_in(self.store))
         )

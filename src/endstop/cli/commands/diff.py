@@ -41,10 +41,6 @@ def diff(
     for note in found.resets:
         out.print(plain("reset   ", _STYLES["found"]) + plain(f" {note[0].upper()}{note[1:]}."), soft_wrap=True)
     if found.resets:
-        out.print(
-            plain(
-                "         Carry the totals over with `endstop state rename`, or drop them with `endstop state reset`."
-            ),
-            soft_wrap=True,
-        )
+        advice = "Carry the totals over with `endstop state rename`, or start afresh with `endstop state reset --new`."
+        out.print(plain(f"         {advice}"), soft_wrap=True)
     raise typer.Exit(0 if found.same else 1)
