@@ -256,6 +256,19 @@ def test_an_operator_sets_and_resets_a_total(bank, text, rule):
         state.reset("payments", by="kim", reason=" ")
 
 
+@both
+def test_part_of_a_key_that_is_a_list_is_refused(bank, text, rule):
+    gate = bank.gate(re.sub("(per|key): customer", r"""\1: '[customer, "eu"]'""", text))
+    state, name = gate.runs.state, "daily" if text is LIMITED else "spent"
+    assert bank.pay(gate, 50) == "ok"
+    with pytest.raises(UsageError, match="JSON list"):
+        state.set("payments", name, 100, key="ann", **WHO)
+    with pytest.raises(UsageError, match="JSON list"):
+        state.reset("payments", name, key="ann", **WHO)
+    state.set("payments", name, 100, key=["ann", "eu"], **WHO)
+    assert bank.pay(gate, 1) == rule
+
+
 def test_a_total_is_shown_under_each_of_its_names_and_a_mistyped_name_is_refused(bank):
     old, new = bank.gate(), bank.gate(LIMITED.replace("daily: {", "per-day: {was: daily, "))
     assert bank.pay(old, 10) == bank.pay(new, 20) == "ok"

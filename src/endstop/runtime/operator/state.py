@@ -23,6 +23,7 @@ from endstop.journal.tables import APPEND, Statement
 from endstop.policy import Policy
 from endstop.policy.changes import Change
 from endstop.policy.evaluate import FAILURES, constant
+from endstop.policy.types import ListOf
 from endstop.policy.values import Mismatch, from_json, to_json
 from endstop.runtime.operator import changes
 from endstop.runtime.shared_streams import SharedStream, scopes_in, stream_name, streams_of
@@ -91,6 +92,7 @@ class State:
             key = keys[0]
         elif (key is None) == self._is_keyed(item):
             raise UsageError(f"{name} is {item.row.shape}, so it takes {'a' if key is None else 'no'} key.")
+        _check_key(item, key)
         self._change("state set", policy, [item], key, _checked(item, value), by, reason)
 
     def reset(self, policy: str, name: str | None = None, *, key: Json = None, by: str, reason: str) -> None:
@@ -101,6 +103,8 @@ class State:
         keyed = [item for item in items if key is None or self._is_keyed(item)]
         if not keyed:
             raise UsageError(f"Nothing that is named has {'a total' if key is None else 'keys'}, so nothing was reset.")
+        if name:
+            _check_key(keyed[0], key)
         self._change("state reset", policy, keyed, key, None, by, reason)
 
     def start(self, policy: str, name: str | None = None, *, by: str, reason: str) -> None:
@@ -271,6 +275,19 @@ def _start(item: _Item) -> Json:
     """A variable's value before anything has changed it."""
     variable = item.policy and item.policy.shared[item.row.name]
     return jsonable(to_json(constant(variable.start), variable.type)) if variable and variable.start else None
+
+
+def _check_key(item: _Item, key: Json) -> None:
+    """Refuse a single value where every key is a list, since it would change a total that no call reads."""
+    if key is None or isinstance(key, list) or not (policy := item.policy):
+        return
+    if item.row.kind == LIMIT:
+        tools = policy.expanded().tools.values()
+        keys = [use.key for tool in tools for use in tool.charges if use.limit == item.row.name]
+    else:
+        keys = [policy.shared_key] if policy.shared_key else []
+    if keys and all(isinstance(each.type, ListOf) for each in keys):
+        raise UsageError(f"{item.row.name} is {item.row.shape}, so its key is a JSON list, not {key!r:.80}.")
 
 
 def _checked(item: _Item, value: Json) -> list[Json]:
