@@ -12,6 +12,11 @@ ENVIRONMENT = "/proc/self/environ"
 _SECRET = r"(api|access|secret|private)[_-]?key|secret|passw(or)?d|credential|_token\b"
 _SECRET_NAME = re.compile(_SECRET, re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(rf"\$\{{?\w*({_SECRET})\w*+(?!:?\+)", re.IGNORECASE)  # ${KEY:+set} shows no value
+_HARMLESS_NAME = re.compile(
+    r"\w*(path|home)|(python|virtual|conda|cuda|lc_|xdg_)\w*|node_env|go(root|os|arch|flags)"
+    r"|java|lang|shell|term|display|editor|tmpdir",
+    re.IGNORECASE,
+)
 _NARROWED = "-l -L -c -q --include --exclude --files-with-matches"
 
 
@@ -31,13 +36,29 @@ def _prints_secret_variables(command: Command, later: Sequence[Command]) -> bool
     operands = [arg for arg in command.args if not arg.startswith("-")]
     if command.program in ("echo", "printf"):
         return any(_SECRET_VARIABLE.search(arg) for arg in operands if arg in command.unknown)
-    if command.program == "printenv" and operands:
-        return any(map(_SECRET_NAME.search, operands))
-    prints_all = command.program in ("env", "printenv", "export") or (command.program == "set" and not command.args)
-    if not prints_all or operands:
-        return False
-    searches = (each for each in later if each.program in programs.SEARCHERS and command in each.inputs)
-    return not any(
-        "-v" not in each.flags and not re.search(rf"{_SECRET}|key|token", " ".join(each.args), re.I)
-        for each in searches
+    is_declaring = command.program in ("declare", "typeset")
+    if operands:
+        shows_named = command.program == "printenv" or (is_declaring and "-p" in command.flags)
+        return shows_named and any(map(_SECRET_NAME.search, operands))
+    prints_all = (
+        command.program in ("env", "printenv", "export")
+        or (command.program == "set" and not command.args)
+        or (is_declaring and {"-f", "-F"}.isdisjoint(command.flags))
     )
+    return prints_all and not any(command in each.inputs and _hides_secrets(each) for each in later)
+
+
+def _hides_secrets(command: Command) -> bool:
+    """Whether a filter lets no secret through, of the variables that it is given.
+
+    Any service's name may be part of a secret's, so a search passes only if all its words are known to be harmless.
+    """
+    if command.program not in programs.SEARCHERS:
+        return command.program == "wc"
+    found = programs.arguments_of(command.program, command.args)
+    if found.has("-c -q --count --quiet"):
+        return True
+    if found.has("-v -f -A -B -C --invert-match --file --after-context --before-context --context"):
+        return False
+    patterns = found.values("-e --regexp") or found.operands[:1]
+    return all(_HARMLESS_NAME.fullmatch(each.strip("\\()^=")) for pattern in patterns for each in pattern.split("|"))
