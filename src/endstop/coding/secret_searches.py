@@ -26,7 +26,8 @@ MAX_BYTES = 100_000  # of each file
 # Wider than any policy's list of secrets, since the policy has the last word.
 _CANDIDATE = re.compile(
     r"/(\.env[^/]*|\.[^/]*(rc|pass|token|credentials)|\.?(secrets?|credentials?)\.(json|ya?ml|toml))$"
-    r"|/(id_[^/.]+|[^/]*\.(env|pem|key|p12|pfx)|shadow)$"
+    r"|/(id_[^/.]+|[^/]*\.(env|pem|key|p12|pfx|tfstate)|shadow)$"
+    r"|/(credentials(\.tfrc\.json)?|token|\.dev\.vars|\.my\.cnf)$"
     r"|/\.(ssh|aws|azure|gnupg|kube|docker|config/gcloud|config/gh)/|/\.(codex|gemini)/[^/]*auth[^/]*$",
     re.IGNORECASE,
 )

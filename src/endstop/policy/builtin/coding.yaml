@@ -29,12 +29,15 @@ define:
     or any(under(p, folder) and (under(folder, home) or not under(p, home)) for folder in scratch)
     or (under(p, home) and glob(p, "/**/{.claude/plans,.claude/projects/*/memory,.gemini/tmp/*/*/plans}/**"))
   is_secret(p): >-
-    (glob(p.lower(), "/**/{.env,.env.*,.env[*],.envrc,*.env,*.pem,*.key,*.p12,*.pfx,id_rsa,id_dsa,id_ecdsa,id_ed25519}")
-      or glob(p, "/**/{.netrc,.npmrc,.pypirc,.pgpass,.git-credentials,.vault-token,credentials.json,secrets.{json,yaml,yml}}")
+    (glob(p.lower(), "/**/{.env,.env{.,-,_}*,.env[*],.envrc,*.env,.dev.vars,*.pem,*.key,*.p12,*.pfx}")
+      or glob(p.lower(), "/**/{id_rsa,id_dsa,id_ecdsa,id_ed25519,*.tfstate}")
+      or glob(p, "/**/{.netrc,.npmrc,.pypirc,.pgpass,.my.cnf,.git-credentials,.vault-token}")
+      or glob(p, "/**/{credentials.{json,toml,tfrc.json},secrets.{json,yaml,yml,toml}}")
+      or glob(p, "/**/{{.cargo,.gem,.config/git}/credentials,huggingface/token}")
       or glob(p, "/**/{.ssh,.aws,.azure,.gnupg,.kube,.config/gcloud,.config/gh}/**")
       or glob(p, "/**/{.docker/config.json,.claude/.credentials.json,.codex/auth.json,.gemini/oauth_creds.json}")
       or glob(p, "/{etc/shadow,proc/*/environ}"))
-    and not glob(p, "/**/{*.{example,sample,template,dist,pub},{example,sample}.env,known_hosts,cacert.pem}")
+    and not glob(p, "/**/{*.{example,sample,template,dist,pub},.env{-,_}{example,sample,template},{example,sample}.env,known_hosts,cacert.pem}")
   # Git takes any unambiguous start of a long option.
   has(g, flags): any(flag == given or (len(given) > 3 and flag.startswith(given)) for flag in flags for given in g.flags)
   destroys(g): >-
