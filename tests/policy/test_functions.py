@@ -47,6 +47,9 @@ def test_globs():
     rows = {
         ("a.py", "*.py"): True, ("src/a.py", "*.py"): False, ("src/x/a.py", "src/**.py"): True, (".env", "*"): True,
         ("src/a.py", "src/**/*.py"): True, ("/h/.ssh", "**/.ssh/**"): True, ("/h/.sshd/k", "**/.ssh/**"): False,
+        (".git", "{.git/**,b}"): True, ("a", "{{a/**,b},c}"): True, ("a/c", "{b,a/**}/c"): True,
+        ("a/x", "{a/**,b}"): True,
+        ("a.py", "{a/**,b}.py"): False, ("a.py", "{{a/**,b},c}.py"): False, ("a,b", "a/**,b"): False,
         ("src/../a.py", "src/**"): False, ("a\nb/c", "**/c"): True, ("a.yml", "*.{yml,yaml}"): True,
         ("a1", "a[0-9]"): True, ("a/", "a[!b]"): False, ("a/b", "a?b"): False, ("é+", "é+"): True, ("a", "{a"): None,
         ("xenv", ".env"): False, ("a[", "a["): True, ("src/a", "./src/*"): True, ("~/a", "**"): None,

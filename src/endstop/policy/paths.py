@@ -11,7 +11,7 @@ from endstop.policy.values import Unevaluable
 MAX_PATH_CHARS = 32_768
 
 _GLOB_TOKEN = re.compile(
-    r"(?P<folders>(?<![^/{,])\*\*/)|(?P<inside>/\*\*$)|\*\*+|(?P<set>\[[!^]?+.[^]]*\])|.", re.DOTALL
+    r"(?P<folders>(?<![^/{,])\*\*/)|(?P<inside>/\*\*(?![^,}]))|\*\*+|(?P<set>\[[!^]?+.[^]]*\])|.", re.DOTALL
 )
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]"}
 
@@ -56,21 +56,35 @@ def glob_regex(pattern: str) -> str:
     """Translate a glob into a regular expression.
 
     `*`, `?` and `[...]` stay within a name, and match a leading dot. `**` crosses folders. `{a,b}` is either.
+    `a/**` matches `a` itself, inside braces too.
     """
-    parts, braces = ["(?s)"], 0
-    for token in _GLOB_TOKEN.finditer(resolve(pattern)):
-        text = token[0]
-        if token.lastgroup in ("folders", "inside"):
-            parts.append("(?:.*/)?" if token.lastgroup == "folders" else "(?:/.*)?")
+    pattern, parts = resolve(pattern), ["(?s)"]
+    braces: list[list[int]] = []  # for each that is open, the parts where an alternative ends in `/**`
+    for token in _GLOB_TOKEN.finditer(pattern):
+        text, after = token[0], pattern[token.end() : token.end() + 1]
+        ending: list[int] = []
+        if token.lastgroup == "folders":
+            parts.append("(?:.*/)?")
+        elif token.lastgroup == "inside":
+            ending = [len(parts)]
+            parts.append("/.*")
         elif token.lastgroup == "set":
             is_negated = text[1] in "!^"
             members = "".join(char if char == "-" else _escaped(char) for char in text[1 + is_negated : -1])
             parts.append(f"[^{members}/]" if is_negated else f"[{members}]")
-        elif text == "{" or (braces and text in ",}"):
-            braces += {"{": 1, ",": 0, "}": -1}[text]
-            parts.append({"{": "(?:", ",": "|", "}": ")"}[text])
+        elif text == "{":
+            braces.append([])
+            parts.append("(?:")
+        elif braces and text in ",}":
+            ending = braces.pop() if text == "}" else []
+            parts.append(")" if text == "}" else "|")
         else:
             parts.append(".*" if text.startswith("**") else _WILDCARDS.get(text) or _escaped(text))
+        if after in ("", "/"):
+            for at in ending:
+                parts[at] = "(?:/.*)?"
+        elif braces and after in ",}":
+            braces[-1] += ending
     return "".join(parts)
 
 
