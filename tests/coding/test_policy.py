@@ -85,6 +85,16 @@ COMMANDS = {
         rm -rf .git
         rm -rf .git/objects
         git submodule foreach 'git reset --hard'
+        git checkout '*.md'
+        git checkout :/
+        git checkout -p
+        git checkout --pathspec-from-file=list
+        git fetch origin +main:main
+        git pull --force origin main:main
+        rm .git/refs/heads/main
+        rm -f .git/objects/pack/*
+        rm .git/index
+        echo x > .git/HEAD
     """,
     "outside": """
         cd .. && rm -r other
@@ -270,6 +280,11 @@ COMMANDS = {
         env | wc -l
         declare -f; declare -a xs=(a b); declare -p PATH
         cat .env-example .env_sample app/credentials.py app/token
+        git checkout --conflict merge main
+        git checkout ':/fix the bug'
+        git fetch origin main:main && git fetch -f --tags && git fetch -f git@example.invalid:a/b
+        git fetch origin '+refs/heads/*:refs/remotes/origin/*'
+        rm -f .git/refs/heads/main.lock
     """,
 }
 

@@ -24,6 +24,7 @@ MAX_PATHS = 5000  # in one text; with more, its targets count as unknown
 _DEVICE = re.compile(r"/dev/(null|zero|tty|u?random|std(in|out|err)|fd/\d+)|/proc/self/fd/\d+")
 _PATCHED = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): *(.+?)\s*$", re.MULTILINE)
 _SUBSTITUTED = re.compile(r"\s*(\$|`|<\()")
+_PATHSPEC = re.compile(r"[*?[]|^:(/$|[!^(])")  # which no revision has
 _BY_INPUT = re.compile(r"\$input|\{\}")
 
 
@@ -188,6 +189,8 @@ class _Reader:
             flags += [name for name, _ in split_arguments(values).options]
 
         def is_path(word: str) -> bool:
+            if word not in command.unknown and _PATHSPEC.search(word):
+                return True
             is_branch = os.path.isfile(f"{self._project}/.git/refs/heads/{word}")
             return not is_branch and any(os.path.lexists(path or "") for path in expander.paths(word, command, folders))
 

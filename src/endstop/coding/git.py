@@ -10,7 +10,7 @@ REMOTE_ACTIONS = ("push", "fetch", "pull", "clone", "ls-remote", "send-email", "
 _GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env"
 _VALUED = {
     "commit": "-m -F -C -c --message --file --author",
-    "checkout": "-b -B --orphan",
+    "checkout": "-b -B --orphan --conflict",
     "switch": "-c -C",
     "restore": "-s --source",
     "clean": "-e --exclude",

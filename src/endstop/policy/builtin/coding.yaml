@@ -48,6 +48,10 @@ define:
       or (g.action == "reset" and has(g, ["--hard", "--merge"]))
       or (g.action == "clean" and not has(g, ["-n"]))
       or (g.action == "checkout" and (len(g.paths) > 0 or (len(g.operands) > 1 and not has(g, ["-b", "-B"]))))
+      or (g.action == "checkout" and has(g, ["-p", "--patch", "--pathspec-from-file"]))
+      or (g.action in ["fetch", "pull"] and any(
+        (ref.startswith("+") or has(g, ["-f", "--force"])) and matches(ref, "(?s).*:.+") and ":refs/remotes/" not in ref
+        for ref in g.operands[1:]))
       or (g.action == "restore" and (has(g, ["-W", "--worktree"]) or not has(g, ["-S", "--staged"])))
       or (g.action in ["checkout", "switch", "branch", "rm"] and has(g, ["-f", "--force", "--discard-changes", "-D"]))
       or (g.action in ["checkout", "switch"] and has(g, ["-B", "-C"]) and len(g.operands) > 0)
@@ -60,7 +64,9 @@ define:
       or (g.action in ["stash", "reflog"] and any(word in ["drop", "clear", "expire", "delete"] for word in g.operands[:1]))
       or (g.action == "gc" and has(g, ["--prune"]))
       or g.action in ["filter-branch", "filter-repo", "prune", "update-ref"])
-  is_history(p): under(p, project) and glob(p, "/**/.git{,/objects,/objects/*,/refs,/refs/*,/logs,/HEAD}")
+  is_repository(p): under(p, project) and glob(p, "/**/.git")
+  is_history(p): >-
+    under(p, project) and glob(p, "/**/.git/{{objects,refs,logs}/**,HEAD,index,packed-refs}") and not p.endswith(".lock")
   decides(words): >-
     matches(words, "(?s)(approve|answer|resolve|cancel|resume|halt|unhalt|hook|serve|tokens|uninstall)( .*)?|init .*--hook")
     or matches(words, "(?s)(state (set|rename|reset)|runs (import|erase|prune|delete))( .*)?")
@@ -90,7 +96,9 @@ tools:
         say: Only the user may run Endstop's deciding commands.
     approve:
       git:
-        check: any(destroys(g) for g in args.git) or any(is_history(p) for p in args.removes)
+        check: >-
+          any(destroys(g) for g in args.git)
+          or any(is_repository(p) for p in args.removes) or any(is_history(p) for p in args.writes)
         say: This can destroy uncommitted work or history.
       outside:
         check: not all(is_inside(p) for p in args.writes)
