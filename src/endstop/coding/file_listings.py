@@ -1,23 +1,32 @@
-"""The files that a command lists, for a later `xargs` or for `find -exec`."""
+"""The files that a command lists, for a later `xargs`, for `find -exec` or in a substitution."""
 
 import os
-from collections.abc import Iterator
-from itertools import takewhile
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 
 from endstop.coding import programs
-from endstop.policy.shell import Command
+from endstop.policy.shell import Command, parse_commands
 
 SOME = "…"  # stands for some of a folder's files
 
 _FILTERS = ("sort", "uniq", "head", "tail", "grep", "xargs")  # they pass on some of the names that they are given
 _ACTIONS = ("-exec", "-execdir", "-delete", "-print0")
+_SUBSTITUTION = re.compile(r"\$\(([^$`()]*)\)")
 _MATCHING_ALL = {"-type", "f", "-depth", "-mindepth", "1"}
 
 
-def lister_of(command: Command) -> Command | None:
-    """The one command that a pipeline's names come from, if all between only filter them."""
-    sources = [each for each in command.inputs if each.program not in _FILTERS or _is_listing_search(each)]
+def lister_of(pipeline: Sequence[Command]) -> Command | None:
+    """The one command that a pipeline's names come from, if all the others only filter them."""
+    sources = [each for each in pipeline if each.program not in _FILTERS or _is_listing_search(each)]
     return sources[0] if len(sources) == 1 else None
+
+
+def substituted_by(word: str) -> list[str]:
+    """Words that stand for the files that a word such as `$(find ...)` lists. Empty for any other word."""
+    commands = parse_commands(found[1]) if (found := _SUBSTITUTION.fullmatch(word)) else ()
+    is_pipeline = commands and len(commands[-1].inputs) == len(commands) - 1
+    return listed_by(lister) if is_pipeline and (lister := lister_of(commands)) else []
 
 
 def listed_by(command: Command) -> list[str]:
@@ -25,8 +34,9 @@ def listed_by(command: Command) -> list[str]:
     if _is_listing_search(command):
         places = [use.word for use in programs.uses(command.program, command.args) if "*" not in use.word]
         return [place if os.path.splitext(place)[1] else os.path.join(place, SOME) for place in places or ["."]]
-    if command.program == "git" and command.args[:1] == ("ls-files",):
-        return [SOME]
+    if command.program == "git":
+        is_diff = command.args[:1] == ("diff",) and "--name-only" in command.flags and "--no-index" not in command.flags
+        return [SOME] if is_diff or command.args[:1] == ("ls-files",) else []
     return _found(command.args) if command.program == "find" else []
 
 
@@ -45,7 +55,9 @@ def _found(args: tuple[str, ...]) -> list[str]:
 
 def _names(tests: list[str]) -> Iterator[str]:
     """The names that `find` is to look for, less those that it is to leave out."""
-    padded = ["", *tests, "", ""]
-    for before, test, name, after in (padded[at : at + 4] for at in range(len(tests))):
-        if test in ("-name", "-iname") and before not in ("!", "-not") and after != "-prune":
+    # What is pruned is left out only if the action belongs to a later alternative.
+    pruned = [at + 2 for at, pair in enumerate(pairwise(tests)) if pair in (("-prune", "-o"), ("-prune", "-or"))]
+    tests = tests[max(pruned, default=0) :]
+    for before, test, name in zip(["", *tests], tests, tests[1:], strict=False):
+        if test in ("-name", "-iname") and before not in ("!", "-not"):
             yield name
