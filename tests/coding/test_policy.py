@@ -132,6 +132,11 @@ COMMANDS = {
         git -C ../other commit -m x
         for f in a ../b; do rm $f; done
         rm $(find /srv -name "*.log" | head -3)
+        cp /etc/hosts{,.bak}
+        cp "$HOME/.bashrc"{,.bak}
+        git archive -o /opt/a.zip HEAD
+        git format-patch -o ../patches main
+        git diff --output=/opt/a
     """,
     "unknown-target": """
         rm -rf "$BUILD"/*
@@ -144,6 +149,7 @@ COMMANDS = {
         rm $(find . -name a; cat list)
         rm $(cd /srv && find . -name a)
         git diff --no-index --name-only /srv /opt | xargs rm
+        cp $FILE{,.bak}
     """,
     "secret": """
         head -1 app/../.env.local
@@ -223,6 +229,7 @@ COMMANDS = {
         sqlite3 .endstop/runs.db 'delete from events'
         yq -i 'del(.include)' endstop.yaml
         apply_patch '*** Begin Patch\\n*** Delete File: endstop.yaml\\n*** End Patch'
+        cp endstop.yaml{.bak,}
     """,
     "own-decisions": """
         .venv/bin/endstop unhalt --by me
@@ -298,6 +305,8 @@ COMMANDS = {
         sed -i s/a/b/ $(grep -rl old app)
         rm $(find . -name '*.pyc')
         git checkout $(git branch --show-current) && git branch | head -1 | xargs git checkout
+        cp endstop.yaml{,.bak}
+        cp {a,b}.py app
     """,
 }
 

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from endstop.coding import programs
-from endstop.coding.expansion import Expander
+from endstop.coding.expansion import Expander, without_braces
 from endstop.coding.file_listings import SOME, listed_by, lister_of, substituted_by
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
 from endstop.coding.network import DOWNLOADERS, uses_network
@@ -126,6 +126,11 @@ class _Reader:
     def _program(self, program: str, args: Sequence[str], command: Command) -> None:
         self._effects.network |= uses_network(program, args)
         self._has_downloaded |= program in DOWNLOADERS
+        if program in programs.COPYING and not command.literal:  # in `cp a{,.bak}` one word is the target too
+            split = {arg: [arg if each is None else each for each in without_braces(arg)] for arg in args}
+            unknown = [each for word in command.unknown for each in split.get(word, ())]
+            args = [each for arg in args for each in split[arg]]
+            command = replace(command, unknown=command.unknown.union(unknown))
         if inner := programs.run_by(program, args):
             self._program(inner[0], inner[1:], command)
         elif program == "git":

@@ -8,7 +8,9 @@ from endstop.coding.programs import Arguments, Use, split_arguments
 REMOTE_ACTIONS = ("push", "fetch", "pull", "clone", "ls-remote", "send-email", "submodule")
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env"
+_EXPORTING = ("archive", "format-patch", "diff", "log", "show")
 _VALUED = {
+    **dict.fromkeys(_EXPORTING, "-o --output --output-directory"),
     "commit": "-m -F -C -c --message --file --author",
     "checkout": "-b -B --orphan --conflict",
     "switch": "-c -C",
@@ -48,6 +50,8 @@ def git_uses(git: Git) -> Iterator[Use]:
     action, operands = git.action, git.arguments.operands
     if action in ("add", "commit", "checkout", *_CHANGING):
         yield Use("write", "." if action in _CHANGING else ".git")
+    if action in _EXPORTING:
+        yield from (Use("write", word) for word in git.arguments.values("-o --output --output-directory"))
     if action in _SHOWING:
         yield from (Use("read", word.rpartition(":")[2]) for word in operands)
     elif action == "grep":

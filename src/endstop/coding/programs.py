@@ -78,7 +78,7 @@ SEARCHERS = _named("grep egrep fgrep rg ag ack")
 _SCRIPT_FIRST = SEARCHERS | _named("sed gsed awk gawk jq yq")
 _WRITING = _named("tee sponge touch mkdir rmdir truncate mkfifo vi vim nvim nano ed ex emacs dos2unix wipefs mkswap")
 _COMPRESSING = _named("gzip gunzip bzip2 bunzip2 xz unxz")
-_COPYING = _named("cp mv ln install rsync scp")
+COPYING = _named("cp mv ln install rsync scp")
 _INTERPRETER = re.compile(rf"{'|'.join(SHELLS)}|source|\.|eval|fish|pwsh|python[\d.]*|node|deno|bun|ruby|perl|php|lua")
 _SEARCH_OPTIONS = "-e -f -m -A -B -C -g -t -T --regexp --file --include --exclude --exclude-dir --glob --type"
 _VALUED = {
@@ -146,7 +146,7 @@ def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
         yield from _each("write", operands)
     elif program in ("chmod", "chown", "chgrp", "chattr"):
         yield from _each("write", operands[len(operands) > 1 :])
-    elif program in _COPYING:
+    elif program in COPYING:
         yield from _copies(program, found)
     elif program in _SCRIPT_FIRST:
         yield from _filtered(program, found)
