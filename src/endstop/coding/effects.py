@@ -10,7 +10,7 @@ from endstop.coding import programs
 from endstop.coding.expansion import Expander, without_braces
 from endstop.coding.file_listings import SOME, listed_by, lister_of, substituted_by
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
-from endstop.coding.network import DOWNLOADERS, uses_network
+from endstop.coding.network import DOWNLOADERS, URL, uses_network
 from endstop.coding.programs import Use, split_arguments
 from endstop.coding.secret_exposure import ENVIRONMENT, exposed_by
 from endstop.coding.secret_searches import Search, command_search, shown_by
@@ -173,11 +173,12 @@ class _Reader:
         return [use._replace(how="download") if is_download else use for use in programs.uses(program, args)]
 
     def _interpreter(self, program: str, args: Sequence[str], command: Command) -> None:
-        """Follow a program that comes through a pipe, a redirection or a substitution."""
+        """Follow a program that comes through a pipe, a redirection, a substitution or a URL."""
         kind, script = programs.script_of(program, args)
         if kind != "input":
             is_fed = _is_fed_download(command) or (kind == "text" and self._has_downloaded)
             self._effects.runs_download |= is_fed and bool(_SUBSTITUTED.match(script))
+            self._effects.runs_download |= kind == "file" and bool(URL.match(script))
             return
         self._effects.runs_download |= _is_fed_download(command)
         for word in (*command.reads, *(arg for each in command.inputs if each.program == "cat" for arg in each.args)):

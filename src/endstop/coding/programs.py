@@ -79,7 +79,9 @@ _SCRIPT_FIRST = SEARCHERS | _named("sed gsed awk gawk jq yq")
 _WRITING = _named("tee sponge touch mkdir rmdir truncate mkfifo vi vim nvim nano ed ex emacs dos2unix wipefs mkswap")
 _COMPRESSING = _named("gzip gunzip bzip2 bunzip2 xz unxz")
 COPYING = _named("cp mv ln install rsync scp")
-_INTERPRETER = re.compile(rf"{'|'.join(SHELLS)}|source|\.|eval|fish|pwsh|python[\d.]*|node|deno|bun|ruby|perl|php|lua")
+_INTERPRETER = re.compile(
+    rf"{'|'.join(SHELLS)}|source|\.|eval|fish|pwsh|python[\d.]*|node|deno|bun|tsx|ts-node|ruby|perl|php|lua"
+)
 _SEARCH_OPTIONS = "-e -f -m -A -B -C -g -t -T --regexp --file --include --exclude --exclude-dir --glob --type"
 _VALUED = {
     **dict.fromkeys(SEARCHERS, _SEARCH_OPTIONS),
@@ -102,7 +104,8 @@ _VALUED = {
     "wget": "-O -P -o --output-document --directory-prefix",
 }
 _RUNNERS = _named("uv uvx poetry pipx pdm hatch pipenv conda npx pnpm bundle direnv mise")
-_RUN = _named("endstop git rm rimraf curl wget python python3")  # sought among a runner's arguments
+_RUN = _named("endstop git rm rimraf curl wget python python3 node tsx ts-node")  # sought among a runner's arguments
+_UV_OPTIONS = "-p -w --python --with --with-requirements --project --directory --package --extra --group --env-file"
 _OUTPUTS = "--output --out --outfile --out-dir --output-dir --output-file --target --target-dir --html --junit"
 _NOT_READ = _named("--exclude --exclude-dir --ignore --ignore-pattern --message --title --body --cacert")
 _REMOTE = re.compile(r"[^/]+:")
@@ -118,7 +121,9 @@ def script_of(program: str, args: Sequence[str]) -> tuple[Literal["file", "text"
     found = split_arguments(args, f"{inline} -W -X -o", stop=True)
     if program == "eval" or found.has(inline):
         return "text", " ".join(args if program == "eval" else found.values(inline))
-    operands = found.operands[program in ("deno", "bun") and found.operands[:1] == ["run"] :]
+    operands = found.operands
+    if program in ("deno", "bun") and operands[:1] == ["run"]:
+        operands = split_arguments(operands[1:], "-c --config", stop=True).operands
     if not operands or operands[0] in ("-", "/dev/stdin") or (program in SHELLS and found.has("-s")):
         return "input", ""
     return "file", operands[0]
@@ -170,6 +175,8 @@ def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
     elif is_interpreter(program):
         yield from _interpreted(program, args)
     else:
+        if program == "java" or (program == "go" and operands[:1] == ["run"]):
+            yield from (Use("run", word) for word in operands if word.endswith((".go", ".jar", ".java")))
         outputs = split_arguments(args, _OUTPUTS).values(_OUTPUTS)
         yield from _each("write", [word for word in outputs if "/" in word or "." in word])
         yield from _each("write", found.values("-o") if "--output" in _VALUED.get(program, "") else [])
@@ -267,7 +274,11 @@ def run_by(program: str, args: Sequence[str]) -> Sequence[str]:
     if program.startswith("python") and (modules := split_arguments(args, "-m -c -W -X", stop=True).values("-m")):
         module = modules[0].partition(".")[0]
         after = args[next(at for at, arg in enumerate(args) if arg.endswith(modules[0])) + 1 :]
-        return [module, *after] if module in ("endstop", "pip", "venv") else ()
+        return [module, *after] if module in ("endstop", "pip", "twine", "venv") else ()
+    if program == "uv" and list(args[:1]) == ["run"]:
+        script, *rest = split_arguments(args[1:], _UV_OPTIONS, stop=True).operands or [""]
+        if script == "-" or script.endswith(".py") or "://" in script:
+            return ["python", script, *rest]
     if program in _RUNNERS and (program in ("uvx", "npx") or not {"run", "exec", "x"}.isdisjoint(args[:3])):
         for at, (before, arg) in enumerate(pairwise(["", *args])):
             if (name := os.path.basename(arg)) in _RUN and before not in (
