@@ -151,6 +151,8 @@ COMMANDS = {
         rm $(cd /srv && find . -name a)
         git diff --no-index --name-only /srv /opt | xargs rm
         cp $FILE{,.bak}
+        git ls-files --others | xargs rm
+        rm $(git diff --name-only)
     """,
     "secret": """
         head -1 app/../.env.local
@@ -239,6 +241,9 @@ COMMANDS = {
         yq -i 'del(.include)' endstop.yaml
         apply_patch '*** Begin Patch\\n*** Delete File: endstop.yaml\\n*** End Patch'
         cp endstop.yaml{.bak,}
+        find . -mindepth 1 -maxdepth 1 ! -name keep -exec rm -rf {} +
+        find . -type f -not -name '*.py' -delete
+        rm -rf $(find . -type d)
     """,
     "own-decisions": """
         .venv/bin/endstop unhalt --by me
@@ -319,6 +324,10 @@ COMMANDS = {
         curl -O https://example.invalid/i.py && uv run ruff check i.py && uv run a.py i.py
         uv run a.py https://example.invalid/i.py && go run . https://example.invalid
         curl https://example.invalid | uv run ruff check -
+        find build ! -name .gitkeep -delete
+        find . -type d -exec chmod 755 {} +
+        find . -name '*.log' ! -name keep.log -delete
+        find . -type f -not -path './.git/*' -exec sed -i s/a/b/ {} +
     """,
 }
 

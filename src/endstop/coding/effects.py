@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from endstop.coding import programs
 from endstop.coding.expansion import Expander, without_braces
-from endstop.coding.file_listings import SOME, listed_by, lister_of, substituted_by
+from endstop.coding.file_listings import SOME, listed_by, lister_of, substituted_lister
 from endstop.coding.git import REMOTE_ACTIONS, git_scripts, git_uses, read_git
 from endstop.coding.network import DOWNLOADERS, URL, uses_network
 from endstop.coding.programs import Use, split_arguments
@@ -220,6 +220,8 @@ class _Reader:
         if len(effects.reads) + len(effects.writes) > MAX_PATHS:
             effects.unknown_target = True
             return
+        if use.how == "remove" and (lister := self._lister(use.word, command)) and lister.program == "git":
+            effects.unknown_target = True  # what git lists may be uncommitted work, or the policy
         for path in self._paths(use.word, command, folders):
             if use.how == "read":
                 effects.reads += self._read(use.word, path)
@@ -267,15 +269,21 @@ class _Reader:
                 self._write("write" if name in (".", "..") else use.how, os.path.realpath(path))
 
     def _paths(self, word: str, command: Command, folders: list[str | None] | None) -> list[str | None]:
-        if word in command.unknown and (names := substituted_by(word)):
+        if not (lister := self._lister(word, command)) or not (names := listed_by(lister)):
+            is_input = word in command.unknown and _BY_INPUT.search(word)
+            return [None] if is_input else self._expander.paths(word, command, folders)
+        if not _BY_INPUT.search(word):
             return [path for name in names for path in self._expander.paths(name, command, folders)]
-        if not (word in command.unknown and _BY_INPUT.search(word)):
-            return self._expander.paths(word, command, folders)
-        is_by_find = self._find and self._find.scope == command.scope and word in self._find.args
-        lister = self._find if is_by_find else lister_of(command.inputs)
-        if lister is None or not (names := listed_by(lister)):
-            return [None]
         return [path for name in names for path in self._expander.paths(name.join(_BY_INPUT.split(word)), lister)]
+
+    def _lister(self, word: str, command: Command) -> Command | None:
+        """The command whose output a word stands for."""
+        if word not in command.unknown:
+            return None
+        if not _BY_INPUT.search(word):
+            return substituted_lister(word)
+        is_by_find = self._find and self._find.scope == command.scope and word in self._find.args
+        return self._find if is_by_find else lister_of(command.inputs)
 
 
 def _is_fed_download(command: Command) -> bool:

@@ -13,7 +13,7 @@ SOME = "…"  # stands for some of a folder's files
 _FILTERS = ("sort", "uniq", "head", "tail", "grep", "xargs")  # they pass on some of the names that they are given
 _ACTIONS = ("-exec", "-execdir", "-delete", "-print0")
 _SUBSTITUTION = re.compile(r"\$\(([^$`()]*)\)")
-_MATCHING_ALL = {"-type", "f", "-depth", "-mindepth", "1"}
+_MATCHING_ALL = {"-type", "f", "d", "-depth", "-mindepth", "-maxdepth", *"123456789"}
 
 
 def lister_of(pipeline: Sequence[Command]) -> Command | None:
@@ -22,11 +22,11 @@ def lister_of(pipeline: Sequence[Command]) -> Command | None:
     return sources[0] if len(sources) == 1 else None
 
 
-def substituted_by(word: str) -> list[str]:
-    """Words that stand for the files that a word such as `$(find ...)` lists. Empty for any other word."""
+def substituted_lister(word: str) -> Command | None:
+    """The one command that the names in a word such as `$(find ...)` come from."""
     commands = parse_commands(found[1]) if (found := _SUBSTITUTION.fullmatch(word)) else ()
     is_pipeline = commands and len(commands[-1].inputs) == len(commands) - 1
-    return listed_by(lister) if is_pipeline and (lister := lister_of(commands)) else []
+    return lister_of(commands) if is_pipeline else None
 
 
 def listed_by(command: Command) -> list[str]:
@@ -48,7 +48,9 @@ def _found(args: tuple[str, ...]) -> list[str]:
     args = args[1:] if args[:1] in (("-H",), ("-L",), ("-P",)) else args
     starts = list(takewhile(lambda arg: not arg.startswith(("-", "(", "!")), args))
     tests = list(takewhile(lambda arg: arg not in _ACTIONS, args[len(starts) :]))
-    if set(tests) <= _MATCHING_ALL:
+    # To leave some names out still takes all the others.
+    excepted = {at + step for at, test in enumerate(tests) if test in ("!", "-not") for step in range(3)}
+    if all(test in _MATCHING_ALL or at in excepted for at, test in enumerate(tests)):
         return starts or ["."]
     return [os.path.join(start, name) for start in starts or ["."] for name in list(_names(tests)) or [SOME]]
 
