@@ -90,3 +90,19 @@ def test_settings_that_cannot_be_kept_whole_are_left_alone(text):
     Path(FILES["gemini"]).write_text(text)
     assert "Nothing was changed" in refused("init", "--hook", "gemini")
     assert (Path(FILES["gemini"]).read_text(), Path("endstop.yaml").exists()) == (text, False)
+
+
+@pytest.mark.parametrize(
+    ("agent", "text", "setting"),
+    [
+        ("claude-code", '{"disableAllHooks": true}', "disableAllHooks"),
+        ("gemini", '{"hooksConfig": {"enabled": false}}', "hooksConfig.enabled"),
+    ],
+)
+def test_it_is_not_added_to_settings_that_turn_hooks_off(agent, text, setting):
+    cli("init", "--hook", agent)
+    path = Path(FILES[agent])
+    path.write_text(json.dumps(json.loads(text) | json.loads(path.read_text())))
+    assert cli("init", "--hook", agent, "--undo").code == 0
+    assert f"`{setting}`" in refused("init", "--hook", agent)
+    assert (json.loads(path.read_text()), Path("endstop.yaml").exists()) == (json.loads(text), False)

@@ -38,6 +38,11 @@ def install(agent: str, folder: Path) -> list[Change]:
     """Write the policy if there is none, and add the hook for each event."""
     path, policy = folder / FILES[agent], folder / POLICY_FILE
     text, added = _read(path, agent), []
+    if setting := _off_switch(agent, _settings(text)):
+        raise UsageError(
+            f"`{setting}` in {path} turns hooks off, so no call would be judged. Nothing was changed. "
+            "Remove that setting, and run this again."
+        )
     command = shlex.join([_program(), "hook", agent, str(policy.absolute())])
     for name, kind in EVENTS[agent].items():
         ours = [each for _, each in _ours(text, name)]
@@ -75,6 +80,16 @@ def uninstall(agent: str, folder: Path) -> list[Change]:
         policy.unlink()
         changes.append(Change(policy, "removed"))
     return changes
+
+
+def _off_switch(agent: str, settings: Json) -> str:
+    """The name of the setting that makes the agent skip every hook, if it is set."""
+    match agent, settings:
+        case "claude-code", {"disableAllHooks": True}:
+            return "disableAllHooks"
+        case "gemini", {"hooksConfig": {"enabled": False}}:
+            return "hooksConfig.enabled"
+    return ""
 
 
 def _entry(agent: str, kind: str, command: str) -> dict[str, Json]:
