@@ -129,3 +129,9 @@ def test_an_audit_says_that_it_leaves_guards_out():
     Path("guarded.yaml").write_text("endstop: 1\nname: g\nguards:\n  w: {words: falcon}\n")
     Path("chat.json").write_text('[{"role": "user", "content": "falcon"}]')
     assert "guards were not applied" in cli("audit", "guarded.yaml", "chat.json").err
+
+
+def test_a_warning_is_shown_as_text_without_the_code_that_gave_it():
+    done = endstop("audit", "builtin:coding", saved(chat(("Bash", {"command": "ls"}, "ok"))))
+    assert done.stderr.startswith("warning: Logs that do not name their folder")
+    assert ".py" not in done.stderr

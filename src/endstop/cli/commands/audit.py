@@ -12,7 +12,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.commands.traces import Files, JsonRuns, Reading, SkipBad, call_text, one_line
 from endstop.cli.options import parse_time
 from endstop.cli.reports import check_outputs, save_report
-from endstop.cli.terminal import out, plain, warn
+from endstop.cli.terminal import out, plain, plain_warnings, warn
 from endstop.core.codec import Json, loads
 from endstop.core.errors import CodecError, UsageError
 from endstop.core.formatting import counted
@@ -28,6 +28,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red", "not judged": "mag
 
 
 @app.command()
+@plain_warnings()
 def audit(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")],
     files: Files,

@@ -12,7 +12,7 @@ from endstop.cli.app import AsJson, app
 from endstop.cli.commands.traces import Files, Reading, SkipBad, one_line
 from endstop.cli.options import parse_object, parse_time
 from endstop.cli.reports import check_outputs, save_report
-from endstop.cli.terminal import out, plain, print_json
+from endstop.cli.terminal import out, plain, plain_warnings, print_json
 from endstop.core.codec import Json
 from endstop.core.errors import UsageError
 from endstop.core.formatting import counted
@@ -42,6 +42,7 @@ WhatIf = Annotated[list[str] | None, _steps(metavar="'TOOL: EXPR'", help="A rule
 
 
 @app.command(rich_help_panel="Recorded runs")
+@plain_warnings()
 def risk(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The policy file.")],
     files: Files,
