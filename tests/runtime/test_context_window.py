@@ -65,3 +65,20 @@ def test_a_turn_that_overflowed_leaves_its_request_and_its_end_to_the_next(endin
     shown = fitted(Transcript(chat), 4000)
     assert shown[: 3 + len(ending)] == [*chat[:2], *ending, user("Yes?")] and shown.tokens <= 4000
     assert len(shown) == 3 + len(ending) + len(work)
+
+
+@pytest.mark.parametrize(
+    ("results", "written"),
+    [(["paid", *["log " * 9000] * 5], "Hello?"), (["paid"], "blah " * 9000)],
+    ids=["results", "message"],
+)
+def test_results_that_the_model_has_yet_to_see_outlast_what_the_user_wrote_meanwhile(results, written):
+    chat = [system("Be brief."), user("Pay."), *exchange(*results), user(written), user("Well?"), user("Anyone?")]
+    shown = fitted(Transcript(chat), 4000)
+    assert shown[:4] == chat[:4] and shown[-2:] == chat[-2:] and shown.tokens <= 4000
+    assert [message.call_id for message in shown if message.role == "tool"] == [call.id for call in chat[2].calls]
+
+
+def test_a_message_that_got_no_answer_outlasts_the_turn_before():
+    chat = [user("old " * 1000), assistant("Yes."), user("new " * 2500), user("Well?")]
+    assert list(fitted(Transcript(chat), 4000))[-2:] == chat[-2:]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from endstop.core.messages import Message, Text, is_request
 from endstop.core.model import Model
@@ -27,23 +28,28 @@ def fitted(messages: Transcript, tokens: int) -> Transcript:
     # The start moves by an eighth of the window at a time. If it moved at every step, no provider's cache would hit.
     slack = (tokens - messages.tokens) % max(tokens // _STEPS, 1)
     shown = _newest(messages, tokens, slack)
-    if shown.request < 0 or any(each.role != "system" for each in shown[: shown.request]):
+    earlier = {each.role for each in shown[: max(shown.request, 0)]}
+    if shown.request < 0 or "assistant" in earlier:
         return shown
     # The turn before has no room as a whole, and "yes, do that" means nothing without it.
     if not (ends := _ends_of_last_turn(messages, tokens // 2)):
         return shown
+    # Of what the model has not answered, results come first. Without them it would not know that a call was made.
+    if "user" in earlier and not any(each.calls for each in ends):
+        return shown
     shown = _newest(messages, tokens - sum(each.tokens for each in ends), slack)
-    joined = Transcript([*shown[: shown.request], *ends, *shown[shown.request :]])
+    head = next(at for at, each in enumerate(shown) if each.role != "system")
+    joined = Transcript([*shown[:head], *ends, *shown[head:]])
     return joined if joined.tokens <= max(tokens, shown.tokens) else shown
 
 
 def _ends_of_last_turn(messages: Transcript, tokens: int) -> list[Message]:
-    """The request before the latest, and the model's last message with what followed it, as far as they fit."""
+    """The model's last message before the latest request, with its own request and results, as far as they fit."""
     before = range(messages.request - 1, max(messages.request - _LONGEST_TURN, -1), -1)
     if (reply := next((at for at in before if messages[at].role == "assistant"), None)) is None:
         return []
     request = next(([messages[at]] for at in before if at < reply and is_request(messages[at])), [])
-    last = messages[reply : messages.request]
+    last = list(takewhile(lambda each: not is_request(each), messages[reply : messages.request]))
     share = tokens // 2 // max(sum(each.role == "tool" for each in last), 1)
     last = list(_shortened(Transcript(last), max(share, _SHORTEST_RESULT)))
     return next((ends for ends in ([*request, *last], last) if sum(each.tokens for each in ends) <= tokens), [])
