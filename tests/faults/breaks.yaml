@@ -371,6 +371,11 @@ runtime/operator/decisions.py:
     old: if not decision.done and may_be_running(
     new: if False and may_be_running(
     tests: runtime/test_retries.py
+runtime/model/model_call.py:
+  a guard judges without its picture:
+    old: is_rejected and not is_guard_effect(id) and
+    new: is_rejected and
+    tests: runtime/test_chat.py
 runtime/driver.py:
   a gate settles another gate's run under its own guards:
     old: 'ledger.agent == setup.name and '

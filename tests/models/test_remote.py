@@ -165,6 +165,21 @@ def test_an_image_reaches_the_server(kind, says, pays):
     }[kind]  # fmt: skip
 
 
+@each_api
+@pytest.mark.parametrize(("status", "said"), [(400, "Unable to download the file."), (413, "Too large.")])
+def test_a_picture_that_the_server_refuses_does_not_end_the_chat(kind, says, pays, status, said):
+    def reply(path, body):
+        return whole({"error": {"message": said}}, status) if "expired" in str(body) else says("Seen.")
+
+    with serving(reply) as server:
+        agent = Agent(connected(kind, server))
+        assert said in agent.run_sync("Look.", images=[f"{server.url}/expired.png"], run_id="r").detail
+        assert len(server.raw) == 1  # the latest request keeps its own
+        assert agent.send_sync("r", "And this?", images=[PIXEL]).value == "Seen."
+    assert len(server.raw) == 3 and all(part in server.raw[2] for part in ("Look.", "left out", "iVBORw0KGgo="))
+    assert agent.replay_sync("r").value == "Seen."
+
+
 @dataclass
 class Refund:
     amount: float

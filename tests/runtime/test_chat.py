@@ -8,8 +8,9 @@ from dataclasses import replace
 import pytest
 
 from endstop import Agent, Approve, Budget, Guard, Options, Reject, ToolContext, UsageError, Verdict, Why, events, tool
-from endstop.core.messages import Image, user
+from endstop.core.messages import Image, Message, user
 from endstop.core.model import ModelError
+from endstop.core.outcome import Usage
 from endstop.diagnosis import Watch
 from endstop.runtime import cache
 from endstop.runtime.engine import log
@@ -346,3 +347,29 @@ def test_earlier_results_pass_the_guards_of_results(agent):
     assert denied == unreviewed and "did not pass" in denied and "4111" not in str(list(agent.runs.events("r")))
     agent.run_sync("Hi.", run_id="s", messages=[asked("c"), answered("c", "stop")])
     assert agent.replay_sync("s").why is agent.send_sync("s", "So?").why is Why.DONE and denied in agent.model.prompt
+
+
+@pytest.mark.parametrize(("why", "asked"), [(Why.MODEL_ERROR, [1, 0, 1, 0]), (Why.MODEL_REFUSED, [1])])
+def test_each_model_is_asked_once_without_old_pictures_unless_it_refuses(why, asked):
+    pictures = []
+
+    def fail(messages):
+        pictures.append(sum(isinstance(part, Image) for message in messages for part in message.parts))
+        raise ModelError("No.", why=why, usage=Usage(input_tokens=5))
+
+    Agent(Clerk()).run_sync("Look.", images=[PIXEL], run_id="r")
+    assert Agent(FunctionModel(fail), fallback=FunctionModel(fail)).send_sync("r", "Well?").why == why
+    assert pictures == asked
+
+
+def test_a_guard_never_judges_without_its_picture():
+    def blind(messages):
+        if any(isinstance(part, Image) for part in messages[0].parts):
+            raise ModelError("No pictures.")
+        return "Fine."
+
+    class Looks(Guard):
+        async def on_input(self, run, text):
+            await run.ask([Message("user", (Image(PIXEL),)), user("Is that allowed?")])
+
+    assert Agent(FunctionModel(blind), guards=[Looks()]).run_sync("Look.").why == "blocked"

@@ -1,11 +1,13 @@
-"""Pictures that come with a task."""
+"""Pictures that come with a task, and a prompt without those of earlier turns."""
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from endstop.core.errors import UsageError
 from endstop.core.files import open_to_read
-from endstop.core.messages import MAX_IMAGE_BYTES, Image
+from endstop.core.messages import MAX_IMAGE_BYTES, Image, Message, Text
+from endstop.core.transcript import Transcript
 
 ImageSource = Image | str | os.PathLike[str] | bytes
 
@@ -36,3 +38,18 @@ def as_image(source: ImageSource) -> Image:
         raise UsageError(f"Cannot read {name}: {error.strerror}. Give a file, bytes or a URL.") from None
     except UsageError as error:
         raise UsageError(f"Cannot use {name}. {error}") from None
+
+
+def without_old_images(messages: Transcript) -> Transcript:
+    """`messages` with a note in place of each picture before the latest request."""
+    return Transcript(_without_images(each) if at < messages.request else each for at, each in enumerate(messages))
+
+
+def _without_images(message: Message) -> Message:
+    parts = tuple(
+        Text("[A picture is left out here.]", source=part.source, trusted=part.trusted)
+        if isinstance(part, Image)
+        else part
+        for part in message.parts
+    )
+    return message if parts == message.parts else replace(message, parts=parts)

@@ -27,6 +27,7 @@ from endstop.runtime.engine.locks import Suspended
 from endstop.runtime.engine.session import Session
 from endstop.runtime.model.context_window import fitted, prompt_window
 from endstop.runtime.model.history_limit import recent
+from endstop.runtime.model.images import without_old_images
 from endstop.runtime.model.token_estimates import tokens_to_reserve
 from endstop.runtime.tool_search import ToolFinder
 from endstop.tools import Retry
@@ -200,6 +201,7 @@ async def _complete(
     Each model in turn, until one replies. A refusal is an answer of sorts, so no other model is asked.
     """
     model, rest, attempt, before = models[0], models[1:], 0, ""
+    drops_images = False
     while True:
         attempt += 1
         try:
@@ -217,10 +219,17 @@ async def _complete(
             error = ModelError(f"{model.name} raised {session.setup.describe(raised)}")
         text, billed = session.setup.scrub(str(error)), error.usage and _priced(model, error.usage)
         wait = RETRY.wait(attempt) if error.wait is None else round(error.wait, 3)
+        is_rejected = not error.retry and error.why is not Why.MODEL_REFUSED
         if error.retry and attempt < RETRY.attempts and wait <= LONGEST_WAIT:
             session.append(ev.Retried(id, text, wait, usage=billed))
             await asyncio.sleep(wait)
+        elif is_rejected and not is_guard_effect(id) and without_old_images(request.messages) != request.messages:
+            # An expired link, a damaged file or their total size would fail every later turn too.
+            # Providers have no common way to say so. A guard must not judge on less than it was given.
+            drops_images = True
+            session.append(ev.Retried(id, f"{text} Earlier turns' pictures are now left out.", 0, usage=billed))
         elif rest and error.why is not Why.MODEL_REFUSED:
+            drops_images = False
             model, rest, attempt, before = rest[0], rest[1:], 0, f"{before} Before that: {text}"
             session.append(ev.Retried(id, text, 0, model.name, billed))
         else:
@@ -232,6 +241,8 @@ async def _complete(
         ):  # the failed attempt has spent what was reserved, or the next model has its own window
             _release(session, id)
             request = await reserve(model)
+        if drops_images:
+            request = replace(request, messages=without_old_images(request.messages))
 
 
 def _offer(session: Session, model: Model, specs: Iterable[ToolSpec], actor: str) -> tuple[ToolSpec, ...]:
