@@ -8,7 +8,7 @@ import pytest
 
 from endstop import Agent, Budget, Outcome, UsageError, events, stream, tool
 from endstop.core.model import ModelError
-from endstop.testing import FunctionModel, call
+from endstop.testing import FunctionModel, ScriptedModel, call
 from tests import shop as shops
 from tests.shop import Script, Shop, refund
 from tests.support import policy
@@ -173,3 +173,9 @@ def test_images_are_checked_and_journalled():
     for bad in (b"text", "missing.png"):
         with pytest.raises(UsageError):
             agent.run_sync("go", images=[bad])
+
+
+@pytest.mark.parametrize(("replies", "is_told"), [(["", ""], True), (["", call("look")], False)])
+def test_a_budget_that_ends_on_an_unusable_reply_names_its_problem(replies, is_told):
+    outcome = Agent(ScriptedModel(*replies), budget=Budget(steps=2)).run_sync("Go.")
+    assert outcome.why == "budget_steps" and ("reply was empty" in outcome.detail) == is_told

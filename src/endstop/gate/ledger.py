@@ -69,6 +69,7 @@ class Ledger:
         self.call_ids: set[str] = set()
         self.prompts = Prompts()
         self._latest: tuple[Transcript, tuple[Message, ...]] = Transcript(), ()
+        self.reply_problem = ""  # why the latest reply was not used
         self._undoing: set[str] = set()
         self._writes: dict[Hashable, CallRecord] = {}
 
@@ -258,6 +259,7 @@ class Ledger:
             meter.charge(event.reply.usage)
         if not is_guard_effect(event.id):
             self._latest = self.prompts.by_id[event.id], (event.reply.message,)
+            self.reply_problem = event.reply.problem
         self.call_ids.update([call.id for call in self.prompts.store(event.reply.message).calls])
         self._end(event.id)
 

@@ -67,7 +67,10 @@ async def perform(session: Session, request: Request) -> None:
     except Exhausted as exhausted:
         # The run's own budget suspends it, keeping the work for a larger one. An inner scope's is for the pattern.
         if exhausted.scope == ROOT:
-            raise Suspended(exhausted.why, f"{exhausted.detail} Resume with a larger one to go on.") from None
+            detail = f"{exhausted.detail} Resume with a larger one to go on."
+            if problem := session.ledger.reply_problem:
+                detail += f" The model's last reply could not be used, which a budget may not mend: {problem}"
+            raise Suspended(exhausted.why, detail) from None
         session.append(ev.Refused(request.id, exhausted.why, exhausted.detail))
 
 
