@@ -98,6 +98,8 @@ def test_a_second_owner_is_turned_away():
     async def intrude():
         with pytest.raises(RunBusy):
             await shop.agent().resume("r")
+        with pytest.raises(RunBusy, match="Try again"):  # a resume would not bring the message
+            await shop.agent().send("r", "Hello?")
         assert Runs("runs.db").get("r").pending == () and Runs("runs.db").list()[0].status == "running"
 
     shop.after_paying = intrude

@@ -325,7 +325,10 @@ class Agent(Generic[T]):
         if not new and not store.last(run_id):
             raise no_such_run(store, run_id)
         if (release := store.try_lock(run_id)) is None:
-            raise RunBusy(f"Run {run_id!r} is at work in another process or task. Resume it once that has stopped.")
+            raise RunBusy(
+                f"Run {run_id!r} is at work in another process or task, so nothing was changed. "
+                "Try again once that has stopped."
+            )
         runner.log.locks.append(release)
         try:
             if new and store.last(run_id):
