@@ -69,6 +69,15 @@ def test_the_overview_ranks_rules_and_leads_to_their_calls(office):
     expect(page.locator("tbody tr")).to_have_count(3)
 
 
+def test_a_space_after_a_typed_name_does_not_make_a_halt_miss(office):
+    page = office.page(path="/controls")
+    page.locator("#halt").get_by_label("Tool").fill("refund ")  # as a phone's keyboard leaves it
+    page.locator("#halt").get_by_label("Reason").fill("Refunds go out twice")
+    page.get_by_role("button", name="Halt writes").click()
+    expect(page.locator("#halts")).to_contain_text("kim halted refund")
+    assert office.run("Refund 2 $20", "r").why == "writes_halted"
+
+
 def test_writes_are_halted_under_a_banner_and_totals_are_corrected(office):
     office.run("Refund 1 $200", "before")
     kim, rae = office.page(path="/controls"), office.page("rae", "/overview")

@@ -24,7 +24,8 @@ function isChanged(field) {
 // Numbers and JSON are sent as they were typed, since parsing them here would round them.
 function jsonOf(field) {
   const { kind } = field.dataset, name = field.dataset.label ?? pathOf(field).at(-1), text = field.value.trim();
-  if (!kind || kind === "text") return JSON.stringify(field.value);
+  // A space that a keyboard or a paste leaves around a name would make it another name. An argument is sent exactly.
+  if (!kind || kind === "text") return JSON.stringify(field.type === "text" && !isEdit(field) ? text : field.value);
   if (kind === "number" && !NUMBER.test(text)) throw new Error(`${name} must be a number, in digits only, such as 250 or 19.99.`);
   try {
     JSON.parse(text);
