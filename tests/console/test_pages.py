@@ -166,6 +166,11 @@ def test_no_boxes_overlap_in_any_graph(pairs):
             "total(pay.n) (4) + n (1) is more than cap (2)",
         ),
         ("any(x < 0 for x in args.xs)", {"args.xs": [-1]}, "any(x is less than 0 for x in xs ([-1]))"),
+        (
+            "the sum of pay.n per who is at most 30",
+            {"who": "ada", 'used("day")': 29, "args.n": 5},
+            'the sum of pay.n per who ("ada") is at most 30, with used("day") (29), n (5)',
+        ),
     ],
 )
 def test_a_rule_is_put_in_words_with_its_values(text, values, words):

@@ -114,7 +114,9 @@ def in_words(rule: RuleResult) -> str:
     operators = [name for name in _OPERATORS if " for " not in rule.text or not name.endswith("in")]
     parts = [r'"(?:[^"\\]|\\.)*"', r"'(?:[^'\\]|\\.)*'", *(rf"(?<![\w.]){re.escape(it)}(?![\w.(\[])" for it in labels)]
     parts += [f"(?<= ){name}(?= )" for name in operators]
-    return re.sub("|".join(parts), lambda found: spelt.get(found[0]) or _OPERATORS.get(found[0], found[0]), rule.text)
+    words = re.sub("|".join(parts), lambda found: spelt.get(found[0]) or _OPERATORS.get(found[0], found[0]), rule.text)
+    unnamed = ", ".join(spelt[name] for name in rule.values if spelt[name] not in words)  # such as a limit's total
+    return f"{words}, with {unnamed}" if unnamed else words
 
 
 def _ago(then: datetime) -> str:
