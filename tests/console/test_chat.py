@@ -50,6 +50,7 @@ def test_a_run_keeps_its_own_settings():
             == "budget_steps"
         )
         assert "given by operator-1" in console.page("/runs/r")
+        assert "earlier messages: 2" in console.page("/runs/r")
         assert console.post("/api/runs", agent="support", task="Hi", messages=[{"role": "cat"}]).status_code == 422
 
 

@@ -111,7 +111,9 @@ class RowReader:
                 return Row("remark", "✗", "input refused", event.blocked, "bad")
             case ev.Said():
                 images = sum(isinstance(part, Image) for part in event.message.parts)
-                return Row("user", "›", "User", event.message.text, aside=f"images: {images}" if images else "")
+                counts = {"images": images, "earlier messages": len(event.earlier)}
+                aside = " · ".join(f"{name}: {count}" for name, count in counts.items() if count)
+                return Row("user", "›", "User", event.message.text, aside=aside)
             case ev.Heard():
                 return Row("user", "›", "User", event.text)
             case ev.Replied(reply=reply):
