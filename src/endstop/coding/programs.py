@@ -175,8 +175,8 @@ def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
     elif is_interpreter(program):
         yield from _interpreted(program, args)
     else:
-        if program == "go" and operands[:1] == ["run"]:
-            yield from (Use("run", word) for word in operands if word.endswith(".go"))
+        if program == "java" or (program == "go" and operands[:1] == ["run"]):
+            yield from (Use("run", word) for word in operands if word.endswith((".go", ".jar", ".java")))
         outputs = split_arguments(args, _OUTPUTS).values(_OUTPUTS)
         yield from _each("write", [word for word in outputs if "/" in word or "." in word])
         yield from _each("write", found.values("-o") if "--output" in _VALUED.get(program, "") else [])
