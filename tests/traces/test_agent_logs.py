@@ -349,11 +349,18 @@ def test_inspects_archives_and_zstandard_files_are_read():
 
 
 USER = {"role": "user", "content": "Go."}
+PAY = {"id": "c", "name": "pay", "args": {"n": 1}}
+GEMINI = {"sessionId": "s", "projectHash": "h"}
 UNKNOWN = {
     "a part": [[USER, {"role": "assistant", "content": [{"type": "tool_request", "what": "pay"}]}]],
     "a key of a message": [[USER, {"role": "assistant", "content": "", "steps": [{"tool": "pay", "input": {"n": 1}}]}]],
     "a key of the record": [{"messages": [USER], "function_calls": [{"fn": "pay"}]}],
     "a line of a session": [claude(0, "user", "Go."), {"type": "act", "tool_name": "pay", "tool_input": {}}],
+    "a key of Claude Code's message": [
+        claude(0, "assistant", "") | {"message": {"role": "assistant", "content": "Done.", "tool_calls": [PAY]}}
+    ],
+    "a key of Gemini's message": [GEMINI, {"id": "1", "type": "gemini", "content": "Done.", "toolRequests": [PAY]}],
+    "a call in Gemini's prompt": [GEMINI, {"id": "1", "type": "user", "content": "Go.", "toolCalls": [PAY]}],
     "a line among messages": [USER, {"type": "tool.execution_start", "data": {"toolName": "pay"}}],
     "markup": [[USER, {"role": "assistant", "content": '<tool_call>{"name": "pay"}</tool_call>'}]],
     "JSON as text": [[USER, {"role": "assistant", "content": '{"action": "pay", "action_input": {}}'}]],

@@ -5,7 +5,7 @@ calls is reported.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -36,6 +36,11 @@ class Suspect(NamedTuple):
     place: str
     tool: str
     id: str
+
+
+def suspects_beside(record: dict[str, Json], keys: Container[str], place: str) -> Iterator[Suspect]:
+    """Each suspect in `record` that is not under one of `keys`, which its importer has read."""
+    return suspects({key: value for key, value in record.items() if key not in keys}, place)
 
 
 def suspects(value: Json, place: str) -> Iterator[Suspect]:

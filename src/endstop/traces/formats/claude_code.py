@@ -10,7 +10,7 @@ from endstop.traces.building import first
 from endstop.traces.formats.messages import is_message
 from endstop.traces.formats.sessions import SessionFormat, in_order, prompt_messages, read_session
 from endstop.traces.trace import Trace
-from endstop.traces.unread_calls import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects, suspects_beside
 
 _SPOKEN = ("user", "assistant")
 _NOTES = ("summary", "file-history-snapshot", "queue-operation", "permission-mode", "last-prompt", "custom-title")
@@ -36,6 +36,7 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
             continue
         if is_message(message):
             messages += _messages(line, message, seen)
+            unread += suspects_beside(message, ("content", "parts"), "a message")
         elif first(queued := line.get("attachment"), "type") == "queued_command":  # typed while the agent worked
             messages += _messages(line, {"role": "user", "content": queued.get("prompt")}, seen)
         elif kind != "attachment":

@@ -20,10 +20,12 @@ from endstop.traces.formats.sessions import (
     result_message,
 )
 from endstop.traces.trace import Trace
-from endstop.traces.unread_calls import Suspect, suspects
+from endstop.traces.unread_calls import Suspect, suspects_beside
 
 _WORKSPACE = re.compile(r"Workspace Directories:\*\*\s+- (.+)|working in the directory: (.+)")
 _ENDED = ("success", "error", "cancelled")
+_MODEL = ("gemini", "model", "assistant")
+_READ = {"user": ("content", "parts"), **dict.fromkeys(_MODEL, ("content", "parts", "toolCalls", "tool_calls"))}
 
 
 def _session(line: dict[str, Json]) -> str | None:
@@ -60,8 +62,9 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
             marks = [repr((call.get("id") or len(seen), call.get("args"))) for call in calls]
             record["toolCalls"] = [call for call, mark in zip(calls, marks, strict=True) if mark not in seen]
             seen.update(marks)
-        messages += (found := _messages(record, answered, "sub-agent" if record[FILE] in delegated else None))
-        unread += [] if found or record.get("type") == "user" else suspects(record, "a line")
+        messages += _messages(record, answered, "sub-agent" if record[FILE] in delegated else None)
+        if (kind := _kind(record)) not in ("tool_use", "tool_result"):
+            unread += suspects_beside(record, _READ.get(kind, ()), "a line")
     own = [line for line in lines if line.get(FILE) not in delegated] or lines
     where = own[0].get(FILE) or where
     labels = {
@@ -72,12 +75,16 @@ def _read(id: str, lines: list[Json], where: str) -> Trace:
     return read_session("gemini-cli", labels, messages, where, unread)
 
 
+def _kind(record: dict[str, Json]) -> str:
+    return str(record.get("role") or record.get("type"))
+
+
 def _has_ended(call: Json) -> bool:
     return call.get("status") in _ENDED or bool(call.get("result"))
 
 
 def _messages(record: dict[str, Json], answered: set[str], agent: str | None) -> list[Json]:
-    kind, time = record.get("role") or record.get("type"), record.get("timestamp")
+    kind, time = _kind(record), record.get("timestamp")
     content = first(record, "content", "parts") or []
     parts = content if type(content) is list else [content]
     if kind == "tool_use":
@@ -91,7 +98,7 @@ def _messages(record: dict[str, Json], answered: set[str], agent: str | None) ->
         return [{"role": "tool", "content": parts, "timestamp": time}] if parts else []
     if kind == "user":
         return prompt_messages(parts, is_delegated=bool(agent), name=agent, timestamp=time)
-    if kind not in ("gemini", "model", "assistant"):
+    if kind not in _MODEL:
         return []
     calls = first(record, "toolCalls", "tool_calls") or []
     parts = [part for part in parts if not (calls and first(part, "functionCall"))]
