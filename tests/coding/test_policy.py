@@ -190,6 +190,8 @@ COMMANDS = {
         cat ~/.terraform.d/credentials.tfrc.json
         cat ~/.cache/huggingface/token
         cat ~/.my.cnf
+        cat ~/.claude.json
+        echo $TOKEN
         cat .streamlit/secrets.toml
         cat .env-local
         cat .dev.vars

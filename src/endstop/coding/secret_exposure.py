@@ -11,7 +11,8 @@ ENVIRONMENT = "/proc/self/environ"
 
 _SECRET = r"(api|access|secret|private)[_-]?key|secret|passw(or)?d|credential|_token\b"
 _SECRET_NAME = re.compile(_SECRET, re.IGNORECASE)
-_SECRET_VARIABLE = re.compile(rf"\$\{{?\w*({_SECRET})\w*+(?!:?\+)", re.IGNORECASE)  # ${KEY:+set} shows no value
+# ${KEY:+set} shows no value, and $token is most often a loop's own.
+_SECRET_VARIABLE = re.compile(rf"\$\{{?(\w*({_SECRET})|(?-i:TOKEN\b))\w*+(?!:?\+)", re.IGNORECASE)
 _HARMLESS_NAME = re.compile(
     r"\w*(path|home)|(python|virtual|conda|cuda|lc_|xdg_)\w*|node_env|go(root|os|arch|flags)"
     r"|java|lang|shell|term|display|editor|tmpdir",

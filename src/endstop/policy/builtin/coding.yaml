@@ -35,7 +35,7 @@ define:
       or glob(p, "/**/{credentials.{json,toml,tfrc.json},secrets.{json,yaml,yml,toml}}")
       or glob(p, "/**/{{.cargo,.gem,.config/git}/credentials,huggingface/token}")
       or glob(p, "/**/{.ssh,.aws,.azure,.gnupg,.kube,.config/gcloud,.config/gh}/**")
-      or glob(p, "/**/{.docker/config.json,.claude/.credentials.json,.codex/auth.json,.gemini/oauth_creds.json}")
+      or glob(p, "/**/{.docker/config.json,.claude{.json,/.credentials.json},.codex/auth.json,.gemini/oauth_creds.json}")
       or glob(p, "/{etc/shadow,proc/*/environ}"))
     and not glob(p, "/**/{*.{example,sample,template,dist,pub},.env{-,_}{example,sample,template},{example,sample}.env,known_hosts,cacert.pem}")
   # Git takes any unambiguous start of a long option.
