@@ -70,7 +70,7 @@ class Search:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._limits = policy, _limits(policy)
         self._heavy = is_heavy(policy)
-        self._unrollings: dict[tuple[Policy, int | None, frozenset[Transition]], Unrolling] = {}
+        self._unrollings: dict[tuple[Goal | None, Policy, _Try], Unrolling] = {}  # by their owner, if they have one
         self._relaxations: dict[Goal, Policy] = {}
         self._transitions: dict[Goal, frozenset[Transition]] = {}
         self._bounds: StepBounds | None = None
@@ -90,10 +90,18 @@ class Search:
             self._deepen(goal, turn, deadline.share(1 / min(len(waiting), 4)))
             goal.searched += thread_time() - began
 
-    def _unrolling(self, policy: Policy, limit: int | None, transitions: frozenset[Transition]) -> Unrolling:
-        if (policy, limit, transitions) not in self._unrollings:
-            self._unrollings[policy, limit, transitions] = Unrolling(policy, limit, transitions)
-        return self._unrollings[policy, limit, transitions]
+    def _unrolling(self, goal: Goal, policy: Policy, bounds: _Try) -> Unrolling:
+        """The goal's own unrolling, or else the one that all goals share."""
+        if own := self._unrollings.get((goal, policy, bounds)):
+            return own
+        if (None, policy, bounds) not in self._unrollings:
+            self._unrollings[None, policy, bounds] = Unrolling(policy, *bounds)
+        return self._unrollings[None, policy, bounds]
+
+    def _set_apart(self, goal: Goal, bounds: _Try) -> None:
+        """Leave an unrolling to the goal that was too hard for it, whose terms would slow every later query."""
+        if (goal, self._policy, bounds) not in self._unrollings:
+            self._unrollings[goal, self._policy, bounds] = self._unrollings.pop((None, self._policy, bounds))
 
     def _tries(self, goal: Goal, deadline: Deadline) -> list[_Try]:
         """What to try at the goal's next depth. Nothing, if the relaxed policy already rules that out."""
@@ -105,7 +113,7 @@ class Search:
             return tries
         if goal not in self._relaxations:
             self._relaxations[goal] = relaxed(self._policy, goal.reads, near=False, whole=goal.tool)
-        runs = self._unrolling(self._relaxations[goal], None, transitions)
+        runs = self._unrolling(goal, self._relaxations[goal], (None, transitions))
         answer = runs.solver.ask(deadline, assuming=runs.assumptions(goal, depth, None))
         if answer.impossible:
             goal.cleared += goal.cleared == goal.tried
@@ -125,7 +133,7 @@ class Search:
             if deadline.passed:
                 left.append((limit, allowed))
                 continue
-            runs = self._unrolling(self._policy, limit, allowed)
+            runs = self._unrolling(goal, self._policy, (limit, allowed))
             is_optional = limit in (None, 1)
             try:
                 with runs.encoder.building(turn):
@@ -135,6 +143,8 @@ class Search:
                 continue
             allowance = deadline.without_cpu_limit().within(min(turn, 1) if is_optional else turn)
             answer = runs.solver.ask(allowance, assuming=assumed, spells=False)
+            if not answer.impossible and answer.model is None:
+                self._set_apart(goal, (limit, allowed))
             if limit is not None and answer.model is not None and runs.encoder.about_spelling:
                 if story := runs.rough_story(goal, depth, assumed, deadline.without_cpu_limit()):
                     goal.settle(True, replace(story, shortest=goal.cleared == goal.tried))

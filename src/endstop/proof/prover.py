@@ -184,7 +184,9 @@ class Prover:
         yield from () if hurried else self._search(goals, deadline)
 
     def _search(self, goals: Sequence[Goal], deadline: Deadline) -> Iterator[None]:
-        for most in range(0, MOST_CALLS + 1, _SHALLOW):
+        # From the depth of the goal that has had least time, or a hard one that is stuck above it would take all.
+        first = min(_open(goals), key=lambda goal: goal.searched).tried if _open(goals) else 0
+        for most in range(first - first % _SHALLOW, MOST_CALLS + 1, _SHALLOW):
             self.search.run(goals, deadline.share(0.5), most)
             yield
         self.search.run(goals, deadline)
