@@ -176,6 +176,7 @@ def test_a_later_page_of_the_inbox_keeps_its_cards(office, monkeypatch):
     expect(page.locator("#nothing")).to_contain_text("1 older still waits")
 
     office.run("Ask: Which colour?", "q")
+    expect(page.locator("#count")).to_have_text("2")
     page.get_by_role("link", name="Show as a list").click()
     expect(page.locator("tbody tr")).to_have_count(2)
     page.get_by_label("Any kind").select_option("question")
