@@ -16,7 +16,7 @@ def run(*words):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_the_demo_runs_from_a_fresh_install(source):
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", "dist", ROOT)

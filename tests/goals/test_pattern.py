@@ -49,6 +49,7 @@ class TestBDI(Suite):
     )
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(self.case.pattern, "Log a.", steps=3, tools=self.case.start()[0].tools)
 

@@ -39,6 +39,7 @@ class TestDeliberate(Suite):
     case = Case(partial(once, candidates=1), reply, "42", writes=("six",), offers_after=5)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(partial(once, candidates=2), "What is 6 times 7?", steps=4, tokens=32, tools=[World().lookup])
 

@@ -41,6 +41,7 @@ class TestMrkl(Suite):
     case = Case(mrkl, routed("record"), "42", writes=("42",), offers_after=2)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(mrkl, "Look up the height of Everest.", steps=3, tools=World().tools)
 

@@ -56,6 +56,7 @@ class TestSummary(Suite):
     def test_the_case_fills_the_context(self):
         assert self.case.run()[2].usage.steps > 4
 
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(working_memory(chatter, tokens=200), "Name a colour.", tokens=24)
 
@@ -67,6 +68,7 @@ class TestPaging(Suite):
     def test_the_case_fills_the_context(self):
         assert self.case.run()[2].usage.steps > 4
 
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(paging(Memory(":memory:"), chatter, tokens=200), "Name a colour.", tokens=24)
 
@@ -77,6 +79,7 @@ class TestWithMemory(Suite):
     )
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(with_memory(knowing("The shop's cat is called Pixel.")), "What is the shop's cat called?")
 

@@ -27,6 +27,7 @@ class TestRewoo(Suite):
     case = Case(rewoo, following(planned(LOOKUP, RECORD)), "42", writes=("first",), offers_after=1)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         run_embedded(rewoo, "Look up the height of Everest.", steps=2, tokens=64, tools=[World().lookup])
 

@@ -47,6 +47,7 @@ class TestVoyager(Suite):
         offers_after=3,
     )
 
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         pattern = partial(voyager, library=SkillLibrary(), goals=1, attempts=1)
         run_embedded(pattern, "Gather a log.", steps=3, tokens=64, tools=CraftingWorld().tools)

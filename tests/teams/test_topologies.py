@@ -264,6 +264,7 @@ SHORT = [replace(role, chars=24) for role in (A, B, C)]
         pytest.param(lambda a, b, c: teams.conversation_graph([a, b], {"a": ["b"], "b": [END]}), id="graph"),
     ],
 )
+@pytest.mark.slow
 def test_on_the_embedded_model(make):
     events = []
     outcome = run_embedded(

@@ -33,6 +33,7 @@ class TestBare(Suite):
     case = Case(graph_of_thoughts, finder, "nightjar", offers_after=3)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         pattern = partial(graph_of_thoughts, parts=2, samples=1, refinements=0, control=GREEDY)
         assert run_embedded(pattern, "Name the capitals of France and of Italy.", steps=8).value

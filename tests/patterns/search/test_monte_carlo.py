@@ -45,6 +45,7 @@ class TestBare(Suite):
     case = Case(lats, at_once, "It is 42.", offers_after=3)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         @tool(effect="read")
         def get_weather(city: str) -> str:

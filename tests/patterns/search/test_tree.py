@@ -25,6 +25,7 @@ class TestBare(Suite):
     case = Case(tree_of_thoughts, multiplier, "42", offers_after=3)
 
     @pytest.mark.heavy
+    @pytest.mark.slow
     def test_on_the_embedded_model(self):
         outcome = run_embedded(
             partial(tree_of_thoughts, depth=1, branching=1, control=GREEDY), "What is the capital of France?"
