@@ -31,7 +31,7 @@ faults: .venv/oracle
 	for reader in policy trace drn pctl import; do $(BIN)/python -m tests.faults.fuzz $$reader || exit 1; done
 	$(BIN)/python -m tests.faults.breaks
 
-bench: .venv/coding-agents .venv/bench .venv/temporal
+bench: .venv/coding-agents .venv/bench .venv/dogwood .venv/temporal
 	$(BIN)/python benchmarks/all.py $(ONLY)
 
 $(BIN)/python:
@@ -53,6 +53,10 @@ $(BIN)/python:
 .venv/bench: .venv/oracle
 	$(INSTALL) --editable '.[bench]'
 	@touch $@
+
+# In a folder of its own, since it brings a package named `examples` that would hide the project's.
+.venv/dogwood: | $(BIN)/python
+	$(INSTALL) --target $@ dogwood-py==0.0.12
 
 # A real llama-server, from conda-forge. Without micromamba, its test is skipped unless the server is on the PATH.
 .venv/llama: | $(BIN)/python

@@ -1,8 +1,7 @@
 """The cost of limits as the history grows, and how calls overlap under one: `python -m benchmarks.limits`.
 
 1. A whole gated call under three limits, on SQLite, after 100 and 100,000 calls of one key and of as many keys.
-2. One decision under a one-hour cap with 500 earlier calls, beside dogwood-py if that can be imported. It installs a
-   package named `examples`, so give it a folder of its own: `pip install --target DIR dogwood-py`, and PYTHONPATH=DIR.
+2. One decision under a one-hour cap with 500 earlier calls, beside dogwood-py, which `make bench` installs.
 3. 100 customers who pay through a slow bank under one company limit, on PostgreSQL if that is installed.
 
 Exits with 1 if a ratio is missed.
@@ -104,6 +103,7 @@ async def growth(folder):
 
 
 async def beside_dogwood(folder):
+    sys.path.append(os.path.join(sys.prefix, "dogwood"))
     try:
         from dogwood.native import NativeAuthorizer
     except ImportError:
