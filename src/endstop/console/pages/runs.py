@@ -53,7 +53,7 @@ def runs(
     listed = [run for run in service.current(found.runs) if status in ("", run.status)]
 
     def draw() -> dict[str, Any]:
-        has_words, ids = q and not is_id and not after, {run.run_id for run in listed}
+        has_words, ids = q and listed and not is_id and not after, {run.run_id for run in listed}
         matches = service.runs.search(q, since=since, until=until) if has_words else ()
         return {
             "runs": listed,
