@@ -151,7 +151,7 @@ class _Reader:
         """Enter the files with secrets that a search would show, though it names only their folder."""
         found = programs.arguments_of(program.removeprefix("git "), args)
         has_pattern = found.has("-e -f --regexp --file")
-        words, places = found.values("-e --regexp") or found.operands[:1], found.operands[not has_pattern :]
+        words, places = programs.patterns_of(found), found.operands[not has_pattern :]
         is_listed = any(map(_BY_INPUT.search, command.unknown.intersection(places)))
         if program.endswith("grep") and not (is_listed or program == "git grep" or found.has("-r -R --recursive")):
             return

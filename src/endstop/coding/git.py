@@ -9,8 +9,9 @@ REMOTE_ACTIONS = ("push", "fetch", "pull", "clone", "ls-remote", "send-email", "
 
 _GLOBAL = "-C -c --git-dir --work-tree --namespace --config-env"
 _EXPORTING = ("archive", "format-patch", "diff", "log", "show")
+_OUTPUTS = "-o --output --output-directory"
 _VALUED = {
-    **dict.fromkeys(_EXPORTING, "-o --output --output-directory"),
+    **dict.fromkeys(_EXPORTING, _OUTPUTS),
     "commit": "-m -F -C -c --message --file --author",
     "checkout": "-b -B --orphan --conflict",
     "switch": "-c -C",
@@ -51,7 +52,7 @@ def git_uses(git: Git) -> Iterator[Use]:
     if action in ("add", "commit", "checkout", *_CHANGING):
         yield Use("write", "." if action in _CHANGING else ".git")
     if action in _EXPORTING:
-        yield from (Use("write", word) for word in git.arguments.values("-o --output --output-directory"))
+        yield from (Use("write", word) for word in git.arguments.values(_OUTPUTS))
     if action in _SHOWING:
         yield from (Use("read", word.rpartition(":")[2]) for word in operands)
     elif action == "grep":

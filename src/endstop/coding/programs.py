@@ -139,6 +139,11 @@ def arguments_of(program: str, args: Sequence[str]) -> Arguments:
     return split_arguments(args, _VALUED.get(program, ""))
 
 
+def patterns_of(search: Arguments) -> list[str]:
+    """What a program such as `grep` searches for: the value of each `-e`, or else its first operand."""
+    return search.values("-e --regexp") or search.operands[:1]
+
+
 def uses(program: str, args: Sequence[str]) -> Iterator[Use]:
     """What one program does to files, going by its arguments."""
     found = arguments_of(program, args)

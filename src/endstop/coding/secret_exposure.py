@@ -27,7 +27,7 @@ def exposed_by(command: Command, later: Sequence[Command]) -> Iterator[str]:
         yield ENVIRONMENT
     if command.program in ("grep", "egrep", "fgrep"):
         found = programs.arguments_of(command.program, command.args)
-        patterns = found.values("-e --regexp") or found.operands[:1]
+        patterns = programs.patterns_of(found)
         if found.has("-r -R --recursive") and not found.has(_NARROWED) and any(map(_SECRET_NAME.search, patterns)):
             folders = found.operands[not found.has("-e --regexp") :] or ["."]
             yield from (os.path.join(folder, name) for folder in folders for name in (".env*", "*/.env*"))
@@ -61,5 +61,5 @@ def _hides_secrets(command: Command) -> bool:
         return True
     if found.has("-v -f -A -B -C --invert-match --file --after-context --before-context --context"):
         return False
-    patterns = found.values("-e --regexp") or found.operands[:1]
+    patterns = programs.patterns_of(found)
     return all(_HARMLESS_NAME.fullmatch(each.strip("\\()^=")) for pattern in patterns for each in pattern.split("|"))
